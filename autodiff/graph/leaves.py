@@ -1,0 +1,29 @@
+"""The ops that give a graph its structure and compute nothing.
+
+`constant(value=)`      An array, a NumPy scalar or a (weak) Python scalar. Zero strides mean a broadcast.
+`placeholder()`         An input.
+`output(node, index=)`  One result of an op that has several.
+`guard(x, expected)`    Stops the run with `GuardFailed` unless `x` equals `expected` in every entry. Its result is True.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gradients import Op, Spec
+
+
+class GuardFailed(Exception):
+    """The values of this run would have taken Python down another path than the one that was traced."""
+
+
+def _check(x: Any, expected: Any) -> np.bool_:
+    if not np.all((x == expected) | ((x != x) & (expected != expected))):
+        raise GuardFailed
+    return np.True_
+
+
+constant = Op("constant", "leaf", lambda *, value: value)
+placeholder = Op("placeholder", "leaf", None)
+output = Op("output", "leaf", lambda results, *, index: results[index])
+guard = Op("guard", "guard", _check, infer=lambda x, expected: Spec((), np.dtype(bool)))

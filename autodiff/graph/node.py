@@ -1,0 +1,82 @@
+"""The one node type of every graph.
+
+A node is immutable and its inputs are all nodes. Nodes hash by identity, so they may be keys of dicts and members of
+sets; `==` builds a comparison node, so never look for one in a list.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from autodiff.graph.leaves import constant
+from autodiff.tensor.value import Value
+from gradients import Error, Op, Spec
+
+if TYPE_CHECKING:
+    from autodiff.graph.stage import Stage
+
+
+class Node(Value):
+    """The result of `op(*inputs, **params)`, built at `site` and owned by `stage`."""
+
+    __slots__ = ("op", "inputs", "params", "shape", "dtype", "site", "stage", "level")
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(
+        self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], shape: Any, dtype: Any, site: Any, stage: Stage
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.params = params
+        self.shape = shape
+        self.dtype = dtype
+        self.site = site
+        self.stage = stage
+        self.level = stage.level
+
+    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        return self.stage.apply(op, operands, params)
+
+    def concrete(self) -> Any:
+        if self.op is constant:
+            return self.params["value"]
+        raise Error(
+            "Python asked for the value of a graph node, which has none until the graph runs.",
+            "use np.where or cond in place of `if`, and scan or while_loop in place of a loop that depends on it.",
+        )
+
+    def may_vary(self) -> bool:
+        return self.op is not constant and self.dtype.kind in "fc"
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} node: {self.dtype}{list(self.shape)}>"
+
+
+class Results(Node):
+    """The node of an op with several results. It is no array: only `output` nodes read it, one for each of `specs`."""
+
+    __slots__ = ("specs",)
+    specs: tuple[Spec, ...]
+
+
+def as_operand(node: Node) -> Any:
+    """What `op.infer` and `op.dtypes` should see: a constant's own value, as a Python scalar promotes weakly."""
+    return node.params["value"] if node.op is constant else node
+
+
+def topological_order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """The roots and their ancestors, each after its inputs. Nodes in `known` are neither listed nor entered."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(None, iter(roots))]
+    while stack:
+        for node in stack[-1][1]:
+            if node not in seen and node not in known:
+                seen.add(node)
+                stack.append((node, iter(node.inputs)))  # type: ignore[arg-type]
+                break
+        else:
+            order.append(stack.pop()[0])  # type: ignore[arg-type]
+    order.pop()
+    return order

@@ -1,0 +1,89 @@
+"""Building nodes.
+
+A stage owns the nodes of one level. An operand from outside it becomes a constant if it is plain, and an extra input
+if it is traced at a lower level, so the function that a stage ends in is always closed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.graph.function import Function, subfunctions
+from autodiff.graph.leaves import constant, guard, output, placeholder
+from autodiff.graph.node import Node, Results, as_operand
+from gradients import Op, Spec, Traced, new_level
+from gradients.errors import user_site
+
+NO_PARAMS: dict[str, Any] = {}
+_WEAK = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
+
+
+def spec_of(value: Any) -> Spec:
+    """The shape and dtype of an array, a traced value or a Python scalar."""
+    dtype = _WEAK.get(type(value))
+    return Spec(value.shape, value.dtype) if dtype is None else Spec((), dtype)
+
+
+class Stage:
+    """Builds nodes. Subclasses override `lift` to treat outside operands differently, and `add` to see each node."""
+
+    def __init__(self) -> None:
+        self.level = new_level()
+        self.guards: list[Node] = []
+        self.captured: dict[int, tuple[Traced, Node]] = {}
+
+    def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
+        """A node whose `spec` (anything with a shape and a dtype) is known; several of each if the op has several."""
+        if not op.multiple:
+            node = Node(op, inputs, params, spec.shape, spec.dtype, site, self)
+            if op is guard:
+                self.guards.append(node)
+            return node
+        results = Results(op, inputs, params, (), None, site, self)
+        results.specs = tuple(map(spec_of, spec))
+        if any(function.guards for function in subfunctions(params)):
+            self.guards.append(results)
+        return tuple(
+            Node(output, (results,), {"index": index}, part.shape, part.dtype, site, self)
+            for index, part in enumerate(results.specs)
+        )
+
+    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        inputs = tuple([self.lift(x) for x in operands])
+        return self.add(op, inputs, params, op.infer(*map(as_operand, inputs), **params), user_site())
+
+    def placeholder(self, spec: Any) -> Node:
+        return Node(placeholder, (), NO_PARAMS, spec.shape, spec.dtype, None, self)
+
+    def constant(self, value: Any) -> Node:
+        """A node for a plain value, which is not copied: nobody may write to it afterwards."""
+        dtype = _WEAK.get(type(value))
+        if dtype is None:
+            return Node(constant, (), {"value": value}, value.shape, value.dtype, None, self)
+        return Node(constant, (), {"value": value}, (), dtype, None, self)
+
+    def lift(self, value: Any) -> Node:
+        """The node that stands for `value` here."""
+        if not isinstance(value, Traced):
+            return self.constant(value)
+        if isinstance(value, Node) and value.stage is self:
+            return value
+        if id(value) not in self.captured:
+            self.captured[id(value)] = value, self.placeholder(value)
+        return self.captured[id(value)][1]
+
+    def finish(self, inputs: Iterable[Node], outputs: Iterable[Any]) -> tuple[Function, list[Any]]:
+        """The closed function, and the outside values that it takes after `inputs`."""
+        nodes = [self.lift(np.asarray(x)[()] if type(x) in _WEAK else x) for x in outputs]
+        captured = self.captured.values()
+        return Function([*inputs, *(node for _, node in captured)], nodes, self.guards), [x for x, _ in captured]
+
+
+def stage_function(build: Callable[..., Iterable[Any]], specs: Iterable[Any]) -> tuple[Function, list[Any]]:
+    """Call `build(*placeholders)`. Returns its function, and the traced values it closed over: the last inputs."""
+    stage = Stage()
+    inputs = [stage.placeholder(spec_of(spec)) for spec in specs]
+    return stage.finish(inputs, build(*inputs))

@@ -1,0 +1,30 @@
+"""What `np.asarray` does, for arguments that may be or hold traced values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gradients.errors import UnsupportedError
+from gradients.traced import Array, Operand, Traced, traced_within
+
+PYTHON_NUMBERS = frozenset({float, int, complex, bool})
+
+
+def as_array(x: Any) -> Array:
+    """`x` as an ndarray, a NumPy scalar or a traced value. Nested lists of traced values are stacked."""
+    if type(x) is np.ndarray or isinstance(x, (Traced, np.generic)):
+        return x
+    if isinstance(x, (list, tuple)):
+        return np.stack([as_array(item) for item in x]) if traced_within(x) else np.asarray(x)
+    if isinstance(x, np.ndarray) and not isinstance(x, (np.memmap, np.recarray)):
+        raise UnsupportedError(
+            f"A {type(x).__name__} met a differentiated value; its own arithmetic (masks, units) would be lost.",
+            "convert it to a plain array first, with np.asarray(...), .filled(...) or .value.",
+        )
+    return np.asarray(x)[()] if type(x) in PYTHON_NUMBERS else np.asarray(x)
+
+
+def as_operand(x: Any) -> Operand:
+    return x if type(x) in PYTHON_NUMBERS else as_array(x)

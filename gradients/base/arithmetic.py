@@ -1,0 +1,117 @@
+"""Python's arithmetic, comparison and bitwise operators, casts, and the parts of a complex number."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from gradients.declare import composite, elementwise
+from gradients.families import Elementwise
+from gradients.op import Flags
+from gradients.traced import Array, Operand, Spec, dtype_of, is_complex, may_vary
+
+POSITIVE = (0.3, 2.5)
+
+
+def _nonzero_constant(at: int, g: Any, needed: Flags, operands: Any, out: Any, thorough: bool) -> Any:
+    other = operands[1 - at]
+    return other != 0 if thorough and not needed[1 - at] and not may_vary(other) else None
+
+
+def _nonzero_numerator(at: int, g: Any, needed: Flags, operands: Any, out: Any, thorough: bool) -> Any:
+    return _nonzero_constant(at, g, needed, operands, out, thorough) if at == 1 else None
+
+
+def _power_in_base(x: Operand, y: Operand, out: Spec) -> Array:
+    if type(y) in (int, float):
+        return 0.0 if y == 0 else y * (x if y == 2 else x ** (y - 1))
+    y = cast(y, out.dtype)
+    # x**0 is flat at 0 too. Elsewhere the exponent must stay y - 1, or the mixed second derivative is lost.
+    return y * x ** np.where((y == 0) & (x == 0), 1, y - 1)
+
+
+def _power_in_exponent(x: Operand, y: Spec, out: Array) -> Array:
+    x = cast(x, out.dtype)
+    return out * np.log(np.where(x != 0 if is_complex(out) else x > 0, x, 1))
+
+
+add = elementwise(np.add, 1, 1, complex=True, operator=operator.add)
+subtract = elementwise(np.subtract, 1, -1, complex=True, operator=operator.sub)
+negative = elementwise(np.negative, -1, complex=True, operator=operator.neg)
+positive = elementwise(np.positive, 1, complex=True)
+multiply = elementwise(
+    np.multiply,
+    lambda g, x, y, out: g * y,
+    lambda g, x, y, out: g * x,
+    complex=True,
+    operator=operator.mul,
+    depends=_nonzero_constant,
+)
+divide = elementwise(
+    np.divide,
+    lambda g, x, y, out: g / y,
+    lambda g, x, y, out: -(g * out / y),
+    domain=[(-2, 2), POSITIVE],
+    complex=True,
+    operator=operator.truediv,
+    depends=_nonzero_numerator,
+)
+power = elementwise(
+    np.power, _power_in_base, _power_in_exponent, domain=[POSITIVE, (-2, 2)], complex=True, operator=operator.pow
+)
+remainder = elementwise(np.remainder, 1, lambda x, y, out: -(x // y), domain=[(2.1, 2.9), (1.0, 1.04)])
+floor_divide = elementwise(np.floor_divide, 0, 0)
+conjugate = elementwise(np.conjugate, lambda g, x, out: np.conjugate(g), complex=True)
+
+less = elementwise(np.less, 0, 0, operator=operator.lt)
+less_equal = elementwise(np.less_equal, 0, 0, operator=operator.le)
+greater = elementwise(np.greater, 0, 0, operator=operator.gt)
+greater_equal = elementwise(np.greater_equal, 0, 0, operator=operator.ge)
+equal = elementwise(np.equal, 0, 0, operator=operator.eq)
+not_equal = elementwise(np.not_equal, 0, 0, operator=operator.ne)
+
+for _flat in (
+    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.isnan, np.isinf, np.isfinite, np.signbit),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
+    *(np.floor, np.ceil, np.trunc, np.rint),
+):
+    elementwise(_flat, *[0] * _flat.nin)
+
+
+def _own_dtypes(x: Any) -> tuple[np.dtype, ...]:
+    return dtype_of(x), dtype_of(x)
+
+
+def _part_dtypes(x: Any) -> tuple[np.dtype, ...]:
+    return dtype_of(x), dtype_of(x).type(0).real.dtype
+
+
+astype = Elementwise(
+    "astype",
+    lambda x, dtype: x.astype(dtype) if type(x) is np.ndarray else np.asarray(x).astype(dtype)[()],
+    lambda g, x, out, dtype: g,
+    dtypes=lambda x, dtype: (dtype_of(x), dtype),
+)
+real = Elementwise("real", np.real, 1, dtypes=_part_dtypes)
+imag = Elementwise("imag", np.imag, lambda x, out: -1j, dtypes=_part_dtypes)
+stop_gradient = Elementwise("stop_gradient", lambda x: x, 0, dtypes=_own_dtypes)
+
+
+def cast(x: Operand, dtype: Any) -> Array:
+    """`x` in `dtype`: itself if it has that already, and its real part if `dtype` is real."""
+    if getattr(x, "dtype", False) is not False and x.dtype == dtype:
+        return x
+    dtype = np.dtype(dtype)
+    return cast(real(x), dtype) if is_complex(x) and dtype.kind in "fiu" else astype(x, dtype=dtype)
+
+
+@composite(np.real, handles=True, sample=lambda f, draw: f(draw.array(complex=True)))
+def real_part(val: Array) -> Array:
+    return real(val) if is_complex(val) else val
+
+
+@composite(np.imag, handles=True, sample=lambda f, draw: f(draw.array(complex=True)))
+def imaginary_part(val: Array) -> Array:
+    return imag(val) if is_complex(val) else np.zeros(val.shape, val.dtype)[()]

@@ -1,0 +1,100 @@
+"""Elementwise ops that choose between their operands, and the conventions at their kinks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradients.base.arithmetic import cast
+from gradients.base.indexing import nonzero_indices
+from gradients.declare import composite, elementwise
+from gradients.families import Elementwise
+from gradients.op import Flags
+from gradients.traced import Array, Operand, Spec, dtype_of, is_complex, may_vary, shape_of
+
+
+def _where_dtypes(condition: Any, x: Any, y: Any) -> tuple[np.dtype, ...]:
+    dtype = np.result_type(*[getattr(branch, "dtype", branch) for branch in (x, y)])
+    return np.dtype(bool), dtype, dtype, dtype
+
+
+where = Elementwise(
+    "where",
+    lambda condition, x, y: np.where(condition, x, y)[()],
+    0,
+    lambda g, condition, x, y, out: where(condition, g, 0),
+    lambda g, condition, x, y, out: where(condition, 0, g),
+    depends=lambda at, g, needed, operands, out, thorough: operands[0] if at == 1 else np.logical_not(operands[0]),
+    dtypes=_where_dtypes,
+)
+
+
+@composite(np.where, sample=lambda f, draw: f(draw.mask((2, 3)), draw.array((3,), complex=True), draw.array((2, 1))))
+def choose_by_mask(condition: Array, *branches: Operand) -> Any:
+    mask = cast(condition, bool)
+    return where(mask, *branches) if branches else nonzero_indices(mask)
+
+
+def _undefined(g: Any, value: Spec, x: Spec, at: Array, out: Spec) -> Array:
+    return g * where(at, np.nan, 0.0)
+
+
+def _evaluate_kink(value: Any, x: Any, at: Any) -> Any:
+    shapes = shape_of(value), shape_of(x), shape_of(at)
+    return value if shapes[0] == shapes[1] == shapes[2] else np.broadcast_to(value, np.broadcast_shapes(*shapes))[()]
+
+
+kink = Elementwise(
+    "kink",
+    _evaluate_kink,
+    1,
+    _undefined,
+    0,
+    depends=lambda at, g, needed, operands, out, thorough: operands[2],
+    dtypes=lambda *operands: (*map(dtype_of, operands), dtype_of(operands[0])),
+)
+
+
+def convention(slope: Array, x: Array, at: Callable[[], Array]) -> Array:
+    """`slope`, marked as only a convention where `at()`: there its own derivative in `x` is NaN, not zero."""
+    return kink(slope, x, at()) if may_vary(x) else slope
+
+
+def _flat_at_zero(at: int, g: Any, needed: Flags, operands: Any, out: Any, thorough: bool) -> Any:
+    # Any function of |x| or x**2 is even, so its slope at 0 is 0 or a kink, even if `g` is infinite there.
+    return (operands[0] != 0) | np.isfinite(g) if thorough else None
+
+
+def _absolute_slope(x: Array, out: Spec) -> Array:
+    slope = np.conjugate(x) / where(x == 0, 1, np.abs(x)) if is_complex(x) else sign(x)
+    return convention(slope, x, lambda: x == 0)
+
+
+def _sign_slope(g: Array, x: Array, out: Array) -> Array:
+    if not is_complex(x):
+        return None
+    return where(x == 0, 0, (g - np.conjugate(g * out * out)) / (2 * np.abs(x)))
+
+
+sign = elementwise(np.sign, _sign_slope, domain=(0.3, 2.0), complex=True)
+absolute = elementwise(np.absolute, _absolute_slope, complex=True, operator=abs, depends=_flat_at_zero)
+elementwise(np.fabs, _absolute_slope, depends=_flat_at_zero)
+square = elementwise(np.square, lambda g, x, out: g * x * 2, complex=True, depends=_flat_at_zero)
+
+
+def _share(x: Operand, y: Operand, out: Array) -> Array:
+    """How much of the extremum `out` is due to `x`: all, none, or half at a tie."""
+    one = out.dtype.type(1)
+    share = where(x == out, where(y == out, one / 2, one), 0 * one)
+    return convention(share, x - y, lambda: x == y) if may_vary(out) else share
+
+
+for _extremum in (np.maximum, np.minimum, np.fmax, np.fmin):
+    elementwise(
+        _extremum,
+        _share,
+        lambda x, y, out: _share(y, x, out),
+        depends=lambda at, g, needed, operands, out, thorough: operands[at] == out,
+    )

@@ -1,0 +1,88 @@
+"""NumPy's exponentials, logarithms, roots and trigonometric functions."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gradients.base.arithmetic import POSITIVE
+from gradients.base.selection import convention, where
+from gradients.declare import elementwise
+from gradients.traced import Array, Operand, Spec, Traced
+
+INSIDE_ONE = (-0.8, 0.8)
+
+
+def _decay(x: Array) -> Array:
+    """exp(-|x|), without the kink of `abs`: each side's formula holds on both sides."""
+    return np.exp(where(np.real(x) < 0, x, -x))
+
+
+def _tanh_slope(x: Array, out: Spec) -> Array:
+    # 1 - out**2 would be cheaper, but it is 0 from x = 19 on, where the slope is still 1e-16.
+    if not isinstance(x, Traced) and x.dtype.kind == "f":
+        return 1 / np.square(np.cosh(x))
+    # cosh overflows, which is harmless above but NaN in a second derivative.
+    decay = _decay(2 * x)
+    return 4 * decay / np.square(1 + decay)
+
+
+def _weight(x: Operand, y: Operand, scale: float = 1.0) -> Array:
+    """The logistic function of `x - y`. Equal infinities count as a tie."""
+    gap = scale * where((x == y) & np.isinf(x), 0, x - y)
+    decay = _decay(gap)
+    return where(gap < 0, decay, 1) / (1 + decay)
+
+
+def _hypot_slope(x: Operand, out: Array) -> Array:
+    return convention(x / where(out == 0, 1, out), x, lambda: out == 0)
+
+
+def _over_radius_squared(top: Operand, x: Operand, y: Operand) -> Array:
+    radius = np.hypot(x, y)  # x * x + y * y overflows first.
+    return top / radius / radius
+
+
+elementwise(np.exp, lambda g, x, out: g * out, complex=True)
+elementwise(np.exp2, lambda x, out: out * math.log(2), complex=True)
+# out + 1 would save an exp, but it cancels to 0 by x = -38, where the slope is 3e-17.
+elementwise(np.expm1, lambda x, out: np.exp(x), complex=True)
+elementwise(np.log, lambda g, x, out: g / x, domain=POSITIVE, complex=True)
+elementwise(np.log2, lambda g, x, out: g / (x * math.log(2)), domain=POSITIVE, complex=True)
+elementwise(np.log10, lambda g, x, out: g / (x * math.log(10)), domain=POSITIVE, complex=True)
+elementwise(np.log1p, lambda g, x, out: g / (1 + x), domain=(-0.6, 2.0), complex=True)
+elementwise(np.logaddexp, lambda x, y, out: _weight(x, y), lambda x, y, out: _weight(y, x))
+elementwise(np.logaddexp2, lambda x, y, out: _weight(x, y, math.log(2)), lambda x, y, out: _weight(y, x, math.log(2)))
+
+elementwise(np.sqrt, lambda x, out: 0.5 / out, domain=POSITIVE, complex=True)
+elementwise(np.cbrt, lambda x, out: 1 / (3 * out * out), domain=POSITIVE)
+elementwise(np.reciprocal, lambda x, out: -(out * out), domain=POSITIVE, complex=True)
+elementwise(
+    np.hypot,
+    lambda x, y, out: _hypot_slope(x, out),
+    lambda x, y, out: _hypot_slope(y, out),
+    domain=[POSITIVE, (-2, 2)],
+    depends=lambda at, g, needed, operands, out, thorough: (out != 0) | np.isfinite(g) if thorough else None,
+)
+
+elementwise(np.sin, lambda x, out: np.cos(x), complex=True)
+elementwise(np.cos, lambda x, out: -np.sin(x), complex=True)
+elementwise(np.tan, lambda x, out: 1 + out * out, domain=(-1.2, 1.2), complex=True)
+elementwise(np.arcsin, lambda x, out: 1 / np.sqrt((1 - x) * (1 + x)), domain=INSIDE_ONE, complex=True)
+elementwise(np.arccos, lambda x, out: -1 / np.sqrt((1 - x) * (1 + x)), domain=INSIDE_ONE, complex=True)
+elementwise(np.arctan, lambda x, out: 1 / (1 + x * x), complex=True)
+elementwise(
+    np.arctan2,
+    lambda x, y, out: _over_radius_squared(y, x, y),
+    lambda x, y, out: -_over_radius_squared(x, x, y),
+    domain=[POSITIVE, (-2, 2)],
+)
+elementwise(np.sinh, lambda x, out: np.cosh(x), complex=True)
+elementwise(np.cosh, lambda x, out: np.sinh(x), complex=True)
+elementwise(np.tanh, _tanh_slope, complex=True)
+elementwise(
+    np.arcsinh, lambda x, out: 1 / (np.hypot(x, 1) if x.dtype.kind == "f" else np.sqrt(1 + x * x)), complex=True
+)
+elementwise(np.arccosh, lambda x, out: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)), domain=(1.3, 3.0), complex=True)
+elementwise(np.arctanh, lambda x, out: 1 / ((1 - x) * (1 + x)), domain=INSIDE_ONE, complex=True)

@@ -1,0 +1,103 @@
+"""Ops that act on each entry alone, with NumPy's broadcasting and promotion."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradients.errors import NoRuleError
+from gradients.families.batching import align
+from gradients.op import Flags, Op, Params, Rule
+from gradients.traced import Spec, dtype_of, shape_of
+
+_SIGNS: dict[int, Rule] = {1: lambda g, *_: g, -1: lambda g, *_: -g}
+
+
+class Elementwise(Op):
+    """Each partial is `lambda *operands, out: slope`, the number 1 or -1, or `None` for an operand with no rule.
+
+    A partial whose first parameter is `g` returns the product with `g` itself, where that saves a pass. 0 is for an
+    operand on which the result is piecewise constant. For a real result of complex input, `d out = Re(slope * dx)`.
+    `depends(position, g, needed, operands, out, thorough)` gives the entries where the op lets an operand through, or
+    `None` for all. `operator` is the Python operator that does the same as `evaluate`, ten times sooner on scalars.
+    """
+
+    family = "elementwise"
+
+    def __init__(
+        self,
+        name: str,
+        evaluate: Callable[..., Any],
+        *partials: Rule | int | None,
+        depends: Callable[..., Any] | None = None,
+        operator: Callable[..., Any] | None = None,
+        dtypes: Callable[..., tuple[np.dtype, ...]] | None = None,
+    ) -> None:
+        super().__init__(
+            name,
+            evaluate,
+            *[partial if callable(partial) else None for partial in partials],
+            differentiable=any(partial != 0 for partial in partials),
+        )
+        self.partials, self.depends, self._dtypes = partials, depends, dtypes
+        self.operator = operator or evaluate
+        self.products = [self._product(at, partial) for at, partial in enumerate(partials)]
+
+    def _product(self, position: int, partial: Any) -> Any:
+        """`partial` as a function of `(g, *operands, out, **params)` that gives the cotangent."""
+        if partial is None:
+            return functools.partial(self._refuse, position)
+        if not callable(partial):
+            return _SIGNS.get(partial)
+        if partial.__code__.co_varnames[0] == "g":
+            return partial
+        return lambda g, *values, **params: g * partial(*values, **params)
+
+    def _refuse(self, position: int, *_: Any) -> None:
+        raise NoRuleError(
+            f"{self.name} has no gradient rule for its argument {position + 1}.",
+            "keep that argument constant with stop_gradient(...), or register a rule with override=True.",
+        )
+
+    def dtypes(self, *operands: Any, **params: Any) -> tuple[np.dtype, ...]:
+        """The dtypes to which the operands are cast, followed by the result's."""
+        if self._dtypes:
+            return self._dtypes(*operands, **params)
+        kinds = [type(x) if type(x) in (float, int, complex) else dtype_of(x) for x in operands]
+        if isinstance(self.evaluate, np.ufunc):
+            return self.evaluate.resolve_dtypes((*kinds, None))
+        with np.errstate(all="ignore"):
+            out = self.evaluate(*[kind(1) if isinstance(kind, type) else kind.type(1) for kind in kinds], **params)
+        return (*map(dtype_of, operands), dtype_of(out))
+
+    def family_infer(self, *operands: Any, **params: Any) -> Spec:
+        shapes = {shape_of(x) for x in operands} - {()}
+        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+        return Spec(shape, self.dtypes(*operands, **params)[-1])
+
+    def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Any:
+        return self(*align(operands, mapped), **params)
+
+    def pull(self, g: Any, needed: Flags, operands: Sequence[Any], out: Any, params: Params) -> Sequence[Any]:
+        return [
+            product(g, *operands, out, **params) if wanted and product else None
+            for product, wanted in zip(self.products, needed)
+        ]
+
+    def pull_with_care(
+        self, g: Any, live: Any, needed: Flags, operands: Sequence[Any], out: Any, params: Params, thorough: bool
+    ) -> tuple[Sequence[Any], Sequence[Any]]:
+        cotangents = list(self.pull(g, needed, operands, out, params))
+        lives = [live] * len(operands)
+        for at, cotangent in enumerate(cotangents):
+            if cotangent is None or not callable(self.partials[at]):
+                continue
+            through = self.depends(at, g, needed, operands, out, thorough) if self.depends else None
+            if through is not None:
+                lives[at] = through if live is None else live & through
+            if lives[at] is not None:
+                cotangents[at] = np.where(lives[at], cotangent, 0)
+        return cotangents, lives

@@ -1,0 +1,144 @@
+"""The table: NumPy's, SciPy's and users' callables, found by identity, each with the code that stands in for it.
+
+Rules for `numpy.X` and `scipy.X` live in `gradients.numpy_ops.X` and `gradients.scipy_ops.X` (`numpy_ops.core` for
+the top level), and are imported when a function of that module is first looked up.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+import numpy as np
+
+from gradients.errors import Error, NoRuleError, Site, describe_site, user_site
+from gradients.op import Op
+
+Sample = Callable[[Any, Any], Any]
+"""`sample(f, draw)` calls `f` on arguments from a `gradients.sampling.Draw`, and returns what is to be checked."""
+
+
+@dataclass(eq=False)
+class Entry:
+    """One function of the table. `call` takes the function's own arguments and calls primitives.
+
+    `kind` is "primitive", "composite", "discrete" (passes nothing back) or "registered" (by a user, with `rule`).
+    With `handles`, `call` gets the mutable tensors themselves, as views, writes and callbacks need. With `always`,
+    it is used even when no argument is differentiated, since a callback's closure may be.
+    """
+
+    function: Any
+    name: str
+    call: Callable[..., Any]
+    kind: str
+    sample: Sample | None = None
+    op: Op | None = None
+    rule: Callable[..., Any] | None = None
+    handles: bool = False
+    always: bool = False
+    out_position: int | None = None
+    site: Site | None = None
+
+
+_ENTRIES: dict[Any, Entry] = {}
+_PROVIDERS: dict[str, list[str]] = {}
+_SEARCHED: set[str | None] = set()
+
+
+def _identity(function: Any) -> Any:
+    # A bound method is a new object at each access, and a callable object may have any __hash__.
+    kind = type(function)
+    if kind is MethodType:
+        return id(function.__self__), id(function.__func__)
+    if kind is BuiltinMethodType:
+        return id(function.__self__), function.__name__
+    return id(function)
+
+
+def _module_of(function: Any) -> str | None:
+    owner = function.__self__ if type(function) is BuiltinMethodType else function
+    if isinstance(owner, np.ufunc):  # SciPy's ufuncs have no __module__.
+        return "numpy" if getattr(np, owner.__name__, None) is owner else "scipy.special"
+    module = getattr(function, "__module__", None)
+    return module if isinstance(module, str) else None
+
+
+def name_of(function: Any) -> str:
+    """The name that a user would write: `numpy.linalg.solve`, `scipy.special.erf`, `numpy.add.at`."""
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+    if type(function) is BuiltinMethodType and isinstance(function.__self__, np.ufunc):
+        name = f"{function.__self__.__name__}.{function.__name__}"
+    module = [part for part in (_module_of(function) or "").split(".") if part and not part.startswith("_")]
+    return ".".join([*module, name])
+
+
+def add(entry: Entry, override: bool = False) -> Entry:
+    earlier = _ENTRIES.get(_identity(entry.function))
+    if earlier and not override:
+        where = f"at {describe_site(earlier.site, source=False)}" if earlier.site else "in the built-in table"
+        raise Error(f"{entry.name} already has a rule, registered {where}.", "pass override=True to replace it.")
+    if entry.kind == "registered":
+        entry.site = user_site()
+    _ENTRIES[_identity(entry.function)] = entry
+    return entry
+
+
+def remove(function: Any) -> None:
+    """Take `function` out of the table."""
+    del _ENTRIES[_identity(lookup(function).function)]
+
+
+def load_on_use(library: str, provider: str) -> None:
+    """Import the module `provider` when a function of `library`, such as `scipy.optimize`, is first looked up."""
+    _PROVIDERS.setdefault(library, []).append(provider)
+    _SEARCHED.clear()
+
+
+def _load_rules_for(module: str) -> None:
+    package, topic = [*module.split("."), "core"][:2]
+    topic = "core" if topic.startswith("_") else topic
+    own = f"gradients.{package}_ops.{topic}"
+    if package in ("numpy", "scipy") and f"{package}{'' if topic == 'core' else '.' + topic}" in sys.modules:
+        for provider in [own] * bool(importlib.util.find_spec(own)) + _PROVIDERS.get(f"{package}.{topic}", []):
+            importlib.import_module(provider)
+
+
+def find(function: Any) -> Entry | None:
+    """The entry of `function`, if it has one."""
+    entry = _ENTRIES.get(id(function)) or _ENTRIES.get(_identity(function))
+    if entry is None and (module := _module_of(function)) not in _SEARCHED:
+        _load_rules_for(module or "")
+        _SEARCHED.add(module)
+        return _ENTRIES.get(_identity(function))
+    return entry
+
+
+def lookup(function: Any) -> Entry:
+    """The entry of `function`. One that has none is an error that shows how to register it."""
+    entry = find(function)
+    if entry is None:
+        raise NoRuleError.about(name_of(function))
+    return entry
+
+
+def table() -> Mapping[str, Entry]:
+    """Every entry by name, users' own included. This imports all rules, and SciPy with them."""
+    import pkgutil
+
+    for package in map(importlib.import_module, ("gradients.numpy_ops", "gradients.scipy_ops")):
+        for topic in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(topic.name)
+    for provider in (provider for providers in _PROVIDERS.values() for provider in providers):
+        importlib.import_module(provider)
+    named: dict[str, Entry] = {}
+    for entry in _ENTRIES.values():
+        name = entry.name
+        while name in named:  # Users' lambdas and closures may share a name.
+            name += "'"
+        named[name] = entry
+    return dict(sorted(named.items()))

@@ -1,0 +1,1 @@
+"""SciPy: one module or package per SciPy module, imported on first use."""

@@ -1,0 +1,296 @@
+"""Writes LLVM IR text from Python expressions, many times faster than `llvmlite.ir` builds its objects.
+
+Each operator on a `Value` appends exactly one instruction, with no fast-math flag, so a formula rounds as it is written.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from autodiff.compiler.native.host import Host, host
+
+_FLOATS = {"float": 32, "double": 64}
+
+
+class Type(NamedTuple):
+    """A scalar type when `width` is 1, else a vector of them."""
+
+    element: str
+    width: int = 1
+
+    @staticmethod
+    def of(dtype: DTypeLike, width: int = 1) -> Type:
+        return Type({"float32": "float", "float64": "double"}[np.dtype(dtype).name], width)
+
+    def __str__(self) -> str:
+        return self.element if self.width == 1 else f"<{self.width} x {self.element}>"
+
+    @property
+    def floating(self) -> bool:
+        return self.element in _FLOATS
+
+    @property
+    def bits(self) -> int:
+        """The size of one element."""
+        return _FLOATS.get(self.element) or int(self.element[1:])
+
+    @property
+    def suffix(self) -> str:
+        """This type as the names of intrinsics spell it."""
+        element = f"f{self.bits}" if self.floating else self.element
+        return element if self.width == 1 else f"v{self.width}{element}"
+
+    def literal(self, number: float) -> str:
+        text = str(number)
+        if self.floating:
+            rounded = np.float32(number) if self.element == "float" else number
+            text = "0x" + struct.pack(">d", rounded).hex()
+        return text if self.width == 1 else f"splat ({self.element} {text})"
+
+
+VOID, POINTER, INDEX, INT32 = Type("void"), Type("ptr"), Type("i64"), Type("i32")
+
+
+def _arithmetic(floating: str, integer: str, reflected: bool = False) -> Callable[[Value, Value | float], Value]:
+    def method(self: Value, other: Value | float) -> Value:
+        left, right = (self.like(other), self) if reflected else (self, self.like(other))
+        return self.function.emit(self.type, f"{floating if self.type.floating else integer} {left}, {right.name}")
+
+    return method
+
+
+def _comparison(floating: str, integer: str) -> Callable[[Value, Value | float], Value]:
+    def method(self: Value, other: Value | float) -> Value:
+        test = f"fcmp {floating}" if self.type.floating else f"icmp {integer}"
+        return self.function.emit(Type("i1", self.type.width), f"{test} {self}, {self.like(other).name}")
+
+    return method
+
+
+class Value:
+    """A register or a constant. It prints with its type, as an operand does. Comparisons with NaN are false."""
+
+    __slots__ = ("function", "name", "type")
+
+    def __init__(self, function: Function, type: Type, name: str) -> None:
+        self.function, self.type, self.name = function, type, name
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", reflected=True)
+    __floordiv__, __mod__ = _arithmetic("", "udiv"), _arithmetic("", "urem")
+    __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
+    __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
+    __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
+    equals = _comparison("oeq", "eq")
+
+    def __neg__(self) -> Value:
+        return self.function.emit(self.type, f"fneg {self}")
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs")
+
+    def like(self, other: Value | float) -> Value:
+        """`other`, as a constant of this type if it is a Python number."""
+        return self.function.constant(self.type, other)
+
+    def intrinsic(self, name: str, *others: Value | float) -> Value:
+        """Call an intrinsic whose operands and result all have this type."""
+        return self.function.external(self.type, f"@llvm.{name}.{self.type.suffix}", self, *map(self.like, others))
+
+    def cast(self, instruction: str, element: str) -> Value:
+        target = Type(element, self.type.width)
+        return self.function.emit(target, f"{instruction} {self} to {target}")
+
+    def to_bits(self) -> Value:
+        return self.cast("bitcast", f"i{self.type.bits}")
+
+    def to_float(self) -> Value:
+        """The float with these bits."""
+        return self.cast("bitcast", "double" if self.type.bits == 64 else "float")
+
+    def splat(self, width: int) -> Value:
+        if width == 1:
+            return self
+        vector = Type(self.type.element, width)
+        first = self.function.emit(vector, f"insertelement {vector} poison, {self}, i32 0")
+        return self.function.emit(vector, f"shufflevector {first}, {vector} poison, <{width} x i32> zeroinitializer")
+
+    def any(self) -> Value:
+        if self.type.width == 1:
+            return self
+        packed = Type(f"i{self.type.width}")
+        return ~self.function.emit(packed, f"bitcast {self} to {packed}").equals(0)
+
+
+def fma(x: Value, y: Value | float, z: Value | float) -> Value:
+    """x * y + z, rounded once."""
+    return x.intrinsic("fma", y, z)
+
+
+def where(condition: Value, x: Value | float, y: Value | float) -> Value:
+    model = x if isinstance(x, Value) else y
+    assert isinstance(model, Value), "one choice must give the type"
+    return condition.function.emit(model.type, f"select {condition}, {model.like(x)}, {model.like(y)}")
+
+
+def at_most(x: Value, limit: Value | float) -> Value:
+    """The smaller of the two. A NaN in `x` stays."""
+    return where(x > limit, limit, x)
+
+
+def at_least(x: Value, limit: Value | float) -> Value:
+    """The larger of the two. A NaN in `x` stays."""
+    return where(x < limit, limit, x)
+
+
+class Array:
+    """Memory seen as scalars of one type. Adding an index gives the array that starts there."""
+
+    def __init__(self, pointer: Value, element: Type) -> None:
+        self.pointer, self.element, self.function = pointer, element, pointer.function
+
+    def __add__(self, index: Value | int) -> Array:
+        step = f"getelementptr {self.element}, {self.pointer}, {self.function.constant(INDEX, index)}"
+        return Array(self.function.emit(POINTER, step), self.element)
+
+    def __getitem__(self, index: Value | int) -> Value:
+        return self.function.emit(self.element, f"load {self.element}, {(self + index).pointer}")
+
+    def __setitem__(self, index: Value | int, value: Value | float) -> None:
+        self.function.do(f"store {self.function.constant(self.element, value)}, {(self + index).pointer}")
+
+    def load(self, width: int, mask: Value | None = None) -> Value:
+        """The first `width` elements. Those outside `mask` are not read, and give zero."""
+        vector = Type(self.element.element, width)
+        if mask is None:
+            return self.function.emit(vector, f"load {vector}, {self.pointer}, align 1")
+        operands = self.pointer, self.function.constant(INT32, 1), mask, self.function.constant(vector, 0)
+        return self.function.external(vector, f"@llvm.masked.load.{vector.suffix}.p0", *operands)
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        if mask is None:
+            self.function.do(f"store {value}, {self.pointer}, align 1")
+        else:
+            operands = value, self.pointer, self.function.constant(INT32, 1), mask
+            self.function.external(VOID, f"@llvm.masked.store.{value.type.suffix}.p0", *operands)
+
+
+class Variable:
+    """A value that loops and branches may change. The loader turns it into a register."""
+
+    def __init__(self, start: Value) -> None:
+        self.type, self.pointer = start.type, start.function.allocate(start.type).pointer
+        self.set(start)
+
+    def get(self) -> Value:
+        return self.pointer.function.emit(self.type, f"load {self.type}, {self.pointer}")
+
+    def set(self, value: Value) -> None:
+        self.pointer.function.do(f"store {value}, {self.pointer}")
+
+
+class Function:
+    """The body of one function, as it is being written."""
+
+    def __init__(self, module: Module, parameters: Sequence[Type]) -> None:
+        self.module = module
+        self.parameters = [Value(self, type, f"%a{position}") for position, type in enumerate(parameters)]
+        self.allocations: list[str] = []
+        self.lines: list[str] = []
+        self._numbers = count()
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(instruction)
+
+    def emit(self, type: Type, instruction: str) -> Value:
+        name = f"%v{next(self._numbers)}"
+        self.do(instruction if type == VOID else f"{name} = {instruction}")
+        return Value(self, type, name)
+
+    def constant(self, type: Type, number: Value | float) -> Value:
+        return number if isinstance(number, Value) else Value(self, type, type.literal(number))
+
+    def call(self, result: Type, symbol: str, *operands: Value) -> Value:
+        return self.emit(result, f"call {result} {symbol}({', '.join(map(str, operands))})")
+
+    def external(self, result: Type, symbol: str, *operands: Value) -> Value:
+        """Declare a function from outside the module, and call it."""
+        self.module.declare(f"declare {result} {symbol}({', '.join(str(operand.type) for operand in operands)})")
+        return self.call(result, symbol, *operands)
+
+    def allocate(self, element: Type, size: int = 1) -> Array:
+        """Stack memory that lasts until the function returns."""
+        name = f"%v{next(self._numbers)}"
+        self.allocations.append(f"{name} = alloca [{size} x {element}]" + (", align 64" if size > 1 else ""))
+        return Array(Value(self, POINTER, name), element)
+
+    def first_lanes(self, width: int, lanes: Value | int) -> Value:
+        """The mask of the first `lanes` lanes, a number that fits 32 bits."""
+        positions = Value(self, Type("i32", width), f"<{', '.join(f'i32 {lane}' for lane in range(width))}>")
+        return positions < self.constant(INDEX, lanes).cast("trunc", "i32").splat(width)
+
+    @contextmanager
+    def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:
+        label = f"if{next(self._numbers)}"
+        weights = ', !prof !{!"branch_weights", i32 1, i32 100000}' if rarely else ""
+        self.do(f"br {condition}, label %{label}, label %{label}.end{weights}\n{label}:")
+        yield
+        self.do(f"br label %{label}.end\n{label}.end:")
+
+    @contextmanager
+    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
+        """Repeat the block for each index in `range(start, stop, step)`, where `step` is positive."""
+        label = f"for{next(self._numbers)}"
+        counter = Variable(self.constant(INDEX, start))
+        self.do(f"br {counter.get() < stop}, label %{label}, label %{label}.end\n{label}:")
+        index = counter.get()
+        yield index
+        counter.set(index + step)
+        self.do(f"br {counter.get() < stop}, label %{label}, label %{label}.end\n{label}.end:")
+
+
+class Module:
+    """Definitions and declarations by symbol, each held once."""
+
+    def __init__(self, target: Host | None = None) -> None:
+        self.host = target or host()
+        self._texts: dict[str, str] = {}
+
+    def declare(self, declaration: str) -> str:
+        """Add a `declare` line unless its symbol already has one, and return the symbol."""
+        symbol = re.findall(r"@[\w.]+", declaration)[0]
+        self._texts.setdefault(symbol, declaration)
+        return symbol
+
+    def define(
+        self, name: str, parameters: Sequence[Type], write: Callable[..., Value | None], attributes: str = "noinline"
+    ) -> str:
+        """The symbol of a private function. Its body is `write(*parameters)`, which runs only the first time."""
+        symbol = f"@native.{name.replace('-', 'm')}"
+        if symbol not in self._texts:
+            function = Function(self, parameters)
+            result = write(*function.parameters)
+            signature = f"{result.type if result else VOID} {symbol}({', '.join(map(str, function.parameters))})"
+            body = "\n".join([*function.allocations, *function.lines, f"ret {result or VOID}"])
+            self._texts[symbol] = f"define internal {signature} nounwind {attributes} {{\n{body}\n}}"
+        return symbol
+
+    def text(self) -> str:
+        return "\n".join(self._texts.values()) + "\n"

@@ -1,0 +1,52 @@
+"""The facts about this processor that shape generated code."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+@dataclass(frozen=True)
+class Host:
+    """A processor, in LLVM's terms."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f",+{feature}," in f",{self.features},"
+
+    @property
+    def x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @property
+    def registers(self) -> int:
+        """The number of vector registers."""
+        return 16 if self.x86 and not self.has("avx512f") else 32
+
+    @property
+    def fma(self) -> bool:
+        """Whether a fused multiply-add is one instruction, rather than a slow call."""
+        return self.has("fma") or not self.x86
+
+    def lanes(self, dtype: DTypeLike) -> int:
+        return self.vector_bytes // np.dtype(dtype).itemsize
+
+
+@cache
+def host() -> Host:
+    """The processor that this process runs on."""
+    import llvmlite.binding as llvm
+
+    return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())

@@ -1,0 +1,58 @@
+"""The native routines that one module of generated code uses. Ask for a symbol, call it, and append `text()`."""
+
+from collections.abc import Callable
+from functools import partial
+
+from numpy.typing import DTypeLike
+
+from autodiff.compiler.native import exponential, foreign, trigonometric, workers
+from autodiff.compiler.native.assembler import Module, Type, Value
+
+FORMULAS: dict[str, Callable[..., Value]] = {
+    formula.__name__: formula
+    for formula in (
+        *(exponential.exp, exponential.exp2, exponential.expm1, exponential.expit, exponential.erf),
+        *(exponential.log, exponential.log2, exponential.log10, exponential.log1p, exponential.logaddexp),
+        *(exponential.sinh, exponential.cosh, exponential.tanh, exponential.power),
+        *(trigonometric.sin, trigonometric.cos, trigonometric.tan),
+        *(trigonometric.arctan, trigonometric.arctan2, trigonometric.hypot),
+    )
+}
+
+
+class Library(Module):
+    """Collects each routine that is asked for, once."""
+
+    def intrinsic(self, name: str, dtype: DTypeLike, width: int, arity: int = 1) -> str:
+        """Declare an LLVM intrinsic whose operands and result have one floating type."""
+        type = Type.of(dtype, width)
+        return self.declare(f"declare {type} @llvm.{name}.{type.suffix}({', '.join([str(type)] * arity)})")
+
+    @staticmethod
+    def has_math(name: str) -> bool:
+        return name in FORMULAS or name in foreign.C_FUNCTIONS or foreign.special_function(name) is not None
+
+    def math(self, name: str, dtype: DTypeLike, width: int, inline: bool = True) -> str | None:
+        """A real ufunc of NumPy or `scipy.special` whose operands and result have one type, or None if we lack it.
+
+        A lane's result depends on neither the width nor the other lanes, so a recomputed value has the same bits.
+        """
+        type = Type.of(dtype, width)
+        # The formulas need fused multiply-adds. Without the instruction, the C library's functions are faster.
+        if name in FORMULAS and (self.host.fma or name not in foreign.C_FUNCTIONS):
+            write, arity = FORMULAS[name], FORMULAS[name].__code__.co_argcount
+        elif name in foreign.C_FUNCTIONS:
+            write, arity = partial(foreign.lane_by_lane, partial(foreign.call_c, name)), foreign.C_FUNCTIONS[name][1]
+        elif special := foreign.special_function(name):
+            write, arity = partial(foreign.lane_by_lane, partial(foreign.call_special, special[0])), special[1]
+        else:
+            return None
+        attribute = "alwaysinline" if inline else "noinline"
+        return self.define(f"{name}.{type.suffix}.{attribute}", [type] * arity, write, attribute)
+
+    def parallel_for(self) -> str:
+        """`void(ptr task, ptr context, i64 count, i64 threads)`, for a `void task(ptr context, i64 index, i64 worker)`.
+
+        `worker` is below `threads`, and no two tasks of one call that run at the same time share it.
+        """
+        return workers.declare_parallel_for(self)

@@ -1,0 +1,92 @@
+"""The pieces that the math functions share: a float's layout, polynomials, and numbers held as the sum of two floats."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+from autodiff.compiler.native.assembler import INT32, Type, Value, fma
+
+LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
+LN10 = Fraction("2.30258509299404568401799145468436420760110148862877297603333")
+PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494")
+
+
+class Layout(NamedTuple):
+    """The bits of a float's fraction, and the bias of its exponent."""
+
+    fraction: int
+    bias: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this to a small float rounds it to an integer, which is then in the low bits of the sum."""
+        return 1.5 * 2**self.fraction
+
+
+def layout(x: Value) -> Layout:
+    return Layout(52, 1023) if x.type.bits == 64 else Layout(23, 127)
+
+
+def split(constant: Fraction, *bits: int) -> list[float]:
+    """Floats with these numbers of significant bits, whose sum is nearest to the constant."""
+    parts = []
+    for precision in bits:
+        unit = Fraction(2) ** (math.frexp(constant)[1] - precision)
+        parts.append(float(round(constant / unit) * unit))
+        constant -= Fraction(parts[-1])
+    return parts
+
+
+def split_for(x: Value, constant: Fraction, spare_bits: int = 0) -> list[float]:
+    """A constant as two floats like `x`. The first times an integer of `spare_bits` bits is exact."""
+    precision = layout(x).fraction + 1
+    return split(constant, precision - spare_bits, precision)
+
+
+def horner(x: Value, coefficients: list[float]) -> Value:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def polynomial(x: Value, table: dict[int, list[float]]) -> Value:
+    """Even and odd powers run side by side, which halves the wait in a sequential loop; the last step rounds once."""
+    first, *rest = table[x.type.bits]
+    if len(rest) < 4:
+        return horner(x, [first, *rest])
+    square = x * x
+    return fma(fma(horner(square, rest[1::2]), x, horner(square, rest[::2])), x, first)
+
+
+def exact_sum(large: Value, small: Value) -> tuple[Value, Value]:
+    """The rounded sum and its error. `large` must be zero or have no lower exponent than `small`."""
+    total = large + small
+    return total, (large - total) + small
+
+
+def exact_product(x: Value, y: Value | float) -> tuple[Value, Value]:
+    """The rounded product and its error."""
+    product = x * y
+    return product, fma(x, y, -product)
+
+
+def power_of_two(k: Value) -> Value:
+    """2^k for an integer-valued float within the normal exponents."""
+    form = layout(k)
+    return ((k + (form.rounder + form.bias)).to_bits() << form.fraction).to_float()
+
+
+def scale(x: Value, k: Value) -> Value:
+    """x 2^k for `x` near 1, rounded once even where it overflows or is subnormal."""
+    function, (_, width) = x.function, x.type
+    if function.module.host.has("avx512f") and width * x.type.bits == 512:
+        name = f"@llvm.x86.avx512.mask.scalef.{'pd' if x.type.bits == 64 else 'ps'}.512"
+        every_lane, current_rounding = function.constant(Type(f"i{width}"), -1), function.constant(INT32, 4)
+        return function.external(x.type, name, x, k, x, every_lane, current_rounding)
+    half = fma(k, 0.5, layout(k).rounder) - layout(k).rounder
+    return x * power_of_two(half) * power_of_two(k - half)
+
+
+def copysign(size: Value, sign: Value) -> Value:
+    return size.intrinsic("copysign", sign)

@@ -1,0 +1,111 @@
+"""Turns LLVM IR text into machine code in this process.
+
+The object code depends only on the text, the processor, LLVM and the settings here, and those are its key in the disk
+cache. Outside symbols are bound afresh on each load. The code stays mapped for as long as its `Code` is alive.
+"""
+
+import functools
+import itertools
+import os
+import re
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from autodiff.compiler.native import foreign, workers
+from autodiff.compiler.native.host import Host, host
+from autodiff.runtime import cache
+
+_PASSES = ("always_inliner", "global_dead_code_eliminate", "sroa")
+_OPTIMIZING_PASSES = (*_PASSES, "instruction_combine", "simplify_cfg", "new_gvn", "aggressive_dce")
+_CODEGEN_LEVEL = 2
+
+_EXPORT = re.compile(r"^\s*define (?!internal|private)[^@]*@\"?([\w.$-]+)", re.MULTILINE)
+_library_numbers = itertools.count()
+
+# llvmlite takes this lock around each call, finalizers included. A second lock of our own could deadlock against it.
+_lock = llvm.ffi.lib._lock
+if os.name == "posix":
+    # A child must not inherit LLVM in the middle of another thread's work.
+    os.register_at_fork(
+        before=_lock.__enter__,
+        after_in_parent=lambda: _lock.__exit__(None, None, None),
+        after_in_child=lambda: _lock.__exit__(None, None, None),
+    )
+
+
+class Code:
+    """Loaded machine code. Keep it for as long as any of its addresses may be called."""
+
+    def __init__(self, library: llvm.ResourceTracker, cached: bool) -> None:
+        self._library = library
+        self.cached = cached
+
+    def address(self, name: str) -> int:
+        """Where a function that is not `internal` starts."""
+        return self._library[name]
+
+
+def load(text: str, optimize: bool = False) -> Code:
+    """Compile a module, or fetch it from the cache, and link it. `optimize` adds passes that remove redundant work."""
+    target, passes = host(), _OPTIMIZING_PASSES if optimize else _PASSES
+    key = cache.key(llvmlite.__version__, repr((llvm.llvm_version_info, target, passes, _CODEGEN_LEVEL)), text)
+    stored = cache.read(key)
+    image = stored or compile_object(text, target, passes)
+    if not stored:
+        cache.write(key, image)
+    return Code(_link(image, text), cached=bool(stored))
+
+
+def compile_object(text: str, target: Host, passes: tuple[str, ...] = _PASSES) -> bytes:
+    """The object file of a module."""
+    # A context of its own frees the module's types and constants, which the global one would keep for ever.
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _machine(target)
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as builder:
+            manager = llvm.create_new_module_pass_manager()
+            for name in passes:
+                getattr(manager, f"add_{name}_pass")()
+            manager.run(module, builder)
+        return machine.emit_object(module)
+
+
+def pool_code() -> Code:
+    """The thread pool's code, of which a process has one copy that is never unloaded."""
+    with _lock:
+        return _load_pool()
+
+
+@functools.cache
+def _load_pool() -> Code:
+    return load(workers.pool_text(host()))
+
+
+def _link(image: bytes, text: str) -> llvm.ResourceTracker:
+    builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+    for symbol in set(foreign.SYMBOL.findall(text)):
+        builder.import_symbol(symbol, foreign.address(symbol))
+    exports = _EXPORT.findall(text)
+    if workers.PARALLEL_FOR in text and workers.PARALLEL_FOR not in exports:
+        builder.import_symbol(workers.PARALLEL_FOR, pool_code().address(workers.PARALLEL_FOR))
+    for symbol in exports:
+        builder.export_symbol(symbol)
+    with _lock:
+        return builder.link(_linker(), f"module{next(_library_numbers)}")
+
+
+@functools.cache
+def _machine(target: Host) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=_CODEGEN_LEVEL, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _linker() -> llvm.LLJIT:
+    # JITLink keeps a module's sections together, which the small code model needs; the older linker does not.
+    return llvm.create_lljit_compiler(_machine(host()), use_jit_link=True)

@@ -1,0 +1,53 @@
+import ctypes
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from autodiff.runtime.loader import load
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTODIFF_CACHE_DIR", str(tmp_path))
+
+
+def adder(step):
+    return f"define i64 @add(i64 %x) {{\n%y = add i64 %x, {step}\nret i64 %y\n}}"
+
+
+def add(code, x):
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(code.address("add"))(x)
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_modules_with_the_same_symbol_stay_apart(optimize):
+    one, two = load(adder(1), optimize), load(adder(2), optimize)
+    assert (add(one, 10), add(two, 10)) == (11, 12)
+
+
+def test_the_second_load_comes_from_the_cache():
+    first, second, optimized = load(adder(3)), load(adder(3)), load(adder(3), optimize=True)
+    assert (first.cached, second.cached, optimized.cached) == (False, True, False)
+    assert add(second, 1) == 4
+
+
+def test_code_is_freed_without_harm_to_other_code():
+    kept, dropped = load(adder(1)), load(adder(2))
+    library = weakref.ref(dropped._library)
+    del dropped
+    gc.collect()
+    assert library() is None
+    assert add(kept, 1) == 2
+
+
+def test_threads_load_and_free_at_once():
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda step: add(load(adder(step % 8)), 0), range(32))) == [*range(8)] * 4
+
+
+def test_bad_text_raises_and_leaves_the_loader_working():
+    with pytest.raises(RuntimeError, match="undefined value"):
+        load("define i64 @add() {\nret i64 %missing\n}")
+    assert add(load(adder(5)), 0) == 5

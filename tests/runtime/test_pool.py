@@ -1,0 +1,99 @@
+import ctypes
+import functools
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from autodiff.runtime import loader, pool
+
+Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+
+@pytest.fixture
+def four_processors(monkeypatch):
+    """Usually more threads than there are processors, which the pool must bear."""
+    monkeypatch.setattr(pool, "available_threads", functools.cache(lambda: 4))
+
+
+def parallel_for(task, count, context=None):
+    prototype = ctypes.CFUNCTYPE(None, Task, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+    prototype(loader.pool_code().address("pool.parallel_for"))(Task(task), context, count, pool.thread_count())
+
+
+def workers_that_meet(threads):
+    """Only returns if this many tasks really run at the same time."""
+    meeting, seen = threading.Barrier(threads, timeout=20), []
+    parallel_for(lambda _, index, worker: (meeting.wait(), seen.append(worker)), threads)
+    return sorted(seen)
+
+
+def test_each_task_runs_once_while_several_threads_call(four_processors):
+    code = loader.load("""
+        define void @tally(ptr %counts, i64 %index, i64 %worker) {
+          %at = getelementptr i64, ptr %counts, i64 %index
+          atomicrmw add ptr %at, i64 1 monotonic
+          ret void
+        }""")
+
+    def work(seed):
+        for count in np.random.default_rng(seed).choice([0, 1, 2, 3, 7, 100, 3000], 1000):
+            counts = np.zeros(count + 1, np.int64)
+            parallel_for(code.address("tally"), count, counts.ctypes.data)
+            assert (counts[:-1] == 1).all() and counts[-1] == 0
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(work, range(3)))
+
+
+def test_workers_wake_from_sleep(four_processors):
+    for _ in range(3):
+        assert workers_that_meet(4) == [0, 1, 2, 3]
+        time.sleep(0.05)
+
+
+def test_a_limit_holds_within_its_block(four_processors):
+    seen = set()
+    assert pool.thread_count() == 4
+    with pool.limit(2), pool.limit(3):
+        assert workers_that_meet(2) == [0, 1]
+        parallel_for(lambda _, index, worker: seen.add(worker), 2000)
+    assert seen <= {0, 1}
+    assert pool.thread_count() == 4
+
+
+def test_a_task_may_start_a_loop(four_processors):
+    seen = []
+    parallel_for(lambda _, i, worker: parallel_for(lambda _, j, worker: seen.append(3 * i + j), 3), 5)
+    assert sorted(seen) == [*range(15)]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_the_child_of_a_fork_gets_new_workers(four_processors):
+    assert workers_that_meet(4) == [0, 1, 2, 3]
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(workers_that_meet(4) != [0, 1, 2, 3]))
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+    assert workers_that_meet(4) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("setting", "expected"), [("1", 1), ("2,1", 2), ("64", 3), ("", 3), ("0", 3), ("many", 3)])
+def test_affinity_and_the_environment_cap_the_threads(monkeypatch, setting, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 5}, raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert pool.available_threads.__wrapped__() == expected
+
+
+def test_a_process_exits_cleanly_while_workers_spin():
+    source = "from autodiff.runtime import pool; pool.available_threads = lambda: 4; print(pool.thread_count())"
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "4\n", "")

@@ -18,6 +18,7 @@ from gradients.op import Flags, Op, is_inexact
 from gradients.registry import Entry, Sample, add, find, name_of
 from gradients.traced import (
     Array,
+    Spec,
     Traced,
     dtype_of,
     is_complex,
@@ -65,8 +66,16 @@ def custom_op(
 ) -> Op:
     """A multi-output op around user code. With no `backward` it passes nothing back."""
 
+    known: dict[tuple[Spec, ...], tuple[Spec, ...]] = {}
+
     def evaluate(*operands: Any) -> tuple[Array, ...]:
-        return tuple(_private(as_array(out)) for out in forward(*map(_private, operands)))
+        outs = tuple(_private(as_array(out)) for out in forward(*map(_private, operands)))
+        known[tuple(map(spec_of, operands))] = tuple(map(spec_of, outs))
+        return outs
+
+    def infer(*operands: Any) -> tuple[Spec, ...]:
+        # User code may not be defined on made-up values, so it sees them only if it has never run.
+        return known.get(tuple(map(spec_of, operands))) or op.family_infer(*operands)
 
     def pullback(gs: Sequence[Any], needed: Flags, operands: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:
         gs = [zeros(out) if g is None else g for g, out in zip(gs, outs)]
@@ -99,15 +108,17 @@ def custom_op(
         specs = tuple(map(spec_of, operands))
         return Op(f"{name} (its rule)", run, pullback=transposed, infer=lambda *_: specs, multiple=True)(*values)
 
-    return Op(
+    op = Op(
         name,
         evaluate,
+        infer=infer,
         pullback=pullback,
         multiple=True,
         differentiable=backward is not None,
         transposable=jvp is not None,
         **options,
     )
+    return op
 
 
 def _several(results: Any) -> Sequence[Any]:

@@ -6,6 +6,7 @@ import linecache
 import os
 import sys
 import sysconfig
+from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any
 
@@ -30,10 +31,14 @@ class _UserFiles(dict[str, bool]):
 
 
 IS_USER_FILE = _UserFiles()
+PINNED_SITE: ContextVar[Site | None] = ContextVar("pinned_site", default=None)
+"""Set while ops are replayed or differentiated, so that they keep the line that first made them."""
 
 
 def user_site(depth: int = 1) -> Site | None:
     """The user's innermost running line. The caller knows that none lies in the nearest `depth` frames."""
+    if pinned := PINNED_SITE.get():
+        return pinned
     frame: FrameType | None = sys._getframe(depth)
     while frame is not None:
         code = frame.f_code
@@ -77,8 +82,11 @@ class Error(Exception):
 
     def __init__(self, cause: str, fix: str, site: Site | None = None) -> None:
         self.cause, self.fix = cause, fix
-        self.location = describe_site(site) if site else _running_lines()
-        super().__init__(f"{self.location}\n{cause}\nFix: {fix}".lstrip())
+        self.blame(describe_site(site) if site else _running_lines())
+
+    def blame(self, location: str) -> None:
+        self.location = location
+        self.args = (f"{location}\n{self.cause}\nFix: {self.fix}".lstrip(),)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Rebuilt without __init__, which would look for the user's line in the receiving process.

@@ -55,6 +55,11 @@ class Op:
     """
 
     family = "opaque"
+    products: Sequence[Any] = ()
+    """Where the family has them: per operand, a function of `(g, *operands, out)` that gives its cotangent."""
+    accumulate: Callable[..., Sequence[Any]] | None = None
+    """`accumulate(g, totals, needed, operands, out, params)`, for an op that adds to its operands' running totals
+    (`None` for zero) more cheaply than it gives whole cotangents. It returns the new totals."""
 
     def __init__(
         self,
@@ -71,6 +76,7 @@ class Op:
         transposable: bool = True,
     ) -> None:
         self.name, self.evaluate, self.rules = name, evaluate, rules
+        self.operator = evaluate
         self.pullback, self.linearize = pullback, linearize
         self.multiple, self.differentiable, self.moves = multiple, differentiable, moves
         self.transposable = transposable

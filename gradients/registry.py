@@ -46,6 +46,8 @@ class Entry:
 
 
 _ENTRIES: dict[Any, Entry] = {}
+UFUNC_OPS: dict[np.ufunc, Op] = {}
+"""The primitive of each unary or binary ufunc that has one, for the operators' short route."""
 _PROVIDERS: dict[str, list[str]] = {}
 _SEARCHED: set[str | None] = set()
 
@@ -85,12 +87,18 @@ def add(entry: Entry, override: bool = False) -> Entry:
     if entry.kind == "registered":
         entry.site = user_site()
     _ENTRIES[_identity(entry.function)] = entry
+    if type(entry.function) is np.ufunc and entry.function.nin <= 2:
+        UFUNC_OPS.pop(entry.function, None)
+        if entry.op:
+            UFUNC_OPS[entry.function] = entry.op
     return entry
 
 
 def remove(function: Any) -> None:
     """Take `function` out of the table."""
     del _ENTRIES[_identity(lookup(function).function)]
+    if type(function) is np.ufunc:
+        UFUNC_OPS.pop(function, None)
 
 
 def load_on_use(library: str, provider: str) -> None:

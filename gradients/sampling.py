@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradients.registry import Entry
-from gradients.traced import Array, Shape, dtype_of, map_nested
+from gradients.traced import Array, Shape, dtype_of, map_nested, traced_within
 
 
 class Draw:
@@ -75,8 +75,15 @@ def sample_case(entry: Entry, seed: int, dtype: Any = np.float64) -> tuple[Calla
     assert sample is not None
 
     def function(*arrays: Any) -> Array:
+        def dispatched(*args: Any, **kwargs: Any) -> Any:
+            # Samples are not captured, and many functions do not dispatch by themselves.
+            traced: list[Any] = traced_within((args, kwargs))
+            if traced:
+                return traced[0].__array_function__(entry.function, (), args, kwargs)
+            return (entry.call if entry.always and traced_within(arrays) else entry.function)(*args, **kwargs)
+
         results: list[Any] = []
-        map_nested(results.append, sample(entry.function, Draw(seed, dtype, [x.copy() for x in arrays])))
+        map_nested(results.append, sample(dispatched, Draw(seed, dtype, [x.copy() for x in arrays])))
         return np.concatenate([np.ravel(x) for x in results if x is not None and dtype_of(x).kind in "fc"])
 
     first = Draw(seed, dtype)

@@ -12,7 +12,7 @@ import numpy as np
 from gradients.arrays import as_array
 from gradients.declare import composite
 from gradients.families import IndexMap
-from gradients.families.batching import example_shape, raise_rank, with_batch
+from gradients.families.batching import align, example_shape, raise_rank, with_batch
 from gradients.keys import INDEX, Key, fill, select
 from gradients.op import Flags, Op
 from gradients.traced import Array, Shape, Spec, Traced, dtype_of, observe, shape_of, spec_of, zeros
@@ -106,8 +106,12 @@ def _batch_key(
 
 
 def _batch_gather(operands: Sequence[Any], mapped: Flags, size: int, key: Key) -> Array:
-    x = with_batch(operands[0], mapped[0], size)
-    key, indices, found, wanted = _batch_key(x.shape[1:], operands[1:], mapped[1:], size, key)
+    x, *indices = operands
+    if not mapped[0]:  # The batch is one more axis of the indices; repeating `x` would make its gradient quadratic.
+        selection = select(key, shape_of(x), list(map(example_shape, indices, mapped[1:])))
+        out = gather(x, *align(indices, mapped[1:]), key=key)
+        return np.moveaxis(out, selection.index_axis, 0) if selection.index_axis else out
+    key, indices, found, wanted = _batch_key(x.shape[1:], indices, mapped[1:], size, key)
     out = gather(x, *indices, key=key)
     return out if found == wanted else np.moveaxis(out, found, wanted)
 

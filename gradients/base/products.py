@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gradients.declare import composite
+from gradients.declare import composite, converting
 from gradients.families import Contraction
 from gradients.families.batching import align, example_shape
 from gradients.op import Flags
+from gradients.registry import Entry, add
 from gradients.traced import Array, Spec
 
 
@@ -57,6 +58,7 @@ def _batch_matmul(operands: Sequence[Any], mapped: Flags, size: int) -> Array:
 
 
 matmul: Contraction = Contraction("matmul", np.matmul, _left, _right, infer=_infer_matmul, batch=_batch_matmul)
+matmul.products = lambda g, x, y, out: _left(g, x, y), lambda g, x, y, out: _right(g, x, y)
 
 
 def _sample_product(f: Any, draw: Any) -> Any:
@@ -64,9 +66,12 @@ def _sample_product(f: Any, draw: Any) -> Any:
     return f(draw.array(left, complex=True), draw.array(right, complex=True))
 
 
-@composite(np.matmul, sample=_sample_product)
-def matrix_product(x1: Array, x2: Array) -> Array:
+@converting
+def _matrix_product(x1: Array, x2: Array) -> Array:
     return matmul(x1, x2)
+
+
+add(Entry(np.matmul, "numpy.matmul", _matrix_product, "primitive", _sample_product, matmul))
 
 
 @composite(np.dot, sample=_sample_product)

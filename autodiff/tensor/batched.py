@@ -1,0 +1,59 @@
+"""A batch of values that acts as one of them. The batch is always axis 0 of `data`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autodiff.tensor import escapes
+from autodiff.tensor.value import Layer
+from gradients import Op, UnsupportedError, new_level
+from gradients.families.batching import with_batch
+from gradients.traced import may_vary
+
+
+class Batched(Layer):
+    __slots__ = ("level", "shape")
+
+    def __init__(self, data: Any, level: int) -> None:
+        self.data, self.level, self.shape = data, level, data.shape[1:]
+
+    def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        level = self.level
+        mapped = tuple([type(x) is Batched and x.level == level for x in operands])
+        data = [x.data if is_mapped else x for x, is_mapped in zip(operands, mapped)]
+        out = op.batch(data, mapped, self.data.shape[0], params)
+        return tuple([Batched(part, level) for part in out]) if op.multiple else Batched(out, level)
+
+    def concrete(self) -> Any:
+        raise UnsupportedError(
+            "Python asked for the number in a value that differs across a vmap batch.",
+            "use np.where or ad.cond in place of a branch on it, and keep shapes independent of it.",
+        )
+
+    def observe(self) -> Any:
+        try:
+            return self.concrete()
+        except UnsupportedError as error:
+            raise escapes.remember(BatchObserved(error.cause, error.fix)) from None
+
+    def may_vary(self) -> bool:
+        return may_vary(self.data)
+
+
+class BatchObserved(UnsupportedError):
+    """The function looked at its example's values, so `vmap` has to call it once for each."""
+
+
+def map_batch(function: Callable[[list[Any]], Sequence[Any]], batches: Sequence[Any], size: int) -> list[Any]:
+    """`function` over axis 0 of `batches` at once. A `None`, among them or among the results, stays `None`."""
+    level = new_level()
+    results = function([None if data is None else Batched(data, level) for data in batches])
+    return [
+        out.data
+        if type(out) is Batched and out.level == level
+        else out
+        if out is None
+        else with_batch(out, False, size)
+        for out in results
+    ]

@@ -1,0 +1,161 @@
+"""From a NumPy call with traced arguments to the table's entry for it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.tensor import escapes
+from gradients import Entry, NoRuleError, Op, Traced, UnsupportedError, find
+from gradients.arrays import as_array, as_operand
+from gradients.base.arithmetic import cast
+from gradients.op import is_inexact
+from gradients.registry import name_of
+from gradients.traced import map_nested, may_vary, observe, shape_of, spec_of, traced_within
+
+
+def top_of(args: Any, kwargs: dict[str, Any]) -> Any:
+    """The traced value with the highest level among a call's arguments, or None."""
+    top = None
+    for x in (*args, *kwargs.values()) if kwargs else args:
+        for found in (x,) if isinstance(x, Traced) else traced_within(x):
+            if top is None or found.level > top.level:
+                top = found
+    return top
+
+
+def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """`function(*args, **kwargs)`, for any function of NumPy's."""
+    entry = find(function)
+    if entry is not None:
+        return call_entry(entry, args, kwargs)
+    top = top_of(args, kwargs)
+    return function(*args, **kwargs) if top is None else top.call_unknown(function, args, kwargs)
+
+
+def call_entry(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run `entry` with the arguments of its function, `out=` and a ufunc's keywords included."""
+    if kwargs:
+        kwargs = {name: x for name, x in kwargs.items() if x is not np._NoValue}  # type: ignore[attr-defined]
+    if type(entry.function) is np.ufunc and (kwargs or len(args) > entry.function.nin):
+        return _call_ufunc(entry, args, **kwargs)
+    out = kwargs.pop("out", None) if entry.kind != "registered" else None
+    if entry.out_position is not None and entry.out_position < len(args):
+        out, args = args[entry.out_position], [None if at == entry.out_position else x for at, x in enumerate(args)]
+    top = top_of(args, kwargs)
+    try:
+        if top is None:
+            result = (entry.call if entry.always else entry.function)(*args, **kwargs)
+        else:
+            result = top.call_known(entry, args, kwargs)
+    except TypeError:
+        _check_signature(entry, args, kwargs)
+        raise
+    return result if out is None else write_out(out, result)
+
+
+def _check_signature(entry: Entry, args: Any, kwargs: dict[str, Any]) -> None:
+    try:
+        inspect.signature(entry.call).bind(*args, **kwargs)
+    except TypeError as mismatch:
+        cause = f"{entry.name} cannot be differentiated with these arguments: {mismatch}."
+        fix = "leave that argument out, or register a rule for the function with override=True."
+        raise escapes.remember(UnsupportedError(cause, fix)) from None
+
+
+def _call_ufunc(
+    entry: Entry,
+    args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+    **rest: Any,
+) -> Any:
+    count = entry.function.nin
+    inputs, outs = args[:count], args[count:] or (out if isinstance(out, tuple) else (out,))
+    if dtype is not None:
+        inputs = [cast(as_operand(x), dtype) for x in inputs]
+    result = call_entry(entry, inputs, {}) if not rest else top_of(args, rest).call_known(entry, inputs, rest)
+    results = result if isinstance(result, tuple) else (result,)
+    written = []
+    for part, target in zip(results, (*outs, *[None] * len(results))):
+        if where is not True:
+            part = np.where(where, part, part.dtype.type(0) if target is None else target)
+        written.append(part if target is None else write_out(target, part, casting))
+    return tuple(written) if isinstance(result, tuple) else written[0]
+
+
+def write_out(target: Any, result: Any, casting: Any = "same_kind") -> Any:
+    """Write `result` into `target`, as `out=` and `+=` do, and return `target`."""
+    if result.dtype != target.dtype and not np.can_cast(result.dtype, target.dtype, casting):
+        raise TypeError(f"Cannot cast output from {result.dtype!r} to {target.dtype!r} with casting rule {casting!r}")
+    if shape_of(result) != target.shape and np.broadcast_shapes(shape_of(result), target.shape) != target.shape:
+        raise ValueError(f"output operand with shape {target.shape} doesn't match the broadcast shape {result.shape}")
+    if type(target) is np.ndarray:
+        if may_vary(result) and is_inexact(result):
+            raise escapes.write_to_plain_array()
+        result = np.asarray(result)
+        for listener in WRITE_LISTENERS:
+            listener(target)
+    target[...] = result
+    return target
+
+
+WRITE_LISTENERS: list[Callable[[np.ndarray], None]] = []
+"""Told before a plain array is written, so that a tape which has read it can take a copy."""
+
+
+def call_ufunc_method(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    if method == "outer":
+        first, second = map(as_array, inputs)
+        return call_function(ufunc, (first.reshape(first.shape + (1,) * second.ndim), second), kwargs)
+    if method == "__call__":
+        return call_function(ufunc, inputs, kwargs)
+    if "out" in kwargs:
+        (kwargs["out"],) = kwargs["out"]
+    return call_function(getattr(ufunc, method), inputs, kwargs)
+
+
+def _refuse(g: Any, needed: Any, operands: Any, out: Any, function: str) -> Any:
+    raise NoRuleError.about(function)
+
+
+no_rule = Op(
+    "no_rule",
+    lambda result, *inputs, function: result,
+    pullback=_refuse,
+    infer=lambda result, *inputs, function: spec_of(result),
+)
+
+
+def _read_only(x: Any) -> Any:
+    if not isinstance(x, Traced):
+        return x
+    return np.broadcast_to(observe(x), x.shape) if x.shape else observe(x)
+
+
+def call_without_rule(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run `function` on the real values. It is an error only if a gradient later has to pass through its results."""
+    name = name_of(function)
+    inputs = [x for x in traced_within((args, kwargs)) if is_inexact(x) and x.may_vary()]
+    try:
+        results = function(*map_nested(_read_only, args), **map_nested(_read_only, kwargs))
+    except ValueError as error:
+        if "read-only" in str(error):
+            raise escapes.remember(NoRuleError.about(name)) from None
+        raise
+
+    def mark(result: Any) -> Any:
+        if not inputs or isinstance(result, (str, int, np.dtype, type)):
+            return result
+        if type(result) is not np.ndarray and not isinstance(result, (np.generic, float, complex)):
+            raise escapes.remember(NoRuleError.about(name))  # It wrote somewhere, or wrapped the value in an object.
+        return no_rule(np.array(result)[()], *inputs, function=name) if is_inexact(result) else result
+
+    return map_nested(mark, results)

@@ -1,0 +1,29 @@
+"""Whether a buffer may be written in place: only when nothing else refers to it, so that no one can tell."""
+
+from __future__ import annotations
+
+from sys import getrefcount
+from typing import Any
+
+import numpy as np
+
+from autodiff.tensor.value import Layer, innermost
+from gradients import Traced
+
+SOLE = 2
+"""`getrefcount(holder.slot)` when the slot has the only reference. A local variable would count differently from
+one Python to the next, so always pass an attribute or a subscript."""
+
+
+def owns_buffer(x: Any) -> bool:
+    """Whether the layers of `x` lead by sole references to a plain array with memory of its own."""
+    while isinstance(x, Layer):
+        if getrefcount(x.data) != SOLE:
+            return False
+        x = x.data
+    return type(x) is np.ndarray and x.base is None and x.flags.writeable
+
+
+def all_eager(*values: Any) -> bool:
+    """Whether an op on `values` is run at once, and not left in a graph to be run again."""
+    return not any(isinstance(innermost(x), Traced) for x in values)

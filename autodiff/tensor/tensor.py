@@ -1,0 +1,514 @@
+"""The mutable handle that user code holds in place of an array.
+
+A `Tensor` holds an immutable value, and a write replaces that value by `update(value, ...)`, which reuses the buffer
+when nothing else can see it. A `View` holds the way to read itself from its parent and to write itself back. A
+tensor whose value is a plain array is passive: it converts freely until a tracked value is written into it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from sys import getrefcount
+from typing import Any
+
+import numpy as np
+
+from autodiff.tensor import dispatch, escapes
+from autodiff.tensor.flat import Flat
+from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
+from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Layer, Value, foreign_operand, innermost
+from gradients import Entry, LostGradientError, Op, Traced, UnsupportedError
+from gradients.arrays import as_array
+from gradients.base import arithmetic, shapes
+from gradients.base.indexing import gather, split_key, update
+from gradients.keys import Key
+from gradients.registry import UFUNC_OPS
+from gradients.traced import map_nested, may_vary, shape_of
+
+_new = object.__new__
+_VIEWING = {gather, shapes.reshape, shapes.transpose, shapes.broadcast_to, arithmetic.real, arithmetic.imag}
+_WHOLE = ((Ellipsis,), (slice(None),))
+
+
+class Storage:
+    """What a tensor and its views share. It is made at the first view or write, and marks a 0-d array as mutable."""
+
+    __slots__ = ("layout", "lent", "written")
+
+    def __init__(self) -> None:
+        self.layout: np.ndarray | None = None
+        self.lent = self.written = False
+
+
+def wrap(x: Any) -> Any:
+    """A handle on `x` if it is traced or a float array; else `x`, which no tracked value could be written into."""
+    if isinstance(x, Traced):
+        return x if isinstance(x, Tensor) else Tensor(x)
+    if type(x) is np.ndarray and x.dtype.kind in "fc":
+        return Tensor(x)
+    return tuple(map(wrap, x)) if type(x) is tuple else x
+
+
+def unwrap(x: Any) -> Any:
+    return x.value if isinstance(x, Tensor) else x
+
+
+class Tensor(Value):
+    """An array that can be differentiated. NumPy's functions, operators, views and writes all work on it."""
+
+    __slots__ = ("__weakref__", "storage", "value")
+    level = math.inf
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.storage: Any = Storage() if type(value) is np.ndarray and not value.shape else None
+
+    shape = property(lambda self: self.value.shape)
+    dtype = property(lambda self: self.value.dtype)
+    base = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        # This answers isinstance. C code looks at the real type, and is not fooled.
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.storage is None and not self.value.shape
+
+    @property
+    def passive(self) -> bool:
+        return not isinstance(self.root.value, Traced)
+
+    @property
+    def root(self) -> Tensor:
+        return self
+
+    def _ask(question: str, plain: Callable[..., Any]) -> Any:  # type: ignore[misc]
+        def method(self: Tensor, *args: Any) -> Any:
+            value = self.value
+            return getattr(value, question)(*args) if isinstance(value, Traced) else plain(value)
+
+        return method
+
+    concrete = _ask("concrete", lambda value: value)
+    observe = _ask("observe", lambda value: value)
+    escape = _ask("escape", lambda value: value)
+    assume = _ask("assume", bool)
+    may_vary = _ask("may_vary", lambda value: False)
+    note_tie = _ask("note_tie", lambda value: None)
+    del _ask
+
+    # Ops
+
+    def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        x = operands[0]
+        if op in _VIEWING and len(operands) == 1:
+            return x.viewed(op, params)
+        return wrap(op(*[x.value if isinstance(x, Tensor) else x for x in operands], **params))
+
+    def unary(self, op: Op) -> Any:
+        x = self.value
+        out = x.unary(op) if isinstance(x, Value) else op.evaluate(x)
+        if type(out) is not type(x) or type(out) is np.ndarray:
+            return wrap(out)
+        handle = _new(Tensor)
+        handle.value, handle.storage = out, None
+        return handle
+
+    def binary(self, op: Op, x: Any, y: Any) -> Any:
+        x, y = x.value if isinstance(x, Tensor) else x, y.value if isinstance(y, Tensor) else y
+        return wrap(
+            x.binary(op, x, y) if isinstance(x, Value) else y.binary(op, x, y) if isinstance(y, Value) else op(x, y)
+        )
+
+    def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+        if entry.handles:
+            return entry.call(*args, **kwargs)
+        args = [x.value if isinstance(x, Tensor) else map_nested(unwrap, x) for x in args]
+        kwargs = map_nested(unwrap, kwargs) if kwargs else kwargs
+        top = dispatch.top_of(args, kwargs)
+        if top is not None:
+            return map_nested(wrap, top.call_known(entry, args, kwargs))
+        return map_nested(_wrap_plain, (entry.call if entry.always else entry.function)(*args, **kwargs))
+
+    def call_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        def hand_over(x: Any) -> Any:
+            return x if not isinstance(x, Tensor) else x.lend() if x.passive else x.value
+
+        results = dispatch.call_without_rule(function, map_nested(hand_over, args), map_nested(hand_over, kwargs))
+        return map_nested(_wrap_plain, results)
+
+    # Views
+
+    def layout(self) -> np.ndarray:
+        if self.storage is not None and self.storage.layout is not None:
+            return self.storage.layout
+        try:
+            layout = np.empty_like(self.concrete())
+        except UnsupportedError:
+            layout = np.empty(self.shape, self.dtype)
+        if self.storage is not None:
+            self.storage.layout = layout
+        return layout
+
+    def __getitem__(self, key: Any) -> Any:
+        entries, indices = ((key,), ()) if type(key) is int else split_key(key, self.shape)
+        if indices:
+            if not any(map(shape_of, indices)) and len(entries) < len(self.shape) + (Ellipsis in entries):
+                return self._row_at(entries, indices)
+            return wrap(gather(self.value, *map(unwrap, indices), key=entries))
+        return self.viewed(gather, {"key": entries})
+
+    def _row_at(self, key: Key, indices: tuple[Any, ...]) -> Any:
+        """A view at integers that are traced: NumPy would give a view for their plain values."""
+        values = [unwrap(index) for index in indices]
+        if not any(isinstance(index, Traced) for index in values):
+            return wrap(gather(self.value, *values, key=key))
+        return View(
+            self,
+            lambda whole: gather(whole, *values, key=key),
+            lambda layout: gather.evaluate(layout, *[0] * len(values), key=key),
+            lambda parent, new: parent.write(key, tuple(values), new),
+        )
+
+    def viewed(self, op: Op, params: dict[str, Any]) -> Any:
+        """The result of an op for which NumPy may give a view."""
+        value = self.value
+        out = value.apply(op, (value,), params) if isinstance(value, Traced) else op.evaluate(value, **params)
+        if not out.shape and op is not shapes.reshape and Ellipsis not in params.get("key", ()):
+            return wrap(out)
+        if self.is_scalar or (op is shapes.reshape and not self._reshapes_in_place(params["shape"])):
+            fresh = Tensor(out)
+            fresh.storage = Storage()
+            fresh.storage.layout = np.empty(out.shape, out.dtype)
+            return fresh
+        return OpView(self, op, params, out)
+
+    def _reshapes_in_place(self, shape: tuple[int, ...]) -> bool:
+        try:
+            self.layout().reshape(shape, copy=False)
+        except ValueError:
+            return False
+        return True
+
+    def strided_view(self, select: Callable[[np.ndarray], np.ndarray], read: Callable[[Any], Any]) -> Any:
+        def write_back(parent: Tensor, new: Any) -> None:
+            parent.flat[read(np.arange(parent.size).reshape(parent.shape))] = new
+
+        return View(self, read, select, write_back)
+
+    def copy(self, order: str = "C") -> Any:
+        if self.is_scalar:
+            return wrap(self.value)
+        value = self.value
+        if type(value) is np.ndarray or not isinstance(value, Traced):
+            return Tensor(np.array(value, order=order))  # type: ignore[call-overload]
+        layout = np.empty_like(self.layout(), order=order)  # type: ignore[call-overload]
+        if layout.flags.c_contiguous and not self.layout().flags.c_contiguous:
+            value = value.reshape(-1).reshape(value.shape)  # Later results take their order from the real data.
+        twin = Tensor(value)
+        twin.storage = Storage()
+        twin.storage.layout = layout
+        return twin
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy("K")
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.escape("pickled").__reduce_ex__(protocol)
+
+    # Writes
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        if self.is_scalar:
+            raise TypeError(f"'numpy.{self.dtype}' object does not support item assignment")
+        if isinstance(key, Traced) and key.dtype == bool and key.shape == self.shape and not np.shape(new):
+            # No count of the mask is needed, so compiled code serves every mask.
+            return self.write((Ellipsis,), (), np.where(unwrap(key), self._fitted(new), self.value))
+        entries, indices = ((key,), ()) if type(key) is int else split_key(key, self.shape)
+        if type(new) is OpView and new.parent is self and new.params == {"key": entries} and not indices:
+            return None  # The last step of `x[key] += y`, which has already written through the view.
+        new = self._fitted(new)
+        if new.shape and new.shape[0] == 1:
+            rank = len(gather.infer(self, *indices, key=entries).shape)
+            new = new.reshape(new.shape[-rank:] if rank else ()) if len(new.shape) > rank else new
+        return self.write(entries, tuple(map(unwrap, indices)), new)
+
+    def _fitted(self, new: Any) -> Any:
+        return arithmetic.cast(unwrap(as_array(new)), self.dtype)
+
+    def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
+        """Set the entries at `key` to the value `new`, which has this tensor's dtype."""
+        storage = self.storage = self.storage or Storage()
+        if not storage.written:
+            self.layout()  # Noted now: it outlives the buffer, which a write may replace.
+            storage.written = True
+        traced = isinstance(new, Traced) or any(isinstance(index, Traced) for index in indices)
+        if storage.lent and not self._reclaim():
+            if traced and (may_vary(new) or not all_eager(new, *indices)):
+                raise escapes.remember(LostGradientError(*_LENT))
+            self.tell_readers()
+            update.in_place.evaluate(self.value, innermost(new), *indices, key=key)
+        elif key in _WHOLE and isinstance(new, Traced) and (self.shape or key == _WHOLE[0]):
+            self.value = new if new.shape == self.shape else shapes.broadcast(new, self.shape)
+        elif getrefcount(self.value) == SOLE and owns_buffer(self.value) and (not traced or all_eager(new, *indices)):
+            self.value = update.in_place(self.value, new, *indices, key=key)
+        else:
+            self.value = update(self.value, new, *indices, key=key)
+
+    def tell_readers(self) -> None:
+        for listener in dispatch.WRITE_LISTENERS:
+            listener(self.value)
+
+    def lend(self) -> np.ndarray:
+        """The buffer of a passive tensor, for code that we cannot follow. It may be written to, and kept."""
+        storage = self.storage = self.storage or Storage()
+        if storage.lent:
+            self.tell_readers()
+        elif getrefcount(self.value) != SOLE or not owns_buffer(self.value):
+            layout = self.layout()
+            layout[...] = self.value
+            self.value = layout.copy("K")
+        storage.lent = storage.written = True
+        return self.value
+
+    def _reclaim(self) -> bool:
+        """End a loan if the borrower kept nothing."""
+        self.tell_readers()  # Tapes take their own copies, and so let go.
+        self.storage.lent = getrefcount(self.value) != SOLE
+        return not self.storage.lent
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.passive and not copy and not self.is_scalar:
+            return np.asarray(self.lend(), dtype)
+        return Value.__array__(self, dtype)
+
+    def numpy(self) -> Any:
+        """A copy of the value as a plain array or NumPy scalar. It carries no gradient."""
+        return np.array(self.observe())[()]
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, axis, *args, **kwargs)
+
+    def partition(self, kth: Any, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, kth, *args, **kwargs)
+
+    def put(self, indices: Any, values: Any, mode: Any = "raise") -> None:
+        np.put(self, indices, values, mode)
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        sizes = shapes.as_shape(shape[0] if len(shape) == 1 else shape)
+        if self.root is not self:
+            raise ValueError("cannot resize this array: it does not own its data")
+        flat = np.concatenate([self.value.reshape(-1), np.zeros(max(math.prod(sizes) - self.size, 0), self.dtype)])
+        self.value, self.storage = flat[: math.prod(sizes)].reshape(sizes), Storage()
+
+    def setflags(self, write: Any = None) -> None:
+        if write is not None and not self.is_scalar:
+            self.storage = self.storage or Storage()
+            self.layout().setflags(write=write)
+
+    flat = property(Flat, lambda self, new: Flat(self).__setitem__(Ellipsis, new))
+    real = property(arithmetic.real_part, lambda self, new: self.real.__setitem__(Ellipsis, new))
+    imag = property(arithmetic.imaginary_part, lambda self, new: self.imag.__setitem__(Ellipsis, new))
+
+    def __getattr__(self, name: str) -> Any:
+        # The rest of ndarray and float (tobytes, ctypes, is_integer ...) is for plain data.
+        if name.startswith("_") or name in Tensor.__slots__ or not hasattr(self.__class__, name):
+            raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
+        if self.is_scalar:
+            return getattr(self.observe() if name == "is_integer" else self.escape(f"read by .{name}"), name)
+        return getattr(self.lend() if self.passive else self.escape(f"read by .{name}"), name)
+
+    def __str__(self) -> str:
+        try:
+            return str(self.observe())
+        except UnsupportedError:
+            return repr(self.value)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self})"
+
+
+_LENT = (
+    "A value being differentiated was written into an array that other code still holds, and that would not see it.",
+    "write into a copy of the array, or hand the other code a copy.",
+)
+
+
+def _wrap_plain(x: Any) -> Any:
+    """Wrap a plain function's result, unless it is a view, whose base may be written behind our back."""
+    return x if type(x) is np.ndarray and x.base is not None and getrefcount(x.base) != SOLE else wrap(x)
+
+
+class View(Tensor):
+    """A tensor that shares its parent's storage.
+
+    Until the storage is first written, it keeps the value that it had when it was made. From then on it reads its
+    parent at each use, so that it never holds on to a buffer which a write wants to reuse.
+    """
+
+    __slots__ = ("_layout", "first_value", "parent", "read", "select", "write_back")
+
+    def __init__(self, parent: Tensor, read: Any, select: Any, write_back: Any) -> None:
+        self.read, self.select, self.write_back = read, select, write_back
+        self._attach(parent, read(parent.value))
+
+    def _attach(self, parent: Tensor, value: Any) -> None:
+        storage = parent.storage
+        if storage is None:
+            storage = parent.storage = Storage()
+        self.parent, self.storage, self._layout = parent, storage, None
+        self.first_value = None if storage.written else value
+
+    @property
+    def value(self) -> Any:  # type: ignore[override]
+        if not self.storage.written:
+            return self.first_value
+        self.first_value = None
+        whole = self.parent.value
+        part = self.read(whole)
+        if not self.storage.lent and 2 * part.size <= whole.size:
+            return _detached(part)
+        return part
+
+    shape = property(lambda self: (self.layout() if self.storage.written else self.first_value).shape)
+    dtype = property(lambda self: (self.layout() if self.storage.written else self.first_value).dtype)
+    root = base = property(lambda self: self.parent.root)  # type: ignore[assignment]
+
+    def layout(self) -> np.ndarray:
+        if self._layout is None:
+            self._layout = np.asarray(self.select(self.parent.layout()))
+        return self._layout
+
+    def lend(self) -> np.ndarray:
+        return self.select(self.parent.lend())
+
+    def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
+        if not self.layout().flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        self.first_value = None
+        self.root.layout()
+        self.storage.written = True
+        if key in _WHOLE and new.shape in (self.shape, ()):
+            self.write_back(self.parent, new)
+        elif (place := self._place_in_root(key)) is not None:
+            self.root.write(place, (), new)
+        else:
+            self.write_back(self.parent, update(self.value, new, *indices, key=key))
+
+    def viewed(self, op: Op, params: dict[str, Any]) -> Any:
+        if op is gather and self.storage.written and (place := self._place_in_root(params["key"])) is not None:
+            return self.root.viewed(gather, {"key": place})
+        return Tensor.viewed(self, op, params)
+
+    def _place_in_root(self, key: Key) -> Key | None:
+        """Where the single entry at `key` lies in the root, so that reading or writing it costs O(1)."""
+        return None
+
+
+def _detached(part: Any) -> Any:
+    """`part` with a buffer of its own, so that a tape which keeps it does not keep the whole array shared."""
+    if type(part) is np.ndarray:
+        return part.copy()
+    holder = part
+    while isinstance(holder, Layer) and isinstance(holder.data, Layer):
+        holder = holder.data
+    if isinstance(holder, Layer) and type(holder.data) is np.ndarray:
+        holder.data = holder.data.copy()
+    return part
+
+
+class OpView(View):
+    """The view that a basic index, a reshape, a transpose, a broadcast or a complex part gives."""
+
+    __slots__ = ("op", "params")
+
+    def __init__(self, parent: Tensor, op: Op, params: dict[str, Any], value: Any) -> None:
+        self.op, self.params = op, params
+        self._attach(parent, value)
+
+    def read(self, whole: Any) -> Any:  # type: ignore[override]
+        return self.op(whole, **self.params)
+
+    def select(self, layout: np.ndarray) -> np.ndarray:  # type: ignore[override]
+        if self.op is shapes.reshape:
+            return layout.reshape(self.params["shape"])
+        return self.op.evaluate(layout, **self.params)
+
+    def write_back(self, parent: Tensor, new: Any) -> None:  # type: ignore[override]
+        if self.op is gather:
+            return parent.write(self.params["key"], (), new)
+        if self.op is shapes.reshape and new.shape:
+            new = new.reshape(parent.shape)
+        elif self.op is shapes.transpose and new.shape:
+            new = new.transpose(shapes.inverse_permutation(self.params["axes"]))
+        elif self.op is arithmetic.real:
+            new = new + 1j * parent.value.imag
+        elif self.op is arithmetic.imag:
+            new = parent.value.real + 1j * new
+        return parent.write((Ellipsis,), (), new)
+
+    def _place_in_root(self, key: Key) -> Key | None:
+        own, root = self.layout(), self.root.layout()
+        if len(key) != own.ndim or own.dtype != root.dtype or any(type(entry) is not int for entry in key):
+            return None
+        link: Tensor = self
+        while isinstance(link, View):
+            if type(link) is not OpView:
+                return None
+            link = link.parent
+        offset = own[(*key, Ellipsis)].__array_interface__["data"][0] - root.__array_interface__["data"][0]
+        return tuple([offset // stride % size for stride, size in zip(root.strides, root.shape)])
+
+
+def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
+    """The same as `Value`'s operators, flattened: this is the hottest code of the eager tape."""
+    find_op = UFUNC_OPS.get
+
+    def method(self: Any, other: Any) -> Any:
+        x = self.value
+        kind = type(other)
+        if kind is Tensor or kind is OpView:
+            y = other.value
+        elif kind in PLAIN:
+            y = other
+        elif (y := unwrap(foreign_operand(other))) is NotImplemented:
+            return y
+        op = find_op(ufunc)
+        if op is None:
+            return ufunc(other, self) if reflected else ufunc(self, other)
+        if type(x) not in PLAIN and isinstance(x, Value):
+            out = x.binary(op, y, x) if reflected else x.binary(op, x, y)
+            if type(out) is type(x):
+                handle = _new(Tensor)
+                handle.value, handle.storage = out, None
+                return handle
+            return wrap(out)
+        return self.binary(op, y, x) if reflected else self.binary(op, x, y)
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        result = getattr(self, name)(other)
+        return result if result is NotImplemented or self.is_scalar else dispatch.write_out(self, result)
+
+    return method
+
+
+for _name, _ufunc in ARITHMETIC.items():
+    setattr(Tensor, f"__r{_name}__", _operator(_ufunc, True))
+    setattr(Tensor, f"__i{_name}__", _in_place(f"__{_name}__"))
+for _name, _ufunc in (ARITHMETIC | COMPARISONS).items():
+    if _name != "pow":
+        setattr(Tensor, f"__{_name}__", _operator(_ufunc, False))

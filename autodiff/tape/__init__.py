@@ -1,0 +1,1 @@
+"""Recording ops and sweeping back over them. Start reading at `recording`, then `sweep`."""

@@ -1,0 +1,98 @@
+"""Keeping the plain arrays that a rule will read as they were when the op read them.
+
+A small array is copied at once. A large one is borrowed where capture reports every write, and copied only if a write
+comes. Elsewhere it is copied, and the copy is shared for as long as the array stays the same.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from autodiff.tensor.dispatch import WRITE_LISTENERS
+
+SMALL = 512
+"""Entries up to which keeping or copying an array is cheaper than finding out whether that is needed."""
+
+
+def _owner(array: Any) -> int:
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return id(array)
+
+
+def _compact(array: np.ndarray) -> np.ndarray:
+    """`array` without the repeats of a broadcast."""
+    return array[tuple([slice(None) if stride else slice(1) for stride in array.strides])]
+
+
+class _Borrowers(threading.local):
+    def __init__(self) -> None:
+        self.open: list[Constants] = []
+
+
+_borrowers = _Borrowers()
+
+
+class Constants:
+    """The large plain operands of one recording. Within a `with` block, writes to them are reported."""
+
+    __slots__ = ("copies", "depth", "loans", "records")
+
+    def __init__(self, records: list[Any]) -> None:
+        self.records, self.depth = records, 0
+        self.loans: dict[int, list[int]] = {}
+        self.copies: dict[Any, np.ndarray] = {}
+
+    def __enter__(self) -> None:
+        self.depth += 1
+        _borrowers.open.append(self)
+
+    def __exit__(self, *exception: object) -> None:
+        self.depth -= 1
+        _borrowers.open.pop()
+
+    def keep(self, array: np.ndarray) -> np.ndarray:
+        """What the next record should hold for `array`."""
+        if array.size <= SMALL:
+            return array.copy()
+        if not self.depth:
+            return self.snapshot(array)
+        self.loans.setdefault(_owner(array), []).append(len(self.records))
+        return array
+
+    def snapshot(self, array: np.ndarray) -> np.ndarray:
+        core = _compact(array)
+        place = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
+        copy = self.copies.get(place)
+        if copy is None or not (np.array_equal(copy, core) or np.array_equal(copy, core, equal_nan=True)):
+            copy = self.copies[place] = core.copy("K")
+        return copy if core.shape == array.shape else np.broadcast_to(copy, array.shape)
+
+    def settle(self, owner: int | None = None) -> None:
+        """Replace what was borrowed from `owner`, or from anyone, with copies."""
+        taken: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+        def own(x: Any, lender: int) -> Any:
+            if type(x) is not np.ndarray or _owner(x) != lender:
+                return x
+            if id(x) not in taken:
+                taken[id(x)] = x, self.snapshot(x)
+            return taken[id(x)][1]
+
+        for lender in list(self.loans) if owner is None else [owner]:
+            for index in self.loans.pop(lender, ()):
+                op, parents, operands, *rest = self.records[index]
+                self.records[index] = (op, parents, tuple([own(x, lender) for x in operands]), *rest)
+
+
+def before_write(array: np.ndarray | None = None) -> None:
+    """Say that `array` is about to be written. With no argument: that any array may be."""
+    for constants in _borrowers.open:
+        if constants.loans:
+            constants.settle(None if array is None else _owner(array))
+
+
+WRITE_LISTENERS.append(before_write)

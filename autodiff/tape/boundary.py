@@ -1,0 +1,109 @@
+"""Values on their way in from the user and out again. Neither side ever shares a buffer with the other."""
+
+from __future__ import annotations
+
+from sys import getrefcount
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.recording import Recording, State, Taped
+from autodiff.tensor.ownership import SOLE
+from autodiff.tensor.tensor import Storage, Tensor, unwrap
+from gradients import Error, Traced
+from gradients.arrays import as_array
+from gradients.base.arithmetic import cast
+from gradients.custom import conjugated
+from gradients.errors import Site
+from gradients.traced import zeros
+
+
+def live_value(x: Any) -> Any:
+    """The value in `x`, less the layers of tapes that are not recording."""
+    x = unwrap(x)
+    while type(x) is Taped and x.recording.state is not State.OPEN:
+        x = x.data
+    return x
+
+
+def numeric(x: Any, what: str) -> Any:
+    """`x` as an array or traced value of numbers."""
+    value = unwrap(as_array(x)) if x is not None else np.array(None)
+    if value.dtype.kind not in "biufc":
+        raise Error(
+            f"{what} is a {type(x).__name__}, not a number or an array of numbers.",
+            "use floats, arrays, or lists, tuples, dicts and dataclasses of them.",
+        )
+    return value
+
+
+def differentiable(x: Any) -> Any:
+    """A private float or complex value for an argument to be differentiated."""
+    if type(x) is np.ndarray and x.dtype.kind in "fc":
+        return x.copy("K") if x.shape else x[()]
+    value = live_value(numeric(x, "A value to differentiate"))
+    if value.dtype.kind == "b":
+        raise Error("A boolean cannot be differentiated.", "convert it to float, or pass it as another argument.")
+    value = value if value.dtype.kind in "fc" else cast(value, np.float64)
+    return value if isinstance(value, Traced) else np.array(value)[()]
+
+
+def handle_like(argument: Any, value: Any) -> Tensor:
+    """A handle on `value` that is mutable just if `argument` is."""
+    handle = Tensor(value)
+    if not value.shape and isinstance(argument, np.ndarray):
+        handle.storage = Storage()
+    return handle
+
+
+def export(values: list[Any]) -> list[Any]:
+    """Values as results: plain and the caller's own, or tensors while an outer trace follows them."""
+    for at in range(len(values)):
+        values[at] = live_value(values[at])
+        if isinstance(values[at], Traced):
+            values[at] = Tensor(values[at])
+        elif type(values[at]) is np.ndarray and not _is_private(values, at):
+            values[at] = np.array(values[at], order="C" if 0 in values[at].strides else "K")[()]
+    return values
+
+
+def _is_private(values: list[Any], at: int) -> bool:
+    if getrefcount(values[at]) != SOLE or not values[at].flags.writeable or not values[at].shape:
+        return False
+    if values[at].base is None:
+        return True
+    whole = type(values[at].base) is np.ndarray and values[at].base.base is None and 0 not in values[at].strides
+    return whole and getrefcount(values[at].base) == SOLE and values[at].base.size == values[at].size
+
+
+def as_gradients(cotangents: list[Any], sources: list[Any]) -> list[Any]:
+    """Turn the cotangents of a sweep, in place, into gradients for the user."""
+    for at, x in enumerate(sources):
+        cotangents[at] = zeros(x) if cotangents[at] is None else conjugated(cotangents[at])
+    return export(cotangents)
+
+
+def as_seed(weight: Any, target: Any, what: str = "A weight") -> Any:
+    """A user's cotangent or tangent for `target`, checked and cast."""
+    seed = live_value(numeric(weight, what))
+    if seed.shape != target.shape:
+        raise Error(
+            f"{what} has shape {seed.shape}, but belongs to a value of shape {target.shape}.", "give it that shape."
+        )
+    if seed.dtype.kind == "c" and target.dtype.kind != "c":
+        raise Error(f"{what} is complex, but belongs to a real value.", "make both real, or both complex.")
+    return cast(seed, target.dtype)
+
+
+def strip(recording: Recording, value: Any) -> Any:
+    return value.data if type(value) is Taped and value.recording is recording else value
+
+
+def unconfirmed_tie(site: Site | None, why: str) -> Error:
+    return Error(
+        f"Python compared a differentiated value for exact equality, and it held, so the code may have taken a branch "
+        f"that no neighbouring point takes. {why}",
+        "drop the special case or give it a formula that also holds nearby; if it is harmless, compare "
+        "stop_gradient(value).",
+        site,
+    )

@@ -1,0 +1,125 @@
+"""Reverse mode: sweep fast, repeat with care only if a NaN came out, and name the op where a real NaN was born."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.records import OUTSIDE, Record
+from autodiff.tape.sweep import Care, add_to, fit, sweep
+from autodiff.tensor.value import innermost
+from gradients import NaNGradientError, Spec, Traced
+from gradients.traced import may_vary
+
+
+def any_entry(test: Any, values: Sequence[Any]) -> bool:
+    """Whether `test` holds anywhere in `values`, in any batch. Compiled code assumes that it does not, and guards."""
+    flag: Any = None
+    for value in values:
+        if value is not None:
+            found = test(innermost(value)).any()
+            if isinstance(found, Traced):
+                flag = found if flag is None else flag | found
+            elif found:
+                return True
+    return flag is not None and flag.assume(False)
+
+
+def _not_finite(x: Any) -> Any:
+    return ~np.isfinite(x)
+
+
+def all_finite(values: Sequence[Any]) -> bool:
+    return not any_entry(_not_finite, values)
+
+
+def _only_between(records: Sequence[Record], sources: Sequence[int]) -> list[Record]:
+    """`records` with every operand that does not depend on `sources` made a constant, so that no rule runs for it."""
+    depends = {OUTSIDE, *sources}
+    pruned = list(records)
+    for index, (op, parents, *rest) in enumerate(records):
+        kept = tuple([parent if parent in depends else 0 for parent in parents])
+        if any(kept):
+            depends.add(index)
+        elif parents:
+            op, kept, rest = records[0][0], (), records[0][2:]  # type: ignore[assignment]
+        pruned[index] = (op, kept, *rest)  # type: ignore[assignment]
+    return pruned
+
+
+def run(
+    recording: Any,
+    targets: Sequence[Any],
+    seeds: Sequence[Any],
+    sources: Sequence[Any],
+    care: Care,
+    seed_lives: Sequence[Any] | None = None,
+    inspect: Any = None,
+) -> tuple[list[Any], list[Any]]:
+    """One sweep: the cotangents of `sources` and their masks. Without `seed_lives`, zeros in a seed are dead."""
+    records, wanted = recording.visible_records(), recording.indices(sources)
+    if len(set(wanted)) != recording.source_count or any(records[index][1] for index in wanted):
+        records = _only_between(records, wanted)
+    totals: list[Any] = [None] * len(records)
+    lives: list[Any] = [None] * len(records) if care else []
+    for at, (index, target, seed) in enumerate(zip(recording.indices(targets), targets, seeds)):
+        if index and seed is not None:
+            if care and totals[index] is None:
+                live = seed_lives[at] if seed_lives else None if may_vary(seed) else seed != 0
+                lives[index] = None if live is None else fit(live, Spec(target.shape, np.dtype(bool)))
+            elif care:
+                lives[index] = None
+            add_to(totals, index, fit(seed, target))
+    pin = recording.traced or any(isinstance(innermost(seed), Traced) for seed in seeds)
+    with np.errstate(all="ignore"):
+        return sweep(records, totals, wanted, lives or None, care, pin, inspect)
+
+
+def first_care(recording: Any) -> Care:
+    """A sweep that is itself differentiated has to keep dead entries out of its own ops."""
+    return Care.MASKS if recording.nested or recording.sweeps_are_recorded else Care.NONE
+
+
+def pullback(
+    recording: Any, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any], care: Care | None = None
+) -> list[Any]:
+    """The cotangents of `sources`. With `care`, one sweep of that kind is made and its result is not looked at."""
+    cotangents, _ = run(recording, targets, seeds, sources, first_care(recording) if care is None else care)
+    if care is None and any_entry(np.isnan, cotangents):
+        cotangents, _ = run(recording, targets, seeds, sources, Care.THOROUGH)
+        if any_entry(np.isnan, cotangents) and all_finite([*targets, *seeds]):
+            births = Births(recording.records)
+            run(recording, targets, seeds, sources, Care.THOROUGH, inspect=births)
+            raise births.error(recording.indices(sources))
+    return cotangents
+
+
+class Births:
+    """Follows each NaN in a sweep back to the record whose rule made it."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.records = records
+        self.origins: dict[int, int] = {}
+
+    def __call__(self, index: int, totals: list[Any]) -> None:
+        # An infinite slope is to blame for the NaN that it later turns into.
+        for parent in self.records[index][1]:
+            if parent and parent not in self.origins and self._spoilt(totals[parent]):
+                self.origins[parent] = self.origins.get(index, index)
+
+    def _spoilt(self, total: Any) -> bool:
+        parts = [innermost(x) for x in (total if isinstance(total, list) else [total]) if x is not None]
+        return any(_not_finite(x.concrete() if isinstance(x, Traced) else x).any() for x in parts)
+
+    def error(self, sources: Sequence[int]) -> NaNGradientError:
+        origin = next((self.origins[index] for index in sources if index in self.origins), 0)
+        op, *_, site = self.records[origin]
+        name = "a kink (abs, maximum, norm)" if op.name == "kink" else op.name
+        return NaNGradientError(
+            f"The value is finite, but its derivative is NaN: the slope of {name} is infinite or undefined here.",
+            "move the point off the singularity, mask the entries with np.where, or use a form that is smooth here "
+            "(x @ x for norm(x)**2, a small offset under a root).",
+            site,
+        )

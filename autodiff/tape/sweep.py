@@ -1,0 +1,212 @@
+"""The one backward sweep. It runs the table's rules on arrays, on values of outer tapes, on batches and on graphs.
+
+`totals[i]` is the cotangent of record `i` so far, or `None`. A careful sweep keeps `lives[i]` beside it: a mask of
+the entries that reach the result, or `None` for all. A dead entry's cotangent is exactly zero.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from sys import getrefcount
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.borrowed import SMALL
+from autodiff.tape.records import Record, part
+from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
+from gradients import Error, Spec
+from gradients.base.arithmetic import cast, multiply
+from gradients.base.indexing import gather, pull_update, scatter_add, update
+from gradients.base.reductions import sum_to
+from gradients.base.selection import square
+from gradients.errors import PINNED_SITE, describe_site
+from gradients.op import whole
+from gradients.traced import shape_of, zeros
+
+_BOOL = np.dtype(bool)
+
+
+class Care(enum.IntEnum):
+    NONE = 0
+    MASKS = 1
+    """Track what masks and indices keep from the result."""
+    THOROUGH = 2
+    """Also take constant zeros for masks, and follow masks through products."""
+
+
+def fit(cotangent: Any, like: Any) -> Any:
+    """Undo broadcasting and promotion."""
+    if type(cotangent) in (int, float, complex):
+        cotangent = np.asarray(cotangent)[()]
+    return cast(cotangent if cotangent.shape == like.shape else sum_to(cotangent, like.shape), like.dtype)
+
+
+def add_to(totals: list[Any], index: int, cotangent: Any) -> None:
+    if totals[index] is None:
+        totals[index] = cotangent
+    elif type(cotangent) is np.ndarray and cotangent.size > SMALL and _owns_plain(totals, index):
+        totals[index] += cotangent
+    else:
+        totals[index] = totals[index] + cotangent
+
+
+def _owns_plain(totals: list[Any], index: int) -> bool:
+    return type(totals[index]) is np.ndarray and getrefcount(totals[index]) == SOLE and owns_buffer(totals[index])
+
+
+def _scatter_into(totals: list[Any], index: int, g: Any, x: Any, indices: Sequence[Any], key: Any) -> None:
+    """The rule of `gather`, added to the total in place, so that reading one entry costs O(1) here too."""
+    if type(g) is np.ndarray or isinstance(g, np.generic):
+        if totals[index] is None and all_eager(*indices):
+            totals[index] = np.zeros(x.shape, g.dtype) if x.shape else None
+        if not indices and _owns_plain(totals, index):
+            totals[index][key] += g
+            return
+    if totals[index] is None:
+        totals[index] = zeros(Spec(x.shape, g.dtype))
+    owned = getrefcount(totals[index]) == SOLE and owns_buffer(totals[index]) and all_eager(g, *indices)
+    totals[index] = (scatter_add.in_place if owned else scatter_add)(totals[index], g, *indices, key=key)
+
+
+def _erase_from(totals: list[Any], index: int, record: Record) -> Sequence[Any]:
+    """The rule of `update`, which reuses the cotangent's buffer, so that writing one entry costs O(1) here too."""
+    _, parents, operands, _, params, _ = record
+    owned = getrefcount(totals[index]) == SOLE and owns_buffer(totals[index]) and all_eager(*operands[2:])
+    g, totals[index] = totals[index], None
+    return pull_update(g, tuple(map(bool, parents)), operands, None, params["key"], update.in_place if owned else None)
+
+
+def _gather_parts(totals: list[Any], index: int, value: Any, params: dict[str, Any]) -> None:
+    if totals[index] is None:
+        totals[index] = [None] * params["count"]
+    totals[index][params["position"]] = value
+
+
+def step(records: Sequence[Record], totals: list[Any], index: int) -> None:
+    """Pass the cotangent of record `index` on to its parents, and let go of it."""
+    op, parents, operands, out, params, _ = record = records[index]
+    if op is update or op is update.in_place:
+        cotangents = _erase_from(totals, index, record)
+    else:
+        g, totals[index] = totals[index], None
+        if op is gather:
+            return _scatter_into(totals, parents[0], g, operands[0], operands[1:], params["key"])
+        if op is part:
+            return _gather_parts(totals, parents[0], g, params)
+        needed = tuple(map(bool, parents))
+        if op.accumulate and len(set(filter(None, parents))) == sum(needed):
+            running = [totals[parent] if parent else None for parent in parents]
+            for parent, total in zip(parents, op.accumulate(g, running, needed, operands, out, params)):
+                totals[parent] = total if parent else None
+            return None
+        cotangents = op.pull(g, needed, operands, out, params)
+    for parent, x, cotangent in zip(parents, operands, cotangents):
+        if parent and cotangent is not None:
+            add_to(totals, parent, fit(cotangent, x))
+    return None
+
+
+def careful_step(records: Sequence[Record], totals: list[Any], lives: list[Any], index: int, thorough: bool) -> None:
+    op, parents, operands, out, params, _ = records[index]
+    if op is gather or op is update or op is update.in_place:
+        return _careful_index_step(records, totals, lives, index)
+    g, live = totals[index], lives[index]
+    totals[index] = lives[index] = None
+    if type(live) in (np.ndarray, np.bool_) and live.all():
+        live = None
+    if op is part:
+        _gather_parts(lives, parents[0], live, params)
+        return _gather_parts(totals, parents[0], g, params)
+    if op is multiply and parents[0] == parents[1]:
+        op, parents, operands = square, parents[:1], operands[:1]
+    cotangents, reach = op.pull_with_care(g, live, tuple(map(bool, parents)), operands, out, params, thorough)
+    for parent, x, cotangent, alive in zip(parents, operands, cotangents, reach):
+        if parent and cotangent is not None:
+            if alive is not None and shape_of(cotangent) != x.shape:
+                alive = np.broadcast_to(alive, np.broadcast_shapes(shape_of(alive), shape_of(cotangent)))
+            _revive(totals, lives, parent, None if alive is None else fit(alive, Spec(x.shape, _BOOL)))
+            add_to(totals, parent, fit(cotangent, x))
+    return None
+
+
+def _revive(totals: list[Any], lives: list[Any], index: int, live: Any) -> None:
+    if totals[index] is None or live is None:
+        lives[index] = live
+    elif lives[index] is not None:
+        lives[index] = lives[index] | live
+
+
+def _careful_index_step(records: Sequence[Record], totals: list[Any], lives: list[Any], index: int) -> None:
+    """Masks are moved by the very rules that move the cotangents, in place as well."""
+    op, parents, operands, _, params, _ = record = records[index]
+    if lives[index] is None:
+        lives[index] = whole(None, totals[index])[()]
+    if op is not gather:
+        for parent, x, alive in zip(parents, operands, _erase_from(lives, index, record)):
+            if parent and alive is not None:
+                _revive(totals, lives, parent, fit(alive, Spec(x.shape, _BOOL)))
+    elif totals[parents[0]] is None or lives[parents[0]] is not None:
+        _scatter_into(lives, parents[0], lives[index], operands[0], operands[1:], params["key"])
+    lives[index] = None
+    step(records, totals, index)
+
+
+def sweep(
+    records: Sequence[Record],
+    totals: list[Any],
+    sources: Sequence[int],
+    lives: list[Any] | None = None,
+    care: Care = Care.NONE,
+    pin: bool = False,
+    inspect: Any = None,
+) -> tuple[list[Any], list[Any]]:
+    """Carry `totals` back through `records`; return the cotangents and the masks of `sources`.
+
+    `pin` gives the ops that rules run the line of the op that they differentiate. `inspect(index, totals)` is
+    called after each step.
+    """
+    found: dict[int, tuple[Any, Any]] = dict.fromkeys(sources, (None, None))
+    plain = not (care or pin or inspect)
+    index = 0
+    token = PINNED_SITE.set(PINNED_SITE.get()) if pin else None
+    try:
+        for index in range(len(totals) - 1, 0, -1):
+            if totals[index] is None:
+                continue
+            if index in found:
+                found[index] = totals[index], lives and lives[index]
+            op, parents, operands, out, params, site = records[index]
+            if plain and not params and op.products:
+                # The commonest case of `step`, spelt out: a call per record would double the cost of a small op.
+                g, totals[index] = totals[index], None
+                for at, parent in enumerate(parents):
+                    if parent and (product := op.products[at]):
+                        cotangent = product(g, *operands, out)
+                        if cotangent is not None:
+                            x = operands[at]
+                            if cotangent.shape != x.shape or cotangent.dtype is not x.dtype:
+                                cotangent = fit(cotangent, x)
+                            if totals[parent] is None:
+                                totals[parent] = cotangent
+                            else:
+                                add_to(totals, parent, cotangent)
+                g = cotangent = None
+                continue
+            if pin:
+                PINNED_SITE.set(site)
+            if care:
+                careful_step(records, totals, lives, index, care is Care.THOROUGH)  # type: ignore[arg-type]
+            else:
+                step(records, totals, index)
+            if inspect:
+                inspect(index, totals)
+    except Error as error:
+        if records[index][5] is not None:
+            error.blame(describe_site(records[index][5]))
+        raise
+    finally:
+        if token:
+            PINNED_SITE.reset(token)
+    return [found[index][0] for index in sources], [found[index][1] for index in sources]

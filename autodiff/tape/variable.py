@@ -1,0 +1,93 @@
+"""State that tapes watch whenever it is read."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.boundary import differentiable, live_value, numeric
+from autodiff.tensor.tensor import Storage, Tensor, wrap
+from gradients import Error, Op, Traced
+from gradients.base.arithmetic import cast
+from gradients.base.indexing import update
+from gradients.keys import Key
+from gradients.traced import may_vary
+
+
+class _OpenTapes(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Any] = []
+
+
+open_tapes = _OpenTapes()
+
+
+class Variable(Tensor):
+    """A tensor that holds one value, which every open tape watches on use unless it is not `trainable`.
+
+    An assignment replaces the value and leaves earlier reads as they were. It passes no gradient.
+    """
+
+    __slots__ = ("held", "name", "trainable")
+
+    def __init__(self, initial: Any, trainable: bool = True, name: str | None = None) -> None:
+        value = differentiable(initial) if trainable else live_value(numeric(initial, "A variable's value"))
+        self.storage, self.trainable, self.name = Storage(), trainable, name
+        self._hold(value)
+
+    def _hold(self, value: Any) -> None:
+        if may_vary(value):
+            raise Error(
+                "A value being differentiated was assigned to a Variable, which would drop its gradient.",
+                "assign stop_gradient(value), or assign after the tape's block.",
+            )
+        self.held = value if isinstance(value, Traced) else np.array(value)[()]
+
+    @property
+    def value(self) -> Any:  # type: ignore[override]
+        value = self.held
+        if self.trainable:
+            for tape in open_tapes.stack:
+                value = tape.read_variable(self, value)
+        return value
+
+    shape = property(lambda self: self.held.shape)
+    dtype = property(lambda self: self.held.dtype)
+    passive = False  # type: ignore[assignment]
+
+    def viewed(self, op: Op, params: dict[str, Any]) -> Any:
+        return wrap(op(self.value, **params))
+
+    def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
+        self._hold(update(self.held, live_value(new), *indices, key=key))
+
+    def assign(self, new: Any) -> Variable:
+        """Replace the value with one of the same shape."""
+        value = live_value(numeric(new, "A variable's value"))
+        if value.shape != self.shape or not np.can_cast(value.dtype, self.dtype, "same_kind"):
+            raise Error(
+                f"A Variable of shape {self.shape} and dtype {self.dtype} was assigned {value.shape}, {value.dtype}.",
+                "assign a value of its shape and kind, or make a new Variable.",
+            )
+        self._hold(cast(value, self.dtype))
+        return self
+
+    def assign_add(self, change: Any) -> Variable:
+        return self.assign(self.held + live_value(change))
+
+    def assign_sub(self, change: Any) -> Variable:
+        return self.assign(self.held - live_value(change))
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return Variable, (self.held, self.trainable, self.name)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return Variable(self.held, self.trainable, self.name)
+
+    def __repr__(self) -> str:
+        return f"Variable({self.held})"

@@ -1,0 +1,61 @@
+"""Exact, compiled derivatives of NumPy and SciPy code as it is written."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from autodiff.tape.variable import Variable
+from autodiff.tensor.tensor import Tensor
+from autodiff.transforms.custom_gradient import custom_gradient
+from autodiff.transforms.derivatives import grad, hessian, hvp, jacobian, jvp, stop_gradient, value_and_grad, vjp
+from autodiff.transforms.tape import Tape
+from autodiff.transforms.vmap import vmap
+from gradients import Error, LostGradientError, NaNGradientError, NoRuleError, UnsupportedError
+
+if TYPE_CHECKING:
+    pass
+
+# Loaded on first use, since they bring the compiler, SciPy or SymPy with them.
+_LAZY = {
+    "jit": "transforms.jit",
+    "check_gradient": "check",
+    "numerical_gradient": "check",
+    "scan": "graph",
+    "while_loop": "graph",
+    "cond": "graph",
+    "symbolic_gradients": "graph",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'autodiff' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"autodiff.{_LAZY[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+__all__ = [
+    "Error",
+    "LostGradientError",
+    "NaNGradientError",
+    "NoRuleError",
+    "Tape",
+    "Tensor",
+    "UnsupportedError",
+    "Variable",
+    "custom_gradient",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

@@ -1,0 +1,1 @@
+"""Functions in, functions out. Start reading at `recorded`."""

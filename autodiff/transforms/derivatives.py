@@ -1,0 +1,134 @@
+"""`grad`, `value_and_grad`, `vjp`, `jvp`, `hvp`, `jacobian`, `hessian` and `stop_gradient`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autodiff.tape import boundary
+from autodiff.tape.forward import pushforward
+from autodiff.tape.jacobians import jacobian_blocks
+from autodiff.tensor.tensor import Tensor, wrap
+from autodiff.tensor.trees import flatten_like, map_leaves
+from autodiff.transforms.recorded import Argnums, RecordedCall
+from autodiff.transforms.transformed import Transformed
+from gradients import Error, Traced
+from gradients.base import arithmetic
+from gradients.custom import conjugated
+from gradients.traced import zeros
+
+Function = Callable[..., Any]
+
+
+class Gradient(Transformed):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        argnums, has_aux, with_value = self.options
+        with RecordedCall(self.function, args, kwargs, argnums, has_aux) as call:
+            value = call.value()
+            if len(call.targets) != 1 or getattr(value, "shape", None) != () or value.dtype.kind == "c":
+                raise _not_scalar(value)
+            gradient = call.gradients([value.dtype.type(1)])
+            if with_value:
+                return ((value, call.aux()) if has_aux else value), gradient
+            return (gradient, call.aux()) if has_aux else gradient
+
+
+def _not_scalar(value: Any) -> Error:
+    if not hasattr(value, "shape"):
+        found, fix = f"a {type(value).__name__}", "return one number, or a pair with has_aux=True"
+    elif value.shape:
+        found, fix = f"an array of shape {value.shape}", "reduce it with np.sum(...)"
+    else:
+        found, fix = "a complex number", "take its real part or its abs(...)"
+    return Error(
+        f"A gradient needs a real scalar result, but the function returned {found}.", f"{fix}, or use jacobian."
+    )
+
+
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The gradient of `f`, which returns a real scalar, in the positional arguments `argnums`.
+
+    With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
+    """
+    return Gradient(f, argnums, has_aux, False)
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """As `grad`, but the result is `(value, gradient)`, or `((value, aux), gradient)`."""
+    return Gradient(f, argnums, has_aux, True)
+
+
+def _seeds(what: str, model: Any, given: Any, values: Sequence[Any]) -> list[Any]:
+    try:
+        leaves = flatten_like(model, given)
+    except ValueError as mismatch:
+        raise Error(
+            f"{what} has the wrong structure: {mismatch}.", "give it that of the value it belongs to."
+        ) from None
+    return [None if seed is None else boundary.as_seed(seed, x, what) for seed, x in zip(leaves, values)]
+
+
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`(f(*primals), pullback)`. `pullback(weights)` gives a tuple with the weighted gradient in each primal."""
+    call = RecordedCall(f, primals, {}, range(len(primals)), has_aux)
+    call.recording.constants.settle()  # The caller may write to anything before it calls the pullback.
+    model = call.rebuild_result(range(len(call.targets)))
+
+    def pullback(weights: Any) -> tuple[Any, ...]:
+        return call.gradients([conjugated(g) for g in _seeds("A cotangent", model, weights, call.targets)])
+
+    return (call.value(), pullback, call.aux()) if has_aux else (call.value(), pullback)
+
+
+def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> tuple[Any, ...]:
+    """`(f(*primals), its derivative along tangents)`."""
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise Error("jvp takes a tuple of primals and a tuple of tangents.", "write jvp(f, (x,), (v,)).")
+    with RecordedCall(f, primals, {}, range(len(primals)), has_aux) as call:
+        seeds = _seeds("A tangent", primals, tangents, call.sources)
+        pushed = pushforward(call.recording, call.sources, seeds, call.targets)
+        pushed[:] = [zeros(y) if tangent is None else tangent for tangent, y in zip(pushed, call.targets)]
+        result = call.value(), call.rebuild_result(boundary.export(pushed))
+        return (*result, call.aux()) if has_aux else result
+
+
+class HessianProduct(Transformed):
+    def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        with RecordedCall(grad(self.function), (x, *args), kwargs, 0, False) as call:
+            return call.gradients([conjugated(seed) for seed in _seeds("The vector", x, v, call.sources)])
+
+
+def hvp(f: Function) -> Function:
+    """The function `(x, v, *args)` that gives the Hessian of `f` at `x` times `v`, as SciPy's `hessp` expects."""
+    return HessianProduct(f)
+
+
+class Jacobian(Transformed):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        argnums, has_aux = self.options
+        with RecordedCall(self.function, args, kwargs, argnums, has_aux) as call:
+            rows = jacobian_blocks(call.recording, call.targets, call.sources)
+            result = call.rebuild_result([call.in_arguments(boundary.export(row)) for row in rows])
+            return (result, call.aux()) if has_aux else result
+
+
+def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False) -> Function:
+    """The Jacobian of `f`, of shape `result.shape + argument.shape`, by whichever mode needs fewer directions."""
+    return Jacobian(f, argnums, has_aux)
+
+
+def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False) -> Function:
+    """The Hessian of `f`, of shape `result.shape + 2 * argument.shape`."""
+    return Jacobian(Jacobian(f, argnums, has_aux), argnums, has_aux)
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same value, or container of values, through which no derivative passes."""
+
+    def cut(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            value = leaf.value
+            return wrap(arithmetic.stop_gradient(value)) if isinstance(value, Traced) else leaf.copy()
+        return arithmetic.stop_gradient(leaf) if isinstance(leaf, Traced) else leaf
+
+    return map_leaves(cut, x)

@@ -1,0 +1,104 @@
+"""One call of the user's function on a recording: what `grad`, `jvp`, `jacobian` and the rest all start from."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autodiff import capture
+from autodiff.tape import boundary
+from autodiff.tape.recording import Recording, State
+from autodiff.tensor import escapes
+from autodiff.tensor.tensor import Tensor
+from autodiff.tensor.trees import flatten
+from autodiff.transforms import staging, ties
+from gradients import Error
+
+Argnums = int | Sequence[int]
+
+
+def _positions(argnums: Argnums, count: int) -> list[int]:
+    given = list(argnums) if isinstance(argnums, (tuple, list, range)) else [operator.index(argnums)]  # type: ignore[arg-type]
+    positions = [at % count for at in given if -count <= at < count]
+    if len(set(positions)) != len(given):
+        raise Error(
+            f"argnums={argnums} does not fit a call with {count} positional argument{'s' * (count != 1)}.",
+            "pass each differentiated argument by position, and name it once in argnums.",
+        )
+    return positions
+
+
+class RecordedCall:
+    """Runs `function`, and keeps its `recording` with the flat `sources` and `targets`. Use it in a `with` block."""
+
+    def __init__(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: Argnums, has_aux: bool
+    ) -> None:
+        self.function, self.args, self.kwargs, self.has_aux = function, args, kwargs, has_aux
+        self.positions = _positions(argnums, len(args))
+        self.single = not isinstance(argnums, (tuple, list, range))
+        for at in self.positions:
+            if args[at] is None:
+                boundary.differentiable(None)
+        self.leaves, self._rebuild_arguments = flatten([args[at] for at in self.positions])
+        recording = self.recording = Recording()
+        try:
+            self.sources = [recording.source(boundary.differentiable(x)) for x in self.leaves]
+            with escapes.Watch(), recording.constants:
+                outputs = staging.call_flat(self.run, self.sources)
+            if not capture.AVAILABLE:
+                recording.constants.settle()
+            recording.state = State.FINISHED
+            self.targets, self._aux_values = outputs[: self.target_count], outputs[self.target_count :]
+            if recording.tie:
+                ties.confirm(self)
+        except BaseException:
+            recording.release()
+            raise
+
+    def run(self, values: list[Any], handles: bool = True) -> list[Any]:
+        """The function on flat values: its results' leaves, then the tensors among its auxiliary data."""
+        args = list(self.args)
+        leaves = map(boundary.handle_like, self.leaves, values) if handles else values
+        for at, argument in zip(self.positions, self._rebuild_arguments(leaves)):
+            args[at] = argument
+        result = capture.call(self.function, *args, **self.kwargs)
+        aux = None
+        if self.has_aux:
+            if not isinstance(result, (tuple, list)) or len(result) != 2:
+                raise Error("has_aux=True, but the function did not return a pair.", "return (value, auxiliary data).")
+            result, aux = result
+        if result is None:
+            raise Error("The function returned None.", "return the value to be differentiated.")
+        results, rebuild = flatten(result)
+        targets = [boundary.numeric(y, "The function's result") for y in results]
+        if not handles:
+            return targets
+        self.rebuild_result, self.target_count = rebuild, len(targets)
+        if not self.has_aux:
+            return targets
+        self._aux_leaves, self._rebuild_aux = flatten(aux)
+        return targets + [x.value for x in self._aux_leaves if isinstance(x, Tensor)]
+
+    def __enter__(self) -> RecordedCall:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.recording.release()
+
+    def in_arguments(self, leaves: Sequence[Any]) -> Any:
+        """`leaves`, one per source, in the containers of the differentiated arguments."""
+        arguments = self._rebuild_arguments(leaves)
+        return arguments[0] if self.single else tuple(arguments)
+
+    def value(self) -> Any:
+        return self.rebuild_result(boundary.export(list(self.targets)))
+
+    def aux(self) -> Any:
+        values = iter(boundary.export(list(self._aux_values)))
+        return self._rebuild_aux([next(values) if isinstance(x, Tensor) else x for x in self._aux_leaves])
+
+    def gradients(self, seeds: Sequence[Any]) -> Any:
+        cotangents = self.recording.pullback(self.targets, seeds, self.sources)
+        return self.in_arguments(boundary.as_gradients(cotangents, self.sources))

@@ -1,0 +1,26 @@
+"""The public tape: the bare one, and a way to run unmodified code on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from autodiff import capture
+from autodiff.tape.tape import BareTape
+
+
+class Tape(BareTape):
+    """Records the ops on watched tensors within its `with` block, and then gives their gradients.
+
+    A default tape frees its records at the first `gradient`; a `persistent` one can be asked again. With
+    `watch_variables=False` it follows only the variables that are passed to `watch`.
+    """
+
+    def call(self, f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """`f(*args, **kwargs)` as a transform runs it, so that `math.exp`, `np.array` and writes are followed too."""
+        constants = self.recording.constants
+        try:
+            with constants:
+                return capture.call(f, *args, **kwargs)
+        finally:
+            constants.settle()

@@ -1,0 +1,38 @@
+"""What every transformed function shares: the plain one's name and docs, binding as a method, and pickling."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from gradients import Error
+
+
+class Transformed:
+    """A subclass gives `__call__`. `options` are the further arguments of its constructor."""
+
+    def __init__(self, function: Callable[..., Any], *options: Any) -> None:
+        if not callable(function):
+            raise Error(
+                f"A transform was given a {function.__class__.__name__}, not a function.",
+                "pass the function itself, then call the result: ad.grad(f)(x).",
+            )
+        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        self.function, self.options = function, options
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
+
+    def __reduce__(self) -> Any:
+        # As a decorator's result it has taken over the plain function's name, under which pickle would look for that.
+        found: Any = sys.modules.get(self.__module__)
+        name = getattr(self, "__qualname__", "")
+        for attribute in name.split("."):
+            found = getattr(found, attribute, None)
+        return name if found is self else (type(self), (self.function, *self.options))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.function!r})"

@@ -1,0 +1,78 @@
+"""`vmap`: one call of the function for a whole batch, or one for each example if it looks at their values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff import capture
+from autodiff.tape import boundary
+from autodiff.tensor import escapes
+from autodiff.tensor.batched import BatchObserved, map_batch
+from autodiff.tensor.tensor import Tensor
+from autodiff.tensor.trees import flatten, flatten_like
+from autodiff.transforms import staging
+from autodiff.transforms.transformed import Transformed
+from gradients import Error, Traced
+
+
+def _axes(name: str, tree: Any, axes: Any) -> list[int | None]:
+    try:
+        return flatten_like(tree, axes)
+    except ValueError as mismatch:
+        raise Error(f"{name} does not fit: {mismatch}.", "give one axis, or None, for each value.") from None
+
+
+def _batch_first(leaf: Any, axis: int) -> Any:
+    value = boundary.live_value(boundary.numeric(leaf, "A mapped argument"))
+    if not -value.ndim <= axis < value.ndim:
+        raise Error(
+            f"vmap cannot map over axis {axis} of an argument of shape {value.shape}.",
+            "give that argument in_axes=None if it is the same for the whole batch.",
+        )
+    return np.moveaxis(value, axis, 0) if axis else value
+
+
+class Vmap(Transformed):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        in_axes, out_axes = self.options
+        leaves, rebuild = flatten((args, kwargs))
+        axes = _axes("in_axes", (args, kwargs), (in_axes, 0))
+        places = [at for at, axis in enumerate(axes) if axis is not None]
+        batches = [_batch_first(leaves[at], axes[at]) for at in places]  # type: ignore[arg-type]
+        sizes = {len(batch) for batch in batches}
+        if len(sizes) != 1:
+            raise Error(f"vmap needs one batch size, but found {sorted(sizes)}.", "map over axes of one length.")
+        size, rebuild_result = sizes.pop(), [rebuild]
+
+        def run(examples: list[Any]) -> list[Any]:
+            arguments = list(leaves)
+            for at, x in zip(places, examples):
+                arguments[at] = Tensor(x) if isinstance(x, Traced) else np.array(x)[()]
+            positional, keywords = rebuild(arguments)
+            with escapes.Watch():
+                results, rebuild_result[0] = flatten(capture.call(self.function, *positional, **keywords))
+            return [boundary.numeric(y, "The function's result") for y in results]
+
+        try:
+            outputs = map_batch(lambda examples: staging.call_flat(run, examples), batches, size)
+        except BatchObserved:
+            if not size:
+                raise
+            outputs = [np.stack(rows) for rows in zip(*[run([x[row] for x in batches]) for row in range(size)])]
+        for at, axis in enumerate(_axes("out_axes", rebuild_result[0](range(len(outputs))), out_axes)):
+            if axis is None and size and not np.all(outputs[at] == outputs[at][0]):
+                raise Error("out_axes is None for a result that differs across the batch.", "give it an axis.")
+            if axis != 0:
+                outputs[at] = outputs[at][0] if axis is None else np.moveaxis(outputs[at], 0, axis)
+        return rebuild_result[0](boundary.export(outputs))
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`f` applied to each slice of its arguments along `in_axes`, with the results stacked along `out_axes`.
+
+    Either is an int, `None` for a value that is not mapped, or containers of these. Keywords are mapped over axis 0.
+    """
+    return Vmap(f, in_axes, out_axes)

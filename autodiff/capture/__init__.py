@@ -1,10 +1,31 @@
-"""Brings an unmodified function's calls to the table."""
+"""Brings the calls of an unmodified function to the table. Start reading at `rewriter`, then `resolver`.
+
+A function runs as its twin: a copy of its code in which hooks see each call, operator and write. Nothing global is
+patched. Whatever the hooks miss meets a `Tensor`'s own protocols, so it is followed or refused, never dropped.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
-AVAILABLE = False
+from autodiff.capture import overrides  # noqa: F401  (They enter themselves in the resolver.)
+from autodiff.capture.labelled import strip_labels
+from autodiff.capture.observer import Loop, Observer, current, observing
+from autodiff.capture.resolver import report, resolve
+from autodiff.capture.twins import KNOWN_BYTECODE, original, warn_of_unknown_bytecode
+from autodiff.capture.watched import closing_loops
+
+__all__ = ["AVAILABLE", "Loop", "Observer", "call", "observing", "original", "resolve"]
+
+AVAILABLE = KNOWN_BYTECODE
+"""If false, functions run as they are, under the protocols alone, and writes to plain arrays are not reported."""
 
 
-def call(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return f(*args, **kwargs)
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`function(*args, **kwargs)`, followed."""
+    if not AVAILABLE:
+        warn_of_unknown_bytecode()
+        return report(function, function, *args, **kwargs)
+    if current.get() is None:
+        return strip_labels(resolve(function)(*args, **kwargs))
+    with closing_loops():
+        return strip_labels(resolve(function)(*args, **kwargs))

@@ -1,0 +1,110 @@
+"""All that differs between the bytecodes of CPython versions. The rewriter itself never asks which one it runs on."""
+
+import dis
+import re
+import sys
+from typing import Any
+
+from bytecode import UNSET, BinaryOp, CellVar, Compare, FreeVar, Instr, Label
+
+VERSION = sys.version_info[:2]
+NULL_COMES_FIRST = VERSION < (3, 13)  # Under the callable, rather than between it and the arguments.
+
+_SPREADING = ("LIST_EXTEND", "SET_UPDATE", "DICT_MERGE", "DICT_UPDATE")
+_ENTERING_OR_FORMATTING = ("BEFORE_WITH", "LOAD_SPECIAL", "FORMAT_VALUE", "FORMAT_SIMPLE", "CONVERT_VALUE")
+_TESTING = (
+    ("TO_BOOL",) if VERSION >= (3, 13) else [name for name in dis.opmap if re.search("IF_TRUE|IF_FALSE|_NOT$", name)]
+)
+EXPOSING = (*_SPREADING, *_ENTERING_OR_FORMATTING, *_TESTING)
+
+Spelled = list[tuple[str, Any]]  # Instructions that have no source position yet.
+
+
+def call_hook(count: int) -> Spelled:
+    """Call a function that lies under `count` arguments. The first takes the slot of `self`, so no NULL is needed."""
+    return [("PRECALL", count - 1), ("CALL", count - 1)] if VERSION < (3, 12) else [("CALL", count - 1)]
+
+
+def load_cell(name: str) -> Spelled:
+    return [("LOAD_CLOSURE" if VERSION < (3, 13) else "LOAD_FAST", FreeVar(name))]
+
+
+def name_of(instruction: Instr) -> str:
+    """The global, cell or attribute that `instruction` refers to."""
+    argument: Any = instruction.arg
+    if isinstance(argument, tuple):
+        return argument[-1]
+    return argument.name if isinstance(argument, CellVar | FreeVar) else argument
+
+
+def loads_for_call(instruction: Instr) -> bool:
+    """Whether a load also fills the second slot of a call, with NULL or `self`."""
+    if instruction.name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR"):
+        return isinstance(instruction.arg, tuple) and bool(instruction.arg[0])
+    return instruction.name == "LOAD_METHOD"
+
+
+def split_load(instruction: Instr) -> tuple[tuple[str, Any], Spelled]:
+    """A load for a call, as a load of one value and the instructions that then add the NULL."""
+    argument: Any = instruction.arg
+    load = ("LOAD_ATTR", argument) if instruction.name == "LOAD_METHOD" else (instruction.name, (False, *argument[1:]))
+    return load, [("PUSH_NULL", UNSET), ("SWAP", 2)] if NULL_COMES_FIRST else [("PUSH_NULL", UNSET)]
+
+
+def reads_item(instruction: Instr) -> bool:
+    if VERSION < (3, 14):
+        return instruction.name == "BINARY_SUBSCR"
+    return instruction.name == "BINARY_OP" and BinaryOp(instruction.arg).name == "SUBSCR"  # type: ignore[arg-type]
+
+
+def is_unary(instruction: Instr) -> bool:
+    if instruction.name == "CALL_INTRINSIC_1":
+        return instruction.arg.name == "INTRINSIC_UNARY_POSITIVE"  # type: ignore[union-attr]
+    return instruction.name in ("UNARY_NEGATIVE", "UNARY_POSITIVE", "UNARY_INVERT")
+
+
+def tests_equality(instruction: Instr) -> bool:
+    return instruction.name == "COMPARE_OP" and Compare(instruction.arg).name[:2] in ("EQ", "NE")  # type: ignore[arg-type]
+
+
+def find_callables(items: list[Any]) -> dict[int, int]:
+    """For each call: the index before which a hook may go, and how deep in the stack the callable then lies."""
+    if NULL_COMES_FIRST:
+        return _find_callables_by_nulls(items)
+    depths = {}
+    for index, item in enumerate(items):
+        name = getattr(item, "name", None)
+        if name in ("CALL", "CALL_KW"):
+            depths[index] = item.arg + 2 + (name == "CALL_KW")
+        elif name == "CALL_FUNCTION_EX":
+            depths[index] = 3 + (item.arg & 1) if VERSION < (3, 14) else 4
+    return depths
+
+
+def _find_callables_by_nulls(items: list[Any]) -> dict[int, int]:
+    # Decorators, `with`, `assert` and comprehensions call with no NULL, so their callable lies one deeper. The first
+    # three are statements, where no NULL is pending; a comprehension is called straight after its GET_ITER.
+    depths, pending, pending_at = {}, 0, dict[Label, int]()
+    for index, item in enumerate(items):
+        if isinstance(item, Label):
+            pending = pending_at.get(item, pending)
+        if not isinstance(item, Instr):
+            continue
+        argument: Any = item.arg
+        if item.name == "PUSH_NULL" or loads_for_call(item):
+            pending += 1
+        elif item.name == "CALL_FUNCTION_EX":
+            pending -= 1
+            depths[index] = 2 + (argument & 1)
+        elif item.name == "CALL":
+            start = index
+            while getattr(items[start - 1], "name", None) in ("PRECALL", "KW_NAMES"):
+                start -= 1
+            has_null = pending > 0 and getattr(items[start - 1], "name", None) not in ("GET_ITER", "GET_AITER")
+            pending -= has_null
+            depths[start] = argument + 2 - has_null
+        if isinstance(argument, Label):
+            pending_at[argument] = pending
+        if item.is_final():
+            pending = 0
+    return depths

@@ -1,0 +1,88 @@
+"""The hooks of the ordinary twin. Each returns its operand if the instruction can run as it is, else a stand-in.
+
+They run at nearly every instruction, so the common cases cost a set lookup or two and no further call.
+"""
+
+from types import GeneratorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture.attributes import Owner, read_runs_python, store_needs_care
+from autodiff.capture.handles import NUMBERS, peek
+from autodiff.capture.operators import Operand, iterate
+from autodiff.capture.resolver import route
+from autodiff.tensor.tensor import OpView, Tensor, View
+from gradients.traced import may_vary
+
+TENSORS = frozenset({Tensor, View, OpView})
+SCALARS_AND_TENSORS = NUMBERS | TENSORS
+BUILTIN = frozenset({list, tuple, dict, str, set, frozenset, range, bytes})
+# An array is missing: what it makes without a tensor's help has to be adopted, and writes to it reported.
+INERT = SCALARS_AND_TENSORS | BUILTIN
+WITHOUT_PROPERTIES = INERT | {np.ndarray, ModuleType, type}
+ITERABLES = INERT | {np.ndarray, GeneratorType, zip, enumerate, map}
+_ndarray = np.ndarray
+
+callee = route
+
+
+def left(x: Any, y: Any) -> Any:
+    if type(x) in INERT:
+        if type(y) in INERT or (type(y) is _ndarray and type(x) in TENSORS):
+            return x
+    elif type(x) is _ndarray and type(y) in TENSORS:
+        return x
+    return Operand(x)
+
+
+def updated(x: Any, y: Any) -> Any:
+    if type(x) in INERT and (type(y) in INERT or (type(y) is _ndarray and type(x) in TENSORS)):
+        return x
+    return Operand(x)
+
+
+def operand(x: Any) -> Any:
+    return x if type(x) in INERT else Operand(x)
+
+
+def container(x: Any, key: Any) -> Any:
+    if type(x) in INERT or (type(x) is _ndarray and _is_basic(key)):
+        return x
+    return Operand(x)
+
+
+def _is_basic(key: Any) -> bool:
+    kind = type(key)
+    return kind is int or kind is slice or key is None or (kind is tuple and _BASIC.issuperset(map(type, key)))
+
+
+_BASIC = frozenset({int, slice, type(None), type(...), np.intp})
+
+
+def target(x: Any) -> Any:
+    return x if type(x) in INERT else Operand(x)
+
+
+def owner(x: Any, name: str) -> Any:
+    return x if type(x) in WITHOUT_PROPERTIES or not read_runs_python(type(x), name) else Owner(x)
+
+
+def assignee(x: Any, name: str) -> Any:
+    return Owner(x) if store_needs_care(type(x), name) else x
+
+
+def iterable(x: Any) -> Any:
+    return x if type(x) in ITERABLES else iterate(x)
+
+
+def branch_on_equality(x: Any, y: Any) -> None:
+    """Note a tie between arrays in a condition, as in `if np.all(x == 0)`. A tensor notes ties of scalars itself."""
+    if x is y or not (type(x) in TENSORS or type(y) in TENSORS):
+        return
+    varying, values = [side for side in (x, y) if may_vary(side)], [peek(x), peek(y)]
+    if varying and all(type(value) in NUMBERS or type(value) is _ndarray for value in values):
+        ties = np.equal(*values)
+        if ties.size > 1 and ties.any():
+            for side in varying:
+                side.note_tie()

@@ -1,0 +1,90 @@
+"""Passive handles, and a survey of what a call's arguments hold.
+
+A float array that nothing else refers to is adopted: the program gets a `Tensor` on it, so that a differentiated
+value can be written into it later. An array with any other reference stays plain, since a write to the handle would
+not reach that alias.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from sys import getrefcount
+from types import EllipsisType, NoneType
+from typing import Any
+
+import numpy as np
+
+from autodiff.tensor.ownership import SOLE
+from autodiff.tensor.tensor import Tensor
+from autodiff.tensor.value import innermost
+from gradients import Traced
+
+TRACED = 1  # A value that only the table can compute with.
+PASSIVE = 2  # A handle on a plain array.
+OPAQUE = 4  # A function or another object, which may lead to tensors.
+FOREIGN = 8  # Another library's array, with arithmetic of its own.
+LABELLED = 16  # One of pandas' objects, or our stand-in for one.
+
+NUMBERS = frozenset({bool, int, float, complex, *(kind for kind in np.ScalarType if issubclass(kind, np.generic))})
+DATA = NUMBERS | {np.ndarray, str, bytes, slice, range, type, NoneType, EllipsisType, type(np._NoValue)}  # type: ignore[attr-defined]
+
+
+def survey(values: Iterable[Any]) -> int:
+    """The flags above for all that `values` hold, within lists, tuples and dicts too."""
+    found = 0
+    for x in values:
+        kind = type(x)
+        if kind in DATA:
+            continue
+        if issubclass(kind, Tensor):
+            found |= PASSIVE if x.passive else TRACED
+        elif issubclass(kind, (list, tuple)):
+            found |= 0 if len(x) > 8 and DATA.issuperset(map(type, x)) else survey(x)
+        elif kind is dict:
+            found |= survey(x.values())
+        else:
+            found |= _flags_of(kind)
+    return found
+
+
+def survey_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+    return survey(args) | survey(kwargs.values()) if kwargs else survey(args)
+
+
+@lru_cache(maxsize=1024)
+def _flags_of(kind: type) -> int:
+    if issubclass(kind, Traced):
+        return TRACED
+    if kind.__module__ == "autodiff.capture.labelled":
+        return TRACED | LABELLED
+    if kind.__module__.partition(".")[0] == "pandas" and hasattr(kind, "__array_ufunc__"):
+        return FOREIGN | LABELLED
+    if hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_function__"):
+        return FOREIGN | OPAQUE
+    return 0 if issubclass(kind, (np.dtype, np.ufunc)) or kind.__module__.startswith("numpy.random") else OPAQUE
+
+
+def adopt(box: list[Any], at: int = 0) -> Any:
+    """`box[at]`, with handles on its fresh float arrays. The box lets references be counted alike on all Pythons."""
+    kind = type(box[at])
+    if kind is np.ndarray:
+        if box[at].dtype.kind in "fc" and getrefcount(box[at]) == SOLE and _has_memory_to_itself(box[at]):
+            return Tensor(box[at])
+    elif (kind is tuple or kind is list) and getrefcount(box[at]) == SOLE and np.ndarray in map(type, box[at]):
+        return kind([adopt(box[at], place) for place in range(len(box[at]))])
+    return box[at]
+
+
+def _has_memory_to_itself(array: np.ndarray) -> bool:
+    if array.base is None:
+        return array.flags.owndata and array.flags.writeable
+    if type(array.base) is not np.ndarray or getrefcount(array.base) != SOLE:
+        return False
+    return array.flags.forc and array.flags.writeable and array.base.flags.owndata
+
+
+def peek(x: Any) -> Any:
+    """The number behind scalar `x` if it is at hand, or None if it is one of a batch or is being compiled."""
+    if not isinstance(x, Tensor):
+        return None if isinstance(x, Traced) else x
+    inner = innermost(x.value)
+    return None if isinstance(inner, Traced) or inner.shape != x.shape else inner

@@ -1,0 +1,109 @@
+"""What a tracer may see of running code: its reads, stores, calls and loops.
+
+Inside `observing(observer)`, `capture.call` runs a second twin of each function, with a hook at every event below.
+The ordinary twin has none of them, so the eager tape pays nothing. An observer belongs to one thread, and its own
+methods run as plain Python. The defaults change nothing, so a subclass overrides only what it needs.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import CellType, CodeType, FrameType, FunctionType
+from typing import Any
+
+DELETED: Any = object()  # The value that a `del` statement stores.
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """One `for`, `while` or comprehension clause. The same object stands for it on every run."""
+
+    code: CodeType
+    line: int | None
+    is_for: bool
+
+
+class Observer:
+    # Reads are reported once made. The program goes on with whatever the method returns.
+
+    def read_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+        """`name` is missing from `namespace` if it is a builtin."""
+        return value
+
+    def read_cell(self, cell: CellType, value: Any) -> Any:
+        """A variable of an enclosing function, which may itself have been called during this trace."""
+        return value
+
+    def read_attribute(self, owner: Any, name: str, value: Any) -> Any:
+        """Also `getattr`. A property or `__getattr__` written in Python is entered instead."""
+        return value
+
+    def read_item(self, owner: Any, key: Any, value: Any) -> Any:
+        """A `__getitem__` written in Python is entered instead."""
+        return value
+
+    def iterate(self, iterable: Any) -> Any:
+        """`iterable` is about to be looped over or unpacked."""
+        return iterable
+
+    def expose(self, value: Any) -> None:
+        """A special method of `value` may run unfollowed: it is compared, tested, spread, formatted or entered."""
+
+    # Stores are reported before they are made. The method returns the value to store.
+
+    def store_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+        return value
+
+    def store_cell(self, cell: CellType, value: Any) -> Any:
+        return value
+
+    def store_attribute(self, owner: Any, name: str, value: Any) -> Any:
+        return value
+
+    def store_item(self, owner: Any, key: Any, value: Any) -> Any:
+        return value
+
+    # Calls.
+
+    def enter(self, function: FunctionType) -> FunctionType:
+        """The twin of the returned function is about to run, with its defaults and closure."""
+        return function
+
+    def call(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call that is not followed: a builtin, compiled code, an entry of the table, or the toolkit itself.
+
+        `run` is what capture would call in place of `function`. Operators arrive as `operator.add`, `operator.iadd`
+        and so on, unless both operands are numbers or tensors. Making an instance of a Python class arrives as
+        `object.__new__`, and then `__init__` is entered.
+        """
+        return run(*args, **kwargs)
+
+    # Loops. Marks nest properly, and every entry gets its exit, also after a `return` or an exception. A loop in a
+    # generator is left and entered again if its consumer passes a mark in between.
+
+    def loop_enter(self, loop: Loop, frame: FrameType) -> None:
+        """Comes just before the first `loop_iteration`."""
+
+    def loop_iteration(self, loop: Loop, frame: FrameType) -> None:
+        """Control is at the head of the loop, so the last pass may hold only the test that ends it.
+
+        In a `for` loop the head is before the next item is fetched. Up to Python 3.13 a `while` loop has its first
+        test before `loop_enter`, and each later test at the end of a pass.
+        """
+
+    def loop_exit(self, loop: Loop, frame: FrameType) -> None:
+        pass
+
+
+current: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+@contextmanager
+def observing(observer: Observer | None) -> Iterator[None]:
+    """Show `observer` all that `capture.call` runs in this block; `None` suspends an outer observer."""
+    token = current.set(observer)
+    try:
+        yield
+    finally:
+        current.reset(token)

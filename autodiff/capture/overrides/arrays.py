@@ -1,0 +1,189 @@
+"""NumPy's callables that its protocols do not bring to a tensor: methods of plain arrays, scalar types, iterators."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from types import MethodDescriptorType
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture import labelled, operators
+from autodiff.capture.eager import TENSORS
+from autodiff.capture.handles import NUMBERS, PASSIVE, TRACED, adopt, survey, survey_call
+from autodiff.capture.overrides.draws import generator_method
+from autodiff.capture.resolver import (
+    OVERRIDES_BY_OWNER,
+    OVERRIDES_BY_TYPE,
+    call_library,
+    follow,
+    override,
+    resolve,
+)
+from autodiff.capture.unfollowed import WRITERS, call_compiled, report_write
+from autodiff.tensor import dispatch
+from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.tensor.value import ARITHMETIC
+from gradients import find
+from gradients.arrays import as_array
+from gradients.registry import UFUNC_OPS
+from gradients.traced import map_nested, may_vary
+
+
+def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
+    find(ufunc)  # Loads its rule.
+    count, find_op = ufunc.nin, UFUNC_OPS.get
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == count and not kwargs:
+            x = args[0]
+            if count == 1 and type(x) in TENSORS and (op := find_op(ufunc)) is not None:
+                return x.unary(op)
+            if NUMBERS.issuperset(map(type, args)):
+                return ufunc(*args)
+        return call_library(ufunc, True, *args, **kwargs)
+
+    # What np.frompyfunc makes may be short-lived, and must not be kept.
+    return run if "vectorized" in ufunc.__name__ else override(ufunc)(run)
+
+
+def _ufunc_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if method.__name__ == "outer" and survey_call(args, kwargs) & (TRACED | PASSIVE):
+        return dispatch.call_ufunc_method(method.__self__, "outer", args, kwargs)
+    return call_library(method, True, *args, **kwargs)
+
+
+def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    array, name = method.__self__, method.__name__
+    if name in WRITERS:
+        report_write(array)
+        if name in ("fill", "put"):
+            args = map_nested(functools.partial(operators.plain_for, array), args)
+    if len(args) > (name == "dot") or kwargs:
+        report_write((args[name == "dot" :], kwargs.get("out")))
+    if not survey_call(args, kwargs) & (TRACED | PASSIVE):
+        return adopt([method(*args, **kwargs)])
+    if name in ("choose", "clip", "dot", "repeat", "searchsorted", "take") and type(array) is np.ndarray:
+        return resolve(getattr(np, name))(array, *args, **kwargs)
+    return call_compiled(method, args, kwargs)
+
+
+def _numpy_method(method: Any) -> Callable[..., Any] | None:
+    kind = type(method.__self__)
+    if issubclass(kind, (np.ndarray, np.generic)):
+        return functools.partial(_array_method, method)
+    if kind is np.ufunc:
+        return functools.partial(_ufunc_method, method)
+    return generator_method(method) if kind.__module__.startswith("numpy.random") else None
+
+
+def _unbound_method(method: Any) -> Callable[..., Any]:
+    """`np.ndarray.sum(x)` and the like."""
+    if method.__objclass__.__module__ != "numpy":
+        return method
+
+    def run(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        bound = getattr(x, method.__name__) if isinstance(x, Tensor) else method.__get__(x)
+        return resolve(bound)(*args, **kwargs)
+
+    return run
+
+
+def _pandas_method(method: Any) -> Callable[..., Any] | None:
+    """`series.mul(x)`, `table.dot(x)` and the like, which are operators by another name."""
+    name = {"dot": "matmul", "div": "truediv"}.get(method.__name__, method.__name__)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs and survey(args) & TRACED:
+            return labelled.binary(getattr(operator, f"__{name}__"), method.__self__, args[0])
+        return call_library(method, True, *args, **kwargs)
+
+    return run if name in ARITHMETIC else None
+
+
+def _scalar_type(kind: type) -> None:
+    @override(kind)
+    def run(*args: Any) -> Any:
+        if len(args) != 1 or not survey(args) & TRACED:
+            return kind(*args) if NUMBERS.issuperset(map(type, args)) else call_compiled(kind, args, {})
+        x = as_array(labelled.strip_labels(args[0])).astype(kind, copy=False)
+        return x if x.shape else x[()]
+
+
+@override(np.fromiter)
+def from_iterator(iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter)]
+    if survey(items) & TRACED and len(items) >= count:
+        return resolve(np.array)(items, dtype=np.dtype(dtype).base)
+    return adopt([np.fromiter(items, dtype, count)])
+
+
+@override(np.ndenumerate)
+def enumerate_entries(arr: Any) -> Any:
+    return ((index, arr[index]) for index in np.ndindex(arr.shape)) if isinstance(arr, Tensor) else np.ndenumerate(arr)
+
+
+class Broadcast:
+    """What `np.broadcast` gives, for tensors."""
+
+    def __init__(self, arrays: list[Any]) -> None:
+        self.arrays, self.numiter = arrays, len(arrays)
+        self.shape = np.broadcast_shapes(*[x.shape for x in arrays])
+        self.size = math.prod(self.shape)
+        self.ndim = self.nd = len(self.shape)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return zip(*[np.broadcast_to(x, self.shape).flat for x in self.arrays])
+
+
+@override(np.broadcast)
+def broadcast(*arrays: Any) -> Any:
+    return Broadcast(list(map(as_array, arrays))) if survey(arrays) & (TRACED | PASSIVE) else np.broadcast(*arrays)
+
+
+@override(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    equal = call_library(np.array_equal, True, a1, a2, equal_nan)
+    if equal and unwrap(a1) is not unwrap(a2):  # The usual key of a hand-made cache, whose hit has no gradient.
+        for x in filter(may_vary, (a1, a2)):
+            x.note_tie()
+    return equal
+
+
+_VECTORIZED_CALL: Any = np.vectorize.__call__
+
+
+@override(_VECTORIZED_CALL)
+def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A loop over the entries, since NumPy's own runs in C on arrays of objects."""
+    given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+    mapped = {key: as_array(labelled.strip_labels(x)) for key, x in given.items() if key not in self.excluded}
+    shape = () if self.signature else np.broadcast_shapes(*[x.shape for x in mapped.values()])
+    if self.signature or not callable(self.pyfunc) or not mapped or 0 in shape:
+        return follow(_VECTORIZED_CALL)(self, *args, **kwargs)
+    function, results = resolve(self.pyfunc), []
+    for entries in zip(*[np.broadcast_to(x, shape).reshape(-1).tolist() for x in mapped.values()]):
+        now = given | dict(zip(mapped, entries))
+        results.append(function(*[now.pop(at) for at in range(len(args))], **now))
+    outputs = list(zip(*results)) if isinstance(results[0], tuple) else [results]
+    dtypes = self.otypes or [as_array(output[0]).dtype for output in outputs]
+    arrays = [resolve(np.array)(list(output), dtype).reshape(shape) for output, dtype in zip(outputs, dtypes)]
+    return tuple(arrays) if isinstance(results[0], tuple) else arrays[0]
+
+
+def _with_callback(function: Any) -> None:
+    """NumPy's own Python is followed even if the table has an entry, so that the callback is followed too."""
+    override(function)(lambda *args, **kwargs: follow(function._implementation)(*args, **kwargs))
+
+
+OVERRIDES_BY_TYPE[np.ufunc] = _ufunc
+OVERRIDES_BY_TYPE[MethodDescriptorType] = _unbound_method
+OVERRIDES_BY_OWNER["numpy"] = _numpy_method
+OVERRIDES_BY_OWNER["pandas"] = _pandas_method
+for _kind in (np.float16, np.float32, np.float64, np.longdouble, np.complex64, np.complex128, np.clongdouble):
+    _scalar_type(_kind)
+for _function in (np.apply_along_axis, np.apply_over_axes, np.piecewise):
+    _with_callback(_function)
+for _function in (np.isscalar, np.iterable):
+    override(_function)(_function)

@@ -1,0 +1,45 @@
+"""Compiled code that calls Python back. It is given the resolved callback, so that following goes on inside."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from autodiff.capture.handles import TRACED, survey_call
+from autodiff.capture.resolver import OVERRIDES_BY_OWNER, OVERRIDES_BY_TYPE, call_library, override, resolve
+from gradients import find
+
+CACHE = type(functools.lru_cache(abs))
+
+
+def _resolving(function: Any, position: int | None, keyword: str | None = None) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if position is not None and position < len(args) and callable(args[position]):
+            args = (*args[:position], resolve(args[position]), *args[position + 1 :])
+        if keyword is not None and callable(kwargs.get(keyword)):
+            kwargs[keyword] = resolve(kwargs[keyword])
+        return function(*args, **kwargs)
+
+    return run
+
+
+def _cached(cache: Any) -> Callable[..., Any]:
+    """An `lru_cache`. A differentiated value is no key, so a call with one goes past the cache."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if find(cache) is not None:
+            return call_library(cache, False, *args, **kwargs)
+        return (resolve(cache.__wrapped__) if survey_call(args, kwargs) & TRACED else cache)(*args, **kwargs)
+
+    return run
+
+
+for _function in (map, filter, functools.reduce, itertools.starmap, itertools.takewhile, collections.defaultdict):
+    override(_function)(_resolving(_function, 0))
+override(itertools.accumulate)(_resolving(itertools.accumulate, 1, "func"))
+override(sorted)(_resolving(sorted, None, "key"))
+# A cache that is made while following may close over differentiated values.
+override(CACHE)(lambda function, *args: CACHE(lambda *given, **named: resolve(function)(*given, **named), *args))
+OVERRIDES_BY_TYPE[CACHE] = _cached
+OVERRIDES_BY_OWNER["builtins"] = lambda method: _resolving(method, None, "key") if method.__name__ == "sort" else None

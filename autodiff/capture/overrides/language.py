@@ -1,0 +1,138 @@
+"""Python's builtins and `operator`: conversions that would drop a gradient, and special methods called from C."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture import attributes, operators
+from autodiff.capture.eager import INERT, SCALARS_AND_TENSORS
+from autodiff.capture.handles import NUMBERS, peek
+from autodiff.capture.resolver import is_followed, override, resolve, special
+from autodiff.capture.unfollowed import call_compiled
+from autodiff.tensor.tensor import Tensor, unwrap, wrap
+from gradients import Traced
+from gradients.base.arithmetic import cast
+
+_MISSING: Any = object()
+
+
+def is_traced(x: Any) -> bool:
+    return issubclass(type(x), Traced) and isinstance(unwrap(x), Traced)
+
+
+def as_scalar(x: Any, dtype: Any) -> Any:
+    """The single number in the traced `x`, as an immutable scalar of `dtype`."""
+    value = unwrap(x)
+    if value.shape:
+        if value.size != 1:
+            raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+        value = value.reshape(())
+    return wrap(value if value.dtype == dtype else cast(value, dtype))
+
+
+@override(float)
+def to_float(x: Any = 0.0, /) -> Any:
+    if is_traced(x):
+        return as_scalar(x.real if x.dtype.kind == "c" else x, np.float64)
+    convert = None if type(x) in INERT else special(type(x), "__float__")
+    return to_float(resolve(convert)(x)) if is_followed(convert) else float(x)
+
+
+@override(complex)
+def to_complex(*args: Any, **kwargs: Any) -> Any:
+    if not any(map(is_traced, (*args, *kwargs.values()))):
+        return complex(*args, **kwargs)
+    parts = dict(zip(("real", "imag"), args)) | kwargs
+    return as_scalar(parts.get("real", 0) + 1j * parts["imag"] if "imag" in parts else parts["real"], np.complex128)
+
+
+@override(type)
+def type_of(*args: Any, **kwargs: Any) -> Any:
+    return args[0].__class__ if len(args) == 1 and issubclass(type(args[0]), Tensor) else type(*args, **kwargs)
+
+
+@override(abs)
+def absolute(x: Any, /) -> Any:
+    return abs(x) if type(x) in SCALARS_AND_TENSORS else operators.unary(operator.abs, x)
+
+
+@override(pow)
+def power(base: Any, exp: Any, mod: Any = None) -> Any:
+    return _arithmetic(operator.pow, base, exp) if mod is None else pow(base, exp, mod)
+
+
+def _arithmetic(function: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+    if type(x) in SCALARS_AND_TENSORS and type(y) in SCALARS_AND_TENSORS:
+        return function(x, y)
+    return operators.binary(function, x, y)
+
+
+@override(sum)
+def total(iterable: Any, /, start: Any = 0) -> Any:
+    items = iter(operators.iterate(iterable))
+    numbers = []
+    for item in items:
+        if type(item) not in NUMBERS:
+            # Each item is added as it comes: a generator may refill one buffer, and its loop is re-rolled as a whole.
+            start = _arithmetic(operator.add, sum(numbers, start), item)
+            return functools.reduce(functools.partial(_arithmetic, operator.add), items, start)
+        numbers.append(item)
+    return sum(numbers, start)
+
+
+def _extreme(builtin: Any, ufunc: np.ufunc, beats: Callable[[Any, Any], Any]) -> None:
+    def better(best: Any, other: Any) -> Any:
+        x, y = peek(best), peek(other)
+        if x is None or y is None:
+            return np.where(np.isnan(other), best, ufunc(best, other))[()]  # No branch, so nothing to guard.
+        return other if beats(y, x) else ufunc(best, other) if x == y else best  # A tie shares the gradient.
+
+    @override(builtin)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("key") is not None:
+            return builtin(*args, **kwargs | {"key": resolve(kwargs["key"])})
+        if len(args) == 1:
+            args = (list(operators.iterate(args[0])),)
+        items = args[0] if len(args) == 1 else args
+        if NUMBERS.issuperset(map(type, items)) or not any(map(is_traced, items)):
+            return builtin(*args, **kwargs)
+        if all(type(x) in SCALARS_AND_TENSORS and not getattr(x, "shape", ()) for x in items):
+            return functools.reduce(better, items)
+        return builtin(*args, **kwargs)
+
+
+@override(getattr)
+def get_attribute(owner: Any, name: str, default: Any = _MISSING, /) -> Any:
+    try:
+        return attributes.get_attribute(owner, name)
+    except AttributeError:
+        if default is _MISSING:
+            raise
+        return default
+
+
+@override(hasattr)
+def has_attribute(owner: Any, name: str, /) -> bool:
+    absent = object()
+    return get_attribute(owner, name, absent) is not absent
+
+
+def _consumes(function: Any) -> None:
+    override(function)(lambda *args, **kwargs: function(*map(operators.iterate, args), **kwargs))
+
+
+_extreme(max, np.maximum, operator.gt)
+_extreme(min, np.minimum, operator.lt)
+override(setattr)(attributes.set_attribute)
+override(operator.getitem)(operators.get_item)
+override(operator.setitem)(operators.set_item)
+override(memoryview)(lambda x: call_compiled(memoryview, (x,), {}))
+for _function in (list, tuple, zip, enumerate):
+    _consumes(_function)
+for _function in operators.BINARY | operators.IN_PLACE:
+    override(_function)(functools.partial(_arithmetic, _function))
+for _function in operators.UNARY:
+    override(_function)(functools.partial(operators.unary, _function))

@@ -1,0 +1,108 @@
+"""`math` and `cmath`, as NumPy's and SciPy's functions of the same meaning."""
+
+import cmath
+import functools
+import math
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture.handles import NUMBERS, peek
+from autodiff.capture.overrides.language import is_traced, to_complex, to_float
+from autodiff.capture.resolver import call_library, override
+from gradients import find
+
+
+def _special(name: str) -> Callable[[Any], Any]:
+    def run(x: Any) -> Any:
+        import scipy.special
+
+        return getattr(scipy.special, name)(x)
+
+    return run
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _norm(*parts: Any) -> Any:
+    return functools.reduce(np.hypot, parts) if len(parts) > 1 else abs(parts[0])
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    gap = abs(a - b)
+    return bool(np.isfinite(gap) & (gap <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)))
+
+
+def _split_exponent(x: Any) -> tuple[Any, int]:
+    exponent = math.frexp(x.observe())[1]
+    return x * 2.0**-exponent, exponent
+
+
+_SHARED: dict[str, Callable[..., Any]] = {
+    name: getattr(np, name)
+    for name in "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh".split()
+} | {"log": _log, "isclose": _is_close}
+_REAL: dict[str, Callable[..., Any]] = {
+    name: getattr(np, name)
+    for name in "atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 pow radians".split()
+} | {
+    "erf": _special("erf"),
+    "erfc": _special("erfc"),
+    "gamma": _special("gamma"),
+    "lgamma": _special("gammaln"),
+    "hypot": _norm,
+    "fma": lambda x, y, z: x * y + z,
+    "frexp": _split_exponent,
+    "ldexp": lambda x, i: x * 2.0**i,
+    "modf": lambda x: (x - np.trunc(x), np.trunc(x)),
+    "remainder": lambda x, y: x - np.rint(x / y) * y,
+}
+_COMPLEX: dict[str, Callable[..., Any]] = {
+    "phase": np.angle,
+    "polar": lambda z: (abs(z), np.angle(z)),
+    "rect": lambda r, phi: r * np.exp(1j * phi),
+}
+_OVER_SEQUENCES: dict[str, Callable[..., Any]] = {
+    "dist": lambda p, q: _norm(*[x - y for x, y in zip(p, q, strict=True)]),
+    "fsum": lambda items: to_float(np.sum(np.stack(items))),
+    "sumprod": lambda p, q: sum(x * y for x, y in zip(p, q, strict=True)),
+}
+
+
+def _declare(module: ModuleType, name: str, traced: Callable[..., Any], convert: Callable[[Any], Any]) -> None:
+    function = getattr(module, name)
+
+    @override(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if NUMBERS.issuperset(map(type, args)) or not any(map(is_traced, args)):
+            return function(*args, **kwargs)
+        if find(function) is not None:
+            return call_library(function, True, *args, **kwargs)
+        converted = [x if type(x) is int else convert(x) for x in args]
+        values = [peek(x) for x in converted]
+        if name != "rect" and not any(x is None for x in values):
+            function(*values, **kwargs)  # For the ValueError or OverflowError that programs catch.
+        return traced(*converted, **kwargs)
+
+
+def _declare_over_sequences(name: str, traced: Callable[..., Any]) -> None:
+    function = getattr(math, name)
+
+    @override(function)
+    def run(*sequences: Any) -> Any:
+        lists = [list(sequence) for sequence in sequences]
+        return (traced if any(is_traced(x) for items in lists for x in items) else function)(*lists)
+
+
+for _name, _traced in (_SHARED | _REAL).items():
+    if hasattr(math, _name):  # Some are newer than Python 3.11.
+        _declare(math, _name, _traced, to_float)
+for _name, _traced in (_SHARED | _COMPLEX).items():
+    _declare(cmath, _name, _traced, to_complex)
+for _name, _traced in _OVER_SEQUENCES.items():
+    if hasattr(math, _name):
+        _declare_over_sequences(_name, _traced)

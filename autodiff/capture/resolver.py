@@ -1,0 +1,228 @@
+"""What to call in place of a callable: its override, its entry in the table, its twin, or itself.
+
+Callables are recognised by identity, so the name that one was imported or passed under does not matter. Python
+wrappers (methods, classes, partials, callable objects) are taken apart down to the functions that they run.
+"""
+
+import functools
+import sys
+import warnings
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture import unfollowed
+from autodiff.capture.handles import FOREIGN, LABELLED, OPAQUE, TRACED, survey_call
+from autodiff.capture.observer import Observer, current
+from autodiff.capture.twins import TOOL_PACKAGES, Treatment, know, twin
+from autodiff.tape.borrowed import before_write
+from autodiff.tensor import dispatch
+from gradients import find
+
+Run = Callable[..., Any]
+ARRAY_FUNCTION = type(np.concatenate)
+FOLLOW, NUMERIC, DIRECT = Treatment.FOLLOW, Treatment.NUMERIC, Treatment.DIRECT
+CONTAINERS = frozenset({list, dict, str, set, tuple})
+# These look at their caller's frame, so nothing may come between them and it.
+FRAME_READERS = frozenset(map(id, (super, locals, globals, vars, dir, eval, exec, sys._getframe, warnings.warn)))
+
+OVERRIDES: dict[int, Run] = {}
+_OVERRIDDEN: list[Any] = []  # So that no identity in OVERRIDES is ever reused.
+OVERRIDES_BY_TYPE: dict[type, Callable[[Any], Run]] = {}
+"""What gives the override of any callable of a type."""
+OVERRIDES_BY_OWNER: dict[str, Callable[[Any], Run | None]] = {}
+"""What may give the override of a bound method, by the package of the object's class."""
+
+
+def override(function: Any) -> Callable[[Run], Run]:
+    """Have followed code call the decorated function in place of `function`, which is kept alive from now on."""
+
+    def enter(run: Run) -> Run:
+        _OVERRIDDEN.append(function)
+        OVERRIDES[id(function)] = run
+        return run
+
+    return enter
+
+
+def resolve(function: Any) -> Run:
+    """What followed code calls in place of `function`."""
+    return route(function, current.get())
+
+
+def route(function: Any, observer: Observer | None = None) -> Run:
+    run = OVERRIDES.get(id(function))
+    if run is None:
+        kind = type(function)
+        if kind is FunctionType:
+            treatment = know(function).treatment
+            if treatment is FOLLOW and find(function) is None:
+                return twin(function if observer is None else observer.enter(function), observer is not None)
+            run = function if treatment is DIRECT else None
+        elif kind is MethodType and type(function.__func__) is FunctionType:
+            treatment = know(function.__func__).treatment
+            if treatment is DIRECT:
+                run = function
+            elif (treatment is FOLLOW or treatment is NUMERIC) and find(function) is None:
+                return MethodType(route(function.__func__, observer), function.__self__)
+        elif kind is BuiltinFunctionType and type(function.__self__) in CONTAINERS and function.__name__ != "sort":
+            run = function
+        if run is None:
+            if (run := _taken_apart(function, observer)) is not None:
+                return run
+            run = _unfollowed(function)
+    return run if observer is None else _reported(function, run, observer)
+
+
+def _reported(function: Any, run: Run, observer: Observer) -> Run:
+    if id(function) not in FRAME_READERS:
+        return lambda *args, **kwargs: observer.call(function, run, args, kwargs)
+    if function is not super:
+        observer.call(function, lambda: None, (), {})
+    return function
+
+
+def report(function: Any, run: Run, *args: Any, **kwargs: Any) -> Any:
+    """`run(*args, **kwargs)`, which an observer sees as a call of `function`."""
+    observer = current.get()
+    return run(*args, **kwargs) if observer is None else observer.call(function, run, args, kwargs)
+
+
+def follow(function: FunctionType) -> Run:
+    """The twin of `function`, whatever its treatment."""
+    observer = current.get()
+    return twin(function if observer is None else observer.enter(function), observer is not None)
+
+
+def special(kind: type, name: str) -> Any:
+    """The attribute `name` of class `kind` as the interpreter finds it: unbound, and never from the metaclass."""
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
+def is_followed(method: Any) -> bool:
+    return type(method) is FunctionType and know(method).treatment in (FOLLOW, NUMERIC)
+
+
+def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
+    """What runs a callable that leads to Python code, which is then reported as it is entered."""
+    kind = type(function)
+    if kind is functools.partial:
+        parts = [getattr(function, name) for name in ("func", "args", "keywords")]
+        if observer is not None:
+            parts = list(map(observer.read_attribute, [function] * 3, ("func", "args", "keywords"), parts))
+        return None if find(function) else functools.partial(route(parts[0], observer), *parts[1], **parts[2])
+    if kind is MethodWrapperType and function.__name__ == "__call__" and function.__objclass__ is type:
+        return functools.partial(_construct, function.__self__)  # A metaclass's `super().__call__`.
+    if kind is FunctionType or kind is ARRAY_FUNCTION:
+        source = function if kind is FunctionType else function._implementation
+        return _numeric(function, source) if is_followed(source) and find(function) is None else None
+    call = special(kind, "__call__")
+    if is_followed(call):
+        return None if find(function) else MethodType(route(call, observer), function)
+    if issubclass(kind, type) and type(call) is not FunctionType:
+        makers = [maker for maker in (function.__new__, function.__init__) if is_followed(maker)]
+        if makers and find(function) is None:
+            if all(know(maker).treatment is NUMERIC for maker in makers) and _package(function) in ("numpy", "scipy"):
+                return _numeric(function, None)
+            return functools.partial(_construct, function)
+    return None
+
+
+def _numeric(function: Any, source: FunctionType | None) -> Run:
+    """NumPy's or SciPy's Python `source` of `function`, or a class of theirs. On plain data it needs no twin."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        found = survey_call(args, kwargs)
+        if not found & (TRACED | OPAQUE) or (found & FOREIGN and not found & TRACED):
+            return report(function, lambda *args, **kwargs: _unfollowed(function)(*args, **kwargs), *args, **kwargs)
+        if source is None:
+            return _construct(function, *args, **kwargs)
+        return follow(source)(*args, **kwargs)
+
+    return run
+
+
+def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kind.__new__ is object.__new__:
+        instance = report(object.__new__, object.__new__, kind)
+    else:
+        instance = resolve(kind.__new__)(kind, *args, **kwargs)
+    if kind in type(instance).__mro__:
+        initialise = special(type(instance), "__init__")
+        if type(initialise) is FunctionType:
+            resolve(initialise)(instance, *args, **kwargs)
+        elif initialise is not object.__init__:
+            resolve(initialise.__get__(instance, type(instance)))(*args, **kwargs)
+    return instance
+
+
+def _package(function: Any) -> str:
+    """The top-level package that a callable, or the object that it is bound to, comes from."""
+    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+    if type(function) is FunctionType or issubclass(type(function), type):
+        module = function.__module__
+    elif type(function) is BuiltinFunctionType and (owner is None or type(owner) is ModuleType):
+        module = function.__module__ or getattr(owner, "__name__", None)
+    elif owner is None:
+        module = getattr(function, "__module__", None) or type(function).__module__
+    elif issubclass(type(owner), type):
+        module = owner.__module__
+    else:  # The class that defines the method: a user's subclass of list still appends as a list does.
+        name = getattr(function, "__name__", "")
+        module = next((base for base in type(owner).__mro__ if name in base.__dict__), type(owner)).__module__
+    return str(module).partition(".")[0]
+
+
+def _unfollowed(function: Any) -> Run:
+    kind = type(function)
+    if kind in OVERRIDES_BY_TYPE:
+        return OVERRIDES_BY_TYPE[kind](function)
+    if not callable(function):
+        return function
+    package = _package(function)
+    if kind in (BuiltinFunctionType, MethodType) and package in OVERRIDES_BY_OWNER:
+        if (run := OVERRIDES_BY_OWNER[package](function)) is not None:
+            return run
+    if (package in sys.stdlib_module_names or package in TOOL_PACKAGES) and not _is_native(function):
+        # These get the tensors themselves, and can only take the ways out that a tensor guards.
+        if find(function) is None:
+            if kind is BuiltinFunctionType and type(function.__self__) is ModuleType or _is_static(function):
+                override(function)(function)
+            return function
+    run = functools.partial(call_library, function, package in ("numpy", "scipy", "pandas"))
+    return override(function)(run) if kind is ARRAY_FUNCTION and find(function) else run
+
+
+def _is_native(function: Any) -> bool:
+    return type(function).__module__ in ("ctypes", "_ctypes") or type(function).__name__ in ("fortran", "ufunc")
+
+
+def _is_static(function: Any) -> bool:
+    heap_type = 1 << 9
+    return type(function) is type and not function.__flags__ & heap_type
+
+
+def call_library(function: Any, keeps_to_its_arguments: bool, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that is not followed: by its entry if it has one, and else on plain data only."""
+    found = survey_call(args, kwargs)
+    entry = find(function)
+    if found & (OPAQUE | LABELLED) and (entry is not None or type(function) in (ARRAY_FUNCTION, np.ufunc)):
+        from autodiff.capture.foreign import call_with_foreign  # It calls back into this module.
+
+        return call_with_foreign(function, args, kwargs, found)
+    return call_surveyed(function, entry, args, kwargs, found, keeps_to_its_arguments)
+
+
+def call_surveyed(function: Any, entry: Any, args: Any, kwargs: Any, found: int, keeps: bool = True) -> Any:
+    if entry is not None:
+        return unfollowed.call_entry(entry, args, kwargs, found)
+    if found & TRACED and type(function) in (ARRAY_FUNCTION, np.ufunc):
+        return dispatch.call_function(function, args, kwargs)  # They keep no state, so the error can wait for a need.
+    if not keeps or found & OPAQUE:
+        before_write()
+    return unfollowed.call_compiled(function, args, kwargs)

@@ -1,0 +1,160 @@
+"""Splices hooks into a copy of a code object.
+
+Every original instruction still runs, in the function's own frame and with its own source position. A hook only
+looks at an operand beforehand and returns it, or a stand-in for it: `f(a)` becomes `callee(f)(a)` and `a * b` becomes
+`left(a, b) * b`. So tracebacks, warnings, `super()` and `locals()` act as in the original. Nested code is left as it
+is, and gets its own twin when it is called.
+"""
+
+from collections.abc import Callable
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple
+
+from bytecode import UNSET, BinaryOp, Bytecode, Instr
+
+from autodiff.capture import dialect
+from autodiff.capture.dialect import Spelled
+from autodiff.capture.loops import find_marks
+from autodiff.capture.observer import DELETED
+
+HOOK_STACK = 5  # The most slots that a hook and its arguments take.
+# The instructions that may run special methods which are not followed, and the depths of their operands.
+EXPOSED_OPERANDS = dict.fromkeys(("COMPARE_OP", "CONTAINS_OP"), (1, 2)) | dict.fromkeys(dialect.EXPOSING, (1,))
+
+
+class Constant(NamedTuple):
+    """A hook's argument that does not come from the stack."""
+
+    value: Any
+
+
+def rewrite(code: CodeType, namespace: dict[str, Any], hooks: Any, observed: bool) -> CodeType:
+    """The twin of `code`. `hooks` is the module `eager` or, if `observed`, the module `watched`."""
+    # Hooks leave the stack as they find it, so the old depths hold; working them out again would double the cost.
+    program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+    items: list[Any] = list(program)
+    callables = dialect.find_callables(items)
+    marks = find_marks(code, items) if observed else {}
+    spliced: list[Any] = []
+    location = None
+    for index, item in enumerate(items):
+        before = _notify(hooks.mark, Constant(marks[index])) if index in marks else []
+        after: Spelled = []
+        if isinstance(item, Instr):
+            location = item.location
+            if index in callables:
+                before += _replace(callables[index], hooks.callee)
+            is_method = dialect.loads_for_call(item)
+            if is_method and (observed or item.name != "LOAD_GLOBAL"):
+                load, after = dialect.split_load(item)
+                item = Instr(*load, location=location)
+            if observed:
+                before += _before_store(item, code, hooks)
+                if item.name in EXPOSED_OPERANDS:
+                    before += _notify(hooks.exposed, *EXPOSED_OPERANDS[item.name])
+                after = _after_read(item, code, hooks) + after
+            if observed or not (is_method or _reads_module(items, index, namespace)):
+                before += _before(item, hooks)
+            if dialect.tests_equality(item) and _decides_branch(items, index):
+                before += _notify(hooks.branch_on_equality, 2, 1)
+        spliced += [Instr(name, argument, location=location) for name, argument in before]
+        spliced.append(item)
+        spliced += [Instr(name, argument, location=location) for name, argument in after]
+    program[:] = spliced
+    return program.to_code(stacksize=code.co_stacksize + HOOK_STACK, compute_exception_stack_depths=False)
+
+
+def _call(hook: Callable[..., Any], arguments: tuple[int | Constant | Spelled, ...]) -> Spelled:
+    """Push `hook(*arguments)`, where an integer stands for the value at that depth of the stack."""
+    spelled: Spelled = [("LOAD_CONST", hook)]
+    for pushed, argument in enumerate(arguments, 1):
+        if isinstance(argument, int):
+            spelled.append(("COPY", argument + pushed))
+        else:
+            spelled += [("LOAD_CONST", argument.value)] if isinstance(argument, Constant) else argument
+    return spelled + dialect.call_hook(len(arguments))
+
+
+def _replace(depth: int, hook: Callable[..., Any], *others: int | Constant | Spelled) -> Spelled:
+    """Replace the value at `depth` by `hook(value, *others)`."""
+    if depth == 1 and not any(isinstance(other, int) for other in others):
+        load, _, *rest = _call(hook, (1, *others))
+        return [load, ("SWAP", 2), *rest]
+    return [*_call(hook, (depth, *others)), ("SWAP", depth + 1), ("POP_TOP", UNSET)]
+
+
+def _notify(hook: Callable[..., Any], *arguments: int | Constant | Spelled) -> Spelled:
+    return [*_call(hook, arguments), ("POP_TOP", UNSET)]
+
+
+def _before(instruction: Instr, hooks: Any) -> Spelled:
+    """The hooks that both twins have."""
+    if dialect.reads_item(instruction):
+        return _replace(2, hooks.container, 1)
+    if dialect.is_unary(instruction):
+        return _replace(1, hooks.operand)
+    match instruction.name:
+        case "BINARY_OP":
+            in_place = BinaryOp(instruction.arg).name.startswith("INPLACE")  # type: ignore[arg-type]
+            return _replace(2, hooks.updated if in_place else hooks.left, 1)
+        case "BINARY_SLICE":
+            return _replace(3, hooks.container, Constant(None))
+        case "STORE_SUBSCR" | "DELETE_SUBSCR":
+            return _replace(2, hooks.target)
+        case "STORE_SLICE":
+            return _replace(3, hooks.target)
+        case "LOAD_ATTR":
+            return _replace(1, hooks.owner, Constant(dialect.name_of(instruction)))
+        case "STORE_ATTR" | "DELETE_ATTR":
+            return _replace(1, hooks.assignee, Constant(dialect.name_of(instruction)))
+        case "GET_ITER" | "UNPACK_SEQUENCE" | "UNPACK_EX":
+            return _replace(1, hooks.iterable)
+    return []
+
+
+def _variable(instruction: Instr, code: CodeType) -> Constant | Spelled | None:
+    """The name of the global, or the enclosing function's cell, that `instruction` uses."""
+    if instruction.name in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL"):
+        return Constant(dialect.name_of(instruction))
+    if instruction.name in ("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF"):
+        name = dialect.name_of(instruction)
+        return dialect.load_cell(name) if name in code.co_freevars else None
+    return None
+
+
+def _after_read(instruction: Instr, code: CodeType, hooks: Any) -> Spelled:
+    if instruction.name == "IMPORT_FROM":
+        return _replace(1, hooks.imported, 2, Constant(instruction.arg))
+    variable = _variable(instruction, code)
+    return _replace(1, hooks.read_variable, variable) if variable and instruction.name.startswith("LOAD") else []
+
+
+def _before_store(instruction: Instr, code: CodeType, hooks: Any) -> Spelled:
+    variable = _variable(instruction, code)
+    if variable is None or instruction.name.startswith("LOAD"):
+        return []
+    if instruction.name.startswith("STORE"):
+        return _replace(1, hooks.store_variable, variable)
+    return _notify(hooks.store_variable, Constant(DELETED), variable)
+
+
+def _reads_module(items: list[Any], index: int, namespace: dict[str, Any]) -> bool:
+    """Whether this is `np.sin` or the like: the commonest read of all, and one with nothing to follow."""
+    previous = items[index - 1]
+    return (
+        items[index].name == "LOAD_ATTR"
+        and getattr(previous, "name", None) == "LOAD_GLOBAL"
+        and type(namespace.get(dialect.name_of(previous))) is ModuleType
+    )
+
+
+def _decides_branch(items: list[Any], index: int) -> bool:
+    """Whether the comparison at `index` is part of a condition, as in `if a == b` or `if np.all(a == b)`."""
+    for position in range(index + 1, len(items)):
+        item = items[position]
+        if isinstance(item, Instr):
+            if item.is_cond_jump():
+                return item.name != "FOR_ITER"
+            if item.is_final() or item.name.startswith(("STORE", "POP_TOP", "YIELD")):
+                break
+    return False

@@ -1,0 +1,93 @@
+"""Calls of code that is not twinned: entries of the table, and compiled code.
+
+Such code sees no passive handle, only arrays. It gets a differentiated value only through a rule. Tapes are told
+beforehand of every plain array that it may write to.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture.handles import FOREIGN, PASSIVE, TRACED, adopt
+from autodiff.tape.borrowed import before_write
+from autodiff.tensor import dispatch, escapes
+from autodiff.tensor.tensor import Tensor
+from gradients import Entry, NoRuleError, Traced
+from gradients.registry import name_of
+from gradients.traced import map_nested
+
+# NumPy's functions and methods that write to their first argument.
+WRITERS = frozenset(
+    "at byteswap copyto fill fill_diagonal nan_to_num partition place put put_along_axis putmask resize setfield sort "
+    "__setitem__".split()
+)
+
+
+def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], found: int) -> Any:
+    """Call a function of the table, whose arguments have the flags `found`."""
+    function = entry.function
+    if not (found & TRACED or entry.always):
+        if entry.kind == "registered" or found & FOREIGN or any(name.startswith("overwrite") for name in kwargs):
+            return call_compiled(function, args, kwargs)
+    if getattr(function, "__name__", None) in WRITERS and args:
+        report_write(args[0])
+    if found & (TRACED | PASSIVE) or entry.always:
+        return adopt([dispatch.call_entry(entry, args, kwargs)])
+    first_output = function.nin if type(function) is np.ufunc else entry.out_position
+    if first_output is not None and first_output < len(args):
+        report_write(args[first_output:])
+    if kwargs:
+        report_write([kwargs.get(name) for name in ("out", "output", "dst")])
+    return adopt([function(*args, **kwargs)])
+
+
+def call_compiled(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call code that has no rule. It may write to any array that it is given, and keep it."""
+    loans: list[tuple[Tensor, np.ndarray]] = []
+
+    def hand_over(x: Any) -> Any:
+        if type(x) is np.ndarray:
+            before_write(x)
+        elif isinstance(x, Tensor) and x.passive and not x.is_scalar:
+            loans.append((x, x.lend()))
+            before_write(loans[-1][1])
+            return loans[-1][1]
+        elif isinstance(x, Traced):
+            if x.may_vary() and x.dtype.kind in "fc":
+                raise no_rule(function)
+            return x.escape(f"passed to {name_of(function)}") if x.dtype.kind in "fc" else x.observe()
+        return x
+
+    box = [function(*_map_arrays(hand_over, args), **_map_arrays(hand_over, kwargs))]
+    for handle, array in loans:
+        if array is box[0]:
+            return handle
+    return adopt(box)
+
+
+def _map_arrays(function: Callable[[Any], Any], x: Any) -> Any:
+    """As `map_nested`, but a container in which nothing changes is kept, since the callee may be meant to fill it."""
+    if type(x) not in (list, tuple, dict):
+        return function(x)
+    old = list(x.values()) if type(x) is dict else x
+    new = [_map_arrays(function, item) for item in old]
+    if all(map(operator.is_, old, new)):
+        return x
+    return dict(zip(x, new)) if type(x) is dict else type(x)(new)
+
+
+def no_rule(function: Any) -> NoRuleError:
+    return escapes.remember(
+        NoRuleError(
+            f"{name_of(function)} got a value being differentiated, but its code cannot be followed and it has no "
+            "gradient rule.",
+            "give a rule to it, or to the function that you called, with gradients.register or custom_gradient. If "
+            "the value is meant as a constant, pass it through stop_gradient(...).",
+        )
+    )
+
+
+def report_write(target: Any) -> None:
+    map_nested(lambda x: before_write(x) if issubclass(type(x), np.ndarray) else None, target)

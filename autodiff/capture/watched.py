@@ -1,0 +1,115 @@
+"""The hooks of the twin that runs under an observer. They hand out stand-ins far more often, so that it sees all."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import CellType, FrameType
+from typing import TYPE_CHECKING, Any
+
+from autodiff.capture import eager
+from autodiff.capture.attributes import Owner
+from autodiff.capture.eager import SCALARS_AND_TENSORS, TENSORS
+from autodiff.capture.observer import Loop, Observer, current
+from autodiff.capture.operators import Operand, iterate
+from autodiff.capture.resolver import resolve
+
+if TYPE_CHECKING:
+    from autodiff.capture.loops import Mark
+
+_NOBODY = Observer()  # A generator may be resumed after its trace has ended.
+_open_loops: ContextVar[list[tuple[Loop, FrameType]] | None] = ContextVar("open_loops", default=None)
+
+callee = resolve
+branch_on_equality = eager.branch_on_equality
+
+
+def _observer() -> Observer:
+    return current.get() or _NOBODY
+
+
+def left(x: Any, y: Any) -> Any:
+    return x if type(x) in SCALARS_AND_TENSORS and type(y) in SCALARS_AND_TENSORS else Operand(x)
+
+
+updated = left
+
+
+def operand(x: Any) -> Any:
+    return x if type(x) in SCALARS_AND_TENSORS else Operand(x)
+
+
+def container(x: Any, key: Any) -> Any:
+    return x if type(x) in TENSORS else Operand(x)
+
+
+def target(x: Any) -> Any:
+    return Operand(x)
+
+
+def owner(x: Any, name: str) -> Any:
+    return x if type(x) in SCALARS_AND_TENSORS else Owner(x)
+
+
+def assignee(x: Any, name: str) -> Any:
+    return Owner(x)
+
+
+def iterable(x: Any) -> Any:
+    return iterate(_observer().iterate(x))
+
+
+def exposed(*operands: Any) -> None:
+    for x in operands:
+        if type(x) not in eager.WITHOUT_PROPERTIES and x is not None:
+            _observer().expose(x)
+
+
+def imported(value: Any, module: Any, name: str) -> Any:
+    return _observer().read_attribute(module, name, value)
+
+
+def read_variable(value: Any, variable: str | CellType) -> Any:
+    if isinstance(variable, str):
+        return _observer().read_global(sys._getframe(1).f_globals, variable, value)
+    return _observer().read_cell(variable, value)
+
+
+def store_variable(value: Any, variable: str | CellType) -> Any:
+    if isinstance(variable, str):
+        return _observer().store_global(sys._getframe(1).f_globals, variable, value)
+    return _observer().store_cell(variable, value)
+
+
+def mark(place: "Mark") -> None:
+    loops, observer, frame = _open_loops.get(), _observer(), sys._getframe(1)
+    if loops is None:
+        return
+    # Close what an exit, an exception or a paused generator has left open.
+    while loops and not (loops[-1][0] in place.inside if loops[-1][1] is frame else _is_caller(loops[-1][1], frame)):
+        observer.loop_exit(*loops.pop())
+    if place.at_head:
+        head = (place.inside[-1], frame)
+        if not loops or loops[-1] != head:
+            loops.append(head)
+            observer.loop_enter(*head)
+        observer.loop_iteration(*head)
+
+
+def _is_caller(candidate: FrameType, frame: FrameType | None) -> bool:
+    while frame is not None and frame is not candidate:
+        frame = frame.f_back
+    return frame is not None
+
+
+@contextmanager
+def closing_loops() -> Iterator[None]:
+    """A block at whose end every loop that was entered in it has been left."""
+    loops: list[tuple[Loop, FrameType]] = []
+    token = _open_loops.set(loops)
+    try:
+        yield
+    finally:
+        _open_loops.reset(token)
+        while loops:
+            _observer().loop_exit(*loops.pop())

@@ -20,6 +20,7 @@ def confirm(line: Line, window: Window) -> bool:
         and _outweighs_finer(line, window)
         and _repeats(line, window)
         and not _is_tread(line, window)
+        and not _is_tolerance(line, window)
     )
     window.dismissed = not believed
     return believed
@@ -63,23 +64,39 @@ def _is_tread(line: Line, window: Window) -> bool:
     slight = size < 3e-3 * norm(problem.g[line.indices] * line.direction)
     usual_span = float(np.median(problem.length[line.indices] / np.abs(line.direction)))
     reach = min((0.3 if slight else 0.02) * usual_span, line.span / 2)
-    departure = _departure(line, window, reach, size)
-    jump = _jump(line, window, departure, size)
-    if slight and departure and not jump:
-        jump = _jump(line, window, reach, size)
+    jump = _jump(line, window, _departure(line, window, reach, size), size)
     if not 0 < jump < 30 * size * reach:  # A far larger jump is a feature of f: it cannot be making up for this slope.
         return False
     line.noise = max(line.noise, jump / 3)
     return True
 
 
+def _is_tolerance(line: Line, window: Window) -> bool:
+    """A solver that stops early can be smooth, and slightly off, all along one entry. Other entries give it away."""
+    problem, size = line.problem, abs(window.error)
+    if size > 3e-4 * norm(problem.g[line.indices] * line.direction):
+        return False
+    least = size * line.span / 300
+    for reach in (0.1, 0.3, 0.8):
+        if reach in problem.jumps or max(problem.jumps.values(), default=0.0) > least:
+            continue
+        direction = np.where(problem.x == 0, 1.0, problem.x) * problem.signs(len(problem.x))
+        wide = Line(problem, np.arange(len(direction)), direction, noise=least / 4)
+        level = Window(0, 1e-3, 0.0, 1.0, 0.0, window.rounding)
+        problem.jumps[reach] = _jump(wide, level, reach, 0.0)
+    return max(problem.jumps.values()) > least
+
+
 def _excess(line: Line, window: Window, start: float, end: float) -> float:
     """How much f changes between two steps, beyond the claim's integral and the window's error."""
     total = 0.0
     sides = (1,) if line.one_sided else (1, -1)
+    nodes, weights = np.polynomial.legendre.leggauss(6 if end - start > line.span / 100 else 2)
     for side in sides:
-        gauss = side * ((start + end) / 2 + (end - start) / np.sqrt(12) * np.array([-1, 1]))
-        bend = np.mean([line.problem.claim_change(line.indices, t * line.direction) @ line.direction for t in gauss])
+        steps = side * (start + (end - start) * (nodes + 1) / 2)
+        bend = (
+            weights / 2 @ [line.problem.claim_change(line.indices, t * line.direction) @ line.direction for t in steps]
+        )
         change = side * (line.residual(side * end) - line.residual(side * start))
         total += change - (bend + window.error) * (end - start)
     return total / len(sides)

@@ -1,13 +1,12 @@
 """A nested value as one flat vector of reals, and back. A complex entry is two neighbouring reals."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from autodiff.check.problem import Array
-from autodiff.tensor.trees import flatten
+from autodiff.tensor.trees import children, flatten
 from gradients import Error
 
 Path = tuple[Any, ...]
@@ -20,25 +19,24 @@ def to_numpy(value: Any) -> Array:
 
 
 def to_reals(array: Array, is_complex: bool) -> Array:
-    return np.array(array if is_complex else array.real, complex if is_complex else float, order="C").ravel().view(float)
+    return (
+        np.array(array if is_complex else array.real, complex if is_complex else float, order="C").ravel().view(float)
+    )
 
 
-def children(node: Any) -> dict[Any, Any] | None:
-    if isinstance(node, Mapping):
-        return dict(node)
-    if isinstance(node, list | tuple):
-        return dict(enumerate(node))
+def branches(node: Any) -> dict[Any, Any] | None:
+    """A container's children by key, position or field name; None for a leaf."""
+    parts = children(node)
+    if parts is None:
+        return None
     if dataclasses.is_dataclass(node):
-        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
-    return None
+        return {field.name: part for field, part in zip(dataclasses.fields(node), parts)}
+    return dict(node) if isinstance(node, dict) else dict(enumerate(parts))
 
 
-def _walk(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    branches = children(node)
-    if branches is None:
-        yield path, node
-    for key, branch in (branches or {}).items():
-        yield from _walk(branch, (*path, key))
+def _paths(node: Any) -> list[Path]:
+    found = branches(node)
+    return [()] if found is None else [(key, *path) for key, part in found.items() for path in _paths(part)]
 
 
 class Layout:
@@ -60,9 +58,7 @@ class Layout:
         self.offsets = np.cumsum([0, *sizes])
         self.size = int(self.offsets[-1])
         self.bits = np.repeat([min(np.finfo(dtype).nmant + 1, 53) for dtype in self.dtypes], sizes)
-        marks = [object() for _ in leaves]
-        where = {id(mark): path for path, mark in _walk(self.rebuild(marks))}
-        self.paths = [where.get(id(mark), (number,)) for number, mark in enumerate(marks)]
+        self.paths = _paths(tree)
 
     def join(self, leaves: list[Array]) -> Array:
         return np.concatenate([to_reals(leaf, width == 2) for leaf, width in zip(leaves, self.widths, strict=True)])

@@ -73,7 +73,8 @@ class Problem:
         self.largest = min(float(sizes.max()), max(magnitude, norm(self.g * x)) or np.inf)
         self.typical = min(float(np.median(sizes[sizes > 0])), self.largest) if sizes.any() else 0.0
         self.evaluations = 0
-        self.variation = 0.0
+        self.variation = 0.0  # The largest change in f seen so far.
+        self.jumps: dict[float, float] = {}  # The heights of the jumps found in f, by how far out they were sought.
 
     def displacement(self, indices: Array, step: Array) -> Array:
         """The step nearest to `step` that the entries can take exactly, in both directions."""

@@ -90,7 +90,8 @@ class Report:
             ("Pattern", self.diagnosis),
             ("Culprit", str(self.culprit or "")),
             ("Claim", self.source + (f", order {self.order}" if self.order > 1 else "")),
-            ("Resolution", f"{resolution}, from {self.evaluations} evaluations"),
+            ("Resolution", resolution + f", from {self.evaluations} evaluations" * (self.evaluations > 0)),
+            ("Reproduce", "" if self else self.reproduce),
         ]
         return [(name, text) for name, text in facts if text]
 
@@ -104,8 +105,7 @@ class Report:
         widths = [max(map(len, column)) for column in zip(*rows)]
         table = ["  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
         facts = [f"{name}: {text}" for name, text in self.facts()]
-        ending = [f"Reproduce: {self.reproduce}"] if self.reproduce and not self else []
-        return "\n".join([f"{self.verdict.upper()}: {self.reason}", *table, *facts, *ending])
+        return "\n".join([f"{self.verdict.upper()}: {self.reason}", *table, *facts])
 
     __repr__ = __str__
 

@@ -103,9 +103,10 @@ class Survey:
             self._raise_floor(line, window)
         useful = found <= np.maximum(VOUCH * self.size[indices], self.floor[indices])
         if len(indices) > 1 and useful.any():
-            # Errors in two entries can cancel along one line, but hardly along two.
-            factors = self.problem.signs(len(indices)) * 1.3
-            direction = line.direction * (np.abs(factors) if line.one_sided else factors)
+            # Errors in two entries can cancel along one line, but not also along one that scales them apart.
+            factors = np.linspace(0.5, 1.25, len(indices))
+            factors[::2] *= 1 if line.one_sided else -1
+            direction = line.direction * self.problem.rng.permutation(factors)
             second = Line(self.problem, indices, direction, one_sided=line.one_sided)
             check = remeasure(line, window, second)
             if check is None or second.suspect(check):
@@ -173,8 +174,10 @@ class Survey:
             self.fault = min(faults, key=lambda fault: abs(fault.proof.window.error))
             self.lines += sides
         if abs(right - left) > SIGNIFICANT * sum(bars):
-            self.obstacles[index] = f"f has a kink there, with slope {left:.6g} to the left and {right:.6g} to the right"
-        elif not faults and line.fitted()[0].clean and max(reached) < self.size[index]:
+            self.obstacles[index] = (
+                f"f has a kink there, with slope {left:.6g} to the left and {right:.6g} to the right"
+            )
+        elif not faults and self.resolution[index] < 1 and line.fitted()[0].clean:
             # Smooth at x but hemmed in by a kink nearby, the entry can take a long step on its free side.
             self.uncertainty[index] = min(self.uncertainty[index], *reached)
         elif not line.fitted()[0].clean and line.fitted()[0].misfit > 1e-3 * self.problem.variation:

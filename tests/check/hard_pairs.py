@@ -448,7 +448,9 @@ def special_case_at_zero(r):
         return np.sum(np.where(x == 0, 1, np.expm1(x) / x))
 
     def claim(at_zero):
-        return lambda x: np.where(np.abs(x) < 1e-4, np.where(x == 0, at_zero, 0.5 + x / 3), (np.exp(x) - np.expm1(x) / x) / x)
+        return lambda x: np.where(
+            np.abs(x) < 1e-4, np.where(x == 0, at_zero, 0.5 + x / 3), (np.exp(x) - np.expm1(x) / x) / x
+        )
 
     return f, claim(0.5), claim(0.0), np.array([0.0, 1.0])
 

@@ -1,0 +1,189 @@
+"""`check_gradient`: binds the user's arguments, chooses the claim for each order, and finishes the report.
+
+Order k is checked by differences of the claim of order k - 1, which has passed by then.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from autodiff.check.comparison import Claim, Comparison
+from autodiff.check.culprit import find_culprit
+from autodiff.check.engines import Derivative, Function, TapeEngine, choose_engine
+from autodiff.check.layout import Layout, branches
+from autodiff.check.report import Report
+from autodiff.tensor.trees import map_leaves
+from gradients import Error
+
+
+class Arguments:
+    """Positional arguments, of which those at `argnums` make up the point."""
+
+    def __init__(self, values: Sequence[Any], argnums: int | Sequence[int]) -> None:
+        self.values, self.several = values, isinstance(argnums, Sequence)
+        positions = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+        if not all(-len(values) <= position < len(values) for position in positions):
+            raise Error(f"argnums is {argnums}, but there are {len(values)} arguments.", "count them from 0.")
+        self.positions = [position % len(values) for position in positions]
+        chosen = tuple(values[position] for position in self.positions)
+        self.point = chosen if self.several else chosen[0]
+
+    def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` of the point alone; further arguments go right after the point's. It gets copies to write to."""
+        values, positions, several = self.values, self.positions, self.several
+
+        def bound(point: Any, *extra: Any) -> Any:
+            given = dict(zip(positions, point if several else [point]))
+            arguments = [
+                given[at] if at in given else value.copy() if type(value) is np.ndarray else value
+                for at, value in enumerate(values)
+            ]
+            return function(*arguments[: positions[-1] + 1], *extra, *arguments[positions[-1] + 1 :])
+
+        return bound
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Steps leave the domain on purpose, so NumPy's complaints about that are ours and not the user's."""
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=RuntimeWarning)
+        yield
+
+
+def finite_point(inputs: Layout, point: Any) -> Any:
+    x = inputs.flat(point)
+    if not np.isfinite(x).all():
+        at = int(np.argmin(np.isfinite(x)))
+        raise Error(f"The point has {inputs.label('x', at)} = {x[at]}.", "check at a point whose entries are finite.")
+    return x
+
+
+def check_gradient(
+    f: Callable[..., Any],
+    x: Any,
+    *args: Any,
+    grad: Callable[..., Any] | str | None = None,
+    argnums: int | Sequence[int] = 0,
+    order: int = 1,
+    compiled: bool = False,
+    hessian: Callable[..., Any] | None = None,
+    hvp: Callable[..., Any] | None = None,
+    seed: int = 0,
+    progress: Callable[[], Any] | None = None,
+) -> Report:
+    """Hold a claimed derivative of `f(x, *args)` against the values of `f`. There is no tolerance to choose.
+
+    `grad` is a function with the arguments of `f` that returns its gradient (its Jacobian, if `f` returns an array),
+    or None for our tape, or "torch" or "jax". `order=2` goes on to second derivatives, which `hessian(x, *args)` or
+    `hvp(x, v, *args)` may supply. `compiled` runs the claim through `jit`. `progress` is called at each evaluation.
+    """
+    options = {"grad": grad, "argnums": argnums, "order": order, "compiled": compiled, "hessian": hessian, "hvp": hvp}
+    if order < 1 or (hessian and hvp):
+        cause = "Both hessian and hvp were given." if order >= 1 else f"order is {order}."
+        raise Error(cause, "pass an order of 1 or more, and check one second derivative at a time.")
+    arguments = Arguments((x, *args), argnums)
+    engine = choose_engine(grad, arguments.point, compiled)
+    given = Layout(arguments.point, "The point")
+    start = engine.convert(given.tree(finite_point(given, arguments.point)))
+    inputs = Layout(start, "The point")  # JAX may have narrowed it to float32.
+    flat, rng = inputs.flat(start), np.random.default_rng(seed)
+    function = traceable = arguments.bind(f)
+    evaluations, resolution = 0, 0.0
+
+    with quietly():
+        for level in range(1, max(order, 2 if hessian or hvp else 1) + 1):
+            comparison = Comparison(_on_numpy(engine, function), inputs, flat, rng)
+            comparison.progress = progress or comparison.progress
+            written = {1: grad if callable(grad) else None, 2: hessian or hvp}.get(level)
+            transposed = None
+            if written is None:
+                source, claim = engine.name, _automatic(engine, traceable)
+            else:
+                source = _name(written, "the function given") + (" under jit" if compiled else "")
+                is_product = level == 2 and written is hvp
+                claim, transposed = _written(engine, arguments.bind(written), source, comparison, is_product)
+            report = comparison.run(_from_numpy(engine, claim), transposed and _from_numpy(engine, transposed))
+            weights = comparison.outputs.tree(comparison.weights)
+            if report.verdict == "fail" and written is None and type(engine) is TapeEngine:
+                _blame(report, comparison, traceable, compiled)
+            evaluations += comparison.evaluations
+            if not report:
+                break
+            report.resolution = resolution = max(resolution, report.resolution)
+            function, traceable = claim(weights), engine.gradient(traceable, weights)
+
+    report.evaluations, report.order, report.source, report.seed = evaluations, level, source, seed
+    report.point = inputs.tree(flat)
+    report.reproduce = _call_text(f, (x, *args), arguments, {**options, "seed": seed})
+    return report
+
+
+def _on_numpy(engine: TapeEngine, function: Function) -> Function:
+    return lambda point: function(engine.convert(point))
+
+
+def _from_numpy(engine: TapeEngine, claim: Claim) -> Claim:
+    return lambda weights: _on_numpy(engine, claim(weights))
+
+
+def _automatic(engine: TapeEngine, function: Function) -> Claim:
+    return lambda weights: engine.finish(engine.gradient(function, weights))
+
+
+def _written(
+    engine: TapeEngine, function: Callable[..., Any], name: str, comparison: Comparison, is_product: bool
+) -> tuple[Claim, Claim | None]:
+    """The claim that a hand-written function makes, and the one that its transpose would make."""
+    inputs = comparison.inputs
+    if is_product:  # A Hessian is symmetric, so its product with the weights is the gradient of their sum.
+
+        def product(weights: Any) -> Function:
+            def call(point: Any) -> Any:
+                return function(point, engine.convert(map_leaves(np.copy, weights)))
+
+            return Derivative(engine.finish(call), name, inputs, Layout(1.0, "")).weighted(1.0)
+
+        return product, None
+    derivative = Derivative(engine.finish(function), name, inputs, comparison.outputs)
+    return derivative.weighted, (lambda weights: derivative.weighted(weights, True)) if derivative.is_square else None
+
+
+def _blame(report: Report, comparison: Comparison, function: Function, compiled: bool) -> None:
+    if compiled and comparison.run(_automatic(TapeEngine(), function)):
+        report.reason += "; the tape's own result is right, so the fault is in the compiled code"
+    else:
+        report.culprit = find_culprit(function, comparison.inputs.tree(comparison.x), comparison.rng)
+
+
+def _name(function: Any, otherwise: str) -> str:
+    name = getattr(function, "__name__", "")
+    return name if name.isidentifier() else otherwise
+
+
+def _literal(value: Any) -> str | None:
+    """Source text for a small value, exact to the last bit."""
+    if isinstance(value, np.ndarray | np.generic) and value.size <= 24 and value.dtype.kind in "biufc":
+        return f"np.array({value.tolist()!r}" + (")" if value.dtype == float else f", '{value.dtype}')")
+    if type(value) in (list, tuple, dict):
+        parts = {key: _literal(part) for key, part in (branches(value) or {}).items()}
+        if None in parts.values() or len(parts) > 24:
+            return None
+        inner = ", ".join(f"{key!r}: {part}" if type(value) is dict else str(part) for key, part in parts.items())
+        return {list: "[{}]", tuple: "({},)" if parts else "()", dict: "{{{}}}"}[type(value)].format(inner)
+    return repr(value) if type(value) in (bool, int, float, complex, str, type(None)) else None
+
+
+def _call_text(f: Any, values: Sequence[Any], arguments: Arguments, options: dict[str, Any]) -> str:
+    parts = [_name(f, "f")]
+    for at, value in enumerate(values):
+        name = f"args[{at - 1}]" if at else "x"
+        parts.append(_literal(value) or ("report.point" if arguments.positions == [at] else name))
+    defaults = check_gradient.__kwdefaults__ or {}
+    for name, value in options.items():
+        if value != defaults[name]:
+            parts.append(f"{name}={_name(value, name) if callable(value) else repr(value)}")
+    return f"autodiff.check_gradient({', '.join(parts)})"

@@ -1,0 +1,218 @@
+"""One function against one claimed derivative, at one point: from nested arrays to the numerics, and on to a report.
+
+An array result is never just summed, since a wrong softmax rule would pass. Its entries get random weights, scaled
+so that each has an equal say, and the claim is the gradient of the weighted sum.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.check.engines import Function
+from autodiff.check.layout import Layout, to_numpy
+from autodiff.check.line import SIGNIFICANT, Line
+from autodiff.check.locate import Fault, Reading
+from autodiff.check.patterns import Diagnoser
+from autodiff.check.problem import Array, Problem, norm, precision_of
+from autodiff.check.report import CurvePoint, Entry, Report, Status
+from autodiff.check.survey import BUDGET, VOUCH, Survey
+from autodiff.tensor.trees import flatten
+from gradients import NaNGradientError
+
+Claim = Callable[[Any], Function]
+"""`claim(weights)(point)` is the claimed gradient of the outputs' weighted sum."""
+
+DETAILED = 32  # Entries that a report describes in full.
+
+
+class Comparison:
+    def __init__(self, function: Function, inputs: Layout, x: Array, rng: np.random.Generator) -> None:
+        """`function` takes a tree of NumPy values."""
+        self.function, self.inputs, self.x, self.rng = function, inputs, x, rng
+        self.evaluations = 1
+        self.progress: Callable[[], Any] = lambda: None
+        result = function(inputs.tree(x))
+        self.outputs = Layout(result, "The function's result")
+        self.value = self.outputs.flat(result)
+        self.weights = np.ones(1) if self.outputs.size == 1 else self._balanced_weights()
+
+    def change(self, point: Array) -> Array:
+        self.evaluations += 1
+        self.progress()
+        return self.outputs.flat(self.function(self.inputs.tree(point))) - self.value
+
+    def _balanced_weights(self) -> Array:
+        step = np.sqrt(precision_of(int(self.inputs.bits.min())).eps) * self.rng.uniform(-1, 1, len(self.x))
+        try:
+            sensitivity = np.abs(self.change(self.x + step * np.where(self.x == 0, 1, self.x))) / np.abs(step).max()
+        except Exception:  # The point is on an edge of the domain.
+            sensitivity = np.zeros(len(self.value))
+        scale = np.nan_to_num(np.abs(self.value), posinf=0) + np.nan_to_num(sensitivity, posinf=0)
+        usual = np.median(scale[scale > 0]) if scale.any() else 1.0
+        # An output near zero may be a difference of ordinary ones, with their noise, which must not drown the rest.
+        scale = np.where(scale > 1e-9 * usual, np.maximum(scale, 1e-3 * usual), usual)
+        weights = self.rng.choice([-1, 1], len(scale)) * self.rng.uniform(0.5, 1, len(scale)) * usual / scale
+        return self.outputs.flat(self.outputs.tree(weights))
+
+    def _flat_claim(self, claim: Function) -> Callable[[Array], Array]:
+        return lambda point: self.inputs.join([to_numpy(leaf) for leaf in flatten(claim(self.inputs.tree(point)))[0]])
+
+    def run(self, claim: Claim, transposed: Claim | None = None) -> Report:
+        if not np.isfinite(self.value).all():
+            if np.isnan(self.value).any():
+                return Report("fail", "the function's value is NaN at the point", np.inf, pattern="undefined")
+            return Report("inconclusive", "the function's value is infinite at the point", np.inf)
+        self.claim, weights = claim, self.outputs.tree(self.weights)
+        gradient = self._flat_claim(claim(weights))
+        try:
+            claimed = gradient(self.x)
+        except NaNGradientError as error:
+            return Report("fail", "the claim is NaN", np.inf, pattern="not finite", diagnosis=error.cause)
+        self.problem = Problem(
+            lambda point: float(self.weights @ self.change(point)),
+            gradient,
+            self.x,
+            claimed=claimed,
+            magnitude=norm(self.weights * self.value),
+            bits=self.inputs.bits,
+            output_bits=int(self.outputs.bits.min()),
+            rng=self.rng,
+        )
+        other = self._flat_claim(transposed(weights))(self.x) if transposed else None
+        diagnoser = Diagnoser(self.problem, self.inputs, other)
+        survey = Survey(self.problem, lambda readings: diagnoser.explain(readings) is not None)
+        survey.run()
+        status = np.where(survey.resolution <= VOUCH, Status.AGREES, Status.UNRESOLVED).astype(np.int8)
+        report = self._failure(survey.fault, diagnoser, status) if survey.fault else self._agreement(survey, status)
+        for leaf, (part, width) in enumerate(zip(np.split(status, self.inputs.offsets[1:-1]), self.inputs.widths)):
+            report.status[self.inputs.leaf_label("x", leaf)] = part.reshape(*self.inputs.shapes[leaf], width).max(-1)
+        line = survey.fault.proof.line if survey.fault else survey.lines[0]
+        report.error_curve = lambda: _error_curve(line)
+        return report
+
+    def _label(self, position: int) -> str:
+        return ("weighted d/d" if self.outputs.size > 1 else "") + self.inputs.label("x", position)
+
+    def _agreement(self, survey: Survey, status: Array) -> Report:
+        resolution = float(survey.resolution.max())
+        unresolved = np.flatnonzero(status)
+        if not len(unresolved):
+            what = "entry" if self.outputs.size == 1 else "column"
+            return Report("pass", f"every {what} of the claim agrees with the function's values", resolution)
+        if survey.obstacles:
+            position, obstacle = next(iter(survey.obstacles.items()))
+            reason = f"{self.inputs.label('x', position)} cannot be checked: {obstacle}. Check at a nearby point"
+        else:
+            label = self.inputs.label("x", int(np.argmax(survey.resolution)))
+            spent = self.problem.evaluations >= BUDGET
+            cause = f"{BUDGET} evaluations did not suffice" if spent else "noise or rounding in f hides its effect"
+            advice = "in float64" if self.problem.precision.eps > 1e-10 else "at another point, or with less noise"
+            reason = f"{label} is not resolved to {VOUCH:.0%}, because {cause}. Check {advice}"
+        indices = self.inputs.indices(unresolved)
+        reason += f" ({len(indices)} entries are unresolved)" * (len(indices) > 1)
+        entries = [
+            Entry(self._label(at), float(self.problem.claimed[at]), np.nan, float(survey.uncertainty[at]))
+            for at in unresolved[:DETAILED]
+        ]
+        return Report("inconclusive", reason, resolution, unresolved_entries=indices, entries=entries)
+
+    def _failure(self, fault: Fault, diagnoser: Diagnoser, status: Array) -> Report:
+        line, window = fault.proof
+        named = sorted(fault.named, key=lambda reading: reading.line.indices[0])
+        for reading in fault.readings:
+            if not reading.suspect:
+                sharp = reading.line.resolution(reading.window) / np.abs(reading.line.direction)
+                sizes = np.abs(self.problem.g[reading.line.indices])
+                usual = self.problem.typical / self.problem.length[reading.line.indices]
+                status[reading.line.indices[sharp <= VOUCH * np.where(sizes > 0, sizes, usual)]] = Status.AGREES
+        pattern = diagnoser.explain(fault.readings)
+        if pattern and pattern.error is not None:
+            wide, seen = fault.readings[0]
+            visible = np.abs(pattern.error[wide.indices] * wide.direction) > SIGNIFICANT * wide.bar(seen) + wide.slack
+            status[wide.indices[visible]] = Status.WRONG
+        status[[reading.line.indices[0] for reading in named]] = Status.WRONG
+        wrong = self.inputs.indices(np.flatnonzero(status == Status.WRONG))
+        entries = [self._entry(reading) for reading in named[:DETAILED]]
+        count = ("" if fault.complete or pattern else "at least ") + str(len(wrong))
+        what = "entries" if self.outputs.size == 1 else "columns"
+        total = sum(int(np.prod(shape)) for shape in self.inputs.shapes)
+        reason = f"the claim is wrong in {count} of {total} {what}"
+        if not wrong:
+            reason = "the claim is wrong along a random direction, though by too little to show in any one entry"
+        if self.outputs.size > 1 and named:
+            wrong, entries = self._name_rows(named[:DETAILED], wrong, entries)
+        pattern = pattern or diagnoser.describe(named)
+        scale = np.abs(self.problem.g[line.indices] * line.direction).max() + abs(window.error)
+        return Report(
+            "fail",
+            reason,
+            float(3 * line.bar(window) / scale),
+            wrong_entries=wrong,
+            entries=entries,
+            pattern=pattern.kind if pattern else None,
+            diagnosis=pattern.text if pattern else "",
+        )
+
+    def _entry(self, reading: Reading) -> Entry:
+        line, window = reading
+        position, scale = int(line.indices[0]), float(line.direction[0])
+        measured = float(self.problem.g[position] + window.error / scale)
+        uncertainty = float(3 * line.bar(window) / abs(scale))
+        return Entry(self._label(position), float(self.problem.claimed[position]), measured, uncertainty)
+
+    def _name_rows(
+        self, named: list[Reading], columns: list[Any], weighted: list[Entry]
+    ) -> tuple[list[Any], list[Entry]]:
+        """Wrong columns as (output, input) entries. A column whose rows cannot be told apart keeps `...` for them."""
+        wrong, entries, done = [], [], set()
+        for reading, fallback in zip(named, weighted):
+            position = int(reading.line.indices[0])
+            column = self.inputs.indices(np.array([position]))[0]
+            rows = self._wrong_rows(reading)
+            entries += [entry for _, entry in rows] or [fallback]
+            wrong += [(*row, *column) for row in self.outputs.indices(np.array([row for row, _ in rows], int))]
+            done.update([column] if rows else [])
+        return list(dict.fromkeys(wrong)) + [(..., *column) for column in columns if column not in done], entries
+
+    def _wrong_rows(self, reading: Reading) -> list[tuple[int, Entry]]:
+        """Measure one column, then bisect over its rows with calls of the claim alone."""
+        line, window = reading
+        position = int(line.indices[0])
+        nodes = [0.0, *line.nodes(window.rung)]
+        try:
+            changes = [self.change(self.problem.moved(line.indices, t * line.direction)) for t in nodes[1:]]
+        except Exception:
+            return []
+        steps = [self.problem.moved(line.indices, t * line.direction)[position] - self.x[position] for t in nodes]
+        solver = np.linalg.pinv(np.vander(np.array(steps) / steps[1], 5, increasing=True))
+        slopes = solver[1, 1:] @ np.array(changes) / steps[1]
+        error, bar = np.abs([window.error, line.bar(window)]) / abs(line.direction[0])
+        threshold = np.fmax(SIGNIFICANT * bar, error / 100)
+        found: list[tuple[int, Entry]] = []
+        pending = [np.arange(len(slopes))]
+        while pending and len(found) < 8:
+            rows = pending.pop()
+            weights = np.zeros(len(slopes))
+            weights[rows] = self.weights[rows]
+            claimed = self._flat_claim(self.claim(self.outputs.tree(weights)))(self.x)[position]
+            if abs(claimed - weights @ slopes) <= threshold or not np.isfinite(claimed):
+                continue
+            if len(rows) > 1:
+                pending += np.array_split(rows, 2)[::-1]
+                continue
+            row, weight = int(rows[0]), weights[rows[0]]
+            label = f"d{self.outputs.label('f', row)}/d{self.inputs.label('x', position)}"
+            found.append((row, Entry(label, float(claimed / weight), float(slopes[row]), float(3 * bar / abs(weight)))))
+        return found
+
+
+def _error_curve(line: Line) -> list[CurvePoint]:
+    """Steps are relative to the entry that moves furthest, and errors to the largest slope on the line."""
+    problem = line.problem
+    slope = np.abs(problem.g[line.indices] * line.direction).max() or np.abs(line.direction).max()
+    steps = [line.step(rung) for rung in np.linspace(max(line.bottom - 4, line.top - 56), line.top, 30)]
+    with np.errstate(all="ignore"):
+        rounding = problem.rounding(line.indices)
+        points = [CurvePoint(t / line.span, abs(line.chord(t)) / slope, rounding / t / slope) for t in steps]
+    return [point for point in points if np.isfinite(point.error)]

@@ -1,0 +1,79 @@
+"""`numerical_gradient`: central differences whose steps are chosen entry by entry.
+
+A rough estimate becomes a claim, and the checker's own search measures its error. So the estimate gets the same
+care at staircases, ripples and edges as a verdict does.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.check.api import Arguments, finite_point, quietly
+from autodiff.check.engines import compile_warm
+from autodiff.check.layout import Layout
+from autodiff.check.line import Line, aim
+from autodiff.check.locate import Fault, examine
+from autodiff.check.problem import Array, Problem, norm
+from gradients import Error
+
+
+def numerical_gradient(
+    f: Callable[..., Any], x: Any, *args: Any, argnums: int | Sequence[int] = 0, compiled: bool = False
+) -> Any:
+    """The gradient of `f(x, *args)` from its values alone, in the structure of the argument `argnums`.
+
+    An array result is summed first. Each entry takes about 20 calls of `f`, which `compiled` runs through `jit`.
+    """
+    arguments = Arguments((x, *args), argnums)
+    inputs = Layout(arguments.point, "The point")
+    flat = finite_point(inputs, arguments.point)
+    function = compile_warm(arguments.bind(f)) if compiled else arguments.bind(f)
+    with quietly():
+        result = function(inputs.tree(flat))
+        outputs = Layout(result, "The function's result")
+        value = outputs.flat(result)
+        if 2 in outputs.widths or not np.isfinite(value).all():
+            raise Error(f"The function's result is {result!r:.80}.", "differentiate a result that is real and finite.")
+        rng = np.random.default_rng(0)
+
+        def assuming(estimate: Array) -> Problem:
+            return Problem(
+                lambda point: float(np.sum(outputs.flat(function(inputs.tree(point))) - value)),
+                lambda point: estimate,
+                flat,
+                claimed=estimate,
+                magnitude=norm(value),
+                bits=inputs.bits,
+                output_bits=int(outputs.bits.min()),
+                rng=rng,
+            )
+
+        slopes = np.array([_slope(assuming, len(flat), position) for position in range(len(flat))])
+    if np.isnan(slopes).any():
+        label = inputs.label("x", int(np.argmax(np.isnan(slopes))))
+        raise Error(f"The function has no finite value on either side of {label}.", "move the point inside its domain.")
+    return inputs.tree(slopes)
+
+
+def _slope(assuming: Callable[[Array], Problem], size: int, position: int) -> float:
+    estimate, index = np.zeros(size), np.array([position])
+    first = aim(assuming(estimate), index)
+    if window := first.window(0):
+        estimate[position] = window.error / first.direction[0]
+    for _ in range(4):
+        line = aim(assuming(estimate.copy()), index)
+        goal = 1e-4 * line.problem.precision.goal * abs(estimate[position] * line.direction[0])
+        outcome = examine(line, goal)
+        for side in (1, -1):
+            if outcome is None:
+                line = Line(line.problem, index, side * np.abs(line.direction), one_sided=True)
+                outcome = examine(line, goal)
+        if outcome is None:
+            return np.nan
+        estimate[position] += (outcome.proof.window if isinstance(outcome, Fault) else outcome).error / line.direction[
+            0
+        ]
+        if not isinstance(outcome, Fault):
+            break
+    return float(estimate[position])

@@ -1,0 +1,168 @@
+"""Random programs of views and writes give NumPy's values, and gradients that match differences."""
+
+import copy
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+
+
+def random_key(rng, shape, basic=False):
+    def entry(size):
+        options = [slice(None), slice(1, None), slice(None, None, -1), slice(None, None, 2)]
+        if size:
+            options += [rng.randrange(-size, size)] * 2 + ([] if basic else [[rng.randrange(size) for _ in "ab"]])
+        return rng.choice(options)
+
+    return tuple(entry(size) for size in shape[: rng.randint(1, len(shape))]) if shape else ...
+
+
+DERIVED = [
+    lambda rng, a: a[random_key(rng, a.shape)],
+    lambda rng, a: a[random_key(rng, a.shape, basic=True)],
+    lambda rng, a: a.T,
+    lambda rng, a: a.reshape(-1),
+    lambda rng, a: a.ravel(),
+    lambda rng, a: a.flatten(),
+    lambda rng, a: a.copy(),
+    lambda rng, a: copy.deepcopy(a),
+    lambda rng, a: a[None],
+    lambda rng, a: np.squeeze(a),
+    lambda rng, a: np.sin(a),
+    lambda rng, a: a.real,
+    lambda rng, a: a.imag if np.iscomplexobj(a) else a * (1 + 0.5j),
+    lambda rng, a: np.einsum("ii->i", a) if a.ndim == 2 and len(a) == a.shape[1] else a,
+]
+
+
+def write(rng, a, other):
+    scalar, key = np.cos(np.sum(np.real(other))), random_key(rng, a.shape)
+    kind = rng.randrange(7)
+    if kind == 0:
+        a[key] = scalar
+    elif kind == 1:
+        a[key] *= scalar
+    elif kind == 2:
+        a[key] = np.sin(a[key]) + scalar
+    elif kind == 3:
+        a += scalar
+    elif kind == 4 and a.size:
+        a.flat[rng.randrange(a.size)] = scalar
+    elif kind == 5 and a.size:
+        a[tuple(rng.randrange(size) for size in a.shape)] += scalar
+    else:
+        np.multiply(a, scalar, out=a)
+
+
+def program(x, seed):
+    rng, pool, total = random.Random(seed), [x, x.T * 2], 0.0
+    for _ in range(25):
+        a = rng.choice(pool)
+        action = rng.random()
+        if action < 0.45:
+            pool.append(rng.choice(DERIVED)(rng, a))
+        elif action < 0.8 and isinstance(a, np.ndarray):
+            write(rng, a, rng.choice(pool))
+        else:
+            total = total + np.sum(np.real(a * a))
+    return total + sum(np.sum(np.real(a * (1 + 2j)).ravel() * np.cos(np.arange(a.size))) for a in pool)
+
+
+@pytest.mark.parametrize("seed", range(400))
+def test_random_program(seed):
+    x, v = 0.3 * np.random.default_rng(seed).normal(size=(2, 3, 3))
+    x = np.asfortranarray(x) if seed % 4 == 0 else x
+
+    def at(step):
+        moved = x.copy("K")
+        moved += step * v
+        return program(moved, seed)
+
+    value, gradient = ad.value_and_grad(program)(x, seed)
+    assert value == pytest.approx(at(0), rel=1e-10)
+    assert np.sum(gradient * v) == pytest.approx((at(1e-6) - at(-1e-6)) / 2e-6, rel=1e-5, abs=1e-6)
+    assert ad.jvp(lambda x: program(x, seed), (x,), (v,))[1] == pytest.approx(np.sum(gradient * v))
+
+
+def by_entry(u, t, rate):
+    u[t, 0] = rate * np.sin(u[t - 1, 0])
+
+
+def by_row(u, t, rate):
+    u[t] = rate * np.sin(u[t - 1])
+
+
+def by_chained_index(u, t, rate):
+    u[t][0] = rate * np.sin(u[t - 1][0])
+
+
+def through_views(u, t, rate):
+    u.T[0, t] = rate * np.sin(u.reshape(-1)[2 * t - 2])
+
+
+@pytest.mark.parametrize("step", [by_entry, by_row, by_chained_index, through_views])
+def test_a_write_does_not_copy_the_array(step):
+    """A copy, forward or backward, would show as a second or third array at once."""
+
+    def f(rate):
+        u = np.ones((200_000, 2)) * rate
+        u[0] = 1.0
+        step(u, 1, rate)
+        before = tracemalloc.get_traced_memory()[0]
+        tracemalloc.reset_peak()
+        for t in range(2, 20):
+            step(u, t, rate)
+        assert tracemalloc.get_traced_memory()[1] - before < u.nbytes / 4
+        return u[19, 0]
+
+    tracemalloc.start()
+    try:
+        gradient = ad.grad(f)(1.5)
+    finally:
+        tracemalloc.stop()
+    value, slope = 1.0, 0.0
+    for _ in range(19):
+        value, slope = 1.5 * np.sin(value), np.sin(value) + 1.5 * np.cos(value) * slope
+    assert_allclose(gradient, slope)
+
+
+def test_a_tensor_passes_for_the_plain_value():
+    def f(x):
+        assert isinstance(x, np.ndarray) and not np.isscalar(x)
+        assert isinstance(x[0], float) and np.isscalar(x[0])
+        assert (f"{x[0]:.2f}", str(x), len(x), int(x[1]), round(x[0])) == ("1.25", "[1.25 2.  ]", 2, 2, 1)
+        return x[0]
+
+    assert_allclose(ad.grad(f)(np.array([1.25, 2.0])), [1, 0])
+
+
+def test_scalars_are_immutable_and_zero_dimensional_arrays_are_not():
+    def f(x):
+        alias = x
+        x *= 3
+        return alias
+
+    assert (ad.grad(f)(1.0), ad.grad(f)(np.ones(()))) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("act", "kind"),
+    [
+        (lambda x: x[5], IndexError),
+        (lambda x: x[np.array([True])], IndexError),
+        (lambda x: x[0.5], IndexError),
+        (lambda x: x.reshape(3), ValueError),
+        (lambda x: x + np.ones(3), ValueError),
+        (lambda x: x.__setitem__(slice(None), x[[0, 1, 1]]), ValueError),
+        (lambda x: np.broadcast_to(x, (2, 2)).__setitem__(0, 1.0), ValueError),
+        (lambda x: x.__iadd__(1j), TypeError),
+        (lambda x: x.__iadd__(np.ones((2, 2))), ValueError),
+    ],
+)
+def test_numpys_errors_are_kept(act, kind):
+    with pytest.raises(kind):
+        ad.grad(act)(np.ones(2))

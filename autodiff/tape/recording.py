@@ -19,7 +19,6 @@ from autodiff.tape.records import NO_PARAMS, OUTSIDE, Record, first_records, par
 from autodiff.tensor import escapes
 from autodiff.tensor.value import PLAIN, Layer
 from gradients import Op, Spec, Traced, new_level
-from gradients.base.arithmetic import equal, not_equal
 from gradients.errors import Site, user_site
 from gradients.traced import may_vary, shape_of, zeros
 
@@ -88,6 +87,8 @@ class Taped(Layer):
             return op(x, y)
         out = _new(Taped)
         out.data = data = op.operator(left, right)
+        if type(data) is complex:  # np.float64 is a Python float too, so `1j * x` leaves NumPy.
+            out.data = data = np.complex128(data)
         out.recording, out.index = recording, len(records := recording.records)
         kept = data if data.size <= SMALL or op.reads((first > 0, second > 0))[1] else Spec(data.shape, data.dtype)
         records.append((op, (first, second), (left, right), kept, NO_PARAMS, user_site(3)))
@@ -126,6 +127,8 @@ class Recording:
         self.transposing = transposing
         self.state: State = OPEN
         self.source_count = 0
+        self.cut = False
+        """Whether it has let a result go as a constant, which a target may then be made of."""
         self.sweeps_are_recorded = False
         self.nested = False
         """Whether an operand may vary, so that a sweep is itself differentiated."""
@@ -175,7 +178,7 @@ class Recording:
             if type(x) not in PLAIN:
                 self._note_level(x)
         if self.state is not OPEN or not op.differentiable:
-            return self._pass_through(op, data, parents, params)
+            return self._pass_through(op, data, params)
         needed = tuple([parent > 0 for parent in parents])
         if op.linearize:
             # Its residual may hold the operands, out of the reach of a later copy on write.
@@ -210,12 +213,11 @@ class Recording:
         self.records.append((part, (whole,), (), Spec(x.shape, x.dtype), {"position": position, "count": count}, site))
         return Taped(x, self, len(self.records) - 1)
 
-    def _pass_through(self, op: Op, data: list[Any], parents: list[int], params: dict[str, Any]) -> Any:
+    def _pass_through(self, op: Op, data: list[Any], params: dict[str, Any]) -> Any:
         out = op(*data, **params)
-        if (op is equal or op is not_equal) and parents[0] != parents[1] and out.size == 1:
-            if not isinstance(out, Traced) and bool(out) == (op is equal):
-                self.note_tie()
-        elif self.state is State.CLOSED and op.differentiable:
+        if self.state is not State.CLOSED or not op.differentiable:
+            self.cut = True
+        else:
             marked = [Taped(x, self, OUTSIDE) if x.dtype.kind in "fc" else x for x in (out if op.multiple else [out])]
             return tuple(marked) if op.multiple else marked[0]
         return out

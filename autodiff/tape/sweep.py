@@ -17,6 +17,7 @@ from autodiff.tape.borrowed import SMALL
 from autodiff.tape.records import Record, part
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from gradients import Error, Spec
+from gradients.arrays import PYTHON_NUMBERS
 from gradients.base.arithmetic import cast, multiply
 from gradients.base.indexing import gather, pull_update, scatter_add, update
 from gradients.base.reductions import sum_to
@@ -38,7 +39,7 @@ class Care(enum.IntEnum):
 
 def fit(cotangent: Any, like: Any) -> Any:
     """Undo broadcasting and promotion."""
-    if type(cotangent) in (int, float, complex):
+    if type(cotangent) in PYTHON_NUMBERS:
         cotangent = np.asarray(cotangent)[()]
     return cast(cotangent if cotangent.shape == like.shape else sum_to(cotangent, like.shape), like.dtype)
 

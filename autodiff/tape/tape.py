@@ -87,7 +87,6 @@ class BareTape:
             if x.dtype.kind not in "fc":
                 raise Error(f"A Variable of dtype {x.dtype} cannot be differentiated.", "give it a float value.")
             self._reads.setdefault(id(x), (x, []))
-            x.trainable = True
             return x
         value = boundary.differentiable(x)
         layer = self.recording.find(value)
@@ -97,12 +96,16 @@ class BareTape:
 
     def read_variable(self, variable: Variable, value: Any) -> Any:
         """`value`, which `variable` holds now, as this tape follows it."""
-        if self.recording.state is not State.OPEN or not (self.watch_variables or id(variable) in self._reads):
+        if self.recording.state is not State.OPEN or not self._follows(variable):
+            self.recording.cut = True
             return value
         reads = self._reads.setdefault(id(variable), (variable, []))[1]
         if not reads or reads[-1][0] is not value:
             reads.append((value, self.recording.source(value)))
         return reads[-1][1]
+
+    def _follows(self, variable: Variable) -> bool:
+        return (self.watch_variables and variable.trainable) or id(variable) in self._reads
 
     @property
     def watched_variables(self) -> list[Variable]:
@@ -136,15 +139,17 @@ class BareTape:
             )
 
     def _targets(self, leaves: Sequence[Any]) -> list[Any]:
-        if not all(isinstance(y, Tensor) for y in leaves):
+        reads = [self._reads.get(id(y), (y, []))[1] for y in leaves]
+        targets = [read[-1][1] if read else boundary.numeric(y, "A target") for y, read in zip(leaves, reads)]
+        if not self.recording.cut and not all(self.recording.indices(targets)):
             raise computed_outside()
-        return [self._reads[id(y)][1][-1][1] if self._reads.get(id(y), (y, []))[1] else y.value for y in leaves]
+        return targets
 
     def _sources(self, leaves: Sequence[Any]) -> list[list[Any]]:
         """The watched values behind each leaf: a variable has one for each value that was read from it."""
         groups = []
         for at, x in enumerate(leaves):
-            if id(x) in self._reads or (isinstance(x, Variable) and x.trainable and self.watch_variables):
+            if isinstance(x, Variable) and self._follows(x):
                 groups.append([read for _, read in self._reads.get(id(x), (x, []))[1]])
                 continue
             layer = self.recording.find(unwrap(x))

@@ -48,9 +48,8 @@ class Variable(Tensor):
     @property
     def value(self) -> Any:  # type: ignore[override]
         value = self.held
-        if self.trainable:
-            for tape in open_tapes.stack:
-                value = tape.read_variable(self, value)
+        for tape in open_tapes.stack:
+            value = tape.read_variable(self, value)
         return value
 
     shape = property(lambda self: self.held.shape)

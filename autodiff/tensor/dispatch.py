@@ -61,9 +61,13 @@ def _check_signature(entry: Entry, args: Any, kwargs: dict[str, Any]) -> None:
     try:
         inspect.signature(entry.call).bind(*args, **kwargs)
     except TypeError as mismatch:
-        cause = f"{entry.name} cannot be differentiated with these arguments: {mismatch}."
-        fix = "leave that argument out, or register a rule for the function with override=True."
-        raise escapes.remember(UnsupportedError(cause, fix)) from None
+        raise _unsupported(entry, str(mismatch)) from None
+
+
+def _unsupported(entry: Entry, why: str) -> UnsupportedError:
+    cause = f"{entry.name} cannot be differentiated with these arguments: {why}."
+    fix = "leave that argument out, or register a rule for the function with override=True."
+    return escapes.remember(UnsupportedError(cause, fix))
 
 
 def _call_ufunc(
@@ -81,7 +85,9 @@ def _call_ufunc(
     inputs, outs = args[:count], args[count:] or (out if isinstance(out, tuple) else (out,))
     if dtype is not None:
         inputs = [cast(as_operand(x), dtype) for x in inputs]
-    result = call_entry(entry, inputs, {}) if not rest else top_of(args, rest).call_known(entry, inputs, rest)
+    if rest:
+        raise _unsupported(entry, f"got the keyword {next(iter(rest))!r}")
+    result = call_entry(entry, inputs, {})
     results = result if isinstance(result, tuple) else (result,)
     written = []
     for part, target in zip(results, (*outs, *[None] * len(results))):

@@ -24,10 +24,11 @@ from gradients.base import arithmetic, shapes
 from gradients.base.indexing import gather, split_key, update
 from gradients.keys import Key
 from gradients.registry import UFUNC_OPS
-from gradients.traced import map_nested, may_vary, shape_of
+from gradients.traced import map_nested, may_vary, shape_of, traced_within
 
 _new = object.__new__
 _VIEWING = {gather, shapes.reshape, shapes.transpose, shapes.broadcast_to, arithmetic.real, arithmetic.imag}
+_TIE = {arithmetic.equal: True, arithmetic.not_equal: False}
 _WHOLE = ((Ellipsis,), (slice(None),))
 
 
@@ -119,9 +120,11 @@ class Tensor(Value):
 
     def binary(self, op: Op, x: Any, y: Any) -> Any:
         x, y = x.value if isinstance(x, Tensor) else x, y.value if isinstance(y, Tensor) else y
-        return wrap(
-            x.binary(op, x, y) if isinstance(x, Value) else y.binary(op, x, y) if isinstance(y, Value) else op(x, y)
-        )
+        out = x.binary(op, x, y) if isinstance(x, Value) else y.binary(op, x, y) if isinstance(y, Value) else op(x, y)
+        if type(out) in (np.bool_, np.ndarray) and op in _TIE and out.size == 1 and x is not y and out == _TIE[op]:
+            for side in traced_within([x, y]):  # A lone boolean is as good as a branch, and leaves our sight here.
+                side.note_tie()
+        return wrap(out)
 
     def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
         if entry.handles:
@@ -472,7 +475,7 @@ class OpView(View):
 
 def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
     """The same as `Value`'s operators, flattened: this is the hottest code of the eager tape."""
-    find_op = UFUNC_OPS.get
+    find_op, tests_equality = UFUNC_OPS.get, ufunc in (np.equal, np.not_equal)
 
     def method(self: Any, other: Any) -> Any:
         x = self.value
@@ -486,7 +489,7 @@ def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
         op = find_op(ufunc)
         if op is None:
             return ufunc(other, self) if reflected else ufunc(self, other)
-        if type(x) not in PLAIN and isinstance(x, Value):
+        if type(x) not in PLAIN and isinstance(x, Value) and not tests_equality:
             out = x.binary(op, y, x) if reflected else x.binary(op, x, y)
             if type(out) is type(x):
                 handle = _new(Tensor)

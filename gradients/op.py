@@ -55,6 +55,7 @@ class Op:
     """
 
     family = "opaque"
+    centre: Callable[..., Any] | None = None
     products: Sequence[Any] = ()
     """Where the family has them: per operand, a function of `(g, *operands, out)` that gives its cotangent."""
     accumulate: Callable[..., Sequence[Any]] | None = None

@@ -10,6 +10,7 @@ import numpy as np
 from autodiff.tape.recording import Recording, State, Taped
 from autodiff.tensor.ownership import SOLE
 from autodiff.tensor.tensor import Storage, Tensor, unwrap
+from autodiff.tensor.value import Value
 from gradients import Error, Traced
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
@@ -45,7 +46,7 @@ def differentiable(x: Any) -> Any:
     if value.dtype.kind == "b":
         raise Error("A boolean cannot be differentiated.", "convert it to float, or pass it as another argument.")
     value = value if value.dtype.kind in "fc" else cast(value, np.float64)
-    return value if isinstance(value, Traced) else np.array(value)[()]
+    return value.as_strong() if isinstance(value, Value) else np.array(value)[()]
 
 
 def handle_like(argument: Any, value: Any) -> Tensor:

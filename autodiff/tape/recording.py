@@ -17,7 +17,7 @@ from autodiff.tape import reverse
 from autodiff.tape.borrowed import SMALL, Constants
 from autodiff.tape.records import NO_PARAMS, OUTSIDE, Record, first_records, part, source
 from autodiff.tensor import escapes
-from autodiff.tensor.value import PLAIN, Layer
+from autodiff.tensor.value import PLAIN, Layer, Value
 from gradients import Op, Spec, Traced, new_level
 from gradients.errors import Site, user_site
 from gradients.traced import may_vary, shape_of, zeros
@@ -96,6 +96,9 @@ class Taped(Layer):
 
     def concrete(self) -> Any:
         return self.data.concrete() if isinstance(self.data, Traced) else self.data
+
+    def layout(self) -> np.ndarray:
+        return self.data.layout() if isinstance(self.data, Value) else np.empty_like(self.data)
 
     def observe(self) -> Any:
         return self.data.observe() if isinstance(self.data, Traced) else self.data

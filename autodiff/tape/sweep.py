@@ -21,7 +21,7 @@ from gradients.arrays import PYTHON_NUMBERS
 from gradients.base.arithmetic import cast, multiply
 from gradients.base.indexing import gather, pull_update, scatter_add, update
 from gradients.base.reductions import sum_to
-from gradients.base.selection import square
+from gradients.base.selection import convention, kink, square
 from gradients.errors import PINNED_SITE, describe_site
 from gradients.op import whole
 from gradients.traced import shape_of, zeros
@@ -35,6 +35,9 @@ class Care(enum.IntEnum):
     """Track what masks and indices keep from the result."""
     THOROUGH = 2
     """Also take constant zeros for masks, and follow masks through products."""
+    EVEN = 3
+    """Also let the centre of an even op stop an infinite slope. A thorough sweep does so unless it meets a
+    convention, whose NaN must get through."""
 
 
 def fit(cotangent: Any, like: Any) -> Any:
@@ -109,7 +112,7 @@ def step(records: Sequence[Record], totals: list[Any], index: int) -> None:
     return None
 
 
-def careful_step(records: Sequence[Record], totals: list[Any], lives: list[Any], index: int, thorough: bool) -> None:
+def careful_step(records: Sequence[Record], totals: list[Any], lives: list[Any], index: int, care: Care) -> None:
     op, parents, operands, out, params, _ = records[index]
     if op is gather or op is update or op is update.in_place:
         return _careful_index_step(records, totals, lives, index)
@@ -122,7 +125,13 @@ def careful_step(records: Sequence[Record], totals: list[Any], lives: list[Any],
         return _gather_parts(totals, parents[0], g, params)
     if op is multiply and parents[0] == parents[1]:
         op, parents, operands = square, parents[:1], operands[:1]
-    cotangents, reach = op.pull_with_care(g, live, tuple(map(bool, parents)), operands, out, params, thorough)
+    needed = tuple(map(bool, parents))
+    stopped = op.centre(*operands, out) & ~np.isfinite(g) if op.centre and care is Care.EVEN else None
+    if stopped is not None:
+        g = np.where(stopped, 0, g)
+    cotangents, reach = op.pull_with_care(g, live, needed, operands, out, params, care >= Care.THOROUGH)
+    if stopped is not None:
+        cotangents = [c if c is None else convention(c, x, lambda: stopped) for c, x in zip(cotangents, operands)]
     for parent, x, cotangent, alive in zip(parents, operands, cotangents, reach):
         if parent and cotangent is not None:
             if alive is not None and shape_of(cotangent) != x.shape:
@@ -169,6 +178,8 @@ def sweep(
     called after each step.
     """
     found: dict[int, tuple[Any, Any]] = dict.fromkeys(sources, (None, None))
+    if care is Care.THOROUGH and not any(record[0] is kink for record in records):
+        care = Care.EVEN
     plain = not (care or pin or inspect)
     index = 0
     token = PINNED_SITE.set(PINNED_SITE.get()) if pin else None
@@ -198,7 +209,7 @@ def sweep(
             if pin:
                 PINNED_SITE.set(site)
             if care:
-                careful_step(records, totals, lives, index, care is Care.THOROUGH)  # type: ignore[arg-type]
+                careful_step(records, totals, lives, index, care)  # type: ignore[arg-type]
             else:
                 step(records, totals, index)
             if inspect:

@@ -95,6 +95,7 @@ class Tensor(Value):
 
     concrete = _ask("concrete", lambda value: value)
     observe = _ask("observe", lambda value: value)
+    observe_coarsely = _ask("observe_coarsely", lambda value: value)
     escape = _ask("escape", lambda value: value)
     assume = _ask("assume", bool)
     may_vary = _ask("may_vary", lambda value: False)
@@ -148,10 +149,8 @@ class Tensor(Value):
     def layout(self) -> np.ndarray:
         if self.storage is not None and self.storage.layout is not None:
             return self.storage.layout
-        try:
-            layout = np.empty_like(self.concrete())
-        except UnsupportedError:
-            layout = np.empty(self.shape, self.dtype)
+        value = self.value
+        layout = value.layout() if isinstance(value, Value) else np.empty_like(value)
         if self.storage is not None:
             self.storage.layout = layout
         return layout

@@ -48,6 +48,14 @@ class Value(Traced):
         """The NumPy value, for a use that no trace can follow. `how` completes "the value was ..."."""
         return self.observe()
 
+    def observe_coarsely(self, coarsen: Callable[[Any], Any]) -> Any:
+        """As `observe`, for a caller that needs only `coarsen(self)`, and will take either. `jit` guards no more."""
+        return self.observe()
+
+    def as_strong(self) -> Any:
+        """This value with a dtype of its own, if it stands for a Python float."""
+        return self
+
     # Shorter routes than `apply` for the commonest calls; the tape overrides them.
 
     def unary(self, op: Op) -> Any:
@@ -106,13 +114,13 @@ class Value(Traced):
         return hash(self._leave("used as the key of a dict or a cache"))
 
     def __bool__(self) -> bool:
-        truth = bool(self.observe())
+        truth = bool(self.observe_coarsely(lambda x: x != 0))
         if not truth and is_inexact(self):
             self.note_tie()
         return truth
 
     def __int__(self) -> int:
-        return int(self.observe())
+        return int(self.observe_coarsely(np.trunc))
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:
@@ -120,13 +128,13 @@ class Value(Traced):
         return operator.index(self.observe())
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self.observe()) if ndigits is None else np.round(self, ndigits)
+        return round(self.observe_coarsely(np.rint)) if ndigits is None else np.round(self, ndigits)
 
     def __floor__(self) -> int:
-        return math.floor(self.observe())
+        return math.floor(self.observe_coarsely(np.floor))
 
     def __ceil__(self) -> int:
-        return math.ceil(self.observe())
+        return math.ceil(self.observe_coarsely(np.ceil))
 
     def __trunc__(self) -> int:
         return int(self)

@@ -11,7 +11,6 @@ from gradients.base.arithmetic import cast
 from gradients.base.indexing import nonzero_indices
 from gradients.declare import composite, elementwise
 from gradients.families import Elementwise
-from gradients.op import Flags
 from gradients.traced import Array, Operand, Spec, dtype_of, is_complex, may_vary, shape_of
 
 
@@ -62,9 +61,8 @@ def convention(slope: Array, x: Array, at: Callable[[], Array]) -> Array:
     return kink(slope, x, at()) if may_vary(x) else slope
 
 
-def _flat_at_zero(at: int, g: Any, needed: Flags, operands: Any, out: Any, thorough: bool) -> Any:
-    # Any function of |x| or x**2 is even, so its slope at 0 is 0 or a kink, even if `g` is infinite there.
-    return (operands[0] != 0) | np.isfinite(g) if thorough else None
+def _at_zero(x: Array, out: Any) -> Array:
+    return x == 0
 
 
 def _absolute_slope(x: Array, out: Spec) -> Array:
@@ -79,9 +77,9 @@ def _sign_slope(g: Array, x: Array, out: Array) -> Array:
 
 
 sign = elementwise(np.sign, _sign_slope, domain=(0.3, 2.0), complex=True)
-absolute = elementwise(np.absolute, _absolute_slope, complex=True, operator=abs, depends=_flat_at_zero)
-elementwise(np.fabs, _absolute_slope, depends=_flat_at_zero)
-square = elementwise(np.square, lambda g, x, out: g * x * 2, complex=True, depends=_flat_at_zero)
+absolute = elementwise(np.absolute, _absolute_slope, complex=True, operator=abs, centre=_at_zero)
+elementwise(np.fabs, _absolute_slope, centre=_at_zero)
+square = elementwise(np.square, lambda g, x, out: g * x * 2, complex=True, centre=_at_zero)
 
 
 def _share(x: Operand, y: Operand, out: Array) -> Array:

@@ -195,7 +195,7 @@ def expand_dims(a: Array, axis: Any) -> Array:
 
 @composite(np.squeeze, handles=True, sample=lambda f, draw: f(draw.array((1, 3, 1)), draw.pick(None, 0, -1)))
 def squeeze(a: Array, axis: Any = None) -> Array:
-    return reshape(a, shape=np.broadcast_to(False, a.shape).squeeze(axis).shape)
+    return reshape(a, shape=np.broadcast_to(False, a.shape).squeeze(axis).shape) if a.shape else a
 
 
 @composite(np.broadcast_to, handles=True, sample=lambda f, draw: f(draw.array((2, 1)), (3, 2, 4)))

@@ -63,7 +63,7 @@ elementwise(
     lambda x, y, out: _hypot_slope(x, out),
     lambda x, y, out: _hypot_slope(y, out),
     domain=[POSITIVE, (-2, 2)],
-    depends=lambda at, g, needed, operands, out, thorough: (out != 0) | np.isfinite(g) if thorough else None,
+    centre=lambda x, y, out: out == 0,
 )
 
 elementwise(np.sin, lambda x, out: np.cos(x), complex=True)

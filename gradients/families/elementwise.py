@@ -23,6 +23,7 @@ class Elementwise(Op):
     operand on which the result is piecewise constant. For a real result of complex input, `d out = Re(slope * dx)`.
     `depends(position, g, needed, operands, out, thorough)` gives the entries where the op lets an operand through, or
     `None` for all. `operator` is the Python operator that does the same as `evaluate`, ten times sooner on scalars.
+    `centre(*operands, out)` marks where an even op is at its centre: there any function of it has slope 0 or a kink.
     """
 
     family = "elementwise"
@@ -33,6 +34,7 @@ class Elementwise(Op):
         evaluate: Callable[..., Any],
         *partials: Rule | int | None,
         depends: Callable[..., Any] | None = None,
+        centre: Callable[..., Any] | None = None,
         operator: Callable[..., Any] | None = None,
         dtypes: Callable[..., tuple[np.dtype, ...]] | None = None,
     ) -> None:
@@ -43,7 +45,7 @@ class Elementwise(Op):
             differentiable=any(partial != 0 for partial in partials),
         )
         self.partials, self.depends, self._dtypes = partials, depends, dtypes
-        self.operator = operator or evaluate
+        self.operator, self.centre = operator or evaluate, centre
         self.products = [self._product(at, partial) for at, partial in enumerate(partials)]
 
     def _product(self, position: int, partial: Any) -> Any:

@@ -79,6 +79,8 @@ def test_a_nan_value_is_passed_on_quietly():
     "f",
     [
         lambda x: np.abs(x[0]) ** 2,
+        lambda x: np.abs(x[0] ** 2),
+        lambda x: np.sqrt((2 * x[0]) ** 2) ** 2,
         lambda x: np.hypot(x[0], x[1]) ** 2,
         lambda x: np.maximum(x[0], 0) ** 2 + np.minimum(x[0], 0) ** 2,
         lambda x: np.max(x) ** 2 + np.min(x) ** 2,

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from sys import getrefcount
 from typing import Any
 
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node, topological_order
+from autodiff.tensor.ownership import SOLE, owns_buffer
+from gradients import Traced
+from gradients.base.indexing import Write
+from gradients.errors import PINNED_SITE, Site
 
 
 class Function:
@@ -21,6 +26,8 @@ class Function:
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self.guards = tuple(guards)
+        self.extends: Function | None = None
+        """A function of the same inputs whose outputs are the first of these, so that one loop can serve for both."""
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -46,17 +53,52 @@ def subfunctions(params: dict[str, Any]) -> list[Function]:
     return [value for value in params.values() if isinstance(value, Function)]
 
 
-def replay(function: Function, values: Sequence[Any]) -> list[Any]:
-    """Call the function's ops on `values`: arrays run it, nodes inline it, taped or batched values transform it."""
+class pinned:
+    """Within this block, ops count as made at `site`."""
+
+    def __init__(self, site: Site | None) -> None:
+        self.site = site
+
+    def __enter__(self) -> None:
+        self.token = PINNED_SITE.set(self.site)
+
+    def __exit__(self, *exception: object) -> None:
+        PINNED_SITE.reset(self.token)
+
+
+def replay(function: Function, values: Iterable[Any]) -> list[Any]:
+    """Call the function's ops on `values`: arrays run it, nodes inline it, taped or batched values transform it.
+
+    An array to which the caller keeps no reference may be written in place.
+    """
     known = dict(zip(function.inputs, values, strict=True))
-    for node, finished in zip(function.nodes, function.last_reads):
-        op = node.op
-        if op is constant:
-            known[node] = node.params["value"]
-        elif op is output:
-            known[node] = known[node.inputs[0]][node.params["index"]]
-        else:
-            known[node] = op(*[known[x] for x in node.inputs], **node.params)
-        for x in finished:
-            del known[x]
+    with pinned(None):
+        for node, finished in zip(function.nodes, function.last_reads):
+            op = node.op
+            if op is constant:
+                known[node] = node.params["value"]
+            elif op is output:
+                known[node] = known[node.inputs[0]][node.params["index"]]
+            else:
+                if type(op) is Write and _is_spare(node, finished, known):
+                    op = op.in_place
+                PINNED_SITE.set(node.site)
+                known[node] = op(*[known[x] for x in node.inputs], **node.params)
+            for x in finished:
+                del known[x]
     return [known[node] for node in function.outputs]
+
+
+def _is_spare(write: Node, finished: list[Node], known: dict[Node, Any]) -> bool:
+    """Whether nothing else can see the plain array that `write` replaces."""
+    base = write.inputs[0]
+    if not finished or finished[0] is not base or any(isinstance(known[x], Traced) for x in write.inputs):
+        return False
+    return getrefcount(known[base]) == SOLE and owns_buffer(known[base])
+
+
+def drain(values: list[Any]) -> Iterator[Any]:
+    """Hand over the items of a list, which is left with no reference to them."""
+    values.reverse()
+    while values:
+        yield values.pop()

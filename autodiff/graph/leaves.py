@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradients import Op, Spec
+from gradients.families.batching import align
 
 
 class GuardFailed(Exception):
@@ -23,7 +24,17 @@ def _check(x: Any, expected: Any) -> np.bool_:
     return np.True_
 
 
-constant = Op("constant", "leaf", lambda *, value: value)
-placeholder = Op("placeholder", "leaf", None)
-output = Op("output", "leaf", lambda results, *, index: results[index])
-guard = Op("guard", "guard", _check, infer=lambda x, expected: Spec((), np.dtype(bool)))
+class Structural(Op):
+    family = "structural"
+
+
+constant = Structural("constant", lambda *, value: value)
+placeholder = Structural("placeholder", lambda: None)
+output = Structural("output", lambda results, *, index: results[index])
+guard: Op = Structural(
+    "guard",
+    _check,
+    infer=lambda x, expected: Spec((), np.dtype(bool)),
+    batch=lambda operands, mapped, size: np.broadcast_to(guard(*align(operands, mapped)), (size,)),
+    differentiable=False,
+)

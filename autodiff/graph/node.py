@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.graph.leaves import constant
 from autodiff.tensor.value import Value
-from gradients import Error, Op, Spec
+from gradients import Op, Spec, UnsupportedError
 
 if TYPE_CHECKING:
     from autodiff.graph.stage import Stage
@@ -41,13 +41,17 @@ class Node(Value):
     def concrete(self) -> Any:
         if self.op is constant:
             return self.params["value"]
-        raise Error(
+        raise UnsupportedError(
             "Python asked for the value of a graph node, which has none until the graph runs.",
             "use np.where or cond in place of `if`, and scan or while_loop in place of a loop that depends on it.",
         )
 
     def may_vary(self) -> bool:
-        return self.op is not constant and self.dtype.kind in "fc"
+        return self.stage.may_vary(self)
+
+    def assume(self, expected: bool) -> bool:
+        # Nothing will check an assumption, so the caller has to provide for the case that it did not expect.
+        return not expected
 
     def __repr__(self) -> str:
         return f"<{self.op.name} node: {self.dtype}{list(self.shape)}>"
@@ -63,6 +67,11 @@ class Results(Node):
 def as_operand(node: Node) -> Any:
     """What `op.infer` and `op.dtypes` should see: a constant's own value, as a Python scalar promotes weakly."""
     return node.params["value"] if node.op is constant else node
+
+
+def is_smooth(node: Node) -> bool:
+    """Whether a derivative can pass through the node."""
+    return node.op.differentiable and (node.dtype is None or node.dtype.kind in "fc")
 
 
 def topological_order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:

@@ -13,18 +13,13 @@ import numpy as np
 
 from autodiff.graph.function import Function, subfunctions
 from autodiff.graph.leaves import constant, guard, output, placeholder
-from autodiff.graph.node import Node, Results, as_operand
-from gradients import Op, Spec, Traced, new_level
+from autodiff.graph.node import Node, Results, as_operand, is_smooth, topological_order
+from gradients import Op, Traced, new_level
 from gradients.errors import user_site
+from gradients.traced import may_vary, spec_of
 
 NO_PARAMS: dict[str, Any] = {}
 _WEAK = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
-
-
-def spec_of(value: Any) -> Spec:
-    """The shape and dtype of an array, a traced value or a Python scalar."""
-    dtype = _WEAK.get(type(value))
-    return Spec(value.shape, value.dtype) if dtype is None else Spec((), dtype)
 
 
 class Stage:
@@ -34,6 +29,7 @@ class Stage:
         self.level = new_level()
         self.guards: list[Node] = []
         self.captured: dict[int, tuple[Traced, Node]] = {}
+        self.varying: dict[Node, bool] = {}
 
     def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
         """A node whose `spec` (anything with a shape and a dtype) is known; several of each if the op has several."""
@@ -55,8 +51,27 @@ class Stage:
         inputs = tuple([self.lift(x) for x in operands])
         return self.add(op, inputs, params, op.infer(*map(as_operand, inputs), **params), user_site())
 
-    def placeholder(self, spec: Any) -> Node:
-        return Node(placeholder, (), NO_PARAMS, spec.shape, spec.dtype, None, self)
+    def copy(self, node: Node, inputs: Sequence[Any]) -> Any:
+        """`node` of another stage, on new inputs. The results of an op that has several stand as a tuple."""
+        if node.op is constant:
+            return self.constant(node.params["value"])
+        if node.op is output:
+            return inputs[0][node.params["index"]]
+        spec = node.specs if isinstance(node, Results) else node
+        return self.add(node.op, tuple(inputs), node.params, spec, node.site)
+
+    def placeholder(self, spec: Any, varies: bool = True) -> Node:
+        """An input. One that never `varies` is sure to have no derivative taken through it."""
+        node = Node(placeholder, (), NO_PARAMS, spec.shape, spec.dtype, None, self)
+        if not varies:
+            self.varying[node] = False
+        return node
+
+    def may_vary(self, node: Node) -> bool:
+        known = self.varying
+        for x in topological_order([node], known):
+            known[x] = is_smooth(x) and (x.op is placeholder or any(known[y] for y in x.inputs))
+        return known[node]
 
     def constant(self, value: Any) -> Node:
         """A node for a plain value, which is not copied: nobody may write to it afterwards."""
@@ -69,10 +84,13 @@ class Stage:
         """The node that stands for `value` here."""
         if not isinstance(value, Traced):
             return self.constant(value)
-        if isinstance(value, Node) and value.stage is self:
-            return value
+        if isinstance(value, Node):
+            if value.stage is self:
+                return value
+            if value.op is constant:
+                return self.constant(value.params["value"])
         if id(value) not in self.captured:
-            self.captured[id(value)] = value, self.placeholder(value)
+            self.captured[id(value)] = value, self.placeholder(value, may_vary(value))
         return self.captured[id(value)][1]
 
     def finish(self, inputs: Iterable[Node], outputs: Iterable[Any]) -> tuple[Function, list[Any]]:
@@ -87,3 +105,13 @@ def stage_function(build: Callable[..., Iterable[Any]], specs: Iterable[Any]) ->
     stage = Stage()
     inputs = [stage.placeholder(spec_of(spec)) for spec in specs]
     return stage.finish(inputs, build(*inputs))
+
+
+def extract(inputs: Sequence[Node], outputs: Sequence[Node], guards: Sequence[Node] = ()) -> Function:
+    """The part of a graph that lies between any nodes `inputs` and `outputs`, as a function of its own."""
+    stage = Stage()
+    placeholders = [stage.placeholder(x) for x in inputs]
+    new: dict[Node, Any] = dict(zip(inputs, placeholders))
+    for node in topological_order([*guards, *outputs], set(new)):
+        new[node] = stage.copy(node, [new[x] for x in node.inputs])
+    return Function(placeholders, [new[x] for x in outputs], stage.guards)

@@ -1,0 +1,209 @@
+"""`scan`, `while_loop` and `cond` as users call them, with JAX's signatures.
+
+A callback runs once, on nodes. Whatever traced values it closes over become operands of the op, so derivatives reach
+them, and the op then goes wherever its operands are: to NumPy, a tape, a graph or `jit`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff import capture
+from autodiff.graph.control import cond as cond_op
+from autodiff.graph.control import while_loop as while_op
+from autodiff.graph.control.fission import build_scan
+from autodiff.graph.function import Function
+from autodiff.graph.node import Node
+from autodiff.graph.simplify import simplify
+from autodiff.graph.stage import Stage
+from autodiff.tape.boundary import export, live_value, numeric
+from autodiff.tensor.tensor import Tensor
+from autodiff.tensor.trees import children, flatten, flatten_like
+from gradients import Error, Op, Spec, Traced
+from gradients.arrays import PYTHON_NUMBERS
+from gradients.base.arithmetic import cast
+from gradients.traced import spec_of
+
+
+class Callback(Stage):
+    """The stage on which a user's function runs once. Its nodes mean nothing outside that call."""
+
+    finished = False
+
+    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        if self.finished:
+            raise Error(
+                "A value from inside a function given to scan, while_loop or cond was used outside it.",
+                "return it, as a carried value or a result, rather than storing it or writing it to an outer array.",
+            )
+        return super().apply(op, operands, params)
+
+    def constant(self, value: Any) -> Node:
+        if type(value) is np.ndarray:  # The user may write to it later. A broadcast stays one.
+            core = value[(*[slice(None) if stride else slice(1) for stride in value.strides], ...)].copy()
+            value = core if core.shape == value.shape else np.broadcast_to(core, value.shape)
+        return super().constant(value)
+
+    def inputs_like(self, specs: Sequence[Any]) -> tuple[list[Node], list[Tensor]]:
+        nodes = [self.placeholder(spec_of(spec)) for spec in specs]
+        return nodes, [Tensor(node) for node in nodes]
+
+    def close(self, inputs: Sequence[Node], outputs: Sequence[Any]) -> tuple[Function, list[Any]]:
+        function, captured = self.finish(inputs, outputs)
+        self.finished = True
+        return simplify(function), captured
+
+
+def _values(leaves: Sequence[Any], what: str) -> list[Any]:
+    return [live_value(numeric(leaf, what)) for leaf in leaves]
+
+
+def _describe(x: Any) -> str:
+    return f"shape {x.shape} and dtype {x.dtype}"
+
+
+def _paths(tree: Any, path: str) -> list[str]:
+    """How to reach each leaf, such as `carry[0]['mean']`."""
+    branches = children(tree)
+    if branches is None:
+        return [path]
+    if hasattr(tree, "__dataclass_fields__"):
+        steps = [f".{name}" for name in tree.__dataclass_fields__]
+    else:
+        steps = [f"[{key!r}]" for key in (tree if isinstance(tree, dict) else range(len(branches)))]
+    return [found for step, branch in zip(steps, branches) for found in _paths(branch, path + step)]
+
+
+def _matched(model: Any, tree: Any, name: str, what: str) -> list[Any]:
+    """The leaves of `tree` in the order of those of `model`, which must be nested alike."""
+    expected, found = _paths(model, name), _paths(tree, name)
+    if sorted(expected) != sorted(found):
+        raise Error(
+            f"{what}: {', '.join(found) or 'nothing'} against {', '.join(expected) or 'nothing'}.",
+            "return the same number of values, nested in the same way.",
+        )
+    return flatten_like(model, tree)
+
+
+def _stage_loop(
+    step: Callable[[Any, list[Tensor]], tuple[Any, list[Any]]], init: Any, rows: Sequence[Spec]
+) -> tuple[Function, list[Any], list[Any]]:
+    """The body for `step(carry, rows) -> (carry, rows)`, the values that it closed over, and the initial carries."""
+    leaves, rebuild = flatten(init)
+    state = _values(leaves, "A carried value")
+    while True:
+        stage = Callback()
+        inputs, handles = stage.inputs_like([*state, *rows])
+        carry, ys = step(rebuild(handles), handles[len(state) :])
+        returned = _matched(init, carry, "carry", "The loop's function returns other values than it carries")
+        new = [
+            old.dtype.type(leaf) if type(leaf) in PYTHON_NUMBERS and np.result_type(old.dtype, leaf) == old.dtype else x
+            for leaf, x, old in zip(returned, _values(returned, "A carried value"), state)
+        ]
+        # A Python number takes the dtype that the loop gives it, as `total = 0` does in a plain loop.
+        widened = [
+            cast(old, np.result_type(old.dtype, x.dtype)) if type(leaf) in PYTHON_NUMBERS else old
+            for leaf, old, x in zip(leaves, state, new)
+        ]
+        if all(x.dtype == old.dtype for x, old in zip(widened, state)):
+            break
+        state = widened
+    for path, old, x in zip(_paths(init, "carry"), state, new):
+        if spec_of(old) != spec_of(x):
+            raise Error(
+                f"{path} enters the loop with {_describe(old)}, but one step gives it {_describe(x)}.",
+                "give the initial value the shape and dtype that the loop keeps.",
+            )
+    return *stage.close(inputs, [*new, *_values(ys, "A result of the loop's function")]), state
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` for each row `x` of `xs`; return the final carry and the stacked `y`.
+
+    `init`, `xs` and `y` may be nested. With no `xs`, `length` gives the number of steps. `reverse` starts from the
+    last row. `unroll` is accepted for JAX's sake and changes nothing.
+    """
+    leaves, rebuild_rows = flatten(xs)
+    arrays = _values(leaves, "A scanned value")
+    lengths = {x.shape[0] if x.shape else -1 for x in arrays} | ({int(length)} if length is not None else set())
+    if len(lengths) != 1 or min(lengths) < 0:
+        shapes = ", ".join(str(x.shape) for x in arrays) or "no arrays"
+        raise Error(
+            f"scan needs one number of steps, but got {shapes} and length={length}.",
+            "give arrays whose first axes agree, or a length of 0 or more.",
+        )
+    rebuild_ys: Any = None
+
+    def step(carry: Any, rows: list[Tensor]) -> tuple[Any, list[Any]]:
+        nonlocal rebuild_ys
+        pair = capture.call(f, carry, rebuild_rows(rows))
+        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+            raise Error("The function given to scan did not return a pair.", "return (carry, y); y may be None.")
+        ys, rebuild_ys = flatten(pair[1])
+        return pair[0], ys
+
+    body, captured, state = _stage_loop(step, init, [Spec(x.shape[1:], x.dtype) for x in arrays])
+    results = export(build_scan(body, [*state, *arrays, *captured], len(state), len(arrays), min(lengths), bool(reverse)))
+    return flatten(init)[1](results), rebuild_ys(results[len(state) :])
+
+
+def _predicate(value: Any, what: str) -> Any:
+    (flag,) = _values([value], what)
+    if flag.shape or flag.dtype != bool:
+        raise Error(f"{what} has {_describe(flag)}.", "make it one boolean, with a comparison, np.any or np.all.")
+    return flag
+
+
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """Run `value = body_fun(value)` while `cond_fun(value)` holds; return the final value, which may be nested."""
+    *body, state = _stage_loop(lambda carry, _: (capture.call(body_fun, carry), []), init_val, [])
+    rebuild = flatten(init_val)[1]
+    stage = Callback()
+    inputs, handles = stage.inputs_like(state)
+    test = stage.close(inputs, [_predicate(capture.call(cond_fun, rebuild(handles)), "The condition of while_loop")])
+    return rebuild(export(list(while_op.loop_on(test, (body[0], body[1]), state))))
+
+
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """`true_fun(*operands)` if `pred`, else `false_fun(*operands)`. Only that side is run and differentiated."""
+    (flag,) = _values([pred], "The predicate of cond")
+    flag = _predicate(flag if flag.dtype == bool else flag != 0, "The predicate of cond")
+    leaves, rebuild = flatten(operands)
+    values = _values(leaves, "An operand of cond")
+    if not isinstance(flag, Traced):
+        # Copies, so that a write to an operand stays inside the function here too.
+        private = [Tensor(x if isinstance(x, Traced) else x.copy()) for x in values]
+        results, rebuild_results = flatten(capture.call(true_fun if flag else false_fun, *rebuild(private)))
+        return rebuild_results(export(_values(results, "A result of cond")))
+    stages = Callback(), Callback()
+    inputs, handles = zip(*[stage.inputs_like(values) for stage in stages])
+    first, second = (capture.call(f, *rebuild(given)) for f, given in zip((true_fun, false_fun), handles))
+    results, rebuild_results = flatten(first)
+    pairs = zip(results, _matched(first, second, "result", "The two sides of cond return different values"))
+    outputs = [_alike(path, pair) for path, pair in zip(_paths(first, "result"), pairs)]
+    sides = [stage.close(inputs[at], [pair[at] for pair in outputs]) for at, stage in enumerate(stages)]
+    functions, captured = cond_op.join_sides(sides, len(values))
+    return rebuild_results(export(list(cond_op.cond(flag, *values, *captured, **functions))))
+
+
+def _alike(path: str, pair: tuple[Any, Any]) -> list[Any]:
+    """One result of both sides. A Python number takes the other side's dtype."""
+    values = _values(pair, "A result of cond")
+    dtype = np.result_type(*[leaf if type(leaf) in PYTHON_NUMBERS else x.dtype for leaf, x in zip(pair, values)])
+    first, second = (cast(x, dtype) if type(leaf) in PYTHON_NUMBERS else x for leaf, x in zip(pair, values))
+    if spec_of(first) != spec_of(second):
+        raise Error(
+            f"{path} has {_describe(first)} on the true side of cond, but {_describe(second)} on the false side.",
+            "return the same shape and dtype from both.",
+        )
+    return [first, second]

@@ -1,0 +1,8 @@
+"""Turning the unrolled trace of a Python loop back into a `scan`.
+
+The result computes what the trace computes, node for node: it is derived from the trace's dataflow alone, and loop
+marks only say where to try cutting. Whatever does not fit is left unrolled.
+
+Reading order: `passes` (what one iteration does), `wiring` (where its operands come from), `template` (the scan that
+is built from both), `roller` (which iterations are rolled together).
+"""

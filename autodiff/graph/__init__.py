@@ -2,3 +2,8 @@
 
 Start at `node.py`, then `stage.py` (how nodes are built) and `function.py` (how they are run again).
 """
+
+from autodiff.graph.control.public import cond, scan, while_loop
+from autodiff.graph.symbolic import symbolic_gradients
+
+__all__ = ["cond", "scan", "symbolic_gradients", "while_loop"]

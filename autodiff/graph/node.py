@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from autodiff.graph.leaves import constant
 from autodiff.tensor.value import Value
 from gradients import Op, Spec, UnsupportedError
+from gradients.arrays import PYTHON_NUMBERS
 
 if TYPE_CHECKING:
     from autodiff.graph.stage import Stage
@@ -67,6 +68,11 @@ class Results(Node):
 def as_operand(node: Node) -> Any:
     """What `op.infer` and `op.dtypes` should see: a constant's own value, as a Python scalar promotes weakly."""
     return node.params["value"] if node.op is constant else node
+
+
+def is_weak(node: Node) -> bool:
+    """Whether the node is a Python number."""
+    return node.op is constant and type(node.params["value"]) in PYTHON_NUMBERS
 
 
 def is_smooth(node: Node) -> bool:

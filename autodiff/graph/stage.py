@@ -42,8 +42,11 @@ class Stage:
         results.specs = tuple(map(spec_of, spec))
         if any(function.guards for function in subfunctions(params)):
             self.guards.append(results)
+        return self.outputs_of(results)
+
+    def outputs_of(self, results: Results) -> tuple[Node, ...]:
         return tuple(
-            Node(output, (results,), {"index": index}, part.shape, part.dtype, site, self)
+            Node(output, (results,), {"index": index}, part.shape, part.dtype, results.site, self)
             for index, part in enumerate(results.specs)
         )
 

@@ -1,19 +1,104 @@
-"""Gradients as more graph: the nodes between sources and targets are replayed on a tape, which is then swept."""
+"""Gradients as more graph. The nodes between sources and targets are written out as a tape's records, and swept."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from autodiff.graph.function import pinned
-from autodiff.graph.leaves import output
-from autodiff.graph.node import Node, is_smooth, topological_order
-from autodiff.tape import reverse
+import numpy as np
+
+from autodiff.graph.leaves import constant, output
+from autodiff.graph.node import Node, Results, as_operand, is_smooth, is_weak, topological_order
+from autodiff.graph.stage import NO_PARAMS, Stage
+from autodiff.tape import records, reverse
 from autodiff.tape.boundary import as_seed
-from autodiff.tape.recording import Recording, Taped
+from autodiff.tape.recording import Recording, State, Taped
 from autodiff.tape.sweep import Care
+from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.trees import flatten, flatten_like
-from gradients import Error, Spec
+from gradients import Error
 from gradients.custom import conjugated
-from gradients.traced import filled, spec_of, zeros
+from gradients.traced import filled, zeros
+
+
+def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
+    """Nodes for the gradient of the sum of `ys`, weighted by `grad_ys` (ones by default), in the nesting of `xs`.
+
+    Nothing is run. A source may be any node or variable of the graph, and one that no target depends on gets zeros.
+    """
+    targets = [_node(y, "A target") for y in flatten(ys)[0]]
+    if not targets:
+        raise Error("symbolic_gradients got no targets.", "pass a node, or a list of nodes.")
+    stage = targets[0].stage
+    leaves, rebuild = flatten(xs)
+    sources = [stage.lift(x) if isinstance(x, Variable) else _node(x, "A source") for x in leaves]
+    for node in (*targets, *sources):
+        if node.stage is not stage:
+            raise Error(f"{node!r} and {targets[0]!r} belong to different graphs.", "use the nodes of one graph.")
+    for node in sources:
+        if node.dtype.kind not in "fc":
+            raise Error(f"The source {node!r} is neither float nor complex.", "give it a float dtype.")
+    try:
+        weights = flatten_like(ys, grad_ys)
+    except ValueError as error:
+        raise Error(f"grad_ys does not match ys: {error}.", "give one weight, or None, for each target.") from None
+    seeds = [filled(y, 1) if w is None else conjugated(as_seed(w, y)) for w, y in zip(weights, targets)]
+    gradients = pull_back(stage, targets, seeds, sources)
+    return rebuild(Tensor(stage.lift(conjugated(g))) for g in gradients)
+
+
+def _node(x: Any, what: str) -> Node:
+    node = unwrap(x)
+    if not isinstance(node, Node):
+        raise Error(
+            f"{what} of symbolic_gradients is a {type(node).__name__}, not a node of a graph.",
+            "build it from a graph's placeholders, constants and variables; for plain values use grad or a Tape.",
+        )
+    return node
+
+
+def pull_back(stage: Stage, targets: Sequence[Node], seeds: Sequence[Any], sources: Sequence[Node]) -> list[Any]:
+    """The unconjugated cotangent of each source: a node, or a plain array where that is known already."""
+    recording = Recording()
+    recording.state, recording.traced = State.FINISHED, True
+    wanted = dict.fromkeys(sources)
+    recording.source_count = len(wanted)
+    tape, indices = recording.records, {}
+    stage.varying.update(dict.fromkeys(wanted, True))
+    # No NaN can be looked for, so masks are always tracked, and constant zeros too if there are any.
+    care = Care.MASKS
+    for node in topological_order([*targets, *sources]):
+        parents = tuple([indices.get(x, 0) for x in node.inputs])
+        if any(parents) and is_smooth(node):
+            tape.append(_record(stage, node, parents, wanted))
+            if 0 in parents and _has_zero_factor(node):
+                care = Care.THOROUGH
+        elif node in wanted:
+            tape.append((records.source, (), (), node, NO_PARAMS, None))
+        else:
+            continue
+        indices[node] = len(tape) - 1
+    ends, starts = ([Taped(x, recording, indices.get(x, 0)) for x in nodes] for nodes in (targets, sources))
+    cotangents, _ = reverse.run(recording, ends, seeds, starts, care)
+    return [zeros(x) if g is None else g for g, x in zip(cotangents, sources)]
+
+
+def _record(stage: Stage, node: Node, parents: tuple[int, ...], sources: dict[Node, None]) -> records.Record:
+    op = node.op
+    if op is output:
+        place = {"position": node.params["index"], "count": len(node.inputs[0].specs)}  # type: ignore[attr-defined]
+        return records.part, parents, (), node, place, node.site
+    # Only a Python number is taken out of its node: an array has to stay a node, since it may be fed.
+    operands = tuple([as_operand(x) if is_weak(x) and x not in sources else x for x in node.inputs])
+    out: Any = node
+    if op.linearize:
+        out = op.linearize(tuple(map(bool, parents)), operands, **node.params)[1]
+    elif isinstance(node, Results):
+        out = stage.outputs_of(node)
+    return op, parents, operands, out, node.params, node.site
+
+
+def _has_zero_factor(node: Node) -> bool:
+    scales = node.op.family == "contraction" or node.op.name in ("multiply", "divide")
+    return scales and any(x.op is constant and not np.all(x.params["value"]) for x in node.inputs)

@@ -96,6 +96,10 @@ def take(supply: Iterator[Any], present: Iterable[Any], care: Care) -> list[Cota
     return [tuple(islice(supply, 2 if care else 1)) if flag else None for flag in present]
 
 
+def _follows(recording: Recording, x: Any) -> bool:
+    return type(x) is Taped and x.recording is recording
+
+
 def pull_through(
     function: Function, values: Sequence[Any], needed: Sequence[bool], seeds: Cotangents, totals: Cotangents, care: Care
 ) -> tuple[list[Any], list[Cotangent | None]]:
@@ -106,7 +110,7 @@ def pull_through(
             inputs = [recording.source(x) if wanted else x for x, wanted in zip(values, needed)]
             outputs = replay(function, inputs)
             # A total is a seed on its own input. Each seed gets a record of its own, which keeps its mask apart.
-            given = [(y, seed) for y, seed in zip([*outputs, *inputs], [*seeds, *totals]) if seed and recording.find(y)]
+            given = [(y, seed) for y, seed in zip([*outputs, *inputs], [*seeds, *totals]) if seed and _follows(recording, y)]
             targets = [positive(y) for y, _ in given]
             lives = [seed[1] for _, seed in given] if care else None
             sources = list(compress(inputs, needed))
@@ -116,7 +120,7 @@ def pull_through(
     cotangents = (
         nothing(x, care) if g is None else (g, _mask(live, g)) if care else (g,) for x, g, live in zip(sources, *found)
     )
-    plain = [y.data if type(y) is Taped and y.recording is recording else y for y in outputs]
+    plain = [y.data if _follows(recording, y) else y for y in outputs]
     return plain, [next(cotangents) if wanted else None for wanted in needed]
 
 

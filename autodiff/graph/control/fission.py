@@ -135,7 +135,9 @@ class _Fission:
 
     def _rows(self, node: Node) -> Any:
         if node in self.fixed:
-            return with_batch(np.asarray(self.fixed[node]) if node.op is constant else self.fixed[node], False, self.length)
+            return with_batch(
+                np.asarray(self.fixed[node]) if node.op is constant else self.fixed[node], False, self.length
+            )
         return self.stacked[node]
 
     def _sums(self) -> dict[int, list[tuple[Node, Node, bool]]]:
@@ -220,5 +222,7 @@ def _in_blocks(
     if not spare:
         return [*results[:carries], *stacks]
     results = scan(*results[:carries], *[x[tail] for x in arrays], *fixed, length=spare, **params)
-    joined = [np.concatenate([last, first] if reverse else [first, last]) for first, last in zip(stacks, results[carries:])]
+    joined = [
+        np.concatenate([last, first] if reverse else [first, last]) for first, last in zip(stacks, results[carries:])
+    ]
     return [*results[:carries], *joined]

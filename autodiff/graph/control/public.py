@@ -153,7 +153,9 @@ def scan(
         return pair[0], ys
 
     body, captured, state = _stage_loop(step, init, [Spec(x.shape[1:], x.dtype) for x in arrays])
-    results = export(build_scan(body, [*state, *arrays, *captured], len(state), len(arrays), min(lengths), bool(reverse)))
+    results = export(
+        build_scan(body, [*state, *arrays, *captured], len(state), len(arrays), min(lengths), bool(reverse))
+    )
     return flatten(init)[1](results), rebuild_ys(results[len(state) :])
 
 

@@ -12,9 +12,41 @@ from collections.abc import Iterable, Mapping
 from autodiff.graph.node import Node, Results, topological_order
 
 _CHEAP = frozenset(
-    "add subtract multiply divide negative positive square reciprocal absolute sign maximum minimum where astype real "
-    "imag conjugate stop_gradient kink less less_equal greater greater_equal equal not_equal logical_and logical_or "
-    "logical_not bitwise_and bitwise_or invert isnan constant".split()
+    [
+        "add",
+        "subtract",
+        "multiply",
+        "divide",
+        "negative",
+        "positive",
+        "square",
+        "reciprocal",
+        "absolute",
+        "sign",
+        "maximum",
+        "minimum",
+        "where",
+        "astype",
+        "real",
+        "imag",
+        "conjugate",
+        "stop_gradient",
+        "kink",
+        "less",
+        "less_equal",
+        "greater",
+        "greater_equal",
+        "equal",
+        "not_equal",
+        "logical_and",
+        "logical_or",
+        "logical_not",
+        "bitwise_and",
+        "bitwise_or",
+        "invert",
+        "isnan",
+        "constant",
+    ]
 )
 _SOURCE, _SINK = -1, -2
 

@@ -33,7 +33,11 @@ class Scan(Control):
     def run(  # type: ignore[override]
         self, operands: list[Any], body: Function, carries: int, sequences: int, length: int, reverse: bool
     ) -> Sequence[Any]:
-        state, arrays, fixed = operands[:carries], operands[carries : carries + sequences], operands[carries + sequences :]
+        state, arrays, fixed = (
+            operands[:carries],
+            operands[carries : carries + sequences],
+            operands[carries + sequences :],
+        )
         stacks = [np.empty((length, *y.shape), y.dtype) for y in body.outputs[carries:]]
         for time in reversed(range(length)) if reverse else range(length):
             state = replay(body, chain(drain(state), [x[time] for x in arrays], fixed))
@@ -43,7 +47,9 @@ class Scan(Control):
 
     def family_infer(self, *operands: Any, **params: Any) -> tuple[Spec, ...]:
         outputs, carries = params["body"].outputs, params["carries"]
-        return *map(spec_of, outputs[:carries]), *[Spec((params["length"], *y.shape), y.dtype) for y in outputs[carries:]]
+        return *map(spec_of, outputs[:carries]), *[
+            Spec((params["length"], *y.shape), y.dtype) for y in outputs[carries:]
+        ]
 
     def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Any:
         body, carries = params["body"], params["carries"]
@@ -64,7 +70,10 @@ class Scan(Control):
 
     def restricted(self, operands: Sequence[bool], results: Sequence[bool], **params: Any) -> Params:
         carries = params["carries"]
-        counts = {"carries": sum(operands[:carries]), "sequences": sum(operands[carries : carries + params["sequences"]])}
+        counts = {
+            "carries": sum(operands[:carries]),
+            "sequences": sum(operands[carries : carries + params["sequences"]]),
+        }
         return {**params, **counts, "body": restricted(params["body"], operands, results)}
 
     def backward(
@@ -102,7 +111,9 @@ class Scan(Control):
             reverse=not params["reverse"],
         )
         supply = iter(results)
-        first, last, middle = (take(supply, x, care) for x in (active[:carries], active[moving:], active[carries:moving]))
+        first, last, middle = (
+            take(supply, x, care) for x in (active[:carries], active[moving:], active[carries:moving])
+        )
         return [
             total if new is None or not needed[at] else new if at >= moving else summed(new, total)
             for at, (new, total) in enumerate(zip([*first, *middle, *last], totals))

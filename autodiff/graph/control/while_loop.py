@@ -64,9 +64,13 @@ class WhileLoop(Control):
         )
         return tuple(with_batch(y, flag, size) for y, flag in zip(results, flags))
 
-    def kept(self, wanted: Sequence[bool], test: Function, body: Function, carries: int) -> tuple[list[bool], list[bool]]:
+    def kept(
+        self, wanted: Sequence[bool], test: Function, body: Function, carries: int
+    ) -> tuple[list[bool], list[bool]]:
         tested = inputs_needed(test, [True])
-        results = around_loop([x or y for x, y in zip(wanted, tested)], carries, lambda flags: inputs_needed(body, flags))
+        results = around_loop(
+            [x or y for x, y in zip(wanted, tested)], carries, lambda flags: inputs_needed(body, flags)
+        )
         return results + [x or y for x, y in zip(tested, inputs_needed(body, results))][carries:], results
 
     def restricted(self, operands: Sequence[bool], results: Sequence[bool], **params: Any) -> Params:
@@ -85,7 +89,9 @@ class WhileLoop(Control):
         if not any(active):
             return totals
         start = [
-            (seeds[at] if at < carries else totals[at]) or nothing(x, care) for at, x in enumerate(body.inputs) if active[at]
+            (seeds[at] if at < carries else totals[at]) or nothing(x, care)
+            for at, x in enumerate(body.inputs)
+            if active[at]
         ]
         found = take(iter(_Unwinding(operands, **params).pull(parts(start), active, care)), active, care)
         return [
@@ -111,7 +117,9 @@ def _run(operands: list[Any], test: Function, body: Function, carries: int) -> t
     return state, trips
 
 
-def loop_on(test: tuple[Function, list[Any]], body: tuple[Function, list[Any]], state: Sequence[Any]) -> tuple[Any, ...]:
+def loop_on(
+    test: tuple[Function, list[Any]], body: tuple[Function, list[Any]], state: Sequence[Any]
+) -> tuple[Any, ...]:
     """`while_loop` for two functions of `state`, each given with the values that it closed over."""
     functions, captured = join_sides([test, body], len(state))
     return while_loop(*state, *captured, **dict(zip(("test", "body"), functions.values())), carries=len(state))

@@ -184,7 +184,9 @@ class Roller:
             operands += [_stacked(log, column, site) for column in scanned]
         except OverflowError:  # A Python integer that its op compares or converts without taking its dtype.
             return _unrolled(passes)
-        operands += [log.constant(x) if type(x) is int else x for column in wiring.fixed.values() for x in column.values]
+        operands += [
+            log.constant(x) if type(x) is int else x for column in wiring.fixed.values() for x in column.values
+        ]
         loop = Results(rolled, tuple(operands), {"template": template}, (), None, site, log)
         loop.specs = template.specs
         for node in log.nodes:  # A stack of rows reads their array, which nothing may have read this late before.

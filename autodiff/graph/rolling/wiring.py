@@ -14,11 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.graph.leaves import constant
-from autodiff.graph.node import Node, as_operand
+from autodiff.graph.node import Node, as_operand, is_weak
 from autodiff.graph.rolling.passes import Form, Pass, same_value
 from gradients import Spec
-from gradients.arrays import PYTHON_NUMBERS
 from gradients.base.indexing import scatter_add, update
 from gradients.base.shapes import concatenate, stack
 
@@ -184,7 +182,3 @@ class Wiring:
                 held = register.initial = x if register.initial is None else register.initial
             if held is None or not same_value(held, x):
                 raise Mismatch(time)
-
-
-def is_weak(node: Node) -> bool:
-    return node.op is constant and type(node.params["value"]) in PYTHON_NUMBERS

@@ -58,7 +58,9 @@ def _flags_of(kind: type) -> int:
         return TRACED | LABELLED
     if kind.__module__.partition(".")[0] == "pandas" and hasattr(kind, "__array_ufunc__"):
         return FOREIGN | LABELLED
-    if hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_function__"):
+    if issubclass(kind, np.ndarray):
+        return FOREIGN
+    if getattr(kind, "__array_ufunc__", None) or hasattr(kind, "__array_function__"):
         return FOREIGN | OPAQUE
     return 0 if issubclass(kind, (np.dtype, np.ufunc)) or kind.__module__.startswith("numpy.random") else OPAQUE
 

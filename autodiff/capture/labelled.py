@@ -56,8 +56,13 @@ class Labelled:
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
         return self.values.astype(dtype or self.values.dtype)
 
+    def __neg__(self) -> Any:
+        return Labelled(-self.values, self.axes)
+
     def abs(self) -> Any:
-        return abs(self)
+        return Labelled(np.abs(self.values), self.axes)
+
+    __abs__ = abs
 
     def pow(self, other: Any) -> Any:
         return self**other
@@ -196,5 +201,3 @@ for _name in ARITHMETIC:
     setattr(Labelled, f"__r{_name}__", _operator(getattr(operator, f"__{_name}__"), True))
 for _name in ARITHMETIC | COMPARISONS:
     setattr(Labelled, f"__{_name}__", _operator(getattr(operator, f"__{_name}__"), False))
-for _name in ("neg", "pos", "abs"):
-    setattr(Labelled, f"__{_name}__", lambda self, f=getattr(operator, _name): Labelled(f(self.values), self.axes))

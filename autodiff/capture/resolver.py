@@ -138,8 +138,9 @@ def _numeric(function: Any, source: FunctionType | None) -> Run:
 
     def run(*args: Any, **kwargs: Any) -> Any:
         found = survey_call(args, kwargs)
-        if not found & (TRACED | OPAQUE) or (found & FOREIGN and not found & TRACED):
-            return report(function, lambda *args, **kwargs: _unfollowed(function)(*args, **kwargs), *args, **kwargs)
+        # Another library's array may have its own version of a function that NumPy dispatches.
+        if not found & (TRACED | OPAQUE) or (found & (FOREIGN | LABELLED) and type(function) is ARRAY_FUNCTION):
+            return report(function, functools.partial(call_library, function, True), *args, **kwargs)
         if source is None:
             return _construct(function, *args, **kwargs)
         return follow(source)(*args, **kwargs)
@@ -185,15 +186,14 @@ def _unfollowed(function: Any) -> Run:
     if not callable(function):
         return function
     package = _package(function)
-    if kind in (BuiltinFunctionType, MethodType) and package in OVERRIDES_BY_OWNER:
-        if (run := OVERRIDES_BY_OWNER[package](function)) is not None:
-            return run
-    if (package in sys.stdlib_module_names or package in TOOL_PACKAGES) and not _is_native(function):
+    is_method = kind in (BuiltinFunctionType, MethodType)
+    if is_method and package in OVERRIDES_BY_OWNER and (run := OVERRIDES_BY_OWNER[package](function)):
+        return run
+    if (package in sys.stdlib_module_names or package in TOOL_PACKAGES) and not (
+        _is_native(function) or find(function)
+    ):
         # These get the tensors themselves, and can only take the ways out that a tensor guards.
-        if find(function) is None:
-            if kind is BuiltinFunctionType and type(function.__self__) is ModuleType or _is_static(function):
-                override(function)(function)
-            return function
+        return override(function)(function) if _is_permanent(function) else function
     run = functools.partial(call_library, function, package in ("numpy", "scipy", "pandas"))
     return override(function)(run) if kind is ARRAY_FUNCTION and find(function) else run
 
@@ -202,7 +202,10 @@ def _is_native(function: Any) -> bool:
     return type(function).__module__ in ("ctypes", "_ctypes") or type(function).__name__ in ("fortran", "ufunc")
 
 
-def _is_static(function: Any) -> bool:
+def _is_permanent(function: Any) -> bool:
+    """Whether this is a built-in function or class, rather than something that a program makes and drops."""
+    if type(function) is BuiltinFunctionType:
+        return type(function.__self__) is ModuleType
     heap_type = 1 << 9
     return type(function) is type and not function.__flags__ & heap_type
 

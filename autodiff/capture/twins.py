@@ -19,9 +19,12 @@ STANDARD_LIBRARY = os.path.dirname(inspect.__file__) + os.sep
 FOLLOWED_STANDARD = frozenset({"contextlib", "dataclasses", "functools", "random", "statistics"})
 # These keep data in arrays of their own, where a tensor cannot go.
 CLOSED_PACKAGES = frozenset(
-    "dask distributed h5py jax llvmlite matplotlib mpmath numba pandas polars sympy tensorflow torch xarray".split()
+    {"dask", "distributed", "h5py", "jax", "llvmlite", "matplotlib", "mpmath", "numba"}
+    | {"pandas", "polars", "sympy", "tensorflow", "torch", "xarray"}
 )
-TOOL_PACKAGES = frozenset("_pytest autodiff bytecode gradients hypothesis optree rich threadpoolctl tqdm".split())
+TOOL_PACKAGES = frozenset(
+    {"_pytest", "autodiff", "bytecode", "gradients", "hypothesis", "optree", "rich", "threadpoolctl"} | {"tqdm"}
+)
 
 
 class Treatment(enum.Enum):

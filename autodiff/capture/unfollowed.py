@@ -20,17 +20,18 @@ from gradients.traced import map_nested
 
 # NumPy's functions and methods that write to their first argument.
 WRITERS = frozenset(
-    "at byteswap copyto fill fill_diagonal nan_to_num partition place put put_along_axis putmask resize setfield sort "
-    "__setitem__".split()
+    {"at", "byteswap", "copyto", "fill", "fill_diagonal", "nan_to_num", "partition", "place"}
+    | {"put", "put_along_axis", "putmask", "resize", "setfield", "sort", "__setitem__"}
 )
 
 
 def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], found: int) -> Any:
     """Call a function of the table, whose arguments have the flags `found`."""
     function = entry.function
-    if not (found & TRACED or entry.always):
-        if entry.kind == "registered" or found & FOREIGN or any(name.startswith("overwrite") for name in kwargs):
-            return call_compiled(function, args, kwargs)
+    if not (found & TRACED or entry.always) and (
+        entry.kind == "registered" or found & FOREIGN or (kwargs and any("overwrite" in name for name in kwargs))
+    ):
+        return call_compiled(function, args, kwargs)
     if getattr(function, "__name__", None) in WRITERS and args:
         report_write(args[0])
     if found & (TRACED | PASSIVE) or entry.always:

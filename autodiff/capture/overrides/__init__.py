@@ -1,4 +1,4 @@
-"""Stand-ins for callables that NumPy does not dispatch. Each gives what the original gives when no tensor is in play."""
+"""Stand-ins for callables that NumPy does not dispatch. Without tensors, each does just what its original does."""
 
 from autodiff.capture.overrides import arrays, callbacks, draws, language, mathematics
 

@@ -65,7 +65,7 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not survey_call(args, kwargs) & (TRACED | PASSIVE):
         return adopt([method(*args, **kwargs)])
     if name in ("choose", "clip", "dot", "repeat", "searchsorted", "take") and type(array) is np.ndarray:
-        return resolve(getattr(np, name))(array, *args, **kwargs)
+        return call_library(getattr(np, name), True, array, *args, **kwargs)
     return call_compiled(method, args, kwargs)
 
 

@@ -42,14 +42,15 @@ def _split_exponent(x: Any) -> tuple[Any, int]:
     return x * 2.0**-exponent, exponent
 
 
-_SHARED: dict[str, Callable[..., Any]] = {
-    name: getattr(np, name)
-    for name in "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh".split()
-} | {"log": _log, "isclose": _is_close}
-_REAL: dict[str, Callable[..., Any]] = {
-    name: getattr(np, name)
-    for name in "atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 pow radians".split()
-} | {
+def _alike(names: str) -> dict[str, Callable[..., Any]]:
+    return {name: getattr(np, name) for name in names.split()}
+
+
+_SHARED = _alike("acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh") | {
+    "log": _log,
+    "isclose": _is_close,
+}
+_REAL = _alike("atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 pow radians") | {
     "erf": _special("erf"),
     "erfc": _special("erfc"),
     "gamma": _special("gamma"),

@@ -8,6 +8,7 @@ from types import MethodDescriptorType
 from typing import Any
 
 import numpy as np
+from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
 
 from autodiff.capture import labelled, operators
 from autodiff.capture.eager import TENSORS
@@ -26,7 +27,7 @@ from autodiff.tensor import dispatch
 from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.value import ARITHMETIC
 from gradients import find
-from gradients.arrays import as_array
+from gradients.arrays import PYTHON_NUMBERS, as_array
 from gradients.registry import UFUNC_OPS
 from gradients.traced import map_nested, may_vary
 
@@ -140,6 +141,33 @@ class Broadcast:
 @override(np.broadcast)
 def broadcast(*arrays: Any) -> Any:
     return Broadcast(list(map(as_array, arrays))) if survey(arrays) & (TRACED | PASSIVE) else np.broadcast(*arrays)
+
+
+class Converter:
+    """What NumPy's private `_array_converter` gives, for tensors. Many of its Python functions begin with one."""
+
+    def __init__(self, given: tuple[Any, ...]) -> None:
+        self.given, self.arrays = given, tuple(map(resolve(np.asarray), given))
+        self.scalar_input = tuple(not isinstance(x, np.ndarray) and not y.shape for x, y in zip(given, self.arrays))
+
+    def __getitem__(self, at: int) -> Any:
+        return self.arrays[at]
+
+    def as_arrays(self, subok: bool = True, pyscalars: str = "convert_if_no_array") -> tuple[Any, ...]:
+        kept = () if pyscalars == "convert" else PYTHON_NUMBERS
+        return tuple(x if type(x) in kept else array for x, array in zip(self.given, self.arrays))
+
+    def result_type(self, extra_dtype: Any = None, ensure_inexact: bool = False) -> np.dtype:
+        kinds = [x if type(x) in PYTHON_NUMBERS else x.dtype for x in self.as_arrays()]
+        return np.result_type(*kinds, *[extra_dtype] * (extra_dtype is not None), *[0.0] * ensure_inexact)
+
+    def wrap(self, array: Any, to_scalar: bool | None = None) -> Any:
+        return array[()] if not array.shape and (all(self.scalar_input) if to_scalar is None else to_scalar) else array
+
+
+@override(_array_converter)
+def convert_arrays(*given: Any) -> Any:
+    return Converter(given) if survey(given) & (TRACED | PASSIVE) else _array_converter(*given)
 
 
 @override(np.array_equal)

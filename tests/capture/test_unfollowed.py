@@ -1,0 +1,77 @@
+"""What cannot be followed is refused, with the call, the user's line and a fix that works."""
+
+import contextlib
+import pickle
+import struct
+
+import numpy as np
+import pytest
+from scipy.spatial import ConvexHull, cKDTree
+
+import autodiff as ad
+import gradients
+
+POINTS = np.array([[0.0, 0.0], [2.0, 0.0], [0.0, 1.0], [0.3, 0.2]])
+
+
+def area(points):
+    return ConvexHull(points).volume
+
+
+def test_compiled_code_is_refused_by_name_and_line():
+    with pytest.raises(gradients.NoRuleError, match=r"(?s)return ConvexHull\(points\).*ConvexHull got a.*Fix: give"):
+        ad.grad(area)(POINTS)
+
+
+def test_both_fixes_work():
+    assert ad.grad(lambda p: p[0, 0] * area(ad.stop_gradient(p)))(POINTS)[0, 0] == pytest.approx(1.0)
+
+    def own_area(points):
+        return area(points)
+
+    gradients.register(own_area, lambda g, points, out: g * np.full(points.shape, 7.0))
+    try:
+        assert np.all(ad.grad(lambda p: own_area(p))(POINTS) == 7)
+    finally:
+        gradients.registry.remove(own_area)
+
+
+def test_compiled_code_takes_fresh_arrays(agrees):
+    def f(x):
+        points = POINTS * 2
+        distance, _ = cKDTree(points).query(np.ones(2))
+        return x[0] * area(points) + x[1] * distance
+
+    agrees(f)
+
+
+@pytest.mark.parametrize(
+    "escape",
+    [area, pickle.dumps, lambda p: struct.pack("d", p[0, 0]), lambda p: {p[0, 0]: 1}, lambda p: np.ma.array(p).sum()],
+)
+def test_a_swallowed_refusal_is_raised_again(escape):
+    def f(points):
+        with contextlib.suppress(Exception):
+            escape(points)
+        return np.sum(points)
+
+    with pytest.raises(ad.Error):
+        ad.grad(f)(POINTS)
+
+
+def test_an_array_that_compiled_code_keeps_takes_no_differentiated_value():
+    def f(x):
+        points = POINTS.copy()
+        tree = cKDTree(points)
+        points[0, 0] = x
+        return tree.data.sum()
+
+    with pytest.raises(ad.Error, match="still holds"):
+        ad.grad(f)(1.0)
+
+
+@pytest.mark.parametrize("same", [lambda x, y: bool(np.array_equal(x, y)), lambda x, y: 1 if np.all(x == y) else 0])
+def test_a_hit_in_a_cache_keyed_by_value_is_not_taken_for_a_constant(same):
+    key = np.array([1.0, 2.0])
+    with pytest.raises(ad.Error):
+        ad.grad(lambda x: (5.0 if same(x, key) else np.sum(x * x)) + x[0])(key.copy())

@@ -1,0 +1,134 @@
+"""Where buffers live: in registers, on the stack, or at fixed offsets in one arena whose space is reused."""
+
+from __future__ import annotations
+
+import bisect
+from collections import Counter
+from collections.abc import Iterator
+
+from autodiff.compiler.back.transfers import Place, write
+from autodiff.compiler.back.writer import Writer, type_of
+from autodiff.compiler.middle.expressions import Index
+from autodiff.compiler.middle.program import Block, Buffer, Nest, Step
+from autodiff.compiler.middle.spaces import MOST_UNROLLED, Spaces
+from autodiff.compiler.native.library import Library
+
+ALIGNMENT = 64
+PADDING = 64  # entries; the widest vector
+
+
+def aligned(size: int, unit: int = ALIGNMENT) -> int:
+    return -(-size // unit) * unit
+
+
+class Arena:
+    """First-fit allocation of offsets."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.taken: list[tuple[int, int]] = []
+
+    def take(self, size: int) -> int:
+        start, size = 0, aligned(max(size, 1))
+        for offset, end in self.taken:
+            if offset - start >= size:
+                break
+            start = end
+        bisect.insort(self.taken, (start, start + size))
+        self.size = max(self.size, start + size)
+        return start
+
+    def give_back(self, offset: int) -> None:
+        del self.taken[bisect.bisect_left(self.taken, (offset, 0))]
+
+
+def padded_bytes(root: Buffer) -> int:
+    """A flat temporary ends in spare entries, so that whole vectors may be moved without masks."""
+    return (aligned(root.size, PADDING) if len(root.shape) == 1 else root.size) * root.dtype.itemsize
+
+
+class Memory:
+    """The addresses that one function knows."""
+
+    def __init__(self, out: Writer, library: Library) -> None:
+        self.out, self.library = out, library
+        self.pointers: dict[Buffer, str] = {}
+        self.padded: set[Buffer] = set()
+        self.registers: dict[Buffer, dict[Index, str]] = {}
+
+    def pointer(self, root: Buffer) -> str:
+        return self.pointers[root]
+
+
+class MainMemory(Memory):
+    def __init__(self, out: Writer, library: Library, spaces: Spaces) -> None:
+        super().__init__(out, library)
+        self.spaces, self.arena = spaces, Arena()
+        self.offsets: dict[Buffer, int] = {}
+        self.slots: dict[Buffer, str] = {}  # where the addresses of storages that trade places are kept
+        self.external: dict[tuple[str, int], str] = {}
+
+    def pointer(self, root: Buffer) -> str:
+        if root in self.slots:
+            return self.out.let(f"load ptr, ptr {self.slots[root]}")
+        if root in self.offsets:
+            return self.out.offset("%arena", self.offsets[root])
+        if root in self.registers:
+            slot = self._stack(root)
+            for index, value in self.registers[root].items():
+                pointer = self.out.offset(slot, root.address(index).offset * root.dtype.itemsize)
+                write(self.out, self.library, Place(pointer, root.dtype), value)
+            return slot
+        return self.pointers[root] if root.kind == "temporary" else self.external[root.kind, root.position]
+
+    def _stack(self, root: Buffer) -> str:
+        return self.out.slot(f"[{root.size} x {type_of(Place('', root.dtype).stored)}]")
+
+    def _allocate(self, root: Buffer) -> None:
+        if root.size <= MOST_UNROLLED and not self.spaces[root.shape].variables:
+            self.pointers[root] = self._stack(root)
+            return
+        for each in (root, root.twin) if root.twin else (root,):
+            self.offsets[each] = self.arena.take(padded_bytes(root))
+            if len(each.shape) == 1 == len(root.shape):
+                self.padded.add(each)
+            if root.twin:
+                self.slots[each] = self.out.slot("ptr", self.out.offset("%arena", self.offsets[each]))
+
+    def swap(self, carry: Buffer) -> None:
+        assert carry.twin
+        pair = carry, carry.twin
+        for target, address in zip(pair, [self.pointer(each) for each in reversed(pair)]):
+            self.out.do(f"store ptr {address}, ptr {self.slots[target]}")
+
+    def steps(self, block: Block) -> Iterator[Step]:
+        """Each step, while the block's buffers that it touches have their space."""
+        first: list[list[Buffer]] = []
+        last: dict[Buffer, int] = {}
+        writers: Counter[Buffer] = Counter()
+        for position, step in enumerate(block.steps):
+            owned = [access for access in step.accesses if access.buffer.root.owner is block]
+            roots = dict.fromkeys(access.buffer.root for access in owned)
+            first.append([root for root in roots if root not in last])
+            last.update(dict.fromkeys(roots, position))
+            writers.update({access.buffer.root for access in owned if access.writes})
+        ends: list[list[Buffer]] = [[] for _ in block.steps]
+        for root, position in last.items():
+            ends[position].append(root)
+        for step, born, dead in zip(block.steps, first, ends):
+            for root in born:
+                if writers[root] == 1 and isinstance(step, Nest) and not step.variables and _sets_all(step, root):
+                    self.registers[root] = {}
+                else:
+                    self._allocate(root)
+            yield step
+            for each in (each for root in dead for each in (root, root.twin)):
+                if each in self.offsets:
+                    self.arena.give_back(self.offsets.pop(each))
+
+
+def _sets_all(nest: Nest, root: Buffer) -> bool:
+    return len(nest.statements) == root.size and all(
+        each.buffer is root and not each.combine and not any(affine.terms for affine in each.index)
+        for each in nest.statements
+    )

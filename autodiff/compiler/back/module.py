@@ -1,0 +1,209 @@
+"""The main function of a plan: its steps in order, with their loops, branches, calls and exits."""
+
+from __future__ import annotations
+
+import contextlib
+from functools import cache
+
+from autodiff.compiler.back import interface as abi
+from autodiff.compiler.back.evaluation import Evaluation
+from autodiff.compiler.back.interface import Interface
+from autodiff.compiler.back.memory import MainMemory
+from autodiff.compiler.back.nests import NestWriter
+from autodiff.compiler.back.scalars import Scalars
+from autodiff.compiler.back.tasks import write_tiles
+from autodiff.compiler.back.transfers import Place, read, write
+from autodiff.compiler.back.writer import Writer
+from autodiff.compiler.front.terms import BOOL, INDEX, Callback, Routine
+from autodiff.compiler.middle.costs import work
+from autodiff.compiler.middle.expressions import postorder
+from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Schedule, Step, Strided, Tiles
+from autodiff.compiler.middle.spaces import Spaces
+from autodiff.compiler.native.library import Library
+
+# In cycles.
+LONGEST_WITH_GIL, POLL_INTERVAL, CALLBACK, HOT = 50_000, 50_000_000, 10_000, 1_000
+PYTHON = (
+    "declare ptr @PyEval_SaveThread()",
+    "declare void @PyEval_RestoreThread(ptr)",
+    "declare ptr @PyObject_CallFunction(ptr, ptr, ...)",
+    "declare void @Py_DecRef(ptr)",
+)
+
+
+def write_module(block: Block, spaces: Spaces, interface: Interface) -> str:
+    """The module's text. What the caller must know about it is added to `interface`."""
+    return ModuleWriter(spaces, interface).text(block)
+
+
+class ModuleWriter:
+    def __init__(self, spaces: Spaces, interface: Interface) -> None:
+        self.interface, self.library = interface, Library()
+        self.out = Writer(f"i64 @{abi.ENTRY}(ptr %items)")
+        self.memory, self.scalars = MainMemory(self.out, self.library, spaces), Scalars(self.library)
+        self.functions = ['@two_integers = private constant [3 x i8] c"LL\\00"']
+        self.cycles = cache(self._cycles)
+        self.repeats = 1.0
+
+    def _cycles(self, step: Step | Block) -> float:
+        """How long a step takes. A while loop counts as if it took the whole interval between polls."""
+        if isinstance(step, (Block, Tiles)):
+            return 1 + sum(map(self.cycles, step.steps if isinstance(step, Block) else step.nests))
+        if isinstance(step, Flow):
+            once = max(map(self.cycles, step.bodies))
+            return POLL_INTERVAL if step.control.name == "while" else once * step.control.length
+        if isinstance(step, Call):
+            size = max((x.buffer.size for x in step.operands + step.results), default=0)
+            return CALLBACK if isinstance(step.callee, Callback) else size**1.5 / 16
+        return work(step) if isinstance(step, Nest) else 1
+
+    def text(self, block: Block) -> str:
+        out = self.out
+        for declaration in PYTHON:
+            self.library.declare(declaration)
+        self.status, self.budget = out.slot("i64", str(abi.DONE)), out.slot("i64", str(POLL_INTERVAL))
+        self.read_arguments()
+        self.releases_gil = self.cycles(block) > LONGEST_WITH_GIL
+        self.thread = out.let("call ptr @PyEval_SaveThread()") if self.releases_gil else None
+        self.block(block)
+        out.enter("exit")
+        if self.thread:
+            out.do(f"call void @PyEval_RestoreThread(ptr {self.thread})")
+        out.do(f"ret i64 {out.let(f'load i64, ptr {self.status}')}")
+        out.lines += ["raised:", f"ret i64 {abi.RAISED}", "strided:", f"ret i64 {abi.NOT_CONTIGUOUS}"]
+        self.interface.arena_bytes = self.memory.arena.size
+        return "\n".join([out.text(), *self.functions, self.library.text()])
+
+    def read_arguments(self) -> None:
+        out, interface, external = self.out, self.interface, self.memory.external
+
+        def field(pointer: str, offset: int, type: str = "ptr") -> str:
+            return out.let(f"load {type}, ptr {out.offset(pointer, offset)}")
+
+        frame, self.handler, *arrays = (field("%items", abi.TUPLE_ITEMS + 8 * at) for at in range(2 + len(interface.arrays)))
+        self.frame = field(frame, abi.ARRAY_DATA)
+        out.do(f"%arena = getelementptr i8, ptr {self.frame}, i64 {interface.arena_offset}")
+        out.do(f"%threads = load i64, ptr {out.offset(self.frame, 8 * abi.THREADS)}")
+        out.do(f"%scratch = load ptr, ptr {out.offset(self.frame, 8 * abi.SCRATCH)}")
+        flags = str(abi.CONTIGUOUS_AND_ALIGNED)
+        for key, array in zip(interface.arrays, arrays):
+            external[key] = field(array, abi.ARRAY_DATA)
+            if key[0] == "input":
+                flags = out.let(f"and i32 {flags}, {field(array, abi.ARRAY_FLAGS, 'i32')}")
+        out.branch(out.let(f"icmp ne i32 {flags}, {abi.CONTIGUOUS_AND_ALIGNED}"), "strided")
+        external.update({key: out.offset(self.frame, offset) for key, offset in interface.scalars.items()})
+        for position in range(len(interface.constants)):
+            external["constant", position] = field(self.frame, 8 * (abi.HEADER_WORDS + position))
+
+    def block(self, block: Block) -> None:
+        for step in self.memory.steps(block):
+            if isinstance(step, Nest):
+                NestWriter(step, self.memory, self.scalars, {}, self.repeats * self.cycles(step) > HOT)
+            elif isinstance(step, Tiles):
+                text, scratch = write_tiles(step, self.memory, self.scalars)
+                self.functions.append(text)
+                self.interface.scratch_bytes = max(self.interface.scratch_bytes, scratch)
+                self.interface.threaded |= step.tasks > 1
+            elif isinstance(step, Check):
+                self.check(step)
+            elif isinstance(step, Flow):
+                self.flow(step)
+            elif isinstance(step, Call):
+                self.call(step)
+            if not block.carries and not isinstance(step, Flow) and self.cycles(step) > POLL_INTERVAL / 50:
+                self.spend(self.cycles(step))
+        for carry in block.swaps:
+            self.memory.swap(carry)
+
+    def check(self, check: Check) -> None:
+        out, state = self.out, Evaluation(self.memory, self.scalars, Schedule(), {}, self.repeats > HOT)
+        state.compute(postorder(check.exprs, {}))
+        failed, *payload = (state.get(expr).text for expr in check.exprs)
+        self.interface.failures.append(check.failure)
+        with out.when(failed):
+            for value in payload:
+                out.do(f"store i64 {value}, ptr {out.offset(self.frame, 8 * abi.PAYLOAD)}")
+            out.do(f"store i64 {len(self.interface.failures)}, ptr {self.status}")
+            out.branch("true", "exit")
+
+    def flow(self, flow: Flow) -> None:
+        out, control, body = self.out, flow.control, flow.bodies[0]
+
+        def first_carry() -> str:
+            return read(out, self.library, Place(self.memory.pointer(body.carries[0].root), BOOL))
+
+        if control.name == "cond":
+            for side in out.either(first_carry()):
+                self.block(flow.bodies[not side])
+            return
+        repeats, self.repeats = self.repeats, self.repeats * (control.length if flow.counter else 30)
+        if flow.counter:
+            with out.loop(*((control.length - 1, -1, -1) if control.reverse else (0, control.length, 1))) as position:
+                write(out, self.library, Place(self.memory.pointer(flow.counter), INDEX), position)
+                self.block(body)
+                if self.cycles(flow) > POLL_INTERVAL / 50:
+                    self.spend(self.cycles(body))
+        else:
+            top = out.name("b")
+            out.enter(top)
+            with out.when(first_carry()):
+                self.block(body)
+                self.spend(self.cycles(body))
+                out.branch("true", top)
+        self.repeats = repeats
+
+    def spend(self, cycles: float) -> None:
+        """Count work done, and let Python look for signals and timeouts when enough has passed."""
+        out = self.out
+        # Capped, as a nested while loop counts for a whole interval but polls for itself.
+        charge = int(min(cycles + 4, POLL_INTERVAL if cycles < POLL_INTERVAL else CALLBACK))
+        left = out.let(f"sub i64 {out.let(f'load i64, ptr {self.budget}')}, {charge}")
+        out.do(f"store i64 {left}, ptr {self.budget}")
+        with out.when(out.let(f"icmp slt i64 {left}, 0")):
+            out.do(f"store i64 {POLL_INTERVAL}, ptr {self.budget}")
+            self.python(abi.POLL, "0")
+
+    def python(self, number: int, address: str) -> None:
+        out = self.out
+        if self.thread:
+            out.do(f"call void @PyEval_RestoreThread(ptr {self.thread})")
+        arguments = f"ptr {self.handler}, ptr @two_integers, i64 {number}, i64 {address}"
+        result = out.let(f"call ptr (ptr, ptr, ...) @PyObject_CallFunction({arguments})")
+        out.branch(out.let(f"icmp eq ptr {result}, null"), "raised")
+        out.do(f"call void @Py_DecRef(ptr {result})")
+        if self.thread:
+            out.let("call ptr @PyEval_SaveThread()")
+
+    def call(self, call: Call) -> None:
+        out, arrays = self.out, call.operands + call.results
+        pointers = [out.offset(self.memory.pointer(x.buffer.root), x.offset * x.buffer.dtype.itemsize) for x in arrays]
+        if isinstance(call.callee, Routine):
+            self.routine(call.callee, arrays, pointers)
+            return
+        table = out.slot(f"[{len(arrays)} x ptr]")
+        for position, pointer in enumerate(pointers):
+            out.do(f"store ptr {pointer}, ptr {out.offset(table, position, 'ptr')}")
+        self.python(len(self.interface.callbacks), out.let(f"ptrtoint ptr {table} to i64"))
+        self.interface.callbacks.append(call)
+
+    def routine(self, routine: Routine, arrays: list[Strided], pointers: list[str]) -> None:
+        out, is_product = self.out, routine.name == "gemm"
+        if is_product:
+            a, b, c = arrays
+            native = self.library.gemm(c.buffer.dtype, *routine.options, a.strides[-2:], b.strides[-2:])
+        else:
+            native = getattr(self.library, routine.name)(*routine.options)
+        self.interface.threaded |= is_product
+        offset = self.memory.arena.take(native.scratch)
+        with contextlib.ExitStack() as loops:
+            for axis, extent in enumerate(routine.batch):
+                position = loops.enter_context(out.loop(0, extent))
+                steps = [out.let(f"mul i64 {position}, {x.strides[axis] * x.buffer.dtype.itemsize}") for x in arrays]
+                pointers = [out.offset(pointer, step) for pointer, step in zip(pointers, steps)]
+            status = None if is_product else pointers.pop()
+            arguments = ", ".join(f"ptr {pointer}" for pointer in (*pointers, out.offset("%arena", offset)))
+            if status is None:
+                out.do(f"call void {native.symbol}({arguments}, i64 %threads)")
+            else:
+                out.do(f"store i32 {out.let(f'call i32 {native.symbol}({arguments})')}, ptr {status}")
+        self.memory.arena.give_back(offset)

@@ -1,0 +1,190 @@
+"""A scheduled nest as loops. Each expression goes in the outermost loop that can compute it.
+
+A sum stays in registers across all the loops inside the last one that picks its entry. The vector loop has a plain
+body for its interior and a masked one for its edges and tail.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from autodiff.compiler.back.evaluation import Evaluation, Value
+from autodiff.compiler.back.memory import Memory
+from autodiff.compiler.back.scalars import Scalars
+from autodiff.compiler.back.transfers import Place, read, write
+from autodiff.compiler.back.writer import constant_of, type_of
+from autodiff.compiler.front.algebra import neutral
+from autodiff.compiler.front.terms import BOOL
+from autodiff.compiler.middle.costs import cycles_of
+from autodiff.compiler.middle.expressions import Expr, just, variables_of
+from autodiff.compiler.middle.program import Nest, Statement
+
+DEAREST_REPEATED_BODY = 60  # cycles; in a longer body the masks are lost in the noise
+FEWEST_PLAIN_PASSES = 4
+
+
+class Span(NamedTuple):
+    """The part of a loop that one tile covers. It has `size` values, unless it is the last."""
+
+    start: int | str
+    stop: int | str
+    size: int
+
+
+def _holds(condition: Expr, position: int) -> bool:
+    affine, low, high = condition.data
+    return low <= affine.terms[0][1] * position < high
+
+
+def _interior(variable: Expr, conditions: list[Expr]) -> range:
+    """The longest run of the variable's values over which none of the conditions changes."""
+    edges = {0, variable.extent}
+    for affine, low, high in (condition.data for condition in conditions):
+        factor = affine.terms[0][1]
+        edges.update(-(-bound // factor) if factor > 0 else bound // factor + 1 for bound in (low, high))
+    ordered = sorted(edge for edge in edges if 0 <= edge <= variable.extent)
+    return max((range(*pair) for pair in zip(ordered, ordered[1:])), key=len)
+
+
+class NestWriter:
+    def __init__(self, nest: Nest, memory: Memory, scalars: Scalars, tile: Mapping[Expr, Span], hot: bool) -> None:
+        self.nest, self.memory, self.out, self.scalars, self.tile = nest, memory, memory.out, scalars, tile
+        self.order, self.vector, self.width, self.jammed, self.copies = nest.schedule
+        self.levels: list[list[Expr]] = [[] for _ in range(len(self.order) + 1)]
+        for expr in nest.exprs:
+            self.levels[self.level(expr.variables)].append(expr)
+        self.picking = [variables_of(statement.index) for statement in nest.statements]
+        # The level at which each statement goes to memory, and the accumulators that it uses below that level.
+        self.flushes = [
+            self.level(picking) if statement.combine else len(self.order)
+            for statement, picking in zip(nest.statements, self.picking)
+        ]
+        self.sums: dict[int, list[str]] = {}
+        start = Evaluation(memory, scalars, nest.schedule, nest.forward, hot)
+        if self.order:
+            for access in nest.accesses:
+                if access.buffer not in memory.registers or any(affine.terms for affine in access.index or ()):
+                    start.base(access.buffer.root)
+        self.body(0, start)
+
+    def level(self, variables: frozenset[Expr]) -> int:
+        return max([self.order.index(x) + 1 for x in variables], default=0)
+
+    def body(self, level: int, state: Evaluation) -> None:
+        state.compute(self.levels[level])
+        if level == len(self.order):
+            for number in range(self.copies):
+                for position, statement in enumerate(self.nest.statements):
+                    if self.flushes[position] < level:
+                        self.accumulate(position, statement, number, state)
+                    else:
+                        self.flush(statement, state.get(statement.value, number), number, state, state.mask)
+            return
+        held = [(at, each) for at, each in enumerate(self.nest.statements) if self.flushes[at] == level]
+        for position, statement in held:
+            type, start = type_of(statement.value.dtype, self.width), self.neutral(statement)
+            self.sums[position] = [self.out.slot(type, start) for _ in state.copies(self.picking[position])]
+        self.loop(level, state)
+        for position, statement in held:
+            for number, slot in enumerate(self.sums[position]):
+                total = self.out.let(f"load {type_of(statement.value.dtype, self.width)}, ptr {slot}")
+                self.flush(statement, Value(total, self.width > 1), number, state, state.mask)
+
+    def neutral(self, statement: Statement) -> str:
+        assert statement.combine
+        return constant_of(neutral(statement.combine, statement.value.dtype), statement.value.dtype, self.width)
+
+    def loop(self, level: int, state: Evaluation) -> None:
+        variable = self.order[level]
+        span = self.tile.get(variable) or Span(0, variable.extent, variable.extent)
+        step = self.width if variable is self.vector else self.copies if variable is self.jammed else 1
+        if variable is self.vector and self.is_whole(variable, span) and span.size == step:
+            self.vector_pass(level, state, str(span.start), span)
+            return
+        with self.out.loop(span.start, span.stop, step) as position:
+            if variable is self.vector:
+                self.vector_pass(level, state, position, span)
+            else:
+                self.body(level + 1, state.inside(variable, position))
+
+    def is_whole(self, variable: Expr, span: Span) -> bool:
+        return variable.extent % self.width == span.size % self.width == 0
+
+    def vector_pass(self, level: int, state: Evaluation, position: str, span: Span) -> None:
+        variable, out = self.order[level], self.out
+        conditions = [x for x in self.nest.exprs if x.op == "within" and x.args == (variable,)]
+        interior, whole = _interior(variable, conditions), self.is_whole(variable, span)
+        cycles = sum(cycles_of(expr) for expr in self.nest.exprs if variable in expr.variables)
+        long = min(len(interior), span.size * (1 if conditions else self.width)) >= FEWEST_PLAIN_PASSES * self.width
+        sides = [False]
+        if (conditions or not whole) and long and cycles * self.copies <= DEAREST_REPEATED_BODY:
+            end = out.let(f"add i64 {position}, {self.width}")
+            inside = out.let(f"icmp sle i64 {end}, {span.stop}")
+            for test in (f"sge i64 {position}, {interior.start}", f"sle i64 {end}, {interior.stop}") if conditions else ():
+                inside = out.let(f"and i1 {inside}, {out.let(f'icmp {test}')}")
+            sides = out.either(inside)  # type: ignore[assignment]
+        for plain in sides:
+            inner = state.inside(variable, position)
+            if plain:
+                inner.values.update({(x, 0): Value(constant_of(_holds(x, interior.start), BOOL)) for x in conditions})
+            elif not whole:
+                lanes, dtype = inner.integer(just(variable), 0, narrow=True)
+                stop = str(span.stop)
+                stop = out.let(f"trunc i64 {stop} to i32") if dtype.itemsize == 4 else stop
+                limit = inner.widened(Value(stop), dtype)
+                inner.mask = out.let(f"icmp slt {type_of(dtype, self.width)} {lanes.text}, {limit}")
+                inner.may_overrun = variable not in self.tile or span.size % self.width == 0
+            self.body(level + 1, inner)
+
+    def combined(self, statement: Statement, width: int, x: str, y: str) -> str:
+        assert statement.combine
+        dtype = statement.value.dtype
+        return self.scalars.apply(self.out, statement.combine, dtype, dtype, width, (x, y), True)
+
+    def accumulate(self, position: int, statement: Statement, number: int, state: Evaluation) -> None:
+        slots, value, wide = self.sums[position], statement.value, self.width > 1
+        slot, type = slots[number % len(slots)], type_of(value.dtype, self.width)
+        before = self.out.let(f"load {type}, ptr {slot}")
+        if statement.combine == "add" and value.op in ("multiply", "product") and value.dtype.kind == "f":
+            factors = [state.text(factor, number, wide) for factor in value.args]
+            after = self.scalars.apply(self.out, "fma", value.dtype, value.dtype, self.width, (*factors, before), True)
+        else:
+            after = self.combined(statement, self.width, state.text(value, number, wide), before)
+        if state.mask and self.vector in self.order[self.flushes[position] :]:
+            after = self.out.let(f"select {type_of(BOOL, self.width)} {state.mask}, {type} {after}, {type} {before}")
+        self.out.do(f"store {type} {after}, ptr {slot}")
+
+    def flush(self, statement: Statement, value: Value, number: int, state: Evaluation, mask: str | None) -> None:
+        out, library, dtype = self.out, self.memory.library, statement.value.dtype
+        if statement.buffer in self.memory.registers:
+            self.memory.registers[statement.buffer][statement.index] = value.text
+            return
+        place, x = state.place(statement.buffer, statement.index, number), state.widened(value, dtype, self.width > 1)
+        if statement.combine and place.width < self.width:
+            if mask:
+                type = type_of(dtype, self.width)
+                x = out.let(f"select {type_of(BOOL, self.width)} {mask}, {type} {x}, {type} {self.neutral(statement)}")
+            x = self.scalars.across_lanes(out, statement.combine, dtype, self.width, x)
+        if place.offsets:
+            self.scatter(statement, place, x)
+            return
+        if statement.combine and not statement.fresh:
+            x = self.combined(statement, place.width, read(out, library, place), x)
+        write(out, library, place, x)
+
+    def scatter(self, statement: Statement, place: Place, x: str) -> None:
+        """Accumulate lane by lane, as two lanes may have one target."""
+        out, library, width = self.out, self.memory.library, self.width
+        values, offsets = out.slot(type_of(place.stored, width)), out.slot(f"<{width} x i64>", place.offsets)
+        write(out, library, Place(values, place.dtype, width), x)
+        count: int | str = width
+        if place.mask:
+            bits = out.let(f"bitcast <{width} x i1> {place.mask} to i{width}")
+            bits = out.let(f"zext i{width} {bits} to i64") if width < 64 else bits
+            count = out.let(f"call i64 {library.declare('declare i64 @llvm.ctpop.i64(i64)')}(i64 {bits})")
+        with out.loop(0, count) as lane:
+            type = type_of(place.stored)
+            offset = out.let(f"load i64, ptr {out.offset(offsets, lane, 'i64')}")
+            source, target = (Place(out.offset(*pair, type), place.dtype) for pair in [(values, lane), (place.pointer, offset)])
+            write(out, library, target, self.combined(statement, 1, read(out, library, target), read(out, library, source)))

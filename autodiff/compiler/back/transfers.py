@@ -1,0 +1,87 @@
+"""Loads and stores of scalars and vectors. A masked lane is never touched, and loads as zero."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from autodiff.compiler.back.writer import Writer, suffix_of, type_of, vector_of
+from autodiff.compiler.front.terms import BOOL, BYTE
+from autodiff.compiler.middle.costs import WIDEST_SHUFFLED_STRIDE
+from autodiff.compiler.native.library import Library
+
+
+class Place(NamedTuple):
+    """Lane `k` is `k * stride` entries past `pointer`, or if there are `offsets`, as many as their lane `k` says."""
+
+    pointer: str
+    dtype: np.dtype
+    width: int = 1
+    stride: int = 1
+    offsets: str | None = None
+    mask: str | None = None
+
+    @property
+    def stored(self) -> np.dtype:
+        return BYTE if self.dtype == BOOL else self.dtype
+
+    @property
+    def is_scattered(self) -> bool:
+        return self.offsets is not None or abs(self.stride) > WIDEST_SHUFFLED_STRIDE
+
+
+def _pointers(out: Writer, place: Place) -> str:
+    offsets = place.offsets or vector_of("i64", range(0, place.width * place.stride, place.stride))
+    return out.let(f"getelementptr {type_of(place.stored)}, ptr {place.pointer}, <{place.width} x i64> {offsets}")
+
+
+def _span(out: Writer, place: Place) -> tuple[Place, list[int], list[int]]:
+    """The contiguous run that holds the lanes; each lane's position in it; and each position's lane, or `width`."""
+    width, first = place.width, min(0, (place.width - 1) * place.stride)
+    positions = [lane * place.stride - first for lane in range(width)]
+    lanes = [positions.index(at) if at in positions else width for at in range(width * abs(place.stride))]
+    mask = None
+    if place.mask or len(lanes) > width:
+        mask = out.shuffle(type_of(BOOL, width), place.mask or "splat (i1 true)", lanes, "zeroinitializer")
+    start = out.offset(place.pointer, first, type_of(place.stored))
+    return Place(start, place.stored, len(lanes), mask=mask), positions, lanes
+
+
+def read(out: Writer, library: Library, place: Place) -> str:
+    width, size = place.width, place.stored.itemsize
+    type, masks, suffix = type_of(place.stored, width), type_of(BOOL, width), suffix_of(place.stored, width)
+    if place.is_scattered:
+        pointers = f"<{width} x ptr>"
+        symbol = library.declare(f"declare {type} @llvm.masked.gather.{suffix}.v{width}p0({pointers}, i32, {masks}, {type})")
+        source, mask = _pointers(out, place), place.mask or "splat (i1 true)"
+        x = out.let(f"call {type} {symbol}({pointers} {source}, i32 {size}, {masks} {mask}, {type} zeroinitializer)")
+    elif place.stride != 1:
+        span, positions, _ = _span(out, place)
+        x = out.shuffle(type_of(place.stored, span.width), read(out, library, span), positions)
+    elif place.mask:
+        symbol = library.declare(f"declare {type} @llvm.masked.load.{suffix}.p0(ptr, i32, {masks}, {type})")
+        x = out.let(f"call {type} {symbol}(ptr {place.pointer}, i32 {size}, {masks} {place.mask}, {type} zeroinitializer)")
+    else:
+        x = out.let(f"load {type}, ptr {place.pointer}, align {size}")
+    return out.let(f"icmp ne {type} {x}, zeroinitializer") if place.dtype == BOOL else x
+
+
+def write(out: Writer, library: Library, place: Place, x: str) -> None:
+    width, size = place.width, place.stored.itemsize
+    type, masks, suffix = type_of(place.stored, width), type_of(BOOL, width), suffix_of(place.stored, width)
+    if place.dtype == BOOL:
+        x = out.let(f"zext {masks} {x} to {type}")
+    if place.is_scattered:
+        pointers = f"<{width} x ptr>"
+        symbol = library.declare(f"declare void @llvm.masked.scatter.{suffix}.v{width}p0({type}, {pointers}, i32, {masks})")
+        target, mask = _pointers(out, place), place.mask or "splat (i1 true)"
+        out.do(f"call void {symbol}({type} {x}, {pointers} {target}, i32 {size}, {masks} {mask})")
+    elif place.stride != 1:
+        span, _, lanes = _span(out, place)
+        write(out, library, span, out.shuffle(type, x, lanes))
+    elif place.mask:
+        symbol = library.declare(f"declare void @llvm.masked.store.{suffix}.p0({type}, ptr, i32, {masks})")
+        out.do(f"call void {symbol}({type} {x}, ptr {place.pointer}, i32 {size}, {masks} {place.mask})")
+    else:
+        out.do(f"store {type} {x}, ptr {place.pointer}, align {size}")

@@ -1,0 +1,1 @@
+"""From a graph to terms: a few kinds of real-valued array operations, simplified as they are built."""

@@ -1,0 +1,125 @@
+"""NumPy's indexing as terms.
+
+Every index that reaches a gather or a write is in range: one that may not be is checked, and clamped as well, so
+memory is safe wherever the check is scheduled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from autodiff.compiler.front.algebra import apply, cast, cumulate, for_dtype, keep_axes, reduce
+from autodiff.compiler.front.terms import BOOL, INDEX, Axes, Axis, Failure, Shape, Term
+from autodiff.compiler.front.views import broadcast, constant, full, piece, place, reshape, stack, uniform, varying_axes, view
+from gradients import keys
+
+
+class Selection(NamedTuple):
+    """The entries that a key selects: their shape, and where each comes from."""
+
+    shape: Shape
+    axes: Axes
+    indices: tuple[Term, ...]
+
+
+def select(source: Shape, key: keys.Key, indices: Sequence[Term]) -> Selection:
+    """Resolve `key`, in which each marker stands for the next of `indices`."""
+    found = keys.select(key, source, [index.shape for index in indices])
+    end = found.index_axis + len(found.index_shape)
+    free = (axis for axis in range(len(found.shape)) if not found.index_axis <= axis < end)
+    supply = iter(indices)
+    axes: list[Axis | int] = []
+    placed: list[Term] = []
+    for entry in found.entries:
+        if entry is None:
+            next(free)
+        elif isinstance(entry, range):
+            axes.append(Axis(entry.start, ((next(free), entry.step),)[: len(entry) > 1]))
+        elif entry is keys.INDEX:
+            index = cast(next(supply), INDEX)
+            index = index if 0 in found.index_shape else _in_range(index, len(axes), source[len(axes)])
+            if (known := uniform(index)) is None:
+                axes.append(len(placed))
+                placed.append(place(index, range(end - len(index.shape), end), found.shape))
+            else:
+                axes.append(Axis(int(known)))
+        else:
+            axes.append(Axis(entry))
+    return Selection(found.shape, tuple(axes), tuple(placed))
+
+
+def _bounds(index: Term) -> tuple[int, int] | None:
+    while index.kind in ("view", "gather", "reshape"):
+        index = index.inputs[0]
+    if index.kind in ("literal", "constant"):
+        return int(index.params.min()), int(index.params.max())
+    return (0, index.params - 1) if index.kind == "argument" and index.params else None
+
+
+def _in_range(index: Term, axis: int, extent: int) -> Term:
+    low, high = _bounds(index) or (-extent - 1, extent)
+    if low >= 0 and high < extent:
+        return index
+    wrapped = apply("where", apply("less", index, 0), apply("add", index, extent), index)
+    if low >= -extent and high < extent:
+        return wrapped
+    outside = apply("bitwise_or", apply("less", index, -extent), apply("greater_equal", index, extent))
+    culprit = reduce("maximum", apply("where", outside, index, np.iinfo(INDEX).min))
+    message = f"index {{}} is out of bounds for axis {axis} with size {extent}"
+    index.scope.table.check(Failure(None, IndexError, message), reduce("bitwise_or", outside), culprit)
+    return apply("where", outside, 0, wrapped)
+
+
+def gather(x: Term, selection: Selection) -> Term:
+    shape, axes, indices = selection
+    if 0 in shape or x.size == 0 or uniform(x) is not None:
+        return full(x.scope.table, shape, 0 if uniform(x) is None else uniform(x), x.dtype)
+    if not indices:
+        return view(x, [axis for axis in axes if isinstance(axis, Axis)], shape)
+    return x.scope.table.make("gather", (x, *indices), axes, shape, x.dtype)
+
+
+def write(x: Term, values: Term, selection: Selection, accumulate: bool) -> Term:
+    """`x` with the selected entries set to `values`, or increased by them."""
+    shape, axes, indices = selection
+    if 0 in shape or x.size == 0:
+        return x
+    if (extra := len(values.shape) - len(shape)) > 0:  # NumPy drops leading axes of length 1
+        values = place(values, [None] * extra + list(range(len(shape))), values.shape[extra:])
+    values = broadcast(values, shape)
+    moving = {target for axis in axes if isinstance(axis, Axis) for target, _ in axis.steps}
+    for loose in {at for at, extent in enumerate(shape) if extent > 1} - moving.union(*map(varying_axes, indices)):
+        # Along this axis every value goes to the same entry.
+        last = piece(values, loose, shape[loose] - 1, 1)
+        values = keep_axes(reduce("add", values, [loose]), [loose], values) if accumulate else last
+        indices = tuple(piece(index, loose, 0, 1) for index in indices)
+    for axis, extent in zip(axes, x.shape):
+        if not indices and isinstance(axis, Axis) and (not axis.steps or shape[axis.steps[0][0]] < extent):
+            x.scope.table.cut_extents.add(extent)
+    combine = for_dtype("add", x.dtype) if accumulate and (indices or uniform(x) != 0) else None
+    return x.scope.table.make("write", (x, values, *indices), (axes, combine), x.shape, x.dtype)
+
+
+def row(x: Term, counter: Term) -> Term:
+    """`x[counter]`, for a counter that is known to be in range."""
+    shape = x.shape[1:]
+    axes = (0, *(Axis(0, ((axis, 1),) if extent > 1 else ()) for axis, extent in enumerate(shape)))
+    return gather(x, Selection(shape, axes, (broadcast(counter, shape),)))
+
+
+def nonzero(mask: Term, count: int) -> Term:
+    """The coordinates of the `count` true entries of `mask`, one row for each of its axes."""
+    table, flat = mask.scope.table, reshape(cast(mask, BOOL), (mask.size,))
+    rank = apply("subtract", cumulate("add", cast(flat, INDEX), 0), 1)
+    slots = apply("where", flat, apply("minimum", rank, count), count)  # the false entries share a spare slot
+    positions = constant(table, np.arange(mask.size, dtype=INDEX))
+    found = write(full(table, (count + 1,), 0, INDEX), positions, Selection(flat.shape, (0,), (slots,)), False)
+    rest, rows = piece(found, 0, 0, count), list[Term]()
+    for extent in reversed(mask.shape[1:]):
+        outer = apply("quotient", rest, extent)
+        rows.append(apply("subtract", rest, apply("multiply", outer, extent)))
+        rest = outer
+    return stack([rest, *reversed(rows)], 0)

@@ -1,0 +1,179 @@
+"""Solves, inverses and determinants. All of them on one matrix share one LU factorisation.
+
+Small matrices are eliminated entry by entry, which vectorises over a batch; larger ones go to native routines.
+"""
+
+from __future__ import annotations
+
+from functools import reduce as fold
+from typing import NamedTuple
+
+import numpy as np
+
+from autodiff.compiler.front.algebra import apply, reduce
+from autodiff.compiler.front.products import call
+from autodiff.compiler.front.reals import NoKernel, absolute, add, both, either, equal, greater, negative, real_function, where
+from autodiff.compiler.front.terms import BYTE, Failure, Routine, Shape, Term
+from autodiff.compiler.front.values import Value, choose, convert, each, magnitude, minus, over, parts, times
+from autodiff.compiler.front.views import broadcast, concatenate, constant, piece, reshape, transpose
+from autodiff.compiler.native.library import Library
+
+LARGEST_UNROLLED = 4
+STATUS = np.dtype(np.int32)
+SINGULAR = Failure(None, np.linalg.LinAlgError, "Singular matrix")
+INDEFINITE = Failure(None, np.linalg.LinAlgError, "Matrix is not positive definite")
+
+
+class Elimination(NamedTuple):
+    """Every entry has the shape (..., 1, 1). `swaps[k]` says, for each row below `k`, if it was exchanged with it."""
+
+    upper: list[list[Value]]
+    swaps: list[dict[int, Term]]
+    factors: list[dict[int, Value]]
+
+    @property
+    def pivots(self) -> list[Value]:
+        return [row[k] for k, row in enumerate(self.upper)]
+
+
+def _slice(x: Value, axis: int, position: int) -> Value:
+    return each(lambda part: piece(part, axis, position, 1), x)
+
+
+def _is_zero(x: Value) -> Term:
+    return fold(both, [equal(part, 0) for part in parts(x)])
+
+
+def _or_one(x: Value) -> Value:
+    return each(lambda part: where(_is_zero(x), 1, part), x)
+
+
+def _eliminate(a: Value) -> Elimination:
+    n = a.shape[-1]
+    rows = [[_slice(_slice(a, -2, i), -1, j) for j in range(n)] for i in range(n)]
+    done = Elimination(rows, [], [])
+    for k in range(n):
+        swaps = {}
+        for i in range(k + 1, n):
+            swap = swaps[i] = greater(*(fold(add, map(absolute, parts(rows[at][k]))) for at in (i, k)))
+            for j in range(k, n):
+                rows[k][j], rows[i][j] = choose(swap, rows[i][j], rows[k][j]), choose(swap, rows[k][j], rows[i][j])
+        factors = {i: over(rows[i][k], _or_one(rows[k][k])) for i in swaps}
+        for i, factor in factors.items():
+            rows[i][k + 1 :] = [minus(rows[i][j], times(factor, rows[k][j])) for j in range(k + 1, n)]
+        done.swaps.append(swaps)
+        done.factors.append(factors)
+    return done
+
+
+def _solve_small(a: Value, b: Value) -> Value:
+    done, n = _eliminate(a), a.shape[-1]
+    singular = reduce("bitwise_or", fold(either, map(_is_zero, done.pivots)))
+    singular.scope.table.check(SINGULAR, singular)
+    rows = [_slice(b, -2, i) for i in range(n)]
+    for k in range(n):
+        for i, swap in done.swaps[k].items():
+            rows[k], rows[i] = choose(swap, rows[i], rows[k]), choose(swap, rows[k], rows[i])
+        for i, factor in done.factors[k].items():
+            rows[i] = minus(rows[i], times(factor, rows[k]))
+    for k in reversed(range(n)):
+        for j in range(k + 1, n):
+            rows[k] = minus(rows[k], times(done.upper[k][j], rows[j]))
+        rows[k] = over(rows[k], done.upper[k][k])
+    return each(lambda *pieces: concatenate(pieces, -2), *rows)
+
+
+def _signed_product(done: Elimination, factors: list[Value], batch: Shape) -> Value:
+    product = fold(times, factors)
+    for swap in (swap for swaps in done.swaps for swap in swaps.values()):
+        product = choose(swap, each(negative, product), product)
+    return each(lambda part: reshape(add(part, 0.0), batch), product)
+
+
+def _is_small(a: Value) -> bool:
+    if 0 in a.shape:
+        raise NoKernel
+    return a.shape[-1] <= LARGEST_UNROLLED
+
+
+def _real(a: Value) -> Term:
+    if not isinstance(a, Term) or a.size == 0:
+        raise NoKernel
+    return a
+
+
+def _swap_last(x: Term) -> Term:
+    rank = len(x.shape)
+    return transpose(x, [*range(rank - 2), rank - 1, rank - 2])
+
+
+def _untransposed(a: Term) -> tuple[Term, bool]:
+    flipped = a.kind == "view" and _swap_last(a) is a.inputs[0]
+    return (a.inputs[0] if flipped else a), flipped
+
+
+def _run(name: str, options: tuple, operands: list[Term], cores: list[Shape], failure: Failure | None) -> list[Term]:
+    """Call a routine on operands with two trailing axes each. `cores` are the results' trailing shapes."""
+    batch, dtype = np.broadcast_shapes(*(x.shape[:-2] for x in operands)), options[0]
+    results = [((*batch, *core), BYTE if name == "lu" else dtype) for core in cores]
+    routine = Routine(name, options, batch, (*results, (batch, STATUS)))
+    *outputs, status = call(routine, *(broadcast(x, (*batch, *x.shape[-2:])) for x in operands))
+    if failure:
+        status.scope.table.check(failure, reduce("bitwise_or", apply("not_equal", status, 0)))
+    return outputs
+
+
+def _factorise(a: Term, failure: Failure | None) -> Term:
+    n = a.shape[-1]
+    return _run("lu", (a.dtype, n), [a], [(1, Library().lu_bytes(a.dtype, n))], failure)[0]
+
+
+def solve(a: Value, b: Value) -> Value:
+    if _is_small(a):
+        return _solve_small(a, b)
+    matrix, flipped = _untransposed(_real(a))
+    options = matrix.dtype, *b.shape[-2:], flipped
+    return _run("lu_solve", options, [_factorise(matrix, SINGULAR), _real(b)], [b.shape[-2:]], None)[0]
+
+
+def inv(a: Value) -> Value:
+    first = parts(a)[0]
+    if _is_small(a):
+        eye = constant(first.scope.table, np.eye(a.shape[-1], dtype=first.dtype))
+        return _solve_small(a, eye if isinstance(a, Term) else convert(eye, np.result_type(first.dtype, 1j)))
+    matrix, flipped = _untransposed(_real(a))
+    (inverse,) = _run("lu_inverse", (matrix.dtype, a.shape[-1]), [_factorise(matrix, SINGULAR)], [a.shape[-2:]], None)
+    return _swap_last(inverse) if flipped else inverse
+
+
+def det(a: Value) -> Value:
+    if _is_small(a):
+        done = _eliminate(a)
+        return _signed_product(done, done.pivots, a.shape[:-2])
+    matrix, _ = _untransposed(_real(a))
+    return _run("lu_det", (matrix.dtype, a.shape[-1]), [_factorise(matrix, None)], [()], None)[0]
+
+
+def slogdet(a: Value) -> list[Value]:
+    if not _is_small(a):
+        matrix, _ = _untransposed(_real(a))
+        return [*_run("lu_slogdet", (matrix.dtype, a.shape[-1]), [_factorise(matrix, None)], [(), ()], None)]
+    done = _eliminate(a)
+    sizes = [magnitude(pivot) for pivot in done.pivots]
+    phases = [
+        real_function("sign", [pivot]) if isinstance(pivot, Term) else over(pivot, where(equal(size, 0), 1, size))
+        for pivot, size in zip(done.pivots, sizes)
+    ]
+    logarithm = fold(add, [apply("log", size) for size in sizes])
+    return [_signed_product(done, phases, a.shape[:-2]), reshape(logarithm, a.shape[:-2])]
+
+
+def cholesky(a: Value) -> Value:
+    matrix = _real(a)
+    return _run("cholesky", (matrix.dtype, a.shape[-1]), [matrix], [a.shape[-2:]], INDEFINITE)[0]
+
+
+def solve_triangular(a: Value, b: Value, lower: bool, unit_diagonal: bool = False) -> Value:
+    matrix, flipped = _untransposed(_real(a))
+    options = matrix.dtype, *b.shape[-2:], lower != flipped, flipped, unit_diagonal
+    return _run("solve_triangular", options, [matrix, _real(b)], [b.shape[-2:]], SINGULAR)[0]

@@ -1,0 +1,118 @@
+"""The ops of the table as terms, by family and name. Whatever is not here, or raises `NoKernel`, is called back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.front import indexing, matrices, views
+from autodiff.compiler.front.algebra import cumulate, keep_axes, position_of_extreme, reduce
+from autodiff.compiler.front.products import contract, matmul_labels
+from autodiff.compiler.front.reals import NoKernel
+from autodiff.compiler.front.terms import Term
+from autodiff.compiler.front.values import Pair, Value, bilinear, convert, each, elementwise, parts
+from autodiff.graph.node import Node, Results, as_operand
+from gradients.base.indexing import nonzero
+
+Operand = Callable[..., Any]  # `operand(node)` is its value, and `operand(node, dtype)` that value converted
+REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "add", "all": "multiply"}
+POSITIONS = {"argmax": "maximum", "argmin": "minimum"}
+RUNNING = {"cumsum": "add", "cumprod": "multiply"}
+MATRIX: dict[str, tuple[Callable[..., Any], set[str]]] = {
+    "solve": (matrices.solve, set()),
+    "inv": (matrices.inv, set()),
+    "det": (matrices.det, set()),
+    "slogdet": (matrices.slogdet, set()),
+    "cholesky": (matrices.cholesky, set()),
+    "solve_triangular": (matrices.solve_triangular, {"lower", "unit_diagonal"}),
+}
+
+
+def _elementwise(node: Node, operand: Operand) -> Value:
+    name = node.op.name
+    if name in ("stop_gradient", "kink", "astype"):
+        return each(lambda part: views.broadcast(part, node.shape), operand(node.inputs[0], node.dtype))
+    if node.params or node.op.multiple:
+        raise NoKernel
+    dtypes = node.op.dtypes(*map(as_operand, node.inputs))  # type: ignore[attr-defined]
+    result = elementwise(name, [operand(x, dtype) for x, dtype in zip(node.inputs, dtypes)])
+    return each(lambda part: views.broadcast(part, node.shape), convert(result, node.dtype))
+
+
+def _index_map(node: Node, operand: Operand) -> Value:
+    name, params = node.op.name, node.params
+    if name in ("concatenate", "stack"):
+        join = views.concatenate if name == "concatenate" else views.stack
+        return each(lambda *pieces: join(pieces, params["axis"]), *(operand(x, node.dtype) for x in node.inputs))
+    x = operand(node.inputs[0], node.dtype)
+    if name in ("reshape", "broadcast_to"):
+        return each(partial(views.reshape if name == "reshape" else views.broadcast, shape=node.shape), x)
+    if name == "transpose":
+        return each(partial(views.transpose, order=[axis % len(node.shape) for axis in params["axes"]]), x)
+    if name == "roll":
+        return each(partial(views.roll, **params), x)
+    if name not in ("gather", "update", "scatter_add") or any(entry is False for entry in params["key"]):
+        raise NoKernel
+    indices = [operand(index) for index in node.inputs[1 if name == "gather" else 2 :]]
+    selection = indexing.select(x.shape, params["key"], indices)
+    if name == "gather":
+        return each(partial(indexing.gather, selection=selection), x)
+    write = partial(indexing.write, selection=selection, accumulate=name == "scatter_add")
+    return each(write, x, operand(node.inputs[1], node.dtype))
+
+
+def _reduction(node: Node, operand: Operand) -> Value:
+    name, axes = node.op.name, node.params["axis"]
+    x = operand(node.inputs[0]) if name in POSITIONS else operand(node.inputs[0], node.dtype)
+    if isinstance(x, Pair) and name != "sum":
+        raise NoKernel
+    if name in POSITIONS:
+        result: Value = position_of_extreme(POSITIONS[name], x, axes[0])
+    elif name in REDUCTIONS:
+        result = each(lambda part: reduce(REDUCTIONS[name], part, axes), x)
+    else:
+        raise NoKernel
+    return each(lambda part: keep_axes(part, axes, parts(x)[0]), result) if node.params["keepdims"] else result
+
+
+def _along_axis(node: Node, operand: Operand) -> Value:
+    name = node.op.name
+    if name not in RUNNING or (node.dtype.kind == "c" and name != "cumsum"):
+        raise NoKernel
+    return each(lambda part: cumulate(RUNNING[name], part, node.params["axis"]), operand(node.inputs[0], node.dtype))
+
+
+def _contraction(node: Node, operand: Operand) -> Value:
+    if node.op.name not in ("matmul", "einsum"):
+        raise NoKernel
+    x, y = (operand(x, node.dtype) for x in node.inputs)
+    labels = matmul_labels(x.shape, y.shape) if node.op.name == "matmul" else node.params["labels"]
+    return bilinear(lambda p, q: contract(p, q, *labels), x, y)
+
+
+def _matrix(node: Node, operand: Operand) -> Any:
+    function, known = MATRIX.get(node.op.name, (None, set()))
+    if function is None or not known.issuperset(node.params):
+        raise NoKernel
+    dtype = node.specs[0].dtype if isinstance(node, Results) else node.dtype
+    return function(*(operand(x, dtype) for x in node.inputs), **node.params)
+
+
+def _opaque(node: Node, operand: Operand) -> Term:
+    if node.op is not nonzero or not node.inputs[0].shape or node.inputs[0].dtype != np.bool_:
+        raise NoKernel
+    return indexing.nonzero(operand(node.inputs[0]), node.params["size"])
+
+
+FAMILIES: dict[str, Callable[[Node, Operand], Any]] = {
+    "elementwise": _elementwise,
+    "index_map": _index_map,
+    "reduction": _reduction,
+    "along_axis": _along_axis,
+    "contraction": _contraction,
+    "matrix": _matrix,
+    "opaque": _opaque,
+}

@@ -1,0 +1,66 @@
+"""Contractions. Only large matrix products go to BLAS; the rest are sums of products, which fuse like any other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+
+from autodiff.compiler.front.algebra import for_dtype, reduce
+from autodiff.compiler.front.terms import Routine, Shape, Term
+from autodiff.compiler.front.views import full, place, reshape
+
+Labels = Sequence[Hashable]
+THINNEST_BLAS_SIDE = 24
+FEWEST_BLAS_PRODUCTS = 96**3
+
+
+def matmul_labels(x: Shape, y: Shape) -> tuple[Labels, Labels, Labels]:
+    rows, columns = ["rows"] * (len(x) > 1), ["columns"] * (len(y) > 1)
+    x_batch, y_batch = range(2 - len(x), 0), range(2 - len(y), 0)
+    out = [*max(x_batch, y_batch, key=len), *rows, *columns]
+    return [*x_batch, *rows, "inner"], [*y_batch, "inner", *columns], out
+
+
+def contract(x: Term, y: Term, x_labels: Labels, y_labels: Labels, out: Labels) -> Term:
+    """`einsum` of two operands of one dtype, whose axes of length 1 broadcast."""
+    extents: dict[Hashable, int] = {}
+    for label, extent in [*zip(x_labels, x.shape), *zip(y_labels, y.shape)]:
+        if extents.get(label, 1) == 1:
+            extents[label] = extent
+    shape = tuple(extents[label] for label in out)
+    if 0 in extents.values():
+        return full(x.scope.table, shape, 0, x.dtype)
+
+    def arranged(term: Term, labels: Labels, order: Labels) -> Term:
+        positions = [order.index(label) if label in order else None for label in labels]
+        return place(term, positions, tuple(extents[label] for label in order))
+
+    in_x = [label for label, extent in zip(x_labels, x.shape) if extent > 1]
+    in_y = [label for label, extent in zip(y_labels, y.shape) if extent > 1]
+    batch = [label for label in out if label in in_x and label in in_y]
+    rows = [label for label in out if label in in_x and label not in in_y]
+    columns = [label for label in out if label in in_y and label not in in_x]
+    inner = [label for label in in_x if label not in out]
+    m, n, k = (math.prod(extents[label] for label in labels) for labels in (rows, columns, inner))
+    if x.dtype.kind == "f" and min(m, n, k) >= THINNEST_BLAS_SIDE and m * n * k >= FEWEST_BLAS_PRODUCTS:
+        leading = tuple(extents[label] for label in batch)
+        a = reshape(arranged(x, x_labels, batch + rows + inner), (*leading, m, k))
+        b = reshape(arranged(y, y_labels, batch + inner + columns), (*leading, k, n))
+        (product,) = call(Routine("gemm", (m, n, k), leading, (((*leading, m, n), x.dtype),)), a, b)
+        order = batch + rows + columns
+        return arranged(reshape(product, tuple(extents[label] for label in order)), order, out)
+
+    # Axes keep the order that they have in the largest array, so that the loops match those of its other readers.
+    arrays = sorted([(x.size, in_x), (y.size, in_y), (math.prod(shape), out)], key=lambda pair: -pair[0])
+    joint = list(dict.fromkeys(label for _, labels in arrays for label in labels if extents[label] > 1))
+    factors = arranged(x, x_labels, joint), arranged(y, y_labels, joint)
+    name = for_dtype("multiply", x.dtype) if x.dtype.kind == "b" else "product"
+    products = x.scope.table.make("map", factors, name, factors[0].shape, x.dtype)
+    total = reduce("add", products, [axis for axis, label in enumerate(joint) if label not in out])
+    return arranged(total, [label for label in joint if label in out], out)
+
+
+def call(routine: Routine, *operands: Term) -> list[Term]:
+    table = operands[0].scope.table
+    term = table.make("call", operands, routine, (), operands[0].dtype)
+    return [table.pick(term, position, *layout) for position, layout in enumerate(routine.results)]

@@ -1,0 +1,214 @@
+"""Walks a graph and its sub-graphs, and builds their terms. Work on constants alone is done here and now."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce as fold
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.front.algebra import apply, is_nan, reduce
+from autodiff.compiler.front.callbacks import call_back, result_specs
+from autodiff.compiler.front.indexing import row
+from autodiff.compiler.front.operations import FAMILIES
+from autodiff.compiler.front.reals import NoKernel, both, either, not_equal
+from autodiff.compiler.front.terms import BOOL, INDEX, Control, Failure, Scope, Table, Term
+from autodiff.compiler.front.values import (
+    NATIVE,
+    Value,
+    constant_value,
+    convert,
+    each,
+    from_memory,
+    parts,
+    stored_layout,
+    to_memory,
+)
+from autodiff.compiler.front.views import full
+from autodiff.graph.function import Function
+from autodiff.graph.leaves import constant, guard, output
+from autodiff.graph.node import Node
+
+LARGEST_FOLDED_GROWTH = 4096
+
+
+def translate(function: Function) -> Scope:
+    """The top scope of `function`. Its arguments and results are as they lie in memory."""
+    table = Table()
+    table.root.arguments = [
+        table.make("input", (), position, *stored_layout(node.shape, node.dtype))
+        for position, node in enumerate(function.inputs)
+    ]
+    values = [from_memory(term, node.dtype) for term, node in zip(table.root.arguments, function.inputs)]
+    table.root.close([to_memory(value) for value in Walk(table, function, None).run(values)])
+    return table.root
+
+
+def _flat(values: Sequence[Value]) -> list[Term]:
+    return [term for value in values for term in parts(value)]
+
+
+def _like(values: Sequence[Value], terms: Sequence[Term]) -> list[Value]:
+    supply = iter(terms)
+    return [each(lambda _: next(supply), value) for value in values]
+
+
+def _origin(function: Function, position: int) -> int | None:
+    """The input of which this output is a copy with some entries changed."""
+    node = function.outputs[position]
+    while node.op.name in ("update", "scatter_add"):
+        node = node.inputs[0]
+    return next((at for at, x in enumerate(function.inputs) if x is node), None)
+
+
+class Walk:
+    """One pass over one function. A guard that fails in a sub-graph is reported as `outer_guard`."""
+
+    def __init__(self, table: Table, function: Function, outer_guard: int | None) -> None:
+        self.table, self.function, self.outer_guard = table, function, outer_guard
+        self.guards = {node: position for position, node in reversed(list(enumerate(function.guards)))}
+        self.values: dict[Node, Any] = {}
+        self.constants: dict[Node, Any] = {}
+
+    def run(self, inputs: Sequence[Value]) -> list[Value]:
+        self.values.update(zip(self.function.inputs, inputs, strict=True))
+        site = self.table.site
+        for node in self.function.nodes:
+            self.table.site = node.site or site
+            if node.op is constant:
+                self.constants[node] = node.params["value"]
+            elif node.op is output:
+                self.values[node] = self.values[node.inputs[0]][node.params["index"]]
+            elif node.op is guard:
+                self.guard(node)
+            elif node.op.family == "control" and node.op.name in ("scan", "while_loop", "cond"):
+                self.values[node] = getattr(self, node.op.name)(node, [self.value(x) for x in node.inputs])
+            elif not self.fold(node):
+                self.values[node] = self.operation(node)
+        self.table.site = site
+        return [self.value(node) for node in self.function.outputs]
+
+    def value(self, node: Node, dtype: np.dtype | None = None) -> Value:
+        if dtype is not None and dtype not in NATIVE:
+            raise NoKernel
+        if node not in self.values:
+            value = self.constants[node]
+            if dtype is not None and type(value) in (int, float):  # a weak number goes straight to the loop's dtype
+                try:
+                    with np.errstate(all="ignore"):
+                        return constant_value(self.table, np.array(value, dtype))
+                except (OverflowError, ValueError):
+                    raise NoKernel from None
+            self.values[node] = constant_value(self.table, np.asarray(value))
+        return self.values[node] if dtype is None else convert(self.values[node], dtype)
+
+    def fold(self, node: Node) -> bool:
+        if node.op.family == "opaque" or node.op.multiple or not all(x in self.constants for x in node.inputs):
+            return False
+        operands = [self.constants[x] for x in node.inputs]
+        dense = [x.size for x in operands if isinstance(x, np.ndarray) and 0 not in x.strides]
+        if math.prod(node.shape) > max(LARGEST_FOLDED_GROWTH, 0, *dense):
+            return False
+        try:
+            with np.errstate(all="ignore"):
+                self.constants[node] = np.asarray(node.op.evaluate(*operands, **node.params), node.dtype)[()]
+        except (IndexError, ValueError):  # to be raised if the run gets here
+            return False
+        return True
+
+    def operation(self, node: Node) -> Any:
+        specs = [*node.inputs, *result_specs(node)]
+        if node.op.family in FAMILIES and all(spec.dtype in NATIVE for spec in specs):
+            with contextlib.suppress(NoKernel):
+                return FAMILIES[node.op.family](node, self.value)
+        results = call_back(self.table, node, self.value)
+        return results if node.op.multiple else results[0]
+
+    def guard_position(self, node: Node) -> int | None:
+        return self.guards.get(node) if self.outer_guard is None else self.outer_guard
+
+    def guard(self, node: Node) -> None:
+        dtypes = [x.dtype for x in node.inputs]
+        dtype = np.result_type(*dtypes) if NATIVE.issuperset(dtypes) else None
+        differences = [
+            both(not_equal(x, y), apply("invert", both(is_nan(x), is_nan(y))))
+            for x, y in zip(*(parts(self.value(x, dtype)) for x in node.inputs))
+        ]
+        self.table.check(Failure(self.guard_position(node) or 0), reduce("bitwise_or", fold(either, differences)))
+        self.constants[node] = np.True_
+
+    # Control flow
+
+    def inline(self, node: Node, name: str, inputs: Sequence[Value]) -> list[Value]:
+        return Walk(self.table, node.params[name], self.guard_position(node)).run(inputs)
+
+    @contextlib.contextmanager
+    def body(self, carries: Sequence[Value], conditional: bool = False) -> Iterator[tuple[Scope, list[Value]]]:
+        """Enter a new scope, with an argument for each part of each carry."""
+        outer = self.table.scope
+        scope = self.table.scope = Scope(self.table, outer, conditional)
+        scope.arguments = [self.table.argument(term.shape, term.dtype) for term in _flat(carries)]
+        yield scope, _like(carries, scope.arguments)
+        self.table.scope = outer
+
+    def finish(self, control: Control, first: Sequence[Value]) -> list[Term]:
+        captured = [term for body in control.bodies for term in body.captured]
+        term = self.table.make("control", (*_flat(first), *captured), control, (), BOOL, scope=self.table.scope)
+        if any(body.effects for body in control.bodies):
+            self.table.scope.effects.append(term)
+        return [self.table.pick(term, position, *layout) for position, layout in enumerate(control.results)]
+
+    def zeros(self, node: Node) -> list[Value]:
+        specs = result_specs(node)
+        layouts = [stored_layout(spec.shape, spec.dtype) for spec in specs]
+        return [from_memory(full(self.table, shape, 0, dtype), spec.dtype) for (shape, dtype), spec in zip(layouts, specs)]
+
+    def scan(self, node: Node, operands: list[Value]) -> list[Value]:
+        count, length = node.params["carries"], node.params["length"]
+        end = count + node.params["sequences"]
+        blank = self.zeros(node)
+        if length == 0:
+            return operands[:count] + blank[count:]
+        with self.body(operands[:count]) as (scope, carries):
+            counter = self.table.argument((), INDEX, length)
+            rows = [each(lambda part: row(part, counter), sequence) for sequence in operands[count:end]]
+            scope.close(_flat(self.inline(node, "body", carries + rows + operands[end:])))
+        layouts = tuple((term.shape, term.dtype) for term in _flat(blank))
+        control = Control("scan", [scope], layouts, length, node.params["reverse"], counter)
+        return _like(blank, self.finish(control, operands[:count]))
+
+    def while_loop(self, node: Node, operands: list[Value]) -> list[Value]:
+        count = node.params["carries"]
+        first = self.inline(node, "test", operands) + operands[:count]
+        with self.body(first) as (scope, carries):
+            following = self.inline(node, "body", carries[1:] + operands[count:])
+            scope.close(_flat(self.inline(node, "test", following + operands[count:]) + following))
+        layouts = tuple((term.shape, term.dtype) for term in _flat(first))
+        return _like(first, self.finish(Control("while", [scope], layouts), first))[1:]
+
+    def cond(self, node: Node, operands: list[Value]) -> list[Value]:
+        predicate, *operands = operands
+        names = "if_true", "if_false"
+        if isinstance(predicate, Term) and predicate.kind == "literal":
+            return self.inline(node, names[not predicate.params], operands)
+        # A result that is an operand, changed or not, is carried through the branches, so that they write in place.
+        first, carried = self.zeros(node), dict[int, int]()
+        for position, blank in enumerate(first):
+            origins = [_origin(node.params[name], position) for name in names]
+            origin = next((at for at in origins if at is not None and at not in carried), None)
+            if origin is not None and blank.shape:
+                first[position], carried[origin] = operands[origin], position
+        first = [predicate, *first]
+        bodies = []
+        for name in names:
+            with self.body(first, conditional=True) as (scope, arguments):
+                inputs = [arguments[1 + carried[at]] if at in carried else x for at, x in enumerate(operands)]
+                scope.close(_flat([arguments[0], *self.inline(node, name, inputs)]))
+            bodies.append(scope)
+        is_set = [at == 0 or at - 1 in carried.values() for at, value in enumerate(first) for _ in parts(value)]
+        layouts = tuple((term.shape, term.dtype) for term in _flat(first))
+        control = Control("cond", bodies, layouts, unset={at for at, flag in enumerate(is_set) if not flag})
+        return _like(first, self.finish(control, first))[1:]

@@ -1,0 +1,197 @@
+"""Terms to steps: one nest for each stored term. No buffer is yet overwritten while another term still needs it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.front.algebra import neutral
+from autodiff.compiler.front.terms import INDEX, Scope, Term
+from autodiff.compiler.front.views import identity, strides_of, varying_axes
+from autodiff.compiler.middle.coalescing import coalesce
+from autodiff.compiler.middle.elements import Elements, replaced, total
+from autodiff.compiler.middle.expressions import Expr, Index, as_index, function, literal, load, select, within
+from autodiff.compiler.middle.program import (
+    EFFECTS,
+    Access,
+    Block,
+    Buffer,
+    Call,
+    Check,
+    Copy,
+    Flow,
+    Nest,
+    Statement,
+    Strided,
+)
+from autodiff.compiler.middle.spaces import Space, Spaces, looped_space
+from autodiff.compiler.middle.storing import Storing, has_effects
+
+
+class Lowering:
+    def __init__(self, root: Scope, spaces: Spaces) -> None:
+        self.spaces = spaces
+        self.storing = Storing(root, spaces)
+        self.elements = Elements(spaces)
+        self.buffers = self.elements.buffers
+        self.constants: list[np.ndarray] = []
+        self.results: dict[Term, list[Buffer]] = {}
+        self.block = Block()
+        self.terms(root)
+        for position, term in enumerate(root.results):
+            self.assign(Buffer(term.shape, term.dtype, None, "output", position), term)
+        coalesce(self.block, spaces, loops=False)
+
+    def terms(self, scope: Scope) -> None:
+        for term in self.storing.order(scope):
+            if term.kind == "input":
+                self.buffers[term] = Buffer(term.shape, term.dtype, None, "input", term.params)
+            elif term.kind == "constant":
+                self.buffers[term] = Buffer(term.shape, term.dtype, None, "constant", len(self.constants))
+                self.constants.append(term.params)
+            elif term.kind == "check":
+                self.block.steps.append(Check(term.params, [self.elements.at(x, ()) for x in term.inputs]))
+            elif term.kind == "call":
+                self.call(term)
+            elif term.kind == "control":
+                self.control(term)
+            elif term.kind == "pick":
+                self.buffers[term] = self.results[term.inputs[0]][term.params]
+            elif term in self.storing.stored and term not in self.buffers:
+                self.buffers[term] = self.store(term)
+            self.elements.known.clear()
+
+    def temporary(self, term: Term) -> Buffer:
+        return self.spaces.buffer(term.shape, term.dtype, self.block)
+
+    def sites(self, term: Term) -> tuple[Any, ...]:
+        """The user's lines of the term and of all that is computed within it."""
+        seen, stack = {term: None}, [term]
+        while stack:
+            for x in stack.pop().inputs:
+                if x not in seen and x not in self.buffers and x.inputs:
+                    seen[x] = None
+                    stack.append(x)
+        return tuple(dict.fromkeys(x.site for x in seen if x.site))
+
+    def nest(self, term: Term, space: Space, statements: list[Statement], ordered: bool = False) -> None:
+        if statements:
+            self.block.steps.append(Nest(space.variables, statements, self.sites(term), ordered))
+
+    def assign(self, target: Buffer, term: Term, leading: Index = ()) -> Buffer:
+        space = self.spaces[term.shape]
+        if term in self.buffers and space.variables and term.size and not leading:
+            self.block.steps.append(Copy(target, self.buffers[term], (term.site,) if term.site else ()))
+        else:
+            self.nest(term, space, [Statement(target, leading + at, self.elements.at(term, at)) for at in space.indices])
+        return target
+
+    def store(self, term: Term) -> Buffer:
+        if not self.storing.needs_own_nest(term):
+            return self.assign(self.temporary(term), term)
+        return getattr(self, f"_{term.kind}")(term, self.temporary(term))
+
+    def _reshape(self, term: Term, alias: Buffer) -> Buffer:
+        alias.parent = self.buffers[term.inputs[0]].pin()
+        return alias
+
+    def _concatenate(self, term: Term, out: Buffer) -> Buffer:
+        axis, start = term.params, 0
+        for x in term.inputs:
+            space = self.spaces[x.shape]
+            targets = [replaced(at, axis, at[axis].plus(start)) for at in space.indices]
+            self.nest(x, space, [Statement(out, to, self.elements.at(x, at)) for to, at in zip(targets, space.indices)])
+            start += x.shape[axis]
+        return out
+
+    def _reduce(self, term: Term, out: Buffer) -> Buffer:
+        (x,), (name, axes) = term.inputs, term.params
+        space = self.spaces[x.shape]
+        groups: dict[Index, list[Expr]] = {}
+        for at in space.indices:
+            kept = tuple(position for axis, position in enumerate(at) if axis not in axes)
+            groups.setdefault(kept, []).append(self.elements.at(x, at))
+        combine = name if any(axis in space.looped for axis in axes) else None
+        self.nest(term, space, [Statement(out, at, total(name, group), combine, True) for at, group in groups.items()])
+        return out
+
+    def _cumulate(self, term: Term, out: Buffer) -> Buffer:
+        (x,), (name, axis) = term.inputs, term.params
+        space = looped_space(x.shape)
+        (at,) = space.indices
+        before = load(out, replaced(at, axis, at[axis].plus(-1)))
+        so_far = select(within(at[axis], 1, x.shape[axis]), before, literal(neutral(name, x.dtype), x.dtype))
+        value = function(name, x.dtype, (so_far, self.elements.at(x, at)))
+        self.nest(term, space, [Statement(out, at, value)], ordered=True)
+        return out
+
+    def _write(self, term: Term, out: Buffer) -> Buffer:
+        (x, values, *indices), (axes, name) = term.inputs, term.params
+        self.assign(out, x)
+        # Where an index is repeated, NumPy keeps the last value.
+        ordered = name is None and any(map(varying_axes, indices))
+        space = looped_space(values.shape) if ordered else self.spaces[values.shape]
+        statements = [
+            Statement(out, self.elements.selected(x, axes, indices, at), self.elements.at(values, at), name)
+            for at in space.indices
+        ]
+        self.nest(term, space, statements, ordered)
+        return out
+
+    def strided(self, term: Term) -> Strided:
+        whole = term in self.buffers
+        source, axes = (term, identity(term.shape)) if whole else (term.inputs[0], term.params)
+        offset, strides = 0, [0] * len(term.shape)
+        for axis, stride in zip(axes, strides_of(source.shape)):
+            offset += axis.offset * stride
+            for target, step in axis.steps:
+                strides[target] += step * stride
+        return Strided(self.buffers[source].pin(), term.shape, offset, tuple(strides))
+
+    def call(self, term: Term) -> None:
+        buffers = self.results[term] = [Buffer(*layout, self.block).pin() for layout in term.params.results]
+        results = [Strided(buffer, buffer.shape, 0, buffer.strides) for buffer in buffers]
+        sites = (term.site,) if term.site else ()
+        self.block.steps.append(Call(term.params, [self.strided(x) for x in term.inputs], results, sites))
+
+    def control(self, term: Term) -> None:
+        control, outer = term.params, self.block
+        results = self.results[term] = [self.spaces.buffer(*layout, outer) for layout in control.results]
+        carries, rows = results[: control.carries], [buffer.pin() for buffer in results[control.carries :]]
+        for position, carry in enumerate(carries):
+            if position not in control.unset:
+                self.assign(carry, term.inputs[position])
+        counter, leading = None, ()
+        if control.counter:
+            counter = self.buffers[control.counter] = Buffer((), INDEX, outer)
+            leading = (as_index(load(counter, ()), control.length),)
+        bodies = [self.body(scope, carries, rows, leading, control.name != "cond") for scope in control.bodies]
+        self.block = outer
+        touched = {
+            (access.buffer, access.writes): None
+            for body in bodies
+            for step in body.steps
+            for access in step.accesses
+            if access.buffer.root.owner is not body
+        }
+        written = results + [counter] * bool(counter) + [EFFECTS] * has_effects(term)
+        touched.update({(buffer, False): None for buffer in carries} | {(buffer, True): None for buffer in written})
+        accesses = [Access(buffer, None, writes) for buffer, writes in touched]
+        outer.steps.append(Flow(control, bodies, counter, accesses, (term.site,) if term.site else ()))
+
+    def body(self, scope: Scope, carries: list[Buffer], rows: list[Buffer], leading: Index, loops: bool) -> Block:
+        block = self.block = Block(carries)
+        self.buffers.update(zip(scope.arguments, carries))
+        self.terms(scope)
+        for buffer, term in zip(rows, scope.results[len(carries) :]):
+            self.assign(buffer, term, leading)
+        # Every next value is complete before any carry changes.
+        moves = zip(carries, scope.arguments, scope.results)
+        following = [(carry, self.assign(self.temporary(new), new)) for carry, old, new in moves if new is not old]
+        for carry, buffer in following:
+            if carry.size:
+                looped = self.spaces[carry.shape].variables
+                block.steps.append(Copy(carry, buffer, ()) if looped else self.spaces.copy(carry, buffer, ()))
+        coalesce(block, self.spaces, loops)
+        return block

@@ -1,0 +1,171 @@
+"""Runs nests that share a long axis tile by tile, which joins a forward pass to its backward pass.
+
+What passes between them shrinks to one tile and stays in cache. Runs of tiles are the threads' tasks. A sum across
+tiles has one partial result for each task, and the number of tasks depends only on shapes, so no result depends on
+the number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+from autodiff.compiler.front.algebra import neutral
+from autodiff.compiler.middle.costs import FIRST_CACHE_BYTES, choose, lanes_of, work
+from autodiff.compiler.middle.expressions import Affine, Expr, atom, just, literal, load, variable
+from autodiff.compiler.middle.kernels import Kernels
+from autodiff.compiler.middle.program import Access, Block, Buffer, Nest, Statement, Step, Tiles
+from autodiff.compiler.middle.spaces import Spaces
+
+LIGHTEST_TILED, LIGHTEST_TASK = 2500, 3000  # cycles
+MOST_NESTS, MOST_TASKS, FEWEST_TILES = 300, 16, 4
+SECOND_CACHE_BYTES, CACHE_LINES_BYTES = 512 * 1024, 128
+
+
+@dataclass
+class Use:
+    """How a group uses a storage: the ways in which all accesses keep to their tile, and how they write."""
+
+    places: set[tuple[tuple[int, ...], int, Affine]]
+    manners: set[Hashable]
+    written: bool
+
+    @property
+    def is_shared_sum(self) -> bool:
+        return self.written and not self.places
+
+
+class Group:
+    def __init__(self, along: Expr, preference: float) -> None:
+        self.along, self.preference = along, preference
+        self.nests: list[Nest] = []
+        self.uses: dict[Buffer, Use] = {}
+
+    def _use(self, access: Access, before: Use | None) -> Use:
+        shape, index = access.buffer.shape, access.index or ()
+        places = {(shape, axis, at) for axis, at in enumerate(index) if len(at.terms) == 1 and at.terms[0][0] is self.along}
+        manners: set[Hashable] = {access.combine and (shape, access.combine)}
+        if before is None:
+            return Use(places, manners, access.writes)
+        return Use(places & before.places, manners | before.manners, access.writes or before.written)
+
+    def add(self, nest: Nest) -> bool:
+        if self.along not in nest.variables or len(self.nests) == MOST_NESTS:
+            return False
+        uses: dict[Buffer, Use] = {}
+        for access in nest.accesses:
+            root = access.buffer.root
+            uses[root] = self._use(access, uses.get(root) or self.uses.get(root))
+        if any(use.is_shared_sum and (len(use.manners) > 1 or None in use.manners) for use in uses.values()):
+            return False
+        self.uses.update(uses)
+        self.nests.append(nest)
+        return True
+
+    @property
+    def shared_size(self) -> int:
+        return sum(root.size for root, use in self.uses.items() if use.is_shared_sum)
+
+    def score(self) -> float:
+        return self.preference * sum(map(work, self.nests)) - self.shared_size
+
+
+def weight(nest: Nest) -> float:
+    cycles = work(nest)
+    return cycles if cycles >= LIGHTEST_TILED else 0
+
+
+def groups_for(nest: Nest) -> list[Group]:
+    """Outer axes are better to cut along, unless they are too short to give many tiles."""
+    return [Group(x, min(1, x.extent / 64) * 0.95**at) for at, x in enumerate(nest.variables)]
+
+
+class Tiling:
+    """Turns a group's fused nests into steps. `elsewhere` has the storages that other steps touch."""
+
+    def __init__(self, group: Group, nests: list[Nest], block: Block, elsewhere: set[Buffer], spaces: Spaces) -> None:
+        self.along, self.nests, self.block, self.spaces = group.along, nests, block, spaces
+        touched = {access.buffer.root for nest in nests for access in nest.accesses}
+        self.uses = {root: use for root, use in group.uses.items() if root in touched}
+        self.local: dict[Buffer, int] = {}
+        for root, use in self.uses.items():
+            axes = [axis for shape, axis, at in use.places if shape == root.shape and at == just(self.along)]
+            if axes and block.owns(root) and root not in elsewhere and root.shape[axes[0]] == self.along.extent:
+                self.local[root] = min(axes)
+        self.size = self._tile_size()
+        self.count = -(-self.along.extent // self.size)
+        cycles = sum(map(work, nests))
+        most = min(self.count, MOST_TASKS, cycles / max(LIGHTEST_TASK, group.shared_size))
+        self.tasks = 2 ** int(math.log2(most)) if most >= 2 else 1
+
+    def _tile_size(self) -> int:
+        extent = self.along.extent
+        row = sum(root.nbytes for root, use in self.uses.items() if use.places) / extent or 1
+        kept = sum(root.nbytes for root in self.local) / extent or 1
+        # Short rows need a tile wide enough for vectors across them, even if it outgrows the first cache.
+        wide = min(4 * max(map(lanes_of, self.nests)), SECOND_CACHE_BYTES / kept)
+        return 2 ** int(math.log2(max(1, min(max(FIRST_CACHE_BYTES / row, wide), extent / FEWEST_TILES))))
+
+    def _lay_out(self, across: bool) -> None:
+        for root, tiled in self.local.items():
+            looped = self.spaces[root.shape].looped
+            order = sorted(range(len(root.shape)), key=lambda axis: (across and axis == tiled, axis in looped))
+            root.tiled_axis = tiled
+            root.lay_out(order, tuple(self.size if axis == tiled else n for axis, n in enumerate(root.shape)))
+
+    def _choose_layout(self, repeats: float) -> None:
+        """Local buffers have the tiled axis innermost, for vectors across rows, if that makes the nests cheaper."""
+        self._lay_out(False)
+        if any(len(self.spaces[root.shape].looped) > 1 for root in self.local):
+            along_rows = self._cycles(repeats)
+            self._lay_out(True)
+            self._lay_out(self._cycles(repeats) < along_rows)
+
+    def _cycles(self, repeats: float) -> float:
+        total, packs = 0.0, set[tuple[Expr, Expr | None]]()
+        for nest in self.nests:
+            choice = choose(nest, {self.along: self.size}, repeats, packs)
+            total += choice.cycles
+            packs.update((expr, choice.schedule.vector) for expr in choice.packed)
+        return total
+
+    def _split_sums(self) -> tuple[list[Nest], list[Nest]]:
+        """Redirect sums across tiles. Returns the nests that start the partial sums, and those that add them up."""
+        first: dict[Buffer, Statement] = {}
+        for each in (each for nest in self.nests for each in nest.statements):
+            if self.uses[each.buffer.root].is_shared_sum:
+                first.setdefault(each.buffer.root, each)
+        starts, ends, partials = [], [], {}
+        task = (just(atom("task", (), self.tasks, self.tasks - 1)),) if self.tasks > 1 else ()
+        for root, (buffer, _, _, name, fresh) in first.items():
+            assert name is not None
+            space, partial = self.spaces[buffer.shape], buffer
+            if task:
+                partial = Buffer((self.tasks, *buffer.shape), buffer.dtype, self.block)
+                apart = -(-buffer.nbytes // CACHE_LINES_BYTES) * CACHE_LINES_BYTES // buffer.dtype.itemsize
+                partial.own_strides, partial.size = (apart, *buffer.strides), self.tasks * apart
+                tasks = variable(self.tasks, -1)
+                sums = [Statement(buffer, at, load(partial, (just(tasks), *at)), name, fresh) for at in space.indices]
+                ends.append(Nest((tasks, *space.variables), sums))
+            if task or fresh:
+                start = literal(neutral(name, buffer.dtype), buffer.dtype)
+                starts.append(Nest(space.variables, [Statement(partial, task + at, start) for at in space.indices]))
+            partials[root] = partial
+
+        def redirected(each: Statement) -> Statement:
+            partial = partials.get(each.buffer.root)
+            return each._replace(buffer=partial, index=task + each.index, fresh=False) if partial else each
+
+        self.nests = [replace(nest, statements=[*map(redirected, nest.statements)]) for nest in self.nests]
+        return starts, ends
+
+    def steps(self, repeats: float) -> list[Step]:
+        starts, ends = self._split_sums()
+        self._choose_layout(repeats * self.count)
+        inside = Kernels(self.block, repeats * self.count, {self.along: self.size})
+        nests = inside.scheduled(self.nests)
+        outside = Kernels(self.block, repeats)
+        prologue = outside.scheduled(starts)
+        tiles = Tiles(self.along, self.size, self.tasks, prologue, nests, [*self.local, *inside.local])
+        return [*outside.scheduled(inside.hoisted), tiles, *outside.scheduled(ends)]

@@ -1,0 +1,1 @@
+"""Runs compiled graphs: plans, sessions, guards, the disk cache and the thread pool."""

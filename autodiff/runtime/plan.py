@@ -1,0 +1,139 @@
+"""A compiled graph, ready to call.
+
+Each running call has a frame of its own, which holds its scalars and temporaries, so a plan may be called from many
+threads and from within its own callbacks. Frames are kept for later calls. `compiler.back.interface` has the layout.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.back import interface as abi
+from autodiff.compiler.back.memory import ALIGNMENT
+from autodiff.compiler.middle.program import Buffer, Call
+from autodiff.compiler.pipeline import compile_graph
+from autodiff.graph.function import Function
+from autodiff.runtime import pool
+from autodiff.runtime.loader import load
+
+Result = tuple[Any, ...] | int
+
+# The generated code releases the GIL itself when that is worth it, and leaves a callback's exception set.
+_Entry = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)
+
+# A call of a small plan takes under a microsecond, so its Python is written out, with no loop over the arguments.
+_CALL = """
+def call({inputs} *, handler=handler):
+    try:
+        frame = frames.pop()
+    except IndexError:
+        frame = new_frame()
+    memory, header, {scalars} = frame
+    {before}
+    status = entry((memory, handler, {arrays}))
+    result = stopped(status, header) if status else ({results})
+    frames.append(frame)
+    return call({contiguous} handler=handler) if result is None else result
+"""
+
+
+def compile_function(function: Function) -> Plan:
+    """Compile a graph whose shapes are all known."""
+    return Plan(function)
+
+
+class Plan:
+    """`call(*inputs)` gives a tuple of new arrays and NumPy scalars, or the position of the first guard that failed.
+
+    The caller answers for the inputs: an ndarray of the right shape and dtype for each, or a number for a scalar.
+    `steps` says what the plan does.
+    """
+
+    def __init__(self, function: Function) -> None:
+        text, self._interface, self.steps = compile_graph(function)
+        self.code = load(text)
+        self.call = _caller(self._interface, self.code)
+
+    def run(self, inputs: Sequence[Any], timeout: float | None = None, threads: int | None = None) -> Result:
+        """As `call`. Raises TimeoutError at the first pause between steps that comes after `timeout` seconds."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        with contextlib.nullcontext() if threads is None else pool.limit(threads):
+            return self.call(*inputs, handler=partial(_handle, self._interface.callbacks, deadline))
+
+
+def _caller(interface: abi.Interface, code: Any) -> Callable[..., Result]:
+    inputs = [f"input{at}" for at in range(len(interface.inputs))]
+    before = [f"{kind}{at}_slot[0] = {kind}{at}" for kind, at in interface.scalars if kind == "input"]
+    before += [f"output{at} = empty(shape{at}, dtype{at})" for kind, at in interface.arrays if kind == "output"]
+    before += [f"header[{abi.THREADS}] = thread_count()"] * interface.threaded
+
+    def listed(names: Any) -> str:
+        return "".join(f"{name}, " for name in names)
+
+    source = _CALL.format(
+        inputs=listed(inputs),
+        scalars=listed(f"{kind}{at}_slot" for kind, at in interface.scalars),
+        before="; ".join(before),
+        arrays=listed(f"{kind}{at}" for kind, at in interface.arrays),
+        results=listed(f"output{at}{'' if spec.shape else '_slot[0]'}" for at, spec in enumerate(interface.outputs)),
+        contiguous=listed(f"require({x}, None, 'CA')" if spec.shape else x for x, spec in zip(inputs, interface.inputs)),
+    )
+    names: dict[str, Any] = {
+        **{f"{name}{at}": getattr(spec, name) for at, spec in enumerate(interface.outputs) for name in ("shape", "dtype")},
+        "code": code,  # keeps the machine code mapped for as long as `call` lives
+        "entry": _Entry(code.address(abi.ENTRY)),
+        "frames": [],
+        "new_frame": partial(_new_frame, interface),
+        "handler": partial(_handle, interface.callbacks, None),
+        "stopped": partial(_stopped, interface),
+        "thread_count": pool.thread_count,
+        "empty": np.empty,
+        "require": np.require,
+    }
+    exec(compile(source, __file__, "exec"), names)
+    return names["call"]
+
+
+def _new_frame(interface: abi.Interface) -> tuple[Any, ...]:
+    scratch = interface.arena_offset + interface.arena_bytes
+    size = scratch + interface.scratch_bytes * (pool.MAX_THREADS if interface.threaded else 1)
+    raw = np.zeros(size + ALIGNMENT, np.uint8)  # pages cost nothing until they are touched
+    memory = raw[-raw.ctypes.data % ALIGNMENT :]
+    header = memory[: 8 * (abi.HEADER_WORDS + len(interface.constants))].view(np.int64)
+    header[abi.THREADS], header[abi.SCRATCH] = 1, memory.ctypes.data + scratch
+    header[abi.HEADER_WORDS :] = [array.ctypes.data for array in interface.constants]
+    specs = {"input": interface.inputs, "output": interface.outputs}
+    slots = [np.ndarray(1, specs[kind][at].dtype, memory, offset) for (kind, at), offset in interface.scalars.items()]
+    return memory, header.data, *slots
+
+
+def _stopped(interface: abi.Interface, status: int, header: memoryview) -> int | None:
+    """The guard that failed, or None if an input must first be made contiguous."""
+    if status == abi.NOT_CONTIGUOUS:
+        return None
+    failure = interface.failures[status - 1]
+    if failure.guard is None:
+        raise failure.exception(failure.message.format(header[abi.PAYLOAD]))
+    return failure.guard
+
+
+def _array_at(address: int, buffer: Buffer) -> np.ndarray:
+    return np.ndarray(buffer.shape, buffer.dtype, (ctypes.c_char * buffer.nbytes).from_address(address))
+
+
+def _handle(callbacks: list[Call], deadline: float | None, number: int, table: int) -> None:
+    """Merely entering Python runs its signal handlers, which is how Ctrl-C stops a plan."""
+    if deadline is not None and time.monotonic() > deadline:
+        raise TimeoutError("The compiled graph did not finish within its timeout.")
+    if number != abi.POLL:
+        call = callbacks[number]
+        arrays = call.operands + call.results
+        addresses = (ctypes.c_size_t * len(arrays)).from_address(table)
+        call.callee.run(*[_array_at(address, x.buffer) for address, x in zip(addresses, arrays)])  # type: ignore[union-attr]

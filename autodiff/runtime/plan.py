@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -83,10 +84,16 @@ def _caller(interface: abi.Interface, code: Any) -> Callable[..., Result]:
         before="; ".join(before),
         arrays=listed(f"{kind}{at}" for kind, at in interface.arrays),
         results=listed(f"output{at}{'' if spec.shape else '_slot[0]'}" for at, spec in enumerate(interface.outputs)),
-        contiguous=listed(f"require({x}, None, 'CA')" if spec.shape else x for x, spec in zip(inputs, interface.inputs)),
+        contiguous=listed(
+            f"require({x}, None, 'CA')" if spec.shape else x for x, spec in zip(inputs, interface.inputs)
+        ),
     )
     names: dict[str, Any] = {
-        **{f"{name}{at}": getattr(spec, name) for at, spec in enumerate(interface.outputs) for name in ("shape", "dtype")},
+        **{
+            f"{name}{at}": getattr(spec, name)
+            for at, spec in enumerate(interface.outputs)
+            for name in ("shape", "dtype")
+        },
         "code": code,  # keeps the machine code mapped for as long as `call` lives
         "entry": _Entry(code.address(abi.ENTRY)),
         "frames": [],
@@ -103,7 +110,7 @@ def _caller(interface: abi.Interface, code: Any) -> Callable[..., Result]:
 
 def _new_frame(interface: abi.Interface) -> tuple[Any, ...]:
     scratch = interface.arena_offset + interface.arena_bytes
-    size = scratch + interface.scratch_bytes * (pool.MAX_THREADS if interface.threaded else 1)
+    size = scratch + interface.scratch_bytes * (os.cpu_count() or 1)
     raw = np.zeros(size + ALIGNMENT, np.uint8)  # pages cost nothing until they are touched
     memory = raw[-raw.ctypes.data % ALIGNMENT :]
     header = memory[: 8 * (abi.HEADER_WORDS + len(interface.constants))].view(np.int64)

@@ -98,7 +98,9 @@ class Evaluation:
         texts = [self.widened(value, arg.dtype, wide) for value, arg in zip(values, args)]
         if op == "where":
             type = type_of(expr.dtype, width)
-            return Value(self.out.let(f"select {type_of(BOOL, width)} {texts[0]}, {type} {texts[1]}, {type} {texts[2]}"), wide)
+            return Value(
+                self.out.let(f"select {type_of(BOOL, width)} {texts[0]}, {type} {texts[1]}, {type} {texts[2]}"), wide
+            )
         return Value(self.scalars.apply(self.out, op, args[0].dtype, expr.dtype, width, texts, self.hot), wide)
 
     def split(self, affine: Affine, number: int) -> tuple[str | None, int, int, str | None]:
@@ -159,7 +161,9 @@ class Evaluation:
         if vector and step:
             vector = self.once(f"add <{width} x i64> {vector}, {vector_of('i64', range(0, width * step, step))}")
         # A masked store cannot be forwarded to a later load, which stalls short recurrences.
-        whole = self.may_overrun and root in self.memory.padded and step == 1 and not vector and self._spans(root, index)
+        whole = (
+            self.may_overrun and root in self.memory.padded and step == 1 and not vector and self._spans(root, index)
+        )
         return Place(pointer, buffer.dtype, width, step or 1, vector, None if whole else self.mask)
 
     def _spans(self, root: Buffer, index: Index) -> bool:

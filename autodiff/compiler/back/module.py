@@ -80,7 +80,9 @@ class ModuleWriter:
         def field(pointer: str, offset: int, type: str = "ptr") -> str:
             return out.let(f"load {type}, ptr {out.offset(pointer, offset)}")
 
-        frame, self.handler, *arrays = (field("%items", abi.TUPLE_ITEMS + 8 * at) for at in range(2 + len(interface.arrays)))
+        frame, self.handler, *arrays = (
+            field("%items", abi.TUPLE_ITEMS + 8 * at) for at in range(2 + len(interface.arrays))
+        )
         self.frame = field(frame, abi.ARRAY_DATA)
         out.do(f"%arena = getelementptr i8, ptr {self.frame}, i64 {interface.arena_offset}")
         out.do(f"%threads = load i64, ptr {out.offset(self.frame, 8 * abi.THREADS)}")

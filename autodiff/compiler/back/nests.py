@@ -121,7 +121,9 @@ class NestWriter:
         if (conditions or not whole) and long and cycles * self.copies <= DEAREST_REPEATED_BODY:
             end = out.let(f"add i64 {position}, {self.width}")
             inside = out.let(f"icmp sle i64 {end}, {span.stop}")
-            for test in (f"sge i64 {position}, {interior.start}", f"sle i64 {end}, {interior.stop}") if conditions else ():
+            for test in (
+                (f"sge i64 {position}, {interior.start}", f"sle i64 {end}, {interior.stop}") if conditions else ()
+            ):
                 inside = out.let(f"and i1 {inside}, {out.let(f'icmp {test}')}")
             sides = out.either(inside)  # type: ignore[assignment]
         for plain in sides:
@@ -186,5 +188,12 @@ class NestWriter:
         with out.loop(0, count) as lane:
             type = type_of(place.stored)
             offset = out.let(f"load i64, ptr {out.offset(offsets, lane, 'i64')}")
-            source, target = (Place(out.offset(*pair, type), place.dtype) for pair in [(values, lane), (place.pointer, offset)])
-            write(out, library, target, self.combined(statement, 1, read(out, library, target), read(out, library, source)))
+            source, target = (
+                Place(out.offset(*pair, type), place.dtype) for pair in [(values, lane), (place.pointer, offset)]
+            )
+            write(
+                out,
+                library,
+                target,
+                self.combined(statement, 1, read(out, library, target), read(out, library, source)),
+            )

@@ -18,10 +18,14 @@ def write_tiles(tiles: Tiles, main: MainMemory, scalars: Scalars) -> tuple[str, 
     context = main.out.slot(f"[{len(shared) + 1} x ptr]")
     for position, pointer in enumerate([*map(main.pointer, shared), "%scratch"]):
         main.out.do(f"store ptr {pointer}, ptr {main.out.offset(context, position, 'ptr')}")
-    *pointers, scratch = (out.let(f"load ptr, ptr {out.offset('%context', at, 'ptr')}") for at in range(len(shared) + 1))
+    *pointers, scratch = (
+        out.let(f"load ptr, ptr {out.offset('%context', at, 'ptr')}") for at in range(len(shared) + 1)
+    )
     memory.pointers.update(zip(shared, pointers))
     if tiles.tasks > 1:
-        main.out.do(f"call void {main.library.parallel_for()}(ptr {name}, ptr {context}, i64 {tiles.tasks}, i64 %threads)")
+        main.out.do(
+            f"call void {main.library.parallel_for()}(ptr {name}, ptr {context}, i64 {tiles.tasks}, i64 %threads)"
+        )
     else:
         main.out.do(f"call void {name}(ptr {context}, i64 0, i64 0)")
 

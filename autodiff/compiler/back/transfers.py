@@ -53,7 +53,9 @@ def read(out: Writer, library: Library, place: Place) -> str:
     type, masks, suffix = type_of(place.stored, width), type_of(BOOL, width), suffix_of(place.stored, width)
     if place.is_scattered:
         pointers = f"<{width} x ptr>"
-        symbol = library.declare(f"declare {type} @llvm.masked.gather.{suffix}.v{width}p0({pointers}, i32, {masks}, {type})")
+        symbol = library.declare(
+            f"declare {type} @llvm.masked.gather.{suffix}.v{width}p0({pointers}, i32, {masks}, {type})"
+        )
         source, mask = _pointers(out, place), place.mask or "splat (i1 true)"
         x = out.let(f"call {type} {symbol}({pointers} {source}, i32 {size}, {masks} {mask}, {type} zeroinitializer)")
     elif place.stride != 1:
@@ -61,7 +63,9 @@ def read(out: Writer, library: Library, place: Place) -> str:
         x = out.shuffle(type_of(place.stored, span.width), read(out, library, span), positions)
     elif place.mask:
         symbol = library.declare(f"declare {type} @llvm.masked.load.{suffix}.p0(ptr, i32, {masks}, {type})")
-        x = out.let(f"call {type} {symbol}(ptr {place.pointer}, i32 {size}, {masks} {place.mask}, {type} zeroinitializer)")
+        x = out.let(
+            f"call {type} {symbol}(ptr {place.pointer}, i32 {size}, {masks} {place.mask}, {type} zeroinitializer)"
+        )
     else:
         x = out.let(f"load {type}, ptr {place.pointer}, align {size}")
     return out.let(f"icmp ne {type} {x}, zeroinitializer") if place.dtype == BOOL else x
@@ -74,7 +78,9 @@ def write(out: Writer, library: Library, place: Place, x: str) -> None:
         x = out.let(f"zext {masks} {x} to {type}")
     if place.is_scattered:
         pointers = f"<{width} x ptr>"
-        symbol = library.declare(f"declare void @llvm.masked.scatter.{suffix}.v{width}p0({type}, {pointers}, i32, {masks})")
+        symbol = library.declare(
+            f"declare void @llvm.masked.scatter.{suffix}.v{width}p0({type}, {pointers}, i32, {masks})"
+        )
         target, mask = _pointers(out, place), place.mask or "splat (i1 true)"
         out.do(f"call void {symbol}({type} {x}, {pointers} {target}, i32 {size}, {masks} {mask})")
     elif place.stride != 1:

@@ -13,7 +13,18 @@ import numpy as np
 
 from autodiff.compiler.front.algebra import apply, cast, cumulate, for_dtype, keep_axes, reduce
 from autodiff.compiler.front.terms import BOOL, INDEX, Axes, Axis, Failure, Shape, Term
-from autodiff.compiler.front.views import broadcast, constant, full, piece, place, reshape, stack, uniform, varying_axes, view
+from autodiff.compiler.front.views import (
+    broadcast,
+    constant,
+    full,
+    piece,
+    place,
+    reshape,
+    stack,
+    uniform,
+    varying_axes,
+    view,
+)
 from gradients import keys
 
 

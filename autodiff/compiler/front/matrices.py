@@ -12,7 +12,18 @@ import numpy as np
 
 from autodiff.compiler.front.algebra import apply, reduce
 from autodiff.compiler.front.products import call
-from autodiff.compiler.front.reals import NoKernel, absolute, add, both, either, equal, greater, negative, real_function, where
+from autodiff.compiler.front.reals import (
+    NoKernel,
+    absolute,
+    add,
+    both,
+    either,
+    equal,
+    greater,
+    negative,
+    real_function,
+    where,
+)
 from autodiff.compiler.front.terms import BYTE, Failure, Routine, Shape, Term
 from autodiff.compiler.front.values import Value, choose, convert, each, magnitude, minus, over, parts, times
 from autodiff.compiler.front.views import broadcast, concatenate, constant, piece, reshape, transpose

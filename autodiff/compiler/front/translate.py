@@ -164,7 +164,9 @@ class Walk:
     def zeros(self, node: Node) -> list[Value]:
         specs = result_specs(node)
         layouts = [stored_layout(spec.shape, spec.dtype) for spec in specs]
-        return [from_memory(full(self.table, shape, 0, dtype), spec.dtype) for (shape, dtype), spec in zip(layouts, specs)]
+        return [
+            from_memory(full(self.table, shape, 0, dtype), spec.dtype) for (shape, dtype), spec in zip(layouts, specs)
+        ]
 
     def scan(self, node: Node, operands: list[Value]) -> list[Value]:
         count, length = node.params["carries"], node.params["length"]

@@ -91,7 +91,9 @@ def coalesce(block: Block, spaces: Spaces, loops: bool) -> None:
     if not any(isinstance(step, Copy) for step in block.steps):
         return
     lives = _lives(block)
-    left = [step for at, step in enumerate(block.steps) if not (isinstance(step, Copy) and _merge(block, lives, at, step))]
+    left = [
+        step for at, step in enumerate(block.steps) if not (isinstance(step, Copy) and _merge(block, lives, at, step))
+    ]
     block.steps = []
     for step in left:
         if not isinstance(step, Copy):

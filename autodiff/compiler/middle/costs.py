@@ -157,7 +157,9 @@ def choose(nest: Nest, tile: Mapping[Expr, int], repeats: float, packs: Containe
     orders, options = list(_orders(nest)), []
     for vector in (*reversed(nest.variables), None):
         model = Model(nest, vector, extents, repeats, packs)
-        widths = [1] if vector is None else [model.lanes * n for n in (1, 2, 4) if model.lanes * n < 2 * extents[vector]]
+        widths = (
+            [1] if vector is None else [model.lanes * n for n in (1, 2, 4) if model.lanes * n < 2 * extents[vector]]
+        )
         for width in widths or [model.lanes]:
             plain = [Schedule(order, vector, width) for order in orders]
             options += [(model.cycles(schedule), schedule, model) for schedule in plain]

@@ -59,7 +59,8 @@ class Fused:
                 return False
         # One load cannot stand both for an entry's old value and for its new one.
         return not any(
-            expr in self.exprs and (new := self.values.get((expr.data[0].root, expr.data[1])))
+            expr in self.exprs
+            and (new := self.values.get((expr.data[0].root, expr.data[1])))
             and self.nest.forward.get(expr) is not new
             for expr in nest.loads
         )

@@ -84,7 +84,9 @@ class Lowering:
         if term in self.buffers and space.variables and term.size and not leading:
             self.block.steps.append(Copy(target, self.buffers[term], (term.site,) if term.site else ()))
         else:
-            self.nest(term, space, [Statement(target, leading + at, self.elements.at(term, at)) for at in space.indices])
+            self.nest(
+                term, space, [Statement(target, leading + at, self.elements.at(term, at)) for at in space.indices]
+            )
         return target
 
     def store(self, term: Term) -> Buffer:

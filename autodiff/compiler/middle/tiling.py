@@ -44,7 +44,9 @@ class Group:
 
     def _use(self, access: Access, before: Use | None) -> Use:
         shape, index = access.buffer.shape, access.index or ()
-        places = {(shape, axis, at) for axis, at in enumerate(index) if len(at.terms) == 1 and at.terms[0][0] is self.along}
+        places = {
+            (shape, axis, at) for axis, at in enumerate(index) if len(at.terms) == 1 and at.terms[0][0] is self.along
+        }
         manners: set[Hashable] = {access.combine and (shape, access.combine)}
         if before is None:
             return Use(places, manners, access.writes)

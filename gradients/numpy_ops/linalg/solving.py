@@ -1,0 +1,173 @@
+"""Square systems: `solve`, `inv`, `cholesky` and triangular solves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradients.base.selection import where
+from gradients.declare import composite
+from gradients.families import Matrix
+from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, fold, inexact, require_matrix, triangle, unless
+from gradients.op import Flags
+from gradients.traced import Array, Spec
+
+_WORTH_FACTORS = 128  # Rows, from which one more factorisation costs more than the calls to SciPy.
+_WORTH_SUBSTITUTION = 32
+
+
+def solved_dtype(*operands: Any) -> np.dtype:
+    return np.result_type(*[x.dtype if x.dtype.kind in "fc" else float for x in operands])
+
+
+def infer_same(a: Any, **params: Any) -> Spec:
+    return Spec(a.shape, solved_dtype(a))
+
+
+def _infer_solution(a: Any, b: Any, **params: Any) -> Spec:
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"solve: shapes {a.shape} and {b.shape} are not aligned")
+    return Spec((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), solved_dtype(a, b))
+
+
+def _solve_and_keep(needed: Flags, operands: Sequence[Any]) -> tuple[Array, Any]:
+    a, b = operands
+    plain = type(a) is type(b) is np.ndarray
+    if plain and len(a) >= _WORTH_FACTORS and a.ndim == b.ndim == 2 and a.dtype == b.dtype and a.dtype.char in "dD":
+        from scipy.linalg import get_lapack_funcs, lu_solve
+
+        # The transpose is what LAPACK finds in memory.
+        *factors, singular = get_lapack_funcs("getrf", (a,))(a.T)
+        if not singular:
+            x = lu_solve(factors, b, trans=1, check_finite=False)
+            return x, (x, factors)
+    x = solve(a, b)
+    return x, (x, None)
+
+
+def _pull_solve(g: Array, needed: Flags, operands: Sequence[Any], kept: Any) -> list[Array]:
+    x, factors = kept
+    if factors and type(g) is np.ndarray:
+        from scipy.linalg import lu_solve
+
+        to_b = lu_solve(factors, g, check_finite=False)
+    else:
+        to_b = solve(operands[0].mT, g)
+    return [_negated_outer(to_b, x) if needed[0] else None, to_b]
+
+
+def _negated_outer(left: Array, right: Array) -> Array:
+    return -left * right.mT if right.shape[-1] == 1 else -left @ right.mT
+
+
+solve: Matrix = Matrix(
+    "solve", np.linalg.solve, pullback=_pull_solve, linearize=_solve_and_keep, infer=_infer_solution, cores=(2, 2)
+)
+inv = Matrix("inv", np.linalg.inv, lambda g, a, out: -(out.mT @ g @ out.mT), infer=infer_same)
+
+
+def regular_or_identity(a: Array, singular: Array) -> Array:
+    """`a` with the identity for each matrix that is `singular`, so that a rule can give NaN there and not raise."""
+    if type(singular) is np.bool_ and not singular:
+        return a
+    return where(singular[..., None, None], eye_like(a), a)
+
+
+def _substitute(a: np.ndarray, b: np.ndarray, lower: bool, unit_diagonal: bool) -> np.ndarray:
+    if a.ndim == b.ndim == 2 and len(a) >= _WORTH_SUBSTITUTION:
+        from scipy.linalg import solve_triangular
+
+        return solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal, check_finite=False)
+    a = triangle(a, lower, strict=True) + eye_like(a) if unit_diagonal else triangle(a, lower)
+    # Elimination finds nothing to pivot in an upper triangle, so this is plain substitution, batched.
+    return np.linalg.solve(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :] if lower else np.linalg.solve(a, b)
+
+
+def _pull_triangular(
+    g: Array, needed: Flags, operands: Sequence[Any], out: Array, lower: bool, unit_diagonal: bool
+) -> list[Array]:
+    to_b = solve_triangular(operands[0].mT, g, lower=not lower, unit_diagonal=unit_diagonal)
+    return [triangle(_negated_outer(to_b, out), lower, unit_diagonal) if needed[0] else None, to_b]
+
+
+solve_triangular: Matrix = Matrix(
+    "solve_triangular", _substitute, pullback=_pull_triangular, infer=_infer_solution, cores=(2, 2)
+)
+
+
+def _pull_cholesky(g: Array, a: Spec, out: Array) -> Array:
+    inner = triangle(out.mT @ g, lower=True)
+    inner = where(np.eye(a.shape[-1], dtype=bool), inner / 2, inner)
+    upper = adjoint(out)
+    left = solve_triangular(conj(upper), inner, lower=False, unit_diagonal=False)
+    return fold(solve_triangular(upper, left.mT, lower=False, unit_diagonal=False).mT, lower=True)
+
+
+cholesky = Matrix("cholesky", np.linalg.cholesky, _pull_cholesky, infer=infer_same)
+
+
+def inverse_or_nan(a: Array, singular: Array) -> Array:
+    return unless(singular[..., None, None], inv(regular_or_identity(a, singular)))
+
+
+def sample_square(f: Any, draw: Any) -> Any:
+    return f(draw.regular(draw.pick(1, 2, 3, 4), draw.pick((), (2,)), complex=True))
+
+
+def _sample_solve(f: Any, draw: Any) -> Any:
+    a = draw.regular(3, draw.pick((), (2,)), complex=True)
+    return f(a, draw.array(draw.pick((3,), (3, 2), (2, 1, 3, 1)), complex=True))
+
+
+@composite(np.linalg.solve, sample=_sample_solve)
+def solved(a: Array, b: Array) -> Array:
+    require_matrix(a)
+    if len(b.shape) > 1:
+        return solve(a, b)
+    x = solve(a, b.reshape(b.shape[0], 1))
+    return x.reshape(x.shape[:-1])
+
+
+@composite(np.linalg.inv, sample=sample_square)
+def inverse(a: Array) -> Array:
+    return inv(require_matrix(a))
+
+
+def _sample_cholesky(f: Any, draw: Any) -> Any:
+    a = draw.positive_definite(3, draw.pick((), (2,)), complex=True)
+    return f(a + draw.array((3, 3), -0.2, 0.2, complex=True), upper=draw.pick(False, True))
+
+
+@composite(np.linalg.cholesky, sample=_sample_cholesky)
+def cholesky_factor(a: Array, *, upper: bool = False) -> Array:
+    return cholesky(require_matrix(a).mT).mT if upper else cholesky(require_matrix(a))
+
+
+@composite(np.linalg.tensorinv, sample=lambda f, draw: f(draw.regular(4).reshape(4, 2, 2), ind=1))
+def tensorinv(a: Array, ind: int = 2) -> Array:
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    return inverse(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@composite(np.linalg.tensorsolve, sample=lambda f, draw: f(draw.regular(4).reshape(2, 2, 4), draw.array((2, 2))))
+def tensorsolve(a: Array, b: Array, axes: Any = None) -> Array:
+    if axes is not None:
+        a = np.moveaxis(a, axes, range(-len(axes), 0))
+    return solved(a.reshape(b.size, -1), b.reshape(-1)).reshape(a.shape[b.ndim :])
+
+
+@composite(np.linalg.matrix_power, sample=lambda f, draw: f(draw.regular(2, (2,), True) / 3, draw.pick(-2, 0, 1, 3, 6)))
+def matrix_power(a: Array, n: int) -> Array:
+    require_matrix(a)
+    if n == 0:
+        return np.broadcast_to(eye_like(a), a.shape).copy()
+    if n < 0:
+        return matrix_power(inv(inexact(a)), -n)
+    if n == 1:
+        return a
+    half = matrix_power(a, n >> 1)
+    return half @ half @ a if n & 1 else half @ half

@@ -10,14 +10,17 @@ from typing import Any
 from autodiff.capture import overrides  # noqa: F401  (They enter themselves in the resolver.)
 from autodiff.capture.labelled import strip_labels
 from autodiff.capture.observer import Loop, Observer, current, observing
-from autodiff.capture.resolver import report, resolve
+from autodiff.capture.resolver import call_past_entry, report, resolve
 from autodiff.capture.twins import KNOWN_BYTECODE, original, warn_of_unknown_bytecode
 from autodiff.capture.watched import closing_loops
+from gradients.scipy_ops.following import FOLLOWERS
 
 __all__ = ["AVAILABLE", "Loop", "Observer", "call", "observing", "original", "resolve"]
 
 AVAILABLE = KNOWN_BYTECODE
 """If false, functions run as they are, under the protocols alone, and writes to plain arrays are not reported."""
+if AVAILABLE:
+    FOLLOWERS.append(call_past_entry)
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

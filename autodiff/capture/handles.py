@@ -35,7 +35,9 @@ def survey(values: Iterable[Any]) -> int:
         kind = type(x)
         if kind in DATA:
             continue
-        if issubclass(kind, Tensor):
+        if kind is Tensor:
+            found |= TRACED if isinstance(x.value, Traced) else PASSIVE
+        elif issubclass(kind, Tensor):
             found |= PASSIVE if x.passive else TRACED
         elif issubclass(kind, (list, tuple)):
             found |= 0 if len(x) > 8 and DATA.issuperset(map(type, x)) else survey(x)
@@ -52,7 +54,7 @@ def survey_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
 
 @lru_cache(maxsize=1024)
 def _flags_of(kind: type) -> int:
-    if issubclass(kind, Traced):
+    if issubclass(kind, Traced) or kind.__module__.startswith("gradients.scipy_ops"):
         return TRACED
     if kind.__module__ == "autodiff.capture.labelled":
         return TRACED | LABELLED

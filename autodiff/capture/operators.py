@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture import labelled
-from autodiff.capture.handles import FOREIGN, LABELLED, PASSIVE, TRACED, adopt, survey
+from autodiff.capture.handles import FOREIGN, LABELLED, NUMBERS, PASSIVE, TRACED, adopt, survey
 from autodiff.capture.observer import DELETED, current
 from autodiff.capture.resolver import is_followed, report, resolve, special
 from autodiff.capture.unfollowed import call_compiled
@@ -26,6 +26,7 @@ IN_PLACE = {
 }
 UNARY = {getattr(operator, name): f"__{name}__" for name in ("neg", "pos", "invert", "abs")}
 SEQUENCES = (list, tuple, str, bytes)
+ARRAYS_AND_NUMBERS = NUMBERS | {np.ndarray}
 
 
 def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
@@ -33,6 +34,8 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     in_place, plain = IN_PLACE.get(function, (None, function))
     if in_place and issubclass(type(left), np.ndarray):
         before_write(left)
+    if type(left) in ARRAYS_AND_NUMBERS and type(right) in ARRAYS_AND_NUMBERS:
+        return _unfollowed(function, left, right)
     found = 0 if isinstance(left, SEQUENCES) or isinstance(right, SEQUENCES) else survey((left, right))
     if found & LABELLED and found & TRACED:
         return report(function, lambda *operands: labelled.binary(plain, *operands), left, right)
@@ -54,7 +57,7 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     if not any(is_followed(method) for method, _, _ in attempts) or (
         found & TRACED and _has_array_subclass(left, right)
     ):
-        return report(function, lambda x, y: adopt([function(x, y)]), left, right)
+        return _unfollowed(function, left, right)
 
     for method, owner, other in attempts:
         # A sequence joins and repeats only once the other operand has declined.
@@ -65,6 +68,10 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     return function(left, right)
 
 
+def _unfollowed(function: Callable[..., Any], *operands: Any) -> Any:
+    return report(function, lambda *operands: adopt([function(*operands)]), *operands)
+
+
 def _has_array_subclass(*operands: Any) -> bool:
     return any(issubclass(kind, np.ndarray) and kind is not np.ndarray for kind in map(type, operands))
 
@@ -73,7 +80,7 @@ def unary(function: Callable[[Any], Any], operand: Any) -> Any:
     method = special(type(operand), UNARY[function])
     if is_followed(method):
         return resolve(method)(operand)
-    return report(function, lambda x: adopt([function(x)]), operand)
+    return _unfollowed(function, operand)
 
 
 def get_item(owner: Any, key: Any) -> Any:

@@ -96,6 +96,13 @@ def follow(function: FunctionType) -> Run:
     return twin(function if observer is None else observer.enter(function), observer is not None)
 
 
+def call_past_entry(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Follow a Python function or method into its source, for an entry that covers only some of its calls."""
+    if type(function) is MethodType:
+        function, args = function.__func__, (function.__self__, *args)
+    return (follow(function) if is_followed(function) else resolve(function))(*args, **kwargs)
+
+
 def special(kind: type, name: str) -> Any:
     """The attribute `name` of class `kind` as the interpreter finds it: unbound, and never from the metaclass."""
     for base in kind.__mro__:
@@ -195,7 +202,7 @@ def _unfollowed(function: Any) -> Run:
         # These get the tensors themselves, and can only take the ways out that a tensor guards.
         return override(function)(function) if _is_permanent(function) else function
     run = functools.partial(call_library, function, package in ("numpy", "scipy", "pandas"))
-    return override(function)(run) if kind is ARRAY_FUNCTION and find(function) else run
+    return override(function)(run) if _is_permanent(function) or (kind is ARRAY_FUNCTION and find(function)) else run
 
 
 def _is_native(function: Any) -> bool:
@@ -223,6 +230,13 @@ def call_library(function: Any, keeps_to_its_arguments: bool, /, *args: Any, **k
 
 def call_surveyed(function: Any, entry: Any, args: Any, kwargs: Any, found: int, keeps: bool = True) -> Any:
     if entry is not None:
+        # An object may hold tensors where the entry would not find them.
+        if (
+            found & OPAQUE
+            and not (found & TRACED or entry.always or entry.kind == "registered")
+            and is_followed(function)
+        ):
+            return follow(function)(*args, **kwargs)
         return unfollowed.call_entry(entry, args, kwargs, found)
     if found & TRACED and type(function) in (ARRAY_FUNCTION, np.ufunc):
         return dispatch.call_function(function, args, kwargs)  # They keep no state, so the error can wait for a need.

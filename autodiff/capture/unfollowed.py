@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.handles import FOREIGN, PASSIVE, TRACED, adopt
+from autodiff.capture.handles import FOREIGN, NUMBERS, PASSIVE, TRACED, adopt
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import dispatch, escapes
 from autodiff.tensor.tensor import Tensor
@@ -46,6 +46,8 @@ def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], foun
 
 def call_compiled(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call code that has no rule. It may write to any array that it is given, and keep it."""
+    if not kwargs and NUMBERS.issuperset(map(type, args)):
+        return adopt([function(*args)])
     loans: list[tuple[Tensor, np.ndarray]] = []
 
     def hand_over(x: Any) -> Any:
@@ -72,7 +74,9 @@ def _map_arrays(function: Callable[[Any], Any], x: Any) -> Any:
     """As `map_nested`, but a container in which nothing changes is kept, since the callee may be meant to fill it."""
     if type(x) not in (list, tuple, dict):
         return function(x)
-    old = list(x.values()) if type(x) is dict else x
+    old = x.values() if type(x) is dict else x
+    if NUMBERS.issuperset(map(type, old)):
+        return x
     new = [_map_arrays(function, item) for item in old]
     if all(map(operator.is_, old, new)):
         return x

@@ -1,6 +1,6 @@
 """Writes LLVM IR text from Python expressions, many times faster than `llvmlite.ir` builds its objects.
 
-Each operator on a `Value` appends exactly one instruction, with no fast-math flag, so a formula rounds as it is written.
+Each operator on a `Value` appends exactly one instruction, with no fast-math flag, so a formula rounds as written.
 """
 
 from __future__ import annotations

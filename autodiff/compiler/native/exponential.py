@@ -1,7 +1,7 @@
 """Exponentials, logarithms and the functions made of them, without branches.
 
-Exponentials write x = k ln 2 + r with |r| <= ln 2 / 2. Logarithms write x = 2^k (1 + f) with 1 + f between sqrt(1/2) and
-sqrt(2), and use log(1 + f) = 2 atanh(s) for s = f / (2 + f). Error terms that look like zero are what keeps 2 ULP.
+Exponentials write x = k ln 2 + r with |r| <= ln 2 / 2. Logarithms write x = 2^k (1 + f) with 1 + f between sqrt(1/2)
+and sqrt(2), and use log(1 + f) = 2 atanh(s) for s = f / (2 + f). Terms that look like zero are rounding errors.
 """
 
 import math
@@ -95,8 +95,8 @@ def _hyperbolic(x: Value, sign: int) -> Value:
     odd = square * r * horner(square, coefficients[1::2])
     even, odd = fma(r_low, r + odd, even), fma(r_low, even, r_low) + odd
     mirror = sign * power_of_two(-2 * at_most(k, layout(x).fraction))
-    of_even, of_odd = 1 + mirror, 1 - mirror
-    return scale(fma(of_odd, r, of_even) + fma(of_even, even, of_odd * odd), k - 1)
+    (of_even, lost), of_odd = exact_sum(r.like(1), mirror), 1 - mirror
+    return scale(fma(of_odd, r, of_even) + fma(of_even, even, fma(of_odd, odd, lost)), k - 1)
 
 
 def sinh(x: Value) -> Value:

@@ -5,7 +5,15 @@ from functools import partial
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native import exponential, foreign, trigonometric, workers
+from autodiff.compiler.native import (
+    exponential,
+    factorizations,
+    foreign,
+    products,
+    substitution,
+    trigonometric,
+    workers,
+)
 from autodiff.compiler.native.assembler import Module, Type, Value
 
 FORMULAS: dict[str, Callable[..., Value]] = {
@@ -56,3 +64,13 @@ class Library(Module):
         `worker` is below `threads`, and no two tasks of one call that run at the same time share it.
         """
         return workers.declare_parallel_for(self)
+
+    gemm = products.gemm
+    lu = factorizations.lu
+    lu_bytes = factorizations.lu_bytes
+    lu_slogdet = factorizations.lu_slogdet
+    lu_det = factorizations.lu_det
+    cholesky = factorizations.cholesky
+    lu_solve = substitution.lu_solve
+    lu_inverse = substitution.lu_inverse
+    solve_triangular = substitution.solve_triangular

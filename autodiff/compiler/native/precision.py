@@ -1,4 +1,4 @@
-"""The pieces that the math functions share: a float's layout, polynomials, and numbers held as the sum of two floats."""
+"""What the math functions share: a float's layout, polynomials, and numbers held as the sum of two floats."""
 
 import math
 from fractions import Fraction
@@ -79,13 +79,19 @@ def power_of_two(k: Value) -> Value:
 
 def scale(x: Value, k: Value) -> Value:
     """x 2^k for `x` near 1, rounded once even where it overflows or is subnormal."""
-    function, (_, width) = x.function, x.type
-    if function.module.host.has("avx512f") and width * x.type.bits == 512:
-        name = f"@llvm.x86.avx512.mask.scalef.{'pd' if x.type.bits == 64 else 'ps'}.512"
-        every_lane, current_rounding = function.constant(Type(f"i{width}"), -1), function.constant(INT32, 4)
-        return function.external(x.type, name, x, k, x, every_lane, current_rounding)
+    if x.function.module.host.has("avx512f") and (x.type.width == 1 or x.type.width * x.type.bits == 512):
+        return _scale_by_instruction(x, k)
     half = fma(k, 0.5, layout(k).rounder) - layout(k).rounder
     return x * power_of_two(half) * power_of_two(k - half)
+
+
+def _scale_by_instruction(x: Value, k: Value) -> Value:
+    function, scalar, letter = x.function, x.type.width == 1, "d" if x.type.bits == 64 else "s"
+    name = f"@llvm.x86.avx512.mask.scalef.{f's{letter}' if scalar else f'p{letter}.512'}"
+    wide, k = (x.splat(128 // x.type.bits), k.splat(128 // x.type.bits)) if scalar else (x, k)
+    every_lane, current_rounding = function.constant(Type(f"i{max(x.type.width, 8)}"), -1), function.constant(INT32, 4)
+    result = function.external(wide.type, name, wide, k, wide, every_lane, current_rounding)
+    return function.emit(x.type, f"extractelement {result}, i32 0") if scalar else result
 
 
 def copysign(size: Value, sign: Value) -> Value:

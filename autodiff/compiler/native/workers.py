@@ -1,14 +1,16 @@
 """The thread pool's native half: `parallel_for` and the loop that each worker runs.
 
 One job runs at a time; a caller that finds the pool busy runs its tasks itself. The job's tasks are dealt into one run
-of neighbours per thread, so a thread meets the same data on each call, and a thread that finishes takes from the others.
+of neighbours per thread, so a thread meets the same data on each call, and one that finishes takes from the others.
 
 All hand-off goes through one word, the gate: the job's number in bits 32-63, how many threads may join in bits 16-31
 (none once it is shut), and how many workers are inside in bits 0-15. The caller shuts the gate when no task is left and
 waits only for those inside, never for a worker that is asleep or has no processor.
 """
 
-from autodiff.compiler.native.assembler import Module, Value
+from collections.abc import Callable
+
+from autodiff.compiler.native.assembler import INDEX, POINTER, VOID, Array, Module, Value
 from autodiff.compiler.native.host import Host
 
 PARALLEL_FOR = "pool.parallel_for"
@@ -22,10 +24,25 @@ def declare_parallel_for(module: Module) -> str:
     return module.declare(f"declare void @{PARALLEL_FOR}(ptr, ptr, i64, i64)")
 
 
-def parallel_for(task: str, context: Value, count: Value, threads: Value) -> None:
-    """Emit a call that runs `task(context, index, worker)` for each index below `count`."""
-    function = context.function
-    function.do(f"call void {declare_parallel_for(function.module)}(ptr {task}, {context}, {count}, {threads})")
+def parallel_for(
+    name: str, task: Callable[..., None], count: Value | int, threads: Value | None, *shared: Value
+) -> None:
+    """Emit `task(index, *shared)` for each index below `count`: on the pool, or on this thread if `threads` is None."""
+    function = shared[0].function
+    count, context = function.constant(INDEX, count), function.allocate(INDEX, len(shared))
+    for position, value in enumerate(shared):
+        Array(context.pointer, value.type)[position] = value
+
+    def write(context: Value, index: Value, worker: Value) -> None:
+        task(index, *(Array(context, value.type)[position] for position, value in enumerate(shared)))
+
+    symbol = function.module.define(name, [POINTER, INDEX, INDEX], write)
+    if threads is None:
+        with function.loop(0, count) as index:
+            function.call(VOID, symbol, context.pointer, index, function.constant(INDEX, 0))
+    else:
+        pool = declare_parallel_for(function.module)
+        function.call(VOID, pool, Value(function, POINTER, symbol), context.pointer, count, threads)
 
 
 def pool_text(target: Host) -> str:
@@ -44,6 +61,9 @@ def pool_text(target: Host) -> str:
 @busy = internal global i64 0, align 128
 @workers = internal global i64 0
 
+; This code waits far more than it computes, and it compiles twice as fast unoptimised.
+attributes #0 = {{ nounwind noinline optnone }}
+
 declare void @{pause[0]}({pause[1]})
 declare i32 @{give_way}()
 declare i64 @llvm.smin.i64(i64, i64)
@@ -53,7 +73,7 @@ declare void @PyThread_release_lock(ptr)
 declare i64 @PyThread_start_new_thread(ptr, ptr)
 
 ; One turn of a wait. Now and then it offers the processor to others, which may be the very thread it waits for.
-define internal void @relax(i64 %turn) nounwind noinline {{
+define internal void @relax(i64 %turn) #0 {{
   call void @{pause[0]}({pause[2]})
   %phase = and i64 %turn, 127
   %due = icmp eq i64 %phase, 127
@@ -65,7 +85,7 @@ done:
   ret void
 }}
 
-define internal void @run_tasks(i64 %worker, i64 %threads) nounwind noinline {{
+define internal void @run_tasks(i64 %worker, i64 %threads) #0 {{
 entry:
   %task = load ptr, ptr @task
   %context = load ptr, ptr @context
@@ -92,7 +112,7 @@ done:
   ret void
 }}
 
-define void @{PARALLEL_FOR}(ptr %task, ptr %context, i64 %count, i64 %limit) nounwind {{
+define void @{PARALLEL_FOR}(ptr %task, ptr %context, i64 %count, i64 %limit) #0 {{
 entry:
   %workers = load atomic i64, ptr @workers acquire, align 8
   %present = add i64 %workers, 1
@@ -167,7 +187,7 @@ done:
   ret void
 }}
 
-define internal void @serve(ptr %number) nounwind {{
+define internal void @serve(ptr %number) #0 {{
 entry:
   %worker = ptrtoint ptr %number to i64
   %asleep.at = getelementptr %slot, ptr @slots, i64 %worker, i32 2
@@ -217,7 +237,7 @@ rise:
 }}
 
 ; Start one more worker if there are fewer than `wanted`, and say whether it did. The caller holds the GIL.
-define zeroext i1 @pool.grow(i64 %wanted) nounwind {{
+define zeroext i1 @pool.grow(i64 %wanted) #0 {{
   %workers = load i64, ptr @workers
   %short = icmp slt i64 %workers, %wanted
   br i1 %short, label %start, label %no
@@ -242,7 +262,7 @@ no:
 }}
 
 ; For the child of a fork, which has none of the workers and none of the callers.
-define void @pool.forget() nounwind {{
+define void @pool.forget() #0 {{
   store i64 0, ptr @workers
   store i64 0, ptr @gate
   store i64 0, ptr @busy

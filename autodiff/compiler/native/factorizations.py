@@ -1,0 +1,193 @@
+"""LU and Cholesky factorisations of one contiguous row-major matrix, and the determinants that follow from LU.
+
+One LU serves any number of solves, transposed solves, inverses and determinants. Small and middling matrices are
+factorised here; large ones by LAPACK.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+from numpy.typing import DTypeLike
+
+from autodiff.compiler.native.assembler import INDEX, INT32, Array, Module, Type, Value, Variable, at_most, where
+from autodiff.compiler.native.foreign import call_c, call_fortran
+from autodiff.compiler.native.tiles import Routine, Tile, blocks, routine
+from autodiff.compiler.native.workers import parallel_for
+
+LAPACK_LU = 1024
+LAPACK_CHOLESKY = 48
+_PARALLEL_LU = 160
+
+
+class Factors(NamedTuple):
+    """Where an LU lives in its buffer: L and U in one matrix with these strides, then LAPACK's 1-based row swaps."""
+
+    n: int
+    down: int
+    across: int
+
+    @staticmethod
+    def of(module: Module, element: Type, n: int) -> "Factors":
+        if n >= LAPACK_LU:
+            return Factors(n, 1, n)
+        # Rows are padded to whole panels, and to an odd number of cache lines so that a column spreads over the cache.
+        width = Tile.fitting(module, element, n).width
+        return Factors(n, blocks(n, width) * width + (n > width) * 512 // element.bits, 1)
+
+    @property
+    def size(self) -> int:
+        return self.n * max(self.down, self.across)
+
+    def swaps(self, buffer: Array) -> Array:
+        return Array((buffer + self.size).pointer, INT32)
+
+
+def lu_bytes(module: Module, dtype: DTypeLike, n: int) -> int:
+    """The size of the buffer that `lu` fills."""
+    element = Type.of(dtype)
+    return Factors.of(module, element, n).size * element.bits // 8 + 4 * n
+
+
+def lu(module: Module, dtype: DTypeLike, n: int) -> Routine:
+    """`(a, factors)`: LU with row pivoting. A singular matrix fails, but its factors still give its determinant."""
+    element = Type.of(dtype)
+    form, tile = Factors.of(module, element, n), Tile.fitting(module, element, n)
+
+    def write(a: Array, factors: Array, scratch: Array, threads: Value | None) -> Value:
+        function = a.function
+        if n >= LAPACK_LU:
+            # Factorising the transpose would save this copy, but would find other matrices singular than NumPy does.
+            with function.loop(0, n, 16) as left, function.loop(0, n) as i:
+                stop = at_most(left + 16, n)
+                with function.loop(left, stop) as j:
+                    factors[j * n + i] = a[i * n + j]
+            call_fortran("lapack", "getrf", element, n, n, factors, n, form.swaps(factors), function.allocate(INT32))
+        else:
+            with function.loop(0, n) as i, function.loop(0, n, tile.width) as j:
+                row = (a + (i * n + j)).load(tile.width, function.first_lanes(tile.width, n - j))
+                (factors + (i * form.down + j)).store(row)
+            with function.loop(0, n, tile.width) as corner:
+                _factor_panel(tile, form, factors, corner)
+                if n > tile.width:
+                    name, later = f"lu.task.{n}.{element}", (n - 1 - corner) // tile.width
+                    parallel_for(name, partial(_update_panel, tile, form), later, threads, factors.pointer, corner)
+        return has_zero(factors, n, form.down + form.across)
+
+    return routine(module, ("lu", n), element, 2, write, parallel=_PARALLEL_LU <= n < LAPACK_LU)
+
+
+def _factor_panel(tile: Tile, form: Factors, factors: Array, corner: Value) -> None:
+    """Eliminate the columns of the panel that starts at `corner`, swapping whole rows."""
+    function, width, (n, step, _) = factors.function, tile.width, form
+    with function.loop(corner, at_most(corner + width, n)) as j:
+        column, panel = factors + j, factors + corner
+        best, largest = Variable(j), Variable(abs(column[j * step]))
+        with function.loop(j + 1, n) as i:
+            size = abs(column[i * step])
+            with function.when(size > largest.get(), rarely=True):
+                best.set(i)
+                largest.set(size)
+        form.swaps(factors)[j] = (best.get() + 1).cast("trunc", "i32")
+        with function.loop(0, n, width) as left:
+            upper, lower = factors + (j * step + left), factors + (best.get() * step + left)
+            held = upper.load(width)
+            upper.store(lower.load(width))
+            lower.store(held)
+        pivot, pivot_row = column[j * step], (panel + j * step).load(width)
+        finished = function.first_lanes(width, j - corner + 1)
+        with function.loop(j + 1, where(pivot.equals(0), 0, j.like(n))) as i:
+            multiplier, row = column[i * step] / pivot, (panel + i * step).load(width)
+            # Not fused: rounding the product is what makes the last pivot of [[1, 2], [3, 6]] zero, as in NumPy.
+            (panel + i * step).store(where(finished, row, row - multiplier.splat(width) * pivot_row))
+            column[i * step] = multiplier
+
+
+def _update_panel(tile: Tile, form: Factors, index: Value, pointer: Value, corner: Value) -> None:
+    """Bring a later panel up to date with the one at `corner`: solve for its rows of U, then reduce those below."""
+    function, width, (n, step, _) = index.function, tile.width, form
+    lower = Array(pointer, tile.element) + (corner * (step + 1))
+    panel, upper = lower + (index + 1) * width, function.allocate(tile.element, width * width)
+    with function.loop(0, width) as i:
+        row = Variable((panel + i * step).load(width))
+        with function.loop(0, i) as j:
+            row.set(row.get() - lower[i * step + j].splat(width) * (upper + j * width).load(width))
+        (panel + i * step).store(row.get())
+        (upper + i * width).store(row.get())
+    with function.loop(width, n - corner, tile.rows) as top:
+        rows = at_most(n - corner - top, tile.rows)
+        sums = tile.product(lower + top * step, (step, 1), rows, upper, width, index.like(width))
+        with function.loop(0, rows) as i:
+            target = panel + (top + i) * step
+            target.store(target.load(width) - (sums + i * width).load(width))
+
+
+def has_zero(values: Array, count: int, step: int) -> Value:
+    found = Variable(values.function.constant(Type("i1"), 0))
+    with values.function.loop(0, count) as i:
+        found.set(found.get() | values[i * step].equals(0))
+    return found.get()
+
+
+def _slogdet(form: Factors, factors: Array) -> tuple[Value, Value]:
+    function, single = factors.function, factors.element.bits == 32
+    sign, total = Variable(function.constant(factors.element, 1)), Variable(function.constant(Type("double"), 0))
+    with function.loop(0, form.n) as i:
+        pivot = factors[i * (form.down + form.across)]
+        stayed = form.swaps(factors)[i].cast("sext", INDEX.element).equals(i + 1)
+        sign.set(where(pivot.equals(0), 0, where(stayed ^ (pivot < 0), sign.get(), 0 - sign.get())))
+        total.set(total.get() + call_c("log", abs(pivot.cast("fpext", "double") if single else pivot)))
+    return sign.get(), total.get()
+
+
+def _narrow(double: Value, element: Type) -> Value:
+    return double.cast("fptrunc", "float") if element.bits == 32 else double
+
+
+def lu_slogdet(module: Module, dtype: DTypeLike, n: int) -> Routine:
+    """`(factors, sign, logarithm)`: the determinant's sign and the logarithm of its size."""
+    element = Type.of(dtype)
+
+    def write(factors: Array, sign: Array, logarithm: Array, *_: object) -> None:
+        sign[0], total = _slogdet(Factors.of(module, element, n), factors)
+        logarithm[0] = _narrow(total, element)
+
+    return routine(module, ("slogdet", n), element, 3, write)
+
+
+def lu_det(module: Module, dtype: DTypeLike, n: int) -> Routine:
+    """`(factors, out)`: the determinant. As in NumPy it goes through logarithms, so no partial product overflows."""
+    element = Type.of(dtype)
+
+    def write(factors: Array, out: Array, *_: object) -> None:
+        sign, total = _slogdet(Factors.of(module, element, n), factors)
+        out[0] = sign * _narrow(call_c("exp", total), element)
+
+    return routine(module, ("det", n), element, 2, write)
+
+
+def cholesky(module: Module, dtype: DTypeLike, n: int) -> Routine:
+    """`(a, lower)`: the lower Cholesky factor, read from the lower triangle of `a`."""
+    element = Type.of(dtype)
+
+    def by_lapack(a: Array, lower: Array, *_: object) -> Value:
+        function, status = a.function, a.function.allocate(INT32)
+        with function.loop(0, n) as i, function.loop(0, n) as j:
+            lower[i * n + j] = where(j <= i, a[i * n + j], 0)
+        call_fortran("lapack", "potrf", element, "U", n, lower, n, status)
+        return status[0] > 0
+
+    def by_loops(a: Array, lower: Array, *_: object) -> Value:
+        function, failed = a.function, Variable(a.function.constant(Type("i1"), 0))
+        with function.loop(0, n) as j, function.loop(j, n) as i:
+            total = Variable(function.constant(element, 0))
+            with function.loop(0, j) as p:
+                total.set(total.get() + lower[i * n + p] * lower[j * n + p])
+            rest = a[i * n + j] - total.get()
+            with function.when(i.equals(j)):
+                failed.set(failed.get() | (rest <= 0))
+                lower[j * n + j] = rest.intrinsic("sqrt")
+            with function.when(i > j):
+                lower[i * n + j], lower[j * n + i] = rest / lower[j * n + j], 0
+        return failed.get()
+
+    return routine(module, ("cholesky", n), element, 2, by_lapack if n >= LAPACK_CHOLESKY else by_loops)

@@ -1,0 +1,132 @@
+"""Matrix products of any strides.
+
+Our own kernel runs on our pool, so a plan's threads are not left competing with those of BLAS, which spin long after a
+call. BLAS takes the products that are large enough to repay its deeper blocking, and those with a vector.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from numpy.typing import DTypeLike
+
+from autodiff.compiler.native.assembler import INDEX, Array, Module, Type, Value, at_most, where
+from autodiff.compiler.native.foreign import call_fortran
+from autodiff.compiler.native.tiles import PARALLEL_WORK, Routine, Tile, blocks, routine
+from autodiff.compiler.native.workers import parallel_for
+
+Strides = tuple[int, int]
+
+BLAS_WORK = 2**30
+_DEPTH = 128  # The rows of a packed panel, which should stay in the first-level cache.
+_TASKS = 16
+_FEWEST_ROWS, _MOST_ROWS = 48, 264  # Of a task. More rows share the packing; fewer keep `a` in the second-level cache.
+_SHALLOWEST_PART = 2048
+
+
+def gemm(
+    module: Module,
+    dtype: DTypeLike,
+    m: int,
+    n: int,
+    k: int,
+    a_strides: Strides,
+    b_strides: Strides,
+    c_row_stride: int | None = None,
+    accumulate: bool = False,
+) -> Routine:
+    """`(a, b, c)`: set or add to the m by n `c` the product of the m by k `a` and `b`. Strides count elements."""
+    element, c_step = Type.of(dtype), n if c_row_stride is None else c_row_stride
+    name = "gemm", m, n, k, *a_strides, *b_strides, c_step, accumulate
+    if call := _blas_call(m, n, k, a_strides, b_strides, c_step, float(accumulate)):
+        return routine(module, name, element, 3, call)
+
+    tile, parallel = Tile.fitting(module, element, n), m * n * k >= PARALLEL_WORK
+    panels = blocks(n, tile.width)
+    chunks = max(1, blocks(m, _MOST_ROWS), min(_TASKS // max(panels, 1), m // _FEWEST_ROWS) if parallel else 1)
+    height = tile.rows * max(1, blocks(m, chunks * tile.rows))
+    tasks = panels * blocks(m, height)
+    # A small result of a long sum has too few tiles to share out, so the sum is cut into parts.
+    parts = max(1, min(_TASKS // max(tasks, 1), k // _SHALLOWEST_PART))
+
+    def write(a: Array, b: Array, c: Array, scratch: Array, threads: Value | None) -> None:
+        function = a.function
+        out, step, add = (c, c_step, accumulate) if parts == 1 else (scratch, n, False)
+        sizes = m, n, k, *a_strides, *b_strides, step, int(add), height, panels, tasks, blocks(k, parts)
+        shared = a.pointer, b.pointer, out.pointer, *(function.constant(INDEX, size) for size in sizes)
+        parallel_for(f"gemm.task.{tile.row.suffix}", partial(_task, tile), tasks * parts, threads, *shared)
+        if parts > 1:
+            with function.loop(0, m) as i, function.loop(0, n) as j:
+                first, target = scratch + (i * n + j), c + (i * c_step + j)
+                total = sum((first[part * m * n] for part in range(1, parts)), first[0])
+                target[0] = target[0] + total if accumulate else total
+
+    return routine(module, name, element, 3, write, (parts > 1) * parts * m * n * element.bits // 8, parallel)
+
+
+def _task(tile: Tile, index: Value, *shared: Value) -> None:
+    """Some rows of one panel of one part. The sizes are values, so every product in a module shares this code."""
+    a, b, c = (Array(pointer, tile.element) for pointer in shared[:3])
+    m, n, k, a_down, a_across, b_down, b_across, c_step, add, height, panels, tasks, part_depth = shared[3:]
+    function, width = index.function, tile.width
+    part, left, top = index // tasks, index % panels * width, index % tasks // panels * height
+    columns, bottom = at_most(n - left, width), at_most(top + height, m)
+    start, stop = part * part_depth, at_most((part + 1) * part_depth, k)
+    mask, packed = function.first_lanes(width, columns), function.allocate(tile.element, _DEPTH * width)
+    # An empty sum still makes one pass, which writes its zeros.
+    with function.loop(start, where(k.equals(0), 1, stop), _DEPTH) as p:
+        depth = at_most(stop - p, _DEPTH)
+        _pack(tile, b + (p * b_down + left * b_across), b_down, b_across, depth, columns, packed)
+        kept = function.first_lanes(width, where((p > start) | (add > 0), columns, 0))
+        with function.loop(top, bottom, tile.rows) as i:
+            rows = at_most(bottom - i, tile.rows)
+            sums = tile.product(a + (i * a_down + p * a_across), (a_down, a_across), rows, packed, width, depth)
+            with function.loop(0, rows) as row:
+                target = c + ((part * m + i + row) * c_step + left)
+                target.store(target.load(width, kept) + (sums + row * width).load(width), mask)
+
+
+def _pack(tile: Tile, b: Array, down: Value, across: Value, rows: Value, columns: Value, packed: Array) -> None:
+    """Copy a panel into contiguous rows, padded with zeros."""
+    function, width = b.function, tile.width
+    contiguous = across.equals(1)
+    mask = function.first_lanes(width, where(contiguous, columns, 0))
+    with function.loop(0, rows) as row:
+        (packed + row * width).store((b + row * down).load(width, mask))
+    with function.loop(0, where(contiguous, 0, columns)) as column, function.loop(0, rows) as row:
+        packed[row * width + column] = b[row * down + column * across]
+
+
+def _blas_call(
+    m: int, n: int, k: int, a_strides: Strides, b_strides: Strides, c_step: int, beta: float
+) -> Callable[..., None] | None:
+    """The body of a routine that calls BLAS, if BLAS is the better choice and can take these strides."""
+    a_form, b_form = _fortran_form(m, k, a_strides), _fortran_form(k, n, b_strides)
+    if not (a_form and b_form and n <= c_step and max(m, n, k, c_step, a_form[1], b_form[1]) < 2**31):
+        return None
+    if m * n * k < (BLAS_WORK if min(m, n) > 1 else PARALLEL_WORK):
+        return None
+    (a_letter, a_step), (b_letter, b_step) = a_form, b_form
+
+    # Fortran sees each row-major matrix transposed, so it computes c' = b' a'.
+    def write(a: Array, b: Array, c: Array, *_: object) -> None:
+        blas = partial(call_fortran, "blas")
+        if n == 1:
+            shape = ("T", k, m) if a_letter == "N" else ("N", m, k)
+            blas("gemv", a.element, *shape, 1.0, a, a_step, b, b_strides[0], beta, c, c_step)
+        elif m == 1:
+            shape = ("N", n, k) if b_letter == "N" else ("T", k, n)
+            blas("gemv", a.element, *shape, 1.0, b, b_step, a, a_strides[1], beta, c, 1)
+        else:
+            blas("gemm", a.element, b_letter, a_letter, n, m, k, 1.0, b, b_step, a, a_step, beta, c, c_step)
+
+    return write
+
+
+def _fortran_form(rows: int, columns: int, strides: Strides) -> tuple[str, int] | None:
+    """The transposition letter and leading dimension that describe a matrix's transpose to BLAS, if any do."""
+    down, across = strides
+    if (across == 1 or columns == 1) and down >= columns:
+        return "N", down
+    if (down == 1 or rows == 1) and across >= rows:
+        return "T", across
+    return None

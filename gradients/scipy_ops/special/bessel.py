@@ -1,0 +1,135 @@
+"""Bessel and Airy functions. Slopes come from the neighbouring orders, which needs no division by the argument."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+from scipy.special import airy, i0e, i1e, iv, ive, j0, j1, jv, k0, k0e, k1, k1e, kv, kve, y0, y1
+
+from gradients.base.arithmetic import cast
+from gradients.base.selection import convention
+from gradients.declare import composite, elementwise
+from gradients.errors import NoRuleError
+from gradients.families import Elementwise
+from gradients.scipy_ops.special.pieces import POSITIVE, drawn, several_results
+from gradients.traced import Array, Operand
+
+_ORDERS = [0, 1, 2.5, np.arange(3.0, dtype=np.float32)]
+
+
+def _scaling_slope(part: Array, x: Array) -> Array:
+    """The slope of `abs(part)`, by whose exponential a scaled function is divided."""
+    return convention(np.sign(part), x, lambda: part == 0)
+
+
+def _ive_product(g: Array, v: Operand, x: Array, out: Array) -> Array:
+    return g * (ive(v - 1, x) + ive(v + 1, x)) / 2 - np.real(g * out) * _scaling_slope(np.real(x), x)
+
+
+def _evaluate_kve_in_order(v: Any, x: Any, count: int) -> Any:
+    """The trapezoid rule on the integral of `t**count exp(v t - x (cosh t - 1)) / 2` over the whole line."""
+    dtype = np.result_type(v, x, 1.0)
+    v, x = (np.asarray(operand, float)[..., None] for operand in (v, x))
+    peak = np.arcsinh(np.abs(v) / x)
+    # Beyond this the integrand has fallen by exp(-50) from its peak, where the curvature is hypot(x, v).
+    reach = np.arccosh(1 + 100 / np.hypot(x, v))
+    step = (peak + reach) / 256
+    t = step * (np.arange(256) + 0.5)
+    both_sides = -np.expm1(-2 * np.abs(v) * t) * np.sign(v) if count % 2 else 1 + np.exp(-2 * np.abs(v) * t)
+    terms = t**count * np.exp(np.abs(v) * t - 2 * x * np.sinh(t / 2) ** 2) * both_sides * step / 2
+    return terms.sum(-1).astype(dtype)[()]
+
+
+def _kve_in_order_in_x(v: Operand, x: Operand, out: Array, count: int) -> Array:
+    return out - (kve_in_order(v - 1, x, count=count) + kve_in_order(v + 1, x, count=count)) / 2
+
+
+kve_in_order: Elementwise = Elementwise(
+    "kve_in_order",
+    _evaluate_kve_in_order,
+    lambda v, x, out, count: kve_in_order(v, x, count=count + 1),
+    _kve_in_order_in_x,
+    dtypes=lambda v, x, count: kve.resolve_dtypes((*[getattr(y, "dtype", type(y)) for y in (v, x)], None)),
+)
+
+
+def _in_order(v: Operand, x: Operand) -> Array:
+    if np.iscomplexobj(x):
+        raise NoRuleError(
+            "kv and kve have no gradient rule for their order at a complex argument.",
+            "keep the order constant with stop_gradient(...).",
+        )
+    return kve_in_order(v, x, count=1)
+
+
+elementwise(j0, lambda x, out: -j1(x))
+elementwise(j1, lambda x, out: (j0(x) - jv(2.0, x)) / 2)
+elementwise(y0, lambda x, out: -y1(x), domain=POSITIVE)
+elementwise(y1, lambda x, out: y0(x) - out / x, domain=POSITIVE)
+elementwise(special.i0, lambda x, out: special.i1(x))
+elementwise(special.i1, lambda x, out: (special.i0(x) + iv(2.0, x)) / 2)
+elementwise(i0e, lambda x, out: i1e(x) - _scaling_slope(x, x) * out)
+elementwise(i1e, lambda x, out: (i0e(x) + ive(2.0, x)) / 2 - _scaling_slope(x, x) * out)
+elementwise(k0, lambda x, out: -k1(x), domain=POSITIVE)
+elementwise(k1, lambda x, out: -k0(x) - out / x, domain=POSITIVE)
+elementwise(k0e, lambda x, out: out - k1e(x), domain=POSITIVE)
+elementwise(k1e, lambda x, out: out - k0e(x) - out / x, domain=POSITIVE)
+elementwise(ive, None, _ive_product, sample=drawn(_ORDERS, POSITIVE, complex=True))
+elementwise(
+    kv,
+    lambda v, x, out: _in_order(v, x) * np.exp(-x),
+    lambda v, x, out: -(kv(v - 1, x) + kv(v + 1, x)) / 2,
+    domain=[(-3, 3), POSITIVE],
+)
+elementwise(
+    kve,
+    lambda v, x, out: _in_order(v, x),
+    lambda v, x, out: out - (kve(v - 1, x) + kve(v + 1, x)) / 2,
+    domain=[(-3, 3), POSITIVE],
+)
+
+
+def _cylinder(function: Any, below: float, above: float, sample: Any) -> None:
+    """A function whose slope is `below` times that of the order below, plus `above` times that of the one above."""
+    elementwise(
+        function, None, lambda v, x, out: below * function(v - 1, x) + above * function(v + 1, x), sample=sample
+    )
+
+
+for _function in (jv, special.yv, special.hankel1, special.hankel2):
+    _cylinder(_function, 0.5, -0.5, drawn(_ORDERS, POSITIVE, complex=True))
+_cylinder(iv, 0.5, 0.5, drawn(_ORDERS, POSITIVE, complex=True))
+_cylinder(special.yn, 0.5, -0.5, drawn([0, 1, 3], POSITIVE))
+_cylinder(special.kn, -0.5, -0.5, drawn([0, 1, 3], POSITIVE))
+
+
+def _spherical(public: Any, below: int, above: int) -> None:
+    def slope(n: Array, z: Array) -> Array:
+        lower, upper = op(np.maximum(n - 1, 0), z), op(n + 1, z)
+        weight = cast(n, np.finfo(upper.dtype).dtype)
+        return (below * weight * lower + above * (weight + 1) * upper) / (2 * weight + 1)
+
+    op = Elementwise(public.__name__, lambda n, z: public(n, z)[()], 0, lambda n, z, out: slope(n, z))
+
+    @composite(public, sample=drawn([0, 1, np.arange(3)], POSITIVE, [False, True], complex=True))
+    def spherical(n: Array, z: Array, derivative: bool = False) -> Array:
+        return (slope if derivative else op)(cast(n, np.long), z)
+
+
+_spherical(special.spherical_jn, 1, -1)
+_spherical(special.spherical_yn, 1, -1)
+_spherical(special.spherical_in, 1, 1)
+_spherical(special.spherical_kn, -1, -1)
+
+several_results(
+    airy,
+    {
+        "ai": [lambda x, out: airy(x)[1]],
+        "aip": [lambda x, out: x * airy(x)[0]],
+        "bi": [lambda x, out: airy(x)[3]],
+        "bip": [lambda x, out: x * airy(x)[2]],
+    },
+    drawn((-2, 2), complex=True),
+)

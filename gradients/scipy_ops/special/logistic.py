@@ -46,6 +46,7 @@ elementwise(expit, lambda x, out: out * expit(-x))
 elementwise(special.log_expit, lambda x, out: expit(-x))
 elementwise(special.logit, lambda x, out: 1 / (x * (1 - x)), domain=UNIT)
 elementwise(exprel, lambda x, out: _exprel_slope(x))
+elementwise(special.exp2, lambda x, out: out * math.log(2))
 elementwise(special.exp10, lambda x, out: out * math.log(10))
 elementwise(special.cosm1, lambda x, out: -np.sin(x))
 elementwise(_ufuncs._log1mexp, lambda x, out: -1 / np.expm1(-x), domain=(-3, -0.3))
@@ -57,7 +58,7 @@ elementwise(special.cotdg, lambda x, out: (1 + out * out) * (-np.pi / 180), doma
 elementwise(
     special.powm1, lambda x, y, out: y * x ** (y - 1), lambda x, y, out: special.xlogy(x**y, x), domain=POSITIVE
 )
-for _name in ("log1p", "expm1", "exp2", "cbrt"):
+for _name in ("log1p", "expm1", "cbrt"):
     alias(getattr(np, _name), getattr(special, _name))
 alias(np.rint, special.round)
 

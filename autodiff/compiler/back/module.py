@@ -195,7 +195,7 @@ class ModuleWriter:
             native = self.library.gemm(c.buffer.dtype, *routine.options, a.strides[-2:], b.strides[-2:])
         else:
             native = getattr(self.library, routine.name)(*routine.options)
-        self.interface.threaded |= is_product
+        self.interface.threaded |= native.parallel
         offset = self.memory.arena.take(native.scratch)
         with contextlib.ExitStack() as loops:
             for axis, extent in enumerate(routine.batch):
@@ -204,8 +204,7 @@ class ModuleWriter:
                 pointers = [out.offset(pointer, step) for pointer, step in zip(pointers, steps)]
             status = None if is_product else pointers.pop()
             arguments = ", ".join(f"ptr {pointer}" for pointer in (*pointers, out.offset("%arena", offset)))
-            if status is None:
-                out.do(f"call void {native.symbol}({arguments}, i64 %threads)")
-            else:
-                out.do(f"store i32 {out.let(f'call i32 {native.symbol}({arguments})')}, ptr {status}")
+            result = out.let(f"call i32 {native.symbol}({arguments}, i64 %threads)")
+            if status:
+                out.do(f"store i32 {result}, ptr {status}")
         self.memory.arena.give_back(offset)

@@ -48,7 +48,9 @@ class Kernels:
                 each = each._replace(fresh=False)
             statements.append(each)
         helpers += [Nest(tuple(x for x in nest.variables if x in loops), fill) for loops, fill in fills.items()]
-        return [*self.scheduled(helpers), replace(nest, statements=statements, forward=forward, schedule=schedule)]
+        for helper in helpers:
+            helper.schedule = choose(helper, self.tile, self.repeats).schedule
+        return [*helpers, replace(nest, statements=statements, forward=forward, schedule=schedule)]
 
     def _pack(self, expr: Expr, nest: Nest, schedule: Schedule) -> Nest:
         loops = sorted((x for x in schedule.order if x in expr.variables), key=lambda x: x is schedule.vector)

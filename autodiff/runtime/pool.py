@@ -7,6 +7,7 @@ until the process ends, and start afresh in the child of a fork.
 import ctypes
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +17,7 @@ from autodiff.runtime.loader import pool_code
 
 _limit = ContextVar("thread_limit", default=MAX_THREADS)
 _started = 1
+_starting = threading.Lock()
 
 
 def thread_count() -> int:
@@ -23,10 +25,11 @@ def thread_count() -> int:
     global _started
     count = min(_limit.get(), available_threads())
     if count > _started:
-        # If the system refuses a thread, loops run on those that exist.
-        while _grow()(count - 1):
-            pass
-        _started = count
+        with _starting:
+            # If the system refuses a thread, loops run on those that exist.
+            while _grow()(count - 1):
+                pass
+            _started = max(_started, count)
     return count
 
 
@@ -52,15 +55,15 @@ def available_threads() -> int:
 
 @functools.cache
 def _grow() -> Callable[[int], bool]:
-    # This kind of prototype keeps the GIL, so two threads never start the same worker.
+    # This kind of prototype keeps the GIL, which CPython expects of code that starts a thread.
     return ctypes.PYFUNCTYPE(ctypes.c_bool, ctypes.c_int64)(pool_code().address("pool.grow"))
 
 
 def _forget_workers() -> None:
-    global _started
+    global _started, _starting
     if _grow.cache_info().currsize:
         ctypes.PYFUNCTYPE(None)(pool_code().address("pool.forget"))()
-    _started = 1
+    _started, _starting = 1, threading.Lock()
     available_threads.cache_clear()
 
 

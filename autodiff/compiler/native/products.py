@@ -16,7 +16,7 @@ from autodiff.compiler.native.workers import parallel_for
 
 Strides = tuple[int, int]
 
-BLAS_WORK = 2**30
+BLAS_WORK = 2**34
 _DEPTH = 128  # The rows of a packed panel, which should stay in the first-level cache.
 _TASKS = 16
 _FEWEST_ROWS, _MOST_ROWS = 48, 264  # Of a task. More rows share the packing; fewer keep `a` in the second-level cache.

@@ -236,7 +236,7 @@ rise:
   br label %watch
 }}
 
-; Start one more worker if there are fewer than `wanted`, and say whether it did. The caller holds the GIL.
+; Start one more worker if there are fewer than `wanted`, and say whether it did. Calls must not overlap.
 define zeroext i1 @pool.grow(i64 %wanted) #0 {{
   %workers = load i64, ptr @workers
   %short = icmp slt i64 %workers, %wanted

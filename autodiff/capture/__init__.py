@@ -19,8 +19,7 @@ __all__ = ["AVAILABLE", "Loop", "Observer", "call", "observing", "original", "re
 
 AVAILABLE = KNOWN_BYTECODE
 """If false, functions run as they are, under the protocols alone, and writes to plain arrays are not reported."""
-if AVAILABLE:
-    FOLLOWERS.append(call_past_entry)
+FOLLOWERS.append(call_past_entry)
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -125,6 +125,13 @@ def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
         return None if find(function) else functools.partial(route(parts[0], observer), *parts[1], **parts[2])
     if kind is MethodWrapperType and function.__name__ == "__call__" and function.__objclass__ is type:
         return functools.partial(_construct, function.__self__)  # A metaclass's `super().__call__`.
+    if (
+        kind is MethodType
+        and type(function.__func__) is not FunctionType
+        and _wraps_python(function.__func__)
+        and not find(function)
+    ):
+        return MethodType(route(function.__func__, observer), function.__self__)
     if kind is FunctionType or kind is ARRAY_FUNCTION:
         source = function if kind is FunctionType else function._implementation
         return _numeric(function, source) if is_followed(source) and find(function) is None else None
@@ -138,6 +145,11 @@ def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
                 return _numeric(function, None)
             return functools.partial(_construct, function)
     return None
+
+
+def _wraps_python(function: Any) -> bool:
+    """Whether a method's function is what a decorator such as `lru_cache` or a callable class made of Python."""
+    return hasattr(function, "__wrapped__") or is_followed(special(type(function), "__call__"))
 
 
 def _numeric(function: Any, source: FunctionType | None) -> Run:
@@ -176,6 +188,8 @@ def _package(function: Any) -> str:
         module = function.__module__
     elif type(function) is BuiltinFunctionType and (owner is None or type(owner) is ModuleType):
         module = function.__module__ or getattr(owner, "__name__", None)
+    elif type(special(type(function), "__call__")) is FunctionType:
+        module = type(function).__module__  # Its own `__module__` may be that of a function which it wraps.
     elif owner is None:
         module = getattr(function, "__module__", None) or type(function).__module__
     elif issubclass(type(owner), type):
@@ -193,7 +207,7 @@ def _unfollowed(function: Any) -> Run:
     if not callable(function):
         return function
     package = _package(function)
-    is_method = kind in (BuiltinFunctionType, MethodType)
+    is_method = kind in (BuiltinFunctionType, MethodType) and hasattr(function, "__name__")
     if is_method and package in OVERRIDES_BY_OWNER and (run := OVERRIDES_BY_OWNER[package](function)):
         return run
     if (package in sys.stdlib_module_names or package in TOOL_PACKAGES) and not (

@@ -28,13 +28,15 @@ class Constant(NamedTuple):
     value: Any
 
 
-def rewrite(code: CodeType, namespace: dict[str, Any], hooks: Any, observed: bool) -> CodeType:
-    """The twin of `code`. `hooks` is the module `eager` or, if `observed`, the module `watched`."""
+def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed: bool) -> CodeType:
+    """The twin of `original`. `hooks` is the module `eager` or, if `observed`, the module `watched`."""
+    # `bytecode` goes by names, and an inlined comprehension's variable may have the name of a free one.
+    code = original.replace(co_freevars=tuple(f"{name}.free" for name in original.co_freevars))
     # Hooks leave the stack as they find it, so the old depths hold; working them out again would double the cost.
     program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     items: list[Any] = list(program)
     callables = dialect.find_callables(items)
-    marks = find_marks(code, items) if observed else {}
+    marks = find_marks(original, items) if observed else {}
     spliced: list[Any] = []
     location = None
     for index, item in enumerate(items):
@@ -61,7 +63,9 @@ def rewrite(code: CodeType, namespace: dict[str, Any], hooks: Any, observed: boo
         spliced.append(item)
         spliced += [Instr(name, argument, location=location) for name, argument in after]
     program[:] = spliced
-    return program.to_code(stacksize=code.co_stacksize + HOOK_STACK, compute_exception_stack_depths=False)
+    program.argnames = list(code.co_varnames)  # Keeps every local in its slot, not the arguments alone.
+    twin = program.to_code(stacksize=code.co_stacksize + HOOK_STACK, compute_exception_stack_depths=False)
+    return twin.replace(co_freevars=original.co_freevars)
 
 
 def _call(hook: Callable[..., Any], arguments: tuple[int | Constant | Spelled, ...]) -> Spelled:
@@ -107,7 +111,9 @@ def _before(instruction: Instr, hooks: Any) -> Spelled:
             return _replace(1, hooks.owner, Constant(dialect.name_of(instruction)))
         case "STORE_ATTR" | "DELETE_ATTR":
             return _replace(1, hooks.assignee, Constant(dialect.name_of(instruction)))
-        case "GET_ITER" | "UNPACK_SEQUENCE" | "UNPACK_EX":
+        case "GET_ITER" if instruction.arg in (UNSET, 0):  # Not that of `yield from`, which needs the real iterator.
+            return _replace(1, hooks.iterable)
+        case "UNPACK_SEQUENCE" | "UNPACK_EX":
             return _replace(1, hooks.iterable)
     return []
 

@@ -70,7 +70,7 @@ def twin(function: FunctionType, observed: bool) -> FunctionType:
     code = known.twins[observed]
     if code is None:
         code = known.twins[observed] = _rewrite(function, known, observed)
-    copy = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
     if code.co_kwonlyargcount:
         copy.__kwdefaults__ = function.__kwdefaults__
     return copy
@@ -99,7 +99,8 @@ def _treatment(function: FunctionType) -> Treatment:
     path = code.co_filename
     is_standard = path.startswith("<frozen ") or (path.startswith(STANDARD_LIBRARY) and "-packages" not in path)
     if (
-        package in TOOL_PACKAGES
+        not KNOWN_BYTECODE
+        or package in TOOL_PACKAGES
         or (is_standard and package not in FOLLOWED_STANDARD)
         or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
         or id(code) in _originals

@@ -1,0 +1,102 @@
+"""The straight-line Python that fetches what a trace read, and checks that it is still the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gradients.errors import user_site
+
+
+class Declined(BaseException):
+    """The call cannot be replayed. It is no `Exception`, so that the traced code does not catch it.
+
+    A `passing` reason may be gone by the next call, as when a cache is filled. An empty one is not worth a warning.
+    """
+
+    def __init__(self, reason: str, site: Any = None, passing: bool = False) -> None:
+        self.reason = reason
+        self.site = site or user_site()
+        self.passing = passing
+
+
+class Source(NamedTuple):
+    """An expression of the generated code, and what the user would call it."""
+
+    code: str
+    label: str
+
+    def attribute(self, name: str) -> Source:
+        code = f"{self.code}.{name}" if name.isidentifier() else f"getattr({self.code}, {name!r})"
+        return Source(code, f"{self.label}.{name}")
+
+
+@dataclass(eq=False)
+class Miss:
+    """What the generated code returns in place of a result: the guard that did not hold."""
+
+    text: str
+    site: Any = None
+    on_floats: bool = False  # It fixed floats that could have been inputs.
+
+
+UNREADABLE = Miss("what the function read is still there")
+
+
+class Checks:
+    """The body of `run(args, kwargs)`, and the objects that it names."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.misses: list[Miss] = []
+        self._namespace: dict[str, Any] = {"UNREADABLE": UNREADABLE}
+        self._constants: dict[int, str] = {}
+        self._variables: dict[str, str] = {}
+        self._required: set[str] = set()
+
+    def constant(self, value: Any) -> str:
+        """The name of `value` in the generated code, which keeps it alive."""
+        if id(value) not in self._constants:
+            name = self._constants[id(value)] = f"c{len(self._constants)}"
+            self._namespace[name] = value
+        return self._constants[id(value)]
+
+    def root(self, value: Any, label: str = "the function") -> Source:
+        return Source(self.constant(value), label)
+
+    def bind(self, source: Source) -> Source:
+        """`source` as a local variable, so that it is read once."""
+        if source.code.isidentifier():
+            return source
+        if source.code not in self._variables:
+            name = self._variables[source.code] = f"v{len(self.lines)}"
+            self.lines.append(f"{name} = {source.code}")
+        return Source(self._variables[source.code], source.label)
+
+    def unpack(self, code: str, count: int) -> list[str]:
+        """A variable for each item of `code`. Another number of items is a miss."""
+        names = [f"v{len(self.lines)}_{position}" for position in range(count)]
+        self.lines.append(f"[{', '.join(names)}] = {code}")
+        return names
+
+    def miss_if(self, condition: str, text: str, on_floats: bool = False) -> None:
+        """Add a guard. `text` says what must hold."""
+        if condition not in self._required:
+            self._required.add(condition)
+            self.misses.append(miss := Miss(text, user_site(), on_floats))
+            self.lines.append(f"if {condition}: return {self.constant(miss)}")
+
+    def build(self, tail: list[str]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
+        """`run(args, kwargs)`, which gives a `Miss`, or goes on to the lines of `tail`."""
+        lines = [
+            "def run(args, kwargs):",
+            "    try:",
+            *(f"        {line}" for line in self.lines),
+            "    except Exception:",
+            "        return UNREADABLE",
+            *(f"    {line}" for line in tail),
+        ]
+        namespace = dict(self._namespace)
+        exec(compile("\n".join(lines), "<autodiff guards>", "exec"), namespace)
+        return namespace.pop("run")

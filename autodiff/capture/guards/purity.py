@@ -1,0 +1,92 @@
+"""Which calls into compiled code depend on their arguments alone, and change nothing else.
+
+This is a list of what is known to be pure. Anything that it does not name sends the function to the tape.
+"""
+
+import inspect
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture.guards import kinds
+
+_PURE_PACKAGES = {
+    *("builtins", "math", "cmath", "operator", "_operator", "itertools", "functools", "_functools", "types"),
+    *("collections", "_collections", "copy", "copyreg", "heapq", "_heapq", "bisect", "_bisect", "_abc", "abc"),
+    *("re", "_sre", "_struct", "decimal", "_decimal", "fractions", "_statistics", "typing", "_typing", "enum"),
+    *("contextlib", "contextvars", "_contextvars", "inspect", "dataclasses", "numbers", "_weakref", "array"),
+    *("numpy", "scipy", "autodiff", "gradients"),
+}
+_PURE_CALLS = {
+    "warnings": {"catch_warnings", "simplefilter", "filterwarnings", "_filters_mutated"},
+    "sys": {"_getframe", "intern", "exc_info", "getrefcount"},
+}
+_FILES = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "open", "input"}
+_FILES |= {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump"}
+_UNSEEN = {"exec", "eval", "globals", "breakpoint", "seterr", "seterrcall", "set_printoptions", "setbufsize"}
+_SEEDS = {"rng", "seed", "random_state"}
+_SEEDED = {"default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"}
+
+# These look at nothing but the type or the identity of their arguments, or only store them.
+BLIND = (isinstance, issubclass, type, id, callable, super, slice, object.__init__)
+# These look into their arguments, but not into the items of those.
+SHALLOW = {"len", "zip", "enumerate", "reversed", "list", "tuple", "dict", "iter", "next", "map", "filter", "range"}
+MUTATORS = {
+    *("append", "extend", "insert", "remove", "pop", "clear", "sort", "reverse", "add", "discard", "update"),
+    *("popitem", "appendleft", "popleft", "extendleft", "rotate", "move_to_end", "__setitem__", "__delitem__"),
+}
+
+
+def receiver(function: Any) -> Any:
+    """The object that a method is bound to, or None."""
+    owner = getattr(function, "__self__", None)
+    return None if isinstance(owner, (ModuleType, type)) else owner
+
+
+def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    """What the call does that a replay would not, given that its arguments were made during the trace."""
+    if isinstance(function, np.ufunc) or isinstance(receiver(function), np.ufunc):
+        return None
+    name = getattr(function, "__name__", "")
+    module = _home(function)
+    package = module.partition(".")[0]
+    if function is print:
+        return "prints"
+    if package in ("io", "_io") or module.startswith("scipy.io") or name in _FILES and package in _PURE_PACKAGES:
+        return f"reads or writes a file ({name})"
+    if module.startswith("numpy.random"):
+        seeds = (*args, *kwargs.values())
+        unseeded = name in _SEEDED and all(seed is None for seed in seeds)
+        shared = name == "seed" or receiver(function) is np.random.mtrand._rand  # type: ignore[attr-defined]
+        return f"draws random numbers ({name})" if unseeded or shared else None
+    if package == "scipy" and _is_unseeded(function, kwargs):
+        return f"draws random numbers ({name})"
+    if function is np.errstate and {"raise", "call"} & set(kwargs.values()):
+        return "has NumPy raise floating-point errors"
+    if package in _PURE_PACKAGES and name not in _UNSEEN or name in _PURE_CALLS.get(package.lstrip("_"), ()):
+        return None
+    if isinstance(function, type) and (kinds.is_python_class(function) or issubclass(function, BaseException)):
+        return None
+    return f"calls {kinds.name_of(function)}, which is not known to be free of side effects"
+
+
+def _is_unseeded(function: Any, kwargs: dict[str, Any]) -> bool:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    draws = getattr(function, "__name__", "") == "rvs" or not _SEEDS.isdisjoint(parameters)
+    return draws and all(kwargs.get(name) is None for name in _SEEDS)
+
+
+def _home(function: Any) -> str:
+    """The module that defines a callable."""
+    owner = getattr(function, "__self__", None)
+    if owner is None:
+        owner = getattr(function, "__objclass__", None)
+    if owner is None or isinstance(owner, ModuleType):
+        if type(function).__name__ == "fortran":  # SciPy's BLAS and LAPACK wrappers name no module.
+            return "scipy" if getattr(function, "module_name", "") in ("flapack", "fblas", "cblas") else ""
+        return kinds.module_name(function) or kinds.module_name(owner or type(function))
+    kind = owner if isinstance(owner, type) else type(owner)
+    name = getattr(function, "__name__", "")
+    return next((base for base in kind.__mro__ if name in vars(base)), kind).__module__

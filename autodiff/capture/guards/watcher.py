@@ -1,0 +1,279 @@
+"""The observer that guards each read from outside a trace, and stops the trace short of each side effect."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import operator
+from collections import deque
+from collections.abc import Callable
+from functools import _lru_cache_wrapper, partial
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import gradients
+from autodiff.capture import twins
+from autodiff.capture.guards import kinds, purity
+from autodiff.capture.guards.checks import Declined, Source
+from autodiff.capture.guards.outside import Floats, Outside
+from autodiff.capture.observer import Observer
+from autodiff.tensor.tensor import Tensor
+
+_CONTAINERS = (tuple, list, dict, set, frozenset, deque)
+_MISSING: Any = object()
+_IN_PLACE = (operator.iadd, operator.imul, operator.ior, operator.iand, operator.isub, operator.ixor)
+
+
+class Watcher(Observer):
+    def __init__(self, outside: Outside) -> None:
+        self.outside = outside
+        self.checks = outside.checks
+        self._adopted = outside.adopted
+        self._reads: dict[Any, Any] = {}  # Nothing outside changes during a trace, so each place is adopted once.
+        self._entered: dict[int, Any] = {}
+        self._inner_code: set[int] = set()  # Of the functions that the code entered so far can make.
+        self._classes: set[type] = set()
+        self._special: dict[int, Source] = {}  # Methods that Python finds by itself, with no attribute read.
+
+    # Reads
+
+    def read_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+        stand_in = self._reads.get((id(namespace), name), _MISSING)
+        if stand_in is _MISSING:
+            stand_in = self._reads[id(namespace), name] = self._global(namespace, name, value)
+        return stand_in
+
+    def _global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+        installed, code = kinds.is_installed(namespace.get("__name__") or ""), self.checks.constant(namespace)
+        if name not in namespace:
+            if not installed:
+                self.checks.miss_if(f"{name!r} in {code}", f"{name} is the builtin")
+            return value
+        if installed and (kinds.is_code(value) or kinds.is_value(value) and name.lstrip("_").isupper()):
+            return value if kinds.is_value(value) else self.outside.register(value, name)
+        return self.outside.adopt(value, Source(f"{code}[{name!r}]", name), Floats.NEVER if installed else Floats.NAMED)
+
+    def read_cell(self, cell: CellType, value: Any) -> Any:
+        source = self.outside.cells.get(id(cell))
+        if source is None:
+            return value
+        if id(cell) not in self._reads:
+            self._reads[id(cell)] = self.outside.adopt(value, source)
+        return self._reads[id(cell)]
+
+    def read_attribute(self, owner: Any, name: str, value: Any) -> Any:
+        if type(owner) is Tensor:
+            return value
+        known = self._adopted.get(id(owner))
+        if known is None and isinstance(owner, (ModuleType, type)):
+            self.outside.register(owner, owner.__name__)
+            known = self._adopted[id(owner)]
+        if known is None or known.stand_in is not known.original:
+            return self._class_attribute(owner, name, value)
+        if (id(owner), name) not in self._reads:
+            self._reads[id(owner), name] = self._attribute(owner, known.source.attribute(name), value)
+        return self._reads[id(owner), name]
+
+    def _attribute(self, owner: Any, source: Source, value: Any) -> Any:
+        home = owner if kinds.is_code(owner) else type(owner)
+        installed = kinds.is_installed(kinds.module_name(home)) and home.__name__ != "SimpleNamespace"
+        self._watch_class(type(owner))
+        return self.outside.adopt(value, source, Floats.NEVER if installed else Floats.NAMED)
+
+    def _class_attribute(self, owner: Any, name: str, value: Any) -> Any:
+        """An object that was made during the trace may still find the attribute in an outer class."""
+        kind = type(owner)
+        if kind is super:
+            bases = owner.__self_class__.__mro__
+            bases = bases[bases.index(owner.__thisclass__) + 1 :]
+        elif kinds.is_python_class(kind) and name not in getattr(owner, "__dict__", ()):
+            bases = kind.__mro__
+        else:
+            return value
+        base = next((base for base in bases if name in vars(base)), None)
+        if base is None:
+            return value
+        member = vars(base)[name]
+        if member is value or type(member) is FunctionType and not kinds.is_installed(base.__module__):
+            found = self.read_attribute(base if kind is super else kind, name, member)
+            return found if member is value else value
+        return value
+
+    def _watch_class(self, kind: type) -> None:
+        """Note the special methods and properties of a user's class, so that each is guarded if it is entered."""
+        if kind in self._classes:
+            return
+        self._classes.add(kind)
+        for base in kind.__mro__:
+            if not kinds.is_installed(base.__module__):
+                for name, member in vars(base).items():
+                    source = Source(self.checks.constant(kind), kind.__name__).attribute(name)
+                    if type(member) is property:
+                        self._special.setdefault(id(member.fget), source.attribute("fget"))
+                    elif type(member) is FunctionType and name.startswith("__"):
+                        self._special.setdefault(id(member), source)
+
+    def iterate(self, iterable: Any) -> Any:
+        self.expose(iterable)
+        return iterable
+
+    def expose(self, thing: Any) -> None:
+        """Code that no hook sees is about to look into `thing`."""
+        known = self._adopted.get(id(thing))
+        if known is not None and known.stand_in is known.original and not kinds.is_library_singleton(thing):
+            self.outside.pin(thing)
+
+    # Stores
+
+    def store_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+        raise Declined(f"assigns to the global {name}", passing=True)
+
+    def store_cell(self, cell: CellType, value: Any) -> Any:
+        if id(cell) in self.outside.cells:
+            raise Declined(f"assigns to the outer variable {self.outside.cells[id(cell)].label}", passing=True)
+        return value
+
+    def store_attribute(self, owner: Any, name: str, value: Any) -> Any:
+        if id(owner) not in self._adopted and not isinstance(owner, ModuleType):
+            return value
+        # `self.weights -= step` writes to the array, and then stores what the attribute already held.
+        if self._reads.get((id(owner), name), _MISSING) is value and type(value) is Tensor:
+            return getattr(owner, name)
+        label = self._adopted[id(owner)].source.label if id(owner) in self._adopted else owner.__name__
+        raise Declined(f"assigns to {label}.{name}", passing=True)
+
+    def store_item(self, owner: Any, key: Any, value: Any) -> Any:
+        known = self._adopted.get(id(owner))
+        if known is None or type(owner) is Tensor or any(value is item for item in known.contents or ()):
+            return value  # A store that changes a copy after all is found when the trace ends.
+        raise Declined(f"assigns to an item of {known.source.label}", passing=True)
+
+    # Calls
+
+    def enter(self, function: FunctionType) -> FunctionType:
+        if id(function) in self._entered:
+            return self._entered[id(function)]
+        code = twins.original(function.__code__)
+        if id(function) not in self._adopted and id(code) in self._inner_code:
+            return function
+        self._note_inner_code(code)
+        if id(function) in self._special:
+            self.outside.adopt(function, self._special[id(function)])
+        self.outside.register(function, function.__name__)
+        stand_in = self._entered[id(function)] = self._outer_function(function)
+        return stand_in
+
+    def _note_inner_code(self, code: CodeType) -> None:
+        for inner in code.co_consts:
+            if isinstance(inner, CodeType):
+                self._inner_code.add(id(inner))
+                self._note_inner_code(inner)
+
+    def _outer_function(self, function: FunctionType) -> FunctionType:
+        if kinds.is_installed(kinds.module_name(function)):
+            return function
+        source = Source(self.checks.constant(function), function.__name__)
+        self.checks.miss_if(
+            f"{source.code}.__code__ is not {self.checks.constant(function.__code__)}",
+            f"{source.label} has the same code",
+        )
+        # Defaults that appear later can change only calls that now fail.
+        defaults, keywords = (
+            (value := getattr(function, name)) and self.outside.adopt(value, source.attribute(name), Floats.ALL)
+            for name in ("__defaults__", "__kwdefaults__")
+        )
+        if defaults is function.__defaults__ and keywords is function.__kwdefaults__:
+            return function
+        stand_in = FunctionType(function.__code__, function.__globals__, None, defaults, function.__closure__)
+        stand_in.__kwdefaults__ = keywords
+        return stand_in
+
+    def call(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function is object.__new__:
+            self._watch_class(args[0])
+        elif kinds.in_toolkit(function) or type(purity.receiver(function)) is Tensor:
+            args = tuple(map(self._opened, args))
+            kwargs = {key: self._opened(x) for key, x in kwargs.items()}
+        elif type(function) is _lru_cache_wrapper and id(function) in self._adopted:
+            return self._cached(function, args, kwargs)
+        elif not any(function is blind for blind in purity.BLIND):
+            self._vet(function, args, kwargs)
+        return run(*args, **kwargs)
+
+    def _opened(self, thing: Any) -> Any:
+        """`thing`, with copies of the outer dataclasses in it: transforms take those apart where no hook sees."""
+        kind = type(thing)
+        if kind is Tensor:
+            return thing
+        if kind in (list, tuple, dict):
+            items = list(thing.values()) if kind is dict else thing
+            opened = list(map(self._opened, items))
+            if not all(map(operator.is_, opened, items)):
+                return dict(zip(thing, opened)) if kind is dict else kind(opened)
+        elif kinds.is_record(thing):
+            known = self._adopted.get(id(thing))
+            if known is not None and known.stand_in is known.original:
+                thing = self.outside.rebuilt(thing)
+            for name, value in kinds.attributes(thing).items():
+                object.__setattr__(thing, name, self._opened(value))
+        return thing
+
+    def _cached(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A cache hands out the same outer object each time, so the guards ask it again."""
+        args, kwargs = tuple(map(_plain, args)), {key: _plain(x) for key, x in kwargs.items()}
+        if not kinds.is_value((*args, *kwargs.values())):
+            raise Declined(f"calls {function.__name__}, which keeps a cache")
+        ask = partial(function, *args, **kwargs)
+        return self.outside.adopt(ask(), Source(f"{self.checks.constant(ask)}()", f"{function.__name__}(...)"))
+
+    def _vet(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        owner, name = purity.receiver(function), getattr(function, "__name__", "")
+        changed = owner if name in purity.MUTATORS else args[0] if function in _IN_PLACE else None
+        if isinstance(changed, _CONTAINERS) and id(changed) in self._adopted:
+            raise Declined(f"changes {self._adopted[id(changed)].source.label} ({name})", passing=True)
+        if function in (setattr, delattr, object.__setattr__) and id(args[0]) in self._adopted:
+            raise Declined(f"assigns to {self._adopted[id(args[0])].source.label}.{args[1]}", passing=True)
+        if function is hasattr or function is getattr:
+            return self._probe(*args[:2])
+        if isinstance(owner, _CONTAINERS):
+            return None  # Their methods store and fetch items, and do not look into them.
+        if id(owner) in self._adopted and type(owner).__module__.startswith(("numpy.random", "random")):
+            raise Declined(f"draws from the shared generator {self._adopted[id(owner)].source.label}")
+        if gradients.find(function) is None and (objection := purity.objection(function, args, kwargs)):
+            raise Declined(objection)
+        shallow = getattr(builtins, name, None) is function and name in purity.SHALLOW
+        for thing in (function if owner is None else owner, *args, *kwargs.values()):
+            self.expose(thing) if shallow else self._expose_within(thing, set())
+        return None
+
+    def _probe(self, owner: Any, name: str) -> None:
+        known = self._adopted.get(id(owner))
+        if known is not None and known.stand_in is known.original:
+            present = inspect.getattr_static(owner, name, _MISSING) is not _MISSING or hasattr(owner, name)
+            changed = f"hasattr({known.source.code}, {name!r}) is not {present}"
+            self.checks.miss_if(changed, f"{known.source.label} has {'an' if present else 'no'} attribute {name}")
+
+    def _expose_within(self, thing: Any, seen: set[int]) -> None:
+        kind = type(thing)
+        if kind is Tensor or kinds.is_value(thing) or id(thing) in seen:
+            return
+        seen.add(id(thing))
+        if issubclass(kind, _CONTAINERS):
+            parts = [*thing, *thing.values()] if isinstance(thing, dict) else thing
+        elif kind is MethodType:
+            parts = [thing.__self__]
+        elif kind is partial:
+            parts = [thing.func, thing.args, thing.keywords]
+        elif kinds.is_code(thing):
+            return  # Capture follows the Python functions that it hands to compiled code.
+        elif id(thing) in self._adopted:
+            return self.expose(thing)
+        else:
+            parts = list(kinds.attributes(thing).values()) if kinds.is_python_class(kind) else []
+        for part in parts:
+            self._expose_within(part, seen)
+        return
+
+
+def _plain(x: Any) -> Any:
+    return x.item() if type(x) is Tensor and x.shape == () else x

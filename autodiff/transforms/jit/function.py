@@ -1,0 +1,199 @@
+"""The compiled function: it finds the plan that serves a call, traces when none does, or falls back on the tape.
+
+Whichever way a call goes, the function's effects happen once: a plan writes only after its last guard has held, and a
+trace has no effects at all.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from autodiff import capture
+from autodiff.capture.guards.checks import UNREADABLE, Miss
+from autodiff.capture.guards.outside import Floats
+from autodiff.transforms.jit.budget import Budget
+from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, PathMiss, Refusal, Run
+from autodiff.transforms.jit.report import Explanation, describe, on_tape
+from autodiff.transforms.staging import active
+from gradients import Error
+from gradients.errors import line_of
+
+_MOST_ENTRIES = 16
+_MOST_FAILURES = 4  # After so many in a row a plan is tried on one call in `_RETRY` only.
+_RETRY = 16
+_REFUSAL_LIFE = 1024  # In calls. The function may have changed in a way that the refusal's guards do not show.
+
+
+class NotCompiledWarning(UserWarning):
+    """A function under `jit` runs on the tape. Its results are right, and no faster than without `jit`."""
+
+
+def _cold(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return UNREADABLE
+
+
+class Jitted:
+    """A function that runs as machine code. See `jit`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self._latest: Run = _cold
+        self._entries: tuple[Entry, ...] = ()  # Replaced and never changed, as other threads may be reading it.
+        self._streak = 0
+        self._traces = 0
+        self._refusals = 0
+        self._floats = Floats.NAMED
+        self._budget = Budget()
+        self._tracing = threading.Lock()
+        self._warned = False
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if active.get() is not None:
+            return capture.call(self.function, *args, **kwargs)
+        latest = self._latest
+        result = latest(args, kwargs)
+        if type(result) not in MISSES:
+            self._streak += 1
+            return result
+        result = self._serve(args, kwargs, "run", {latest: result})[1]
+        if type(result) not in MISSES:
+            return result
+        # If it raises, that is the function's own error, and there is nothing to warn of.
+        outcome = capture.call(self.function, *args, **kwargs)
+        self._warn(result)
+        return outcome
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Print, and return, how this call would run: its kernels, loops and guards, or why it is not compiled.
+
+        It traces if it has to, and has none of the function's effects.
+        """
+        entry, result = self._serve(args, kwargs, "rehearse", {})
+        name = self._name()
+        if entry is not None and type(result) not in MISSES:
+            explanation = Explanation(True, self._traces, None, describe(name, entry, self._traces))
+        else:
+            reason = result.text or ("raises an error" if result is RAISED else "is called on a tape's own values")
+            explanation = Explanation(False, self._traces, reason, on_tape(name, reason, result.site))
+        print(explanation)
+        return explanation
+
+    def _serve(self, args: Any, kwargs: Any, how: str, tried: dict[Run, Any]) -> tuple[Entry | None, Any]:
+        """The entry that serves the call and its result, or else the `Refusal` that sends the call to the tape."""
+        misses = []
+        for entry in self._entries:
+            if entry.run in tried:
+                result = tried[entry.run]
+            elif entry.plan and entry.failures >= _MOST_FAILURES and entry.failures % _RETRY and how == "run":
+                result = entry.guards[-1]
+            else:
+                result = getattr(entry, how)(args, kwargs)
+            if type(result) not in MISSES:
+                self._streak += 1
+                return self._prefer(entry), result
+            if type(result) is not Miss:
+                entry.failures += 1
+            if type(result) is Refusal:
+                if entry.failures >= _REFUSAL_LIFE:
+                    self._entries = tuple(x for x in self._entries if x is not entry)
+                return entry, result
+            misses.append(result)
+        self._latest = _cold
+        # Never wait for another thread's trace: the tape is as right, and a lock that is waited for can deadlock.
+        if not self._tracing.acquire(blocking=False):
+            return None, Refusal("", None, passing=True)
+        try:
+            return self._trace(args, kwargs, how, misses)
+        finally:
+            self._tracing.release()
+
+    def _trace(self, args: Any, kwargs: Any, how: str, misses: list[Miss]) -> tuple[Entry | None, Any]:
+        from autodiff.transforms.jit.tracing import Call, trace
+
+        path = next((miss for miss in misses if type(miss) is PathMiss), None)
+        streak, self._streak = self._streak, 0
+        if not self._budget.allows(streak, new_path=path is not None):
+            return None, self._unsettled(path or (misses[0] if misses else None))
+        if any(miss.on_floats for miss in misses):
+            self._floats = Floats.ALL
+        for hopeful in (True, False):
+            self._traces += 1
+            entry = trace(Call(self.function, args, kwargs), self._floats, hopeful)
+            result = entry.refusal or getattr(entry, how)(args, kwargs)
+            if not (type(result) is PathMiss and entry.assumed):
+                break
+        if entry.refusal:
+            self._refusals += 1
+            self._last_refusal = entry.refusal
+            if entry.refusal.passing:
+                return None, entry.refusal
+        elif type(result) is Miss:
+            return None, Refusal(f"reads something that changes by itself (the guard: {result.text})", result.site, True)
+        self._entries = (entry, *self._entries[: _MOST_ENTRIES - 1])
+        if type(result) is PathMiss:  # The plan rounds another way than NumPy, right at a branch.
+            return None, Refusal("", None, passing=True)
+        return (entry if entry.refusal else self._prefer(entry)), result
+
+    def _unsettled(self, miss: Miss | None) -> Refusal:
+        if miss is None:
+            return self._last_refusal
+        if type(miss) is PathMiss:
+            return Refusal("never settles on a path: a branch, a trip count or a mask keeps changing", miss.site, False)
+        return Refusal(f"never settles: this guard keeps failing: {miss.text}", miss.site, False)
+
+    def _prefer(self, entry: Entry) -> Entry:
+        entry.failures = 0
+        self._latest = entry.run
+        self._entries = (entry, *(x for x in self._entries if x is not entry))
+        return entry
+
+    def _warn(self, refusal: Refusal) -> None:
+        if self._warned or not refusal.text or refusal.passing and self._refusals < 2:
+            return
+        self._warned = True
+        message = on_tape(self._name(), refusal.text, refusal.site)
+        if refusal.site is None:
+            warnings.warn(message, NotCompiledWarning, stacklevel=3)
+        else:
+            warnings.warn_explicit(message, NotCompiledWarning, refusal.site[0].co_filename, line_of(refusal.site))
+
+    def _name(self) -> str:
+        return getattr(self, "__name__", type(self.function).__name__)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        # As a decorator it has taken its function's name, under which pickle would not find that function.
+        found: Any = sys.modules.get(getattr(self, "__module__", ""))
+        for part in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, part, None)
+        return self.__qualname__ if found is self else (Jitted, (self.function,))  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        return f"jit({self.function!r})"
+
+
+class _Method(functools.partial):
+    """A compiled method, bound to its instance."""
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        return self.func.explain(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
+
+
+def jit(function: Callable[..., Any]) -> Jitted:
+    """Compile `function`, usually a derivative: `jit(value_and_grad(f))`.
+
+    Each call gives what the plain function would give. Whatever a trace relied on is checked on every call, and a
+    change traces again. A function that cannot be replayed runs on the tape, and says why in one
+    `NotCompiledWarning`. `.explain(*args)` shows how a call runs.
+    """
+    if not callable(function):
+        raise Error(f"jit got a {type(function).__name__}, not a function.", "pass the function itself: jit(f)(x).")
+    return Jitted(function)

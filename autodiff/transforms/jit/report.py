@@ -1,0 +1,49 @@
+"""What `explain` tells."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from autodiff.transforms.jit.entry import Entry
+from gradients.errors import describe_site, line_of
+
+_MOST_GUARDS = 30
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """How one call runs. `traces` is how often the function has been traced; `reason` is why it is not `compiled`."""
+
+    compiled: bool
+    traces: int
+    reason: str | None
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def on_tape(name: str, reason: str, site: Any) -> str:
+    where = f"\n{describe_site(site)}" if site else ""
+    return f"{name} runs on the tape, not compiled, because it {reason}.{where}"
+
+
+def describe(name: str, entry: Entry, traces: int) -> str:
+    steps = entry.plan.steps
+    counts = Counter(step.kind for step in steps)
+    lines = [f"{name} runs compiled (traces so far: {traces}).", f"Inputs: {', '.join(entry.inputs) or 'none'}", "Steps:"]
+    lines += [f"  {'  ' * step.depth}{step.kind}: {step.text}{_places(step.sites)}" for step in steps]
+    lines.append(f"Left to NumPy or SciPy: {counts['callback'] or 'nothing'}")
+    guards = Counter(f"  {guard.text}{_places([guard.site])}" for guard in entry.guards)
+    lines += ["Guards:", *list(guards)[-_MOST_GUARDS:]]
+    if len(guards) > _MOST_GUARDS:
+        lines.append(f"  and {len(guards) - _MOST_GUARDS} more")
+    return "\n".join(lines)
+
+
+def _places(sites: Any) -> str:
+    places = sorted({(os.path.basename(site[0].co_filename), line_of(site)) for site in sites if site})
+    return f"  ({', '.join(f'{file}:{line}' for file, line in places[:4])})" if places else ""

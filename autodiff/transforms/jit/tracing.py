@@ -1,0 +1,108 @@
+"""Running a function once, and making from that run the code that serves all calls like it.
+
+A trace changes nothing outside itself, and its own result is thrown away: even the first call is served by the plan.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autodiff import capture
+from autodiff.capture.guards.checks import Checks, Declined, Miss
+from autodiff.capture.guards.outside import Floats, Input, Outside
+from autodiff.capture.observer import observing
+from autodiff.graph.function import Function
+from autodiff.graph.simplify import simplify
+from autodiff.runtime.plan import compile_function
+from autodiff.tape.borrowed import before_write
+from autodiff.transforms.jit.entry import RAISED, Entry, PathMiss, Refusal
+from autodiff.transforms.jit.observer import TraceObserver
+from autodiff.transforms.jit.results import Results
+from autodiff.transforms.staging import active
+from autodiff.transforms.staging.recorder import NeedsRealFloats, Tracing
+
+
+@dataclass
+class Call:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def trace(call: Call, floats: Floats, hopeful: bool) -> Entry:
+    """The entry for `call`: a plan, or a refusal that holds while what the function read so far stays the same."""
+    tracing = Tracing(hopeful)
+    outside = Outside(tracing.outermost.new_input, lambda value: value.with_weakness(True), floats)
+    tracing.inputs, tracing.pin = outside.inputs, outside.pin_input
+    results = Results(outside)
+    try:
+        graph, ending = _run(call, tracing, outside, results)
+    except Declined as declined:
+        # A refusal that came after a branch on data may not hold for other data.
+        passing = declined.passing or tracing.branched
+        return _refusing(outside.checks, Refusal(declined.reason, declined.site, passing))
+    except (Exception, NeedsRealFloats) as error:
+        if outside.lifted_floats:
+            return trace(call, Floats.NONE, hopeful)
+        reason = f"raises {type(error).__name__} when it is traced ({str(error).strip():.200})"
+        return _refusing(outside.checks, Refusal(reason, getattr(error, "site", None), passing=True))
+    finally:
+        tracing.close()
+    return _compiled(graph, outside, results, ending, tracing.assumed)
+
+
+def _run(call: Call, tracing: Tracing, outside: Outside, results: Results) -> tuple[Function, _Ending]:
+    token = active.set(tracing)
+    try:
+        function = outside.adopt(call.function, outside.checks.root(call.function))
+        args, kwargs = outside.arguments(call.args, call.kwargs)
+        with observing(TraceObserver(outside, tracing)):
+            result = capture.call(function, *args, **kwargs)
+        code = results.code(result)
+        writes = [(found, results.output(found.handle.value)) for found in outside.finish()]
+        return tracing.outermost.finish(results.outputs), _Ending(code, writes)
+    finally:
+        active.reset(token)
+
+
+@dataclass
+class _Ending:
+    result: str
+    writes: list[tuple[Input, str]]
+
+
+def _refusing(checks: Checks, refusal: Refusal) -> Entry:
+    run = checks.build([f"return {checks.constant(refusal)}"])
+    return Entry(run, run, checks.misses, refusal=refusal)
+
+
+def _compiled(graph: Function, outside: Outside, results: Results, ending: _Ending, assumed: bool) -> Entry:
+    graph = simplify(graph)
+    read = {x for node in graph.nodes for x in node.inputs}.union(graph.outputs)
+    used = [(node, found) for node, found in zip(graph.inputs, outside.inputs) if node in read]
+    plan = compile_function(Function([node for node, _ in used], graph.outputs, graph.guards))
+    paths: list[Miss] = [PathMiss("the data take the same path", node.site) for node in graph.guards]
+    checks = outside.checks
+    attempt = [
+        "try:",
+        f"    out = {checks.constant(plan.call)}({', '.join(_argument(found) for _, found in used)})",
+        "except Exception:",
+        f"    return {checks.constant(RAISED)}",
+        f"if type(out) is not tuple: return {checks.constant(paths)}[out]",
+    ]
+    finish = [f"[{', '.join(f'o{at}' for at in range(len(graph.outputs)))}] = out"]
+    for found, output in ending.writes:
+        finish += f"{checks.constant(before_write)}({found.source.code})", f"{found.source.code}[...] = {output}"
+    run = checks.build([*attempt, *finish, *results.lines, f"return {ending.result}"])
+    rehearse = checks.build(attempt) if ending.writes else run
+    inputs = [found.source.label for _, found in used]
+    return Entry(run, rehearse, checks.misses + paths, plan=plan, inputs=inputs, assumed=assumed)
+
+
+def _argument(found: Input) -> str:
+    is_boxed = type(found.original) is np.ndarray and not found.original.shape
+    return f"{found.source.code}[()]" if is_boxed else found.source.code

@@ -1,0 +1,54 @@
+"""The value that `jit` traces with: a node of the graph, and beside it what the node holds in this call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from autodiff.graph.node import Node
+from autodiff.tensor.value import Value
+from gradients import Op
+
+if TYPE_CHECKING:
+    from autodiff.transforms.staging.recorder import Recorder
+
+
+class Tracer(Value):
+    """Python learns what a tracer holds only through `observe`, which makes that a guard.
+
+    `known` is a NumPy value, or a `Deferred` one. `varies` says that it depends on what the transform that opened its
+    recorder differentiates. A `weak` tracer stands for a Python float, which takes on the precision of an array.
+    """
+
+    __slots__ = ("node", "known", "recorder", "varies", "weak", "shape", "dtype", "level")
+
+    def __init__(self, node: Node, known: Any, recorder: Recorder, varies: bool = False, weak: bool = False) -> None:
+        self.node = node
+        self.known = known
+        self.recorder = recorder
+        self.varies = varies
+        self.weak = weak
+        self.shape = node.shape
+        self.dtype = node.dtype
+        self.level = node.level
+
+    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        return self.recorder.tracing.innermost.apply(op, operands, params)
+
+    def observe(self) -> Any:
+        return self.recorder.tracing.innermost.observe(self)
+
+    def concrete(self) -> Any:
+        return self.observe()
+
+    def assume(self, expected: bool) -> bool:
+        return self.recorder.tracing.innermost.assume(self, expected)
+
+    def may_vary(self) -> bool:
+        return self.varies and self.recorder.tracing.innermost.own(self).varies
+
+    def note_tie(self) -> None:
+        self.recorder.tracing.innermost.refuse_tie(self)
+
+    def with_weakness(self, weak: bool) -> Tracer:
+        return Tracer(self.node, self.known, self.recorder, self.varies, weak)

@@ -27,6 +27,8 @@ import numpy as np
 from autodiff.capture.guards import kinds
 from autodiff.capture.guards.checks import Checks, Declined, Source
 from autodiff.capture.guards.state import Opaque, state_of
+from autodiff.tape.boundary import handle_like
+from autodiff.tape.variable import Variable, open_tapes
 from autodiff.tensor.tensor import Tensor
 from gradients import Traced
 
@@ -49,7 +51,11 @@ class Input:
     source: Source
     original: Any
     handle: Tensor
-    initial: Any  # The handle's value until the function writes to it.
+    initial: Any
+
+    def current(self) -> Any:
+        """`initial`, until the function writes to it."""
+        return self.handle.held if type(self.handle) is Variable else self.handle.value
 
 
 @dataclass
@@ -75,11 +81,15 @@ class Outside:
         self.checks = Checks()
         self.inputs: list[Input] = []
         self.lifted_floats = False
+        self.order_matters = False  # Whether the code asked how an array lies in memory.
+        self.reshaped = False
+        self.calls_back = False  # Whether the plan will call the user's code.
         self.adopted: dict[int, Adopted] = {}  # By the id of the original, and of its stand-in.
         self.cells: dict[int, Source] = {}
         self._new_input = new_input
         self._weaken = weaken
         self._floats = floats
+        self._tapes_around = bool(open_tapes.stack)
         self._peers: dict[Any, list[Source]] = defaultdict(list)  # Objects that could turn out to be one and the same.
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -116,7 +126,9 @@ class Outside:
             return known.stand_in
         if kind is np.ndarray:
             return self._array(thing, source)
-        if issubclass(kind, (Tensor, Traced)):
+        if kind is Variable and type(thing.held).__module__ == "numpy":
+            return self._variable(thing, source)
+        if issubclass(kind, Traced):
             self._require_type(source, kind)
             raise Declined("")  # A tape or a transform is at work around this call, and has to see each op.
         if issubclass(kind, np.ndarray):
@@ -195,15 +207,31 @@ class Outside:
                 for a, b in combinations(sources, 2):
                     self.checks.miss_if(f"{a.code} is {b.code}", f"{a.label} is not {b.label}")
         arrays = [found for found in self.inputs if id(found.original) in self.adopted]
-        written = [found for found in arrays if found.handle.value is not found.initial]
-        for found in written:
-            self._require_writable(found, [other for other in arrays if other is not found])
+        written = [x for x in self.inputs if x.current() is not x.initial]
+        for found in arrays:
+            if is_written := found.current() is not found.initial:
+                self._require_writable(found, [other for other in arrays if other is not found])
+            if self.order_matters and found.original.ndim > 1 or is_written and self.reshaped:
+                changed = f"{found.source.code}.strides != {found.original.strides}"
+                self.checks.miss_if(changed, f"{found.source.label} has the same strides")
+        if self.calls_back:
+            self._fix_instances(written)
         return written
+
+    def _fix_instances(self, written: list[Input]) -> None:
+        """A callback reads the very objects that it saw during the trace, and reads them before any write is made."""
+        if written:
+            raise Declined(f"writes to {written[0].source.label}, which code with a custom rule may read")
+        for known in self.adopted.values():
+            if known.stand_in is known.original and (constant := self.checks.constant(known.original)) != known.source.code:
+                self.checks.miss_if(f"{known.source.code} is not {constant}", f"{known.source.label} is the same object")
 
     def _require_writable(self, target: Input, others: list[Input]) -> None:
         code, label = target.source
         if not target.original.flags.writeable:
             raise Declined(f"writes to {label}, which is read-only", passing=True)
+        if self.reshaped and not target.original.flags.forc:  # A tensor cannot tell which reshapes of it are views.
+            raise Declined(f"writes to {label}, which is not contiguous", passing=True)
         self.checks.miss_if(f"not {code}.flags.writeable", f"{label} is writable")
         for other in others:
             if np.may_share_memory(target.original, other.original):
@@ -235,14 +263,19 @@ class Outside:
 
     def _input(self, thing: Any, source: Source) -> Tensor:
         value = self._new_input(thing)
-        handle = Tensor(self._weaken(value) if type(thing) is float else value)
-        self.inputs.append(Input(source, thing, handle, value))
+        handle = handle_like(thing, self._weaken(value) if type(thing) is float else value)
+        self.inputs.append(Input(source, thing, handle, handle.value))
         return handle
 
     def _array(self, array: np.ndarray, source: Source) -> Any:
-        if array.dtype.kind not in "biufc" or not array.dtype.isnative:
-            raise Declined(f"reads {source.label}, an array of {array.dtype}")
         source = self.checks.bind(source)
+        if array.dtype.hasobject or not array.dtype.isnative:
+            raise Declined(f"reads {source.label}, an array of {array.dtype}")
+        if array.dtype.kind not in "biufc":  # Text, dates and records stay as they are, and cannot be written.
+            stand_in = self._remember(array, source, array.view())
+            stand_in.flags.writeable = False
+            self.pin(array)
+            return stand_in
         code, constant = source.code, self.checks.constant
         self.checks.miss_if(
             f"type({code}) is not {constant(np.ndarray)} or {code}.shape != {array.shape} "
@@ -251,6 +284,22 @@ class Outside:
         )
         self._peers[array.shape, array.dtype].append(source)
         return self._remember(array, source, self._input(array, source))
+
+    def _variable(self, variable: Variable, source: Source) -> Variable:
+        source = self._require_type(source, Variable)
+        if self._tapes_around:
+            raise Declined("", passing=True)
+        held, constant = variable.held, self.checks.constant
+        self.checks.miss_if(f"{constant(open_tapes)}.stack", "no tape is open")
+        self.checks.miss_if(
+            f"(type({source.code}.held), {source.code}.shape, {source.code}.dtype, {source.code}.trainable) "
+            f"!= {constant((type(held), held.shape, held.dtype, variable.trainable))}",
+            f"{source.label} holds {held.dtype}{list(held.shape)}",
+        )
+        stand_in = Variable(self._new_input(held), variable.trainable, variable.name)
+        self.inputs.append(Input(source.attribute("held"), held, stand_in, stand_in.held))
+        self._peers[Variable].append(source)
+        return self._remember(variable, source, stand_in)
 
     def _method(self, method: Any, source: Source) -> Any:
         source = self._require_type(source, type(method))

@@ -62,7 +62,7 @@ class Watcher(Observer):
         return self._reads[id(cell)]
 
     def read_attribute(self, owner: Any, name: str, value: Any) -> Any:
-        if type(owner) is Tensor:
+        if isinstance(owner, Tensor):
             return value
         known = self._adopted.get(id(owner))
         if known is None and isinstance(owner, (ModuleType, type)):
@@ -137,14 +137,14 @@ class Watcher(Observer):
         if id(owner) not in self._adopted and not isinstance(owner, ModuleType):
             return value
         # `self.weights -= step` writes to the array, and then stores what the attribute already held.
-        if self._reads.get((id(owner), name), _MISSING) is value and type(value) is Tensor:
+        if self._reads.get((id(owner), name), _MISSING) is value and isinstance(value, Tensor):
             return getattr(owner, name)
         label = self._adopted[id(owner)].source.label if id(owner) in self._adopted else owner.__name__
         raise Declined(f"assigns to {label}.{name}", passing=True)
 
     def store_item(self, owner: Any, key: Any, value: Any) -> Any:
         known = self._adopted.get(id(owner))
-        if known is None or type(owner) is Tensor or any(value is item for item in known.contents or ()):
+        if known is None or isinstance(owner, Tensor) or any(value is item for item in known.contents or ()):
             return value  # A store that changes a copy after all is found when the trace ends.
         raise Declined(f"assigns to an item of {known.source.label}", passing=True)
 
@@ -191,7 +191,7 @@ class Watcher(Observer):
     def call(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function is object.__new__:
             self._watch_class(args[0])
-        elif kinds.in_toolkit(function) or type(purity.receiver(function)) is Tensor:
+        elif kinds.in_toolkit(function) or isinstance(purity.receiver(function), Tensor):
             args = tuple(map(self._opened, args))
             kwargs = {key: self._opened(x) for key, x in kwargs.items()}
         elif type(function) is _lru_cache_wrapper and id(function) in self._adopted:
@@ -203,7 +203,7 @@ class Watcher(Observer):
     def _opened(self, thing: Any) -> Any:
         """`thing`, with copies of the outer dataclasses in it: transforms take those apart where no hook sees."""
         kind = type(thing)
-        if kind is Tensor:
+        if issubclass(kind, Tensor):
             return thing
         if kind in (list, tuple, dict):
             items = list(thing.values()) if kind is dict else thing
@@ -255,7 +255,7 @@ class Watcher(Observer):
 
     def _expose_within(self, thing: Any, seen: set[int]) -> None:
         kind = type(thing)
-        if kind is Tensor or kinds.is_value(thing) or id(thing) in seen:
+        if issubclass(kind, Tensor) or kinds.is_value(thing) or id(thing) in seen:
             return
         seen.add(id(thing))
         if issubclass(kind, _CONTAINERS):
@@ -276,4 +276,4 @@ class Watcher(Observer):
 
 
 def _plain(x: Any) -> Any:
-    return x.item() if type(x) is Tensor and x.shape == () else x
+    return x.item() if isinstance(x, Tensor) and x.shape == () else x

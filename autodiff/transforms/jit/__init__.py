@@ -1,6 +1,6 @@
 """`jit`: run a function as machine code, and get what the plain function would give.
 
-Read `function.py` (which plan serves a call), then `tracing.py` (how a plan is made).
+Read `function.py` (which plan serves a call), then `planning.py` (how a plan is made).
 """
 
 from autodiff.transforms.jit.function import Jitted, NotCompiledWarning, jit

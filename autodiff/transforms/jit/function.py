@@ -7,7 +7,6 @@ trace has no effects at all.
 from __future__ import annotations
 
 import functools
-import sys
 import threading
 import warnings
 from collections.abc import Callable
@@ -20,7 +19,7 @@ from autodiff.transforms.jit.budget import Budget
 from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, PathMiss, Refusal, Run
 from autodiff.transforms.jit.report import Explanation, describe, on_tape
 from autodiff.transforms.staging import active
-from gradients import Error
+from autodiff.transforms.transformed import Transformed
 from gradients.errors import line_of
 
 _MOST_ENTRIES = 16
@@ -37,12 +36,11 @@ def _cold(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return UNREADABLE
 
 
-class Jitted:
+class Jitted(Transformed):
     """A function that runs as machine code. See `jit`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self.function = function
+        super().__init__(function)
         self._latest: Run = _cold
         self._entries: tuple[Entry, ...] = ()  # Replaced and never changed, as other threads may be reading it.
         self._streak = 0
@@ -114,7 +112,7 @@ class Jitted:
             self._tracing.release()
 
     def _trace(self, args: Any, kwargs: Any, how: str, misses: list[Miss]) -> tuple[Entry | None, Any]:
-        from autodiff.transforms.jit.tracing import Call, trace
+        from autodiff.transforms.jit.planning import Call, trace
 
         path = next((miss for miss in misses if type(miss) is PathMiss), None)
         streak, self._streak = self._streak, 0
@@ -169,16 +167,6 @@ class Jitted:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
-    def __reduce__(self) -> Any:
-        # As a decorator it has taken its function's name, under which pickle would not find that function.
-        found: Any = sys.modules.get(getattr(self, "__module__", ""))
-        for part in getattr(self, "__qualname__", "").split("."):
-            found = getattr(found, part, None)
-        return self.__qualname__ if found is self else (Jitted, (self.function,))  # type: ignore[attr-defined]
-
-    def __repr__(self) -> str:
-        return f"jit({self.function!r})"
-
 
 class _Method(functools.partial):
     """A compiled method, bound to its instance."""
@@ -194,6 +182,4 @@ def jit(function: Callable[..., Any]) -> Jitted:
     change traces again. A function that cannot be replayed runs on the tape, and says why in one
     `NotCompiledWarning`. `.explain(*args)` shows how a call runs.
     """
-    if not callable(function):
-        raise Error(f"jit got a {type(function).__name__}, not a function.", "pass the function itself: jit(f)(x).")
     return Jitted(function)

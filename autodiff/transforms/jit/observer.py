@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.guards.outside import Outside
 from autodiff.capture.guards.watcher import Watcher
 from autodiff.capture.observer import Loop
 from autodiff.tensor.tensor import Tensor
-from autodiff.transforms.staging.recorder import Tracing
+from autodiff.transforms.staging.floats import require_finite
+from autodiff.transforms.staging.tracing import Tracing
 from autodiff.transforms.staging.tracer import Tracer
 
 _TOTAL = {"fabs", "atan", "atan2", "tanh", "erf", "erfc", "asinh", "hypot", "copysign", "degrees", "radians", "cbrt"}
 
 
 class TraceObserver(Watcher):
-    def __init__(self, outside: Outside, tracing: Tracing) -> None:
-        super().__init__(outside)
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing.outside)
         self._tracing = tracing
 
     def loop_enter(self, loop: Loop, frame: FrameType) -> None:
@@ -34,20 +34,20 @@ class TraceObserver(Watcher):
         if (function is max or function is min) and not kwargs and _can_select(args):
             return _extreme(function, args)
         result = super().call(function, run, args, kwargs)
-        if type(result) is not Tensor or result.shape or type(value := result.value) is not Tracer:
+        if not isinstance(result, Tensor) or result.shape or type(value := result.value) is not Tracer:
             return result
         module = getattr(function, "__module__", None)
         if function is float or module == "math" and value.dtype == float:
             if module == "math" and function.__name__ not in _TOTAL:
-                self._tracing.innermost.require_finite(value)
+                require_finite(value)
             return result if value.may_vary() else Tensor(value.with_weakness(True))
         is_numpy = isinstance(function, np.ufunc) or (module or "").startswith(("numpy", "scipy"))
-        return Tensor(value.with_weakness(False)) if value.weak and is_numpy else result
+        return Tensor(value.as_strong()) if value.weak and is_numpy else result
 
 
 def _can_select(candidates: tuple[Any, ...]) -> bool:
     """Whether the builtin `max` or `min` gives a double whichever way it goes, so that it needs no guard."""
-    traced = [x for x in candidates if type(x) is Tensor and type(x.value) is Tracer]
+    traced = [x for x in candidates if isinstance(x, Tensor) and type(x.value) is Tracer]
     plain = [x for x in candidates if type(x) in (float, np.float64) or type(x) is int and x == 0]
     return (
         len(candidates) == len(traced) + len(plain) > 1
@@ -57,7 +57,7 @@ def _can_select(candidates: tuple[Any, ...]) -> bool:
 
 
 def _extreme(function: Any, candidates: tuple[Any, ...]) -> Any:
-    values = [x.value if type(x) is Tensor else x for x in candidates]
+    values = [x.value if isinstance(x, Tensor) else x for x in candidates]
     best = values[0]
     for value in values[1:]:
         best = np.where(value > best if function is max else value < best, value, best)[()]

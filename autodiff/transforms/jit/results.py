@@ -9,6 +9,8 @@ import numpy as np
 from autodiff.capture.guards import kinds
 from autodiff.capture.guards.checks import Declined
 from autodiff.capture.guards.outside import Outside
+from autodiff.tape.boundary import live_value
+from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import Tensor
 from autodiff.transforms.staging.tracer import Tracer
 from gradients import Traced
@@ -44,11 +46,11 @@ class Results:
 
     def _build(self, thing: Any) -> str:
         kind = type(thing)
-        if kind is Tensor:
+        if issubclass(kind, Tensor) and kind is not Variable:
             code = self._numbers(thing.value)
             is_array = not thing.shape and isinstance(thing, np.ndarray)
             return f"{self._constant(np.array)}({code})" if is_array else code
-        if kind is np.ndarray and not thing.dtype.hasobject or issubclass(kind, Traced):
+        if kind is np.ndarray and not thing.dtype.hasobject or kind is Tracer:
             return self._numbers(thing)
         if id(thing) in self._outside.adopted:
             return self._outside.adopted[id(thing)].source.code
@@ -74,6 +76,7 @@ class Results:
         return "{" + ", ".join(f"{self.code(key)}: {self.code(item)}" for key, item in items.items()) + "}"
 
     def _numbers(self, value: Any) -> str:
+        value = live_value(value)
         if not isinstance(value, Traced):
             return f"{self._constant(value.copy())}.copy()" if type(value) is np.ndarray else self._constant(value)
         code = self.output(value)

@@ -2,7 +2,7 @@
 
 Under `jit` the function never sees the transform's values. It runs on fresh tracers, in a recorder of its own; the
 loops of what it did are rolled up; and only that small graph is run on the transform's values. So a loop is rolled
-before it is differentiated or batched. `recorder.py` has the recording, and `tracer.py` the values.
+before it is differentiated or batched. Read `tracing.py`, `recorder.py` and `tracer.py`.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from autodiff.transforms.staging.recorder import Tracing
+    from autodiff.transforms.staging.tracing import Tracing
 
 active: ContextVar["Tracing | None"] = ContextVar("tracing", default=None)
 

@@ -1,115 +1,43 @@
-"""Recording ops as nodes while they run.
-
-One `Tracing` is one run of a function under `jit`. It has a `Recorder` for the call itself, and one more inside it
-for each transform in progress. Every op goes to the innermost, whichever recorder its operands came from, so that all
-of a loop lies in one graph. What a recorder takes from outside becomes one of its inputs.
-"""
+"""Recording ops as nodes while they run. What a recorder takes from outside becomes one of its inputs."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autodiff.capture.guards.checks import Declined
-from autodiff.capture.guards.outside import Input
-from autodiff.capture.observer import observing
 from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import guard, placeholder
 from autodiff.graph.node import Node, topological_order
-from autodiff.graph.stage import spec_of
 from autodiff.graph.trace import Trace
-from autodiff.tape.taped import Taped
-from autodiff.transforms.staging import active
-from autodiff.transforms.staging.deferred import Deferred, force
-from autodiff.transforms.staging.tracer import Tracer
-from gradients import Error, Op, Traced
+from autodiff.tape.recording import Taped
+from autodiff.tape.variable import open_tapes
+from autodiff.tensor.batched import BatchObserved
+from autodiff.transforms.staging import floats
+from autodiff.transforms.staging.deferred import Deferred, force, is_in_c_order
+from autodiff.transforms.staging.tracer import TIE, Tracer
+from gradients import Op, Traced
+from gradients.base.arithmetic import equal, not_equal
 from gradients.errors import user_site
+
+if TYPE_CHECKING:
+    from autodiff.transforms.staging.tracing import Tracing
 
 _LARGE = 2048  # From this size up it is cheaper to infer a result's shape than to compute it.
 _NO_PARAMS: dict[str, Any] = {}
-_DOUBLE = np.dtype(float)
-_NARROW = frozenset(map(np.dtype, (np.float16, np.float32, np.complex64)))
-_MAY_RAISE = frozenset({"cholesky", "solve", "inv", "gather"})
-_RAISE_IN_PYTHON = frozenset({"divide", "power", "floor_divide", "remainder", "divmod"})
-_TIES = {"equal": True, "not_equal": False}
+_NOTED = frozenset({"cholesky", "solve", "inv", "gather", "equal", "not_equal", "reshape"})
+_KEEP_ORDER = frozenset(
+    {"elementwise", "reduction", "matmul", "reshape", "broadcast_to", "roll", "concatenate", "update", "scatter_add"}
+)
 
 
-class NeedsRealFloats(BaseException):
-    """A traced float would not behave as Python's does here."""
-
-
-class Tracing:
-    """`inputs` lists what the call has read so far, and `pin(input)` guards the contents of one.
-
-    While `hopeful`, a flag that has not been computed is taken to have its usual value.
-    """
-
-    def __init__(self, hopeful: bool) -> None:
-        self.hopeful = hopeful
-        self.assumed = False
-        self.branched = False
-        self.inputs: list[Input] = []
-        self.pin: Callable[[Input], None]
-        self.settled: set[Node] = set()  # Nodes whose value the guards so far fix.
-        self.outermost = Recorder(self)
-        self.innermost: Any = self.outermost
-
-    def close(self) -> None:
-        self.innermost = _Closed()
-
-    def stage(self, function: Callable[[list[Any]], list[Any]], values: list[Any]) -> list[Any]:
-        """`function(values)`, by way of its rolled graph."""
-        outer, inner = self.innermost, Recorder(self)
-        markers = [inner.stand_in(x) if isinstance(x, Traced) else x for x in values]
-        self.innermost = inner
-        try:
-            results = list(function(markers))
-            # What was written to outer arrays leaves with the results, so that it comes from the rolled loops too.
-            written = [x for found in self.inputs if type(x := found.handle.value) is Tracer and x.recorder is inner]
-            places = [at for at, x in enumerate(results) if isinstance(x, Traced)]
-            graph = inner.finish([*(results[at] for at in places), *written])
-        finally:
-            self.innermost = outer
-        inner.level_of_transform = max((x.level for x in values if isinstance(x, Traced)), default=0)
-        inner.is_open = False
-        outputs = outer.replay(graph, list(inner.origins.values()))
-        for at, output in zip(places, outputs):
-            results[at] = output
-        for tracer, output in zip(written, outputs[len(places) :]):
-            inner.outlived[tracer.node] = inner.as_constant(output)
-        return results
-
-    def settle(self, node: Node, recorder: Recorder) -> None:
-        """Fix the value of `node`, by guarding the contents of each input that it depends on.
-
-        A guard on the value itself would not do for floats, which compiled code may round another way.
-        """
-        ancestors = topological_order([node], self.settled)
-        self.settled.update(ancestors)
-        for leaf in ancestors:
-            if leaf.op is not placeholder:
-                continue
-            if recorder is self.outermost:
-                self.pin(self.inputs[recorder.origins[leaf]])
-            elif type(origin := _innermost_value(recorder.origins[leaf])) is Tracer:
-                self.settle(origin.node, origin.recorder)
-
-
-class _Closed:
-    def __getattr__(self, name: str) -> Any:
-        raise Error(
-            "A value from a finished jit trace was used.",
-            "pass it as an argument to the function that reads it, and not through a closure.",
-        )
-
-
-def _innermost_value(x: Any) -> Any:
+def untaped(x: Any) -> Any:
     while type(x) is Taped:
-        x = x.value
+        x = x.data
     return x
 
 
@@ -125,6 +53,7 @@ class Recorder:
         self._taken: dict[int, Tracer] = {}
         self._frozen: dict[int, Node] = {}
         self._risky: list[Tracer] = []
+        self._untied: set[Node] = set()
         self._replaying = False
 
     # Values from elsewhere
@@ -139,7 +68,7 @@ class Recorder:
         """A new input for a traced value from outside."""
         node = self.trace.placeholder(value)
         self.origins[node] = value
-        inner = _innermost_value(value)
+        inner = untaped(value)
         if type(inner) is Tracer:
             known = inner.known
             self.batched |= inner.recorder.batched
@@ -175,7 +104,7 @@ class Recorder:
         return self.outlived[tracer.node]
 
     def as_constant(self, value: Any) -> Any:
-        return value.value if type(value) is Taped and value.level == self.level_of_transform else value
+        return value.data if type(value) is Taped and value.level == self.level_of_transform else value
 
     def _constant(self, value: Any) -> Node:
         if type(value) is not np.ndarray:
@@ -217,21 +146,22 @@ class Recorder:
             if type(known) is Deferred or x.shape and math.prod(x.shape) >= _LARGE:
                 deferred = True
         if some_weak and op.family == "elementwise":
-            return self._apply_to_floats(op, operands, params, all_weak)
+            return floats.apply(self, op, operands, params, all_weak)
         known, spec = self._deferred(op, nodes, values, params) if deferred else self._evaluated(op, values, params)
         made = self.trace.add(op, tuple(nodes), params, spec, user_site(3))
-        varies = varies and op.differentiable
+        passes = varies and op.differentiable
         if op.multiple:
-            return tuple(Tracer(x, part, self, varies and x.dtype.kind in "fc") for x, part in zip(made, known))
-        result = Tracer(made, known, self, varies and made.dtype.kind in "fc")
-        if op.name in _MAY_RAISE and not self._replaying and (op.name != "gather" or len(nodes) > 1):
-            self._risky.append(result)
+            return tuple(Tracer(x, part, self, passes and x.dtype.kind in "fc") for x, part in zip(made, known))
+        result = Tracer(made, known, self, passes and made.dtype.kind in "fc")
+        if op.name in _NOTED and not self._replaying:
+            self._note(op, result, varies)
         return result
 
     def _evaluated(self, op: Op, values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:
         try:
             if op.family == "opaque":
-                result = _unobserved(op.evaluate, *_unobserved(list, map(force, values)), **params)
+                self.tracing.outside.calls_back |= op._infer is None
+                result = self.tracing.as_callback(lambda: op.evaluate(*map(force, values), **params))
             else:
                 result = op.evaluate(*values, **params)
         except Exception as error:
@@ -246,33 +176,22 @@ class Recorder:
             # Its shapes would be found by running it on made-up numbers, which it may not accept.
             return self._evaluated(op, values, params)
         spec = op.infer(*[node if type(x) is Deferred else x for node, x in zip(nodes, values)], **params)
-        known = Deferred(op.evaluate, values, params)
+        keeps_order = op.family in _KEEP_ORDER or op.name in _KEEP_ORDER or op.name == "gather" and len(nodes) == 1
+        known = Deferred(op.evaluate, values, params, keeps_order and all(map(is_in_c_order, values)))
         if op.multiple:
             return [Deferred(operator.getitem, (known, at), _NO_PARAMS) for at in range(len(spec))], spec
         return known, spec
 
-    def _apply_to_floats(self, op: Any, operands: Sequence[Any], params: dict[str, Any], all_weak: bool) -> Any:
-        """An elementwise op on traced Python floats, which follow Python's rules among themselves."""
-        weak = [type(x) is Tracer and x.weak for x in operands]
-        strong = [x.with_weakness(False) if is_weak else x for x, is_weak in zip(operands, weak)]
-        if all_weak and any(is_weak and x.dtype != _DOUBLE for x, is_weak in zip(operands, weak)):
-            if op.name in ("add", "subtract", "negative", "invert") and all(spec_of(x).dtype == bool for x in operands):
-                raise NeedsRealFloats  # Python counts with booleans, and NumPy does logic.
-        elif not _NARROW.isdisjoint([getattr(x, "dtype", _DOUBLE) for x in operands]):
-            like = [0.0 if is_weak and x.dtype == _DOUBLE else x for x, is_weak in zip(operands, weak)]
-            dtypes = op.dtypes(*like, **params)
-            strong = [x.astype(dtype) if is_weak else x for x, is_weak, dtype in zip(strong, weak, dtypes)]
-        result = self.apply(op, strong, params)
-        if not all_weak or op.multiple or op.name == "astype":
-            return result
-        if op.name in _RAISE_IN_PYTHON:
-            self.require_finite(result)
-        return result.with_weakness(True)
-
-    def require_finite(self, result: Tracer) -> None:
-        """Where NumPy gives an infinity or NaN, arithmetic on Python floats raises an error or turns complex."""
-        if not result.may_vary() and not np.isfinite(result.with_weakness(False)).observe():
-            raise NeedsRealFloats
+    def _note(self, op: Op, result: Tracer, varies: bool) -> None:
+        inputs = result.node.inputs
+        if op is equal or op is not_equal:
+            watched = varies or open_tapes.stack and inputs[0].dtype.kind in "fc"
+            if watched and result.size == 1 and inputs[0] is not inputs[1]:
+                self.tracing.equalities[result.node] = result
+        elif op.name == "reshape":
+            self.tracing.outside.reshaped = True
+        elif op.name != "gather" or len(inputs) > 1:
+            self._risky.append(result)
 
     def replay(self, graph: Function, values: list[Any]) -> list[Any]:
         """Run a graph on values, and compute none of its results until they are asked for."""
@@ -284,21 +203,30 @@ class Recorder:
 
     # Guards
 
-    def observe(self, tracer: Tracer) -> Any:
+    def observe(self, tracer: Tracer, coarsen: Callable[[Any], Any] | None = None) -> Any:
+        """What `tracer` holds, or just `coarsen` of that, which from now on is guarded."""
         tracer = self.own(tracer)
+        if coarsen and tracer.node not in self.tracing.settled:
+            tracer = coarsen(tracer.as_strong())
         value = self._force(tracer)
         if tracer.node not in self.tracing.settled:
-            if tracer.dtype.kind in "fc" or tracer.node.op is placeholder and tracer.shape:
-                self.tracing.settle(tracer.node, self)
+            if tracer.dtype.kind in "fc" and not coarsen or tracer.node.op is placeholder and tracer.shape:
+                self.tracing.settle(tracer)
             else:
+                self._refuse_ties(tracer.node)
                 self.tracing.branched = True
                 self._guard(tracer, value)
-        if tracer.weak:
-            return value.item()
         if tracer.shape:  # A write to it would be lost.
             value = value.copy(order="K")
             value.flags.writeable = False
         return value
+
+    def layout(self, tracer: Tracer) -> np.ndarray:
+        if len(tracer.shape) > 1:
+            self.tracing.outside.order_matters = True
+            if not (is_in_c_order(tracer.known) or self.batched):
+                return np.empty_like(self._force(tracer))
+        return np.empty(tracer.shape, tracer.dtype)
 
     def assume(self, flag: Tracer, expected: bool) -> bool:
         flag = self.own(flag)
@@ -308,15 +236,25 @@ class Recorder:
         self._guard(flag, np.bool_(expected))
         return expected
 
-    def refuse_tie(self, tracer: Tracer) -> None:
-        if tracer.may_vary():
-            raise Declined("branches on an exact equality, where only the tape can confirm the gradient", passing=True)
+    def _refuse_ties(self, flag: Node) -> None:
+        """Decline if `flag` comes from an exact equality of differentiated scalars that holds."""
+        pending, equalities = [flag], self.tracing.equalities
+        while equalities and pending:
+            node = pending.pop()
+            if node in equalities and self._force(equalities[node]) == (node.op is equal):
+                raise Declined(TIE, passing=True)
+            if node.dtype == bool and node not in self._untied:
+                self._untied.add(node)
+                pending += node.inputs
 
     def _force(self, tracer: Tracer) -> Any:
-        try:
-            tracer.known = _unobserved(force, tracer.known)
-        except Exception as error:
-            raise Declined(f"gets {type(error).__name__} from an op", passing=True) from error
+        if type(tracer.known) is Deferred:
+            try:
+                tracer.known = self.tracing.as_callback(force, tracer.known)
+            except BatchObserved:
+                raise
+            except Exception as error:
+                raise Declined(f"gets {type(error).__name__} from an op", passing=True) from error
         return tracer.known
 
     def _guard(self, tracer: Tracer, value: Any) -> None:
@@ -332,13 +270,3 @@ class Recorder:
                 if result.node not in live:
                     self.assume(np.any(result != result), False)
         return self.trace.finish(self.origins, nodes)[0]
-
-
-def _unobserved(function: Callable[..., Any], /, *values: Any, **params: Any) -> Any:
-    """Call code that may call the user's own, and that the plan will call again: what it reads needs no guard."""
-    token = active.set(None)
-    try:
-        with observing(None):
-            return function(*values, **params)
-    finally:
-        active.reset(token)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from autodiff.capture.guards.checks import Declined
 from autodiff.graph.node import Node
 from autodiff.tensor.value import Value
 from gradients import Op
 
 if TYPE_CHECKING:
     from autodiff.transforms.staging.recorder import Recorder
+
+TIE = "branches on an exact equality, where only the tape can confirm the gradient"
 
 
 class Tracer(Value):
@@ -41,14 +46,34 @@ class Tracer(Value):
     def concrete(self) -> Any:
         return self.observe()
 
+    def observe_coarsely(self, coarsen: Callable[[Any], Any]) -> Any:
+        if self.dtype.kind not in "fc":
+            return self.observe()
+        return self.recorder.tracing.innermost.observe(self, coarsen)
+
+    def escape(self, how: str) -> Any:
+        if self.may_vary():
+            raise Declined(f"has a differentiated value {how}", passing=True)  # The tape has the error for that.
+        return self.observe()
+
+    def layout(self) -> np.ndarray:
+        return self.recorder.tracing.innermost.layout(self)
+
     def assume(self, expected: bool) -> bool:
         return self.recorder.tracing.innermost.assume(self, expected)
 
     def may_vary(self) -> bool:
-        return self.varies and self.recorder.tracing.innermost.own(self).varies
+        return self.varies and (self.recorder.is_open or self.recorder.tracing.innermost.own(self).varies)
 
     def note_tie(self) -> None:
-        self.recorder.tracing.innermost.refuse_tie(self)
+        if self.may_vary():
+            raise Declined(TIE, passing=True)
+
+    def as_constant(self) -> Tracer:
+        return Tracer(self.node, self.known, self.recorder, False, self.weak)
+
+    def as_strong(self) -> Tracer:
+        return self.with_weakness(False) if self.weak else self
 
     def with_weakness(self, weak: bool) -> Tracer:
         return Tracer(self.node, self.known, self.recorder, self.varies, weak)

@@ -19,11 +19,13 @@ from autodiff.graph.function import Function
 from autodiff.graph.simplify import simplify
 from autodiff.runtime.plan import compile_function
 from autodiff.tape.borrowed import before_write
+from autodiff.tape.variable import Variable
 from autodiff.transforms.jit.entry import RAISED, Entry, PathMiss, Refusal
 from autodiff.transforms.jit.observer import TraceObserver
 from autodiff.transforms.jit.results import Results
 from autodiff.transforms.staging import active
-from autodiff.transforms.staging.recorder import NeedsRealFloats, Tracing
+from autodiff.transforms.staging.floats import NeedsRealFloats
+from autodiff.transforms.staging.tracing import Tracing
 
 
 @dataclass
@@ -35,9 +37,8 @@ class Call:
 
 def trace(call: Call, floats: Floats, hopeful: bool) -> Entry:
     """The entry for `call`: a plan, or a refusal that holds while what the function read so far stays the same."""
-    tracing = Tracing(hopeful)
-    outside = Outside(tracing.outermost.new_input, lambda value: value.with_weakness(True), floats)
-    tracing.inputs, tracing.pin = outside.inputs, outside.pin_input
+    tracing = Tracing(floats, hopeful)
+    outside = tracing.outside
     results = Results(outside)
     try:
         graph, ending = _run(call, tracing, outside, results)
@@ -60,10 +61,10 @@ def _run(call: Call, tracing: Tracing, outside: Outside, results: Results) -> tu
     try:
         function = outside.adopt(call.function, outside.checks.root(call.function))
         args, kwargs = outside.arguments(call.args, call.kwargs)
-        with observing(TraceObserver(outside, tracing)):
+        with observing(TraceObserver(tracing)):
             result = capture.call(function, *args, **kwargs)
         code = results.code(result)
-        writes = [(found, results.output(found.handle.value)) for found in outside.finish()]
+        writes = [(found, results.output(found.current())) for found in outside.finish()]
         return tracing.outermost.finish(results.outputs), _Ending(code, writes)
     finally:
         active.reset(token)
@@ -96,7 +97,11 @@ def _compiled(graph: Function, outside: Outside, results: Results, ending: _Endi
     ]
     finish = [f"[{', '.join(f'o{at}' for at in range(len(graph.outputs)))}] = out"]
     for found, output in ending.writes:
-        finish += f"{checks.constant(before_write)}({found.source.code})", f"{found.source.code}[...] = {output}"
+        target = found.source.code
+        if type(found.handle) is Variable:
+            finish.append(f"{target} = {output}")
+        else:
+            finish += f"{checks.constant(before_write)}({target})", f"{target}[...] = {output}"
     run = checks.build([*attempt, *finish, *results.lines, f"return {ending.result}"])
     rehearse = checks.build(attempt) if ending.writes else run
     inputs = [found.source.label for _, found in used]

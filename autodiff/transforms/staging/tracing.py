@@ -1,0 +1,116 @@
+"""One run of a function under `jit`.
+
+It has a `Recorder` for the call itself, and one more inside it for each transform in progress. Every op goes to the
+innermost, whichever recorder its operands came from, so that all of a loop lies in one graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture.guards.checks import Declined
+from autodiff.capture.guards.outside import Floats, Outside
+from autodiff.capture.observer import observing
+from autodiff.graph.leaves import placeholder
+from autodiff.graph.node import Node, topological_order
+from autodiff.transforms.staging import active
+from autodiff.transforms.staging.deferred import force
+from autodiff.transforms.staging.recorder import Recorder, untaped
+from autodiff.transforms.staging.tracer import Tracer
+from gradients import Error, Op, Traced
+
+
+class Tracing:
+    """While `hopeful`, a flag that has not been computed is taken to have its usual value."""
+
+    def __init__(self, floats: Floats, hopeful: bool) -> None:
+        self.hopeful = hopeful
+        self.assumed = False
+        self.branched = False
+        self.is_over = False
+        self.settled: set[Node] = set()  # Nodes whose value the guards so far fix.
+        self.equalities: dict[Node, Tracer] = {}  # Exact comparisons of differentiated scalars.
+        self.outermost = Recorder(self)
+        self.innermost: Any = self.outermost
+        self.outside = Outside(self.outermost.new_input, lambda value: value.with_weakness(True), floats)
+
+    def close(self) -> None:
+        self.is_over, self.innermost = True, _Callback(self)
+
+    def stage(self, function: Callable[[list[Any]], list[Any]], values: list[Any]) -> list[Any]:
+        """`function(values)`, by way of its rolled graph."""
+        outer, inner = self.innermost, Recorder(self)
+        inner.level_of_transform = max((x.level for x in values if isinstance(x, Traced)), default=0)
+        markers = [inner.stand_in(x) if isinstance(x, Traced) else x for x in values]
+        self.innermost = inner
+        try:
+            results = list(function(markers))
+            # What was written to outer arrays leaves with the results, so that it comes from the rolled loops too.
+            held = [found.current() for found in self.outside.inputs]
+            written = [x for x in held if type(x) is Tracer and x.recorder is inner]
+            places = [at for at, x in enumerate(results) if isinstance(x, Traced)]
+            graph = inner.finish([*(results[at] for at in places), *written])
+        finally:
+            self.innermost, inner.is_open = outer, False
+        outputs = outer.replay(graph, list(inner.origins.values()))
+        for at, output in zip(places, outputs):
+            results[at] = output
+        for tracer, output in zip(written, outputs[len(places) :]):
+            inner.outlived[tracer.node] = inner.as_constant(output)
+        return results
+
+    def settle(self, tracer: Tracer) -> None:
+        """Fix the value of `tracer`, by guarding the contents of each input that it depends on.
+
+        A guard on the value itself would not do for floats, which compiled code may round another way.
+        """
+        ancestors = topological_order([tracer.node], self.settled)
+        self.settled.update(ancestors)
+        for origin in (tracer.recorder.origins[node] for node in ancestors if node.op is placeholder):
+            if tracer.recorder is self.outermost:
+                self.outside.pin_input(self.outside.inputs[origin])
+            elif type(origin := untaped(origin)) is Tracer:
+                self.settle(origin)
+
+    def as_callback(self, function: Callable[..., Any], /, *values: Any, **params: Any) -> Any:
+        """Call code that may run the user's own, and that the plan will call again: its reads need no guards."""
+        recorder, self.innermost = self.innermost, _Callback(self)
+        token = active.set(None)
+        try:
+            with observing(None):
+                return function(*values, **params)
+        finally:
+            active.reset(token)
+            self.innermost = recorder
+
+
+class _Callback:
+    """Takes the recorder's place while a callback runs. A tracer in its closure is a constant, and guarded as one."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        self.tracing = tracing
+
+    def own(self, tracer: Tracer) -> Tracer:
+        return tracer.as_constant()
+
+    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        values = [self.observe(x) if type(x) is Tracer else x for x in operands]
+        return op(*[v.item() if type(x) is Tracer and x.weak else v for x, v in zip(operands, values)], **params)
+
+    def observe(self, tracer: Tracer, coarsen: Any = None) -> Any:
+        if tracer.node not in self.tracing.settled:
+            if self.tracing.is_over:
+                raise Error("A value from a finished jit trace was used.", "pass it as an argument, not in a closure.")
+            if tracer.may_vary():
+                raise Declined("has a callback that closes over a differentiated value", passing=True)
+            self.tracing.settle(tracer)
+        return np.array(force(tracer.known))[()]
+
+    def assume(self, flag: Tracer, expected: bool) -> bool:
+        return bool(self.observe(flag))
+
+    def layout(self, tracer: Tracer) -> np.ndarray:
+        return np.empty_like(self.observe(tracer))

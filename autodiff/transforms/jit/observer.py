@@ -34,7 +34,7 @@ class TraceObserver(Watcher):
         if (function is max or function is min) and not kwargs and _can_select(args):
             return _extreme(function, args)
         result = super().call(function, run, args, kwargs)
-        if not isinstance(result, Tensor) or result.shape or type(value := result.value) is not Tracer:
+        if not isinstance(result, Tensor) or type(value := result.value) is not Tracer or value.shape:
             return result
         module = getattr(function, "__module__", None)
         if function is float or module == "math" and value.dtype == float:

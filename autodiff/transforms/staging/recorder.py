@@ -19,6 +19,7 @@ from autodiff.tape.variable import open_tapes
 from autodiff.tensor.batched import BatchObserved
 from autodiff.transforms.staging import floats
 from autodiff.transforms.staging.deferred import Deferred, force, is_in_c_order
+from autodiff.transforms.staging.selection import Selection
 from autodiff.transforms.staging.tracer import TIE, Tracer
 from gradients import Op, Traced
 from gradients.base.arithmetic import equal, not_equal
@@ -83,6 +84,8 @@ class Recorder:
         if not isinstance(value, Traced):
             node = self._constant(value)
             return Tracer(node, node.params["value"], self)
+        if type(value) is Selection:
+            return self.own(value.counted)
         if type(value) is Tracer:
             if value.recorder is self:
                 return value

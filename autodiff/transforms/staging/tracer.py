@@ -10,6 +10,7 @@ import numpy as np
 from autodiff.capture.guards.checks import Declined
 from autodiff.graph.node import Node
 from autodiff.tensor.value import Value
+from autodiff.transforms.staging.selection import Selection
 from gradients import Op
 
 if TYPE_CHECKING:
@@ -68,6 +69,9 @@ class Tracer(Value):
     def note_tie(self) -> None:
         if self.may_vary():
             raise Declined(TIE, passing=True)
+
+    def pick_from(self, x: Any) -> Any:
+        return Selection.of(x, self)
 
     def as_constant(self) -> Tracer:
         return Tracer(self.node, self.known, self.recorder, False, self.weak)

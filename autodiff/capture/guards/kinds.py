@@ -11,7 +11,7 @@ from enum import Enum
 from fractions import Fraction
 from functools import cache
 from pathlib import PurePath
-from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -107,7 +107,9 @@ def module_name(thing: Any) -> str:
 
 
 def in_toolkit(thing: Any) -> bool:
-    return module_name(thing).partition(".")[0] in _TOOLKIT
+    thing = thing.__func__ if type(thing) is MethodType else thing
+    # A transformed function bears the module of the one that it wraps.
+    return module_name(thing if is_code(thing) else type(thing)).partition(".")[0] in _TOOLKIT
 
 
 @cache

@@ -24,7 +24,7 @@ _PURE_CALLS = {
 }
 _FILES = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "open", "input"}
 _FILES |= {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump"}
-_UNSEEN = {"exec", "eval", "globals", "breakpoint", "seterr", "seterrcall", "set_printoptions", "setbufsize"}
+_UNSEEN = {"exec", "eval", "globals", "vars", "breakpoint", "seterr", "seterrcall", "set_printoptions", "setbufsize"}
 _SEEDS = {"rng", "seed", "random_state"}
 _SEEDED = {"default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"}
 

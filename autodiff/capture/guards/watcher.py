@@ -7,19 +7,26 @@ import inspect
 import operator
 from collections import deque
 from collections.abc import Callable
+from enum import Enum
 from functools import _lru_cache_wrapper, partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import gradients
 from autodiff.capture import twins
+from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.guards import kinds, purity
 from autodiff.capture.guards.checks import Declined, Source
 from autodiff.capture.guards.outside import Floats, Outside
+from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.observer import Observer
+from autodiff.capture.resolver import is_followed
 from autodiff.tensor.tensor import Tensor
 
 _CONTAINERS = (tuple, list, dict, set, frozenset, deque)
+# What an exposed object may be asked. Capture does not follow these.
+_UNFOLLOWED = ("__bool__", "__len__", "__contains__", "__iter__", "__enter__", "__exit__", "__eq__", "__lt__", "__gt__")
+_UNFOLLOWED += ("__le__", "__ge__", "__ne__")
 _MISSING: Any = object()
 _IN_PLACE = (operator.iadd, operator.imul, operator.ior, operator.iand, operator.isub, operator.ixor)
 
@@ -32,6 +39,7 @@ class Watcher(Observer):
         self._reads: dict[Any, Any] = {}  # Nothing outside changes during a trace, so each place is adopted once.
         self._entered: dict[int, Any] = {}
         self._inner_code: set[int] = set()  # Of the functions that the code entered so far can make.
+        self._harmless: dict[int, Any] = {}  # Pure functions, which need no second look when given numbers.
         self._classes: set[type] = set()
         self._special: dict[int, Source] = {}  # Methods that Python finds by itself, with no attribute read.
 
@@ -114,14 +122,31 @@ class Watcher(Observer):
                         self._special.setdefault(id(member), source)
 
     def iterate(self, iterable: Any) -> Any:
-        self.expose(iterable)
+        if id(iterable) in self._adopted and not is_followed(getattr(type(iterable), "__iter__", None)):
+            self._pin(iterable)
         return iterable
 
-    def expose(self, thing: Any) -> None:
+    def expose(self, value: Any) -> None:
+        kind = type(value)
+        if kinds.is_code(value) or isinstance(value, (Tensor, Enum, *_CONTAINERS)):
+            return
+        methods = [x for name in _UNFOLLOWED if (x := getattr(kind, name, None)) is not getattr(object, name, None)]
+        if methods:
+            self._expose_within(value, set())
+        for method in methods:
+            self.pin_function(method)
+
+    def _pin(self, thing: Any) -> None:
         """Code that no hook sees is about to look into `thing`."""
         known = self._adopted.get(id(thing))
         if known is not None and known.stand_in is known.original and not kinds.is_library_singleton(thing):
             self.outside.pin(thing)
+
+    def pin_function(self, function: Any) -> None:
+        """A function is about to run where no hook sees it."""
+        if type(function) is FunctionType and not kinds.is_installed(kinds.module_name(function)):
+            self.outside.register(function, function.__name__)
+            self.outside.pin(function)
 
     # Stores
 
@@ -189,6 +214,8 @@ class Watcher(Observer):
         return stand_in
 
     def call(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if id(function) in self._harmless and args and not kwargs and SCALARS_AND_TENSORS.issuperset(map(type, args)):
+            return run(*args)
         if function is object.__new__:
             self._watch_class(args[0])
         elif kinds.in_toolkit(function) or isinstance(purity.receiver(function), Tensor):
@@ -198,6 +225,8 @@ class Watcher(Observer):
             return self._cached(function, args, kwargs)
         elif not any(function is blind for blind in purity.BLIND):
             self._vet(function, args, kwargs)
+            if purity.receiver(function) is None and (kinds.is_code(function) and kinds.is_installed(kinds.module_name(function))):
+                self._harmless[id(function)] = function
         return run(*args, **kwargs)
 
     def _opened(self, thing: Any) -> Any:
@@ -239,11 +268,16 @@ class Watcher(Observer):
             return None  # Their methods store and fetch items, and do not look into them.
         if id(owner) in self._adopted and type(owner).__module__.startswith(("numpy.random", "random")):
             raise Declined(f"draws from the shared generator {self._adopted[id(owner)].source.label}")
-        if gradients.find(function) is None and (objection := purity.objection(function, args, kwargs)):
-            raise Declined(objection)
+        entry = gradients.find(function)
+        if entry is None or entry.kind == "registered" and not survey_call(args, kwargs) & TRACED:
+            # With a traced argument a user's rule is an op, and the plan calls the function again.
+            if entry is not None and type(function) is FunctionType:
+                self.pin_function(function)
+            elif objection := purity.objection(function, args, kwargs):
+                raise Declined(objection)
         shallow = getattr(builtins, name, None) is function and name in purity.SHALLOW
         for thing in (function if owner is None else owner, *args, *kwargs.values()):
-            self.expose(thing) if shallow else self._expose_within(thing, set())
+            self._pin(thing) if shallow else self._expose_within(thing, set())
         return None
 
     def _probe(self, owner: Any, name: str) -> None:
@@ -267,7 +301,7 @@ class Watcher(Observer):
         elif kinds.is_code(thing):
             return  # Capture follows the Python functions that it hands to compiled code.
         elif id(thing) in self._adopted:
-            return self.expose(thing)
+            return self._pin(thing)
         else:
             parts = list(kinds.attributes(thing).values()) if kinds.is_python_class(kind) else []
         for part in parts:

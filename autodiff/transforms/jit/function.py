@@ -15,6 +15,7 @@ from typing import Any
 from autodiff import capture
 from autodiff.capture.guards.checks import UNREADABLE, Miss
 from autodiff.capture.guards.outside import Floats
+from autodiff.tensor import escapes
 from autodiff.transforms.jit.budget import Budget
 from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, PathMiss, Refusal, Run
 from autodiff.transforms.jit.report import Explanation, describe, on_tape
@@ -63,7 +64,10 @@ class Jitted(Transformed):
         if type(result) not in MISSES:
             return result
         # If it raises, that is the function's own error, and there is nothing to warn of.
-        outcome = capture.call(self.function, *args, **kwargs)
+        if escapes.raised.get() is None:
+            outcome = self.function(*args, **kwargs)
+        else:  # Within a tape or a transform.
+            outcome = capture.call(self.function, *args, **kwargs)
         self._warn(result)
         return outcome
 

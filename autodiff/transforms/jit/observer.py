@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture.guards.watcher import Watcher
+from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.observer import Loop
 from autodiff.tensor.tensor import Tensor
+from autodiff.transforms.custom_gradient import CustomGradient
 from autodiff.transforms.staging.floats import require_finite
 from autodiff.transforms.staging.tracing import Tracing
 from autodiff.transforms.staging.tracer import Tracer
 
-_TOTAL = {"fabs", "atan", "atan2", "tanh", "erf", "erfc", "asinh", "hypot", "copysign", "degrees", "radians", "cbrt"}
+_NEVER_RAISE = {"fabs", "atan", "atan2", "tanh", "erf", "erfc", "asinh", "copysign", "degrees", "radians", "cbrt"}
 
 
 class TraceObserver(Watcher):
@@ -31,35 +33,24 @@ class TraceObserver(Watcher):
         self._tracing.innermost.trace.exit_loop(loop, frame)
 
     def call(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (function is max or function is min) and not kwargs and _can_select(args):
-            return _extreme(function, args)
+        if (function is type or function is isinstance) and args and _is_weak(args[0]):
+            return function(args[0].dtype.type(0).item(), *args[1:])
+        if type(function) is CustomGradient and not survey_call(args, {}) & TRACED:
+            self.pin_function(function.function)  # It runs at once, and is not followed.
         result = super().call(function, run, args, kwargs)
-        if not isinstance(result, Tensor) or type(value := result.value) is not Tracer or value.shape:
+        if type(result) is not Tensor or type(value := result.value) is not Tracer or value.shape:
             return result
         module = getattr(function, "__module__", None)
         if function is float or module == "math" and value.dtype == float:
-            if module == "math" and function.__name__ not in _TOTAL:
+            if module == "math" and function.__name__ not in _NEVER_RAISE:
                 require_finite(value)
-            return result if value.may_vary() else Tensor(value.with_weakness(True))
-        is_numpy = isinstance(function, np.ufunc) or (module or "").startswith(("numpy", "scipy"))
-        return Tensor(value.as_strong()) if value.weak and is_numpy else result
+            return Tensor(value.with_weakness(True)) if not value.may_vary() else result
+        if value.weak and (isinstance(function, np.ufunc) or (module or "").startswith(("numpy", "scipy"))):
+            strong = Tensor(value.as_strong())
+            strong.storage = result.storage
+            return strong
+        return result
 
 
-def _can_select(candidates: tuple[Any, ...]) -> bool:
-    """Whether the builtin `max` or `min` gives a double whichever way it goes, so that it needs no guard."""
-    traced = [x for x in candidates if isinstance(x, Tensor) and type(x.value) is Tracer]
-    plain = [x for x in candidates if type(x) in (float, np.float64) or type(x) is int and x == 0]
-    return (
-        len(candidates) == len(traced) + len(plain) > 1
-        and bool(traced)
-        and all(x.shape == () and x.dtype == float for x in traced)
-    )
-
-
-def _extreme(function: Any, candidates: tuple[Any, ...]) -> Any:
-    values = [x.value if isinstance(x, Tensor) else x for x in candidates]
-    best = values[0]
-    for value in values[1:]:
-        best = np.where(value > best if function is max else value < best, value, best)[()]
-    weak = all(type(x) in (float, int) or type(x) is Tracer and x.weak for x in values)
-    return Tensor(best.with_weakness(weak))
+def _is_weak(x: Any) -> bool:
+    return type(x) is Tensor and type(x.value) is Tracer and x.value.weak

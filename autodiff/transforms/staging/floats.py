@@ -40,5 +40,5 @@ def apply(recorder: Any, op: Any, operands: Sequence[Any], params: dict[str, Any
 
 def require_finite(result: Tracer) -> None:
     """Where NumPy gives an infinity or NaN, arithmetic on Python floats raises an error or turns complex."""
-    if not result.may_vary() and not np.isfinite(result.as_strong()).observe():
+    if not result.recorder.batched and not np.isfinite(result.as_strong()).assume(True):
         raise NeedsRealFloats

@@ -189,7 +189,7 @@ class Recorder:
         inputs = result.node.inputs
         if op is equal or op is not_equal:
             watched = varies or open_tapes.stack and inputs[0].dtype.kind in "fc"
-            if watched and result.size == 1 and inputs[0] is not inputs[1]:
+            if watched and inputs[0] is not inputs[1]:
                 self.tracing.equalities[result.node] = result
         elif op.name == "reshape":
             self.tracing.outside.reshaped = True
@@ -240,11 +240,11 @@ class Recorder:
         return expected
 
     def _refuse_ties(self, flag: Node) -> None:
-        """Decline if `flag` comes from an exact equality of differentiated scalars that holds."""
+        """Decline if `flag` comes from an exact equality of differentiated values that holds."""
         pending, equalities = [flag], self.tracing.equalities
         while equalities and pending:
             node = pending.pop()
-            if node in equalities and self._force(equalities[node]) == (node.op is equal):
+            if node in equalities and np.any(self._force(equalities[node]) == (node.op is equal)):
                 raise Declined(TIE, passing=True)
             if node.dtype == bool and node not in self._untied:
                 self._untied.add(node)

@@ -115,7 +115,9 @@ class Outside:
             return self._input(thing, source)
         if kinds.is_value(thing) and not (kind is tuple and self._has_inputs(thing, floats, argument)):
             source, constant = checks.bind(source), checks.constant(thing)
-            changed = f"{source.code} is not {constant} and not {checks.constant(kinds.same)}({source.code}, {constant})"
+            changed = (
+                f"{source.code} is not {constant} and not {checks.constant(kinds.same)}({source.code}, {constant})"
+            )
             on_floats = floats is not Floats.NEVER and kinds.has_floats(thing)
             checks.miss_if(changed, f"{source.label} == {thing!r:.40}", on_floats)
             return thing
@@ -202,7 +204,9 @@ class Outside:
         for sources in self._peers.values():
             if len(sources) > 3:
                 ids = ", ".join(f"id({source.code})" for source in sources)
-                self.checks.miss_if(f"len({{{ids}}}) != {len(sources)}", f"{sources[0].label} and its like are distinct")
+                self.checks.miss_if(
+                    f"len({{{ids}}}) != {len(sources)}", f"{sources[0].label} and its like are distinct"
+                )
             else:
                 for a, b in combinations(sources, 2):
                     self.checks.miss_if(f"{a.code} is {b.code}", f"{a.label} is not {b.label}")
@@ -223,8 +227,13 @@ class Outside:
         if written:
             raise Declined(f"writes to {written[0].source.label}, which code with a custom rule may read")
         for known in self.adopted.values():
-            if known.stand_in is known.original and (constant := self.checks.constant(known.original)) != known.source.code:
-                self.checks.miss_if(f"{known.source.code} is not {constant}", f"{known.source.label} is the same object")
+            if (
+                known.stand_in is known.original
+                and (constant := self.checks.constant(known.original)) != known.source.code
+            ):
+                self.checks.miss_if(
+                    f"{known.source.code} is not {constant}", f"{known.source.label} is the same object"
+                )
 
     def _require_writable(self, target: Input, others: list[Input]) -> None:
         code, label = target.source
@@ -303,7 +312,9 @@ class Outside:
 
     def _method(self, method: Any, source: Source) -> Any:
         source = self._require_type(source, type(method))
-        owner = self.adopt(method.__self__, Source(f"{source.code}.__self__", source.label.rpartition(".")[0] or "self"))
+        owner = self.adopt(
+            method.__self__, Source(f"{source.code}.__self__", source.label.rpartition(".")[0] or "self")
+        )
         if type(method) is MethodType:
             return MethodType(self.adopt(method.__func__, Source(f"{source.code}.__func__", source.label)), owner)
         self.adopt(method.__name__, source.attribute("__name__"))

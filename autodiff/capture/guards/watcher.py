@@ -225,7 +225,9 @@ class Watcher(Observer):
             return self._cached(function, args, kwargs)
         elif not any(function is blind for blind in purity.BLIND):
             self._vet(function, args, kwargs)
-            if purity.receiver(function) is None and (kinds.is_code(function) and kinds.is_installed(kinds.module_name(function))):
+            if purity.receiver(function) is None and (
+                kinds.is_code(function) and kinds.is_installed(kinds.module_name(function))
+            ):
                 self._harmless[id(function)] = function
         return run(*args, **kwargs)
 

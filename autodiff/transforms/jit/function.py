@@ -18,6 +18,7 @@ from autodiff.capture.guards.outside import Floats
 from autodiff.tensor import escapes
 from autodiff.transforms.jit.budget import Budget
 from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, PathMiss, Refusal, Run
+from autodiff.transforms.jit.planning import Call, trace
 from autodiff.transforms.jit.report import Explanation, describe, on_tape
 from autodiff.transforms.staging import active
 from autodiff.transforms.transformed import Transformed
@@ -116,8 +117,6 @@ class Jitted(Transformed):
             self._tracing.release()
 
     def _trace(self, args: Any, kwargs: Any, how: str, misses: list[Miss]) -> tuple[Entry | None, Any]:
-        from autodiff.transforms.jit.planning import Call, trace
-
         path = next((miss for miss in misses if type(miss) is PathMiss), None)
         streak, self._streak = self._streak, 0
         if not self._budget.allows(streak, new_path=path is not None):
@@ -136,7 +135,9 @@ class Jitted(Transformed):
             if entry.refusal.passing:
                 return None, entry.refusal
         elif type(result) is Miss:
-            return None, Refusal(f"reads something that changes by itself (the guard: {result.text})", result.site, True)
+            return None, Refusal(
+                f"reads something that changes by itself (the guard: {result.text})", result.site, True
+            )
         self._entries = (entry, *self._entries[: _MOST_ENTRIES - 1])
         if type(result) is PathMiss:  # The plan rounds another way than NumPy, right at a branch.
             return None, Refusal("", None, passing=True)

@@ -12,8 +12,8 @@ from autodiff.capture.observer import Loop
 from autodiff.tensor.tensor import Tensor
 from autodiff.transforms.custom_gradient import CustomGradient
 from autodiff.transforms.staging.floats import require_finite
-from autodiff.transforms.staging.tracing import Tracing
 from autodiff.transforms.staging.tracer import Tracer
+from autodiff.transforms.staging.tracing import Tracing
 
 _NEVER_RAISE = {"fabs", "atan", "atan2", "tanh", "erf", "erfc", "asinh", "copysign", "degrees", "radians", "cbrt"}
 

@@ -34,7 +34,11 @@ def on_tape(name: str, reason: str, site: Any) -> str:
 def describe(name: str, entry: Entry, traces: int) -> str:
     steps = entry.plan.steps
     counts = Counter(step.kind for step in steps)
-    lines = [f"{name} runs compiled (traces so far: {traces}).", f"Inputs: {', '.join(entry.inputs) or 'none'}", "Steps:"]
+    lines = [
+        f"{name} runs compiled (traces so far: {traces}).",
+        f"Inputs: {', '.join(entry.inputs) or 'none'}",
+        "Steps:",
+    ]
     lines += [f"  {'  ' * step.depth}{step.kind}: {step.text}{_places(step.sites)}" for step in steps]
     lines.append(f"Left to NumPy or SciPy: {counts['callback'] or 'nothing'}")
     guards = Counter(f"  {guard.text}{_places([guard.site])}" for guard in entry.guards)

@@ -11,7 +11,9 @@ class Deferred:
 
     __slots__ = ("function", "operands", "params", "value", "in_c_order")
 
-    def __init__(self, function: Callable[..., Any], operands: Sequence[Any], params: dict[str, Any], in_c_order: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], operands: Sequence[Any], params: dict[str, Any], in_c_order: bool = False
+    ) -> None:
         self.function, self.params, self.in_c_order = function, params, in_c_order
         self.operands: Sequence[Any] | None = operands
         self.value: Any = None
@@ -21,7 +23,9 @@ def is_in_c_order(known: Any) -> bool:
     """Whether no axis of `known` has a longer stride than one before it. False may mean that this is not known."""
     if type(known) is Deferred:
         return known.in_c_order
-    strides = [abs(stride) for stride, size in zip(getattr(known, "strides", ()), np.shape(known)) if stride and size > 1]
+    strides = [
+        abs(stride) for stride, size in zip(getattr(known, "strides", ()), np.shape(known)) if stride and size > 1
+    ]
     return strides == sorted(strides, reverse=True)
 
 

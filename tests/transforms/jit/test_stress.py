@@ -27,8 +27,6 @@ HANG = 60  # Seconds after which a thread or a process counts as stuck. Never a 
 MB = 2**20
 
 
-
-
 @pytest.fixture
 def frequent_switches():
     before = sys.getswitchinterval()
@@ -75,8 +73,6 @@ def raises(kinds, what, function, *args):
 def resident():
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-
-
 
 
 def in_threads(*jobs):
@@ -345,8 +341,6 @@ def test_stale_returned_arrays():
 # Mutation
 
 
-
-
 def test_tape_scratch_buffer():
     """A scratch buffer that is refilled on every pass of a loop counts with the values that each pass saw."""
     rates, scratch = np.array([1.0, 0.5, -2.0, 0.25]), np.empty(4)
@@ -383,8 +377,6 @@ def test_tape_views():
 # Load
 
 
-
-
 def test_load_memory_flat():
     """Neither resident memory nor the count of Python objects grows over thousands of calls on fresh data."""
     grid, calls = np.linspace(0, 1, 20_000), 2_000
@@ -405,10 +397,6 @@ def test_load_memory_flat():
         size, blocks = np.subtract(run(gradient, calls), warm)
         expect(size < 30 * MB, f"{what}: grew by {size // MB} MB")
         expect(blocks < calls / 2, f"{what}: {blocks} more objects after {calls} calls")
-
-
-
-
 
 
 def test_load_compiled_loop_growth():
@@ -460,8 +448,6 @@ def test_fault_threads_share_function(frequent_switches):
 
     eager, fast = ad.value_and_grad(f), ad.jit(ad.value_and_grad(f))
     in_threads(*[partial(work, k) for k in range(4)])
-
-
 
 
 def test_fault_fork():

@@ -123,18 +123,14 @@ class Comparison:
         for reading in fault.readings:
             if not reading.suspect:
                 sharp = reading.line.resolution(reading.window) / np.abs(reading.line.direction)
-                sizes = np.abs(self.problem.g[reading.line.indices])
-                usual = self.problem.typical / self.problem.length[reading.line.indices]
-                status[reading.line.indices[sharp <= VOUCH * np.where(sizes > 0, sizes, usual)]] = Status.AGREES
+                status[reading.line.indices[sharp <= VOUCH * self.problem.size[reading.line.indices]]] = Status.AGREES
         pattern = diagnoser.explain(fault.readings)
-        if pattern and pattern.error is not None:
-            wide, seen = fault.readings[0]
-            visible = np.abs(pattern.error[wide.indices] * wide.direction) > SIGNIFICANT * wide.bar(seen) + wide.slack
-            status[wide.indices[visible]] = Status.WRONG
+        if fault.readings:
+            self._mark_rest(fault, pattern.error if pattern else None, status)
         status[[reading.line.indices[0] for reading in named]] = Status.WRONG
         wrong = self.inputs.indices(np.flatnonzero(status == Status.WRONG))
         entries = [self._entry(reading) for reading in named[:DETAILED]]
-        count = ("" if fault.complete or pattern else "at least ") + str(len(wrong))
+        count = "at least " * bool(np.any(status == Status.UNRESOLVED)) + str(len(wrong))
         what = "entries" if self.outputs.size == 1 else "columns"
         total = sum(int(np.prod(shape)) for shape in self.inputs.shapes)
         reason = f"the claim is wrong in {count} of {total} {what}"
@@ -143,7 +139,7 @@ class Comparison:
         if self.outputs.size > 1 and named:
             wrong, entries = self._name_rows(named[:DETAILED], wrong, entries)
         pattern = pattern or diagnoser.describe(named)
-        scale = np.abs(self.problem.g[line.indices] * line.direction).max() + abs(window.error)
+        scale = max(line.say, abs(window.error))
         return Report(
             "fail",
             reason,
@@ -153,6 +149,20 @@ class Comparison:
             pattern=pattern.kind if pattern else None,
             diagnosis=pattern.text if pattern else "",
         )
+
+    def _mark_rest(self, fault: Fault, error: Array | None, status: Array) -> None:
+        """If a pattern, or the entries named, account for the error on the first line, that settles its others."""
+        wide, seen = fault.readings[0]
+        margin = SIGNIFICANT * wide.bar(seen) + wide.slack
+        if error is None:
+            error = np.zeros(len(status))
+            for line, window in fault.named:
+                error[line.indices] = window.error / line.direction
+            if not abs(error[wide.indices] @ wide.direction - seen.error) < margin + abs(seen.error) / 100:
+                return
+        sizes = np.abs(wide.direction)
+        status[wide.indices[margin < VOUCH * self.problem.size[wide.indices] * sizes]] = Status.AGREES
+        status[wide.indices[np.abs(error[wide.indices]) * sizes > margin]] = Status.WRONG
 
     def _entry(self, reading: Reading) -> Entry:
         line, window = reading
@@ -210,7 +220,7 @@ class Comparison:
 def _error_curve(line: Line) -> list[CurvePoint]:
     """Steps are relative to the entry that moves furthest, and errors to the largest slope on the line."""
     problem = line.problem
-    slope = np.abs(problem.g[line.indices] * line.direction).max() or np.abs(line.direction).max()
+    slope = line.say or np.abs(line.direction).max()
     steps = [line.step(rung) for rung in np.linspace(max(line.bottom - 4, line.top - 56), line.top, 30)]
     with np.errstate(all="ignore"):
         rounding = problem.rounding(line.indices)

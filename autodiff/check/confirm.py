@@ -10,6 +10,7 @@ from autodiff.check.line import SIGNIFICANT, Line, Window
 from autodiff.check.problem import norm
 
 OVERWHELMING = 100  # Error bars; beyond this, bad luck in the noise estimate is ruled out.
+SCANS = ((0.5, 0.0), (0.15, 1.0), (0.6, 1.0))  # How far to look for a solver's jumps, and the least length of an entry.
 
 
 def confirm(line: Line, window: Window) -> bool:
@@ -67,7 +68,7 @@ def _is_tread(line: Line, window: Window) -> bool:
     jump = _jump(line, window, _departure(line, window, reach, size), size)
     if not 0 < jump < 30 * size * reach:  # A far larger jump is a feature of f: it cannot be making up for this slope.
         return False
-    line.noise = max(line.noise, jump / 3)
+    line.noise, problem.tolerance = max(line.noise, jump / 3), max(problem.tolerance, jump)
     return True
 
 
@@ -77,29 +78,15 @@ def _is_tolerance(line: Line, window: Window) -> bool:
     if size > 3e-4 * norm(problem.g[line.indices] * line.direction):
         return False
     least = size * line.span / 300
-    for reach in (0.1, 0.3, 0.8):
-        if reach in problem.jumps or max(problem.jumps.values(), default=0.0) > least:
-            continue
-        direction = np.where(problem.x == 0, 1.0, problem.x) * problem.signs(len(problem.x))
-        wide = Line(problem, np.arange(len(direction)), direction, noise=least / 4)
-        level = Window(0, 1e-3, 0.0, 1.0, 0.0, window.rounding)
-        problem.jumps[reach] = _jump(wide, level, reach, 0.0)
-    return max(problem.jumps.values()) > least
-
-
-def _excess(line: Line, window: Window, start: float, end: float) -> float:
-    """How much f changes between two steps, beyond the claim's integral and the window's error."""
-    total = 0.0
-    sides = (1,) if line.one_sided else (1, -1)
-    nodes, weights = np.polynomial.legendre.leggauss(6 if end - start > line.span / 100 else 2)
-    for side in sides:
-        steps = side * (start + (end - start) * (nodes + 1) / 2)
-        bend = (
-            weights / 2 @ [line.problem.claim_change(line.indices, t * line.direction) @ line.direction for t in steps]
-        )
-        change = side * (line.residual(side * end) - line.residual(side * start))
-        total += change - (bend + window.error) * (end - start)
-    return total / len(sides)
+    everything = np.arange(len(problem.x))
+    while problem.tolerance <= least and problem.scans < len(SCANS):
+        # Steps in proportion to x stay inside most domains; steps in proportion to the length go further.
+        reach, floor = SCANS[problem.scans]
+        problem.scans += 1
+        direction = np.maximum(np.abs(problem.x), np.where(problem.x == 0, 1.0, floor)) * problem.signs(len(everything))
+        wide = Line(problem, everything, direction, noise=least / 4)
+        problem.tolerance = max(problem.tolerance, _jump(wide, Window(0, 1e-3, 0.0, 1.0, 0.0, 0.0), reach, 0.0))
+    return problem.tolerance > least
 
 
 def _departure(line: Line, window: Window, reach: float, size: float) -> float:
@@ -107,7 +94,7 @@ def _departure(line: Line, window: Window, reach: float, size: float) -> float:
 
     def departs(rung: float) -> bool:
         step = line.step(rung)
-        return not abs(_excess(line, window, 0.0, step)) < 0.3 * size * step
+        return not abs(line.excess(0.0, step, window.error)) < 0.3 * size * step
 
     near, far = window.rung, float(np.floor(np.log2(reach)))
     if far <= near or not departs(far):
@@ -127,7 +114,7 @@ def _jump(line: Line, window: Window, end: float, size: float) -> float:
     heights: list[float] = []
     while end - start > max(window.step / 256, line.finest):
         middle = (start + end) / 2
-        left, right = abs(_excess(line, window, start, middle)), abs(_excess(line, window, middle, end))
+        left, right = abs(line.excess(start, middle, window.error)), abs(line.excess(middle, end, window.error))
         if not left + right > 4 * line.noise_in(window):
             return 0.0
         start, end = (start, middle) if left > right else (middle, end)

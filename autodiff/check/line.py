@@ -48,6 +48,7 @@ class Line:
         self.top = max(int(np.floor(np.log2(0.7 * self.span))), self.bottom)
         self._rounding = problem.rounding(indices)
         self._leverage = float(np.median(np.abs(problem.x[indices]) / size))
+        self.say = float(np.max(problem.size[indices] * size))  # The largest slope that one entry is claimed to have.
         self.slack = float(np.max(problem.slack(indices) * size))
 
     def part(self, positions: Array | slice, noise: float = 0.0) -> "Line":
@@ -72,6 +73,17 @@ class Line:
     def chord(self, t: float) -> float:
         """The residual's mean slope out to step `t`."""
         return self.residual(t) / t if self.one_sided else (self.residual(t) - self.residual(-t)) / (2 * t)
+
+    def excess(self, start: float, end: float, error: float = 0.0) -> float:
+        """How much f changes between two steps, beyond the integral of the claim plus `error`."""
+        nodes, weights = np.polynomial.legendre.leggauss(6 if end - start > self.span / 100 else 2)
+        steps, sides = start + (end - start) * (nodes + 1) / 2, (1,) if self.one_sided else (1, -1)
+        total = 0.0
+        for side in sides:
+            bends = [self.problem.claim_change(self.indices, side * t * self.direction) @ self.direction for t in steps]
+            change = side * (self.residual(side * end) - self.residual(side * start))
+            total += change - (weights @ bends / 2 + error) * (end - start)
+        return total / len(sides)
 
     def window(self, rung: float) -> Window | None:
         """The window at `rung`, or None if it leaves the domain of f."""
@@ -132,7 +144,8 @@ class Line:
             worst, best = max(windows, key=self.evidence), min(windows, key=self.bar)
             if trust_claim and self.suspect(worst):
                 return worst
-            near_enough = goal * (1 if len(windows) == 1 else 5)
+            hemmed_in = any(rung > best.rung for rung in self.windows)
+            near_enough = goal * (1 if len(windows) == 1 else 30 if hemmed_in and goal < self.say * 1e-4 else 5)
             if self.resolution(best) <= near_enough or (rung := self._next_rung(best, goal)) is None:
                 return best
             self.window(rung)

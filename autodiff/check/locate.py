@@ -4,8 +4,8 @@ A line through many entries only raises suspicion. The verdict comes from confir
 where no other entry's kink or staircase can interfere.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ class Reading(NamedTuple):
 
     @property
     def suspect(self) -> bool:
-        return self.line.suspect(self.window)
+        return bool(self.line.suspect(self.window))
 
     @property
     def evidence(self) -> float:
@@ -39,7 +39,6 @@ class Fault:
     proof: Reading
     named: list[Reading] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
-    complete: bool = True  # False if suspect entries were left unnamed.
 
 
 Explained = Callable[[list[Reading]], bool]
@@ -54,11 +53,11 @@ def examine(line: Line, goal: float, explained: Explained = lambda readings: Fal
                 return fault
         if line.suspect(window) and confirm(line, window):
             proof = Reading(line, window)
-            return Fault(proof, [proof] if len(line.indices) == 1 else [], [proof], len(line.indices) == 1)
+            return Fault(proof, [proof] if len(line.indices) == 1 else [], [proof])
     return window
 
 
-def remeasure(line: Line, window: Window, other: Line) -> Window | None:
+def _remeasure(line: Line, window: Window, other: Line) -> Window | None:
     """The slope along `other` at the step that suited `line`, from one pair of calls where that is enough."""
     other.noise = max(other.noise, line.noise_in(window))
     for rung in (window.rung, window.rung - 2):
@@ -77,53 +76,90 @@ def remeasure(line: Line, window: Window, other: Line) -> Window | None:
 
 def _locate(line: Line, window: Window, explained: Explained) -> Fault | None:
     """Split the line's entries, following the disagreement down to single ones."""
-    problem = line.problem
-    readings, named = [Reading(line, window)], list[Reading]()
-    pending: list[tuple[Line, float]] = [(line, window.error)]
+    problem, readings = line.problem, [Reading(line, window)]
     proof, deadline = None, np.inf
+    unsure: list[Reading] = []  # Single entries, measured but not yet confirmed.
+    for reading in _split(line, window, readings):
+        if proof is None and reading.suspect:
+            reading = _retest(line, window, reading, patient=False)
+            if reading.suspect:
+                proof, deadline = reading, problem.evaluations + NAMING_CALLS
+            elif not line.suspect(window):
+                return None
+        else:
+            unsure.append(reading)
+        if proof and explained(readings):
+            return Fault(proof, [proof, *(other for other in unsure if other.suspect)], readings)
+        if problem.evaluations + 2 * sum(other.suspect for other in unsure) > deadline:
+            break
+    unsure.sort(key=lambda reading: -reading.evidence)
+    if proof is None:  # No entry stands out at this step, but the likeliest may at a step of its own.
+        proof = _retest(line, window, unsure.pop(0), patient=False) if unsure else None
+        if proof is None or not proof.suspect:
+            return None
+        deadline = problem.evaluations + NAMING_CALLS
+    named = [proof]
+    if _hold_together(line, window, suspects := [reading for reading in unsure if reading.suspect]):
+        named, unsure = named + suspects, [reading for reading in unsure if not reading.suspect]
+    for reading in unsure:
+        blurred = reading.line.resolution(reading.window) > reading.line.say / 50
+        if (reading.suspect or blurred) and problem.evaluations < deadline + NAMING_CALLS / 2:
+            readings[readings.index(reading)] = retested = _retest(line, window, reading, patient=True)
+            named += [retested] * retested.suspect
+    return Fault(proof, named, readings)
+
+
+def _hold_together(line: Line, window: Window, suspects: list[Reading]) -> bool:
+    """Confirm several entries for the price of one, on a line along which their errors add up."""
+    if len(suspects) < 2 or window is not line.fitted()[0] or min(r.evidence for r in suspects) < OVERWHELMING:
+        return False
+    indices = np.concatenate([reading.line.indices for reading in suspects])
+    direction = np.concatenate([reading.line.direction * np.sign(reading.window.error) for reading in suspects])
+    joint = Line(line.problem, indices, direction, noise=line.noise_in(window))
+    total = sum(abs(reading.window.error) for reading in suspects)
+    return not line.one_sided and confirm(joint, replace(suspects[0].window, error=total))
+
+
+def _split(line: Line, window: Window, readings: list[Reading]) -> Iterator[Reading]:
+    """The readings of single entries that may be wrong. Every reading taken on the way is added to `readings`."""
 
     def measure(part: Line) -> Reading | None:
-        found = remeasure(line, window, part)
+        found = _remeasure(line, window, part)
         readings.extend([Reading(part, found)] if found else [])
         return readings[-1] if found else None
 
-    while pending and problem.evaluations < deadline and not (proof and explained(readings)):
-        group, error = pending.pop()
-        count = len(group.indices)
-        if count == 1:
-            reading = next((r for r in readings if r.line is group), None) or measure(group)
-            if reading and proof is None and reading.suspect:
-                proof = _retest(line, window, reading)
-                if proof is None and not line.suspect(window):
-                    return None
-                named += [proof] if proof else []
-                deadline = min(deadline, problem.evaluations + NAMING_CALLS)
-            elif reading and reading.suspect:
-                named.append(reading)
-        elif group is line and count <= ONE_BY_ONE:
-            pending += [(line.part(slice(at, at + 1)), np.nan) for at in reversed(range(count))]
-        elif left := measure(group.part(slice(count // 2))):
-            halves = [(left.line, left.window.error), (group.part(slice(count // 2, None)), error - left.window.error)]
-            lesser, greater = sorted(halves, key=lambda half: abs(half[1]))
+    if len(line.indices) <= ONE_BY_ONE:
+        yield from filter(None, (measure(line.part(slice(at, at + 1))) for at in range(len(line.indices))))
+        return
+    pending: list[tuple[Line, float, Reading | None]] = [(line, window.error, None)]
+    while pending:
+        group, error, known = pending.pop()
+        middle = len(group.indices) // 2
+        if not middle:
+            yield from filter(None, [known or measure(group)])
+        elif left := measure(group.part(slice(middle))):
+            # The other half's error follows by subtraction.
+            right = group.part(slice(middle, None)), error - left.window.error, None
+            lesser, greater = sorted([(left.line, left.window.error, left), right], key=lambda half: abs(half[1]))
             threshold = 16 * left.line.bar(left.window) + line.slack + abs(error) / 100
             pending += [lesser, greater] if abs(lesser[1]) > threshold else [greater]
-    singles = [reading for reading in readings if len(reading.line.indices) == 1]
-    if singles and deadline == np.inf:  # No entry stands out at this step, but the likeliest may at a step of its own.
-        proof = _retest(line, window, max(singles, key=lambda reading: reading.evidence))
-        named += [proof] if proof else []
-    return Fault(proof, named, readings, complete=not pending) if proof else None
 
 
-def _retest(line: Line, window: Window, reading: Reading) -> Reading | None:
-    """Confirm one entry on its own. A staircase found on the way is noise for the whole line."""
+def _retest(line: Line, window: Window, reading: Reading, patient: bool) -> Reading:
+    """One entry on its own; the result is suspect only if confirmed.
+
+    A staircase found on the way is noise for the whole line. Unless `patient`, that line then searches again.
+    """
     entry, inherited = reading.line, reading.line.noise
     if window is line.fitted()[0] and reading.evidence > OVERWHELMING and confirm(entry, reading.window):
         return reading
-    if entry.noise == inherited:
-        entry.noise = 0.0
+    outcome = None
+    if patient or entry.noise == inherited:
+        entry.noise = 0.0 if entry.noise == inherited else entry.noise
         entry.window(window.rung)
-        outcome = examine(entry, abs(reading.window.error) / 30)
-        if isinstance(outcome, Fault):
-            return outcome.proof
-    line.noise = max(line.noise, entry.noise)
-    return None
+        outcome = examine(entry, entry.problem.precision.goal * entry.say)
+    if isinstance(outcome, Fault):
+        return outcome.proof
+    line.noise = line.noise if patient else max(line.noise, entry.noise)
+    reading.window.dismissed = True
+    return Reading(entry, outcome or reading.window)

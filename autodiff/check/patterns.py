@@ -81,6 +81,7 @@ class Diagnoser:
             mask = inputs.join([np.full(shape, (1 + 1j) * (at == leaf)) for at, shape in enumerate(inputs.shapes)])
             scopes.append((" for " + inputs.leaf_label("x", leaf).replace("{", "{{").replace("}", "}}"), mask))
         conjugate = inputs.join([leaf.conj() for leaf in leaves])
+        wirtinger = (2 * conjugate - g) * (2 in inputs.widths)
         flipped = inputs.join([a.mT if a.ndim > 1 and a.shape[-1] == a.shape[-2] else a for a in leaves])
         ones = inputs.join([np.ones(shape) for shape in inputs.shapes])
         for where, scope in scopes:
@@ -88,7 +89,7 @@ class Diagnoser:
             for guess in (
                 Guess("sign", f"{claim} has the wrong sign", -2 * g, False),
                 Guess("conjugate", f"{claim} is missing a complex conjugate", conjugate - g, False),
-                Guess("conjugate", f"{claim} is dL/dz, where twice its conjugate is due", 2 * conjugate - g, False),
+                Guess("conjugate", f"{claim} is dL/dz, where twice its conjugate is due", wirtinger, False),
                 Guess("transpose", f"{claim} is transposed", flipped - g, False),
                 Guess("factor", f"the true gradient is {{factor:.6g}} times {claim}", g, True),
                 Guess("missing term", f"{claim} is missing the constant term {{scale:.6g}}", ones, True),

@@ -72,9 +72,11 @@ class Problem:
         # A steep entry near a pole cannot move by its length, so it must not set the scale for the others.
         self.largest = min(float(sizes.max()), max(magnitude, norm(self.g * x)) or np.inf)
         self.typical = min(float(np.median(sizes[sizes > 0])), self.largest) if sizes.any() else 0.0
+        self.size = np.where(self.g == 0, self.typical / self.length, np.abs(self.g))  # To judge each error by.
         self.evaluations = 0
         self.variation = 0.0  # The largest change in f seen so far.
-        self.jumps: dict[float, float] = {}  # The heights of the jumps found in f, by how far out they were sought.
+        self.tolerance = 0.0  # The highest jump found in f that a solver may have left.
+        self.scans = 0  # How many searches for such jumps have been made.
 
     def displacement(self, indices: Array, step: Array) -> Array:
         """The step nearest to `step` that the entries can take exactly, in both directions."""

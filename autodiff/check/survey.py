@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from autodiff.check.line import SIGNIFICANT, Line, Window, aim
-from autodiff.check.locate import Explained, Fault, Reading, examine, remeasure
+from autodiff.check.locate import Explained, Fault, Reading, examine
 from autodiff.check.problem import Array, Problem
 
 VOUCH = 0.05  # An entry known no better than this, relative to itself, makes the check inconclusive.
@@ -28,7 +28,7 @@ class Survey:
     def __post_init__(self) -> None:
         problem = self.problem
         self.uncertainty = np.full(len(problem.x), np.inf)
-        self.size = np.where(problem.g == 0, problem.typical / problem.length, np.abs(problem.g))
+        self.size = problem.size
         self.floor = problem.precision.negligible * problem.largest / problem.length
         self._floor_raised = self._all_zero = False
         self._reached = np.zeros(len(problem.x))  # The longest step at which each entry has agreed with the claim.
@@ -108,7 +108,11 @@ class Survey:
             factors[::2] *= 1 if line.one_sided else -1
             direction = line.direction * self.problem.rng.permutation(factors)
             second = Line(self.problem, indices, direction, one_sided=line.one_sided)
-            check = remeasure(line, window, second)
+            second.noise = line.noise_in(window)
+            pair = second.pair(window.rung)
+            if abs(pair.error) > line.resolution(window):  # That may be curvature, for which the claim can answer.
+                pair.error = second.excess(0.0, pair.step) / pair.step
+            check = pair if abs(pair.error) <= 2 * line.resolution(window) else second.window(window.rung)
             if check is None or second.suspect(check):
                 second.noise = line.noise
                 second.window(window.rung)

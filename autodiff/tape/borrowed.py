@@ -23,7 +23,7 @@ def _owner(array: Any) -> int:
     return id(array)
 
 
-def _compact(array: np.ndarray) -> np.ndarray:
+def compact(array: np.ndarray) -> np.ndarray:
     """`array` without the repeats of a broadcast."""
     return array[tuple([slice(None) if stride else slice(1) for stride in array.strides])]
 
@@ -41,7 +41,7 @@ class Constants:
 
     __slots__ = ("copies", "depth", "loans", "records")
 
-    def __init__(self, records: list[Any]) -> None:
+    def __init__(self, records: Any) -> None:
         self.records, self.depth = records, 0
         self.loans: dict[int, list[int]] = {}
         self.copies: dict[Any, np.ndarray] = {}
@@ -56,15 +56,15 @@ class Constants:
 
     def keep(self, array: np.ndarray) -> np.ndarray:
         """What the next record should hold for `array`."""
-        if array.size <= SMALL:
-            return array.copy()
-        if not self.depth:
+        if array.size <= SMALL or not self.depth:
             return self.snapshot(array)
         self.loans.setdefault(_owner(array), []).append(len(self.records))
         return array
 
     def snapshot(self, array: np.ndarray) -> np.ndarray:
-        core = _compact(array)
+        if array.size <= SMALL:
+            return array.copy()
+        core = compact(array)
         place = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
         copy = self.copies.get(place)
         if copy is None or not (np.array_equal(copy, core) or np.array_equal(copy, core, equal_nan=True)):

@@ -8,22 +8,26 @@ A record is the tuple `(op, parents, operands, out, params, site)`, and a value 
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Sequence
+from sys import _getframe
 from typing import Any
 
 import numpy as np
 
 from autodiff.tape import reverse
 from autodiff.tape.borrowed import SMALL, Constants
-from autodiff.tape.records import NO_PARAMS, OUTSIDE, Record, first_records, part, source
+from autodiff.tape.records import NO_PARAMS, OUTSIDE, WIDTH, Record, Records, part, source
 from autodiff.tensor import escapes
 from autodiff.tensor.value import PLAIN, Layer, Value
 from gradients import Op, Spec, Traced, new_level
-from gradients.errors import Site, user_site
+from gradients.base.indexing import gather
+from gradients.errors import IS_USER_FILE, Site, user_site
 from gradients.traced import may_vary, shape_of, zeros
 
 _new = object.__new__
-_ndarray = np.ndarray
+_ndarray, _float64 = np.ndarray, np.float64
+_SCALARS = PLAIN - {_ndarray}
 
 
 class State(enum.Enum):
@@ -51,48 +55,48 @@ class Taped(Layer):
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         return self.recording.apply(op, operands, params)
 
+    # Short routes for small plain data, where keeping everything is cheaper than asking what the rules read.
+
     def unary(self, op: Op) -> Any:
         recording, x = self.recording, self.data
-        if recording.state is not OPEN or type(x) not in PLAIN or x.size > SMALL or not op.differentiable:
+        if recording.state is not OPEN or not op.products or not (type(x) in _SCALARS or _is_small(x)):
             return recording.apply(op, (self,), NO_PARAMS)
-        out = _new(Taped)
-        out.data = data = op.operator(x)
-        out.recording, out.index = recording, len(records := recording.records)
-        records.append((op, (self.index,), (x,), data, NO_PARAMS, user_site(3)))
-        return out
+        return recording.short(op, self.index, None, x, None, op.operator(x))
 
     def binary(self, op: Op, x: Any, y: Any) -> Any:
-        """As `apply`, for small plain data, where keeping everything is cheaper than asking what the rules read."""
         recording = self.recording
-        if recording.state is not OPEN or not op.differentiable:
+        if recording.state is not OPEN or not op.products:
             return op(x, y)
         left, right, first, second = x, y, 0, 0
         if type(x) is Taped and x.recording is recording:
             left, first = x.data, x.index
         if type(y) is Taped and y.recording is recording:
             right, second = y.data, y.index
-        if type(left) is _ndarray:
-            if left.size > SMALL:
+        if type(left) not in _SCALARS:
+            if type(left) is not _ndarray or left.size > SMALL:
                 return op(x, y)
             if not first:
                 left = left.copy()
-        elif type(left) not in PLAIN:
-            return op(x, y)
-        if type(right) is _ndarray:
-            if right.size > SMALL:
+        if type(right) not in _SCALARS:
+            if type(right) is not _ndarray or right.size > SMALL:
                 return op(x, y)
             if not second:
                 right = right.copy()
-        elif type(right) not in PLAIN:
-            return op(x, y)
-        out = _new(Taped)
-        out.data = data = op.operator(left, right)
-        if type(data) is complex:  # np.float64 is a Python float too, so `1j * x` leaves NumPy.
-            out.data = data = np.complex128(data)
-        out.recording, out.index = recording, len(records := recording.records)
-        kept = data if data.size <= SMALL or op.reads((first > 0, second > 0))[1] else Spec(data.shape, data.dtype)
-        records.append((op, (first, second), (left, right), kept, NO_PARAMS, user_site(3)))
-        return out
+        out = op.operator(left, right)
+        if type(out) is not _float64:
+            if type(out) is complex:  # np.float64 is a Python float too, so `1j * x` leaves NumPy.
+                out = np.complex128(out)
+            elif out.size > SMALL:
+                return recording.enter(op, [first, second], [left, right], out, NO_PARAMS)
+        return recording.short(op, first, second, left, right, out)
+
+    def picked(self, key: tuple[Any, ...]) -> Any:
+        recording, x = self.recording, self.data
+        if recording.state is not OPEN or type(x) is not _ndarray:
+            return recording.apply(gather, (self,), {"key": key})
+        if x.size <= SMALL:
+            return recording.short(gather, self.index, None, x, key, x[key])
+        return recording.enter(gather, [self.index], [x], x[key], {"key": key})
 
     def concrete(self) -> Any:
         return self.data.concrete() if isinstance(self.data, Traced) else self.data
@@ -125,7 +129,8 @@ class Recording:
 
     def __init__(self, transposing: bool = False) -> None:
         self.level = new_level()
-        self.records = first_records()
+        self.records = Records()
+        self.cells = self.records.cells
         self.constants = Constants(self.records)
         self.transposing = transposing
         self.state: State = OPEN
@@ -143,7 +148,7 @@ class Recording:
     def release(self) -> None:
         """Free the records. Values that outlive them act as constants."""
         self.state = State.FINISHED
-        self.records.clear()
+        self.cells.clear()
         self.constants.loans.clear()
         self.constants.copies.clear()
 
@@ -154,8 +159,7 @@ class Recording:
             return Taped(self.source(value.data), value.recording, value.index)
         self._note_level(value)
         self.source_count += 1
-        self.records.append((source, (), (), Spec(value.shape, value.dtype), NO_PARAMS, None))
-        return Taped(value, self, len(self.records) - 1)
+        return Taped(value, self, self.records.append((source, (), (), None, NO_PARAMS, None)))
 
     def find(self, value: Any) -> Taped | None:
         """This recording's layer of `value`."""
@@ -172,40 +176,65 @@ class Recording:
         if self.state is OPEN and self.tie is None:
             self.tie = user_site()
 
+    def short(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any) -> Taped:
+        """Add a short record (see `Records`) of an op that has been evaluated."""
+        frame: Any = _getframe(3)  # Past the value's method and the tensor's.
+        code = frame.f_code
+        if IS_USER_FILE[code.co_filename]:
+            offset = frame.f_lasti
+        else:
+            code, offset = user_site(4) or (None, 0)
+        cells, taped = self.cells, _new(Taped)
+        taped.data, taped.recording, taped.index = out, self, len(cells) // WIDTH
+        cells += op, first, second, x, y, out, code, offset
+        return taped
+
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
-        data, parents = list(operands), [0] * len(operands)
-        for at, x in enumerate(operands):
+        data, parents = [], []
+        for x in operands:
             if type(x) is Taped and x.recording is self:
-                x = data[at] = x.data
-                parents[at] = operands[at].index
+                parents.append(x.index)
+                x = x.data
+            else:
+                parents.append(0)
+            data.append(x)
             if type(x) not in PLAIN:
                 self._note_level(x)
         if self.state is not OPEN or not op.differentiable:
             return self._pass_through(op, data, params)
-        needed = tuple([parent > 0 for parent in parents])
         if op.linearize:
             # Its residual may hold the operands, out of the reach of a later copy on write.
-            data = [
-                self.constants.snapshot(x) if type(x) is _ndarray and x.ndim and not at else x
-                for x, at in zip(data, parents)
-            ]
-            out, kept = op.linearize(needed, tuple(data), **params)
-        elif self.transposing and op.family in _SKIPPED_WHEN_ZERO and (self.traced or _is_large(data)):
-            out = kept = zeros(op.infer(*data, **params))
+            for at, x in enumerate(data):
+                if type(x) is _ndarray and x.ndim and not parents[at]:
+                    data[at] = self.constants.snapshot(x)
+            out, residual = op.linearize(tuple(map(bool, parents)), tuple(data), **params)
+            return self.enter(op, parents, data, out, params, residual)
+        if self.transposing and op.family in _SKIPPED_WHEN_ZERO and (self.traced or any(map(_is_large, data))):
+            out = zeros(op.infer(*data, **params))
         else:
-            out = kept = op(*data, **params) if self.traced else op.evaluate(*data, **params)
+            out = op(*data, **params) if self.traced else op.evaluate(*data, **params)
+        return self.enter(op, parents, data, out, params)
+
+    def enter(
+        self, op: Op, parents: list[int], data: list[Any], out: Any, params: dict[str, Any], residual: Any = None
+    ) -> Any:
+        """Add the record of an op that has been evaluated, with only what its rules read."""
         if not op.multiple and out.dtype.kind not in "fc":
             return out
-        reads, reads_out = op.reads(needed)
+        reads, reads_out = op.reads(tuple(map(bool, parents)))
         for at, x in enumerate(data):
+            if type(x) in _SCALARS:
+                continue
             if not reads[at]:
-                data[at] = Spec(x.shape, x.dtype) if shape_of(x) else x
+                data[at] = _spec((x.shape, x.dtype)) if shape_of(x) else x
             elif type(x) is _ndarray and not parents[at] and not op.linearize:
                 data[at] = self.constants.keep(x)
-        if not (reads_out or op.multiple or op.linearize) and out.shape:
-            kept = Spec(out.shape, out.dtype)
-        index, site = len(self.records), user_site(2)
-        self.records.append((op, tuple(parents), tuple(data), kept, params, site))
+        if op.linearize:
+            kept = residual
+        else:
+            kept = out if reads_out or op.multiple or not out.shape else _spec((out.shape, out.dtype))
+        site = user_site(3)
+        index = self.records.append((op, tuple(parents), tuple(data), kept, params, site))
         if not op.multiple:
             return Taped(out, self, index)
         return tuple([self._output(x, index, at, len(out), site) for at, x in enumerate(out)])
@@ -213,8 +242,8 @@ class Recording:
     def _output(self, x: Any, whole: int, position: int, count: int, site: Site | None) -> Any:
         if x.dtype.kind not in "fc":
             return x
-        self.records.append((part, (whole,), (), Spec(x.shape, x.dtype), {"position": position, "count": count}, site))
-        return Taped(x, self, len(self.records) - 1)
+        place = {"position": position, "count": count}
+        return Taped(x, self, self.records.append((part, (whole,), (), Spec(x.shape, x.dtype), place, site)))
 
     def _pass_through(self, op: Op, data: list[Any], params: dict[str, Any]) -> Any:
         out = op(*data, **params)
@@ -231,12 +260,12 @@ class Recording:
         """The cotangent of each source, `None` for zero, given one for each target. See `reverse.pullback`."""
         return reverse.pullback(self, targets, seeds, sources, **options)
 
-    def visible_records(self) -> list[Record]:
+    def visible_records(self) -> Records | list[Record]:
         """The records as a sweep needs them. One that is recorded too sees this recording's own values."""
         if not self.sweeps_are_recorded:
             return self.records
         visible = list(self.records)
-        for index, (op, parents, operands, out, params, site) in enumerate(self.records[:]):
+        for index, (op, parents, operands, out, params, site) in enumerate(visible[:]):
             if op is part:
                 whole = visible[parents[0]]
                 if not whole[0].linearize:
@@ -260,5 +289,12 @@ class Recording:
 _SKIPPED_WHEN_ZERO = {"elementwise", "index_map", "reduction", "contraction"}
 
 
-def _is_large(data: Sequence[Any]) -> bool:
-    return any(type(x) is _ndarray and x.size > SMALL for x in data)
+_spec = functools.partial(tuple.__new__, Spec)
+
+
+def _is_small(x: Any) -> bool:
+    return type(x) is _ndarray and x.size <= SMALL
+
+
+def _is_large(x: Any) -> bool:
+    return type(x) is _ndarray and x.size > SMALL

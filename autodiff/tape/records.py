@@ -1,10 +1,12 @@
-"""The records that stand for no NumPy op."""
+"""How records are stored, and the records that stand for no NumPy op."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from gradients import Error, Op
+from gradients.base.indexing import gather
 
 Record = tuple[Op, tuple[int, ...], tuple[Any, ...], Any, dict[str, Any], Any]
 """`(op, parents, operands, out, params, site)`. An operand or result that no rule reads may be only its `Spec`."""
@@ -34,5 +36,44 @@ _CONSTANT: Record = (source, (), (), None, NO_PARAMS, None)
 _OUTSIDE: Record = (Op("outside", lambda: None, pullback=_refuse), (), (), None, NO_PARAMS, None)
 
 
-def first_records() -> list[Record]:
-    return [_CONSTANT, _OUTSIDE]
+WIDTH = 8
+"""Cells per record."""
+
+
+class Records:
+    """A sequence of records, stored as one flat list so that the cycle collector has no tuples to count or visit.
+
+    A short record has the cells `op, first parent, second parent, x, y, out, code, offset`. Its second parent is `None`
+    for a unary op, and for `gather`, whose `y` is the key. Any other record is the second of its cells, after `None`.
+    """
+
+    __slots__ = ("cells",)
+
+    def __init__(self) -> None:
+        self.cells: list[Any] = [None, _CONSTANT, *_PADDING, None, _OUTSIDE, *_PADDING]
+
+    def __len__(self) -> int:
+        return len(self.cells) // WIDTH
+
+    def __iter__(self) -> Iterator[Record]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Record:
+        op, first, second, x, y, out, code, offset = self.cells[index * WIDTH : index * WIDTH + WIDTH]
+        if op is None:
+            return first
+        site = code and (code, offset)
+        if second is not None:
+            return op, (first, second), (x, y), out, NO_PARAMS, site
+        return op, (first,), (x,), out, {"key": y} if op is gather else NO_PARAMS, site
+
+    def __setitem__(self, index: int, record: Record) -> None:
+        self.cells[index * WIDTH : index * WIDTH + WIDTH] = None, record, *_PADDING
+
+    def append(self, record: Record) -> int:
+        """Add `record`, and return its index."""
+        self.cells += None, record, None, None, None, None, None, None
+        return len(self.cells) // WIDTH - 1
+
+
+_PADDING = (None,) * (WIDTH - 2)

@@ -7,15 +7,16 @@ the entries that reach the result, or `None` for all. A dead entry's cotangent i
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from sys import getrefcount
 from typing import Any
 
 import numpy as np
 
-from autodiff.tape.borrowed import SMALL
-from autodiff.tape.records import Record, part
+from autodiff.tape.borrowed import SMALL, compact
+from autodiff.tape.records import Record, Records, part
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
+from autodiff.tensor.value import PLAIN
 from gradients import Error, Spec
 from gradients.arrays import PYTHON_NUMBERS
 from gradients.base.arithmetic import cast, multiply
@@ -27,6 +28,7 @@ from gradients.op import whole
 from gradients.traced import shape_of, zeros
 
 _BOOL = np.dtype(bool)
+_ndarray, _float64 = np.ndarray, np.float64
 
 
 class Care(enum.IntEnum):
@@ -88,7 +90,7 @@ def _gather_parts(totals: list[Any], index: int, value: Any, params: dict[str, A
     totals[index][params["position"]] = value
 
 
-def step(records: Sequence[Record], totals: list[Any], index: int) -> None:
+def step(records: Records | Sequence[Record], totals: list[Any], index: int) -> None:
     """Pass the cotangent of record `index` on to its parents, and let go of it."""
     op, parents, operands, out, params, _ = record = records[index]
     if op is update or op is update.in_place:
@@ -105,14 +107,21 @@ def step(records: Sequence[Record], totals: list[Any], index: int) -> None:
             for parent, total in zip(parents, op.accumulate(g, running, needed, operands, out, params)):
                 totals[parent] = total if parent else None
             return None
-        cotangents = op.pull(g, needed, operands, out, params)
+        if op.family == "elementwise" and type(g) is np.ndarray and 0 in g.strides:
+            # The cotangent of a sum is a broadcast. It stays one for as long as it only meets scalars.
+            products = op.pull(compact(g), needed, operands, out, params)
+            cotangents = [c if c is None or c.shape == g.shape else np.broadcast_to(c, g.shape) for c in products]
+        else:
+            cotangents = op.pull(g, needed, operands, out, params)
     for parent, x, cotangent in zip(parents, operands, cotangents):
         if parent and cotangent is not None:
             add_to(totals, parent, fit(cotangent, x))
     return None
 
 
-def careful_step(records: Sequence[Record], totals: list[Any], lives: list[Any], index: int, care: Care) -> None:
+def careful_step(
+    records: Records | Sequence[Record], totals: list[Any], lives: list[Any], index: int, care: Care
+) -> None:
     op, parents, operands, out, params, _ = records[index]
     if op is gather or op is update or op is update.in_place:
         return _careful_index_step(records, totals, lives, index)
@@ -148,7 +157,7 @@ def _revive(totals: list[Any], lives: list[Any], index: int, live: Any) -> None:
         lives[index] = lives[index] | live
 
 
-def _careful_index_step(records: Sequence[Record], totals: list[Any], lives: list[Any], index: int) -> None:
+def _careful_index_step(records: Records | Sequence[Record], totals: list[Any], lives: list[Any], index: int) -> None:
     """Masks are moved by the very rules that move the cotangents, in place as well."""
     op, parents, operands, _, params, _ = record = records[index]
     if lives[index] is None:
@@ -163,8 +172,44 @@ def _careful_index_step(records: Sequence[Record], totals: list[Any], lives: lis
     step(records, totals, index)
 
 
+def _past_short_records(cells: list[Any], totals: list[Any], stops: Container[int]) -> Iterator[int]:
+    """Do what `step` would for the short records, and yield the others. A call for each would double their cost."""
+    index, cell = len(totals), reversed(cells)
+    for _, _, out, y, x, second, first, op in zip(cell, cell, cell, cell, cell, cell, cell, cell):
+        index -= 1
+        g = totals[index]
+        if g is None:
+            continue
+        if op is None or index in stops or (op is gather and type(g) not in PLAIN):
+            g = None
+            yield index
+            continue
+        totals[index] = None
+        if op is gather:
+            if totals[first] is None:
+                totals[first] = np.zeros(x.shape, x.dtype)
+            if type(totals[first]) is _ndarray and getrefcount(totals[first]) == SOLE and totals[first].base is None:
+                totals[first][y] += g
+            else:
+                _scatter_into(totals, first, g, x, (), y)
+            continue
+        if first and (product := op.products[0]):
+            c = product(g, x, out) if second is None else product(g, x, y, out)
+            if not (type(c) is type(x) is _float64) and c is not None and (c.shape != x.shape or c.dtype != x.dtype):
+                c = fit(c, x)
+            total = totals[first]
+            totals[first] = c if total is None else total if c is None else total + c
+        if second and (product := op.products[1]):
+            c = product(g, x, y, out)
+            if not (type(c) is type(y) is _float64) and c is not None and (c.shape != y.shape or c.dtype != y.dtype):
+                c = fit(c, y)
+            total = totals[second]
+            totals[second] = c if total is None else total if c is None else total + c
+        c = total = None
+
+
 def sweep(
-    records: Sequence[Record],
+    records: Records | Sequence[Record],
     totals: list[Any],
     sources: Sequence[int],
     lives: list[Any] | None = None,
@@ -180,34 +225,18 @@ def sweep(
     found: dict[int, tuple[Any, Any]] = dict.fromkeys(sources, (None, None))
     if care is Care.THOROUGH and not any(record[0] is kink for record in records):
         care = Care.EVEN
-    plain = not (care or pin or inspect)
     index = 0
     token = PINNED_SITE.set(PINNED_SITE.get()) if pin else None
+    if type(records) is Records and not (care or pin or inspect):
+        left = _past_short_records(records.cells, totals, found)
+    else:
+        left = (index for index in range(len(totals) - 1, 0, -1) if totals[index] is not None)
     try:
-        for index in range(len(totals) - 1, 0, -1):
-            if totals[index] is None:
-                continue
+        for index in left:
             if index in found:
                 found[index] = totals[index], lives and lives[index]
-            op, parents, operands, out, params, site = records[index]
-            if plain and not params and op.products:
-                # The commonest case of `step`, spelt out: a call per record would double the cost of a small op.
-                g, totals[index] = totals[index], None
-                for at, parent in enumerate(parents):
-                    if parent and (product := op.products[at]):
-                        cotangent = product(g, *operands, out)
-                        if cotangent is not None:
-                            x = operands[at]
-                            if cotangent.shape != x.shape or cotangent.dtype is not x.dtype:
-                                cotangent = fit(cotangent, x)
-                            if totals[parent] is None:
-                                totals[parent] = cotangent
-                            else:
-                                add_to(totals, parent, cotangent)
-                g = cotangent = None
-                continue
             if pin:
-                PINNED_SITE.set(site)
+                PINNED_SITE.set(records[index][5])
             if care:
                 careful_step(records, totals, lives, index, care)  # type: ignore[arg-type]
             else:

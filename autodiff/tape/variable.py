@@ -56,6 +56,9 @@ class Variable(Tensor):
     dtype = property(lambda self: self.held.dtype)
     passive = False  # type: ignore[assignment]
 
+    def picked(self, key: Key) -> Any:
+        return wrap(self.value[key])
+
     def viewed(self, op: Op, params: dict[str, Any]) -> Any:
         return wrap(op(self.value, **params))
 

@@ -12,15 +12,20 @@ from autodiff.tensor import escapes
 from gradients import Entry, NoRuleError, Op, Traced, UnsupportedError, find
 from gradients.arrays import as_array, as_operand
 from gradients.base.arithmetic import cast
+from gradients.base.creation import asarray
 from gradients.op import is_inexact
 from gradients.registry import name_of
 from gradients.traced import map_nested, may_vary, observe, shape_of, spec_of, traced_within
+
+_HOLDS_NOTHING = frozenset({int, float, bool, str, type(None), np.ndarray})
 
 
 def top_of(args: Any, kwargs: dict[str, Any]) -> Any:
     """The traced value with the highest level among a call's arguments, or None."""
     top = None
     for x in (*args, *kwargs.values()) if kwargs else args:
+        if type(x) in _HOLDS_NOTHING:
+            continue
         for found in (x,) if isinstance(x, Traced) else traced_within(x):
             if top is None or found.level > top.level:
                 top = found
@@ -40,6 +45,8 @@ def call_entry(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run `entry` with the arguments of its function, `out=` and a ufunc's keywords included."""
     if kwargs:
         kwargs = {name: x for name, x in kwargs.items() if x is not np._NoValue}  # type: ignore[attr-defined]
+        if kwargs.get("out") is Ellipsis:  # No `out`, but an array even where the result is a scalar.
+            return asarray(call_entry(entry, args, {**kwargs, "out": None}))
     if type(entry.function) is np.ufunc and (kwargs or len(args) > entry.function.nin):
         return _call_ufunc(entry, args, **kwargs)
     out = kwargs.pop("out", None) if entry.kind != "registered" else None

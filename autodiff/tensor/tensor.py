@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tensor import dispatch, escapes
+from autodiff.tensor import dispatch, escapes, links
 from autodiff.tensor.flat import Flat
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
-from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Layer, Value, foreign_operand, innermost
+from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Value, foreign_operand, innermost
 from gradients import Entry, LostGradientError, Op, Traced, UnsupportedError
 from gradients.arrays import as_array
 from gradients.base import arithmetic, shapes
@@ -27,7 +27,6 @@ from gradients.registry import UFUNC_OPS
 from gradients.traced import map_nested, may_vary, shape_of, traced_within
 
 _new = object.__new__
-_VIEWING = {gather, shapes.reshape, shapes.transpose, shapes.broadcast_to, arithmetic.real, arithmetic.imag}
 _TIE = {arithmetic.equal: True, arithmetic.not_equal: False}
 _WHOLE = ((Ellipsis,), (slice(None),))
 
@@ -65,7 +64,7 @@ class Tensor(Value):
         self.value = value
         self.storage: Any = Storage() if type(value) is np.ndarray and not value.shape else None
 
-    shape = property(lambda self: self.value.shape)
+    shape = property(lambda self: self.value.shape, lambda self, shape: self._reshape_in_place(shape))
     dtype = property(lambda self: self.value.dtype)
     base = None
 
@@ -106,9 +105,15 @@ class Tensor(Value):
 
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         x = operands[0]
-        if op in _VIEWING and len(operands) == 1:
+        if op in links.VIEWING_OPS and len(operands) == 1:
             return x.viewed(op, params)
         return wrap(op(*[x.value if isinstance(x, Tensor) else x for x in operands], **params))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        # NumPy sends `array * tensor` here; the reflected operator is the short route.
+        if not kwargs and method == "__call__" and type(inputs[0]) in PLAIN and ufunc in _REFLECTED:
+            return _REFLECTED[ufunc](self, inputs[0])
+        return Value.__array_ufunc__(self, ufunc, method, *inputs, **kwargs)
 
     def unary(self, op: Op) -> Any:
         x = self.value
@@ -156,37 +161,42 @@ class Tensor(Value):
         return layout
 
     def __getitem__(self, key: Any) -> Any:
-        entries, indices = ((key,), ()) if type(key) is int else split_key(key, self.shape)
-        if indices:
-            if not any(map(shape_of, indices)) and len(entries) < len(self.shape) + (Ellipsis in entries):
-                return self._row_at(entries, indices)
-            return wrap(gather(self.value, *map(unwrap, indices), key=entries))
-        return self.viewed(gather, {"key": entries})
+        if type(key) is int:
+            return self.picked((key,))
+        entries, indices = split_key(key, self.shape)
+        if not indices:
+            return self.picked(entries)
+        indices = tuple(map(unwrap, indices))
+        gives_array = len(entries) < len(self.shape) + (Ellipsis in entries)
+        if gives_array and not any(map(shape_of, indices)) and traced_within(indices):
+            # NumPy would give a view for the plain values of these integers.
+            link = links.at_traced_integers(entries, indices)
+            return View(self, link, {}, link(self.value))
+        return wrap(gather(self.value, *indices, key=entries))
 
-    def _row_at(self, key: Key, indices: tuple[Any, ...]) -> Any:
-        """A view at integers that are traced: NumPy would give a view for their plain values."""
-        values = [unwrap(index) for index in indices]
-        if not any(isinstance(index, Traced) for index in values):
-            return wrap(gather(self.value, *values, key=key))
-        return View(
-            self,
-            lambda whole: gather(whole, *values, key=key),
-            lambda layout: gather.evaluate(layout, *[0] * len(values), key=key),
-            lambda parent, new: parent.write(key, tuple(values), new),
-        )
+    def picked(self, key: Key) -> Any:
+        """The entry or the view at a static key."""
+        value = self.value
+        out = value.picked(key) if isinstance(value, Value) else value[key]
+        if out.shape or Ellipsis in key:
+            return View(self, gather, {"key": key}, out) if self.storage or value.shape else _fresh(out)
+        if type(out) is not type(value):
+            return wrap(out)
+        handle = _new(Tensor)
+        handle.value, handle.storage = out, None
+        return handle
 
     def viewed(self, op: Op, params: dict[str, Any]) -> Any:
         """The result of an op for which NumPy may give a view."""
+        if op is gather:
+            return self.picked(params["key"])
         value = self.value
         out = value.apply(op, (value,), params) if isinstance(value, Traced) else op.evaluate(value, **params)
-        if not out.shape and op is not shapes.reshape and Ellipsis not in params.get("key", ()):
+        if not out.shape and op is not shapes.reshape:
             return wrap(out)
         if self.is_scalar or (op is shapes.reshape and not self._reshapes_in_place(params["shape"])):
-            fresh = Tensor(out)
-            fresh.storage = Storage()
-            fresh.storage.layout = np.empty(out.shape, out.dtype)
-            return fresh
-        return OpView(self, op, params, out)
+            return _fresh(out)
+        return View(self, op, params, out)
 
     def _reshapes_in_place(self, shape: tuple[int, ...]) -> bool:
         try:
@@ -196,10 +206,7 @@ class Tensor(Value):
         return True
 
     def strided_view(self, select: Callable[[np.ndarray], np.ndarray], read: Callable[[Any], Any]) -> Any:
-        def write_back(parent: Tensor, new: Any) -> None:
-            parent.flat[read(np.arange(parent.size).reshape(parent.shape))] = new
-
-        return View(self, read, select, write_back)
+        return View(self, links.strided(select, read), {}, read(self.value))
 
     def copy(self, order: str = "C") -> Any:
         if self.is_scalar:
@@ -210,10 +217,7 @@ class Tensor(Value):
         layout = np.empty_like(self.layout(), order=order)  # type: ignore[call-overload]
         if layout.flags.c_contiguous and not self.layout().flags.c_contiguous:
             value = value.reshape(-1).reshape(value.shape)  # Later results take their order from the real data.
-        twin = Tensor(value)
-        twin.storage = Storage()
-        twin.storage.layout = layout
-        return twin
+        return _fresh(value, layout)
 
     def __copy__(self) -> Any:
         return self.copy("K")
@@ -233,7 +237,7 @@ class Tensor(Value):
             # No count of the mask is needed, so compiled code serves every mask.
             return self.write((Ellipsis,), (), np.where(unwrap(key), self._fitted(new), self.value))
         entries, indices = ((key,), ()) if type(key) is int else split_key(key, self.shape)
-        if type(new) is OpView and new.parent is self and new.params == {"key": entries} and not indices:
+        if type(new) is View and new.parent is self and new.params == {"key": entries} and not indices:
             return None  # The last step of `x[key] += y`, which has already written through the view.
         new = self._fitted(new)
         if new.shape and new.shape[0] == 1:
@@ -247,21 +251,26 @@ class Tensor(Value):
     def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
         """Set the entries at `key` to the value `new`, which has this tensor's dtype."""
         storage = self.storage = self.storage or Storage()
-        if not storage.written:
-            self.layout()  # Noted now: it outlives the buffer, which a write may replace.
-            storage.written = True
+        storage.written = True
+        if not self.layout().flags.writeable:
+            raise ValueError("assignment destination is read-only")
         traced = isinstance(new, Traced) or any(isinstance(index, Traced) for index in indices)
         if storage.lent and not self._reclaim():
             if traced and (may_vary(new) or not all_eager(new, *indices)):
                 raise escapes.remember(LostGradientError(*_LENT))
             self.tell_readers()
             update.in_place.evaluate(self.value, innermost(new), *indices, key=key)
-        elif key in _WHOLE and isinstance(new, Traced) and (self.shape or key == _WHOLE[0]):
+        elif key in _WHOLE and isinstance(new, Traced) and (self.shape or key == _WHOLE[0]) and self._lies_like(new):
             self.value = new if new.shape == self.shape else shapes.broadcast(new, self.shape)
         elif getrefcount(self.value) == SOLE and owns_buffer(self.value) and (not traced or all_eager(new, *indices)):
             self.value = update.in_place(self.value, new, *indices, key=key)
         else:
             self.value = update(self.value, new, *indices, key=key)
+
+    def _lies_like(self, new: Any) -> bool:
+        """Whether `new` can take the place of the buffer: later results get their order in memory from it."""
+        data = innermost(new)
+        return len(self.shape) < 2 or isinstance(data, Traced) or data.strides == self.layout().strides
 
     def tell_readers(self) -> None:
         for listener in dispatch.WRITE_LISTENERS:
@@ -290,6 +299,9 @@ class Tensor(Value):
             return np.asarray(self.lend(), dtype)
         return Value.__array__(self, dtype)
 
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array
+
     def numpy(self) -> Any:
         """A copy of the value as a plain array or NumPy scalar. It carries no gradient."""
         return np.array(self.observe())[()]
@@ -312,6 +324,12 @@ class Tensor(Value):
             raise ValueError("cannot resize this array: it does not own its data")
         flat = np.concatenate([self.value.reshape(-1), np.zeros(max(math.prod(sizes) - self.size, 0), self.dtype)])
         self.value, self.storage = flat[: math.prod(sizes)].reshape(sizes), Storage()
+
+    def _reshape_in_place(self, shape: Any) -> None:
+        shape = self.layout().reshape(shape, copy=False).shape
+        if type(self) is not Tensor or (self.storage and getrefcount(self.storage) != SOLE):
+            raise UnsupportedError("The shape of an array that has views was set.", "write x = x.reshape(...).")
+        self.value, self.storage = self.value.reshape(shape), Storage()
 
     def setflags(self, write: Any = None) -> None:
         if write is not None and not self.is_scalar:
@@ -351,24 +369,29 @@ def _wrap_plain(x: Any) -> Any:
     return x if type(x) is np.ndarray and x.base is not None and getrefcount(x.base) != SOLE else wrap(x)
 
 
+def _fresh(value: Any, layout: np.ndarray | None = None) -> Tensor:
+    """A mutable tensor that shares nothing, in C order unless `layout` says otherwise."""
+    tensor = Tensor(value)
+    tensor.storage = Storage()
+    tensor.storage.layout = np.empty(value.shape, value.dtype) if layout is None else layout
+    return tensor
+
+
 class View(Tensor):
-    """A tensor that shares its parent's storage.
+    """A tensor that shares its parent's storage, through one of the `links`.
 
     Until the storage is first written, it keeps the value that it had when it was made. From then on it reads its
     parent at each use, so that it never holds on to a buffer which a write wants to reuse.
     """
 
-    __slots__ = ("_layout", "first_value", "parent", "read", "select", "write_back")
+    __slots__ = ("_layout", "first_value", "link", "params", "parent")
 
-    def __init__(self, parent: Tensor, read: Any, select: Any, write_back: Any) -> None:
-        self.read, self.select, self.write_back = read, select, write_back
-        self._attach(parent, read(parent.value))
-
-    def _attach(self, parent: Tensor, value: Any) -> None:
+    def __init__(self, parent: Tensor, link: Any, params: dict[str, Any], value: Any) -> None:
         storage = parent.storage
         if storage is None:
             storage = parent.storage = Storage()
-        self.parent, self.storage, self._layout = parent, storage, None
+        self.parent, self.link, self.params = parent, link, params
+        self.storage, self._layout = storage, None
         self.first_value = None if storage.written else value
 
     @property
@@ -377,99 +400,46 @@ class View(Tensor):
             return self.first_value
         self.first_value = None
         whole = self.parent.value
-        part = self.read(whole)
-        if not self.storage.lent and 2 * part.size <= whole.size:
-            return _detached(part)
-        return part
+        quick = self.link is gather and isinstance(whole, Value)
+        part = whole.picked(self.params["key"]) if quick else self.link(whole, **self.params)
+        return links.detached(part) if not self.storage.lent and 2 * part.size <= whole.size else part
 
-    shape = property(lambda self: (self.layout() if self.storage.written else self.first_value).shape)
+    shape = Tensor.shape.getter(lambda self: (self.layout() if self.storage.written else self.first_value).shape)
     dtype = property(lambda self: (self.layout() if self.storage.written else self.first_value).dtype)
     root = base = property(lambda self: self.parent.root)  # type: ignore[assignment]
 
     def layout(self) -> np.ndarray:
         if self._layout is None:
-            self._layout = np.asarray(self.select(self.parent.layout()))
+            self._layout = links.select(self.link, self.params, self.parent.layout())
         return self._layout
 
     def lend(self) -> np.ndarray:
-        return self.select(self.parent.lend())
+        return links.select(self.link, self.params, self.parent.lend())
 
     def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
         if not self.layout().flags.writeable:
             raise ValueError("assignment destination is read-only")
-        self.first_value = None
-        self.root.layout()
-        self.storage.written = True
+        self.first_value, self.storage.written = None, True
         if key in _WHOLE and new.shape in (self.shape, ()):
-            self.write_back(self.parent, new)
+            links.write_back(self.link, self.params, self.parent, new)
         elif (place := self._place_in_root(key)) is not None:
             self.root.write(place, (), new)
         else:
-            self.write_back(self.parent, update(self.value, new, *indices, key=key))
+            links.write_back(self.link, self.params, self.parent, update(self.value, new, *indices, key=key))
 
-    def viewed(self, op: Op, params: dict[str, Any]) -> Any:
-        if op is gather and self.storage.written and (place := self._place_in_root(params["key"])) is not None:
-            return self.root.viewed(gather, {"key": place})
-        return Tensor.viewed(self, op, params)
-
-    def _place_in_root(self, key: Key) -> Key | None:
-        """Where the single entry at `key` lies in the root, so that reading or writing it costs O(1)."""
-        return None
-
-
-def _detached(part: Any) -> Any:
-    """`part` with a buffer of its own, so that a tape which keeps it does not keep the whole array shared."""
-    if type(part) is np.ndarray:
-        return part.copy()
-    holder = part
-    while isinstance(holder, Layer) and isinstance(holder.data, Layer):
-        holder = holder.data
-    if isinstance(holder, Layer) and type(holder.data) is np.ndarray:
-        holder.data = holder.data.copy()
-    return part
-
-
-class OpView(View):
-    """The view that a basic index, a reshape, a transpose, a broadcast or a complex part gives."""
-
-    __slots__ = ("op", "params")
-
-    def __init__(self, parent: Tensor, op: Op, params: dict[str, Any], value: Any) -> None:
-        self.op, self.params = op, params
-        self._attach(parent, value)
-
-    def read(self, whole: Any) -> Any:  # type: ignore[override]
-        return self.op(whole, **self.params)
-
-    def select(self, layout: np.ndarray) -> np.ndarray:  # type: ignore[override]
-        if self.op is shapes.reshape:
-            return layout.reshape(self.params["shape"])
-        return self.op.evaluate(layout, **self.params)
-
-    def write_back(self, parent: Tensor, new: Any) -> None:  # type: ignore[override]
-        if self.op is gather:
-            return parent.write(self.params["key"], (), new)
-        if self.op is shapes.reshape and new.shape:
-            new = new.reshape(parent.shape)
-        elif self.op is shapes.transpose and new.shape:
-            new = new.transpose(shapes.inverse_permutation(self.params["axes"]))
-        elif self.op is arithmetic.real:
-            new = new + 1j * parent.value.imag
-        elif self.op is arithmetic.imag:
-            new = parent.value.real + 1j * new
-        return parent.write((Ellipsis,), (), new)
+    def picked(self, key: Key) -> Any:
+        if self.storage.written and (place := self._place_in_root(key)) is not None:
+            return self.root.picked(place)
+        return Tensor.picked(self, key)
 
     def _place_in_root(self, key: Key) -> Key | None:
-        own, root = self.layout(), self.root.layout()
-        if len(key) != own.ndim or own.dtype != root.dtype or any(type(entry) is not int for entry in key):
-            return None
-        link: Tensor = self
-        while isinstance(link, View):
-            if type(link) is not OpView:
-                return None
-            link = link.parent
-        offset = own[(*key, Ellipsis)].__array_interface__["data"][0] - root.__array_interface__["data"][0]
-        return tuple([offset // stride % size for stride, size in zip(root.strides, root.shape)])
+        tensor: Tensor = self
+        while type(tensor) is View and type(tensor.link) is not links.Link:
+            tensor = tensor.parent
+        return None if type(tensor) is View else links.place_in_root(self.layout(), tensor.layout(), key)
+
+
+OpView = View
 
 
 def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
@@ -479,7 +449,7 @@ def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         x = self.value
         kind = type(other)
-        if kind is Tensor or kind is OpView:
+        if kind is Tensor or kind is View:
             y = other.value
         elif kind in PLAIN:
             y = other
@@ -487,7 +457,7 @@ def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
             return y
         op = find_op(ufunc)
         if op is None:
-            return ufunc(other, self) if reflected else ufunc(self, other)
+            return dispatch.call_function(ufunc, (other, self) if reflected else (self, other), {})
         if type(x) not in PLAIN and isinstance(x, Value) and not tests_equality:
             out = x.binary(op, y, x) if reflected else x.binary(op, x, y)
             if type(out) is type(x):
@@ -508,8 +478,9 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return method
 
 
+_REFLECTED = {ufunc: _operator(ufunc, True) for ufunc in ARITHMETIC.values()}
 for _name, _ufunc in ARITHMETIC.items():
-    setattr(Tensor, f"__r{_name}__", _operator(_ufunc, True))
+    setattr(Tensor, f"__r{_name}__", _REFLECTED[_ufunc])
     setattr(Tensor, f"__i{_name}__", _in_place(f"__{_name}__"))
 for _name, _ufunc in (ARITHMETIC | COMPARISONS).items():
     if _name != "pow":

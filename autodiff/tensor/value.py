@@ -36,6 +36,7 @@ class Value(Traced):
     """An immutable traced value. A subclass gives `level`, `shape`, `dtype` and `apply`."""
 
     __slots__ = ()
+    __array_priority__ = 100.0
     __pandas_priority__ = 5000  # Above DataFrame's, so that pandas leaves mixed arithmetic to us.
 
     def concrete(self) -> Any:
@@ -65,9 +66,13 @@ class Value(Traced):
         """`op(x, y)`, where `self` is one of the two."""
         return op(x, y)
 
+    def picked(self, key: tuple[Any, ...]) -> Any:
+        """`self[key]`, for a key of `gather` with no index operands."""
+        return self.apply(gather, (self,), {"key": key})
+
     def __getitem__(self, key: Any) -> Any:
         entries, indices = split_key(key, self.shape)
-        return gather(self, *indices, key=entries)
+        return gather(self, *indices, key=entries) if indices else self.picked(entries)
 
     # NumPy's protocols
 

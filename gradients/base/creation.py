@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,13 @@ def array(
     ndmin: int = 0,
     like: Any = None,
 ) -> Array:
+    if isinstance(copy, enum.Enum):  # NumPy's _CopyMode, which SciPy passes.
+        copy = copy.name == "ALWAYS"
+    if dtype is not None and np.dtype(dtype).kind == "O":
+        entries = np.empty(object.shape, dtype)
+        for place in np.ndindex(object.shape):
+            entries[place] = object[place]
+        return entries
     x = object if dtype is None else cast(object, dtype)
     in_order = order not in ("C", "F") or x.flags[f"{order}_CONTIGUOUS"]
     if (copy and x is object) or not in_order:

@@ -15,7 +15,7 @@ from gradients.registry import Entry, add
 from gradients.traced import Array, Spec
 
 
-def _left(g: Array, x: Spec, y: Array) -> Array:
+def _left(g: Array, x: Spec, y: Array, out: Spec) -> Array:
     if len(y.shape) == 1:
         return g[..., None] * y if g.shape else g * y
     if len(x.shape) == 1:
@@ -23,7 +23,7 @@ def _left(g: Array, x: Spec, y: Array) -> Array:
     return g @ y.mT
 
 
-def _right(g: Array, x: Array, y: Spec) -> Array:
+def _right(g: Array, x: Array, y: Spec, out: Spec) -> Array:
     if len(x.shape) == 1:
         return x[:, None] * g[..., None, :] if g.shape else g * x
     if len(y.shape) == 1:
@@ -58,7 +58,7 @@ def _batch_matmul(operands: Sequence[Any], mapped: Flags, size: int) -> Array:
 
 
 matmul: Contraction = Contraction("matmul", np.matmul, _left, _right, infer=_infer_matmul, batch=_batch_matmul)
-matmul.products = lambda g, x, y, out: _left(g, x, y), lambda g, x, y, out: _right(g, x, y)
+matmul.products = _left, _right
 
 
 def _sample_product(f: Any, draw: Any) -> Any:

@@ -79,7 +79,7 @@ def _sign_slope(g: Array, x: Array, out: Array) -> Array:
 sign = elementwise(np.sign, _sign_slope, domain=(0.3, 2.0), complex=True)
 absolute = elementwise(np.absolute, _absolute_slope, complex=True, operator=abs, centre=_at_zero)
 elementwise(np.fabs, _absolute_slope, centre=_at_zero)
-square = elementwise(np.square, lambda g, x, out: g * x * 2, complex=True, centre=_at_zero)
+square = elementwise(np.square, lambda g, x, out: g * 2 * x, complex=True, centre=_at_zero)
 
 
 def _share(x: Operand, y: Operand, out: Array) -> Array:

@@ -13,7 +13,14 @@ from gradients.families.batching import align
 from gradients.op import Flags, Op, Params, Rule
 from gradients.traced import Spec, dtype_of, shape_of
 
-_SIGNS: dict[int, Rule] = {1: lambda g, *_: g, -1: lambda g, *_: -g}
+_SIGNS: dict[tuple[int, int], Rule] = {
+    (1, 1): lambda g, x, out: g,
+    (1, -1): lambda g, x, out: -g,
+    (2, 1): lambda g, x, y, out: g,
+    (2, -1): lambda g, x, y, out: -g,
+    (3, 1): lambda g, x, y, z, out: g,
+    (3, -1): lambda g, x, y, z, out: -g,
+}
 
 
 class Elementwise(Op):
@@ -46,16 +53,22 @@ class Elementwise(Op):
         )
         self.partials, self.depends, self._dtypes = partials, depends, dtypes
         self.operator, self.centre = operator or evaluate, centre
-        self.products = [self._product(at, partial) for at, partial in enumerate(partials)]
+        if self.differentiable:
+            self.products = [self._product(at, partial) for at, partial in enumerate(partials)]
 
     def _product(self, position: int, partial: Any) -> Any:
         """`partial` as a function of `(g, *operands, out, **params)` that gives the cotangent."""
         if partial is None:
             return functools.partial(self._refuse, position)
         if not callable(partial):
-            return _SIGNS.get(partial)
+            return _SIGNS[len(self.partials), partial] if partial else None
         if partial.__code__.co_varnames[0] == "g":
             return partial
+        if partial.__code__.co_varnames[: partial.__code__.co_argcount + partial.__code__.co_kwonlyargcount] == (
+            "x",
+            "out",
+        ):
+            return lambda g, x, out: g * partial(x, out)
         return lambda g, *values, **params: g * partial(*values, **params)
 
     def _refuse(self, position: int, *_: Any) -> None:

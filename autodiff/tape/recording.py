@@ -26,8 +26,10 @@ from gradients.errors import IS_USER_FILE, Site, user_site
 from gradients.traced import may_vary, shape_of, zeros
 
 _new = object.__new__
-_ndarray, _float64 = np.ndarray, np.float64
+_ndarray = np.ndarray
 _SCALARS = PLAIN - {_ndarray}
+_SMALL_PAIR = 16 * SMALL
+"""Two small operands may still broadcast to a result of up to the product of their sizes."""
 
 
 class State(enum.Enum):
@@ -55,48 +57,47 @@ class Taped(Layer):
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         return self.recording.apply(op, operands, params)
 
-    # Short routes for small plain data, where keeping everything is cheaper than asking what the rules read.
+    # Short routes for plain data. Small operands are all kept: that is cheaper than asking what the rules read.
 
     def unary(self, op: Op) -> Any:
         recording, x = self.recording, self.data
-        if recording.state is not OPEN or not op.products or not (type(x) in _SCALARS or _is_small(x)):
+        if recording.state is not OPEN or not op.products or type(x) not in PLAIN:
             return recording.apply(op, (self,), NO_PARAMS)
-        return recording.short(op, self.index, None, x, None, op.operator(x))
+        if type(x) is _ndarray and x.size > SMALL:
+            return recording.long(op, self.index, None, x, None)
+        out = op.operator(x)
+        return recording.short(op, self.index, None, x, None, out, out)
 
     def binary(self, op: Op, x: Any, y: Any) -> Any:
         recording = self.recording
-        if recording.state is not OPEN or not op.products:
-            return op(x, y)
         left, right, first, second = x, y, 0, 0
         if type(x) is Taped and x.recording is recording:
             left, first = x.data, x.index
         if type(y) is Taped and y.recording is recording:
             right, second = y.data, y.index
-        if type(left) not in _SCALARS:
-            if type(left) is not _ndarray or left.size > SMALL:
-                return op(x, y)
+        if recording.state is not OPEN or not op.products or type(left) not in PLAIN or type(right) not in PLAIN:
+            return op(x, y)
+        if type(left) is _ndarray:
+            if left.size > SMALL or (type(right) is _ndarray and left.size * right.size > _SMALL_PAIR):
+                return recording.long(op, first, second, left, right)
             if not first:
                 left = left.copy()
-        if type(right) not in _SCALARS:
-            if type(right) is not _ndarray or right.size > SMALL:
-                return op(x, y)
+        if type(right) is _ndarray:
+            if right.size > SMALL:
+                return recording.long(op, first, second, left, right)
             if not second:
                 right = right.copy()
         out = op.operator(left, right)
-        if type(out) is not _float64:
-            if type(out) is complex:  # np.float64 is a Python float too, so `1j * x` leaves NumPy.
-                out = np.complex128(out)
-            elif out.size > SMALL:
-                return recording.enter(op, [first, second], [left, right], out, NO_PARAMS)
-        return recording.short(op, first, second, left, right, out)
+        if type(out) is complex:  # np.float64 is a Python float too, so `1j * x` leaves NumPy.
+            out = np.complex128(out)
+        return recording.short(op, first, second, left, right, out, out)
 
     def picked(self, key: tuple[Any, ...]) -> Any:
         recording, x = self.recording, self.data
         if recording.state is not OPEN or type(x) is not _ndarray:
             return recording.apply(gather, (self,), {"key": key})
-        if x.size <= SMALL:
-            return recording.short(gather, self.index, None, x, key, x[key])
-        return recording.enter(gather, [self.index], [x], x[key], {"key": key})
+        like = x if x.size <= SMALL else _spec((x.shape, x.dtype))
+        return recording.short(gather, self.index, None, like, key, None, x[key])
 
     def concrete(self) -> Any:
         return self.data.concrete() if isinstance(self.data, Traced) else self.data
@@ -176,18 +177,32 @@ class Recording:
         if self.state is OPEN and self.tie is None:
             self.tie = user_site()
 
-    def short(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any) -> Taped:
-        """Add a short record (see `Records`) of an op that has been evaluated."""
-        frame: Any = _getframe(3)  # Past the value's method and the tensor's.
-        code = frame.f_code
-        if IS_USER_FILE[code.co_filename]:
+    def short(self, op: Op, first: int, second: int | None, x: Any, y: Any, kept: Any, out: Any) -> Taped:
+        """Add a short record (see `Records`) for the result `out`."""
+        frame: Any = _getframe(3)  # `user_site`, spelt out. The nearest frames are the value's and the tensor's.
+        try:
+            while not IS_USER_FILE[(code := frame.f_code).co_filename]:
+                frame = frame.f_back
             offset = frame.f_lasti
-        else:
-            code, offset = user_site(4) or (None, 0)
+        except AttributeError:
+            code = offset = None
         cells, taped = self.cells, _new(Taped)
         taped.data, taped.recording, taped.index = out, self, len(cells) // WIDTH
-        cells += op, first, second, x, y, out, code, offset
+        cells += op, first, second, x, y, kept, code, offset
         return taped
+
+    def long(self, op: Op, first: int, second: int | None, x: Any, y: Any) -> Any:
+        """Evaluate and record a unary or binary op on long arrays, keeping only what its rules read."""
+        if self.transposing:
+            operands = [Taped(x, self, first) if first else x, Taped(y, self, second) if second else y]
+            return self.apply(op, operands[: 1 if second is None else 2], NO_PARAMS)
+        out = op.operator(x) if second is None else op.operator(x, y)
+        reads, reads_out = op.reads((True,) if second is None else (first > 0, second > 0))
+        if type(x) is _ndarray:
+            x = _spec((x.shape, x.dtype)) if not reads[0] else x if first else self.constants.keep(x)
+        if type(y) is _ndarray:
+            y = _spec((y.shape, y.dtype)) if not reads[1] else y if second else self.constants.keep(y)
+        return self.short(op, first, second, x, y, out if reads_out else _spec((out.shape, out.dtype)), out)
 
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         data, parents = [], []
@@ -208,14 +223,14 @@ class Recording:
                 if type(x) is _ndarray and x.ndim and not parents[at]:
                     data[at] = self.constants.snapshot(x)
             out, residual = op.linearize(tuple(map(bool, parents)), tuple(data), **params)
-            return self.enter(op, parents, data, out, params, residual)
+            return self._enter(op, parents, data, out, params, residual)
         if self.transposing and op.family in _SKIPPED_WHEN_ZERO and (self.traced or any(map(_is_large, data))):
             out = zeros(op.infer(*data, **params))
         else:
             out = op(*data, **params) if self.traced else op.evaluate(*data, **params)
-        return self.enter(op, parents, data, out, params)
+        return self._enter(op, parents, data, out, params)
 
-    def enter(
+    def _enter(
         self, op: Op, parents: list[int], data: list[Any], out: Any, params: dict[str, Any], residual: Any = None
     ) -> Any:
         """Add the record of an op that has been evaluated, with only what its rules read."""
@@ -290,10 +305,6 @@ _SKIPPED_WHEN_ZERO = {"elementwise", "index_map", "reduction", "contraction"}
 
 
 _spec = functools.partial(tuple.__new__, Spec)
-
-
-def _is_small(x: Any) -> bool:
-    return type(x) is _ndarray and x.size <= SMALL
 
 
 def _is_large(x: Any) -> bool:

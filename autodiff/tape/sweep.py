@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.borrowed import SMALL, compact
+from autodiff.tape.borrowed import compact
 from autodiff.tape.records import Record, Records, part
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from autodiff.tensor.value import PLAIN
@@ -27,6 +27,8 @@ from gradients.errors import PINNED_SITE, describe_site
 from gradients.op import whole
 from gradients.traced import shape_of, zeros
 
+LARGE = 2**13
+"""Entries above which a pass over memory costs more than the Python that might save it."""
 _BOOL = np.dtype(bool)
 _ndarray, _float64 = np.ndarray, np.float64
 
@@ -52,7 +54,7 @@ def fit(cotangent: Any, like: Any) -> Any:
 def add_to(totals: list[Any], index: int, cotangent: Any) -> None:
     if totals[index] is None:
         totals[index] = cotangent
-    elif type(cotangent) is np.ndarray and cotangent.size > SMALL and _owns_plain(totals, index):
+    elif type(cotangent) is np.ndarray and cotangent.size > LARGE and _owns_plain(totals, index):
         totals[index] += cotangent
     else:
         totals[index] = totals[index] + cotangent
@@ -113,9 +115,11 @@ def step(records: Records | Sequence[Record], totals: list[Any], index: int) -> 
             cotangents = [c if c is None or c.shape == g.shape else np.broadcast_to(c, g.shape) for c in products]
         else:
             cotangents = op.pull(g, needed, operands, out, params)
-    for parent, x, cotangent in zip(parents, operands, cotangents):
-        if parent and cotangent is not None:
-            add_to(totals, parent, fit(cotangent, x))
+    for parent, x, c in zip(parents, operands, cotangents):
+        if parent and c is not None:
+            if type(c) in PYTHON_NUMBERS or c.shape != x.shape or c.dtype != x.dtype:
+                c = fit(c, x)
+            add_to(totals, parent, c)
     return None
 
 
@@ -180,7 +184,12 @@ def _past_short_records(cells: list[Any], totals: list[Any], stops: Container[in
         g = totals[index]
         if g is None:
             continue
-        if op is None or index in stops or (op is gather and type(g) not in PLAIN):
+        if (
+            op is None
+            or index in stops
+            or (type(g) is _ndarray and g.size > LARGE)
+            or (op is gather and type(g) not in PLAIN)
+        ):
             g = None
             yield index
             continue

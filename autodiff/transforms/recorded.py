@@ -36,12 +36,14 @@ class RecordedCall:
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: Argnums, has_aux: bool
     ) -> None:
         self.function, self.args, self.kwargs, self.has_aux = function, args, kwargs, has_aux
-        self.positions = _positions(argnums, len(args))
-        self.single = not isinstance(argnums, (tuple, list, range))
+        self.single = type(argnums) is int or not isinstance(argnums, (tuple, list, range))
+        self.positions = [0] if argnums == 0 and args else _positions(argnums, len(args))
         for at in self.positions:
             if args[at] is None:
                 boundary.differentiable(None)
-        self.leaves, self._rebuild_arguments = flatten([args[at] for at in self.positions])
+        self.leaves, self.in_arguments = flatten(
+            args[self.positions[0]] if self.single else tuple([args[at] for at in self.positions])
+        )
         recording = self.recording = Recording()
         try:
             self.sources = [recording.source(boundary.differentiable(x)) for x in self.leaves]
@@ -61,7 +63,8 @@ class RecordedCall:
         """The function on flat values: its results' leaves, then the tensors among its auxiliary data."""
         args = list(self.args)
         leaves = map(boundary.handle_like, self.leaves, values) if handles else values
-        for at, argument in zip(self.positions, self._rebuild_arguments(leaves)):
+        arguments = self.in_arguments(leaves)
+        for at, argument in zip(self.positions, [arguments] if self.single else arguments):
             args[at] = argument
         result = capture.call(self.function, *args, **self.kwargs)
         aux = None
@@ -86,11 +89,6 @@ class RecordedCall:
 
     def __exit__(self, *exception: object) -> None:
         self.recording.release()
-
-    def in_arguments(self, leaves: Sequence[Any]) -> Any:
-        """`leaves`, one per source, in the containers of the differentiated arguments."""
-        arguments = self._rebuild_arguments(leaves)
-        return arguments[0] if self.single else tuple(arguments)
 
     def value(self) -> Any:
         return self.rebuild_result(boundary.export(list(self.targets)))

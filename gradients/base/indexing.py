@@ -34,6 +34,9 @@ def nonzero_indices(a: Array) -> tuple[Array, ...]:
     return tuple(nonzero(mask, size=int(observe(np.sum(mask)))))
 
 
+_BOUNDS = frozenset({int, type(None)})
+
+
 def _static(bound: Any) -> int | None:
     return None if bound is None else operator.index(bound)
 
@@ -48,7 +51,9 @@ def split_key(key: Any, shape: Shape) -> tuple[Key, tuple[Array, ...]]:
         if kind is int or entry is None or entry is Ellipsis:
             entries.append(entry)
         elif kind is slice:
-            entries.append(slice(_static(entry.start), _static(entry.stop), _static(entry.step)))
+            start, stop, step = entry.start, entry.stop, entry.step
+            plain = type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS
+            entries.append(entry if plain else slice(_static(start), _static(stop), _static(step)))
         elif issubclass(kind, np.integer):
             entries.append(int(entry))
         else:

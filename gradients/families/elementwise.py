@@ -64,10 +64,7 @@ class Elementwise(Op):
             return _SIGNS[len(self.partials), partial] if partial else None
         if partial.__code__.co_varnames[0] == "g":
             return partial
-        if partial.__code__.co_varnames[: partial.__code__.co_argcount + partial.__code__.co_kwonlyargcount] == (
-            "x",
-            "out",
-        ):
+        if partial.__code__.co_varnames == ("x", "out"):
             return lambda g, x, out: g * partial(x, out)
         return lambda g, *values, **params: g * partial(*values, **params)
 

@@ -83,7 +83,7 @@ class Labelled:
 
     def _positions(self) -> Any:
         """pandas' own object with these labels, holding each entry's place, so that pandas can do the selecting."""
-        return _with_labels(np.arange(self.size).reshape(self.shape), self.axes)
+        return with_labels(np.arange(self.size).reshape(self.shape), self.axes)
 
     def __getitem__(self, key: Any) -> Any:
         return _selected(self.values, self._positions()[key])
@@ -123,7 +123,7 @@ def _selected(values: Any, positions: Any) -> Any:
     return Labelled(picked, positions.axes) if hasattr(positions, "axes") else picked
 
 
-def _with_labels(values: Any, axes: list[Any]) -> Any:
+def with_labels(values: Any, axes: list[Any]) -> Any:
     pandas = sys.modules["pandas"]
     if not axes:
         return values
@@ -158,7 +158,7 @@ def _elementwise(function: Any, operands: tuple[Any, ...], **kwargs: Any) -> Any
     for x in operands:
         for own, common in zip(reversed(_axes(x)), reversed(axes)):
             _require_same(own, common)
-    return _with_labels(resolve(function)(*map(_bare, operands), **kwargs), axes)
+    return with_labels(resolve(function)(*map(_bare, operands), **kwargs), axes)
 
 
 def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
@@ -171,7 +171,7 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     axes = first[:-1] + second[1:] if first else []
     if first and len(axes) < product.ndim:
         axes.append(sys.modules["pandas"].RangeIndex(product.shape[-1]))
-    return _with_labels(product, axes if len(first) == 2 or second else [])
+    return with_labels(product, axes if len(first) == 2 or second else [])
 
 
 def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

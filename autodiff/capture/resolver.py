@@ -32,8 +32,8 @@ OVERRIDES: dict[int, Run] = {}
 _OVERRIDDEN: list[Any] = []  # So that no identity in OVERRIDES is ever reused.
 OVERRIDES_BY_TYPE: dict[type, Callable[[Any], Run]] = {}
 """What gives the override of any callable of a type."""
-OVERRIDES_BY_OWNER: dict[str, Callable[[Any], Run | None]] = {}
-"""What may give the override of a bound method, by the package of the object's class."""
+OVERRIDES_BY_PACKAGE: dict[str, Callable[[Any], Run | None]] = {}
+"""What may give the override of a callable that is not followed and has no entry, by the package it is from."""
 
 
 def override(function: Any) -> Callable[[Run], Run]:
@@ -184,11 +184,15 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _package(function: Any) -> str:
     """The top-level package that a callable, or the object that it is bound to, comes from."""
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-    if type(function) is FunctionType or issubclass(type(function), type):
+    if type(function) is FunctionType:
         module = function.__module__
+    elif issubclass(type(function), type):  # The class that makes the instance: a subclass of dict may add nothing.
+        module = next(base for base in function.__mro__ if base.__dict__.keys() & {"__new__", "__init__"}).__module__
     elif type(function) is BuiltinFunctionType and (owner is None or type(owner) is ModuleType):
         module = function.__module__ or getattr(owner, "__name__", None)
-    elif type(special(type(function), "__call__")) is FunctionType:
+    elif type(special(type(function), "__call__")) is FunctionType or "__wrapped__" in getattr(
+        function, "__dict__", ()
+    ):
         module = type(function).__module__  # Its own `__module__` may be that of a function which it wraps.
     elif owner is None:
         module = getattr(function, "__module__", None) or type(function).__module__
@@ -207,8 +211,7 @@ def _unfollowed(function: Any) -> Run:
     if not callable(function):
         return function
     package = _package(function)
-    is_method = kind in (BuiltinFunctionType, MethodType) and hasattr(function, "__name__")
-    if is_method and package in OVERRIDES_BY_OWNER and (run := OVERRIDES_BY_OWNER[package](function)):
+    if package in OVERRIDES_BY_PACKAGE and find(function) is None and (run := OVERRIDES_BY_PACKAGE[package](function)):
         return run
     if (package in sys.stdlib_module_names or package in TOOL_PACKAGES) and not (
         _is_native(function) or find(function)

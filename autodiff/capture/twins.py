@@ -17,6 +17,7 @@ KNOWN_BYTECODE = sys.implementation.name == "cpython" and (3, 11) <= sys.version
 STANDARD_LIBRARY = os.path.dirname(inspect.__file__) + os.sep
 # These call the user's code or do arithmetic for it. The rest of the standard library only moves values about.
 FOLLOWED_STANDARD = frozenset({"contextlib", "dataclasses", "functools", "random", "statistics"})
+EXACT_STATISTICS = frozenset({"mean", "pstdev", "pvariance", "stdev", "variance"})  # They have overrides.
 # These keep data in arrays of their own, where a tensor cannot go.
 CLOSED_PACKAGES = frozenset(
     {"dask", "distributed", "h5py", "jax", "llvmlite", "matplotlib", "mpmath", "numba"}
@@ -106,6 +107,6 @@ def _treatment(function: FunctionType) -> Treatment:
         or id(code) in _originals
     ):
         return Treatment.DIRECT
-    if package in CLOSED_PACKAGES:
+    if package in CLOSED_PACKAGES or (is_standard and code.co_qualname in EXACT_STATISTICS):
         return Treatment.CLOSED
     return Treatment.NUMERIC if package in ("numpy", "scipy") else Treatment.FOLLOW

@@ -18,6 +18,7 @@ TABLE = pd.DataFrame({"a": [1.0, 2.0, 4.0], "b": [0.5, np.nan, 3.0], "c": [2, 1,
         lambda x: (x * TABLE.a)[x * TABLE.a > 1].sum() + (x * TABLE.b).cumsum()[1],
         lambda x: np.dot(TABLE.a, x) + np.sum(np.where(TABLE.c > 0, TABLE.a * x, 0)) + TABLE.a.values @ x,
         lambda x: x[0] * (np.ones(3) * TABLE.a).rolling(2).mean().iloc[-1],
+        lambda x: (pd.Series(x, TABLE.index) * TABLE.b).std(),
         lambda x: sum(row.a * x[0] for row in TABLE.itertuples()),
     ],
 )

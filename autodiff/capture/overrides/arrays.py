@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Iterator
 from types import MethodDescriptorType
 from typing import Any
@@ -15,7 +14,7 @@ from autodiff.capture.eager import TENSORS
 from autodiff.capture.handles import NUMBERS, PASSIVE, TRACED, adopt, survey, survey_call
 from autodiff.capture.overrides.draws import generator_method
 from autodiff.capture.resolver import (
-    OVERRIDES_BY_OWNER,
+    OVERRIDES_BY_PACKAGE,
     OVERRIDES_BY_TYPE,
     call_library,
     follow,
@@ -25,7 +24,6 @@ from autodiff.capture.resolver import (
 from autodiff.capture.unfollowed import WRITERS, call_compiled, report_write
 from autodiff.tensor import dispatch
 from autodiff.tensor.tensor import Tensor, unwrap
-from autodiff.tensor.value import ARITHMETIC
 from gradients import find
 from gradients.arrays import PYTHON_NUMBERS, as_array
 from gradients.registry import UFUNC_OPS
@@ -71,7 +69,7 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _numpy_method(method: Any) -> Callable[..., Any] | None:
-    kind = type(method.__self__)
+    kind = type(getattr(method, "__self__", None))
     if issubclass(kind, (np.ndarray, np.generic)):
         return functools.partial(_array_method, method)
     if kind is np.ufunc:
@@ -89,18 +87,6 @@ def _unbound_method(method: Any) -> Callable[..., Any]:
         return resolve(bound)(*args, **kwargs)
 
     return run
-
-
-def _pandas_method(method: Any) -> Callable[..., Any] | None:
-    """`series.mul(x)`, `table.dot(x)` and the like, which are operators by another name."""
-    name = {"dot": "matmul", "div": "truediv"}.get(method.__name__, method.__name__)
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not kwargs and survey(args) & TRACED:
-            return labelled.binary(getattr(operator, f"__{name}__"), method.__self__, args[0])
-        return call_library(method, True, *args, **kwargs)
-
-    return run if name in ARITHMETIC else None
 
 
 def _scalar_type(kind: type) -> None:
@@ -207,8 +193,7 @@ def _with_callback(function: Any) -> None:
 
 OVERRIDES_BY_TYPE[np.ufunc] = _ufunc
 OVERRIDES_BY_TYPE[MethodDescriptorType] = _unbound_method
-OVERRIDES_BY_OWNER["numpy"] = _numpy_method
-OVERRIDES_BY_OWNER["pandas"] = _pandas_method
+OVERRIDES_BY_PACKAGE["numpy"] = _numpy_method
 for _kind in (np.float16, np.float32, np.float64, np.longdouble, np.complex64, np.complex128, np.clongdouble):
     _scalar_type(_kind)
 for _function in (np.apply_along_axis, np.apply_over_axes, np.piecewise):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autodiff.capture.handles import TRACED, survey_call
-from autodiff.capture.resolver import OVERRIDES_BY_OWNER, OVERRIDES_BY_TYPE, call_library, override, resolve
+from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, OVERRIDES_BY_TYPE, call_library, override, resolve
 from gradients import find
 
 CACHE = type(functools.lru_cache(abs))
@@ -22,6 +22,10 @@ def _resolving(function: Any, position: int | None, keyword: str | None = None) 
         return function(*args, **kwargs)
 
     return run
+
+
+def _sort(method: Any) -> Callable[..., Any] | None:
+    return _resolving(method, None, "key") if getattr(method, "__name__", None) == "sort" else None
 
 
 def _cached(cache: Any) -> Callable[..., Any]:
@@ -42,4 +46,4 @@ override(sorted)(_resolving(sorted, None, "key"))
 # A cache that is made while following may close over differentiated values.
 override(CACHE)(lambda function, *args: CACHE(lambda *given, **named: resolve(function)(*given, **named), *args))
 OVERRIDES_BY_TYPE[CACHE] = _cached
-OVERRIDES_BY_OWNER["builtins"] = lambda method: _resolving(method, None, "key") if method.__name__ == "sort" else None
+OVERRIDES_BY_PACKAGE["builtins"] = _sort

@@ -1,0 +1,81 @@
+"""Functions of other libraries that cannot be followed but have a plain meaning. None of them is imported here."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture import labelled
+from autodiff.capture.handles import TRACED, survey, survey_call
+from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, call_library, resolve
+from autodiff.tensor.value import ARITHMETIC
+from gradients.arrays import as_array
+
+Run = Callable[..., Any]
+
+
+def _variance(lost: int) -> Run:
+    def run(data: Any, mean: Any = None) -> Any:
+        return np.sum((data - (np.mean(data) if mean is None else mean)) ** 2) / (len(data) - lost)
+
+    return run
+
+
+_STATISTICS: dict[str, Run] = {
+    "mean": np.mean,
+    "pvariance": _variance(0),
+    "variance": _variance(1),
+    "pstdev": lambda *args: np.sqrt(_variance(0)(*args)),
+    "stdev": lambda *args: np.sqrt(_variance(1)(*args)),
+}
+
+
+def _statistics(function: Any) -> Run | None:
+    """These compute in exact fractions."""
+
+    def run(data: Any, *args: Any, **kwargs: Any) -> Any:
+        data = list(data)
+        if survey((data, args, kwargs)) & TRACED:
+            return _STATISTICS[function.__name__](as_array(data), *args, *kwargs.values())
+        return function(data, *args, **kwargs)
+
+    return run if getattr(function, "__name__", None) in _STATISTICS else None
+
+
+def _pandas(function: Any) -> Run | None:
+    """`pd.Series(x)`; and `series.mul(x)`, `table.dot(x)` and the like, which are operators by another name."""
+    name = getattr(function, "__name__", "")
+    name = {"dot": "matmul", "div": "truediv"}.get(name, name)
+
+    def construct(data: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if type(data) in (dict, labelled.Labelled) or not survey((data,)) & TRACED:
+            return call_library(function, True, data, *args, **kwargs)
+        values = as_array(data)
+        hollow = function(np.zeros(values.shape, values.dtype), *args, **kwargs)
+        if hollow.shape != values.shape or "dtype" in kwargs:
+            return call_library(function, True, data, *args, **kwargs)
+        return labelled.with_labels(values.copy(), hollow.axes)
+
+    def operate(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs and survey(args) & TRACED:
+            return labelled.binary(getattr(operator, f"__{name}__"), function.__self__, args[0])
+        return call_library(function, True, *args, **kwargs)
+
+    if name in ("Series", "DataFrame"):
+        return construct
+    return operate if name in ARITHMETIC and hasattr(function, "__self__") else None
+
+
+def _numba(function: Any) -> Run | None:
+    """A function that Numba compiled still has its Python."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if survey_call(args, kwargs) & TRACED:
+            return resolve(function.py_func)(*args, **kwargs)
+        return call_library(function, False, *args, **kwargs)
+
+    return run if hasattr(function, "py_func") else None
+
+
+OVERRIDES_BY_PACKAGE.update(statistics=_statistics, pandas=_pandas, numba=_numba)

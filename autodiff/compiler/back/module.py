@@ -14,15 +14,15 @@ from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.tasks import write_tiles
 from autodiff.compiler.back.transfers import Place, read, write
 from autodiff.compiler.back.writer import Writer
-from autodiff.compiler.front.terms import BOOL, INDEX, Callback, Routine
-from autodiff.compiler.middle.costs import work
+from autodiff.compiler.front.terms import BOOL, INDEX, Routine
+from autodiff.compiler.middle.costs import duration
 from autodiff.compiler.middle.expressions import postorder
-from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Schedule, Step, Strided, Tiles
+from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Schedule, Strided, Tiles
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.native.library import Library
 
 # In cycles.
-LONGEST_WITH_GIL, POLL_INTERVAL, CALLBACK, HOT = 50_000, 50_000_000, 10_000, 1_000
+LONGEST_WITH_GIL, POLL_INTERVAL, HOT = 50_000, 50_000_000, 1_000
 PYTHON = (
     "declare ptr @PyEval_SaveThread()",
     "declare void @PyEval_RestoreThread(ptr)",
@@ -36,26 +36,19 @@ def write_module(block: Block, spaces: Spaces, interface: Interface) -> str:
     return ModuleWriter(spaces, interface).text(block)
 
 
+def _may_not_end(block: Block) -> bool:
+    flows = [step for step in block.steps if isinstance(step, Flow)]
+    return any(flow.control.name == "while" or any(map(_may_not_end, flow.bodies)) for flow in flows)
+
+
 class ModuleWriter:
     def __init__(self, spaces: Spaces, interface: Interface) -> None:
         self.interface, self.library = interface, Library()
         self.out = Writer(f"i64 @{abi.ENTRY}(ptr %items)")
         self.memory, self.scalars = MainMemory(self.out, self.library, spaces), Scalars(self.library)
         self.functions = ['@two_integers = private constant [3 x i8] c"LL\\00"']
-        self.cycles = cache(self._cycles)
+        self.cycles = cache(duration)
         self.repeats = 1.0
-
-    def _cycles(self, step: Step | Block) -> float:
-        """How long a step takes. A while loop counts as if it took the whole interval between polls."""
-        if isinstance(step, (Block, Tiles)):
-            return 1 + sum(map(self.cycles, step.steps if isinstance(step, Block) else step.nests))
-        if isinstance(step, Flow):
-            once = max(map(self.cycles, step.bodies))
-            return POLL_INTERVAL if step.control.name == "while" else once * step.control.length
-        if isinstance(step, Call):
-            size = max((x.buffer.size for x in step.operands + step.results), default=0)
-            return CALLBACK if isinstance(step.callee, Callback) else size**1.5 / 16
-        return work(step) if isinstance(step, Nest) else 1
 
     def text(self, block: Block) -> str:
         out = self.out
@@ -63,8 +56,8 @@ class ModuleWriter:
             self.library.declare(declaration)
         self.status, self.budget = out.slot("i64", str(abi.DONE)), out.slot("i64", str(POLL_INTERVAL))
         self.read_arguments()
-        self.releases_gil = self.cycles(block) > LONGEST_WITH_GIL
-        self.thread = out.let("call ptr @PyEval_SaveThread()") if self.releases_gil else None
+        releases_gil = self.cycles(block) > LONGEST_WITH_GIL or _may_not_end(block)
+        self.thread = out.let("call ptr @PyEval_SaveThread()") if releases_gil else None
         self.block(block)
         out.enter("exit")
         if self.thread:
@@ -138,7 +131,7 @@ class ModuleWriter:
             for side in out.either(first_carry()):
                 self.block(flow.bodies[not side])
             return
-        repeats, self.repeats = self.repeats, self.repeats * (control.length if flow.counter else 30)
+        repeats, self.repeats = self.repeats, self.repeats * flow.trips
         if flow.counter:
             with out.loop(*((control.length - 1, -1, -1) if control.reverse else (0, control.length, 1))) as position:
                 write(out, self.library, Place(self.memory.pointer(flow.counter), INDEX), position)
@@ -157,8 +150,7 @@ class ModuleWriter:
     def spend(self, cycles: float) -> None:
         """Count work done, and let Python look for signals and timeouts when enough has passed."""
         out = self.out
-        # Capped, as a nested while loop counts for a whole interval but polls for itself.
-        charge = int(min(cycles + 4, POLL_INTERVAL if cycles < POLL_INTERVAL else CALLBACK))
+        charge = int(min(cycles + 4, POLL_INTERVAL))
         left = out.let(f"sub i64 {out.let(f'load i64, ptr {self.budget}')}, {charge}")
         out.do(f"store i64 {left}, ptr {self.budget}")
         with out.when(out.let(f"icmp slt i64 {left}, 0")):

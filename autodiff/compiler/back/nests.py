@@ -21,7 +21,7 @@ from autodiff.compiler.middle.expressions import Expr, just, variables_of
 from autodiff.compiler.middle.program import Nest, Statement
 
 DEAREST_REPEATED_BODY = 60  # cycles; in a longer body the masks are lost in the noise
-FEWEST_PLAIN_PASSES = 4
+FEWEST_PLAIN_PASSES, LONGEST_UNROLLED_BODY = 4, 24
 
 
 class Span(NamedTuple):
@@ -74,12 +74,18 @@ class NestWriter:
     def body(self, level: int, state: Evaluation) -> None:
         state.compute(self.levels[level])
         if level == len(self.order):
-            for number in range(self.copies):
-                for position, statement in enumerate(self.nest.statements):
-                    if self.flushes[position] < level:
+            for position, statement in enumerate(self.nest.statements):
+                if self.flushes[position] < level:
+                    for number in range(self.copies):
                         self.accumulate(position, statement, number, state)
-                    else:
-                        self.flush(statement, state.get(statement.value, number), number, state, state.mask)
+                elif self.jammed in self.picking[position] or self.copies == 1:
+                    for number in range(self.copies):
+                        self.flush(statement, state.get(statement.value, number), number, state)
+                else:
+                    total = state.text(statement.value, 0, self.width > 1)
+                    for number in range(1, self.copies):
+                        total = self.including(statement, total, number, state)
+                    self.flush(statement, Value(total, self.width > 1), 0, state)
             return
         held = [(at, each) for at, each in enumerate(self.nest.statements) if self.flushes[at] == level]
         for position, statement in held:
@@ -89,7 +95,7 @@ class NestWriter:
         for position, statement in held:
             for number, slot in enumerate(self.sums[position]):
                 total = self.out.let(f"load {type_of(statement.value.dtype, self.width)}, ptr {slot}")
-                self.flush(statement, Value(total, self.width > 1), number, state, state.mask)
+                self.flush(statement, Value(total, self.width > 1), number, state)
 
     def neutral(self, statement: Statement) -> str:
         assert statement.combine
@@ -102,6 +108,12 @@ class NestWriter:
         if variable is self.vector and self.is_whole(variable, span) and span.size == step:
             self.vector_pass(level, state, str(span.start), span)
             return
+        if variable is self.vector is self.order[-1] and variable not in self.tile:
+            starts = range(0, variable.extent, step)
+            if len(starts) <= FEWEST_PLAIN_PASSES and len(starts) * len(self.levels[-1]) <= LONGEST_UNROLLED_BODY:
+                for start in starts:
+                    self.vector_pass(level, state, str(start), Span(start, variable.extent, variable.extent - start))
+                return
         with self.out.loop(span.start, span.stop, step) as position:
             if variable is self.vector:
                 self.vector_pass(level, state, position, span)
@@ -115,6 +127,7 @@ class NestWriter:
         variable, out = self.order[level], self.out
         conditions = [x for x in self.nest.exprs if x.op == "within" and x.args == (variable,)]
         interior, whole = _interior(variable, conditions), self.is_whole(variable, span)
+        whole |= position.isdigit() and int(position) + self.width <= variable.extent and variable not in self.tile
         cycles = sum(cycles_of(expr) for expr in self.nest.exprs if variable in expr.variables)
         long = min(len(interior), span.size * (1 if conditions else self.width)) >= FEWEST_PLAIN_PASSES * self.width
         sides = [False]
@@ -144,21 +157,24 @@ class NestWriter:
         dtype = statement.value.dtype
         return self.scalars.apply(self.out, statement.combine, dtype, dtype, width, (x, y), True)
 
-    def accumulate(self, position: int, statement: Statement, number: int, state: Evaluation) -> None:
-        slots, value, wide = self.sums[position], statement.value, self.width > 1
-        slot, type = slots[number % len(slots)], type_of(value.dtype, self.width)
-        before = self.out.let(f"load {type}, ptr {slot}")
+    def including(self, statement: Statement, total: str, number: int, state: Evaluation) -> str:
+        value, wide = statement.value, self.width > 1
         if statement.combine == "add" and value.op in ("multiply", "product") and value.dtype.kind == "f":
             factors = [state.text(factor, number, wide) for factor in value.args]
-            after = self.scalars.apply(self.out, "fma", value.dtype, value.dtype, self.width, (*factors, before), True)
-        else:
-            after = self.combined(statement, self.width, state.text(value, number, wide), before)
+            return self.scalars.apply(self.out, "fma", value.dtype, value.dtype, self.width, (*factors, total), True)
+        return self.combined(statement, self.width, state.text(value, number, wide), total)
+
+    def accumulate(self, position: int, statement: Statement, number: int, state: Evaluation) -> None:
+        slots, type = self.sums[position], type_of(statement.value.dtype, self.width)
+        slot = slots[number % len(slots)]
+        before = self.out.let(f"load {type}, ptr {slot}")
+        after = self.including(statement, before, number, state)
         if state.mask and self.vector in self.order[self.flushes[position] :]:
             after = self.out.let(f"select {type_of(BOOL, self.width)} {state.mask}, {type} {after}, {type} {before}")
         self.out.do(f"store {type} {after}, ptr {slot}")
 
-    def flush(self, statement: Statement, value: Value, number: int, state: Evaluation, mask: str | None) -> None:
-        out, library, dtype = self.out, self.memory.library, statement.value.dtype
+    def flush(self, statement: Statement, value: Value, number: int, state: Evaluation) -> None:
+        out, library, dtype, mask = self.out, self.memory.library, statement.value.dtype, state.mask
         if statement.buffer in self.memory.registers:
             self.memory.registers[statement.buffer][statement.index] = value.text
             return

@@ -167,8 +167,8 @@ def position_of_extreme(name: str, x: Term, axis: int) -> Term:
     return reduce("minimum", apply("where", hit, positions, x.shape[axis] - 1), [axis])
 
 
-def cumulate(name: str, x: Term, axis: int) -> Term:
+def cumulate(name: str, x: Term, axis: int, *factor: Term) -> Term:
     axis %= len(x.shape)
     if x.size == 0 or x.shape[axis] == 1:
         return x
-    return x.scope.table.make("cumulate", (x,), (for_dtype(name, x.dtype), axis), x.shape, x.dtype)
+    return x.scope.table.make("cumulate", (x, *factor), (for_dtype(name, x.dtype), axis), x.shape, x.dtype)

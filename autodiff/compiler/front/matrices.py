@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.front.algebra import apply, reduce
+from autodiff.compiler.front.algebra import apply, is_map, reduce
 from autodiff.compiler.front.products import call
 from autodiff.compiler.front.reals import (
     NoKernel,
@@ -26,7 +26,7 @@ from autodiff.compiler.front.reals import (
 )
 from autodiff.compiler.front.terms import BYTE, Failure, Routine, Shape, Term
 from autodiff.compiler.front.values import Value, choose, convert, each, magnitude, minus, over, parts, times
-from autodiff.compiler.front.views import broadcast, concatenate, constant, piece, reshape, transpose
+from autodiff.compiler.front.views import broadcast, concatenate, constant, piece, reshape, transpose, varying_axes
 from autodiff.compiler.native.library import Library
 
 LARGEST_UNROLLED = 4
@@ -59,6 +59,12 @@ def _or_one(x: Value) -> Value:
     return each(lambda part: where(_is_zero(x), 1, part), x)
 
 
+def _check(failure: Failure, failed: Term, excused: Term | None = None) -> None:
+    if excused is not None:
+        failed = both(failed, apply("invert", reshape(excused, failed.shape)))
+    failed.scope.table.check(failure, reduce("bitwise_or", failed))
+
+
 def _eliminate(a: Value) -> Elimination:
     n = a.shape[-1]
     rows = [[_slice(_slice(a, -2, i), -1, j) for j in range(n)] for i in range(n)]
@@ -77,10 +83,9 @@ def _eliminate(a: Value) -> Elimination:
     return done
 
 
-def _solve_small(a: Value, b: Value) -> Value:
+def _solve_small(a: Value, b: Value, excused: Term | None = None) -> Value:
     done, n = _eliminate(a), a.shape[-1]
-    singular = reduce("bitwise_or", fold(either, map(_is_zero, done.pivots)))
-    singular.scope.table.check(SINGULAR, singular)
+    _check(SINGULAR, fold(either, map(_is_zero, done.pivots)), excused)
     rows = [_slice(b, -2, i) for i in range(n)]
     for k in range(n):
         for i, swap in done.swaps[k].items():
@@ -123,37 +128,58 @@ def _untransposed(a: Term) -> tuple[Term, bool]:
     return (a.inputs[0] if flipped else a), flipped
 
 
-def _run(name: str, options: tuple, operands: list[Term], cores: list[Shape], failure: Failure | None) -> list[Term]:
-    """Call a routine on operands with two trailing axes each. `cores` are the results' trailing shapes."""
+def _run(name: str, options: tuple, operands: list[Term], *cores: Shape) -> list[Term]:
+    """Call a routine on operands with two trailing axes each. Its results end in `cores`; last is whether it failed."""
     batch, dtype = np.broadcast_shapes(*(x.shape[:-2] for x in operands)), options[0]
     results = [((*batch, *core), BYTE if name == "lu" else dtype) for core in cores]
     routine = Routine(name, options, batch, (*results, (batch, STATUS)))
     *outputs, status = call(routine, *(broadcast(x, (*batch, *x.shape[-2:])) for x in operands))
-    if failure:
-        status.scope.table.check(failure, reduce("bitwise_or", apply("not_equal", status, 0)))
-    return outputs
+    return [*outputs, apply("not_equal", status, 0)]
 
 
-def _factorise(a: Term, failure: Failure | None) -> Term:
-    n = a.shape[-1]
-    return _run("lu", (a.dtype, n), [a], [(1, Library().lu_bytes(a.dtype, n))], failure)[0]
+class Factors(NamedTuple):
+    """The LU factors of a matrix, or if `flipped`, of its transpose."""
+
+    packed: Term
+    singular: Term
+    flipped: bool
+    options: tuple[np.dtype, int]
+
+
+def _factorise(a: Value) -> Factors:
+    matrix, flipped = _untransposed(_real(a))
+    options = matrix.dtype, matrix.shape[-1]
+    packed, singular = _run("lu", options, [matrix], (1, Library().lu_bytes(*options)))
+    return Factors(packed, singular, flipped, options)
 
 
 def solve(a: Value, b: Value) -> Value:
     if _is_small(a):
         return _solve_small(a, b)
-    matrix, flipped = _untransposed(_real(a))
-    options = matrix.dtype, *b.shape[-2:], flipped
-    return _run("lu_solve", options, [_factorise(matrix, SINGULAR), _real(b)], [b.shape[-2:]], None)[0]
+    packed, singular, flipped, options = _factorise(a)
+    _check(SINGULAR, singular)
+    return _run("lu_solve", (*options, b.shape[-1], flipped), [packed, _real(b)], b.shape[-2:])[0]
 
 
-def inv(a: Value) -> Value:
-    first = parts(a)[0]
+def _is_identity(x: Term) -> bool:
+    source = x.inputs[0] if x.kind == "view" else x
+    eye = np.eye(x.shape[-1])
+    return source.kind == "constant" and x is broadcast(source, x.shape) and np.array_equal(source.params, eye)
+
+
+def inv(a: Value, excused: Term | None = None) -> Value:
+    first, rank = parts(a)[0], len(a.shape)
+    if a is first and is_map(first, "where") and excused is None:
+        # A determinant's gradient puts the identity in a singular matrix's place. That needs no second factorisation.
+        singular, eye, matrix = first.inputs
+        if varying_axes(singular).isdisjoint([rank - 2, rank - 1]) and _is_identity(eye):
+            return choose(singular, eye, inv(matrix, piece(piece(singular, -1, 0, 1), -2, 0, 1)))
     if _is_small(a):
         eye = constant(first.scope.table, np.eye(a.shape[-1], dtype=first.dtype))
-        return _solve_small(a, eye if isinstance(a, Term) else convert(eye, np.result_type(first.dtype, 1j)))
-    matrix, flipped = _untransposed(_real(a))
-    (inverse,) = _run("lu_inverse", (matrix.dtype, a.shape[-1]), [_factorise(matrix, SINGULAR)], [a.shape[-2:]], None)
+        return _solve_small(a, eye if a is first else convert(eye, np.result_type(first.dtype, 1j)), excused)
+    packed, singular, flipped, options = _factorise(a)
+    _check(SINGULAR, singular, excused)
+    inverse = _run("lu_inverse", options, [packed], a.shape[-2:])[0]
     return _swap_last(inverse) if flipped else inverse
 
 
@@ -161,14 +187,14 @@ def det(a: Value) -> Value:
     if _is_small(a):
         done = _eliminate(a)
         return _signed_product(done, done.pivots, a.shape[:-2])
-    matrix, _ = _untransposed(_real(a))
-    return _run("lu_det", (matrix.dtype, a.shape[-1]), [_factorise(matrix, None)], [()], None)[0]
+    factors = _factorise(a)
+    return _run("lu_det", factors.options, [factors.packed], ())[0]
 
 
 def slogdet(a: Value) -> list[Value]:
     if not _is_small(a):
-        matrix, _ = _untransposed(_real(a))
-        return [*_run("lu_slogdet", (matrix.dtype, a.shape[-1]), [_factorise(matrix, None)], [(), ()], None)]
+        factors = _factorise(a)
+        return [*_run("lu_slogdet", factors.options, [factors.packed], (), ())[:2]]
     done = _eliminate(a)
     sizes = [magnitude(pivot) for pivot in done.pivots]
     phases = [
@@ -181,10 +207,14 @@ def slogdet(a: Value) -> list[Value]:
 
 def cholesky(a: Value) -> Value:
     matrix = _real(a)
-    return _run("cholesky", (matrix.dtype, a.shape[-1]), [matrix], [a.shape[-2:]], INDEFINITE)[0]
+    lower, failed = _run("cholesky", (matrix.dtype, a.shape[-1]), [matrix], a.shape[-2:])
+    _check(INDEFINITE, failed)
+    return lower
 
 
 def solve_triangular(a: Value, b: Value, lower: bool, unit_diagonal: bool = False) -> Value:
     matrix, flipped = _untransposed(_real(a))
     options = matrix.dtype, *b.shape[-2:], lower != flipped, flipped, unit_diagonal
-    return _run("solve_triangular", options, [matrix, _real(b)], [b.shape[-2:]], SINGULAR)[0]
+    x, failed = _run("solve_triangular", options, [matrix, _real(b)], b.shape[-2:])
+    _check(SINGULAR, failed)
+    return x

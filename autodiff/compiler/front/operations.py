@@ -10,11 +10,12 @@ import numpy as np
 
 from autodiff.compiler.front import indexing, matrices, views
 from autodiff.compiler.front.algebra import cumulate, keep_axes, position_of_extreme, reduce
+from autodiff.compiler.front.callbacks import result_specs
 from autodiff.compiler.front.products import contract, matmul_labels
 from autodiff.compiler.front.reals import NoKernel
 from autodiff.compiler.front.terms import Term
 from autodiff.compiler.front.values import Pair, Value, bilinear, convert, each, elementwise, parts
-from autodiff.graph.node import Node, Results, as_operand
+from autodiff.graph.node import Node, as_operand
 from gradients.base.indexing import nonzero
 
 Operand = Callable[..., Any]  # `operand(node)` is its value, and `operand(node, dtype)` that value converted
@@ -80,6 +81,9 @@ def _reduction(node: Node, operand: Operand) -> Value:
 
 def _along_axis(node: Node, operand: Operand) -> Value:
     name = node.op.name
+    if name == "recurrence" and node.dtype.kind == "f":
+        factors, terms = (views.broadcast(operand(x, node.dtype), node.shape) for x in node.inputs)
+        return cumulate("add", terms, node.params["axis"], factors)
     if name not in RUNNING or (node.dtype.kind == "c" and name != "cumsum"):
         raise NoKernel
     return each(lambda part: cumulate(RUNNING[name], part, node.params["axis"]), operand(node.inputs[0], node.dtype))
@@ -97,8 +101,11 @@ def _matrix(node: Node, operand: Operand) -> Any:
     function, known = MATRIX.get(node.op.name, (None, set()))
     if function is None or not known.issuperset(node.params):
         raise NoKernel
-    dtype = node.specs[0].dtype if isinstance(node, Results) else node.dtype
-    return function(*(operand(x, dtype) for x in node.inputs), **node.params)
+    dtypes = [spec.dtype for spec in result_specs(node)]
+    # numpy.linalg works in double precision, whatever it is given.
+    working = dtypes[0] if function is matrices.solve_triangular else np.promote_types(dtypes[0], np.float64)
+    found = function(*(operand(x, working) for x in node.inputs), **node.params)
+    return [*map(convert, found, dtypes)] if node.op.multiple else convert(found, dtypes[0])
 
 
 def _opaque(node: Node, operand: Operand) -> Term:

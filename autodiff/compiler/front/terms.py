@@ -16,7 +16,7 @@ roll         x                       (axis, shift)
 gather       x, *indices             `Axes`; the indices are in range and have the result's shape
 write        x, values, *indices     (`Axes`, None to overwrite or "add")
 reduce       x                       (the name of a binary function, axes)
-cumulate     x                       (the name of a binary function, axis)
+cumulate     x, *factor              (the name of a binary function, axis); the factor scales the result so far
 call         operands                a `Routine` or a `Callback`; `pick` reads the results
 control      see `Control`           a `Control`; `pick` reads the results
 pick         call or control         the result's position

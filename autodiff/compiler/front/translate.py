@@ -31,6 +31,9 @@ from autodiff.compiler.front.views import full
 from autodiff.graph.function import Function
 from autodiff.graph.leaves import constant, guard, output
 from autodiff.graph.node import Node
+from autodiff.graph.stage import stage_function
+from autodiff.tensor.tensor import unwrap
+from gradients.errors import PINNED_SITE
 
 LARGEST_FOLDED_GROWTH = 4096
 
@@ -120,6 +123,13 @@ class Walk:
         return True
 
     def operation(self, node: Node) -> Any:
+        if expand := getattr(node.op, "expand", None):  # a primitive only for the sake of its derivative
+            pinned = PINNED_SITE.set(node.site)
+            try:
+                function, _ = stage_function(lambda *xs: [unwrap(expand(*xs, **node.params))], node.inputs)
+            finally:
+                PINNED_SITE.reset(pinned)
+            return Walk(self.table, function, None).run([self.value(x) for x in node.inputs])[0]
         specs = [*node.inputs, *result_specs(node)]
         if node.op.family in FAMILIES and all(spec.dtype in NATIVE for spec in specs):
             with contextlib.suppress(NoKernel):

@@ -17,7 +17,7 @@ from autodiff.compiler.front.terms import BOOL, BYTE, Axis, Layout, Shape, Table
 from autodiff.compiler.front.views import constant, full, identity, stack, uniform, view
 from gradients import UnsupportedError
 
-NATIVE = {np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()}
+NATIVE = {np.dtype(code) for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16"]}
 
 
 class Pair(NamedTuple):

@@ -86,14 +86,27 @@ def _merge(block: Block, lives: dict[Buffer, Life], position: int, copy: Copy) -
     return True
 
 
+def _is_stencil(block: Block, spaces: Spaces, carry: Buffer) -> bool:
+    """Whether a nest reads the carry's neighbouring entries. Overwriting it would then have to wait for all tiles."""
+    return any(
+        access.buffer.root is carry and access.index not in spaces[carry.shape].indices
+        for step in block.steps
+        if isinstance(step, Nest) and step.variables
+        for access in step.accesses
+    )
+
+
 def coalesce(block: Block, spaces: Spaces, loops: bool) -> None:
     """Replace each `Copy` in `block` by nothing, by a swap of pointers if the block `loops`, or by a nest."""
     if not any(isinstance(step, Copy) for step in block.steps):
         return
     lives = _lives(block)
-    left = [
-        step for at, step in enumerate(block.steps) if not (isinstance(step, Copy) and _merge(block, lives, at, step))
-    ]
+
+    def removed(position: int, copy: Copy) -> bool:
+        swaps = loops and copy.target in block.carries and block.owns(copy.source.root)
+        return not (swaps and _is_stencil(block, spaces, copy.target)) and _merge(block, lives, position, copy)
+
+    left = [step for at, step in enumerate(block.steps) if not (isinstance(step, Copy) and removed(at, step))]
     block.steps = []
     for step in left:
         if not isinstance(step, Copy):

@@ -10,15 +10,16 @@ import math
 from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
+from autodiff.compiler.front.terms import Callback
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, variables_of
-from autodiff.compiler.middle.program import Buffer, Nest, Schedule
+from autodiff.compiler.middle.program import Block, Buffer, Call, Flow, Nest, Schedule, Step, Tiles
 from autodiff.compiler.native.host import host
 from autodiff.compiler.native.library import Library
 
-SIMPLE, MEMORY, LATENCY, ACROSS_LANES = 0.35, 0.55, 4, 4
+SIMPLE, MEMORY, LATENCY, ACROSS_LANES, THROUGH_MEMORY, CALLBACK_CYCLES = 0.35, 0.55, 4, 4, 16, 10_000
 CYCLES = {"divide": 5, "sqrt": 9, "quotient": 40, "div": 4, "mod": 5, "maximum": 1, "minimum": 1}
 FREE = ("literal", "variable", "index", "task")
-MATH_CYCLES, MATH_INSTRUCTIONS = 12, 30
+MATH_CYCLES, MATH_INSTRUCTIONS, HELPER_INSTRUCTIONS = 12, 40, 40
 WIDEST_SHUFFLED_STRIDE = 4
 FIRST_CACHE_BYTES = 32 * 1024
 
@@ -39,6 +40,18 @@ def work(nest: Nest) -> float:
     """About how many cycles the nest takes."""
     body = sum(cycles_of(expr) for expr in nest.exprs if expr.variables) + len(nest.statements)
     return body * math.prod(x.extent for x in nest.variables) / (lanes_of(nest) if nest.variables else 1)
+
+
+def duration(step: Step | Block) -> float:
+    """About how many cycles a step takes."""
+    if isinstance(step, (Block, Tiles)):
+        return 1 + sum(map(duration, step.steps if isinstance(step, Block) else step.nests))
+    if isinstance(step, Flow):
+        return max(map(duration, step.bodies)) * step.trips
+    if isinstance(step, Call):
+        size = max((x.buffer.size for x in step.operands + step.results), default=0)
+        return CALLBACK_CYCLES if isinstance(step.callee, Callback) else size**1.5 / 16
+    return work(step) if isinstance(step, Nest) else 1
 
 
 def stride_along(address: Affine, variable: Expr) -> int | None:
@@ -62,10 +75,10 @@ class Choice(NamedTuple):
 
 
 class Model:
-    """The cost of a nest with one choice of vector axis. `repeats` is how often the nest runs in one call."""
+    """The cost of a nest with one choice of vector axis. One instruction is worth `price` cycles of one run."""
 
-    def __init__(self, nest: Nest, vector: Expr | None, extents: Mapping[Expr, int], repeats: float, packs: Container):
-        self.nest, self.vector, self.extents, self.repeats = nest, vector, extents, repeats
+    def __init__(self, nest: Nest, vector: Expr | None, extents: Mapping[Expr, int], price: float, packs: Container):
+        self.nest, self.vector, self.extents, self.price = nest, vector, extents, price
         self.lanes = lanes_of(nest)
         self.body: dict[frozenset[Expr], list[float]] = {}  # cycles and instructions, by the loops that they need
         self.streams: list[tuple[frozenset[Expr], Expr]] = []  # large arrays, and the loop that runs along each
@@ -76,7 +89,7 @@ class Model:
                 cycles = self._load(expr, packs) if expr.op == "load" else cycles_of(expr)
                 entry = self.body.setdefault(expr.variables, [0, 0])
                 entry[0] += cycles
-                entry[1] += MATH_INSTRUCTIONS if cycles == MATH_CYCLES else 1
+                entry[1] += MATH_INSTRUCTIONS if cycles == MATH_CYCLES else 1 if cycles < 1 else 4
         self.targets = [
             (variables_of(each.index), self._access(each.buffer, each.index), each) for each in nest.statements
         ]
@@ -89,21 +102,28 @@ class Model:
         return _access_cycles(address, self.vector, self.lanes)
 
     def _load(self, expr: Expr, packs: Container) -> float:
-        buffer, index = expr.data
-        strided = _access_cycles(buffer.address(index), self.vector, self.lanes) > MEMORY
-        if strided and ((expr, self.vector) in packs or len(expr.variables) < len(self.nest.variables)):
+        cycles = _access_cycles(expr.data[0].address(expr.data[1]), self.vector, self.lanes)
+        if cycles > MEMORY and (expr, self.vector) not in packs:
+            # A pack that does not depend on the tile serves all tiles.
+            share = math.prod(self.extents[x] / x.extent for x in self.extents if x not in expr.variables)
+            packing = (
+                1.2 * share * math.prod(self.extents[x] for x in expr.variables) + HELPER_INSTRUCTIONS * self.price
+            )
+            reused = len(expr.variables) < len(self.extents)
+            if not reused or packing > cycles * math.prod(self.extents.values()) / self.lanes:
+                return self._access(*expr.data)
+            self.packing += packing
+        if cycles > MEMORY:
             self.packed.append(expr)
-            if (expr, self.vector) not in packs:
-                once = all(self.extents[x] == x.extent for x in expr.variables)
-                self.packing += 1.2 * math.prod(self.extents[x] for x in expr.variables) / (self.repeats if once else 1)
             return MEMORY
-        return self._access(buffer, index)
+        return self._access(*expr.data)
 
     def cycles(self, schedule: Schedule) -> float:
         order, vector, width, jammed, copies = schedule
         depth = {x: at + 1 for at, x in enumerate(order)}
-        registers = -(-width // self.lanes)
-        levels, last = [0.0] * (len(order) + 1), len(order)
+        counts = [-(-self.extents[x] // (width if x is vector else copies if x is jammed else 1)) for x in order]
+        registers, last = -(-width // self.lanes), len(order)
+        levels, floors = [0.0] * (last + 1), [0.0] * (last + 1)  # cycles of one pass; the least that latency allows
 
         def level(variables: frozenset[Expr]) -> int:
             return max([depth[x] for x in variables], default=0)
@@ -111,7 +131,7 @@ class Model:
         def times(variables: Container[Expr]) -> int:
             return (registers if vector in variables else 1) * (copies if jammed in variables else 1)
 
-        instructions, held, latency = 0.0, 0, 0
+        instructions, held, extra = 0.0, 0, self.packing
         for variables, (cycles, count) in self.body.items():
             levels[level(variables)] += cycles * times(variables)
             instructions += count * times(variables)
@@ -119,25 +139,32 @@ class Model:
             levels[level(variables)] += times(variables) * (level(variables) != depth[fastest])
         for variables, cycles, statement in self.targets:
             at = level(variables)
-            instructions += 2 * registers * copies
+            instructions += (2 if cycles < 1 else 6) * times(variables)
             levels[at] += (2 + bool(statement.combine)) * cycles * times(variables)
-            if statement.combine and vector is not None and vector not in variables:
+            if not statement.combine:
+                continue
+            levels[last] += SIMPLE / 2 * registers * copies
+            instructions += registers * copies
+            if vector is not None and vector not in variables:
                 levels[at] += (ACROSS_LANES + registers / 2) * times(variables)
-            if statement.combine and at < last:
-                levels[last] += SIMPLE / 2 * registers * copies
+                instructions += 6 * times(variables)
+            if at < last:
                 held += registers * (copies if jammed in variables else 1)
-                latency = max(latency, LATENCY * (1 if jammed in variables else copies))
-        # Short chains of additions overlap with the next pass of the enclosing loop.
-        inner = self.extents[order[-1]] / (width if order[-1] is vector else 1)
-        levels[last] = max(levels[last], latency * min(1, 0.4 + inner / 64))
-        total, trips = levels[0] + self.packing, 1.0
-        for at, x in enumerate(order):
-            count = -(-self.extents[x] // (width if x is vector else copies if x is jammed else 1))
-            total += trips * (count > 1) * (2 + count / 2) + trips * count * levels[at + 1]
-            trips *= count
+                # Short chains of additions overlap with the next pass of the enclosing loop.
+                chain = LATENCY * (1 if jammed in variables else copies) * min(1, 0.4 + counts[-1] / 64)
+                floors[last] = max(floors[last], chain)
+            if summed := [depth[x] for x in order[:at] if x not in variables]:
+                floors[summed[-1]] = max(floors[summed[-1]], THROUGH_MEMORY)
+                if statement.fresh:
+                    extra += math.prod(self.extents[x] for x in variables) / self.lanes
+                    instructions += HELPER_INSTRUCTIONS
+        total = 0.0
+        for at in range(last, 0, -1):
+            count = counts[at - 1]
+            total = (count > 1) * (2 + count / 2) + count * max(levels[at] + total, floors[at])
         spills = 1.5 if held > 0.6 * host().registers else 1
-        # Longer code takes longer to compile and to fetch.
-        return total * spills * (1 + instructions / 1500) + instructions / self.repeats
+        instructions *= 1.7 if vector is not None and vector.extent % width else 1
+        return (total + levels[0] + extra) * spills + instructions * self.price
 
 
 def _orders(nest: Nest) -> Iterator[tuple[Expr, ...]]:
@@ -149,14 +176,14 @@ def _orders(nest: Nest) -> Iterator[tuple[Expr, ...]]:
             yield (*sums_inside, innermost)
 
 
-def choose(nest: Nest, tile: Mapping[Expr, int], repeats: float, packs: Container = ()) -> Choice:
+def choose(nest: Nest, tile: Mapping[Expr, int], price: float, packs: Container = ()) -> Choice:
     """The cheapest way to run `nest`. `tile` shortens a loop, and `packs` has the (load, axis) already packed."""
     if nest.ordered or not nest.variables:
         return Choice(work(nest), Schedule(nest.variables), [])
     extents = {x: tile.get(x, x.extent) for x in nest.variables}
     orders, options = list(_orders(nest)), []
     for vector in (*reversed(nest.variables), None):
-        model = Model(nest, vector, extents, repeats, packs)
+        model = Model(nest, vector, extents, price, packs)
         widths = (
             [1] if vector is None else [model.lanes * n for n in (1, 2, 4) if model.lanes * n < 2 * extents[vector]]
         )

@@ -20,8 +20,8 @@ def _is_finished_at_once(statement: Statement, schedule: Schedule) -> bool:
 class Kernels:
     """Schedules nests that run one after another, within the `tile` if there is one."""
 
-    def __init__(self, block: Block, repeats: float, tile: Mapping[Expr, int] | None = None) -> None:
-        self.block, self.repeats, self.tile = block, repeats, tile or {}
+    def __init__(self, block: Block, price: float, tile: Mapping[Expr, int] | None = None) -> None:
+        self.block, self.price, self.tile = block, price, tile or {}
         self.packs: dict[tuple[Expr, Expr | None], Expr] = {}
         self.local: list[Buffer] = []  # packs of one tile
         self.hoisted: list[Nest] = []  # nests that pack for all tiles, yet to be scheduled
@@ -32,7 +32,7 @@ class Kernels:
     def _with_helpers(self, nest: Nest) -> list[Nest]:
         if not nest.variables:
             return [nest]
-        _, schedule, packed = choose(nest, self.tile, self.repeats, self.packs)
+        _, schedule, packed = choose(nest, self.tile, self.price, self.packs)
         helpers: list[Nest] = []
         for expr in packed:
             if (expr, schedule.vector) not in self.packs:
@@ -49,7 +49,7 @@ class Kernels:
             statements.append(each)
         helpers += [Nest(tuple(x for x in nest.variables if x in loops), fill) for loops, fill in fills.items()]
         for helper in helpers:
-            helper.schedule = choose(helper, self.tile, self.repeats).schedule
+            helper.schedule = choose(helper, self.tile, self.price).schedule
         return [*helpers, replace(nest, statements=statements, forward=forward, schedule=schedule)]
 
     def _pack(self, expr: Expr, nest: Nest, schedule: Schedule) -> Nest:

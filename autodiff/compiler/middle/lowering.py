@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.front.algebra import neutral
 from autodiff.compiler.front.terms import INDEX, Scope, Term
 from autodiff.compiler.front.views import identity, strides_of, varying_axes
 from autodiff.compiler.middle.coalescing import coalesce
 from autodiff.compiler.middle.elements import Elements, replaced, total
-from autodiff.compiler.middle.expressions import Expr, Index, as_index, function, literal, load, select, within
+from autodiff.compiler.middle.expressions import Expr, Index, as_index, function, load, select, within
 from autodiff.compiler.middle.program import (
     EFFECTS,
     Access,
@@ -92,11 +91,9 @@ class Lowering:
     def store(self, term: Term) -> Buffer:
         if not self.storing.needs_own_nest(term):
             return self.assign(self.temporary(term), term)
+        if term.kind == "reshape":
+            return self.buffers[term.inputs[0]].pin().alias(term.shape)
         return getattr(self, f"_{term.kind}")(term, self.temporary(term))
-
-    def _reshape(self, term: Term, alias: Buffer) -> Buffer:
-        alias.parent = self.buffers[term.inputs[0]].pin()
-        return alias
 
     def _concatenate(self, term: Term, out: Buffer) -> Buffer:
         axis, start = term.params, 0
@@ -119,12 +116,13 @@ class Lowering:
         return out
 
     def _cumulate(self, term: Term, out: Buffer) -> Buffer:
-        (x,), (name, axis) = term.inputs, term.params
-        space = looped_space(x.shape)
+        name, axis = term.params
+        space = looped_space(term.shape)
         (at,) = space.indices
-        before = load(out, replaced(at, axis, at[axis].plus(-1)))
-        so_far = select(within(at[axis], 1, x.shape[axis]), before, literal(neutral(name, x.dtype), x.dtype))
-        value = function(name, x.dtype, (so_far, self.elements.at(x, at)))
+        x, *factor = (self.elements.at(each, at) for each in term.inputs)
+        so_far = load(out, replaced(at, axis, at[axis].plus(-1)))
+        so_far = function("multiply", x.dtype, (so_far, *factor)) if factor else so_far
+        value = select(within(at[axis], 1, term.shape[axis]), function(name, x.dtype, (so_far, x)), x)
         self.nest(term, space, [Statement(out, at, value)], ordered=True)
         return out
 

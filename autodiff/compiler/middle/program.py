@@ -52,6 +52,12 @@ class Buffer:
         root = self.root
         return root.own_strides if root.shape == self.shape else strides_of(self.shape)
 
+    def alias(self, shape: Shape) -> Buffer:
+        """The same storage, read in row-major order as `shape`."""
+        other = Buffer(shape, self.dtype, self.owner)
+        other.parent = self.root
+        return other
+
     def pin(self) -> Buffer:
         """Fix the layout as row-major."""
         root = self.root
@@ -200,6 +206,11 @@ class Flow:
     counter: Buffer | None
     accesses: list[Access]
     sites: tuple[Any, ...]
+
+    @property
+    def trips(self) -> int:
+        """A guess, for a while loop."""
+        return 30 if self.control.name == "while" else self.control.length
 
 
 @dataclass(eq=False)

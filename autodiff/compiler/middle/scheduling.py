@@ -7,17 +7,21 @@ from itertools import groupby
 from typing import cast
 
 from autodiff.compiler.middle.clustering import clustered
+from autodiff.compiler.middle.costs import CALLBACK_CYCLES, duration
 from autodiff.compiler.middle.fusion import fuse, read_roots, without_dead_stores
 from autodiff.compiler.middle.kernels import Kernels
 from autodiff.compiler.middle.program import Block, Flow, Nest, Step
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.middle.tiling import Group, Tiling, groups_for, weight
 
-USUAL_WHILE_TRIPS = 30
+# Code takes time to compile. This many more instructions are worth it only if they halve the plan's running time.
+INSTRUCTIONS_PER_RUN = 20_000
 
 
-def schedule(block: Block, spaces: Spaces, repeats: float = 1) -> None:
-    """`repeats` is how often the block runs in one call."""
+def schedule(block: Block, spaces: Spaces, price: float | None = None) -> None:
+    """`price` is how many cycles of one run of the block an instruction must save."""
+    if price is None:
+        price = (duration(block) + CALLBACK_CYCLES) / INSTRUCTIONS_PER_RUN
     runs: list[tuple[Group | None, list[Step]]] = []
     for grouped, found in groupby(clustered(block.steps, weight, groups_for), lambda each: isinstance(each, Group)):
         if grouped:
@@ -31,12 +35,11 @@ def schedule(block: Block, spaces: Spaces, repeats: float = 1) -> None:
     block.steps = []
     for group, steps in runs:
         if group and steps:
-            block.steps += Tiling(group, cast(list[Nest], steps), block, elsewhere, spaces).steps(repeats)
+            block.steps += Tiling(group, cast(list[Nest], steps), block, elsewhere, spaces).steps(price)
             continue
-        kernels = Kernels(block, repeats)
+        kernels = Kernels(block, price)
         for step in steps:
             block.steps += kernels.scheduled([step]) if isinstance(step, Nest) else [step]
             if isinstance(step, Flow):
-                trips = USUAL_WHILE_TRIPS if step.control.name == "while" else step.control.length
                 for body in step.bodies:
-                    schedule(body, spaces, repeats * trips)
+                    schedule(body, spaces, price / step.trips)

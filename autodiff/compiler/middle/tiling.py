@@ -10,10 +10,12 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import cast
 
 from autodiff.compiler.front.algebra import neutral
 from autodiff.compiler.middle.costs import FIRST_CACHE_BYTES, choose, lanes_of, work
 from autodiff.compiler.middle.expressions import Affine, Expr, atom, just, literal, load, variable
+from autodiff.compiler.middle.fusion import fuse
 from autodiff.compiler.middle.kernels import Kernels
 from autodiff.compiler.middle.program import Access, Block, Buffer, Nest, Statement, Step, Tiles
 from autodiff.compiler.middle.spaces import Spaces
@@ -116,18 +118,18 @@ class Tiling:
             root.tiled_axis = tiled
             root.lay_out(order, tuple(self.size if axis == tiled else n for axis, n in enumerate(root.shape)))
 
-    def _choose_layout(self, repeats: float) -> None:
+    def _choose_layout(self, price: float) -> None:
         """Local buffers have the tiled axis innermost, for vectors across rows, if that makes the nests cheaper."""
         self._lay_out(False)
         if any(len(self.spaces[root.shape].looped) > 1 for root in self.local):
-            along_rows = self._cycles(repeats)
+            along_rows = self._cycles(price)
             self._lay_out(True)
-            self._lay_out(self._cycles(repeats) < along_rows)
+            self._lay_out(self._cycles(price) < along_rows)
 
-    def _cycles(self, repeats: float) -> float:
+    def _cycles(self, price: float) -> float:
         total, packs = 0.0, set[tuple[Expr, Expr | None]]()
         for nest in self.nests:
-            choice = choose(nest, {self.along: self.size}, repeats, packs)
+            choice = choose(nest, {self.along: self.size}, price, packs)
             total += choice.cycles
             packs.update((expr, choice.schedule.vector) for expr in choice.packed)
         return total
@@ -142,17 +144,20 @@ class Tiling:
         task = (just(atom("task", (), self.tasks, self.tasks - 1)),) if self.tasks > 1 else ()
         for root, (buffer, _, _, name, fresh) in first.items():
             assert name is not None
-            space, partial = self.spaces[buffer.shape], buffer
+            # Starting and adding up need not know the layout, so they run over flat storage.
+            space, partial, size = self.spaces[(root.size,)], buffer, root.size
+            flat = total = buffer.alias((size,))
             if task:
+                apart = -(-root.nbytes // CACHE_LINES_BYTES) * CACHE_LINES_BYTES // root.dtype.itemsize
                 partial = Buffer((self.tasks, *buffer.shape), buffer.dtype, self.block)
-                apart = -(-buffer.nbytes // CACHE_LINES_BYTES) * CACHE_LINES_BYTES // buffer.dtype.itemsize
                 partial.own_strides, partial.size = (apart, *buffer.strides), self.tasks * apart
+                flat = partial.alias((self.tasks, apart)) if partial.shape != (self.tasks, size) else partial
                 tasks = variable(self.tasks, -1)
-                sums = [Statement(buffer, at, load(partial, (just(tasks), *at)), name, fresh) for at in space.indices]
+                sums = [Statement(total, at, load(flat, (just(tasks), *at)), name, fresh) for at in space.indices]
                 ends.append(Nest((tasks, *space.variables), sums))
             if task or fresh:
                 start = literal(neutral(name, buffer.dtype), buffer.dtype)
-                starts.append(Nest(space.variables, [Statement(partial, task + at, start) for at in space.indices]))
+                starts.append(Nest(space.variables, [Statement(flat, task + at, start) for at in space.indices]))
             partials[root] = partial
 
         def redirected(each: Statement) -> Statement:
@@ -160,14 +165,14 @@ class Tiling:
             return each._replace(buffer=partial, index=task + each.index, fresh=False) if partial else each
 
         self.nests = [replace(nest, statements=[*map(redirected, nest.statements)]) for nest in self.nests]
-        return starts, ends
+        return cast(list[Nest], fuse(starts)), cast(list[Nest], fuse(ends))
 
-    def steps(self, repeats: float) -> list[Step]:
+    def steps(self, price: float) -> list[Step]:
         starts, ends = self._split_sums()
-        self._choose_layout(repeats * self.count)
-        inside = Kernels(self.block, repeats * self.count, {self.along: self.size})
+        self._choose_layout(price / self.count)
+        inside = Kernels(self.block, price / self.count, {self.along: self.size})
         nests = inside.scheduled(self.nests)
-        outside = Kernels(self.block, repeats)
+        outside = Kernels(self.block, price)
         prologue = outside.scheduled(starts)
         tiles = Tiles(self.along, self.size, self.tasks, prologue, nests, [*self.local, *inside.local])
         return [*outside.scheduled(inside.hoisted), tiles, *outside.scheduled(ends)]

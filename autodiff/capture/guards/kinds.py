@@ -34,6 +34,7 @@ _VALUES = (
     *(np.number, np.bool_, np.str_, np.datetime64, np.dtype, Decimal, Fraction, PurePath, re.Pattern, CodeType),
 )
 _CODE = (FunctionType, type, ModuleType, np.ufunc, type(np.sum), type(list.append), type(object.__init__))
+_COMPILED = {"cython_function_or_method", "fused_cython_function", "fortran"}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -55,7 +56,7 @@ def is_code(thing: Any) -> bool:
     """Whether it is a function, a class or a module."""
     if type(thing) is BuiltinFunctionType:
         return thing.__self__ is None or isinstance(thing.__self__, (ModuleType, type))
-    return issubclass(type(thing), _CODE)
+    return issubclass(type(thing), _CODE) or type(thing).__name__ in _COMPILED
 
 
 def same(a: Any, b: Any) -> bool:

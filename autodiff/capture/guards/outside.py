@@ -27,7 +27,7 @@ import numpy as np
 from autodiff.capture.guards import kinds
 from autodiff.capture.guards.checks import Checks, Declined, Source
 from autodiff.capture.guards.state import Opaque, state_of
-from autodiff.tape.boundary import handle_like
+from autodiff.tape.boundary import handle_like, live_value
 from autodiff.tape.variable import Variable, open_tapes
 from autodiff.tensor.tensor import Tensor
 from gradients import Traced
@@ -74,6 +74,14 @@ def _holds(container: Any, items: tuple[Any, ...]) -> bool:
     return len(container) == len(items) and (all(map(is_, container, items)) or all(map(kinds.same, container, items)))
 
 
+def _inert(x: Any) -> Any:
+    """The numbers in a tensor that no tape follows any more, or None. They cannot be written to."""
+    value = live_value(x)
+    if isinstance(value, Traced):
+        return None
+    return np.broadcast_to(value, value.shape) if type(value) is np.ndarray else value
+
+
 class Outside:
     """`new_input(value)` gives a traced value for an array or a number; `weaken(value)` makes one a Python float."""
 
@@ -86,6 +94,8 @@ class Outside:
         self.calls_back = False  # Whether the plan will call the user's code.
         self.adopted: dict[int, Adopted] = {}  # By the id of the original, and of its stand-in.
         self.cells: dict[int, Source] = {}
+        self.special: dict[int, Source] = {}  # Methods that Python finds by itself, with no attribute read.
+        self._classes: set[type] = set()
         self._new_input = new_input
         self._weaken = weaken
         self._floats = floats
@@ -131,8 +141,7 @@ class Outside:
         if kind is Variable and type(thing.held).__module__ == "numpy":
             return self._variable(thing, source)
         if issubclass(kind, Traced):
-            self._require_type(source, kind)
-            raise Declined("")  # A tape or a transform is at work around this call, and has to see each op.
+            return self._tensor(thing, source)
         if issubclass(kind, np.ndarray):
             raise Declined(f"reads {source.label}, a {kind.__name__}, which is no plain array")
         if issubclass(kind, (tuple, list, dict, set, frozenset, deque)):
@@ -166,6 +175,20 @@ class Outside:
         elif callable(thing) and not kinds.is_code(thing) and kinds.in_toolkit(type(thing)):
             return self._transform(thing, source)
         return thing
+
+    def watch_class(self, kind: type) -> None:
+        """Note the special methods and properties of a user's class, so that each is guarded if it is entered."""
+        if kind in self._classes:
+            return
+        self._classes.add(kind)
+        for base in kind.__mro__:
+            if not kinds.is_installed(base.__module__):
+                for name, member in vars(base).items():
+                    source = self.checks.root(kind, kind.__name__).attribute(name)
+                    if type(member) is property:
+                        self.special.setdefault(id(member.fget), source.attribute("fget"))
+                    elif type(member) is FunctionType and name.startswith("__"):
+                        self.special.setdefault(id(member), source)
 
     def rebuilt(self, record: Any) -> Any:
         """A copy of an outer dataclass instance that holds its adopted attributes, for code that no hook sees."""
@@ -249,6 +272,7 @@ class Outside:
             self.checks.miss_if(overlap, f"{label} shares no memory with {other.source.label}")
 
     def _remember(self, thing: Any, source: Source, stand_in: Any) -> Any:
+        self.watch_class(type(thing))
         self.adopted[id(thing)] = self.adopted[id(stand_in)] = Adopted(thing, source, stand_in)
         return stand_in
 
@@ -293,6 +317,15 @@ class Outside:
         )
         self._peers[array.shape, array.dtype].append(source)
         return self._remember(array, source, self._input(array, source))
+
+    def _tensor(self, tensor: Traced, source: Source) -> Any:
+        numbers = self.checks.bind(Source(f"{self.checks.constant(_inert)}({source.code})", source.label))
+        if (value := _inert(tensor)) is None:
+            self.checks.miss_if(f"{numbers.code} is not None", f"a tape follows {source.label}")
+            raise Declined("")  # A tape or a transform is at work around this call, and has to see each op.
+        stand_in = self.adopt(value, numbers)
+        self.adopted[id(tensor)] = Adopted(tensor, source, stand_in)
+        return stand_in
 
     def _variable(self, variable: Variable, source: Source) -> Variable:
         source = self._require_type(source, Variable)

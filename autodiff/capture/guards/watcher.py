@@ -40,8 +40,6 @@ class Watcher(Observer):
         self._entered: dict[int, Any] = {}
         self._inner_code: set[int] = set()  # Of the functions that the code entered so far can make.
         self._harmless: dict[int, Any] = {}  # Pure functions, which need no second look when given numbers.
-        self._classes: set[type] = set()
-        self._special: dict[int, Source] = {}  # Methods that Python finds by itself, with no attribute read.
 
     # Reads
 
@@ -85,7 +83,6 @@ class Watcher(Observer):
     def _attribute(self, owner: Any, source: Source, value: Any) -> Any:
         home = owner if kinds.is_code(owner) else type(owner)
         installed = kinds.is_installed(kinds.module_name(home)) and home.__name__ != "SimpleNamespace"
-        self._watch_class(type(owner))
         return self.outside.adopt(value, source, Floats.NEVER if installed else Floats.NAMED)
 
     def _class_attribute(self, owner: Any, name: str, value: Any) -> Any:
@@ -106,20 +103,6 @@ class Watcher(Observer):
             found = self.read_attribute(base if kind is super else kind, name, member)
             return found if member is value else value
         return value
-
-    def _watch_class(self, kind: type) -> None:
-        """Note the special methods and properties of a user's class, so that each is guarded if it is entered."""
-        if kind in self._classes:
-            return
-        self._classes.add(kind)
-        for base in kind.__mro__:
-            if not kinds.is_installed(base.__module__):
-                for name, member in vars(base).items():
-                    source = Source(self.checks.constant(kind), kind.__name__).attribute(name)
-                    if type(member) is property:
-                        self._special.setdefault(id(member.fget), source.attribute("fget"))
-                    elif type(member) is FunctionType and name.startswith("__"):
-                        self._special.setdefault(id(member), source)
 
     def iterate(self, iterable: Any) -> Any:
         if id(iterable) in self._adopted and not is_followed(getattr(type(iterable), "__iter__", None)):
@@ -182,8 +165,8 @@ class Watcher(Observer):
         if id(function) not in self._adopted and id(code) in self._inner_code:
             return function
         self._note_inner_code(code)
-        if id(function) in self._special:
-            self.outside.adopt(function, self._special[id(function)])
+        if id(function) in self.outside.special:
+            self.outside.adopt(function, self.outside.special[id(function)])
         self.outside.register(function, function.__name__)
         stand_in = self._entered[id(function)] = self._outer_function(function)
         return stand_in
@@ -217,7 +200,7 @@ class Watcher(Observer):
         if id(function) in self._harmless and args and not kwargs and SCALARS_AND_TENSORS.issuperset(map(type, args)):
             return run(*args)
         if function is object.__new__:
-            self._watch_class(args[0])
+            self.outside.watch_class(args[0])
         elif kinds.in_toolkit(function) or isinstance(purity.receiver(function), Tensor):
             args = tuple(map(self._opened, args))
             kwargs = {key: self._opened(x) for key, x in kwargs.items()}
@@ -225,9 +208,7 @@ class Watcher(Observer):
             return self._cached(function, args, kwargs)
         elif not any(function is blind for blind in purity.BLIND):
             self._vet(function, args, kwargs)
-            if purity.receiver(function) is None and (
-                kinds.is_code(function) and kinds.is_installed(kinds.module_name(function))
-            ):
+            if kinds.is_code(function) and kinds.is_installed(kinds.module_name(function)):
                 self._harmless[id(function)] = function
         return run(*args, **kwargs)
 

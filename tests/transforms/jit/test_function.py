@@ -191,7 +191,6 @@ def test_writes_through_containers_and_attributes():
     assert fast.explain(*ours).compiled
 
 
-@pytest.mark.filterwarnings("ignore::autodiff.transforms.jit.NotCompiledWarning")
 def test_writes_to_overlapping_and_read_only_arrays():
     def f(a, b):
         a += 1
@@ -199,12 +198,12 @@ def test_writes_to_overlapping_and_read_only_arrays():
 
     fast, base = ad.jit(f), np.zeros(4)
     assert fast(np.zeros(3), np.zeros(3)) == 0
-    assert [fast(base[:3], base[1:]) for _ in range(3)] == [2, 4, 6]
+    with pytest.warns(NotCompiledWarning, match="shares memory"):
+        assert [fast(base[:3], base[1:]) for _ in range(3)] == [2, 4, 6]
     with pytest.raises(ValueError, match="read-only"):
         fast(np.broadcast_to(0.0, 3), np.zeros(3))
 
 
-@pytest.mark.filterwarnings("ignore::autodiff.transforms.jit.NotCompiledWarning")
 def test_memory_order_decides_what_is_a_view():
     def f(a):
         a.reshape(-1)[0] = 9.0

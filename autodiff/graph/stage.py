@@ -103,6 +103,22 @@ class Stage:
         return Function([*inputs, *(node for _, node in captured)], nodes, self.guards), [x for x, _ in captured]
 
 
+class Log(Stage):
+    """A stage that lists the nodes it builds, leaves aside."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes: list[Node] = []
+
+    def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
+        made = super().add(op, inputs, params, spec, site)
+        if not op.multiple:
+            self.nodes.append(made)
+        elif made:
+            self.nodes += made[0].inputs + made
+        return made
+
+
 def stage_function(build: Callable[..., Iterable[Any]], specs: Iterable[Any]) -> tuple[Function, list[Any]]:
     """Call `build(*placeholders)`. Returns its function, and the traced values it closed over: the last inputs."""
     stage = Stage()

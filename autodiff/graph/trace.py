@@ -1,42 +1,73 @@
 """The stage that `jit` traces onto: it notes where Python's loops begin and end, and rolls them up when it finishes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node
-from autodiff.graph.rolling.roller import Log, Span, roll
+from autodiff.graph.rolling.heads import Heads, Unknown
+from autodiff.graph.rolling.roller import Span, roll
 from autodiff.graph.simplify import simplify
+from autodiff.graph.stage import Log
 
 
 class Trace(Log):
-    """Marks must nest. Those of a loop that was entered before this trace began are ignored."""
+    """Marks must nest. Those of a loop that was entered before this trace began are ignored.
 
-    def __init__(self) -> None:
+    With frames, and keys that are capture's `Loop`s, guards in a loop may become native control flow. For that
+    `outer_state` has to give the present values of the arrays that the traced code can reach without a variable.
+    """
+
+    def __init__(self, outer_state: Callable[[], Iterable[Any]] = tuple) -> None:
         super().__init__()
+        self._outer_state = outer_state
         self._spans: list[Span] = []
         self._open: list[Span] = []
+        self._guards_before: list[int] = []
+        self._range: range | None = None
+
+    def iterate(self, iterable: Any) -> None:
+        """A loop over `iterable` may be about to begin."""
+        self._range = iterable if type(iterable) is range else None
 
     def enter_loop(self, key: Any, frame: FrameType | None = None) -> None:
-        self._open.append(Span(key, [len(self.nodes)], [[]]))
+        self._open.append(Span(key, [len(self.nodes)], [[]], self._range))
+        self._guards_before.append(len(self.guards))
+        self._range = None
 
     def next_iteration(self, key: Any, frame: FrameType | None = None) -> None:
-        if self._open and self._open[-1].key is key:
-            span = self._open[-1]
-            if span.cuts[-1] < len(self.nodes):
-                span.cuts.append(len(self.nodes))
-                span.inner.append([])
+        if not self._open or self._open[-1].key is not key:
+            return
+        span = self._open[-1]
+        span.visits += 1
+        if span.cuts[-1] < len(self.nodes):
+            span.cuts.append(len(self.nodes))
+            span.inner.append([])
+        if span.is_watched and frame is not None and len(self.guards) > self._guards_before[-1]:
+            self._note_head(span, frame)
+
+    def _note_head(self, span: Span, frame: FrameType) -> None:
+        number = len(span.cuts) - 1
+        try:
+            if span.heads is None:
+                span.heads, span.skipped = Heads(span.key, frame, self._outer_state), span.visits - 1 - number
+            if span.visits - 1 - span.skipped != number:  # A pass that built nothing has no place of its own.
+                raise Unknown
+            span.heads.note(number, frame)
+        except Unknown:
+            span.heads, span.is_watched = None, False
 
     def exit_loop(self, key: Any, frame: FrameType | None = None) -> None:
         if self._open and self._open[-1].key is key:
             span = self._open.pop()
+            self._guards_before.pop()
             if span.cuts[0] < len(self.nodes):
                 span.cuts.append(len(self.nodes))
                 (self._open[-1].inner[-1] if self._open else self._spans).append(span)
 
     def finish(self, inputs: Iterable[Node], outputs: Iterable[Any]) -> tuple[Function, list[Any]]:
-        """The rolled function. The nodes of the trace are left as they were."""
+        """The rolled and simplified function. The nodes of the trace are left as they were."""
         while self._open:
             self.exit_loop(self._open[-1].key)
         function, captured = super().finish(inputs, outputs)

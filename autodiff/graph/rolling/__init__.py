@@ -3,6 +3,9 @@
 The result computes what the trace computes, node for node: it is derived from the trace's dataflow alone, and loop
 marks only say where to try cutting. Whatever does not fit is left unrolled.
 
-Reading order: `passes` (what one iteration does), `wiring` (where its operands come from), `template` (the scan that
-is built from both), `roller` (which iterations are rolled together).
+Reading order: `passes` (what one iteration does), `wiring` (where its operands come from), `template` (the loop that
+is built from both), `splice`, and `roller` (which iterations are rolled together).
+
+Two kinds of loop go beyond their trace, and cover paths that it did not take: `trips` and `branches`. They rest on
+evidence about Python's own state, from `heads` and `code`.
 """

@@ -35,8 +35,8 @@ class Step(NamedTuple):
 class Form:
     """What passes have in common. Forms are interned, so equal ones are identical."""
 
-    def __init__(self, steps: list[Step]) -> None:
-        self.steps = steps
+    def __init__(self, steps: list[Step], signature: list[tuple[Any, ...]]) -> None:
+        self.steps, self.signature = steps, signature
         # For each outside operand, the step that reads it and its place among that step's operands.
         self.readers = {
             ~reference: (number, place)
@@ -81,7 +81,7 @@ class Forms:
         key = (*signature, *[() if type(x) is int else x.shape for x in operands])
         form = self._known.get(key)
         if form is None:
-            form = self._known[key] = Form([_step(node, entry) for node, entry in zip(nodes, signature)])
+            form = self._known[key] = Form([_step(node, entry) for node, entry in zip(nodes, signature)], signature)
         return Pass(form, nodes, operands)
 
 

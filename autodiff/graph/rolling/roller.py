@@ -1,13 +1,9 @@
-"""Choosing the passes that roll together, and putting one node in their place.
-
-Inner loops roll first. A node of a rolled pass that is read later is redirected, in place, to the matching result of
-the loop. That keeps its value, so every other node stays valid; `roll` copies the outcome and undoes the redirections.
-"""
+"""Choosing the passes that roll together. Inner loops roll first."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -18,6 +14,10 @@ import numpy as np
 from autodiff.graph.function import Function
 from autodiff.graph.leaves import output
 from autodiff.graph.node import Node, Results, topological_order
+from autodiff.graph.rolling.branches import roll_branches
+from autodiff.graph.rolling.heads import Heads
+from autodiff.graph.rolling.splice import Splicer
+from autodiff.graph.rolling.trips import roll_trips
 from autodiff.graph.rolling.passes import Form, Forms, Pass
 from autodiff.graph.rolling.template import Layout, Template, Variant, is_guarded, rolled
 from autodiff.graph.rolling.wiring import INTEGER, Column, Mismatch, Register, Wiring
@@ -45,35 +45,27 @@ class Span:
     key: Any
     cuts: list[int] = field(default_factory=list)
     inner: list[list[Span]] = field(default_factory=list)
-
-
-class Log(Stage):
-    """A stage that lists the nodes it builds, leaves aside."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.nodes: list[Node] = []
-
-    def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
-        made = super().add(op, inputs, params, spec, site)
-        if not op.multiple:
-            self.nodes.append(made)
-        elif made:
-            self.nodes += made[0].inputs + made
-        return made
+    iterable: Any = None
+    heads: Heads | None = None
+    """Noted from the first pass that has a guard, for as long as they may be of use."""
+    is_watched: bool = True
+    visits: int = 0
+    skipped: int = 0
+    """The passes before the first noted head that built nothing, and so were joined to the next."""
 
 
 def roll(nodes: list[Node], spans: list[Span], function: Function) -> Function:
     """`function`, with loops in place of passes. `nodes` are all that its stage built, in order."""
-    roller = Roller(nodes, function.outputs)
+    if not spans and len(nodes) < FEWEST_NODES:
+        return function
+    splicer = Splicer(nodes, function.outputs)
     try:
-        sequence = roller.stretch(0, len(nodes), spans)
-        if not roller.templates:
+        sequence = Roller(splicer).stretch(0, len(nodes), spans)
+        if not splicer.templates:
             return function
         return _expanded(function, [node for node in sequence if is_guarded(node.op, node.params)])
     finally:
-        for node, op, inputs, params in reversed(roller.redirected):
-            node.op, node.inputs, node.params = op, inputs, params
+        splicer.undo()
 
 
 def _expanded(function: Function, guards: list[Node]) -> Function:
@@ -90,13 +82,8 @@ def _expanded(function: Function, guards: list[Node]) -> Function:
 
 
 class Roller:
-    def __init__(self, nodes: list[Node], outputs: Iterable[Node]) -> None:
-        self.nodes = nodes
-        self.forms = Forms()
-        self.templates: dict[Layout, Template] = {}
-        self.redirected: list[tuple[Node, Op, tuple[Node, ...], dict[str, Any]]] = []
-        self.last_read = {x: position for position, node in enumerate(nodes) for x in node.inputs}
-        self.last_read.update(dict.fromkeys(outputs, len(nodes)))
+    def __init__(self, splicer: Splicer) -> None:
+        self.splicer, self.nodes, self.forms = splicer, splicer.nodes, splicer.forms
 
     def stretch(self, start: int, stop: int, spans: list[Span]) -> list[Node]:
         """The nodes that replace `nodes[start:stop]`, which hold these loops."""
@@ -128,9 +115,17 @@ class Roller:
             if start < stop:
                 bodies.append(self.stretch(start, stop, inner))
                 ends.append(stop)
+        if span.heads and (native := self._native(span, span.heads, bodies)) is not None:
+            return native
         if len(bodies) < FEWEST_PASSES or span.cuts[-1] - span.cuts[0] < FEWEST_NODES:
             return [node for body in bodies for node in body]
         return self._passes([self.forms.split(body) for body in bodies], ends)
+
+    def _native(self, span: Span, heads: Heads, bodies: list[list[Node]]) -> list[Node] | None:
+        """The loop with its guards turned into control flow, if that is safe."""
+        if len(bodies) in heads.heads:  # It came back to its head after the last pass.
+            return roll_branches(self.splicer, heads, span.cuts, bodies)
+        return roll_trips(self.splicer, heads, span.cuts, bodies, span.iterable and span.iterable[span.skipped :])
 
     def _passes(self, passes: list[Pass], ends: Sequence[int]) -> list[Node]:
         """Roll what can be rolled. `ends` has the position in the trace at which each pass ends."""
@@ -176,88 +171,42 @@ class Roller:
         if len(forms) > 1:
             numbers = {form: number for number, form in enumerate(wiring.times)}
             scanned.insert(0, Column(Spec((), INTEGER), [numbers[one.form] for one in passes]))
-        exports = Exports(wiring, lambda node: self.last_read.get(node, 0) >= end)
-        template = self._template(wiring, scanned, exports)
-        log, site = Log(), passes[0].nodes[0].site
-        try:
-            operands = [log.constant(zeros(x.spec)) if x.initial is None else x.initial for x in wiring.registers]
-            operands += [_stacked(log, column, site) for column in scanned]
-        except OverflowError:  # A Python integer that its op compares or converts without taking its dtype.
-            return _unrolled(passes)
-        operands += [
-            log.constant(x) if type(x) is int else x for column in wiring.fixed.values() for x in column.values
+        exported, moved = self.splicer.read_from(end, _unrolled(passes))
+        exports, stacks = _exports(wiring, set(exported))
+        variants = [
+            (form, sources, [*(x.writers.get(form, x) for x in wiring.registers), *(x.get(form) for _, x in stacks)], ())
+            for form, sources in wiring.sources.items()
         ]
-        loop = Results(rolled, tuple(operands), {"template": template}, (), None, site, log)
-        loop.specs = template.specs
-        for node in log.nodes:  # A stack of rows reads their array, which nothing may have read this late before.
-            self.last_read.update({x: max(self.last_read.get(x, 0), end - 1) for x in node.inputs})
-        self.last_read.update({x: max(self.last_read.get(x, 0), end - 1) for x in operands})
-        results = [Node(output, (loop,), {"index": n}, *spec, site, log) for n, spec in enumerate(template.specs)]
-        for node, register in exports.final.items():
-            self._redirect(node, output, loop, {"index": wiring.registers.index(register)})
-        for node, (row, time) in exports.rows.items():
-            self._redirect(node, gather, results[len(wiring.registers) + row], {"key": (time,)})
-        return [*log.nodes, loop, *results[len(wiring.registers) :], *exports.final, *exports.rows]
-
-    def _redirect(self, node: Node, op: Op, source: Node, params: dict[str, Any]) -> None:
-        self.redirected.append((node, node.op, node.inputs, node.params))
-        node.op, node.inputs, node.params = op, (source,), params
-
-    def _template(self, wiring: Wiring, scanned: list[Column], exports: Exports) -> Template:
-        operands = [*wiring.registers, *scanned, *wiring.fixed.values()]
-        numbers = {operand: number for number, operand in enumerate(operands)}
-        variants = []
-        for form, sources in wiring.sources.items():
-            writers = [register.writers.get(form, register) for register in wiring.registers]
-            results = [writer if isinstance(writer, int) else ~numbers[writer] for writer in writers]
-            rows = [steps.get(form) for _, steps in exports.stacks]
-            variants.append(Variant(form, tuple([numbers[source] for source in sources]), (*results, *rows)))
-        layout = Layout(
-            tuple(variants),
-            len(wiring.registers),
-            len(scanned),
-            len(wiring.passes),
-            tuple([operand.spec for operand in operands]),
-            (*[register.spec for register in wiring.registers], *[spec for spec, _ in exports.stacks]),
-        )
-        if layout not in self.templates:
-            self.templates[layout] = Template(layout)
-        return self.templates[layout]
+        operands = wiring.registers, scanned, list(wiring.fixed.values())
+        try:
+            specs = [spec for spec, _ in stacks]
+            return self.splicer.splice(Template, *operands, variants, specs, len(passes), exports, end) + moved
+        except OverflowError:  # A Python integer that its op compares without converting it.
+            return _unrolled(passes)
 
 
-class Exports:
-    """The nodes of a run that are read after it: each is the final value of a register, or a row of a stack."""
-
-    def __init__(self, wiring: Wiring, is_read: Any) -> None:
-        self.final: dict[Node, Register] = {}
-        self.rows: dict[Node, tuple[int, int]] = {}
-        self.stacks: list[tuple[Spec, dict[Form, int]]] = []
-        found: dict[tuple[Form, int], list[tuple[int, Node]]] = {}
-        for time, one in enumerate(wiring.passes):
-            for step, node in enumerate(one.nodes):
-                if is_read(node):
-                    found.setdefault((one.form, step), []).append((time, node))
-        for (form, step), reads in found.items():
-            if reads[0][0] == wiring.times[form][-1]:
-                self.final[reads[0][1]] = self._register(wiring, form, step, reads[0][1])
-            else:
-                row = self._stack(form, step, spec_of(reads[0][1]))
-                self.rows.update({node: (row, time) for time, node in reads})
-
-    def _register(self, wiring: Wiring, form: Form, step: int, node: Node) -> Register:
-        for register in wiring.registers:
-            if register.writers.get(form) == step and wiring.last_write(register, len(wiring.passes)) is node:
-                return register
-        wiring.registers.append(Register(spec_of(node), {form: step}))
-        return wiring.registers[-1]
-
-    def _stack(self, form: Form, step: int, spec: Spec) -> int:
-        """Forms share stacks, so that a list which all of them append to comes out as the rows of one array."""
-        for row, (other, steps) in enumerate(self.stacks):
-            if other == spec and steps.setdefault(form, step) == step:
-                return row
-        self.stacks.append((spec, {form: step}))
-        return len(self.stacks) - 1
+def _exports(wiring: Wiring, nodes: set[Node]) -> tuple[dict[Node, Any], list[tuple[Spec, dict[Form, int]]]]:
+    """Where each of these nodes is found after the loop, and the steps that give the rows of each stack."""
+    reads: dict[tuple[Form, int], list[tuple[int, Node]]] = defaultdict(list)
+    for time, one in enumerate(wiring.passes):
+        for step, node in enumerate(one.nodes):
+            if node in nodes:
+                reads[one.form, step].append((time, node))
+    exports: dict[Node, Any] = {}
+    stacks: list[tuple[Spec, dict[Form, int]]] = []
+    for (form, step), rows in reads.items():
+        time, node = rows[0]
+        if time == wiring.times[form][-1]:
+            exports[node] = wiring.final_register(form, step, node)
+            continue
+        # Forms share stacks, so that a list which all of them append to comes out as the rows of one array.
+        free = (number for number, (spec, steps) in enumerate(stacks) if spec == spec_of(node) and form not in steps)
+        number = next(free, len(stacks))
+        if number == len(stacks):
+            stacks.append((spec_of(node), {}))
+        stacks[number][1][form] = step
+        exports |= {node: (number, time) for time, node in rows}
+    return exports, stacks
 
 
 def _runs(passes: list[Pass], start: int, stop: int) -> list[tuple[int, int]]:
@@ -271,9 +220,3 @@ def _unrolled(passes: list[Pass]) -> list[Node]:
 
 def _weight(form: Form) -> int:
     return sum(FEWEST_NODES if step.op is rolled else 1 for step in form.steps)
-
-
-def _stacked(stage: Stage, column: Column, site: Any) -> Node:
-    if type(column.values[0]) is int:
-        return stage.constant(np.array(column.values, INTEGER))
-    return stack_rows(stage, column.values, column.spec.dtype, site)

@@ -7,13 +7,14 @@ when all loops are rolled is a template expanded, and the operands that are stil
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.graph.control.cond import branch
 from autodiff.graph.control.fission import build_scan
+from autodiff.graph.control.while_loop import repeat
 from autodiff.graph.function import pinned, subfunctions
 from autodiff.graph.leaves import Structural, constant, guard, output
 from autodiff.graph.node import Node
@@ -34,10 +35,11 @@ class Variant(NamedTuple):
     form: Form
     sources: tuple[int, ...]  # The loop operand behind each outside operand of the form.
     results: tuple[int | None, ...]  # The new carries, then the rows; None for a row that this form does not give.
+    turns: tuple[Any, ...]
 
 
 class Layout(NamedTuple):
-    """The operands are carries, sequences and fixed values. With several variants, the first sequence picks one."""
+    """The operands are carries, sequences and fixed values."""
 
     variants: tuple[Variant, ...]
     carries: int
@@ -48,7 +50,7 @@ class Layout(NamedTuple):
 
 
 class Template:
-    """Templates are interned by layout, so equal ones are identical."""
+    """A loop of known length. Templates are interned by layout, so equal ones are identical."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -59,49 +61,90 @@ class Template:
         self.guarded = any(is_guarded(step.op, step.params) for step in steps)
 
     def expand(self, stage: Stage, operands: Sequence[Node], site: Any) -> tuple[Node, ...]:
-        """The results of the `scan` that this template stands for."""
+        """The results of the loop that this template stands for."""
         layout = self.layout
         moving = layout.carries + layout.sequences
-        body = Stage()
-        inputs = [body.placeholder(spec) for spec in layout.operands[:moving]]
-        values = [*inputs, *operands[moving:]]
-        function, captured = body.finish(inputs, self._choose(body, values, 0))
         initial = [
             stage.constant(np.asarray(x.params["value"], dtype)[()]) if x.op is constant else x
             for x, dtype in zip(operands[: layout.carries], self.dtypes)
         ]
-        every = [*initial, *operands[layout.carries : moving], *captured]
         with pinned(site):
-            results = build_scan(simplify(function), every, layout.carries, layout.sequences, layout.length)
-        return tuple(map(stage.lift, results))
+            return tuple(map(stage.lift, self.loop(stage, [*initial, *operands[layout.carries : moving]], operands[moving:])))
 
-    def _choose(self, stage: Stage, values: list[Node], first: int) -> Sequence[Any]:
-        """Run whichever of the variants from `first` on is picked for this pass."""
-        variant = self.layout.variants[first]
-        if first == len(self.layout.variants) - 1:
-            return self.run(stage, variant, values)
+    def loop(self, stage: Stage, moving: list[Node], fixed: Sequence[Node]) -> Sequence[Any]:
+        layout, body = self.layout, Stage()
+        inputs = [body.placeholder(spec) for spec in layout.operands[: len(moving)]]
+        function, captured = body.finish(inputs, self.choose(body, [*inputs, *fixed], layout.variants, []))
+        return build_scan(simplify(function), [*moving, *captured], layout.carries, layout.sequences, layout.length)
+
+    def choose(self, stage: Stage, values: list[Node], variants: Sequence[Variant], made: list[Any]) -> Sequence[Any]:
+        """Run whichever of `variants` the first sequence picks for this pass."""
+        if len(variants) == 1:
+            return self.finish(stage, values, variants[0], made)
         return branch(
-            stage.lift(values[self.layout.carries]) == first,
-            lambda inner: self.run(inner, variant, values),
-            lambda inner: self._choose(inner, values, first + 1),
+            stage.lift(values[self.layout.carries]) == len(self.layout.variants) - len(variants),
+            lambda inner: self.finish(inner, values, variants[0], made),
+            lambda inner: self.choose(inner, values, variants[1:], made),
         )
 
-    def run(self, stage: Stage, variant: Variant, values: list[Node]) -> list[Any]:
-        made = run_form(stage, variant.form, [values[source] for source in variant.sources])
+    def finish(self, stage: Stage, values: list[Node], variant: Variant, made: list[Any]) -> list[Any]:
+        """Run the steps of `variant` that follow those in `made`, and return its results."""
+        made = _run(stage, values, variant, made, len(variant.form.steps))
         return [
             zeros(spec) if result is None else made[result] if result >= 0 else values[~result]
             for result, spec in zip(variant.results, self.layout.results)
         ]
 
 
-def run_form(stage: Stage, form: Form, operands: Sequence[Node]) -> list[Any]:
-    """Build one pass on `stage`, and return what each step gave."""
-    made: list[Any] = []
-    for op, params, references, pattern, spec, site, arity in form.steps:
+class BranchTemplate(Template):
+    """The variants are the paths through the body. Their turns are the guards at which they fork, and the way taken."""
+
+    def choose(self, stage: Stage, values: list[Node], variants: Sequence[Variant], made: list[Any]) -> Sequence[Any]:
+        first = variants[0]
+        if len(variants) == 1:
+            return self.finish(stage, values, first, made)
+        fork = next(step for step, _ in first.turns if step >= len(made))
+        made = _run(stage, values, first, made, fork)
+        step = first.form.steps[fork]
+        flag = step.references[0]
+
+        def side(way: bool) -> Callable[[Stage], Sequence[Any]]:
+            return lambda inner: self.choose(inner, values, [x for x in variants if (fork, way) in x.turns], [*made, None])
+
+        with pinned(step.site):
+            return branch(stage.lift(made[flag] if flag >= 0 else values[first.sources[~flag]]), side(True), side(False))
+
+
+class WhileTemplate(Template):
+    """The last carry is the test, and the loop goes on while that equals the variant's one turn.
+
+    The last fixed value is the most passes that it may take. It is a failed guard if the test does not end it by then.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        self.guarded = True
+
+    def loop(self, stage: Stage, moving: list[Node], fixed: Sequence[Node]) -> Sequence[Any]:
+        (variant,) = self.layout.variants
+        (going,) = variant.turns
+        _, *results = repeat(
+            lambda count, *state: (state[-1] == going) & (count < fixed[-1]),
+            lambda count, *state: [count + 1, *self.finish(count.stage, [*state, *fixed], variant, [])],
+            [stage.constant(np.int64(0)), *moving],
+        )
+        guard(results[-1], np.bool_(not going))
+        return results
+
+
+def _run(stage: Stage, values: Sequence[Node], variant: Variant, made: list[Any], stop: int) -> list[Any]:
+    """`made`, which holds what the first steps gave, extended on `stage` up to step `stop`."""
+    made = list(made)
+    for op, params, references, pattern, spec, site, arity in variant.form.steps[len(made) : stop]:
         if op is output:
             made.append(made[references[0]][params["index"]])
             continue
-        inputs = [made[reference] if reference >= 0 else stage.lift(operands[~reference]) for reference in references]
+        inputs = [stage.lift(made[at] if at >= 0 else values[variant.sources[~at]]) for at in references]
         if op is rolled:
             made.append(params["template"].expand(stage, inputs, site))
             continue

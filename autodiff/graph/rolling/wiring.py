@@ -14,11 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.graph.leaves import constant, guard
 from autodiff.graph.node import Node, as_operand, is_weak
 from autodiff.graph.rolling.passes import Form, Pass, same_value
 from gradients import Spec
 from gradients.base.indexing import scatter_add, update
 from gradients.base.shapes import concatenate, stack
+from gradients.traced import spec_of
 
 LONGEST_DELAY = 32
 INTEGER = np.dtype(np.int64)
@@ -79,38 +81,29 @@ class Wiring:
         step = register.writers[self.passes[latest].form]
         return self.passes[latest].nodes[step] if isinstance(step, int) else None
 
+    def final_register(self, form: Form, step: int, node: Node) -> Register:
+        """A register that ends up holding `node`, the result of this step in the last pass of its form."""
+        for register in self.registers:
+            if register.writers.get(form) == step and self.last_write(register, len(self.passes)) is node:
+                return register
+        self.registers.append(Register(spec_of(node), {form: step}))
+        return self.registers[-1]
+
     def _source(self, form: Form, slot: int, column: tuple[Any, ...]) -> Register | Column:
         first, times = column[0], self.times[form]
         if type(first) is int:
             return self._outside(form, Spec((), INTEGER), column)
         inside = [self._made.get(x) for x in column]
-        spec = Spec(first.shape, self._dtype(form, slot, times[-1]))
+        spec = Spec(first.shape, operand_dtype(self.passes[times[-1]], slot))
         usual = column[-1].dtype, is_weak(column[-1])
         for time, x in zip(times, column):
-            if (x.dtype, is_weak(x)) != usual and self._dtype(form, slot, time) != spec.dtype:
+            if (x.dtype, is_weak(x)) != usual and operand_dtype(self.passes[time], slot) != spec.dtype:
                 raise Mismatch(max(time, 1))
         if not any(inside):
             return self._outside(form, spec, column)
         if len(self.times) == 1:
             return self._delayed(form, spec, column, inside)
         return self._held(spec, list(zip(times, column)))
-
-    def _dtype(self, form: Form, slot: int, time: int) -> np.dtype:
-        """The dtype in which an operand takes part, which for a Python scalar depends on the other operands."""
-        operand = self.passes[time].operands[slot]
-        if not is_weak(operand):
-            return operand.dtype
-        step, place = form.readers[slot]
-        node = self.passes[time].nodes[step]
-        if "template" in node.params:
-            return node.params["template"].dtypes[place]
-        if node.op.family == "elementwise":
-            return node.op.dtypes(*map(as_operand, node.inputs), **node.params)[place]
-        if node.op in (stack, concatenate) or (node.op in (update, scatter_add) and place == 1):
-            return node.dtype
-        if operand.dtype.kind in "fc":
-            return np.result_type(*map(as_operand, node.inputs)) if node.op.family != "control" else operand.dtype
-        return operand.dtype
 
     def _outside(self, form: Form, spec: Spec, column: tuple[Any, ...]) -> Column:
         first = column[0]
@@ -182,3 +175,28 @@ class Wiring:
                 held = register.initial = x if register.initial is None else register.initial
             if held is None or not same_value(held, x):
                 raise Mismatch(time)
+
+
+def operand_dtype(one: Pass, slot: int) -> np.dtype:
+    """The dtype in which an operand takes part, which for a Python scalar depends on the other operands."""
+    operand = one.operands[slot]
+    if not is_weak(operand):
+        return operand.dtype
+    step, place = one.form.readers[slot]
+    node = one.nodes[step]
+    if "template" in node.params:
+        return node.params["template"].dtypes[place]
+    if node.op.family == "elementwise":
+        return node.op.dtypes(*map(as_operand, node.inputs), **node.params)[place]
+    if node.op in (stack, concatenate) or (node.op in (update, scatter_add) and place == 1):
+        return node.dtype
+    if operand.dtype.kind in "fc":
+        return np.result_type(*map(as_operand, node.inputs)) if node.op.family != "control" else operand.dtype
+    return operand.dtype
+
+
+def turn_of(node: Node) -> bool | None:
+    """The way that Python went, if the node is a guard on one boolean."""
+    if node.op is not guard or node.inputs[0].shape or node.inputs[0].dtype != bool or node.inputs[1].op is not constant:
+        return None
+    return bool(node.inputs[1].params["value"])

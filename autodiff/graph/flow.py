@@ -1,4 +1,4 @@
-"""Which inputs of a function reach which of its outputs. A loop or branch inside it counts as reaching all its results."""
+"""Which inputs of a function reach which of its outputs. An inner loop or branch passes all on to all."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress

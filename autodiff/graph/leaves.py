@@ -3,7 +3,7 @@
 `constant(value=)`      An array, a NumPy scalar or a (weak) Python scalar. Zero strides mean a broadcast.
 `placeholder()`         An input.
 `output(node, index=)`  One result of an op that has several.
-`guard(x, expected)`    Stops the run with `GuardFailed` unless `x` equals `expected` in every entry. Its result is True.
+`guard(x, expected)`    Stops the run with `GuardFailed` unless `x` equals `expected` in every entry.
 """
 
 from typing import Any

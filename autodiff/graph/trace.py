@@ -1,6 +1,6 @@
 """The stage that `jit` traces onto: it notes where Python's loops begin and end, and rolls them up when it finishes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from types import FrameType
 from typing import Any
 
@@ -16,12 +16,13 @@ class Trace(Log):
     """Marks must nest. Those of a loop that was entered before this trace began are ignored.
 
     With frames, and keys that are capture's `Loop`s, guards in a loop may become native control flow. For that
-    `outer_state` has to give the present values of the arrays that the traced code can reach without a variable.
+    `outer_state` has to give the present values of the arrays that the traced code can reach without a variable,
+    and `settled` has to hold the nodes whose values Python has used without a guard on them.
     """
 
-    def __init__(self, outer_state: Callable[[], Iterable[Any]] = tuple) -> None:
+    def __init__(self, outer_state: Callable[[], Iterable[Any]] = tuple, settled: Container[Node] = ()) -> None:
         super().__init__()
-        self._outer_state = outer_state
+        self._outer_state, self._settled = outer_state, settled
         self._spans: list[Span] = []
         self._open: list[Span] = []
         self._guards_before: list[int] = []
@@ -71,4 +72,4 @@ class Trace(Log):
         while self._open:
             self.exit_loop(self._open[-1].key)
         function, captured = super().finish(inputs, outputs)
-        return simplify(roll(self.nodes, self._spans, function)), captured
+        return simplify(roll(self.nodes, self._spans, function, self._settled)), captured

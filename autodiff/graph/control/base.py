@@ -34,7 +34,11 @@ Cotangents = Sequence[Cotangent | None]
 
 
 class Control(Op):
-    """A subclass gives `run`, `family_infer`, `family_batch`, `backward`, and `kept` and `restricted` for `simplify`."""
+    """A subclass gives `run`, `family_infer`, `family_batch` and `backward`, and two methods for `simplify`.
+
+    `kept(wanted, **params)` flags the operands and the results that have to stay if these results are wanted, and
+    `restricted(operands, results, **params)` gives the params of the op that has only those.
+    """
 
     family = "control"
 
@@ -110,7 +114,9 @@ def pull_through(
             inputs = [recording.source(x) if wanted else x for x, wanted in zip(values, needed)]
             outputs = replay(function, inputs)
             # A total is a seed on its own input. Each seed gets a record of its own, which keeps its mask apart.
-            given = [(y, seed) for y, seed in zip([*outputs, *inputs], [*seeds, *totals]) if seed and _follows(recording, y)]
+            given = [
+                (y, seed) for y, seed in zip([*outputs, *inputs], [*seeds, *totals]) if seed and _follows(recording, y)
+            ]
             targets = [positive(y) for y, _ in given]
             lives = [seed[1] for _, seed in given] if care else None
             sources = list(compress(inputs, needed))

@@ -141,7 +141,7 @@ class _Fission:
         return self.stacked[node]
 
     def _sums(self) -> dict[int, list[tuple[Node, Node, bool]]]:
-        """The small carries that are only added to, each with its links: the node, its term and whether it subtracts."""
+        """The small carries that are only added to, with their links: a node, its term, and whether it subtracts."""
         body = self.body
         reads = Counter([*(x for node in body.nodes for x in node.inputs), *body.outputs])
         reader = {x: node for node in body.nodes for x in node.inputs}

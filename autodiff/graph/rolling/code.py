@@ -70,7 +70,9 @@ class Code:
 
     def for_loop(self, line: int | None) -> range | None:
         """The instructions of the `for` statement on this line, if there is just one and it is no comprehension."""
-        found = [at for at, x in enumerate(self.instructions) if x.kind == "FOR_ITER" and x.raw.positions.lineno == line]  # type: ignore[union-attr]
+        found = [
+            at for at, x in enumerate(self.instructions) if x.kind == "FOR_ITER" and x.raw.positions.lineno == line
+        ]  # type: ignore[union-attr]
         if len(found) != 1:
             return None
         loop = range(found[0], self._numbers[self.instructions[found[0]].value])
@@ -157,16 +159,17 @@ class Code:
         """Where the loop indexes by `counter` plus a constant; None if it does more with it than that and counting."""
         if counter not in self.code.co_varnames or counter in self.code.co_cellvars:
             return None
-        places = []
+        places, counts = [], 0
         for at in self._loads(counter, self._scope(loop)):
             match self._run(at, 16):
                 case [_, ("constant", int(), _), ("operator", "+" | "-", _), ("store", name, _), *_] if name == counter:
-                    pass
+                    counts += at in loop
                 case [_, *rest] if (item := _subscript(rest)) is not None:
                     places.append(item.raw.positions)
                 case _:
                     return None
-        return places
+        stores = sum(self.instructions[at][:2] == ("store", counter) for at in loop)
+        return places if stores == counts + (counter in (self.targets(loop) or ())) else None
 
     def only_appends(self, name: str, loop: range) -> bool:
         """Whether the loop does nothing with a list but append to it and read its last item."""

@@ -87,7 +87,9 @@ class Heads:
             if node is not None and node.op is not placeholder:
                 walk.plain.append(place)
                 walk.nodes.append(node)
-        head = Head(walk.plain, walk.nodes, integers, {name: _target(variables.get(name)) for name in self.targets}, logs)
+        head = Head(
+            walk.plain, walk.nodes, integers, {name: _target(variables.get(name)) for name in self.targets}, logs
+        )
         if self.heads and self.heads[number - 1].plain != head.plain:
             self.heads.clear()
             self.changes += 1

@@ -4,28 +4,25 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-import numpy as np
-
 from autodiff.graph.function import Function
 from autodiff.graph.leaves import output
-from autodiff.graph.node import Node, Results, topological_order
+from autodiff.graph.node import Node, topological_order
 from autodiff.graph.rolling.branches import roll_branches
 from autodiff.graph.rolling.heads import Heads
+from autodiff.graph.rolling.passes import Form, Pass
 from autodiff.graph.rolling.splice import Splicer
+from autodiff.graph.rolling.template import Template, is_guarded, rolled
 from autodiff.graph.rolling.trips import roll_trips
-from autodiff.graph.rolling.passes import Form, Forms, Pass
-from autodiff.graph.rolling.template import Layout, Template, Variant, is_guarded, rolled
-from autodiff.graph.rolling.wiring import INTEGER, Column, Mismatch, Register, Wiring
-from autodiff.graph.rows import stack_rows
+from autodiff.graph.rolling.wiring import INTEGER, Column, Mismatch, Wiring
 from autodiff.graph.stage import Stage
-from gradients import Op, Spec
+from gradients import Spec
 from gradients.base.indexing import gather
-from gradients.traced import spec_of, zeros
+from gradients.traced import spec_of
 
 # Below these sizes a loop compiles quickly as it is, and its passes can fuse with each other.
 FEWEST_PASSES = 4
@@ -54,13 +51,13 @@ class Span:
     """The passes before the first noted head that built nothing, and so were joined to the next."""
 
 
-def roll(nodes: list[Node], spans: list[Span], function: Function) -> Function:
+def roll(nodes: list[Node], spans: list[Span], function: Function, settled: Container[Node]) -> Function:
     """`function`, with loops in place of passes. `nodes` are all that its stage built, in order."""
     if not spans and len(nodes) < FEWEST_NODES:
         return function
     splicer = Splicer(nodes, function.outputs)
     try:
-        sequence = Roller(splicer).stretch(0, len(nodes), spans)
+        sequence = Roller(splicer, settled).stretch(0, len(nodes), spans)
         if not splicer.templates:
             return function
         return _expanded(function, [node for node in sequence if is_guarded(node.op, node.params)])
@@ -82,7 +79,8 @@ def _expanded(function: Function, guards: list[Node]) -> Function:
 
 
 class Roller:
-    def __init__(self, splicer: Splicer) -> None:
+    def __init__(self, splicer: Splicer, settled: Container[Node]) -> None:
+        self.settled = settled
         self.splicer, self.nodes, self.forms = splicer, splicer.nodes, splicer.forms
 
     def stretch(self, start: int, stop: int, spans: list[Span]) -> list[Node]:
@@ -123,6 +121,10 @@ class Roller:
 
     def _native(self, span: Span, heads: Heads, bodies: list[list[Node]]) -> list[Node] | None:
         """The loop with its guards turned into control flow, if that is safe."""
+        states = list(heads.heads.values())
+        variables = [x for history in zip(*[head.nodes for head in states]) if len(set(history)) > 1 for x in history]
+        if any(x in self.settled for x in [*variables, *self.nodes[span.cuts[min(heads.heads)] : span.cuts[-1]]]):
+            return None  # Python has used a value that holds on the traced path only.
         if len(bodies) in heads.heads:  # It came back to its head after the last pass.
             return roll_branches(self.splicer, heads, span.cuts, bodies)
         return roll_trips(self.splicer, heads, span.cuts, bodies, span.iterable and span.iterable[span.skipped :])
@@ -174,7 +176,12 @@ class Roller:
         exported, moved = self.splicer.read_from(end, _unrolled(passes))
         exports, stacks = _exports(wiring, set(exported))
         variants = [
-            (form, sources, [*(x.writers.get(form, x) for x in wiring.registers), *(x.get(form) for _, x in stacks)], ())
+            (
+                form,
+                sources,
+                [*(x.writers.get(form, x) for x in wiring.registers), *(x.get(form) for _, x in stacks)],
+                (),
+            )
             for form, sources in wiring.sources.items()
         ]
         operands = wiring.registers, scanned, list(wiring.fixed.values())

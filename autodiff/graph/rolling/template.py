@@ -69,7 +69,9 @@ class Template:
             for x, dtype in zip(operands[: layout.carries], self.dtypes)
         ]
         with pinned(site):
-            return tuple(map(stage.lift, self.loop(stage, [*initial, *operands[layout.carries : moving]], operands[moving:])))
+            return tuple(
+                map(stage.lift, self.loop(stage, [*initial, *operands[layout.carries : moving]], operands[moving:]))
+            )
 
     def loop(self, stage: Stage, moving: list[Node], fixed: Sequence[Node]) -> Sequence[Any]:
         layout, body = self.layout, Stage()
@@ -109,10 +111,14 @@ class BranchTemplate(Template):
         flag = step.references[0]
 
         def side(way: bool) -> Callable[[Stage], Sequence[Any]]:
-            return lambda inner: self.choose(inner, values, [x for x in variants if (fork, way) in x.turns], [*made, None])
+            return lambda inner: self.choose(
+                inner, values, [x for x in variants if (fork, way) in x.turns], [*made, None]
+            )
 
         with pinned(step.site):
-            return branch(stage.lift(made[flag] if flag >= 0 else values[first.sources[~flag]]), side(True), side(False))
+            return branch(
+                stage.lift(made[flag] if flag >= 0 else values[first.sources[~flag]]), side(True), side(False)
+            )
 
 
 class WhileTemplate(Template):

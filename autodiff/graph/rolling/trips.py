@@ -83,7 +83,9 @@ def _last_pass(heads: Heads, first: int, iterable: Any) -> int | None:
         if limits is None:
             return None
         for kind, source, _ in limits:
-            limit = {"global": heads.globals, "load": heads.heads[first].integers}.get(kind, {source: source}).get(source)
+            limit = {"global": heads.globals, "load": heads.heads[first].integers}.get(kind, {source: source}).get(
+                source
+            )
             if type(limit) not in (int, float) or not math.isfinite(limit) or (kind == "load" and source in counters):
                 return None
             if (limit - value) * step >= 0:
@@ -107,7 +109,9 @@ def _loop(
         wiring = Wiring(passes)
     except Mismatch:
         return None
-    if wiring.scanned or any(flag not in steps or one.nodes[steps[flags[0]]] is not flag for one, flag in zip(passes, flags)):
+    if wiring.scanned or any(
+        flag not in steps or one.nodes[steps[flags[0]]] is not flag for one, flag in zip(passes, flags)
+    ):
         return None
     exports: dict[Node, Any] = {}
     for node in exported:

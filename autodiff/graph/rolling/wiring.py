@@ -35,7 +35,7 @@ class Mismatch(Exception):
 
 @dataclass(eq=False)
 class Register:
-    """A carried value. After a pass of a form in `writers` it holds that step's result, or that register's old value."""
+    """A carried value. A pass of a form in `writers` gives it that step's result, or that register's old value."""
 
     spec: Spec
     writers: dict[Form, int | Register]
@@ -197,6 +197,11 @@ def operand_dtype(one: Pass, slot: int) -> np.dtype:
 
 def turn_of(node: Node) -> bool | None:
     """The way that Python went, if the node is a guard on one boolean."""
-    if node.op is not guard or node.inputs[0].shape or node.inputs[0].dtype != bool or node.inputs[1].op is not constant:
+    if (
+        node.op is not guard
+        or node.inputs[0].shape
+        or node.inputs[0].dtype != bool
+        or node.inputs[1].op is not constant
+    ):
         return None
     return bool(node.inputs[1].params["value"])

@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture.attributes import Owner, read_runs_python, store_needs_care
-from autodiff.capture.handles import NUMBERS, peek
+from autodiff.capture.handles import NUMBERS, TENSORS, peek
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.resolver import route
-from autodiff.tensor.tensor import OpView, Tensor, View
 from gradients.traced import may_vary
 
-TENSORS = frozenset({Tensor, View, OpView})
 SCALARS_AND_TENSORS = NUMBERS | TENSORS
 BUILTIN = frozenset({list, tuple, dict, str, set, frozenset, range, bytes})
 # An array is missing: what it makes without a tensor's help has to be adopted, and writes to it reported.

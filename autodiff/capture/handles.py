@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tensor.ownership import SOLE
-from autodiff.tensor.tensor import Tensor
+from autodiff.tensor.tensor import Tensor, View
 from autodiff.tensor.value import innermost
 from gradients import Traced
 
@@ -26,6 +26,8 @@ LABELLED = 16  # One of pandas' objects, or our stand-in for one.
 
 NUMBERS = frozenset({bool, int, float, complex, *(kind for kind in np.ScalarType if issubclass(kind, np.generic))})
 DATA = NUMBERS | {np.ndarray, str, bytes, slice, range, type, NoneType, EllipsisType, type(np._NoValue)}  # type: ignore[attr-defined]
+TENSORS = frozenset({Tensor, View})
+DATA_AND_TENSORS = DATA | TENSORS
 
 
 def survey(values: Iterable[Any]) -> int:

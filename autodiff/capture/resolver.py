@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture import unfollowed
-from autodiff.capture.handles import FOREIGN, LABELLED, OPAQUE, TRACED, survey_call
+from autodiff.capture.handles import DATA, DATA_AND_TENSORS, FOREIGN, LABELLED, OPAQUE, TRACED, survey_call
 from autodiff.capture.observer import Observer, current
 from autodiff.capture.twins import TOOL_PACKAGES, Treatment, know, twin
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import dispatch
-from gradients import find
+from autodiff.tensor.tensor import Tensor
+from gradients import Traced, find
 
 Run = Callable[..., Any]
 ARRAY_FUNCTION = type(np.concatenate)
@@ -211,6 +212,8 @@ def _unfollowed(function: Any) -> Run:
     if not callable(function):
         return function
     package = _package(function)
+    if kind is BuiltinFunctionType and package == "scipy" and (unbound := _unbound(function)) and find(unbound):
+        return functools.partial(call_library, unbound, True, function.__self__)
     if package in OVERRIDES_BY_PACKAGE and find(function) is None and (run := OVERRIDES_BY_PACKAGE[package](function)):
         return run
     if (package in sys.stdlib_module_names or package in TOOL_PACKAGES) and not (
@@ -220,6 +223,12 @@ def _unfollowed(function: Any) -> Run:
         return override(function)(function) if _is_permanent(function) else function
     run = functools.partial(call_library, function, package in ("numpy", "scipy", "pandas"))
     return override(function)(run) if _is_permanent(function) or (kind is ARRAY_FUNCTION and find(function)) else run
+
+
+def _unbound(method: Any) -> Any:
+    """The descriptor of a compiled object's method, which is where the table enters it."""
+    find(type(method.__self__))  # Loads the rules of its module.
+    return special(type(method.__self__), method.__name__)
 
 
 def _is_native(function: Any) -> bool:
@@ -236,8 +245,17 @@ def _is_permanent(function: Any) -> bool:
 
 def call_library(function: Any, keeps_to_its_arguments: bool, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that is not followed: by its entry if it has one, and else on plain data only."""
-    found = survey_call(args, kwargs)
     entry = find(function)
+    if (
+        entry is not None
+        and args
+        and type(args[0]) is Tensor
+        and isinstance(args[0].value, Traced)
+        and DATA_AND_TENSORS.issuperset(map(type, args))
+        and (not kwargs or DATA.issuperset(map(type, kwargs.values())))
+    ):
+        return dispatch.call_entry(entry, args, kwargs)  # The commonest call by far, and there is nothing to prepare.
+    found = survey_call(args, kwargs)
     if found & (OPAQUE | LABELLED) and (entry is not None or type(function) in (ARRAY_FUNCTION, np.ufunc)):
         from autodiff.capture.foreign import call_with_foreign  # It calls back into this module.
 

@@ -28,9 +28,7 @@ WRITERS = frozenset(
 def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], found: int) -> Any:
     """Call a function of the table, whose arguments have the flags `found`."""
     function = entry.function
-    if not (found & TRACED or entry.always) and (
-        entry.kind == "registered" or found & FOREIGN or (kwargs and any("overwrite" in name for name in kwargs))
-    ):
+    if not (found & TRACED or entry.always) and (found & FOREIGN or _may_write_anywhere(entry, kwargs)):
         return call_compiled(function, args, kwargs)
     if getattr(function, "__name__", None) in WRITERS and args:
         report_write(args[0])
@@ -42,6 +40,12 @@ def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], foun
     if kwargs:
         report_write([kwargs.get(name) for name in ("out", "output", "dst")])
     return adopt([function(*args, **kwargs)])
+
+
+def _may_write_anywhere(entry: Entry, kwargs: dict[str, Any]) -> bool:
+    if entry.kind == "registered" or (entry.handles and entry.name.startswith("scipy.")):
+        return True
+    return bool(kwargs) and any(name.startswith("overwrite") for name in kwargs)
 
 
 def call_compiled(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff.capture import eager
 from autodiff.capture.attributes import Owner
-from autodiff.capture.eager import SCALARS_AND_TENSORS, TENSORS
+from autodiff.capture.eager import SCALARS_AND_TENSORS
+from autodiff.capture.handles import TENSORS
 from autodiff.capture.observer import Loop, Observer, current
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.resolver import resolve

@@ -10,8 +10,7 @@ import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
 
 from autodiff.capture import labelled, operators
-from autodiff.capture.eager import TENSORS
-from autodiff.capture.handles import NUMBERS, PASSIVE, TRACED, adopt, survey, survey_call
+from autodiff.capture.handles import NUMBERS, PASSIVE, TENSORS, TRACED, adopt, survey, survey_call
 from autodiff.capture.overrides.draws import generator_method
 from autodiff.capture.resolver import (
     OVERRIDES_BY_PACKAGE,

@@ -12,7 +12,7 @@ from gradients.arrays import as_array, as_operand
 from gradients.families.elementwise import Elementwise
 from gradients.op import Rule
 from gradients.registry import Entry, Sample, add, lookup, name_of
-from gradients.traced import map_nested, observe
+from gradients.traced import Traced, map_nested, observe
 
 F = TypeVar("F", bound=Callable[..., Any])
 Interval = tuple[float, float]
@@ -25,20 +25,22 @@ def converting(body: F) -> F:
     code = body.__code__
     named = {name: _CONVERTERS[hint] for name, hint in body.__annotations__.items() if hint in _CONVERTERS}
     positional = [named.get(name) for name in code.co_varnames[: code.co_argcount]]
+    count = len(positional)
     variadic = code.co_flags & inspect.CO_VARARGS
     rest = named.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount]) if variadic else None
 
     @functools.wraps(body)
     def call(*args: Any, **kwargs: Any) -> Any:
-        converted = list(args)
         for at, x in enumerate(args):
-            convert = positional[at] if at < len(positional) else rest
-            if convert and x is not None:
-                converted[at] = convert(x)
+            convert = positional[at] if at < count else rest
+            if convert and x is not None and not isinstance(x, Traced):
+                args = (*args[:at], convert(x), *args[at + 1 :])
+        if not kwargs:
+            return body(*args)
         for name, x in kwargs.items():
             if name in named and x is not None:
                 kwargs[name] = named[name](x)
-        return body(*converted, **kwargs)
+        return body(*args, **kwargs)
 
     return call  # type: ignore[return-value]
 

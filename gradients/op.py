@@ -39,6 +39,10 @@ def _positional_names(rule: Rule) -> tuple[str, ...]:
     return rule.__code__.co_varnames[: rule.__code__.co_argcount]
 
 
+def _with_out(rule: Rule) -> Rule:
+    return rule if "out" in _positional_names(rule) else lambda g, x, out, **params: rule(g, x, **params)
+
+
 class Op:
     """A primitive operation, called as `op(*operands, **params)`. Params are static; all data are operands.
 
@@ -57,7 +61,7 @@ class Op:
     family = "opaque"
     centre: Callable[..., Any] | None = None
     products: Sequence[Any] = ()
-    """Where the family has them: per operand, a function of `(g, *operands, out)` that gives its cotangent."""
+    """Where there are any: per operand, a function of `(g, *operands, out, **params)` that gives its cotangent."""
     accumulate: Callable[..., Sequence[Any]] | None = None
     """`accumulate(g, totals, needed, operands, out, params)`, for an op that adds to its operands' running totals
     (`None` for zero) more cheaply than it gives whole cotangents. It returns the new totals."""
@@ -78,6 +82,8 @@ class Op:
     ) -> None:
         self.name, self.evaluate, self.rules = name, evaluate, rules
         self.operator = evaluate
+        if len(rules) == 1 and rules[0] and differentiable and not multiple:
+            self.products = [_with_out(rules[0])]
         self.pullback, self.linearize = pullback, linearize
         self.multiple, self.differentiable, self.moves = multiple, differentiable, moves
         self.transposable = transposable

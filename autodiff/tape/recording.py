@@ -17,6 +17,7 @@ import numpy as np
 
 from autodiff.tape import reverse
 from autodiff.tape.borrowed import SMALL, Constants
+from autodiff.tape.heap import reuse_large_buffers
 from autodiff.tape.records import NO_PARAMS, OUTSIDE, WIDTH, Record, Records, part, source
 from autodiff.tensor import escapes
 from autodiff.tensor.value import PLAIN, Layer, Value
@@ -55,7 +56,13 @@ class Taped(Layer):
     transposing = property(lambda self: self.recording.transposing)
 
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        return self.recording.apply(op, operands, params)
+        recording, x = self.recording, self.data
+        if len(operands) > 1 or not op.products or type(x) is not _ndarray or recording.state is not OPEN:
+            return recording.apply(op, operands, params)
+        if x.size > SMALL:
+            return recording.long(op, self.index, None, x, params)
+        out = op.evaluate(x, **params)
+        return recording.short(op, self.index, None, x, params, out, out) if out.dtype.kind in "fc" else out
 
     # Short routes for plain data. Small operands are all kept: that is cheaper than asking what the rules read.
 
@@ -64,7 +71,7 @@ class Taped(Layer):
         if recording.state is not OPEN or not op.products or type(x) not in PLAIN:
             return recording.apply(op, (self,), NO_PARAMS)
         if type(x) is _ndarray and x.size > SMALL:
-            return recording.long(op, self.index, None, x, None)
+            return recording.long(op, self.index, None, x, NO_PARAMS)
         out = op.operator(x)
         return recording.short(op, self.index, None, x, None, out, out)
 
@@ -135,7 +142,7 @@ class Recording:
         self.constants = Constants(self.records)
         self.transposing = transposing
         self.state: State = OPEN
-        self.source_count = 0
+        self.source_indices: list[int] = []
         self.cut = False
         """Whether it has let a result go as a constant, which a target may then be made of."""
         self.sweeps_are_recorded = False
@@ -159,8 +166,8 @@ class Recording:
             value.recording.nested = value.recording.traced = True
             return Taped(self.source(value.data), value.recording, value.index)
         self._note_level(value)
-        self.source_count += 1
-        return Taped(value, self, self.records.append((source, (), (), None, NO_PARAMS, None)))
+        self.source_indices.append(self.records.append((source, (), (), None, NO_PARAMS, None)))
+        return Taped(value, self, self.source_indices[-1])
 
     def find(self, value: Any) -> Taped | None:
         """This recording's layer of `value`."""
@@ -193,10 +200,13 @@ class Recording:
 
     def long(self, op: Op, first: int, second: int | None, x: Any, y: Any) -> Any:
         """Evaluate and record a unary or binary op on long arrays, keeping only what its rules read."""
+        reuse_large_buffers()
         if self.transposing:
             operands = [Taped(x, self, first) if first else x, Taped(y, self, second) if second else y]
-            return self.apply(op, operands[: 1 if second is None else 2], NO_PARAMS)
-        out = op.operator(x) if second is None else op.operator(x, y)
+            return self.apply(op, operands[:1], y) if second is None else self.apply(op, operands, NO_PARAMS)
+        out = op.evaluate(x, **y) if second is None else op.operator(x, y)
+        if out.dtype.kind not in "fc":
+            return out
         reads, reads_out = op.reads((True,) if second is None else (first > 0, second > 0))
         if type(x) is _ndarray:
             x = _spec((x.shape, x.dtype)) if not reads[0] else x if first else self.constants.keep(x)

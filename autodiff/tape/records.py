@@ -44,7 +44,8 @@ class Records:
     """A sequence of records, stored as one flat list so that the cycle collector has no tuples to count or visit.
 
     A short record has the cells `op, first parent, second parent, x, y, out, code, offset`. Its second parent is `None`
-    for a unary op, and for `gather`, whose `y` is the key. Any other record is the second of its cells, after `None`.
+    for a unary op, whose `y` is then its params, if it has any, or the key of `gather`. Any other
+    record is the second of its cells, after `None`.
     """
 
     __slots__ = ("cells",)
@@ -65,7 +66,7 @@ class Records:
         site = code and (code, offset)
         if second is not None:
             return op, (first, second), (x, y), out, NO_PARAMS, site
-        return op, (first,), (x,), out, {"key": y} if op is gather else NO_PARAMS, site
+        return op, (first,), (x,), out, {"key": y} if op is gather else y or NO_PARAMS, site
 
     def __setitem__(self, index: int, record: Record) -> None:
         self.cells[index * WIDTH : index * WIDTH + WIDTH] = None, record, *_PADDING

@@ -9,6 +9,7 @@ import numpy as np
 
 from autodiff.tape.records import OUTSIDE, Record
 from autodiff.tape.sweep import Care, add_to, fit, sweep
+from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.value import innermost
 from gradients import NaNGradientError, Spec, Traced
 from gradients.traced import may_vary
@@ -19,7 +20,8 @@ def any_entry(test: Any, values: Sequence[Any]) -> bool:
     flag: Any = None
     for value in values:
         if value is not None:
-            found = test(innermost(value)).any()
+            found = test(innermost(value))
+            found = np.count_nonzero(found) if type(found) is np.ndarray else found.any() if found.shape else found
             if isinstance(found, Traced):
                 flag = found if flag is None else flag | found
             elif found:
@@ -60,7 +62,7 @@ def run(
 ) -> tuple[list[Any], list[Any]]:
     """One sweep: the cotangents of `sources` and their masks. Without `seed_lives`, zeros in a seed are dead."""
     records, wanted = recording.visible_records(), recording.indices(sources)
-    if len(set(wanted)) != recording.source_count or any(records[index][1] for index in wanted):
+    if wanted != recording.source_indices and set(wanted) != set(recording.source_indices):
         records = _only_between(records, wanted)
     totals: list[Any] = [None] * len(records)
     lives: list[Any] = [None] * len(records) if care else []
@@ -71,8 +73,8 @@ def run(
                 lives[index] = None if live is None else fit(live, Spec(target.shape, np.dtype(bool)))
             elif care:
                 lives[index] = None
-            add_to(totals, index, fit(seed, target))
-    pin = recording.traced or any(isinstance(innermost(seed), Traced) for seed in seeds)
+            add_to(totals, index, seed if type(seed) is type(innermost(target)) is np.float64 else fit(seed, target))
+    pin = recording.traced or not all_eager(*seeds)
     with np.errstate(all="ignore"):
         return sweep(records, totals, wanted, lives or None, care, pin, inspect)
 

@@ -197,13 +197,14 @@ def _past_short_records(cells: list[Any], totals: list[Any], stops: Container[in
         if op is gather:
             if totals[first] is None:
                 totals[first] = np.zeros(x.shape, x.dtype)
-            if type(totals[first]) is _ndarray and getrefcount(totals[first]) == SOLE and totals[first].base is None:
+                totals[first][y] = g
+            elif type(totals[first]) is _ndarray and getrefcount(totals[first]) == SOLE and totals[first].base is None:
                 totals[first][y] += g
             else:
                 _scatter_into(totals, first, g, x, (), y)
             continue
         if first and (product := op.products[0]):
-            c = product(g, x, out) if second is None else product(g, x, y, out)
+            c = product(g, x, y, out) if second is not None else product(g, x, out, **y) if y else product(g, x, out)
             if not (type(c) is type(x) is _float64) and c is not None and (c.shape != x.shape or c.dtype != x.dtype):
                 c = fit(c, x)
             total = totals[first]

@@ -42,7 +42,7 @@ class BareTape:
         if self._escapes is not None:
             raise Error("This tape is already open.", "leave its block first, or nest a new Tape().")
         self._check_unused()
-        if not self.recording.source_count:
+        if not self.recording.source_indices:
             self._start()  # Its level has to be above that of the tapes around it.
         self.recording.state = State.OPEN
         open_tapes.stack.append(self)

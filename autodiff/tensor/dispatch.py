@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -52,7 +53,7 @@ def call_entry(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
     out = kwargs.pop("out", None) if entry.kind != "registered" else None
     if entry.out_position is not None and entry.out_position < len(args):
         out, args = args[entry.out_position], [None if at == entry.out_position else x for at, x in enumerate(args)]
-    top = top_of(args, kwargs)
+    top = args[0] if args and isinstance(args[0], Traced) and args[0].level == math.inf else top_of(args, kwargs)
     try:
         if top is None:
             result = (entry.call if entry.always else entry.function)(*args, **kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tensor.value import Layer, innermost
+from autodiff.tensor.value import PLAIN, Layer, innermost
 from gradients import Traced
 
 SOLE = 2
@@ -26,4 +26,7 @@ def owns_buffer(x: Any) -> bool:
 
 def all_eager(*values: Any) -> bool:
     """Whether an op on `values` is run at once, and not left in a graph to be run again."""
-    return not any(isinstance(innermost(x), Traced) for x in values)
+    for x in values:  # noqa: SIM110  (A generator would cost more than the test.)
+        if type(x) not in PLAIN and isinstance(innermost(x), Traced):
+            return False
+    return True

@@ -8,6 +8,7 @@ tensor whose value is a plain array is passive: it converts freely until a track
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from sys import getrefcount
 from typing import Any
@@ -27,6 +28,7 @@ from gradients.registry import UFUNC_OPS
 from gradients.traced import map_nested, may_vary, shape_of, traced_within
 
 _new = object.__new__
+_LEVEL = operator.attrgetter("level")
 _TIE = {arithmetic.equal: True, arithmetic.not_equal: False}
 _WHOLE = ((Ellipsis,), (slice(None),))
 
@@ -52,6 +54,20 @@ def wrap(x: Any) -> Any:
 
 def unwrap(x: Any) -> Any:
     return x.value if isinstance(x, Tensor) else x
+
+
+def _unwrapped(items: Any, found: list[Any]) -> list[Any]:
+    """`items` with values in place of tensors, at any depth. The traced values are added to `found`."""
+    values = []
+    for x in items:
+        kind = type(x)
+        if kind is list or kind is tuple:
+            x = kind(_unwrapped(x, found))
+        elif kind not in PLAIN and x is not None:
+            x = x.value if isinstance(x, Tensor) else map_nested(unwrap, x)
+            found += [x] if isinstance(x, Traced) else traced_within(x)
+        values.append(x)
+    return values
 
 
 class Tensor(Value):
@@ -135,11 +151,12 @@ class Tensor(Value):
     def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
         if entry.handles:
             return entry.call(*args, **kwargs)
-        args = [x.value if isinstance(x, Tensor) else map_nested(unwrap, x) for x in args]
-        kwargs = map_nested(unwrap, kwargs) if kwargs else kwargs
-        top = dispatch.top_of(args, kwargs)
-        if top is not None:
-            return map_nested(wrap, top.call_known(entry, args, kwargs))
+        found: list[Any] = []
+        args = _unwrapped(args, found)
+        kwargs = dict(zip(kwargs, _unwrapped(kwargs.values(), found))) if kwargs else kwargs
+        if found:
+            result = (found[0] if len(found) == 1 else max(found, key=_LEVEL)).call_known(entry, args, kwargs)
+            return wrap(result) if isinstance(result, Traced) else map_nested(wrap, result)
         return map_nested(_wrap_plain, (entry.call if entry.always else entry.function)(*args, **kwargs))
 
     def call_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -194,7 +211,9 @@ class Tensor(Value):
         out = value.apply(op, (value,), params) if isinstance(value, Traced) else op.evaluate(value, **params)
         if not out.shape and op is not shapes.reshape:
             return wrap(out)
-        if self.is_scalar or (op is shapes.reshape and not self._reshapes_in_place(params["shape"])):
+        if (self.storage is None and not value.shape) or (
+            op is shapes.reshape and not self._reshapes_in_place(params["shape"])
+        ):
             return _fresh(out)
         return View(self, op, params, out)
 
@@ -335,6 +354,10 @@ class Tensor(Value):
         if write is not None and not self.is_scalar:
             self.storage = self.storage or Storage()
             self.layout().setflags(write=write)
+
+    @property
+    def T(self) -> Any:  # type: ignore[override]
+        return self.viewed(shapes.transpose, {"axes": shapes.reversed_axes(len(self.shape))})
 
     flat = property(Flat, lambda self, new: Flat(self).__setitem__(Ellipsis, new))
     real = property(arithmetic.real_part, lambda self, new: self.real.__setitem__(Ellipsis, new))

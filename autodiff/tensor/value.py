@@ -176,7 +176,7 @@ class Value(Traced):
     strides = property(lambda self: self.layout().strides)
     device = "cpu"
     T = property(shapes.transposed)
-    mT = property(lambda self: shapes.swapaxes(self, -1, -2))
+    mT = property(lambda self: self.T if len(self.shape) == 2 else shapes.swapaxes(self, -1, -2))
     real = property(arithmetic.real_part)
     imag = property(arithmetic.imaginary_part)
 

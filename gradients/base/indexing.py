@@ -132,6 +132,7 @@ gather: IndexMap = IndexMap(
     infer=lambda x, *indices, key: Spec(_selection_shape(x, indices, key), dtype_of(x)),
     batch=_batch_gather,
 )
+gather.products = ()  # The sweep adds its cotangent to the total in place.
 
 
 def _assign(x: np.ndarray, values: Any, *indices: Any, key: Key) -> np.ndarray:

@@ -13,6 +13,7 @@ from gradients.base.arithmetic import cast
 from gradients.base.selection import convention
 from gradients.base.selection import where as select
 from gradients.base.shapes import broadcast_to, ravel, reshape
+from gradients.base.summing import fast_sum
 from gradients.declare import composite
 from gradients.families import AlongAxis, Reduction
 from gradients.families.axes import restore_axes
@@ -42,6 +43,8 @@ def _spread(g: Array, x: Spec, *, axis: Axes, keepdims: bool) -> Array:
 
 def _share_among_ties(g: Array, x: Array, out: Array, *, axis: Axes, keepdims: bool) -> Array:
     attained = x == restore_axes(out, x.shape, axis)
+    if type(attained) is np.ndarray and np.count_nonzero(attained) == out.size and not np.isnan(out).any():
+        return select(attained, restore_axes(g, x.shape, axis), 0)  # No ties, as is usual, so no need to count.
     count = total(attained, axis=axis, keepdims=True)
     each = restore_axes(g, x.shape, axis) / cast(count, x.dtype)
     if may_vary(x):
@@ -64,7 +67,7 @@ def _position(function: Any) -> Any:
     return lambda x, axis, keepdims: function(x, axis[0], keepdims=keepdims)
 
 
-total = Reduction("sum", _by(np.add), _spread, moves=True)
+total = Reduction("sum", fast_sum, _spread, moves=True)
 maximum = Extremum("max", _by(np.maximum), _share_among_ties)
 minimum = Extremum("min", _by(np.minimum), _share_among_ties)
 any_of = Reduction("any", _by(np.logical_or), differentiable=False)
@@ -114,6 +117,8 @@ def summed(
     initial: Operand | None = None,
     where: Operand = True,
 ) -> Array:
+    if dtype is None and initial is None and where is True:
+        return total(a, axis=as_axes(axis, len(a.shape)), keepdims=bool(keepdims))
     terms = a if where is True else select(where, a, a.dtype.type(0))
     terms = terms if dtype is None else cast(terms, dtype)
     result = total(terms, axis=as_axes(axis, len(a.shape)), keepdims=bool(keepdims))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -91,9 +91,11 @@ def _infer_concatenate(*parts: Any, axis: int) -> Spec:
 
 
 def _split(g: Array, needed: Flags, parts: Sequence[Any], out: Any, axis: int) -> list[Array]:
-    edges = [0, *itertools.accumulate([x.shape[axis] for x in parts])]
-    before = (slice(None),) * axis
-    return [g[(*before, slice(edges[at], edges[at + 1]))] if wanted else None for at, wanted in enumerate(needed)]
+    before, stop, pieces = (slice(None),) * axis, 0, []
+    for x, wanted in zip(parts, needed):
+        start, stop = stop, stop + x.shape[axis]
+        pieces.append(g[(*before, slice(start, stop))] if wanted else None)
+    return pieces
 
 
 def _infer_stack(*parts: Any, axis: int) -> Spec:
@@ -124,8 +126,14 @@ stack: IndexMap = IndexMap(
 )
 
 
-def inverse_permutation(axes: Sequence[int]) -> tuple[int, ...]:
+@functools.cache
+def inverse_permutation(axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+@functools.cache
+def reversed_axes(rank: int) -> tuple[int, ...]:
+    return tuple(reversed(range(rank)))
 
 
 def _reads_columns_first(a: Array, order: str | None) -> bool:
@@ -163,7 +171,7 @@ def ravel(a: Array, order: str = "C") -> Array:
 @composite(np.transpose, handles=True, sample=lambda f, draw: f(draw.array((2, 3, 2)), draw.pick(None, (1, -1, 0))))
 def transposed(a: Array, axes: Any = None) -> Array:
     rank = len(a.shape)
-    order = tuple(range(rank - 1, -1, -1)) if axes is None else normalize_axis_tuple(axes, rank)
+    order = reversed_axes(rank) if axes is None else normalize_axis_tuple(axes, rank)
     if len(order) != rank:
         raise ValueError("axes don't match array")
     return transpose(a, axes=order)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture import rewriter  # noqa: F401  (Loaded with the compiler, as every trace needs it.)
 from autodiff.capture.guards.checks import Checks, Declined, Miss
 from autodiff.capture.guards.outside import Floats, Input, Outside
 from autodiff.capture.observer import observing

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,20 +19,24 @@ from autodiff.tensor.batched import BatchObserved
 from autodiff.transforms.staging import floats
 from autodiff.transforms.staging.deferred import Deferred, force, is_in_c_order
 from autodiff.transforms.staging.selection import Selection
-from autodiff.transforms.staging.tracer import TIE, Tracer
+from autodiff.transforms.staging.tracer import LARGE, NO_PARAMS, TIE, Tracer
 from gradients import Op, Traced
 from gradients.base.arithmetic import equal, not_equal
 from gradients.errors import user_site
+from gradients.traced import spec_of
 
 if TYPE_CHECKING:
     from autodiff.transforms.staging.tracing import Tracing
 
-_LARGE = 2048  # From this size up it is cheaper to infer a result's shape than to compute it.
-_NO_PARAMS: dict[str, Any] = {}
 _NOTED = frozenset({"cholesky", "solve", "inv", "gather", "equal", "not_equal", "reshape"})
+_VIEWS = frozenset({"gather", "reshape", "transpose", "broadcast_to"})
 _KEEP_ORDER = frozenset(
     {"elementwise", "reduction", "matmul", "reshape", "broadcast_to", "roll", "concatenate", "update", "scatter_add"}
 )
+
+
+def _is_view(op: Op, operands: Sequence[Any]) -> bool:
+    return op.name in _VIEWS and len(operands) == 1
 
 
 def untaped(x: Any) -> Any:
@@ -55,7 +58,7 @@ class Recorder:
         self._frozen: dict[int, Node] = {}
         self._risky: list[Tracer] = []
         self._untied: set[Node] = set()
-        self._replaying = False
+        self.replaying = False
 
     # Values from elsewhere
 
@@ -74,7 +77,7 @@ class Recorder:
             known = inner.known
             self.batched |= inner.recorder.batched
         elif isinstance(inner, Traced):  # A batch has no one value, and says so if it is asked.
-            known, self.batched = Deferred(inner.observe, (), _NO_PARAMS), True
+            known, self.batched = Deferred(inner.observe, (), NO_PARAMS), True
         else:
             known = inner
         return Tracer(node, known, self, value.may_vary(), type(value) is Tracer and value.weak)
@@ -117,9 +120,8 @@ class Recorder:
         # The program may go on to write to the array, so the graph gets a copy: one, while the array stays the same.
         distinct = value[tuple([slice(None if stride else 1) for stride in value.strides])]
         node = self._frozen.get(id(value))
-        if node is not None and node.shape == value.shape and node.dtype == value.dtype:
-            if node.params["value"].tobytes() == value.tobytes():
-                return node
+        if node is not None and spec_of(node) == spec_of(value) and node.params["value"].tobytes() == value.tobytes():
+            return node
         frozen = distinct.copy() if distinct.shape == value.shape else np.broadcast_to(distinct.copy(), value.shape)
         node = self.trace.constant(frozen)
         if distinct.shape == value.shape:
@@ -131,7 +133,7 @@ class Recorder:
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         nodes, values = [], []
         varies = some_weak = False
-        deferred, all_weak = self._replaying, True
+        deferred, all_weak = self.replaying, True
         for x in operands:
             if type(x) is float or type(x) is int:
                 nodes.append(self.trace.constant(x))
@@ -146,7 +148,7 @@ class Recorder:
                 some_weak = True
             else:
                 all_weak = False
-            if type(known) is Deferred or x.shape and math.prod(x.shape) >= _LARGE:
+            if type(known) is Deferred or x.shape and known.size >= LARGE and not _is_view(op, operands):
                 deferred = True
         if some_weak and op.family == "elementwise":
             return floats.apply(self, op, operands, params, all_weak)
@@ -156,7 +158,7 @@ class Recorder:
         if op.multiple:
             return tuple(Tracer(x, part, self, passes and x.dtype.kind in "fc") for x, part in zip(made, known))
         result = Tracer(made, known, self, passes and made.dtype.kind in "fc")
-        if op.name in _NOTED and not self._replaying:
+        if op.name in _NOTED and not self.replaying:
             self._note(op, result, varies)
         return result
 
@@ -182,7 +184,7 @@ class Recorder:
         keeps_order = op.family in _KEEP_ORDER or op.name in _KEEP_ORDER or op.name == "gather" and len(nodes) == 1
         known = Deferred(op.evaluate, values, params, keeps_order and all(map(is_in_c_order, values)))
         if op.multiple:
-            return [Deferred(operator.getitem, (known, at), _NO_PARAMS) for at in range(len(spec))], spec
+            return [Deferred(operator.getitem, (known, at), NO_PARAMS) for at in range(len(spec))], spec
         return known, spec
 
     def _note(self, op: Op, result: Tracer, varies: bool) -> None:
@@ -198,11 +200,11 @@ class Recorder:
 
     def replay(self, graph: Function, values: list[Any]) -> list[Any]:
         """Run a graph on values, and compute none of its results until they are asked for."""
-        before, self._replaying = self._replaying, True
+        before, self.replaying = self.replaying, True
         try:
             return replay(graph, values)
         finally:
-            self._replaying = before
+            self.replaying = before
 
     # Guards
 
@@ -261,7 +263,7 @@ class Recorder:
         return tracer.known
 
     def _guard(self, tracer: Tracer, value: Any) -> None:
-        self.trace.add(guard, (tracer.node, self._constant(value)), _NO_PARAMS, np.True_, user_site())
+        self.trace.add(guard, (tracer.node, self._constant(value)), NO_PARAMS, np.True_, user_site())
 
     def finish(self, outputs: list[Any]) -> Function:
         """The rolled graph from `origins` to `outputs`."""

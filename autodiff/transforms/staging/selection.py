@@ -24,7 +24,7 @@ class Selection(Value):
     def __init__(self, whole: Any, mask: Any) -> None:
         self.whole, self.mask = whole, mask
         self.dtype = whole.dtype
-        self.level = max(whole.level, mask.level) + 0.5
+        self.level = max(whole.level, mask.level) + 0.5  # Above both, so that it sees its ops first.
 
     @classmethod
     def of(cls, x: Any, mask: Any) -> Selection:

@@ -10,12 +10,18 @@ import numpy as np
 from autodiff.capture.guards.checks import Declined
 from autodiff.graph.node import Node
 from autodiff.tensor.value import Value
+from autodiff.transforms.staging.deferred import Deferred
 from autodiff.transforms.staging.selection import Selection
 from gradients import Op
+from gradients.errors import user_site
+from gradients.registry import UFUNC_OPS
 
 if TYPE_CHECKING:
     from autodiff.transforms.staging.recorder import Recorder
 
+LARGE = 2048  # From this size up it is cheaper to infer a result's shape than to compute it.
+NO_PARAMS: dict[str, Any] = {}
+_QUICK = frozenset(UFUNC_OPS[ufunc] for ufunc in (np.add, np.subtract, np.multiply, np.divide))
 TIE = "branches on an exact equality, where only the tape can confirm the gradient"
 
 
@@ -40,6 +46,33 @@ class Tracer(Value):
 
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         return self.recorder.tracing.innermost.apply(op, operands, params)
+
+    def binary(self, op: Op, x: Any, y: Any) -> Any:
+        """As `apply`, flattened for arithmetic on small known values: long loops spend their trace here."""
+        recorder = self.recorder
+        if recorder.tracing.innermost is not recorder or recorder.replaying or op not in _QUICK:
+            return op(x, y)
+        nodes, values, varies = [], [], False
+        for operand in (x, y):
+            if type(operand) is float or type(operand) is int:
+                nodes.append(recorder.trace.constant(operand))
+                values.append(operand)
+                continue
+            if type(operand) is not Tracer or operand.recorder is not recorder:
+                if type(operand) is not Tracer or not operand.recorder.is_open:
+                    return op(x, y)
+                operand = recorder.own(operand)
+            known = operand.known
+            if operand.weak or type(known) is Deferred or operand.shape and known.size >= LARGE:
+                return op(x, y)
+            nodes.append(operand.node)
+            values.append(known)
+            varies |= operand.varies
+        try:
+            known = op.operator(*values)  # type: ignore[attr-defined]
+        except Exception:
+            return op(x, y)
+        return Tracer(recorder.trace.add(op, tuple(nodes), NO_PARAMS, known, user_site(3)), known, recorder, varies)
 
     def observe(self) -> Any:
         return self.recorder.tracing.innermost.observe(self)

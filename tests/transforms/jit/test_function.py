@@ -361,3 +361,16 @@ def test_decorators_and_methods():
 def test_only_functions_are_compiled():
     with pytest.raises(ad.Error, match="not a function"):
         ad.jit(X)
+
+
+def test_masks_of_any_count_share_a_plan():
+    def f(x):
+        kept = x > 0
+        y = np.zeros(4)
+        y[kept] = np.log(x[kept]) * np.arange(4.0)[kept]
+        return np.sum(np.sqrt(x[kept]) * x[0]) + (x[x < 9] ** 2).mean() + y @ y
+
+    fast = ad.jit(ad.value_and_grad(f))
+    for x in (X, -X, abs(X), -abs(X), 10 * X):
+        assert_close(np.hstack(fast(x)), np.hstack(ad.value_and_grad(f)(x)))
+    assert fast.explain(X).traces == 1

@@ -5,6 +5,7 @@ import re
 import site
 import sys
 import sysconfig
+from contextvars import ContextVar
 from dataclasses import fields, is_dataclass
 from decimal import Decimal
 from enum import Enum
@@ -132,6 +133,8 @@ def is_installed(module: str) -> bool:
 
 def is_library_singleton(thing: Any) -> bool:
     """Whether it is an instance that an installed package made for everyone, such as `scipy.stats.norm`."""
+    if type(thing) is ContextVar:
+        return thing.name.startswith("numpy")  # What `np.errstate` sets and resets.
     module = type(thing).__module__
     if module.startswith(("numpy.random", "random")) or not is_installed(module):
         return False

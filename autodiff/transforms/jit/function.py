@@ -49,6 +49,8 @@ class Jitted(Transformed):
         self._traces = 0
         self._refusals = 0
         self._floats = Floats.NAMED
+        self._hopeful = True  # Until a flag that a trace took for granted has turned out otherwise.
+        self._last_refusal: Refusal | None = None
         self._budget = Budget()
         self._tracing = threading.Lock()
         self._warned = False
@@ -119,19 +121,20 @@ class Jitted(Transformed):
     def _trace(self, args: Any, kwargs: Any, how: str, misses: list[Miss]) -> tuple[Entry | None, Any]:
         path = next((miss for miss in misses if type(miss) is PathMiss), None)
         streak, self._streak = self._streak, 0
-        if not self._budget.allows(streak, new_path=path is not None):
+        if not self._budget.allows(streak, new_path=bool(path or self._last_refusal)):
             return None, self._unsettled(path or (misses[0] if misses else None))
         if any(miss.on_floats for miss in misses):
             self._floats = Floats.ALL
-        for hopeful in (True, False):
+        while True:
             self._traces += 1
-            entry = trace(Call(self.function, args, kwargs), self._floats, hopeful)
+            entry = trace(Call(self.function, args, kwargs), self._floats, self._hopeful)
             result = entry.refusal or getattr(entry, how)(args, kwargs)
             if not (type(result) is PathMiss and entry.assumed):
                 break
+            self._hopeful = False
+        self._last_refusal = entry.refusal
         if entry.refusal:
             self._refusals += 1
-            self._last_refusal = entry.refusal
             if entry.refusal.passing:
                 return None, entry.refusal
         elif type(result) is Miss:
@@ -144,8 +147,8 @@ class Jitted(Transformed):
         return (entry if entry.refusal else self._prefer(entry)), result
 
     def _unsettled(self, miss: Miss | None) -> Refusal:
-        if miss is None:
-            return self._last_refusal
+        if self._last_refusal or miss is None:
+            return self._last_refusal or Refusal("", None, passing=True)
         if type(miss) is PathMiss:
             return Refusal("never settles on a path: a branch, a trip count or a mask keeps changing", miss.site, False)
         return Refusal(f"never settles: this guard keeps failing: {miss.text}", miss.site, False)

@@ -23,6 +23,10 @@ class TraceObserver(Watcher):
         super().__init__(tracing.outside)
         self._tracing = tracing
 
+    def iterate(self, iterable: Any) -> Any:
+        self._tracing.innermost.trace.iterate(iterable)
+        return super().iterate(iterable)
+
     def loop_enter(self, loop: Loop, frame: FrameType) -> None:
         self._tracing.innermost.trace.enter_loop(loop, frame)
 

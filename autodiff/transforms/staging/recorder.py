@@ -48,7 +48,7 @@ def untaped(x: Any) -> Any:
 class Recorder:
     def __init__(self, tracing: Tracing) -> None:
         self.tracing = tracing
-        self.trace = Trace()
+        self.trace = Trace(lambda: [found.current() for found in tracing.outside.inputs], tracing.settled)
         self.is_open = True
         self.batched = False
         self.level_of_transform = 0
@@ -106,7 +106,9 @@ class Recorder:
         """What a tracer stands for that has outlived its transform: the same value, now a constant."""
         if tracer.node not in self.outlived:
             origins = [self.as_constant(x) for x in self.origins.values()]
-            [self.outlived[tracer.node]] = innermost.replay(Function(self.origins, [tracer.node]), origins)
+            # The node lies on the unrolled path, whose guards the rolled graph may have dropped.
+            graph = Function(self.origins, [tracer.node], self.trace.guards)
+            [self.outlived[tracer.node]] = innermost.replay(graph, origins)
         return self.outlived[tracer.node]
 
     def as_constant(self, value: Any) -> Any:

@@ -16,8 +16,8 @@ from autodiff.compiler.native import foreign, workers
 from autodiff.compiler.native.host import Host, host
 from autodiff.runtime import cache
 
-_PASSES = ("always_inliner", "global_dead_code_eliminate", "sroa")
-_OPTIMIZING_PASSES = (*_PASSES, "instruction_combine", "simplify_cfg", "new_gvn", "aggressive_dce")
+# The text arrives vectorised. On the benchmarks, instruction combining and value numbering only added compile time.
+_PASSES = ("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg", "dead_code_elimination")
 _CODEGEN_LEVEL = 2
 
 _EXPORT = re.compile(r"^\s*define (?!internal|private)[^@]*@\"?([\w.$-]+)", re.MULTILINE)
@@ -46,18 +46,18 @@ class Code:
         return self._library[name]
 
 
-def load(text: str, optimize: bool = False) -> Code:
-    """Compile a module, or fetch it from the cache, and link it. `optimize` adds passes that remove redundant work."""
-    target, passes = host(), _OPTIMIZING_PASSES if optimize else _PASSES
-    key = cache.key(llvmlite.__version__, repr((llvm.llvm_version_info, target, passes, _CODEGEN_LEVEL)), text)
+def load(text: str) -> Code:
+    """Compile a module, or fetch it from the cache, and link it."""
+    target = host()
+    key = cache.key(llvmlite.__version__, repr((llvm.llvm_version_info, target, _PASSES, _CODEGEN_LEVEL)), text)
     stored = cache.read(key)
-    image = stored or compile_object(text, target, passes)
+    image = stored or compile_object(text, target)
     if not stored:
         cache.write(key, image)
     return Code(_link(image, text), cached=bool(stored))
 
 
-def compile_object(text: str, target: Host, passes: tuple[str, ...] = _PASSES) -> bytes:
+def compile_object(text: str, target: Host) -> bytes:
     """The object file of a module."""
     # A context of its own frees the module's types and constants, which the global one would keep for ever.
     with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
@@ -66,7 +66,7 @@ def compile_object(text: str, target: Host, passes: tuple[str, ...] = _PASSES) -
         module.verify()
         with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as builder:
             manager = llvm.create_new_module_pass_manager()
-            for name in passes:
+            for name in _PASSES:
                 getattr(manager, f"add_{name}_pass")()
             manager.run(module, builder)
         return machine.emit_object(module)

@@ -21,15 +21,14 @@ def add(code, x):
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(code.address("add"))(x)
 
 
-@pytest.mark.parametrize("optimize", [False, True])
-def test_modules_with_the_same_symbol_stay_apart(optimize):
-    one, two = load(adder(1), optimize), load(adder(2), optimize)
+def test_modules_with_the_same_symbol_stay_apart():
+    one, two = load(adder(1)), load(adder(2))
     assert (add(one, 10), add(two, 10)) == (11, 12)
 
 
 def test_the_second_load_comes_from_the_cache():
-    first, second, optimized = load(adder(3)), load(adder(3)), load(adder(3), optimize=True)
-    assert (first.cached, second.cached, optimized.cached) == (False, True, False)
+    first, second, other = load(adder(3)), load(adder(3)), load(adder(4))
+    assert (first.cached, second.cached, other.cached) == (False, True, False)
     assert add(second, 1) == 4
 
 

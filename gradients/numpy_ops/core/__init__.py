@@ -1,5 +1,41 @@
 """The functions of NumPy's top level that the base lacks, one topic a file."""
 
-from gradients.numpy_ops.core import checks, creation, moments, products, running, scalar, views
+from gradients.numpy_ops.core import (
+    calculus,
+    checks,
+    creation,
+    histograms,
+    joining,
+    moments,
+    picking,
+    polynomials,
+    predicates,
+    products,
+    running,
+    scalar,
+    sets,
+    sorting,
+    ufunc_methods,
+    views,
+    writes,
+)
 
-__all__ = ["checks", "creation", "moments", "products", "running", "scalar", "views"]
+__all__ = [
+    "calculus",
+    "checks",
+    "creation",
+    "histograms",
+    "joining",
+    "moments",
+    "picking",
+    "polynomials",
+    "predicates",
+    "products",
+    "running",
+    "scalar",
+    "sets",
+    "sorting",
+    "ufunc_methods",
+    "views",
+    "writes",
+]

@@ -1,0 +1,114 @@
+"""Picking entries by index or by mask."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from gradients.arrays import as_array, as_operand
+from gradients.base.arithmetic import cast
+from gradients.base.indexing import getitem, nonzero_indices
+from gradients.base.selection import where
+from gradients.base.shapes import ravel
+from gradients.declare import composite
+from gradients.numpy_ops.core.checks import holds
+from gradients.traced import Array, Operand, Shape, map_nested, observe
+
+
+def bounded(indices: Array, size: int, mode: str) -> Array:
+    """`indices` after the `mode` of `take`, `put` and `choose`."""
+    indices = indices if indices.dtype.kind in "iu" else cast(indices, np.intp)
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
+    return indices if mode == "raise" else indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
+
+
+def _sample_take(f: Any, draw: Any) -> Any:
+    x = draw.array((2, 3))
+    return f(x, draw.pick(1, [[0, -1], [1, 1]]), draw.pick(None, 0, -1)), f(
+        x, [-4, 7], 1, mode=draw.pick("wrap", "clip")
+    )
+
+
+@composite(np.take, sample=_sample_take)
+def take(a: Array, indices: Array, axis: int | None = None, out: None = None, mode: str = "raise") -> Array:
+    a = ravel(a) if axis is None else a
+    axis = normalize_axis_index(axis or 0, a.ndim)
+    return getitem(a, (*(slice(None),) * axis, bounded(indices, a.shape[axis], mode)))
+
+
+def key_along(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
+    if len(shape) != indices.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    axis = normalize_axis_index(axis, len(shape))
+    grids = [np.arange(size).reshape(-1, *(1,) * (len(shape) - at - 1)) for at, size in enumerate(shape) if at != axis]
+    return (*grids[:axis], indices, *grids[axis:])
+
+
+@composite(np.take_along_axis, sample=lambda f, draw: f(draw.array((2, 3)), np.array([[1, 1, 0]]), draw.axis(2)))
+def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
+    arr = ravel(arr) if axis is None else arr
+    return getitem(arr, key_along(arr.shape, indices, axis or 0))
+
+
+@composite(np.compress, sample=lambda f, draw: f([False, True], draw.array((2, 3)), draw.pick(None, 0, 1)))
+def compress(condition: Array, a: Array, axis: int | None = None, out: None = None) -> Array:
+    if condition.ndim != 1:
+        raise ValueError("condition must be a 1-d array")
+    return take(a, nonzero_indices(condition)[0], axis)
+
+
+@composite(np.extract, sample=lambda f, draw: f(np.eye(2, 3), draw.array((2, 3))))
+def extract(condition: Array, arr: Array) -> Array:
+    return compress(ravel(condition), arr)
+
+
+@composite(np.choose, sample=lambda f, draw: f([2, 0, 1], [draw.array((3,)), draw.array((2, 1)), 1.0]))
+def choose(a: Array, choices: Any, out: None = None, mode: str = "raise") -> Array:
+    options = [as_operand(x) for x in choices]
+    a = bounded(a, len(options), mode)
+    if not holds(np.all((a >= 0) & (a < len(options))), usually=True):
+        raise ValueError("invalid entry in choice array")
+    return select([a == at for at in range(len(options))], options, options[0])
+
+
+@composite(np.select, sample=lambda f, draw: f([*draw.mask((2, 3))], [draw.array((2, 3)), 1.0], draw.array(())))
+def select(condlist: Any, choicelist: Any, default: Operand = 0) -> Array:
+    for condition, choice in reversed(list(zip(map(as_array, condlist), choicelist, strict=True))):
+        if condition.dtype != bool:
+            raise TypeError("invalid entry in condlist: should be boolean ndarray")
+        default = where(condition, as_operand(choice), default)
+    return default
+
+
+@composite(np.delete, sample=lambda f, draw: f(draw.array((3, 3)), draw.pick(1, [0, -1], slice(2)), draw.pick(None, 1)))
+def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
+    size = arr.size if axis is None else arr.shape[axis]
+    return take(arr, np.delete(np.arange(size), map_nested(observe, obj)), axis)
+
+
+def _sample_insert(f: Any, draw: Any) -> Any:
+    return f(draw.array((2, 2)), draw.pick(1, [1], [0, 2]), draw.array(draw.pick((), (2,))), draw.pick(None, 0, 1))
+
+
+@composite(np.insert, sample=_sample_insert)
+def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
+    own, new = np.arange(arr.size).reshape(arr.shape), np.arange(values.size).reshape(values.shape) + arr.size
+    pool = np.concatenate([ravel(arr), cast(ravel(values), arr.dtype)])
+    return getitem(pool, np.insert(own, map_nested(observe, obj), new, axis))
+
+
+def _sample_triangle(f: Any, draw: Any) -> Any:
+    return f(draw.array(draw.pick((3,), (2, 3), (2, 3, 2)), complex=True), draw.pick(0, 1, -1))
+
+
+@composite(np.tril, sample=_sample_triangle)
+def tril(m: Array, k: int = 0) -> Array:
+    return where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+
+
+@composite(np.triu, sample=_sample_triangle)
+def triu(m: Array, k: int = 0) -> Array:
+    return where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)

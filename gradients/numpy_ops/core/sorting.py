@@ -1,0 +1,204 @@
+"""Sorting, and the statistics of sorted data. Entries that tie share their gradient equally."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from gradients.arrays import as_array
+from gradients.base.arithmetic import cast, stop_gradient
+from gradients.base.indexing import added_at, getitem
+from gradients.base.reductions import as_axes
+from gradients.base.selection import convention, where
+from gradients.base.shapes import as_shape, ravel
+from gradients.declare import composite
+from gradients.errors import UnsupportedError
+from gradients.families import AlongAxis
+from gradients.families.axes import kept_shape
+from gradients.numpy_ops.core.checks import holds
+from gradients.numpy_ops.core.moments import with_gaps
+from gradients.numpy_ops.core.picking import take_along_axis
+from gradients.op import Flags, Op, Params
+from gradients.traced import Array, Operand, Spec, Traced, may_vary, observe, zeros
+
+argsort = AlongAxis("argsort", np.argsort, differentiable=False)
+argpartition = AlongAxis("argpartition", np.argpartition, differentiable=False)
+_partitioned = AlongAxis("partition", np.partition, differentiable=False)
+
+
+def _mean_over_ties(g: Array, x: Array, axis: int) -> tuple[Array, Any]:
+    """`g` averaged over each run of equal entries of `x`, and the length of that run (`None` if all are 1)."""
+    lanes = np.moveaxis(stop_gradient(x), axis, -1)
+    differs = lanes[..., 1:] != lanes[..., :-1]
+    if not isinstance(differs, Traced) and differs.all():
+        return g, None
+    runs = np.cumsum(np.concatenate([np.ones((*lanes.shape[:-1], 1), bool), differs], -1)) - 1
+    runs, empty = np.moveaxis(runs.reshape(lanes.shape), -1, axis), zeros(Spec((x.size,), g.dtype))
+    counts = getitem(added_at(empty, runs, g.dtype.type(1)), runs)
+    return getitem(added_at(empty, runs, g), runs) / counts, np.real(counts)
+
+
+def _share(g: Array, x: Array, *, axis: int) -> Array:
+    mean, counts = _mean_over_ties(g, x, axis)
+    return g if counts is None else mean * convention(counts.dtype.type(1), x, lambda: counts > 1)
+
+
+class ShareTies(AlongAxis):
+    """The identity on sorted lanes. Its rule evens out the cotangents of equal entries."""
+
+    @staticmethod
+    def expand(x: Array, axis: int) -> Array:
+        return x
+
+    def pull_with_care(
+        self, g: Any, live: Any, needed: Flags, operands: Any, out: Any, params: Params, thorough: bool
+    ) -> tuple[Any, Any]:
+        (pulled,) = self.pull(g, needed, operands, out, params)
+        if live is None:
+            return [pulled], [None]
+        reach = _mean_over_ties(cast(np.broadcast_to(live, g.shape), float), operands[0], params["axis"])[0] > 0
+        return [where(reach, pulled, 0)], [reach]
+
+
+share_ties = ShareTies("share_ties", ShareTies.expand, _share)
+
+
+def _lanes(a: Array, axis: int | None) -> tuple[Array, int]:
+    return (ravel(a), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+
+
+@composite(np.argsort)
+def sorting_order(
+    a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None
+) -> Array:
+    a, axis = _lanes(a, axis if a.shape else None)
+    return argsort(a, axis=axis, kind="stable" if stable else kind)
+
+
+@composite(np.argpartition)
+def partitioning_order(a: Array, kth: Any, axis: int | None = -1, kind: str = "", order: None = None) -> Array:
+    a, axis = _lanes(a, axis)
+    return argpartition(a, kth=as_shape(kth), axis=axis)
+
+
+@composite(np.sort, sample=lambda f, draw: f(draw.array((3, 4), complex=True), draw.pick(None, 0, -1)))
+def sort(a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Array:
+    a, axis = _lanes(a, axis)
+    return share_ties(take_along_axis(a, argsort(a, axis=axis, kind=None), axis), axis=axis)
+
+
+@composite(np.sort_complex, sample=lambda f, draw: f(draw.array((4,), complex=True)))
+def sort_complex(a: Array) -> Array:
+    return sort(a) if a.dtype.kind == "c" else cast(sort(a), complex)
+
+
+@composite(np.partition, sample=lambda f, draw: f(draw.array((3, 4)), draw.pick(1, (0, 2)), draw.pick(None, 0, -1)))
+def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "", order: None = None) -> Array:
+    a, axis = _lanes(a, axis)
+    # np.argpartition may order the two sides differently, so the ranks are read from np.partition itself.
+    ranks = sorting_order(sorting_order(_partitioned(a, kth=as_shape(kth), axis=axis), axis), axis)
+    return take_along_axis(sort(a, axis), ranks, axis)
+
+
+def _as_rows(a: Array, axes: tuple[int, ...]) -> Array:
+    """`a` with `axes` joined into a last axis."""
+    rest = [size for at, size in enumerate(a.shape) if at not in axes]
+    return np.moveaxis(a, axes, range(-len(axes), 0)).reshape(*rest, math.prod(a.shape[at] for at in axes))
+
+
+def _count(rows: Array, skips_nan: bool) -> Array:
+    """How many entries of each row take part, and at least one. NaNs sort last."""
+    return np.maximum(np.sum(~np.isnan(rows), -1), 1) if skips_nan else np.broadcast_to(rows.shape[-1], rows.shape[:-1])
+
+
+def _entries(rows: Array, places: Array) -> Array:
+    return getitem(rows, (*np.indices(rows.shape[:-1], sparse=True), places))
+
+
+def _finished(found: Array, rows: Array, skips_nan: bool, shape: Any) -> Array:
+    found = found if skips_nan or found.dtype.kind != "f" else where(np.isnan(rows[..., -1]), np.nan, found)
+    return found if shape is None else found.reshape(shape)
+
+
+def _declare_median(function: Any, skips_nan: bool) -> None:
+    def sample(f: Any, draw: Any) -> Any:
+        return f(with_gaps(draw) if skips_nan else draw.array((3, 4)), draw.axes(2) or None, keepdims=draw.pick(0, 1))
+
+    @composite(function, sample=sample)
+    def median(
+        a: Array, axis: Any = None, out: None = None, overwrite_input: bool = False, keepdims: bool = False
+    ) -> Array:
+        if not a.size:
+            return np.mean(a, axis, keepdims=keepdims)
+        axes = as_axes(axis, a.ndim)
+        rows = sort(_as_rows(a, axes))
+        count = _count(rows, skips_nan)
+        found = (_entries(rows, (count - 1) // 2) + _entries(rows, count // 2)) / 2
+        return _finished(found, rows, skips_nan, kept_shape(a.shape, axes) if keepdims else None)
+
+
+def _positions(rows: Array, q: Array, method: str, weights: Any, skips_nan: bool) -> Array:
+    """Where each quantile lies in each sorted row, as a fractional index."""
+    if method == "linear" and weights is None:
+        return q.reshape(q.shape + (1,) * (rows.ndim - 1)) * (_count(rows, skips_nan) - 1)
+    ranks = np.arange(rows.shape[-1], dtype=float)
+    ranks = np.where(observe(np.isnan(rows)), np.nan, ranks) if skips_nan else np.broadcast_to(ranks, rows.shape)
+    options: Any = {"method": method, "weights": observe(weights)}
+    positions = np.nan_to_num((np.nanquantile if skips_nan else np.quantile)(ranks, observe(q), -1, **options))
+    return _fixed_in(positions, q) if may_vary(q) else positions
+
+
+def _refuse_level(g: Array, positions: Spec, q: Spec) -> Array:
+    raise UnsupportedError("A quantile has a gradient in its level only with method='linear'.", "use that method.")
+
+
+_fixed_in = Op("quantile_position", lambda positions, q: positions, None, _refuse_level)
+
+
+def _declare_quantile(function: Any, whole: int, skips_nan: bool) -> None:
+    def sample(f: Any, draw: Any) -> Any:
+        x, axis = with_gaps(draw) if skips_nan else draw.array((3, 4)), draw.pick(None, 0, -1, (0, 1))
+        return (
+            f(x, whole * draw.array(draw.pick((), (2,)), 0.1, 0.9), axis, keepdims=draw.pick(False, True)),
+            f(x, [0, 0.3 * whole, whole], axis, method=draw.pick("nearest", "midpoint", "hazen", "weibull")),
+            f(x, 0.4 * whole, 1, method="inverted_cdf", weights=np.tile([1, 2, 3, 5], (3, 1))),
+        )
+
+    @composite(function, sample=sample)
+    def quantile(
+        a: Array,
+        q: Operand,
+        axis: Any = None,
+        out: None = None,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+        *,
+        weights: Array | None = None,
+    ) -> Array:
+        level = zeros(q) if hasattr(q, "dtype") else type(q)(0)
+        dtype, q = function(np.zeros(1, a.dtype), level, method=method).dtype, as_array(q)
+        if not holds(np.all((q >= 0) & (q <= whole)), usually=True):
+            raise ValueError(f"Quantiles must be in the range [0, {whole}]")
+        axes = as_axes(axis, a.ndim)
+        unsorted = _as_rows(a, axes)
+        if weights is not None:
+            weights = _as_rows(weights, axes) if weights.shape == a.shape else ravel(weights)
+            weights = take_along_axis(np.broadcast_to(weights, unsorted.shape), sorting_order(unsorted))
+        rows = sort(unsorted)
+        positions, last = _positions(rows, q / whole, method, weights, skips_nan), _count(rows, skips_nan) - 1
+        below = np.minimum(cast(np.floor(positions), np.intp), np.maximum(last - 1, 0))
+        low, high, share = _entries(rows, below), _entries(rows, np.minimum(below + 1, last)), positions - below
+        found = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+        return _finished(cast(found, dtype), rows, skips_nan, q.shape + kept_shape(a.shape, axes) if keepdims else None)
+
+
+_declare_median(np.median, skips_nan=False)
+_declare_median(np.nanmedian, skips_nan=True)
+_declare_quantile(np.quantile, 1, skips_nan=False)
+_declare_quantile(np.nanquantile, 1, skips_nan=True)
+_declare_quantile(np.percentile, 100, skips_nan=False)
+_declare_quantile(np.nanpercentile, 100, skips_nan=True)

@@ -138,9 +138,9 @@ class Jitted(Transformed):
             if entry.refusal.passing:
                 return None, entry.refusal
         elif type(result) is Miss:
-            return None, Refusal(
-                f"reads something that changes by itself (the guard: {result.text})", result.site, True
-            )
+            self._refusals += 1
+            self._last_refusal = Refusal(f"reads something that changes by itself: {result.text}", result.site, True)
+            return None, self._last_refusal
         self._entries = (entry, *self._entries[: _MOST_ENTRIES - 1])
         if type(result) is PathMiss:  # The plan rounds another way than NumPy, right at a branch.
             return None, Refusal("", None, passing=True)

@@ -23,12 +23,12 @@ from autodiff.transforms.staging.tracer import LARGE, NO_PARAMS, TIE, Tracer
 from gradients import Op, Traced
 from gradients.base.arithmetic import equal, not_equal
 from gradients.errors import user_site
-from gradients.traced import spec_of
+from gradients.traced import filled, observe, spec_of
 
 if TYPE_CHECKING:
     from autodiff.transforms.staging.tracing import Tracing
 
-_NOTED = frozenset({"cholesky", "solve", "inv", "gather", "equal", "not_equal", "reshape"})
+_NOTED = frozenset({"cholesky", "solve", "inv", "gather", "reshape"})
 _VIEWS = frozenset({"gather", "reshape", "transpose", "broadcast_to"})
 _KEEP_ORDER = frozenset(
     {"elementwise", "reduction", "matmul", "reshape", "broadcast_to", "roll", "concatenate", "update", "scatter_add"}
@@ -57,7 +57,6 @@ class Recorder:
         self._taken: dict[int, Tracer] = {}
         self._frozen: dict[int, Node] = {}
         self._risky: list[Tracer] = []
-        self._untied: set[Node] = set()
         self.replaying = False
 
     # Values from elsewhere
@@ -160,8 +159,11 @@ class Recorder:
         if op.multiple:
             return tuple(Tracer(x, part, self, passes and x.dtype.kind in "fc") for x, part in zip(made, known))
         result = Tracer(made, known, self, passes and made.dtype.kind in "fc")
-        if op.name in _NOTED and not self.replaying:
-            self._note(op, result, varies)
+        if not self.replaying:
+            if op.name in _NOTED:
+                self._note(op, result)
+            if made.dtype.kind == "b":
+                self._note_flag(op, operands, params, made, varies)
         return result
 
     def _evaluated(self, op: Op, values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:
@@ -189,16 +191,20 @@ class Recorder:
             return [Deferred(operator.getitem, (known, at), NO_PARAMS) for at in range(len(spec))], spec
         return known, spec
 
-    def _note(self, op: Op, result: Tracer, varies: bool) -> None:
-        inputs = result.node.inputs
-        if op is equal or op is not_equal:
-            watched = varies or open_tapes.stack and inputs[0].dtype.kind in "fc"
-            if watched and inputs[0] is not inputs[1]:
-                self.tracing.equalities[result.node] = result
-        elif op.name == "reshape":
+    def _note(self, op: Op, result: Tracer) -> None:
+        if op.name == "reshape":
             self.tracing.outside.reshaped = True
-        elif op.name != "gather" or len(inputs) > 1:
+        elif op.name != "gather" or len(result.node.inputs) > 1:
             self._risky.append(result)
+
+    def _note_flag(self, op: Op, operands: Sequence[Any], params: dict[str, Any], flag: Node, varies: bool) -> None:
+        """Keep what `flag` would be if no exact equality of differentiated values held."""
+        untied, inputs = self.tracing.untied, flag.inputs
+        if (op is equal or op is not_equal) and any(x.dtype.kind in "fc" for x in inputs):
+            if (varies or open_tapes.stack) and inputs[0] is not inputs[1]:
+                untied[flag] = filled(flag, op is not_equal)
+        elif untied and any(x in untied for x in inputs):
+            untied[flag] = op(*[untied.get(node, x) for node, x in zip(inputs, operands)], **params)
 
     def replay(self, graph: Function, values: list[Any]) -> list[Any]:
         """Run a graph on values, and compute none of its results until they are asked for."""
@@ -212,15 +218,16 @@ class Recorder:
 
     def observe(self, tracer: Tracer, coarsen: Callable[[Any], Any] | None = None) -> Any:
         """What `tracer` holds, or just `coarsen` of that, which from now on is guarded."""
-        tracer = self.own(tracer)
+        untied, tracer = self.tracing.untied.get(tracer.node), self.own(tracer)
         if coarsen and tracer.node not in self.tracing.settled:
             tracer = coarsen(tracer.as_strong())
         value = self._force(tracer)
+        if untied is not None and not tracer.shape and observe(untied) != value:
+            raise Declined(TIE, passing=True)
         if tracer.node not in self.tracing.settled:
             if tracer.dtype.kind in "fc" and not coarsen or tracer.node.op is placeholder and tracer.shape:
                 self.tracing.settle(tracer)
             else:
-                self._refuse_ties(tracer.node)
                 self.tracing.branched = True
                 self._guard(tracer, value)
         if tracer.shape:  # A write to it would be lost.
@@ -242,17 +249,6 @@ class Recorder:
         self.tracing.assumed = True
         self._guard(flag, np.bool_(expected))
         return expected
-
-    def _refuse_ties(self, flag: Node) -> None:
-        """Decline if `flag` comes from an exact equality of differentiated values that holds."""
-        pending, equalities = [flag], self.tracing.equalities
-        while equalities and pending:
-            node = pending.pop()
-            if node in equalities and np.any(self._force(equalities[node]) == (node.op is equal)):
-                raise Declined(TIE, passing=True)
-            if node.dtype == bool and node not in self._untied:
-                self._untied.add(node)
-                pending += node.inputs
 
     def _force(self, tracer: Tracer) -> Any:
         if type(tracer.known) is Deferred:

@@ -32,7 +32,7 @@ class Tracing:
         self.branched = False
         self.is_over = False
         self.settled: set[Node] = set()  # Nodes whose value the guards so far fix.
-        self.equalities: dict[Node, Tracer] = {}  # Exact comparisons of differentiated values.
+        self.untied: dict[Node, Any] = {}  # What flags would be without ties.
         self.outermost = Recorder(self)
         self.innermost: Any = self.outermost
         self.outside = Outside(self.outermost.new_input, lambda value: value.with_weakness(True), floats)

@@ -71,6 +71,10 @@ class Traced:
     def note_tie(self) -> None:
         """Say that Python is about to branch on an exact equality of this value, which holds."""
 
+    def detached(self) -> Any:
+        """This freshly made value, given a buffer of its own if it is a view of another's."""
+        return self
+
     def strided_view(self, select: Callable[[np.ndarray], np.ndarray], read: Callable[[Any], Any]) -> Any:
         """`read(self)`, which a mutable value keeps as the live view that NumPy's `select` would give."""
         return read(self)
@@ -98,6 +102,13 @@ def may_vary(x: Any) -> bool:
 
 def observe(x: Any) -> Any:
     return x.observe() if isinstance(x, Traced) else x
+
+
+def detached(x: Any) -> Any:
+    """A fresh `x` that shares no memory, so that it neither sees nor hinders a write to what it was cut from."""
+    if type(x) is np.ndarray:
+        return x if x.base is None else x.copy("K")
+    return x.detached() if isinstance(x, Traced) else x
 
 
 def filled(spec: Any, value: Any) -> Any:

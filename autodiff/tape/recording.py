@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape import reverse
+from autodiff.tape import large, reverse
 from autodiff.tape.borrowed import SMALL, Constants
-from autodiff.tape.heap import reuse_large_buffers
 from autodiff.tape.records import NO_PARAMS, OUTSIDE, WIDTH, Record, Records, part, source
 from autodiff.tensor import escapes
 from autodiff.tensor.value import PLAIN, Layer, Value
@@ -200,11 +199,10 @@ class Recording:
 
     def long(self, op: Op, first: int, second: int | None, x: Any, y: Any) -> Any:
         """Evaluate and record a unary or binary op on long arrays, keeping only what its rules read."""
-        reuse_large_buffers()
         if self.transposing:
             operands = [Taped(x, self, first) if first else x, Taped(y, self, second) if second else y]
             return self.apply(op, operands[:1], y) if second is None else self.apply(op, operands, NO_PARAMS)
-        out = op.evaluate(x, **y) if second is None else op.operator(x, y)
+        out = large.evaluate(op, (x,), y) if second is None else large.evaluate(op, (x, y), NO_PARAMS)
         if out.dtype.kind not in "fc":
             return out
         reads, reads_out = op.reads((True,) if second is None else (first > 0, second > 0))

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.borrowed import compact
+from autodiff.tape import large
+from autodiff.tape.large import LARGE
 from autodiff.tape.records import Record, Records, part
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from autodiff.tensor.value import PLAIN
@@ -27,8 +28,6 @@ from gradients.errors import PINNED_SITE, describe_site
 from gradients.op import whole
 from gradients.traced import shape_of, zeros
 
-LARGE = 2**13
-"""Entries above which a pass over memory costs more than the Python that might save it."""
 _BOOL = np.dtype(bool)
 _ndarray, _float64 = np.ndarray, np.float64
 
@@ -109,10 +108,8 @@ def step(records: Records | Sequence[Record], totals: list[Any], index: int) -> 
             for parent, total in zip(parents, op.accumulate(g, running, needed, operands, out, params)):
                 totals[parent] = total if parent else None
             return None
-        if op.family == "elementwise" and type(g) is np.ndarray and 0 in g.strides:
-            # The cotangent of a sum is a broadcast. It stays one for as long as it only meets scalars.
-            products = op.pull(compact(g), needed, operands, out, params)
-            cotangents = [c if c is None or c.shape == g.shape else np.broadcast_to(c, g.shape) for c in products]
+        if op.family == "elementwise" and type(g) is np.ndarray and g.size > LARGE:
+            cotangents = large.pull(op, g, needed, operands, out, params)
         else:
             cotangents = op.pull(g, needed, operands, out, params)
     for parent, x, c in zip(parents, operands, cotangents):
@@ -187,7 +184,10 @@ def _past_short_records(cells: list[Any], totals: list[Any], stops: Container[in
         if (
             op is None
             or index in stops
-            or (type(g) is _ndarray and g.size > LARGE)
+            or (
+                type(x) is not _float64
+                and (type(g) is _ndarray and g.size > LARGE or type(x) is _ndarray and x.size > LARGE)
+            )
             or (op is gather and type(g) not in PLAIN)
         ):
             g = None

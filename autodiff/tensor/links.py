@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.tensor.value import Layer
 from gradients.base import arithmetic, shapes
 from gradients.base.indexing import gather
 from gradients.keys import Key
@@ -71,15 +70,3 @@ def place_in_root(view: np.ndarray, root: np.ndarray, key: Key) -> Key | None:
         return None
     offset = view[(*key, Ellipsis)].__array_interface__["data"][0] - root.__array_interface__["data"][0]
     return tuple([offset // stride % size for stride, size in zip(root.strides, root.shape)])
-
-
-def detached(part: Any) -> Any:
-    """A fresh `part` with a buffer of its own, so that a tape which keeps it does not keep the whole array shared."""
-    if type(part) is np.ndarray:
-        return part.copy("K")
-    holder = part
-    while isinstance(holder, Layer) and isinstance(holder.data, Layer):
-        holder = holder.data
-    if isinstance(holder, Layer) and type(holder.data) is np.ndarray:
-        holder.data = holder.data.copy("K")
-    return part

@@ -25,7 +25,7 @@ from gradients.base import arithmetic, shapes
 from gradients.base.indexing import gather, split_key, update
 from gradients.keys import Key
 from gradients.registry import UFUNC_OPS
-from gradients.traced import map_nested, may_vary, shape_of, traced_within
+from gradients.traced import detached, map_nested, may_vary, shape_of, traced_within
 
 _new = object.__new__
 _LEVEL = operator.attrgetter("level")
@@ -425,7 +425,7 @@ class View(Tensor):
         whole = self.parent.value
         quick = self.link is gather and isinstance(whole, Value)
         part = whole.picked(self.params["key"]) if quick else self.link(whole, **self.params)
-        return links.detached(part) if not self.storage.lent and 2 * part.size <= whole.size else part
+        return detached(part) if not self.storage.lent and 2 * part.size <= whole.size else part
 
     shape = Tensor.shape.getter(lambda self: (self.layout() if self.storage.written else self.first_value).shape)
     dtype = property(lambda self: (self.layout() if self.storage.written else self.first_value).dtype)

@@ -20,6 +20,7 @@ from gradients.base import arithmetic, creation, selection, shapes
 from gradients.base.indexing import gather, split_key
 from gradients.op import is_inexact
 from gradients.registry import UFUNC_OPS
+from gradients.traced import detached
 
 PLAIN = PYTHON_NUMBERS | {np.ndarray, np.float64, np.float32, np.complex128, np.complex64, np.int64, np.bool_}
 
@@ -282,6 +283,10 @@ class Layer(Value):
     @property
     def dtype(self) -> np.dtype:  # type: ignore[override]
         return self.data.dtype
+
+    def detached(self) -> Any:
+        self.data = detached(self.data)
+        return self
 
 
 def innermost(x: Any) -> Any:

@@ -15,7 +15,7 @@ from gradients.families import IndexMap
 from gradients.families.batching import align, example_shape, raise_rank, with_batch
 from gradients.keys import INDEX, Key, fill, select
 from gradients.op import Flags, Op
-from gradients.traced import Array, Shape, Spec, Traced, dtype_of, observe, shape_of, spec_of, zeros
+from gradients.traced import Array, Shape, Spec, Traced, detached, dtype_of, observe, shape_of, spec_of, zeros
 
 nonzero = Op(
     "nonzero",
@@ -174,9 +174,7 @@ def _surviving(g: Array, x: Any, indices: Sequence[Array], key: Key) -> Array:
 
 
 def _picked(g: Array, indices: Sequence[Array], key: Key) -> Array:
-    part = gather(g, *indices, key=key)
-    # A view would keep `g` shared, and so turn the next write to it into a copy of the whole.
-    return part.copy() if type(part) is np.ndarray and part.base is not None else part
+    return detached(gather(g, *indices, key=key))
 
 
 def pull_update(g: Array, needed: Flags, operands: Sequence[Any], out: Any, key: Key, erase: Any = None) -> list[Array]:

@@ -15,23 +15,28 @@ from gradients.registry import Entry, add
 from gradients.traced import Array, Spec
 
 
+def _times(x: Array, y: Array) -> Array:
+    # On small matrices `dot` takes half the time of `matmul`.
+    return x.dot(y) if type(x) is type(y) is np.ndarray and 0 < x.ndim < 3 > y.ndim > 0 and x.size < 64 else x @ y
+
+
 def _left(g: Array, x: Spec, y: Array, out: Spec) -> Array:
     if len(y.shape) == 1:
         return g[..., None] * y if g.shape else g * y
     if len(x.shape) == 1:
-        return y @ g if len(y.shape) == 2 else (y @ g[..., None])[..., 0]
-    return g @ y.mT
+        return _times(y, g) if len(y.shape) == 2 else (y @ g[..., None])[..., 0]
+    return _times(g, y.mT)
 
 
 def _right(g: Array, x: Array, y: Spec, out: Spec) -> Array:
     if len(x.shape) == 1:
         return x[:, None] * g[..., None, :] if g.shape else g * x
     if len(y.shape) == 1:
-        return g @ x if len(x.shape) == 2 else g.reshape(-1) @ x.reshape(g.size, y.shape[0])
+        return _times(g, x) if len(x.shape) == 2 else g.reshape(-1) @ x.reshape(g.size, y.shape[0])
     if len(y.shape) == 2 < len(x.shape) and x.size and g.size:
         # One product over the whole batch, in place of many that are then summed.
         return x.reshape(-1, x.shape[-1]).T @ g.reshape(-1, g.shape[-1])
-    return x.mT @ g
+    return _times(x.mT, g)
 
 
 def _infer_matmul(x: Any, y: Any) -> Spec:
@@ -58,7 +63,7 @@ def _batch_matmul(operands: Sequence[Any], mapped: Flags, size: int) -> Array:
 
 
 matmul: Contraction = Contraction("matmul", np.matmul, _left, _right, infer=_infer_matmul, batch=_batch_matmul)
-matmul.products = _left, _right
+matmul.products, matmul.operator = (_left, _right), _times
 
 
 def _sample_product(f: Any, draw: Any) -> Any:

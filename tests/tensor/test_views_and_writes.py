@@ -88,6 +88,18 @@ def test_random_program(seed):
     assert ad.jvp(lambda x: program(x, seed), (x,), (v,))[1] == pytest.approx(np.sum(gradient * v))
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_second_derivatives_of_a_random_program(seed):
+    x, v = 0.3 * np.random.default_rng(seed).normal(size=(2, 3, 3))
+    gradient = ad.grad(program)
+    expected = (gradient(x + 1e-6 * v, seed) - gradient(x - 1e-6 * v, seed)) / 2e-6
+    assert_allclose(np.tensordot(ad.hessian(program)(x, seed), v), expected, rtol=1e-4, atol=1e-5)
+    assert_allclose(ad.hvp(program)(x, v, seed), expected, rtol=1e-4, atol=1e-5)
+    assert_allclose(
+        ad.vmap(gradient, (0, None))(np.stack([x, v]), seed), [gradient(x, seed), gradient(v, seed)], atol=1e-12
+    )
+
+
 def by_entry(u, t, rate):
     u[t, 0] = rate * np.sin(u[t - 1, 0])
 

@@ -41,7 +41,9 @@ def _lives(block: Block) -> dict[Buffer, Life]:
 
 
 def _overwrites_safely(step: Step, read: Buffer, written: Buffer) -> bool:
-    """Whether each pass of a nest reads from `read` only entries that it then stores in `written`."""
+    """Whether the step reads from `read` only the entries that it is about to store in `written`."""
+    if isinstance(step, Copy):
+        return step.source.root is read
     if not isinstance(step, Nest) or step.ordered:
         return False
     stores = [each for each in step.statements if each.buffer.root is written]

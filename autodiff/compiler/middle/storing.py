@@ -97,9 +97,8 @@ class Storing:
                 self.stored.update(x.inputs[0] if strided and x.kind == "view" else x for x in term.inputs)
             elif self.is_alias(term):
                 self.stored.add(term.inputs[0])
-            elif term.kind in ("view", "gather") and term.inputs[0] in overwritten:
-                if 2 * term.size <= term.inputs[0].size:  # read it now, or the write would need a copy
-                    self.stored.add(term)
+            elif term.kind in ("view", "gather") and (x := term.inputs[0]) in overwritten and 2 * term.size <= x.size:
+                self.stored.add(term)  # read now, or the write would need a copy
             if self.needs_own_nest(term):
                 self.stored.add(term)
             self._count_reads(term)

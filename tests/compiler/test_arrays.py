@@ -1,0 +1,152 @@
+"""Reductions, indexing, products and matrices, against NumPy."""
+
+import math
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+from gradients import INDEX
+from gradients.base.indexing import nonzero, scatter_add
+
+
+@pytest.mark.parametrize("shape", [(3,), (37,), (5, 70), (9000, 3)])
+def test_extremes_pass_nan_on_and_positions_take_the_first_tie(shape, agrees, normal):
+    x = np.round(normal(*shape))
+    spoiled = x.copy()
+    spoiled.flat[[1, -1]] = np.nan
+    functions = [np.max, np.min, np.argmax, np.argmin]
+    agrees(lambda *xs: [f(x, axis=axis) for x in xs for f in functions for axis in {0, x.ndim - 1}], x, spoiled)
+
+
+def test_other_reductions(agrees, normal):
+    def f(x, n):
+        return [
+            np.prod(x, 1),
+            np.cumprod(x, 0),
+            np.any(x > 2, 0),
+            np.all(x > -2, 1),
+            n.sum(),
+            n.max(),
+            np.linalg.norm(x),
+        ]
+
+    agrees(f, normal(13, 21), np.arange(-100, 100, dtype=np.int8))
+
+
+def test_empty_arrays(agrees, normal):
+    def f(empty, x):
+        return [empty * 2, empty.sum(0), empty.T @ empty, np.concatenate([empty, x]), x[:0], x[np.arange(0)]]
+
+    agrees(f, np.empty((0, 5)), normal(2, 5))
+
+
+@pytest.mark.parametrize("size", [3000, 1_000_000])
+def test_long_sums_lose_no_more_digits_than_numpys(size, compiled):
+    x = np.full(size, 0.1, np.float32) + np.random.default_rng(0).random(size, np.float32) / 100
+    exact = math.fsum(x.tolist())
+    (total,) = compiled(np.sum, x).call(x)
+    assert abs(total - exact) <= max(abs(x.sum() - exact), np.spacing(total))
+
+
+def test_a_recomputed_value_still_equals_its_maximum(compiled, normal):
+    def ties(x):
+        y = np.sin(x) * x + x
+        return np.sum(y == np.max(y))
+
+    x = normal(200_003)
+    assert compiled(ties, x).call(x) == (1,)
+
+
+def test_repeated_indices_add_up_or_keep_the_last(agrees, normal):
+    def f(x, values, index):
+        y, z = x.copy(), x.copy()
+        y[index] = values
+        z[np.full(len(values), 2)] = values
+        added = [scatter_add(x.value, values.value, at, key=(INDEX,)) for at in (index.value, np.full(len(values), 2))]
+        return [y, z, *added]
+
+    agrees(f, normal(7, 3), normal(20_001, 3), np.random.default_rng(0).integers(-7, 7, 20_001))
+
+
+@pytest.mark.parametrize("bad", [5, -6, 2**62])
+def test_a_bad_index_raises_as_in_numpy(bad, compiled, normal):
+    def write(x, index):
+        y = x.copy()
+        y[index] = 1.0
+        return y
+
+    x, index = normal(5), np.zeros(40, int)
+    for f in (write, lambda x, index: x[index], lambda x, index: x[index[-1]]):
+        plan = compiled(f, x, index)
+        with pytest.raises(IndexError, match=f"index {bad} is out of bounds for axis 0 with size 5"):
+            plan.call(x, np.append(index[1:], bad))
+        np.testing.assert_array_equal(plan.call(x, index)[0], f(x, index))
+
+
+def test_mask_coordinates(agrees, normal):
+    mask = normal(4, 9, 5) > 0
+    agrees(lambda mask_: nonzero(mask_.value, size=int(mask.sum())), mask)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((7,), (7,)),
+        ((3, 4), (4, 2)),
+        ((2, 1, 5, 9), (3, 9, 6)),
+        ((9,), (2, 9, 6)),
+        ((130, 110), (110, 120)),
+        ((2, 70, 128), (2, 128, 130)),
+    ],
+)
+def test_products_and_their_gradients(left, right, agrees, normal):
+    def f(x, y):
+        return [x @ y, *ad.symbolic_gradients(np.sum(np.sin(x @ y)), [x, y])]
+
+    agrees(f, normal(*left), normal(*right))
+
+
+def test_large_products_read_slices_and_transposes_in_place(agrees, normal):
+    plan = agrees(lambda x: x[10:, ::-1].T @ x[:-10, 5:], normal(150, 130))
+    assert [step.kind for step in plan.steps] == ["blas"]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (4, 4), (21, 3, 3), (9, 9), (3, 6, 6)])
+def test_solves_and_determinants_share_one_factorisation(shape, agrees, normal):
+    def f(a, b):
+        sign, size = np.linalg.slogdet(a)
+        x = np.linalg.solve(a, b)
+        return [x, sign, np.linalg.det(a), np.linalg.inv(a), *ad.symbolic_gradients(x.sum() + size.sum(), [a, b])]
+
+    a = normal(*shape)
+    a[..., 0, 0] *= shape[-1] == 1  # pivoting is a must
+    plan = agrees(f, a, normal(shape[-1], 2), tolerance=1e-9)
+    assert sum(step.text == "lu" for step in plan.steps) == (shape[-1] > 4)
+
+
+def test_small_complex_matrices(agrees, normal):
+    a = normal(3, 3) + 1j * normal(3, 3)
+    agrees(lambda a: [np.linalg.inv(a), np.linalg.det(a), *np.linalg.slogdet(a), np.linalg.solve(a, a.T)], a)
+
+
+@pytest.mark.parametrize("n", [3, 8])
+def test_a_singular_matrix_raises_only_where_numpy_does(n, agrees, compiled):
+    a = np.ones((n, n))
+    agrees(lambda a: [np.linalg.det(a), *np.linalg.slogdet(a), ad.symbolic_gradients(np.linalg.slogdet(a)[1], a)], a)
+    for f in (np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, a[0])):
+        with pytest.raises(np.linalg.LinAlgError):
+            compiled(f, a).call(a)
+
+
+def test_single_precision_matrices_are_factorised_in_double(agrees):
+    hilbert = (1 / (1 + np.add.outer(np.arange(6), np.arange(6)))).astype(np.float32)
+    agrees(lambda a: [np.linalg.inv(a), np.linalg.cholesky(a)], hilbert, tolerance=1e-6)
+
+
+def test_cholesky_and_its_gradient(agrees, normal):
+    def f(x):
+        lower = np.linalg.cholesky(x @ x.T + np.eye(7))
+        return [lower, ad.symbolic_gradients(np.sum(np.sin(lower)), x)]
+
+    agrees(f, normal(7, 7))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import linecache
 import os
 import sys
-import sysconfig
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any
@@ -17,6 +16,7 @@ Site = tuple[CodeType, int]
 
 _PROJECT = os.path.dirname(os.path.dirname(__file__))
 _PACKAGES = os.path.dirname(os.path.dirname(np.__file__))
+_STANDARD = os.path.dirname(linecache.__file__)
 _TOOLKIT = tuple(os.path.join(_PROJECT, name, "") for name in ("autodiff", "gradients"))
 _NUMERICS = tuple(os.path.join(_PACKAGES, name, "") for name in ("numpy", "scipy"))
 
@@ -25,7 +25,7 @@ class _UserFiles(dict[str, bool]):
     """Whether a file is the user's: not ours, NumPy's, SciPy's or Python's own."""
 
     def __missing__(self, path: str) -> bool:
-        standard = path.startswith(sysconfig.get_path("stdlib")) and "-packages" not in path
+        standard = path.startswith(_STANDARD) and "-packages" not in path
         self[path] = not (standard or path.startswith((*_TOOLKIT, *_NUMERICS, "<frozen", "<autodiff")))
         return self[path]
 

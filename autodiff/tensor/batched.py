@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from autodiff.tensor import escapes
-from autodiff.tensor.value import Layer
+from autodiff.tensor.value import Layer, Value
 from gradients import Op, UnsupportedError, new_level
 from gradients.families.batching import with_batch
 from gradients.traced import may_vary
@@ -24,6 +26,10 @@ class Batched(Layer):
         data = [x.data if is_mapped else x for x, is_mapped in zip(operands, mapped)]
         out = op.batch(data, mapped, self.data.shape[0], params)
         return tuple([Batched(part, level) for part in out]) if op.multiple else Batched(out, level)
+
+    def layout(self) -> np.ndarray:
+        rows = self.data.layout() if isinstance(self.data, Value) else self.data
+        return np.empty_like(rows[0, ...]) if len(rows) else super().layout()
 
     def concrete(self) -> Any:
         raise UnsupportedError(

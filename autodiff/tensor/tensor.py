@@ -91,7 +91,7 @@ class Tensor(Value):
 
     @property
     def is_scalar(self) -> bool:
-        return self.storage is None and not self.value.shape
+        return self.storage is None and not self.value.ndim
 
     @property
     def passive(self) -> bool:
@@ -180,6 +180,8 @@ class Tensor(Value):
     def __getitem__(self, key: Any) -> Any:
         if type(key) is int:
             return self.picked((key,))
+        if self._is_mask(key):
+            return wrap(key.value.pick_from(self.value))
         entries, indices = split_key(key, self.shape)
         if not indices:
             return self.picked(entries)
@@ -190,6 +192,9 @@ class Tensor(Value):
             link = links.at_traced_integers(entries, indices)
             return View(self, link, {}, link(self.value))
         return wrap(gather(self.value, *indices, key=entries))
+
+    def _is_mask(self, key: Any) -> bool:
+        return isinstance(key, Tensor) and key.dtype == bool and not key.passive and key.shape == self.shape != ()
 
     def picked(self, key: Key) -> Any:
         """The entry or the view at a static key."""
@@ -252,6 +257,9 @@ class Tensor(Value):
     def __setitem__(self, key: Any, new: Any) -> None:
         if self.is_scalar:
             raise TypeError(f"'numpy.{self.dtype}' object does not support item assignment")
+        whole = part.spread(key.value) if self._is_mask(key) and isinstance(part := unwrap(new), Value) else None
+        if whole is not None:
+            return self.write((Ellipsis,), (), np.where(key.value, self._fitted(whole), self.value))
         if isinstance(key, Traced) and key.dtype == bool and key.shape == self.shape and not np.shape(new):
             # No count of the mask is needed, so compiled code serves every mask.
             return self.write((Ellipsis,), (), np.where(unwrap(key), self._fitted(new), self.value))

@@ -17,7 +17,7 @@ from autodiff.tensor import dispatch
 from gradients import Entry, Op, Traced, UnsupportedError
 from gradients.arrays import PYTHON_NUMBERS, as_array
 from gradients.base import arithmetic, creation, selection, shapes
-from gradients.base.indexing import gather, split_key
+from gradients.base.indexing import gather, getitem, split_key
 from gradients.op import is_inexact
 from gradients.registry import UFUNC_OPS
 from gradients.traced import detached
@@ -57,6 +57,14 @@ class Value(Traced):
     def as_strong(self) -> Any:
         """This value with a dtype of its own, if it stands for a Python float."""
         return self
+
+    def pick_from(self, x: Any) -> Any:
+        """`x[self]`, for a mask of the same shape. `jit` puts off counting it."""
+        return getitem(x, self)
+
+    def spread(self, mask: Any) -> Any:
+        """An array `x` for which this is `x[mask]`, if one is at hand."""
+        return None
 
     # Shorter routes than `apply` for the commonest calls; the tape overrides them.
 

@@ -27,7 +27,7 @@ from gradients import Traced
 
 MOST_OBJECTS = 1000
 MOST_BYTES = 1 << 20
-MOST_CHANGES = 3
+MOST_CHANGES = 12
 """The first passes may differ, while variables are first assigned and numbers turn into traced values."""
 
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic, np.dtype, range, slice)

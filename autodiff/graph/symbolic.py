@@ -63,7 +63,6 @@ def pull_back(stage: Stage, targets: Sequence[Node], seeds: Sequence[Any], sourc
     recording = Recording()
     recording.state, recording.traced = State.FINISHED, True
     wanted = dict.fromkeys(sources)
-    recording.source_count = len(wanted)
     tape, indices = recording.records, {}
     stage.varying.update(dict.fromkeys(wanted, True))
     # No NaN can be looked for, so masks are always tracked, and constant zeros too if there are any.
@@ -71,14 +70,12 @@ def pull_back(stage: Stage, targets: Sequence[Node], seeds: Sequence[Any], sourc
     for node in topological_order([*targets, *sources]):
         parents = tuple([indices.get(x, 0) for x in node.inputs])
         if any(parents) and is_smooth(node):
-            tape.append(_record(stage, node, parents, wanted))
+            indices[node] = tape.append(_record(stage, node, parents, wanted))
             if 0 in parents and _has_zero_factor(node):
                 care = Care.THOROUGH
         elif node in wanted:
-            tape.append((records.source, (), (), node, NO_PARAMS, None))
-        else:
-            continue
-        indices[node] = len(tape) - 1
+            indices[node] = tape.append((records.source, (), (), node, NO_PARAMS, None))
+    recording.source_indices = [indices[x] for x in sources]
     ends, starts = ([Taped(x, recording, indices.get(x, 0)) for x in nodes] for nodes in (targets, sources))
     cotangents, _ = reverse.run(recording, ends, seeds, starts, care)
     return [zeros(x) if g is None else g for g, x in zip(cotangents, sources)]

@@ -199,7 +199,7 @@ class _Paths:
         for node in (node for node in self.made if splicer.last_read.get(node, 0) >= end):
             holders = self.holders[-1].get(node, set())
             places = [*(holders - set(self.logs)), *([rows[node]] if node in rows else [])]
-            if len(places) != 1 or any(x is node for head in self.heads[-1:] for x in head.targets.values()):
+            if len(places) != 1 or any(x is node for x in self.heads[-1].targets.values()):
                 raise Unknown
             exports[node] = places[0]
         stacks = [log.spec for log in self.logs]

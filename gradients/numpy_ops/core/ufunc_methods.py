@@ -135,7 +135,8 @@ def _declare_methods(ufunc: np.ufunc) -> None:
 
 
 def _sample_at(f: Any, draw: Any) -> Any:
-    return writing(draw.pick(1, [0, 2, 0], ([1, 1, 1], [0, 2, 0])), lambda draw: draw.array((3,), 0.5, 2))(f, draw)
+    key, shape = draw.pick((1, (3,)), ([0, 2, 0], (3, 1)), (([1, 1, 1], [0, 2, 0]), (3,)))
+    return writing(key, draw.array(shape, 0.5, 2))(f, draw)
 
 
 def _evaluate_extreme_at(x: np.ndarray, values: np.ndarray, places: np.ndarray, ufunc: np.ufunc) -> np.ndarray:

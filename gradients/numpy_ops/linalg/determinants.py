@@ -25,7 +25,9 @@ def _pull_slogdet(g: list[Any], needed: Flags, operands: Sequence[Any], out: Any
         weight = turn if weight is None else weight + turn
     if weight is None:
         return [None]
-    singular = sign == 0
+    if type(sign) is np.float64 and sign:
+        return [weight * inv(a).T]
+    singular = np.abs(stop_gradient(sign)) < 0.5  # An equality would count as a branch on a tie.
     return [unless(singular, weight)[..., None, None] * inv(regular_or_identity(a, singular)).mT]
 
 

@@ -46,8 +46,8 @@ pinv = Matrix(
 
 def _sample_pinv(f: Any, draw: Any) -> Any:
     low_rank = draw_full_rank(draw, (4, 2)) @ draw_full_rank(draw, (2, 3))
-    square = draw_full_rank(draw, (3, 3))
-    return f(draw_full_rank(draw)), f(low_rank, 1e-4), f(square, rtol=0.4), f(square, hermitian=True)
+    square, noise = draw_full_rank(draw, (3, 3)), 1e-12 if draw.dtype.char in "dD" else 1e-5
+    return f(draw_full_rank(draw)), f(low_rank, noise), f(square, rtol=0.4), f(square, hermitian=True)
 
 
 @composite(np.linalg.pinv, sample=_sample_pinv)

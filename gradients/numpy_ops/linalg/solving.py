@@ -11,12 +11,11 @@ import numpy as np
 from gradients.base.selection import where
 from gradients.declare import composite
 from gradients.families import Matrix
-from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, fold, inexact, require_matrix, triangle, unless
+from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, fold, inexact, require_matrix, triangle
 from gradients.op import Flags
 from gradients.traced import Array, Spec
 
-_WORTH_FACTORS = 128  # Rows, from which one more factorisation costs more than the calls to SciPy.
-_WORTH_SUBSTITUTION = 32
+_WORTH_SUBSTITUTION = 32  # Rows, from which SciPy's solver beats NumPy's general one.
 
 
 def solved_dtype(*operands: Any) -> np.dtype:
@@ -33,39 +32,38 @@ def _infer_solution(a: Any, b: Any, **params: Any) -> Spec:
     return Spec((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), solved_dtype(a, b))
 
 
-def _solve_and_keep(needed: Flags, operands: Sequence[Any]) -> tuple[Array, Any]:
-    a, b = operands
-    plain = type(a) is type(b) is np.ndarray
-    if plain and len(a) >= _WORTH_FACTORS and a.ndim == b.ndim == 2 and a.dtype == b.dtype and a.dtype.char in "dD":
-        from scipy.linalg import get_lapack_funcs, lu_solve
-
-        # The transpose is what LAPACK finds in memory.
-        *factors, singular = get_lapack_funcs("getrf", (a,))(a.T)
-        if not singular:
-            x = lu_solve(factors, b, trans=1, check_finite=False)
-            return x, (x, factors)
-    x = solve(a, b)
-    return x, (x, None)
-
-
-def _pull_solve(g: Array, needed: Flags, operands: Sequence[Any], kept: Any) -> list[Array]:
-    x, factors = kept
-    if factors and type(g) is np.ndarray:
-        from scipy.linalg import lu_solve
-
-        to_b = lu_solve(factors, g, check_finite=False)
-    else:
-        to_b = solve(operands[0].mT, g)
-    return [_negated_outer(to_b, x) if needed[0] else None, to_b]
-
-
 def _negated_outer(left: Array, right: Array) -> Array:
     return -left * right.mT if right.shape[-1] == 1 else -left @ right.mT
 
 
-solve: Matrix = Matrix(
-    "solve", np.linalg.solve, pullback=_pull_solve, linearize=_solve_and_keep, infer=_infer_solution, cores=(2, 2)
-)
+def _pull_solve(g: Array, needed: Flags, operands: Sequence[Any], out: Array) -> list[Array]:
+    # Keeping the factors would take SciPy's LAPACK, whose threads fight NumPy's and cost more than factoring again.
+    to_b = solve(operands[0].mT, g)
+    return [_negated_outer(to_b, out) if needed[0] else None, to_b]
+
+
+def _pull_solve_vector(g: Array, needed: Flags, operands: Sequence[Any], out: Array) -> list[Array]:
+    to_b = solve_vector(operands[0].T, g)
+    return [-to_b[:, None] * out if needed[0] else None, to_b]
+
+
+class VectorSolve(Matrix):
+    """One matrix and one vector: the commonest solve, which this spares two reshapes."""
+
+    @staticmethod
+    def expand(a: Array, b: Array) -> Array:
+        return solve(a, b[..., None])[..., 0]
+
+    def family_infer(self, *operands: Any, **params: Any) -> Spec:
+        a, b = operands
+        return Spec(b.shape, _infer_solution(a, Spec((*b.shape, 1), b.dtype)).dtype)
+
+    def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Array:
+        return self.expand(*operands) if mapped[0] else solve(operands[0], operands[1].T).T
+
+
+solve: Matrix = Matrix("solve", np.linalg.solve, pullback=_pull_solve, infer=_infer_solution, cores=(2, 2))
+solve_vector: Matrix = VectorSolve("solve_vector", np.linalg.solve, pullback=_pull_solve_vector, cores=(2, 1))
 inv = Matrix("inv", np.linalg.inv, lambda g, a, out: -(out.mT @ g @ out.mT), infer=infer_same)
 
 
@@ -109,10 +107,6 @@ def _pull_cholesky(g: Array, a: Spec, out: Array) -> Array:
 cholesky = Matrix("cholesky", np.linalg.cholesky, _pull_cholesky, infer=infer_same)
 
 
-def inverse_or_nan(a: Array, singular: Array) -> Array:
-    return unless(singular[..., None, None], inv(regular_or_identity(a, singular)))
-
-
 def sample_square(f: Any, draw: Any) -> Any:
     return f(draw.regular(draw.pick(1, 2, 3, 4), draw.pick((), (2,)), complex=True))
 
@@ -127,8 +121,7 @@ def solved(a: Array, b: Array) -> Array:
     require_matrix(a)
     if len(b.shape) > 1:
         return solve(a, b)
-    x = solve(a, b.reshape(b.shape[0], 1))
-    return x.reshape(x.shape[:-1])
+    return solve_vector(a, b) if len(a.shape) == 2 else VectorSolve.expand(a, b)
 
 
 @composite(np.linalg.inv, sample=sample_square)

@@ -1,5 +1,6 @@
 """Attribute reads and stores as the interpreter does them, but with properties and their kin followed."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -46,12 +47,12 @@ def get_attribute(owner: Any, name: str) -> Any:
         or issubclass(kind, type)
         or kind.__getattribute__ is not object.__getattribute__
     ):
-        return _observed(owner, name, getattr(owner, name))
+        return _observed(getattr, owner, name)
     found = special(kind, name)
     accessor = _accessor(found, "__get__", "fget")
     try:
         if accessor is None or (not hasattr(found, "__set__") and name in getattr(owner, "__dict__", ())):
-            return _observed(owner, name, object.__getattribute__(owner, name))
+            return _observed(object.__getattribute__, owner, name)
         return resolve(accessor[0])(owner) if len(accessor) == 1 else resolve(accessor[0])(found, owner, kind)
     except AttributeError:
         fallback = special(kind, "__getattr__")
@@ -60,9 +61,16 @@ def get_attribute(owner: Any, name: str) -> Any:
     return resolve(fallback.__get__(owner, kind))(name)
 
 
-def _observed(owner: Any, name: str, value: Any) -> Any:
+def _observed(read: Callable[[Any, str], Any], owner: Any, name: str) -> Any:
     observer = current.get()
-    return value if observer is None else observer.read_attribute(owner, name, value)
+    if observer is None:
+        return read(owner, name)
+    try:
+        value = read(owner, name)
+    except AttributeError:
+        observer.call(hasattr, lambda *_: False, (owner, name), {})  # The program may rely on its absence.
+        raise
+    return observer.read_attribute(owner, name, value)
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:

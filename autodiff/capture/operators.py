@@ -14,7 +14,7 @@ from autodiff.capture.resolver import is_followed, report, resolve, special
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import escapes
-from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.tensor.tensor import Tensor, View, unwrap
 from autodiff.tensor.value import ARITHMETIC
 from gradients import Traced
 from gradients.arrays import as_array
@@ -88,7 +88,8 @@ def get_item(owner: Any, key: Any) -> Any:
     if is_followed(method):
         return resolve(method)(owner, key)
     if type(owner) is np.ndarray and traced_within(key):
-        value = Tensor(owner)[key].copy() if owner.shape else owner[key]
+        value = Tensor(owner)[key]
+        value = value.copy() if type(value) is View else value  # A write to it could not reach the plain array.
     else:
         value = adopt([owner[key]])
     observer = current.get()

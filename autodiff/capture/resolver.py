@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture import unfollowed
-from autodiff.capture.handles import DATA, DATA_AND_TENSORS, FOREIGN, LABELLED, OPAQUE, TRACED, survey_call
+from autodiff.capture.handles import DATA, DATA_AND_TENSORS, FOREIGN, LABELLED, OPAQUE, PASSIVE, TRACED, survey_call
 from autodiff.capture.observer import Observer, current
 from autodiff.capture.twins import TOOL_PACKAGES, Treatment, know, twin
 from autodiff.tape.borrowed import before_write
@@ -65,7 +65,8 @@ def route(function: Any, observer: Observer | None = None) -> Run:
         elif kind is MethodType and type(function.__func__) is FunctionType:
             treatment = know(function.__func__).treatment
             if treatment is DIRECT:
-                run = function
+                method = OVERRIDES.get(id(function.__func__))
+                run = function if method is None else MethodType(method, function.__self__)
             elif (treatment is FOLLOW or treatment is NUMERIC) and find(function) is None:
                 return MethodType(route(function.__func__, observer), function.__self__)
         elif kind is BuiltinFunctionType and type(function.__self__) in CONTAINERS and function.__name__ != "sort":
@@ -155,11 +156,13 @@ def _wraps_python(function: Any) -> bool:
 
 def _numeric(function: Any, source: FunctionType | None) -> Run:
     """NumPy's or SciPy's Python `source` of `function`, or a class of theirs. On plain data it needs no twin."""
+    # SciPy's array API helpers only pass arrays on, and must pass on the handles, which may be written to later.
+    needs_twin = TRACED | OPAQUE | (PASSIVE if "array_api" in str(function.__module__) else 0)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         found = survey_call(args, kwargs)
         # Another library's array may have its own version of a function that NumPy dispatches.
-        if not found & (TRACED | OPAQUE) or (found & (FOREIGN | LABELLED) and type(function) is ARRAY_FUNCTION):
+        if not found & needs_twin or (found & (FOREIGN | LABELLED) and type(function) is ARRAY_FUNCTION):
             return report(function, functools.partial(call_library, function, True), *args, **kwargs)
         if source is None:
             return _construct(function, *args, **kwargs)

@@ -190,6 +190,7 @@ def _with_callback(function: Any) -> None:
     override(function)(lambda *args, **kwargs: follow(function._implementation)(*args, **kwargs))
 
 
+override(Tensor.__array__)(lambda x, dtype=None, copy=None: resolve(np.asarray)(x, dtype, copy=copy))
 OVERRIDES_BY_TYPE[np.ufunc] = _ufunc
 OVERRIDES_BY_TYPE[MethodDescriptorType] = _unbound_method
 OVERRIDES_BY_PACKAGE["numpy"] = _numpy_method

@@ -13,6 +13,7 @@ from autodiff.graph.leaves import constant
 from autodiff.tensor.value import Value
 from gradients import Op, Spec, UnsupportedError
 from gradients.arrays import PYTHON_NUMBERS
+from gradients.traced import observe
 
 if TYPE_CHECKING:
     from autodiff.graph.stage import Stage
@@ -46,6 +47,14 @@ class Node(Value):
             "Python asked for the value of a graph node, which has none until the graph runs.",
             "use np.where or cond in place of `if`, and scan or while_loop in place of a loop that depends on it.",
         )
+
+    def observe(self) -> Any:
+        outer = self.stage.outside(self)
+        return self.concrete() if outer is None else observe(outer)
+
+    def escape(self, how: str) -> Any:
+        outer = self.stage.outside(self)
+        return self.concrete() if outer is None else outer.escape(how) if isinstance(outer, Value) else outer
 
     def may_vary(self) -> bool:
         return self.stage.may_vary(self)

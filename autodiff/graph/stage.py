@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.graph.function import Function, subfunctions
+from autodiff.graph.function import Function, replay, subfunctions
 from autodiff.graph.leaves import constant, guard, output, placeholder
 from autodiff.graph.node import Node, Results, as_operand, is_smooth, topological_order
 from gradients import Op, Traced, new_level
@@ -75,6 +75,14 @@ class Stage:
         for x in topological_order([node], known):
             known[x] = is_smooth(x) and (x.op is placeholder or any(known[y] for y in x.inputs))
         return known[node]
+
+    def outside(self, node: Node) -> Any:
+        """The node as a value of a lower level, if it depends only on values from there; else None."""
+        origins = {inner: value for value, inner in self.captured.values()}
+        function = Function(origins, [node])
+        if any(x.op is placeholder for x in function.nodes):
+            return None
+        return replay(function, origins.values())[0]
 
     def constant(self, value: Any) -> Node:
         """A node for a plain value, which is not copied: nobody may write to it afterwards."""

@@ -282,6 +282,46 @@ def test_a_later_write_to_a_closed_over_array_changes_nothing():
     close(ad.grad(f)(X), np.full(5, 8.0))
 
 
+def test_a_side_that_is_not_taken_reads_nothing_from_its_closure():
+    def f(x, at):
+        return ad.cond(at < 5, lambda: x[at] ** 2, lambda: x[0])
+
+    gradient = staged(lambda x, at: ad.symbolic_gradients(f(x, at), x), X, np.int64(0))
+    fast = ad.jit(ad.grad(f))
+    for at, wanted in ((np.array(2), [0, 0, 2.2, 0, 0]), (np.array(9), [1, 0, 0, 0, 0])):
+        close(replay(gradient, [X, at])[0], wanted)
+        close(fast(X, at), wanted)
+    assert fast.explain(X, np.array(9)).traces == 1
+
+
+def test_python_may_look_at_a_closed_over_value_but_not_drop_its_gradient():
+    def f(x):
+        return ad.scan(lambda c, r: (c * r if x[0] > 0 else c + r, None), 1.0, x)[0]
+
+    for gradient in (ad.grad(f), ad.jit(ad.grad(f))):
+        close(gradient(X), X.prod() / X)
+        close(gradient(-X), np.ones(5))
+    with pytest.raises(ad.LostGradientError):
+        ad.grad(lambda x: ad.scan(lambda c, r: (c + hash(x[0]), None), 1.0, x)[0])(X)
+
+
+def test_a_closed_over_float_stays_weak_under_jit():
+    rate = 0.5
+
+    def f(x):
+        return ad.scan(lambda c, r: (rate * c + r, None), x[0], x)[0]
+
+    assert ad.jit(f)(X.astype(np.float32)).dtype == np.float32
+
+
+def write_outside(x):
+    def step(c, r):
+        x[0] = r
+        return c, None
+
+    return ad.scan(step, 0.0, x)[0]
+
+
 def leak(x):
     kept = []
     ad.scan(lambda c, r: (kept.append(c) or c + r, None), 0.0, x)
@@ -303,9 +343,20 @@ def leak(x):
         (lambda x: ad.scan(lambda c, r: (c if r > 0 else -c, None), 0.0, x), "np.where"),
         (lambda x: ad.cond(x[0] > 0, lambda: x, lambda: x[0]), "true side"),
         (leak, "used outside"),
+        (write_outside, "changed something outside"),
     ],
 )
 def test_misuse_is_an_error_with_the_users_line(f, message):
     with pytest.raises(ad.Error, match=message) as caught:
         staged(f, X)
     assert "test_control.py" in str(caught.value)
+
+
+@pytest.mark.parametrize("program", [backwards_with_a_sum, branch_in_scan, growing, loops_in_a_branch])
+def test_compiled(program):
+    fast = ad.jit(ad.value_and_grad(lambda x: program(ad, x)))
+    for x in (X, -0.6 * X):
+        for got, wanted in zip(fast(x), ad.value_and_grad(program, 1)(Plain, x)):
+            close(got, wanted)
+    plan = fast.explain(X)
+    assert plan.compiled and plan.traces == 1

@@ -14,47 +14,16 @@ import numpy as np
 from autodiff import capture
 from autodiff.graph.control import cond as cond_op
 from autodiff.graph.control import while_loop as while_op
+from autodiff.graph.control.callback import Callback
 from autodiff.graph.control.fission import build_scan
 from autodiff.graph.function import Function
-from autodiff.graph.node import Node
-from autodiff.graph.simplify import simplify
-from autodiff.graph.stage import Stage
 from autodiff.tape.boundary import export, live_value, numeric
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import children, flatten, flatten_like
-from gradients import Error, Op, Spec, Traced
+from gradients import Error, Spec, Traced
 from gradients.arrays import PYTHON_NUMBERS
 from gradients.base.arithmetic import cast
 from gradients.traced import spec_of
-
-
-class Callback(Stage):
-    """The stage on which a user's function runs once. Its nodes mean nothing outside that call."""
-
-    finished = False
-
-    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
-        if self.finished:
-            raise Error(
-                "A value from inside a function given to scan, while_loop or cond was used outside it.",
-                "return it, as a carried value or a result, rather than storing it or writing it to an outer array.",
-            )
-        return super().apply(op, operands, params)
-
-    def constant(self, value: Any) -> Node:
-        if type(value) is np.ndarray:  # The user may write to it later. A broadcast stays one.
-            core = value[(*[slice(None) if stride else slice(1) for stride in value.strides], ...)].copy()
-            value = core if core.shape == value.shape else np.broadcast_to(core, value.shape)
-        return super().constant(value)
-
-    def inputs_like(self, specs: Sequence[Any]) -> tuple[list[Node], list[Tensor]]:
-        nodes = [self.placeholder(spec_of(spec)) for spec in specs]
-        return nodes, [Tensor(node) for node in nodes]
-
-    def close(self, inputs: Sequence[Node], outputs: Sequence[Any]) -> tuple[Function, list[Any]]:
-        function, captured = self.finish(inputs, outputs)
-        self.finished = True
-        return simplify(function), captured
 
 
 def _values(leaves: Sequence[Any], what: str) -> list[Any]:
@@ -89,15 +58,15 @@ def _matched(model: Any, tree: Any, name: str, what: str) -> list[Any]:
 
 
 def _stage_loop(
-    step: Callable[[Any, list[Tensor]], tuple[Any, list[Any]]], init: Any, rows: Sequence[Spec]
+    step: Callable[[Callback, Any, list[Tensor]], tuple[Any, list[Any]]], init: Any, rows: Sequence[Spec]
 ) -> tuple[Function, list[Any], list[Any]]:
-    """The body for `step(carry, rows) -> (carry, rows)`, the values that it closed over, and the initial carries."""
+    """The body for `step(stage, carry, rows) -> (carry, rows)`, what it closed over, and the initial carries."""
     leaves, rebuild = flatten(init)
     state = _values(leaves, "A carried value")
     while True:
         stage = Callback()
         inputs, handles = stage.inputs_like([*state, *rows])
-        carry, ys = step(rebuild(handles), handles[len(state) :])
+        carry, ys = step(stage, rebuild(handles), handles[len(state) :])
         returned = _matched(init, carry, "carry", "The loop's function returns other values than it carries")
         new = [
             old.dtype.type(leaf) if type(leaf) in PYTHON_NUMBERS and np.result_type(old.dtype, leaf) == old.dtype else x
@@ -144,9 +113,9 @@ def scan(
         )
     rebuild_ys: Any = None
 
-    def step(carry: Any, rows: list[Tensor]) -> tuple[Any, list[Any]]:
+    def step(stage: Callback, carry: Any, rows: list[Tensor]) -> tuple[Any, list[Any]]:
         nonlocal rebuild_ys
-        pair = capture.call(f, carry, rebuild_rows(rows))
+        pair = stage.call(f, carry, rebuild_rows(rows))
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             raise Error("The function given to scan did not return a pair.", "return (carry, y); y may be None.")
         ys, rebuild_ys = flatten(pair[1])
@@ -168,11 +137,11 @@ def _predicate(value: Any, what: str) -> Any:
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """Run `value = body_fun(value)` while `cond_fun(value)` holds; return the final value, which may be nested."""
-    *body, state = _stage_loop(lambda carry, _: (capture.call(body_fun, carry), []), init_val, [])
+    *body, state = _stage_loop(lambda stage, carry, _: (stage.call(body_fun, carry), []), init_val, [])
     rebuild = flatten(init_val)[1]
     stage = Callback()
     inputs, handles = stage.inputs_like(state)
-    test = stage.close(inputs, [_predicate(capture.call(cond_fun, rebuild(handles)), "The condition of while_loop")])
+    test = stage.close(inputs, [_predicate(stage.call(cond_fun, rebuild(handles)), "The condition of while_loop")])
     return rebuild(export(list(while_op.loop_on(test, (body[0], body[1]), state))))
 
 
@@ -189,7 +158,7 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
         return rebuild_results(export(_values(results, "A result of cond")))
     stages = Callback(), Callback()
     inputs, handles = zip(*[stage.inputs_like(values) for stage in stages])
-    first, second = (capture.call(f, *rebuild(given)) for f, given in zip((true_fun, false_fun), handles))
+    first, second = (stage.call(f, *rebuild(x)) for stage, f, x in zip(stages, (true_fun, false_fun), handles))
     results, rebuild_results = flatten(first)
     pairs = zip(results, _matched(first, second, "result", "The two sides of cond return different values"))
     outputs = [_alike(path, pair) for path, pair in zip(_paths(first, "result"), pairs)]

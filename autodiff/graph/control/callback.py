@@ -1,0 +1,89 @@
+"""The stage on which a user's function runs once, to become the body of a loop or a side of a branch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from autodiff import capture
+from autodiff.graph.function import Function
+from autodiff.graph.node import Node
+from autodiff.graph.simplify import simplify
+from autodiff.graph.stage import Stage
+from autodiff.tape.boundary import live_value
+from autodiff.tensor.tensor import Tensor
+from gradients import Error, Op, Traced
+from gradients.traced import spec_of
+
+
+def _leak() -> Error:
+    return Error(
+        "A function given to scan, while_loop or cond changed something outside it, or one of its values was used "
+        "outside it.",
+        "return the value, as a carry or a result, rather than storing it or writing it to an outer array.",
+    )
+
+
+def _is_weak(x: Any) -> bool:
+    """Whether `x` is a traced stand-in for a Python float."""
+    return getattr(x, "weak", False) is True
+
+
+class Callback(Stage):
+    """Its nodes mean nothing once it is closed."""
+
+    is_closed = False
+
+    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        if self.is_closed:
+            raise _leak()
+        if op.family == "elementwise" and any(map(_is_weak, operands)):
+            numbers = [x.dtype.type(0).item() if _is_weak(x) else x for x in operands]
+            dtypes = op.dtypes(*numbers, **params)  # type: ignore[attr-defined]
+            operands = [self.lift(x).astype(dtype) if _is_weak(x) else x for x, dtype in zip(operands, dtypes)]
+        return super().apply(op, operands, params)
+
+    def constant(self, value: Any) -> Node:
+        if type(value) is np.ndarray:  # The user may write to it later. A broadcast stays one.
+            core = value[(*[slice(None) if stride else slice(1) for stride in value.strides], ...)].copy()
+            value = core if core.shape == value.shape else np.broadcast_to(core, value.shape)
+        return super().constant(value)
+
+    def inputs_like(self, specs: Sequence[Any]) -> tuple[list[Node], list[Tensor]]:
+        nodes = [self.placeholder(spec_of(spec)) for spec in specs]
+        return nodes, [Tensor(node) for node in nodes]
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)`, with the traced tensors in its closure replaced by inputs of this stage.
+
+        Otherwise `lambda: x[i]` would read `x` at the level of `x` and `i`, whether or not its side is ever taken.
+        """
+        if type(function) is not FunctionType or not function.__closure__:
+            return capture.call(function, *args)
+        cells = tuple(map(self._own_cell, function.__closure__))
+        replaced = [(new, new.cell_contents.value) for old, new in zip(function.__closure__, cells) if new is not old]
+        if replaced:
+            defaults = function.__kwdefaults__
+            function = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+            function.__kwdefaults__ = defaults
+        result = capture.call(function, *args)
+        if any(getattr(cell.cell_contents, "value", None) is not node for cell, node in replaced):
+            raise _leak()
+        return result
+
+    def _own_cell(self, cell: CellType) -> CellType:
+        with suppress(ValueError):  # The variable has no value yet.
+            if type(cell.cell_contents) is Tensor:
+                value = live_value(cell.cell_contents)
+                if isinstance(value, Traced) and not _is_weak(value):
+                    return CellType(Tensor(self.lift(value)))
+        return cell
+
+    def close(self, inputs: Sequence[Node], outputs: Sequence[Any]) -> tuple[Function, list[Any]]:
+        function, captured = self.finish(inputs, outputs)
+        self.is_closed = True
+        return simplify(function), captured

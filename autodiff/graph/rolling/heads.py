@@ -22,8 +22,9 @@ from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node
 from autodiff.graph.rolling.code import code_of, is_resumable
 from autodiff.graph.rolling.passes import freeze
-from autodiff.tensor.tensor import OpView, Tensor
+from autodiff.tensor.tensor import Tensor, View
 from gradients import Traced
+from gradients.base.indexing import gather
 
 MOST_OBJECTS = 1000
 MOST_BYTES = 1 << 20
@@ -124,7 +125,7 @@ def _target(value: Any) -> Any:
     """An int, the node of a scalar, a `Row`, or None for anything else."""
     if type(value) is int:
         return value
-    if type(value) is OpView and not value.passive:
+    if type(value) is View and value.link is gather and not value.passive:
         match value.params:
             case {"key": (int(index),)}:
                 return Row(Identity(value.parent), index)
@@ -186,7 +187,7 @@ class _Walk:
                 note((node.shape, node.dtype.str, getattr(x, "weak", False)))
                 self.nodes.append(node)
             return ()
-        if kind is Tensor and x.is_scalar:
+        if kind is Tensor and _is_traced(x) and x.is_scalar:
             return [x.value]
         if id(x) in self._logs:
             raise Unknown
@@ -201,8 +202,8 @@ class _Walk:
         note = self.plain.append
         if kind is Tensor:
             return [x.value]
-        if kind is OpView:
-            note((x.op, freeze(x.params)))
+        if kind is View:
+            note((Identity(x.link), freeze(x.params)))
             return [x.parent, None if x.storage.written else x.first_value]
         if kind is np.ndarray and x.dtype != object:
             self._bytes += x.nbytes

@@ -27,7 +27,7 @@ class Compiled(NamedTuple):
 
 def compile_graph(function: Function) -> Compiled:
     root = translate(function)
-    spaces = Spaces(root.table.cut_extents)
+    spaces = Spaces(root.table)
     lowered = Lowering(root, spaces)
     schedule(lowered.block, spaces)
     inputs, outputs = ([Spec(x.shape, x.dtype) for x in nodes] for nodes in (function.inputs, function.outputs))

@@ -36,6 +36,7 @@ class Evaluation:
         self.schedule, self.forward, self.hot = schedule, forward, hot
         self.mask: str | None = None
         self.may_overrun = True  # whether the lanes past the loop's end belong to nobody else
+        self.previous = ""  # the slot of a serial loop's running value
         self.loops: dict[Expr, str] = {}
         self.values: dict[tuple[Expr, int], Value] = {}
         self.known: dict[Any, str] = {}
@@ -84,6 +85,9 @@ class Evaluation:
             return self.get(self.forward[expr], number) if expr in self.forward else self._load(expr, number)
         if op == "index":
             return self.get(args[0], number)
+        if op == "previous":
+            width = self.schedule.width
+            return Value(self.out.let(f"load {type_of(expr.dtype, width)}, ptr {self.previous}"), width > 1)
         if op == "task":
             return Value("%task")
         if op in ("within", "div", "mod"):

@@ -91,6 +91,9 @@ class NestWriter:
         for position, statement in held:
             type, start = type_of(statement.value.dtype, self.width), self.neutral(statement)
             self.sums[position] = [self.out.slot(type, start) for _ in state.copies(self.picking[position])]
+        if self.order[level] is self.nest.serial:
+            start = next(expr.args[0] for expr in self.nest.exprs if expr.op == "previous")
+            state.previous = self.out.slot(type_of(start.dtype, self.width), state.text(start, 0, self.width > 1))
         self.loop(level, state)
         for position, statement in held:
             for number, slot in enumerate(self.sums[position]):
@@ -179,6 +182,8 @@ class NestWriter:
             self.memory.registers[statement.buffer][statement.index] = value.text
             return
         place, x = state.place(statement.buffer, statement.index, number), state.widened(value, dtype, self.width > 1)
+        if self.nest.serial:
+            out.do(f"store {type_of(dtype, self.width)} {x}, ptr {state.previous}")
         if statement.combine and place.width < self.width:
             if mask:
                 type = type_of(dtype, self.width)

@@ -77,11 +77,12 @@ def _in_range(index: Term, axis: int, extent: int) -> Term:
     wrapped = apply("where", apply("less", index, 0), apply("add", index, extent), index)
     if low >= -extent and high < extent:
         return wrapped
-    outside = apply("bitwise_or", apply("less", index, -extent), apply("greater_equal", index, extent))
-    culprit = reduce("maximum", apply("where", outside, index, np.iinfo(INDEX).min))
-    message = f"index {{}} is out of bounds for axis {axis} with size {extent}"
-    index.scope.table.check(Failure(None, IndexError, message), reduce("bitwise_or", outside), culprit)
-    return apply("where", outside, 0, wrapped)
+    least, most = reduce("minimum", index), reduce("maximum", index)
+    too_large = apply("greater_equal", most, extent)
+    failure = Failure(None, IndexError, f"index {{}} is out of bounds for axis {axis} with size {extent}")
+    failed = apply("bitwise_or", too_large, apply("less", least, -extent))
+    index.scope.table.check(failure, failed, apply("where", too_large, most, least))
+    return cast(apply("minimum", cast(wrapped, np.dtype(np.uint64)), max(extent - 1, 0)), INDEX)
 
 
 def gather(x: Term, selection: Selection) -> Term:
@@ -107,9 +108,9 @@ def write(x: Term, values: Term, selection: Selection, accumulate: bool) -> Term
         last = piece(values, loose, shape[loose] - 1, 1)
         values = keep_axes(reduce("add", values, [loose]), [loose], values) if accumulate else last
         indices = tuple(piece(index, loose, 0, 1) for index in indices)
-    for axis, extent in zip(axes, x.shape):
+    for position, (axis, extent) in enumerate(zip(axes, x.shape)):
         if not indices and isinstance(axis, Axis) and (not axis.steps or shape[axis.steps[0][0]] < extent):
-            x.scope.table.cut_extents.add(extent)
+            x.scope.table.cuts.add((x.shape, position))
     combine = for_dtype("add", x.dtype) if accumulate and (indices or uniform(x) != 0) else None
     return x.scope.table.make("write", (x, values, *indices), (axes, combine), x.shape, x.dtype)
 

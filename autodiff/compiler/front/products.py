@@ -50,9 +50,12 @@ def contract(x: Term, y: Term, x_labels: Labels, y_labels: Labels, out: Labels) 
         order = batch + rows + columns
         return arranged(reshape(product, tuple(extents[label] for label in order)), order, out)
 
-    # Axes keep the order that they have in the largest array, so that the loops match those of its other readers.
+    # Summed axes keep their places in the largest array, so that the loops match those of its other readers.
     arrays = sorted([(x.size, in_x), (y.size, in_y), (math.prod(shape), out)], key=lambda pair: -pair[0])
     joint = list(dict.fromkeys(label for _, labels in arrays for label in labels if extents[label] > 1))
+    kept = (label for label in out if label in joint)
+    joint = [next(kept) if label in out else label for label in joint]
+    x.scope.table.contracted.update(extents[label] for label in inner)
     factors = arranged(x, x_labels, joint), arranged(y, y_labels, joint)
     name = for_dtype("multiply", x.dtype) if x.dtype.kind == "b" else "product"
     products = x.scope.table.make("map", factors, name, factors[0].shape, x.dtype)

@@ -94,7 +94,8 @@ class Table:
         self.site: Any = None
         self.count = 0
         self.known: dict[Hashable, Term] = {}
-        self.cut_extents: set[int] = set()  # lengths of axes that are assembled from pieces
+        self.cuts: set[tuple[Shape, int]] = set()  # shapes that are assembled from pieces, and along which axis
+        self.contracted: set[int] = set()  # the lengths of the axes that products sum over
 
     def make(
         self,

@@ -130,7 +130,7 @@ def concatenate(pieces: Sequence[Term], axis: int) -> Term:
     pieces = [x for x in pieces if x.size]
     if len(pieces) <= 1:
         return pieces[0] if pieces else full(first.scope.table, shape, 0, first.dtype)
-    first.scope.table.cut_extents.add(shape[axis])
+    first.scope.table.cuts.add((shape, axis))
     return first.scope.table.make("concatenate", tuple(pieces), axis, shape, first.dtype)
 
 

@@ -158,6 +158,7 @@ class Model:
                 if statement.fresh:
                     extra += math.prod(self.extents[x] for x in variables) / self.lanes
                     instructions += HELPER_INSTRUCTIONS
+        floors[last] = max(floors[last], LATENCY * bool(self.nest.serial))
         total = 0.0
         for at in range(last, 0, -1):
             count = counts[at - 1]
@@ -169,7 +170,7 @@ class Model:
 
 def _orders(nest: Nest) -> Iterator[tuple[Expr, ...]]:
     kept = frozenset().union(*(variables_of(each.index) for each in nest.statements if each.combine))
-    for innermost in reversed(nest.variables):
+    for innermost in [nest.serial] if nest.serial else reversed(nest.variables):
         outer = [x for x in nest.variables if x is not innermost]
         yield (*outer, innermost)
         if (sums_inside := sorted(outer, key=lambda x: x not in kept)) != outer:
@@ -182,7 +183,7 @@ def choose(nest: Nest, tile: Mapping[Expr, int], price: float, packs: Container 
         return Choice(work(nest), Schedule(nest.variables), [])
     extents = {x: tile.get(x, x.extent) for x in nest.variables}
     orders, options = list(_orders(nest)), []
-    for vector in (*reversed(nest.variables), None):
+    for vector in [x for x in reversed(nest.variables) if x is not nest.serial] + [None]:
         model = Model(nest, vector, extents, price, packs)
         widths = (
             [1] if vector is None else [model.lanes * n for n in (1, 2, 4) if model.lanes * n < 2 * extents[vector]]

@@ -31,6 +31,7 @@ class Expr:
     variable  data: (extent, ordinal)     within  data: (affine, low, high); whether low <= affine < high
     task      the running task's number   index   its argument, as an atom
     div, mod  data: (affine, divisor)     fma     x * y + z, rounded once
+    previous  what the nest stored on the last pass of its serial loop, or on the first pass its first argument
     """
 
     __slots__ = ("op", "dtype", "args", "data", "variables", "low", "high", "rank", "__weakref__")

@@ -30,7 +30,7 @@ class Fused:
         self.values: dict[tuple[Buffer, Index], Expr] = {}
 
     def add(self, nest: Nest) -> bool:
-        if set(nest.variables) != set(self.nest.variables) or (self.exprs and not self._admits(nest)):
+        if nest.serial or set(nest.variables) != set(self.nest.variables) or (self.exprs and not self._admits(nest)):
             return False
         for expr in nest.loads:
             buffer, index = expr.data

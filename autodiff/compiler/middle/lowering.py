@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.front.algebra import neutral
 from autodiff.compiler.front.terms import INDEX, Scope, Term
 from autodiff.compiler.front.views import identity, strides_of, varying_axes
 from autodiff.compiler.middle.coalescing import coalesce
 from autodiff.compiler.middle.elements import Elements, replaced, total
-from autodiff.compiler.middle.expressions import Expr, Index, as_index, function, load, select, within
+from autodiff.compiler.middle.expressions import Expr, Index, as_index, atoms, literal, load, make, select, within
 from autodiff.compiler.middle.program import (
     EFFECTS,
     Access,
@@ -116,19 +117,23 @@ class Lowering:
         return out
 
     def _cumulate(self, term: Term, out: Buffer) -> Buffer:
-        name, axis = term.params
+        (name, axis), dtype = term.params, term.dtype
         space = looped_space(term.shape)
         (at,) = space.indices
         x, *factor = (self.elements.at(each, at) for each in term.inputs)
-        so_far = load(out, replaced(at, axis, at[axis].plus(-1)))
-        so_far = function("multiply", x.dtype, (so_far, *factor)) if factor else so_far
-        value = select(within(at[axis], 1, term.shape[axis]), function(name, x.dtype, (so_far, x)), x)
-        self.nest(term, space, [Statement(out, at, value)], ordered=True)
+        start = literal(-0.0 if name == "add" else neutral(name, dtype), dtype)
+        so_far = make("previous", dtype, (start, *space.variables))
+        for each in factor:  # the first factor is not used, and may not be finite
+            so_far = make(
+                "multiply", dtype, (so_far, select(within(at[axis], 1, term.shape[axis]), each, literal(1, dtype)))
+            )
+        statement = Statement(out, at, make(name, dtype, (so_far, x)))
+        self.block.steps.append(Nest(space.variables, [statement], self.sites(term), serial=atoms([at[axis]])[0]))
         return out
 
     def _write(self, term: Term, out: Buffer) -> Buffer:
         (x, values, *indices), (axes, name) = term.inputs, term.params
-        self.assign(out, x)
+        self.assign(out.pin() if any(map(varying_axes, indices)) else out, x)  # a scattered row is one cache line
         # Where an index is repeated, NumPy keeps the last value.
         ordered = name is None and any(map(varying_axes, indices))
         space = looped_space(values.shape) if ordered else self.spaces[values.shape]

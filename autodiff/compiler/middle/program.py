@@ -116,13 +116,15 @@ def _loads(exprs: Iterable[Expr]) -> list[Access]:
 class Nest:
     """`statements` for every value of the `variables`: in any order, or if `ordered`, in row-major order.
 
-    `forward` maps a load to another expression for its value, which spares the trip through memory.
+    `forward` maps a load to another expression for its value, which spares the trip through memory. A nest with a
+    `serial` variable has one statement, and runs that loop innermost, in order and in one piece.
     """
 
     variables: tuple[Expr, ...]
     statements: list[Statement]
     sites: tuple[Any, ...] = ()
     ordered: bool = False
+    serial: Expr | None = None
     forward: dict[Expr, Expr] = field(default_factory=dict)
     schedule: Schedule = Schedule()
 

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.front.terms import Shape
+from autodiff.compiler.front.terms import Shape, Table
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, fixed, just, load, variable
 from autodiff.compiler.middle.program import Block, Buffer, Nest, Statement
 
-LONGEST_UNROLLED = 4
-LONGEST_UNROLLED_IF_CUT = 12  # an axis made of pieces is a record of fields, each with its own formula
-MOST_UNROLLED = 64
+LONGEST_UNROLLED, MOST_FIELDS, MOST_UNROLLED = 4, 12, 64
 
 
 class Space(NamedTuple):
@@ -40,17 +38,24 @@ def looped_space(shape: Shape) -> Space:
     return _space(shape, tuple(axis for axis, extent in enumerate(shape) if extent > 1))
 
 
+def _could_be_fields(shape: Shape, axis: int) -> bool:
+    return [at for at, extent in enumerate(shape) if LONGEST_UNROLLED < extent <= MOST_FIELDS] == [axis]
+
+
 class Spaces:
-    def __init__(self, cut_extents: Iterable[int]) -> None:
-        self.short = {*range(LONGEST_UNROLLED + 1), *(n for n in cut_extents if n <= LONGEST_UNROLLED_IF_CUT)}
+    def __init__(self, table: Table) -> None:
+        # An axis that is made of pieces is a record of fields, each with its own formula.
+        self.records = {shape[axis] for shape, axis in table.cuts if _could_be_fields(shape, axis)} - table.contracted
         self.known: dict[Shape, Space] = {}
 
     def __getitem__(self, shape: Shape) -> Space:
         if shape not in self.known:
             looped, copies = list[int](), 1
-            for axis in reversed(range(len(shape))):
-                if shape[axis] in self.short and copies * shape[axis] <= MOST_UNROLLED:
-                    copies *= shape[axis]
+            for axis, extent in reversed(list(enumerate(shape))):
+                short = extent <= LONGEST_UNROLLED or (extent in self.records and _could_be_fields(shape, axis))
+                # A batch of whole matrices gains nothing by unrolling.
+                if extent <= 1 or (short and copies * extent <= MOST_UNROLLED and len(looped) < 2):
+                    copies *= extent
                 else:
                     looped.insert(0, axis)
             self.known[shape] = _space(shape, tuple(looped))

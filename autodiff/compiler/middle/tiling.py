@@ -14,13 +14,13 @@ from typing import cast
 
 from autodiff.compiler.front.algebra import neutral
 from autodiff.compiler.middle.costs import FIRST_CACHE_BYTES, choose, lanes_of, work
-from autodiff.compiler.middle.expressions import Affine, Expr, atom, just, literal, load, variable
+from autodiff.compiler.middle.expressions import Affine, Expr, atom, just, literal, load, variable, variables_of
 from autodiff.compiler.middle.fusion import fuse
 from autodiff.compiler.middle.kernels import Kernels
 from autodiff.compiler.middle.program import Access, Block, Buffer, Nest, Statement, Step, Tiles
 from autodiff.compiler.middle.spaces import Spaces
 
-LIGHTEST_TILED, LIGHTEST_TASK = 2500, 3000  # cycles
+LIGHTEST_TILED, LIGHTEST_TASK = 2500, 6000  # cycles
 MOST_NESTS, MOST_TASKS, FEWEST_TILES = 300, 16, 4
 SECOND_CACHE_BYTES, CACHE_LINES_BYTES = 512 * 1024, 128
 
@@ -55,7 +55,7 @@ class Group:
         return Use(places & before.places, manners | before.manners, access.writes or before.written)
 
     def add(self, nest: Nest) -> bool:
-        if self.along not in nest.variables or len(self.nests) == MOST_NESTS:
+        if self.along not in nest.variables or self.along is nest.serial or len(self.nests) == MOST_NESTS:
             return False
         uses: dict[Buffer, Use] = {}
         for access in nest.accesses:
@@ -100,16 +100,26 @@ class Tiling:
         self.size = self._tile_size()
         self.count = -(-self.along.extent // self.size)
         cycles = sum(map(work, nests))
-        most = min(self.count, MOST_TASKS, cycles / max(LIGHTEST_TASK, group.shared_size))
+        most = min(self.count, MOST_TASKS, cycles / max(LIGHTEST_TASK, 4 * group.shared_size))
         self.tasks = 2 ** int(math.log2(most)) if most >= 2 else 1
 
     def _tile_size(self) -> int:
-        extent = self.along.extent
-        row = sum(root.nbytes for root, use in self.uses.items() if use.places) / extent or 1
-        kept = sum(root.nbytes for root in self.local) / extent or 1
-        # Short rows need a tile wide enough for vectors across them, even if it outgrows the first cache.
-        wide = min(4 * max(map(lanes_of, self.nests)), SECOND_CACHE_BYTES / kept)
-        return 2 ** int(math.log2(max(1, min(max(FIRST_CACHE_BYTES / row, wide), extent / FEWEST_TILES))))
+        rows: dict[Buffer, float] = {}
+        for nest in self.nests:
+            spans = {(x.buffer.root, x.index): variables_of(x.index or ()) for x in nest.accesses}
+            sizes: dict[Buffer, float] = {}
+            for (root, _), variables in spans.items():
+                if self.along in variables:
+                    sizes[root] = sizes.get(root, 0) + root.dtype.itemsize * math.prod(x.extent for x in variables)
+            rows.update({root: max(rows.get(root, 0), min(size, root.nbytes)) for root, size in sizes.items()})
+        extent, lanes = self.along.extent, max(map(lanes_of, self.nests))
+        row, kept = (sum(rows[root] for root in roots if root in rows) / extent or 1 for roots in (rows, self.local))
+        # Short rows need a tile wide enough for vectors across them, and products one that repays fetching the other
+        # operand, even if it outgrows the first cache.
+        others = [[x.extent for x in nest.variables if x is not self.along] for nest in self.nests]
+        wide = any(len(extents) > 1 or 0 < sum(extents) < 8 * lanes for extents in others)
+        least = min(4 * lanes if wide else 4, SECOND_CACHE_BYTES / kept)
+        return 2 ** int(math.log2(max(1, min(max(FIRST_CACHE_BYTES / row, least), extent / FEWEST_TILES))))
 
     def _lay_out(self, across: bool) -> None:
         for root, tiled in self.local.items():

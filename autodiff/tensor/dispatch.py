@@ -93,9 +93,9 @@ def _call_ufunc(
     inputs, outs = args[:count], args[count:] or (out if isinstance(out, tuple) else (out,))
     if dtype is not None:
         inputs = [cast(as_operand(x), dtype) for x in inputs]
-    if rest:
+    if rest and (entry.function.signature is None or entry.kind != "composite"):
         raise _unsupported(entry, f"got the keyword {next(iter(rest))!r}")
-    result = call_entry(entry, inputs, {})
+    result = top_of(inputs, {}).call_known(entry, inputs, rest) if rest else call_entry(entry, inputs, {})
     results = result if isinstance(result, tuple) else (result,)
     written = []
     for part, target in zip(results, (*outs, *[None] * len(results))):

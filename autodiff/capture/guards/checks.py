@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from autodiff.capture.guards.kinds import same
 from gradients.errors import user_site
 
 
@@ -19,6 +22,27 @@ class Declined(BaseException):
         self.reason = reason
         self.site = site or user_site()
         self.passing = passing
+        if (raised := _raised.get()) is not None:
+            raised.append(self)
+
+
+_raised: ContextVar[list[Declined] | None] = ContextVar("declined", default=None)
+
+
+@contextmanager
+def insisting() -> Iterator[None]:
+    """A block that ends in the first `Declined` raised within it, even if a bare `except` has swallowed that."""
+    raised: list[Declined] = []
+    token = _raised.set(raised)
+    try:
+        yield
+    except Exception:
+        if not raised:
+            raise
+    finally:
+        _raised.reset(token)
+    if raised:
+        raise raised[0]
 
 
 class Source(NamedTuple):
@@ -86,6 +110,20 @@ class Checks:
             self._required.add(condition)
             self.misses.append(miss := Miss(text, user_site(), on_floats))
             self.lines.append(f"if {condition}: return {self.constant(miss)}")
+
+    def require_type(self, source: Source, kind: type) -> Source:
+        source = self.bind(source)
+        self.miss_if(f"type({source.code}) is not {self.constant(kind)}", f"{source.label} is a {kind.__name__}")
+        return source
+
+    def require_value(self, source: Source, value: Any, on_floats: bool = False) -> None:
+        code, constant = self.bind(source).code, self.constant(value)
+        changed = f"{code} is not {constant} and not {self.constant(same)}({code}, {constant})"
+        self.miss_if(changed, f"{source.label} == {value!r:.40}", on_floats)
+
+    def require_same(self, source: Source, code: str, text: str) -> None:
+        if source.code != code:
+            self.miss_if(f"{source.code} is not {code}", text)
 
     def build(self, tail: list[str]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
         """`run(args, kwargs)`, which gives a `Miss`, or goes on to the lines of `tail`."""

@@ -49,10 +49,6 @@ def is_value(thing: Any) -> bool:
     return issubclass(kind, _VALUES) and not issubclass(kind, Enum)
 
 
-def has_floats(value: Any) -> bool:
-    return any(map(has_floats, value)) if type(value) is tuple else type(value) is float
-
-
 def is_code(thing: Any) -> bool:
     """Whether it is a function, a class or a module."""
     if type(thing) is BuiltinFunctionType:

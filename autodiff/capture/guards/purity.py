@@ -4,6 +4,7 @@ This is a list of what is known to be pure. Anything that it does not name sends
 """
 
 import inspect
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -69,6 +70,10 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
     if isinstance(function, type) and (kinds.is_python_class(function) or issubclass(function, BaseException)):
         return None
     return f"calls {kinds.name_of(function)}, which is not known to be free of side effects"
+
+
+def is_standard(function: Any) -> bool:
+    return _home(function).partition(".")[0] in sys.stdlib_module_names
 
 
 def _is_unseeded(function: Any, kwargs: dict[str, Any]) -> bool:

@@ -13,7 +13,10 @@ from autodiff.capture.guards import kinds
 
 
 class Opaque(Exception):
-    """Part of the state lies in compiled code. The argument is the type that holds it."""
+    """Part of the state cannot be read. The argument says what it is."""
+
+
+_WORLDLY = frozenset({"print", "open", "input", "random", "rvs", "time", "datetime", "logging", "environ"})
 
 
 def state_of(thing: Any) -> tuple[Any, ...]:
@@ -45,7 +48,7 @@ def _open(thing: Any) -> tuple[Any, list[Any]]:
             return thing, []
         if kind is FunctionType:
             cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-            return thing.__code__, [thing.__defaults__, thing.__kwdefaults__, *cells, *_globals_named(thing)]
+            return thing.__code__, [thing.__defaults__, thing.__kwdefaults__, *cells, *globals_named(thing)]
         members = vars(thing).items() if isinstance(thing, type) else ()
         return thing, [*getattr(thing, "__bases__", ()), *(x for name, x in members if _may_be_read(name, x))]
     if kind is object or isinstance(thing, Enum):
@@ -66,7 +69,7 @@ def _open(thing: Any) -> tuple[Any, list[Any]]:
         return kind, [*thing, *own]
     if kinds.holds_only_attributes(kind):
         return None, [kind, *own]
-    raise Opaque(kind)
+    raise Opaque(f"the hidden state of a {kind.__name__}")
 
 
 def _may_be_read(name: str, member: Any) -> bool:
@@ -76,9 +79,11 @@ def _may_be_read(name: str, member: Any) -> bool:
     return type(member).__name__ not in ("member_descriptor", "_tuplegetter", "cached_property")
 
 
-def _globals_named(function: FunctionType) -> list[Any]:
+def globals_named(function: FunctionType) -> list[Any]:
     """The globals that a function may read, and the attributes that it may read of the user's modules among them."""
     names = list(dict.fromkeys(_names(function.__code__)))
+    if worldly := _WORLDLY.intersection(names):
+        raise Opaque(f"`{min(worldly)}`, in code that cannot be followed")
     found = [function.__globals__[name] for name in names if name in function.__globals__]
     modules = [x for x in found if type(x) is ModuleType and not kinds.is_installed(x.__name__)]
     return found + [vars(module)[name] for module in modules for name in names if name in vars(module)]

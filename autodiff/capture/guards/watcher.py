@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import inspect
 import operator
-from collections import deque
 from collections.abc import Callable
 from enum import Enum
 from functools import _lru_cache_wrapper, partial
@@ -17,13 +16,13 @@ from autodiff.capture import twins
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.guards import kinds, purity
 from autodiff.capture.guards.checks import Declined, Source
-from autodiff.capture.guards.outside import Floats, Outside
+from autodiff.capture.guards.containers import CONTAINERS, Floats, contents
+from autodiff.capture.guards.outside import Outside
 from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.observer import Observer
 from autodiff.capture.resolver import is_followed
 from autodiff.tensor.tensor import Tensor
 
-_CONTAINERS = (tuple, list, dict, set, frozenset, deque)
 # What an exposed object may be asked. Capture does not follow these.
 _UNFOLLOWED = ("__bool__", "__len__", "__contains__", "__iter__", "__enter__", "__exit__", "__eq__", "__lt__", "__gt__")
 _UNFOLLOWED += ("__le__", "__ge__", "__ne__")
@@ -111,7 +110,7 @@ class Watcher(Observer):
 
     def expose(self, value: Any) -> None:
         kind = type(value)
-        if kinds.is_code(value) or isinstance(value, (Tensor, Enum, *_CONTAINERS)):
+        if kinds.is_code(value) or isinstance(value, (Tensor, Enum, *CONTAINERS)):
             return
         methods = [x for name in _UNFOLLOWED if (x := getattr(kind, name, None)) is not getattr(object, name, None)]
         if methods:
@@ -122,14 +121,32 @@ class Watcher(Observer):
     def _pin(self, thing: Any) -> None:
         """Code that no hook sees is about to look into `thing`."""
         known = self._adopted.get(id(thing))
-        if known is not None and known.stand_in is known.original and not kinds.is_library_singleton(thing):
-            self.outside.pin(thing)
+        if (
+            known
+            and known.stand_in is known.original
+            and not (kinds.is_code(thing) or kinds.is_library_singleton(thing))
+        ):
+            self.outside.pin(thing, known.source)
 
-    def pin_function(self, function: Any) -> None:
-        """A function is about to run where no hook sees it."""
-        if type(function) is FunctionType and not kinds.is_installed(kinds.module_name(function)):
-            self.outside.register(function, function.__name__)
-            self.outside.pin(function)
+    def pin_function(self, function: Any, seen: set[int] | None = None) -> None:
+        """A function is about to run where no hook sees it. It may have been made during the trace."""
+        if type(function) is not FunctionType:
+            return self._expose_within(function, seen or set(), calls=True)
+        is_outer = id(function) in self._adopted or id(function.__code__) not in self._inner_code
+        if not kinds.is_installed(kinds.module_name(function)):
+            # Its code and globals are outer in any case.
+            cells = tuple(CellType(None) for _ in function.__closure__ or ())
+            outer = function if is_outer else FunctionType(function.__code__, function.__globals__, closure=cells)
+            self.outside.pin(outer, self.checks.root(outer, function.__name__))
+        if not is_outer:
+            seen = seen or {id(function)}
+            self._expose_within(function.__defaults__, seen, calls=True)
+            for cell in function.__closure__ or ():
+                if id(cell) in self.outside.cells:
+                    self.outside.pin(cell.cell_contents, self.outside.cells[id(cell)])
+                else:
+                    self._expose_within(cell.cell_contents, seen, calls=True)
+        return None
 
     # Stores
 
@@ -145,7 +162,7 @@ class Watcher(Observer):
         if id(owner) not in self._adopted and not isinstance(owner, ModuleType):
             return value
         # `self.weights -= step` writes to the array, and then stores what the attribute already held.
-        if self._reads.get((id(owner), name), _MISSING) is value and isinstance(value, Tensor):
+        if isinstance(value, Tensor) and self._reads.get((id(owner), name), getattr(owner, name, None)) is value:
             return getattr(owner, name)
         label = self._adopted[id(owner)].source.label if id(owner) in self._adopted else owner.__name__
         raise Declined(f"assigns to {label}.{name}", passing=True)
@@ -202,15 +219,20 @@ class Watcher(Observer):
         if function is object.__new__:
             self.outside.watch_class(args[0])
         elif kinds.in_toolkit(function) or isinstance(purity.receiver(function), Tensor):
-            args = tuple(map(self._opened, args))
-            kwargs = {key: self._opened(x) for key, x in kwargs.items()}
-        elif type(function) is _lru_cache_wrapper and id(function) in self._adopted:
-            return self._cached(function, args, kwargs)
+            args = tuple(self._opened(x) if self.takes_apart(function, at) else x for at, x in enumerate(args))
+            kwargs = {key: self._opened(x) if self.takes_apart(function, key) else x for key, x in kwargs.items()}
+        elif type(function) is _lru_cache_wrapper and gradients.find(function) is None:
+            if id(function) in self._adopted and not survey_call(args, kwargs) & TRACED:
+                return self._cached(function, args, kwargs)
         elif not any(function is blind for blind in purity.BLIND):
             self._vet(function, args, kwargs)
             if kinds.is_code(function) and kinds.is_installed(kinds.module_name(function)):
                 self._harmless[id(function)] = function
         return run(*args, **kwargs)
+
+    def takes_apart(self, function: Any, argument: int | str) -> bool:
+        """Whether a function of the toolkit may treat that argument as a container of values."""
+        return True
 
     def _opened(self, thing: Any) -> Any:
         """`thing`, with copies of the outer dataclasses in it: transforms take those apart where no hook sees."""
@@ -232,7 +254,6 @@ class Watcher(Observer):
 
     def _cached(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A cache hands out the same outer object each time, so the guards ask it again."""
-        args, kwargs = tuple(map(_plain, args)), {key: _plain(x) for key, x in kwargs.items()}
         if not kinds.is_value((*args, *kwargs.values())):
             raise Declined(f"calls {function.__name__}, which keeps a cache")
         ask = partial(function, *args, **kwargs)
@@ -241,13 +262,13 @@ class Watcher(Observer):
     def _vet(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         owner, name = purity.receiver(function), getattr(function, "__name__", "")
         changed = owner if name in purity.MUTATORS else args[0] if function in _IN_PLACE else None
-        if isinstance(changed, _CONTAINERS) and id(changed) in self._adopted:
+        if isinstance(changed, CONTAINERS) and id(changed) in self._adopted:
             raise Declined(f"changes {self._adopted[id(changed)].source.label} ({name})", passing=True)
         if function in (setattr, delattr, object.__setattr__) and id(args[0]) in self._adopted:
             raise Declined(f"assigns to {self._adopted[id(args[0])].source.label}.{args[1]}", passing=True)
         if function is hasattr or function is getattr:
             return self._probe(*args[:2])
-        if isinstance(owner, _CONTAINERS):
+        if isinstance(owner, CONTAINERS):
             return None  # Their methods store and fetch items, and do not look into them.
         if id(owner) in self._adopted and type(owner).__module__.startswith(("numpy.random", "random")):
             raise Declined(f"draws from the shared generator {self._adopted[id(owner)].source.label}")
@@ -258,9 +279,14 @@ class Watcher(Observer):
                 self.pin_function(function)
             elif objection := purity.objection(function, args, kwargs):
                 raise Declined(objection)
-        shallow = getattr(builtins, name, None) is function and name in purity.SHALLOW
-        for thing in (function if owner is None else owner, *args, *kwargs.values()):
-            self._pin(thing) if shallow else self._expose_within(thing, set())
+        if getattr(builtins, name, None) is function and name in purity.SHALLOW:
+            for thing in args:
+                self._pin(thing)
+        else:
+            # Entries and Python's own functions are handed the twins of their callbacks; other compiled code is not.
+            calls = entry is None and not purity.is_standard(function)
+            self._expose_within(function if owner is None else owner, set())
+            self._expose_within((args, kwargs), set(), calls)
         return None
 
     def _probe(self, owner: Any, name: str) -> None:
@@ -270,27 +296,24 @@ class Watcher(Observer):
             changed = f"hasattr({known.source.code}, {name!r}) is not {present}"
             self.checks.miss_if(changed, f"{known.source.label} has {'an' if present else 'no'} attribute {name}")
 
-    def _expose_within(self, thing: Any, seen: set[int]) -> None:
+    def _expose_within(self, thing: Any, seen: set[int], calls: bool = False) -> None:
+        """Guard the outer objects in `thing`. With `calls`, its functions may be called, and not followed."""
         kind = type(thing)
         if issubclass(kind, Tensor) or kinds.is_value(thing) or id(thing) in seen:
             return
         seen.add(id(thing))
-        if issubclass(kind, _CONTAINERS):
-            parts = [*thing, *thing.values()] if isinstance(thing, dict) else thing
+        parts: Any = ()
+        if issubclass(kind, CONTAINERS):
+            parts = contents(thing)
         elif kind is MethodType:
-            parts = [thing.__self__]
+            parts = thing.__self__, thing.__func__
         elif kind is partial:
-            parts = [thing.func, thing.args, thing.keywords]
-        elif kinds.is_code(thing):
-            return  # Capture follows the Python functions that it hands to compiled code.
+            parts = thing.func, thing.args, thing.keywords
+        elif kind is FunctionType and calls:
+            self.pin_function(thing, seen)
         elif id(thing) in self._adopted:
-            return self._pin(thing)
-        else:
-            parts = list(kinds.attributes(thing).values()) if kinds.is_python_class(kind) else []
+            self._pin(thing)
+        elif kinds.is_python_class(kind) and not kinds.is_code(thing):
+            parts = kinds.attributes(thing).values()
         for part in parts:
-            self._expose_within(part, seen)
-        return
-
-
-def _plain(x: Any) -> Any:
-    return x.item() if isinstance(x, Tensor) and x.shape == () else x
+            self._expose_within(part, seen, calls)

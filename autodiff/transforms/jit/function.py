@@ -14,7 +14,7 @@ from typing import Any
 
 from autodiff import capture
 from autodiff.capture.guards.checks import UNREADABLE, Miss
-from autodiff.capture.guards.outside import Floats
+from autodiff.capture.guards.containers import Floats
 from autodiff.tensor import escapes
 from autodiff.transforms.jit.budget import Budget
 from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, PathMiss, Refusal, Run

@@ -11,6 +11,7 @@ from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.observer import Loop
 from autodiff.tensor.tensor import Tensor
 from autodiff.transforms.custom_gradient import CustomGradient
+from autodiff.transforms.derivatives import Gradient, HessianProduct, Jacobian
 from autodiff.transforms.staging.floats import require_finite
 from autodiff.transforms.staging.tracer import Tracer
 from autodiff.transforms.staging.tracing import Tracing
@@ -35,6 +36,14 @@ class TraceObserver(Watcher):
 
     def loop_exit(self, loop: Loop, frame: FrameType) -> None:
         self._tracing.innermost.trace.exit_loop(loop, frame)
+
+    def takes_apart(self, function: Any, argument: int | str) -> bool:
+        if type(function) is HessianProduct:
+            return argument in (0, 1, "x", "v")
+        if type(function) in (Gradient, Jacobian):
+            argnums = np.atleast_1d(function.options[0]).tolist()
+            return argument in argnums or min(argnums, default=0) < 0
+        return True
 
     def call(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (function is type or function is isinstance) and args and _is_weak(args[0]):

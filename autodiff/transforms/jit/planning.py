@@ -13,8 +13,10 @@ import numpy as np
 
 from autodiff import capture
 from autodiff.capture import rewriter  # noqa: F401  (Loaded with the compiler, as every trace needs it.)
-from autodiff.capture.guards.checks import Checks, Declined, Miss
-from autodiff.capture.guards.outside import Floats, Input, Outside
+from autodiff.capture.guards.checks import Checks, Declined, Miss, insisting
+from autodiff.capture.guards.containers import Floats
+from autodiff.capture.guards.inputs import Input
+from autodiff.capture.guards.outside import Outside
 from autodiff.capture.observer import observing
 from autodiff.graph.function import Function
 from autodiff.graph.simplify import simplify
@@ -25,8 +27,8 @@ from autodiff.transforms.jit.entry import RAISED, Entry, PathMiss, Refusal
 from autodiff.transforms.jit.observer import TraceObserver
 from autodiff.transforms.jit.results import Results
 from autodiff.transforms.staging import active
-from autodiff.transforms.staging.floats import NeedsRealFloats
 from autodiff.transforms.staging.tracing import Tracing
+from gradients.errors import IS_USER_FILE
 
 
 @dataclass
@@ -43,15 +45,14 @@ def trace(call: Call, floats: Floats, hopeful: bool) -> Entry:
     results = Results(outside)
     try:
         graph, ending = _run(call, tracing, outside, results)
-    except Declined as declined:
-        # A refusal that came after a branch on data may not hold for other data.
-        passing = declined.passing or tracing.branched
-        return _refusing(outside.checks, Refusal(declined.reason, declined.site, passing))
-    except (Exception, NeedsRealFloats) as error:
-        if outside.lifted_floats:
+    except (Exception, Declined) as error:
+        if outside.inputs.has_floats and type(error) is not Declined:
             return trace(call, Floats.NONE, hopeful)
+        if isinstance(error, Declined):
+            # A refusal that came after a branch on data may not hold for other data.
+            return _refusing(outside.checks, Refusal(error.reason, error.site, error.passing or tracing.branched))
         reason = f"raises {type(error).__name__} when it is traced ({str(error).strip():.200})"
-        return _refusing(outside.checks, Refusal(reason, getattr(error, "site", None), passing=True))
+        return _refusing(outside.checks, Refusal(reason, _site_of(error), passing=True))
     finally:
         tracing.close()
     return _compiled(graph, outside, results, ending, tracing.assumed)
@@ -62,7 +63,7 @@ def _run(call: Call, tracing: Tracing, outside: Outside, results: Results) -> tu
     try:
         function = outside.adopt(call.function, outside.checks.root(call.function))
         args, kwargs = outside.arguments(call.args, call.kwargs)
-        with observing(TraceObserver(tracing)):
+        with insisting(), observing(TraceObserver(tracing)):
             result = capture.call(function, *args, **kwargs)
         code = results.code(result)
         writes = [(found, results.output(found.current())) for found in outside.finish()]
@@ -75,6 +76,16 @@ def _run(call: Call, tracing: Tracing, outside: Outside, results: Results) -> tu
 class _Ending:
     result: str
     writes: list[tuple[Input, str]]
+
+
+def _site_of(error: Exception) -> Any:
+    """The user's innermost line in a traceback."""
+    site, link = None, error.__traceback__
+    while link is not None:
+        if IS_USER_FILE[link.tb_frame.f_code.co_filename]:
+            site = link.tb_frame.f_code, link.tb_lasti
+        link = link.tb_next
+    return site
 
 
 def _refusing(checks: Checks, refusal: Refusal) -> Entry:

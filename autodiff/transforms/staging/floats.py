@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.capture.guards.checks import Declined
 from autodiff.transforms.staging.tracer import Tracer
 from gradients.traced import dtype_of
 
@@ -16,8 +17,11 @@ _RAISE_IN_PYTHON = frozenset({"divide", "power", "floor_divide", "remainder"})
 _LOGIC_IN_NUMPY = frozenset({"add", "subtract", "negative", "positive", "invert"})
 
 
-class NeedsRealFloats(BaseException):
+class NeedsRealFloats(Declined):
     """A traced float would not behave as Python's does here."""
+
+    def __init__(self) -> None:
+        super().__init__("takes Python's floats where NumPy's behave otherwise", passing=True)
 
 
 def apply(recorder: Any, op: Any, operands: Sequence[Any], params: dict[str, Any], all_weak: bool) -> Any:
@@ -25,7 +29,7 @@ def apply(recorder: Any, op: Any, operands: Sequence[Any], params: dict[str, Any
     weak = [type(x) is Tracer and x.weak for x in operands]
     strong = [x.as_strong() if is_weak else x for x, is_weak in zip(operands, weak)]
     dtypes = list(map(dtype_of, operands))
-    if all_weak and op.name in _LOGIC_IN_NUMPY and all(dtype == bool for dtype in dtypes):
+    if all_weak and op.name in _LOGIC_IN_NUMPY and all(dtype.kind == "b" for dtype in dtypes):
         raise NeedsRealFloats
     if not _NARROW.isdisjoint(dtypes):
         like = [x.dtype.type(0).item() if is_weak else x for x, is_weak in zip(operands, weak)]

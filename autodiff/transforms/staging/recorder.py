@@ -193,7 +193,7 @@ class Recorder:
 
     def _note(self, op: Op, result: Tracer) -> None:
         if op.name == "reshape":
-            self.tracing.outside.reshaped = True
+            self.tracing.outside.inputs.reshaped = True
         elif op.name != "gather" or len(result.node.inputs) > 1:
             self._risky.append(result)
 
@@ -237,7 +237,7 @@ class Recorder:
 
     def layout(self, tracer: Tracer) -> np.ndarray:
         if len(tracer.shape) > 1:
-            self.tracing.outside.order_matters = True
+            self.tracing.outside.inputs.order_matters = True
             if not (is_in_c_order(tracer.known) or self.batched):
                 return np.empty_like(self._force(tracer))
         return np.empty(tracer.shape, tracer.dtype)

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tensor.value import Value
+from autodiff.tensor.value import Layer, Value
 from gradients import Entry, Op
 from gradients.base.indexing import getitem
 from gradients.base.selection import where
+from gradients.traced import shape_of
 
 
 class Selection(Value):
@@ -27,7 +28,9 @@ class Selection(Value):
         self.level = max(whole.level, mask.level) + 0.5  # Above both, so that it sees its ops first.
 
     @classmethod
-    def of(cls, x: Any, mask: Any) -> Selection:
+    def of(cls, x: Any, mask: Any) -> Any:
+        if isinstance(x, Layer):  # A tape has to find its own values on top.
+            return getitem(x, mask)
         # What is left out may be what the mask guards against, such as a zero divisor.
         return cls(where(mask, x, x.dtype.type(1)), mask)
 
@@ -47,6 +50,9 @@ class Selection(Value):
     def escape(self, how: str) -> Any:
         return self.counted.escape(how)
 
+    def as_strong(self) -> Any:
+        return self.counted
+
     def may_vary(self) -> bool:
         return self.whole.may_vary()
 
@@ -59,7 +65,7 @@ class Selection(Value):
         return op(*[x.counted if type(x) is Selection else x for x in operands], **params)
 
     def _lines_up(self, x: Any) -> bool:
-        return x.mask is self.mask if type(x) is Selection else getattr(x, "shape", ()) == ()
+        return x.mask is self.mask if type(x) is Selection else not isinstance(x, Layer) and shape_of(x) == ()
 
     def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
         if len(args) == 1 and args[0] is self and not kwargs and self.dtype.kind in "fc":

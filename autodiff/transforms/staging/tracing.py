@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture.guards.checks import Declined
-from autodiff.capture.guards.outside import Floats, Outside
+from autodiff.capture.guards.containers import Floats
+from autodiff.capture.guards.outside import Outside
 from autodiff.capture.observer import observing
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
@@ -71,7 +72,7 @@ class Tracing:
         self.settled.update(ancestors)
         for origin in (tracer.recorder.origins[node] for node in ancestors if node.op is placeholder):
             if tracer.recorder is self.outermost:
-                self.outside.pin_input(self.outside.inputs[origin])
+                self.outside.inputs.pin(self.outside.inputs[origin])
             elif type(origin := untaped(origin)) is Tracer:
                 self.settle(origin)
 

@@ -374,3 +374,54 @@ def test_masks_of_any_count_share_a_plan():
     for x in (X, -X, abs(X), -abs(X), 10 * X):
         assert_close(np.hstack(fast(x)), np.hstack(ad.value_and_grad(f)(x)))
     assert fast.explain(X).traces == 1
+
+
+def test_a_bare_except_does_not_hide_an_effect():
+    log = []
+
+    def f(x):
+        try:
+            log.append(1)
+        except:  # noqa: E722
+            return -x
+        return x
+
+    assert warned_once(ad.jit(f), 1.0)[0] == [1.0] * 6
+    assert len(log) == 6
+
+
+def test_a_dataclass_that_is_not_differentiated_is_the_callers_own():
+    @dataclass
+    class Run:
+        gain: float
+        calls: int = 0
+
+    def counted(x, run):
+        run.calls += 1
+        return run.gain * x
+
+    warned_once(ad.jit(ad.grad(counted)), 1.0, run := Run(2.0))
+    assert run.calls == 6
+    fast = ad.jit(ad.grad(lambda x, run: run.gain * x))
+    assert [fast(1.0, Run(1.0 * k, k)) for k in range(20)] == list(range(20))
+    assert fast.explain(1.0, run).traces == 1
+
+
+def test_variables_are_read_and_assigned():
+    weights = ad.Variable(X)
+
+    def step():
+        with ad.Tape() as tape:
+            loss = np.sum(weights * weights)
+        weights.assign_sub(0.1 * tape.gradient(loss, weights))
+        return loss
+
+    fast = ad.jit(step)
+    assert_close([fast() for _ in range(3)], X @ X * 0.64 ** np.arange(3))
+    assert_close(weights.numpy(), X * 0.8**3)
+    assert fast.explain().traces == 1
+    square = ad.jit(lambda: np.sum(weights * weights))
+    square()
+    with ad.Tape() as tape:
+        loss = square()
+    assert_close(tape.gradient(loss, weights), 2 * weights.numpy())

@@ -11,10 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import scipy.integrate
+import scipy.optimize
 import scipy.sparse
 import scipy.stats
 
 import autodiff as ad
+import gradients
 
 pytestmark = pytest.mark.filterwarnings("error::autodiff.transforms.jit.NotCompiledWarning")
 X = np.array([0.3, -0.7, 1.1, 0.5])
@@ -260,3 +263,71 @@ def test_identity():
 def test_keyword_arguments():
     fast = ad.jit(lambda x, a=1.0, b=2.0: x * a - b)
     assert [fast(1.0), fast(1.0, a=5.0), fast(1.0, b=5.0), fast(1.0, b=1.0, a=3.0), fast(x=2.0)] == [-1, 3, -4, 2, 0]
+
+
+def test_instances_as_keys():
+    class Token:
+        pass
+
+    known, other = Token(), Token()
+    gains = {known: 2.0}
+    for order in ((known, other, known), (other, known, other)):
+        fast = ad.jit(lambda x, token: x * gains.get(token, 3.0))
+        assert [fast(1.0, token) for token in order] == [gains.get(token, 3.0) for token in order]
+
+
+def test_a_callback_that_compiled_code_runs():
+    model, gains = SimpleNamespace(level=2), [1]
+
+    def outer(t):
+        return t * gains[0] - model.level
+
+    def level(t):
+        return t - model.level
+
+    def inner(x):
+        return x[0] * scipy.integrate.odeint(lambda y, t: gains[0] + level(t), [0.0], [0.0, 1.0])[1, 0]
+
+    follows(lambda x: x[0] * scipy.optimize.brentq(outer, 0, 9), assign(model, "level", 3), store(gains, 0, 2))
+    follows(inner, assign(model, "level", 4), store(gains, 0, 5))
+
+
+def test_custom_rules_read_the_world_on_each_call():
+    class Model:
+        def __init__(self, gain):
+            self.gain = gain
+
+        @ad.custom_gradient
+        def scaled(self, x):
+            return self.gain * x, lambda g: (None, self.gain * g)
+
+    box = SimpleNamespace(model=Model(2.0))
+    follows(
+        lambda x: box.model.scaled(x).sum(), lambda: setattr(box.model, "gain", 3.0), assign(box, "model", Model(4.0))
+    )
+    follows(lambda x: x[0] * box.model.scaled(1.5), lambda: setattr(box.model, "gain", 5.0))
+
+
+def test_an_attribute_that_was_missing():
+    options = SimpleNamespace()
+
+    def f(x):
+        try:
+            return options.gain * x[0]
+        except AttributeError:
+            return x[1]
+
+    follows(f, assign(options, "gain", 2))
+
+
+def test_a_rule_that_is_registered_later():
+    def halve(x):
+        return x / 2
+
+    fast = ad.jit(ad.grad(lambda x: halve(x)))
+    assert fast(1.0) == 0.5
+    gradients.register(halve, lambda g, x, out: 7 * g)
+    try:
+        assert fast(1.0) == 7
+    finally:
+        gradients.registry.remove(halve)

@@ -516,7 +516,7 @@ def test_fault_interrupted():
 
 
 def test_fault_leaked_tensor():
-    """A tensor that outlives its function acts as a constant of the same value, or its use is an `ad.Error`."""
+    """A tensor that outlives its function acts as a constant of the same value."""
     leaked = []
 
     def leaky(a):
@@ -527,10 +527,7 @@ def test_fault_leaked_tensor():
     old = leaked[0]
     for f, want in ((lambda a: 2 * old, (18.0, 0.0)), (lambda a: np.sin(a) * old, (9 * np.sin(1), 9 * np.cos(1)))):
         for what, function in (("eager", ad.value_and_grad(f)), ("compiled", ad.jit(ad.value_and_grad(f)))):
-            try:
-                each_call(function, [1.0], want, what)
-            except ad.Error:
-                pass
+            each_call(function, [1.0], want, what)
     same(ad.grad(leaky)(4.0), 16.0, "the leaking call again")
 
 

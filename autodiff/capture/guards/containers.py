@@ -1,0 +1,108 @@
+"""Copies of outer containers that hold the stand-ins of their items."""
+
+from __future__ import annotations
+
+import copy
+from collections import OrderedDict, deque
+from enum import IntEnum
+from operator import is_
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autodiff.capture.guards import kinds
+from autodiff.capture.guards.checks import Source
+
+if TYPE_CHECKING:
+    from autodiff.capture.guards.outside import Outside
+
+CONTAINERS = (tuple, list, dict, set, frozenset, deque)
+_FEW = 8  # Longer sequences are checked in bulk.
+
+
+class Floats(IntEnum):
+    """Which Python floats are inputs. The others are guarded by value, and compiled in."""
+
+    NONE = 0
+    NAMED = 1  # Arguments, globals, cells, attributes and the values of dicts.
+    ALL = 2  # Also defaults, and the items of captured lists and tuples, which mostly are tables of constants.
+    NEVER = 3  # No trace reaches this level: the constants of installed libraries.
+
+
+def contents(container: Any) -> tuple[Any, ...]:
+    return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
+
+
+def holds(container: Any, items: tuple[Any, ...]) -> bool:
+    return len(container) == len(items) and (all(map(is_, container, items)) or all(map(kinds.same, container, items)))
+
+
+def has_numbers(items: tuple[Any, ...]) -> bool:
+    """Whether there is a float or a NumPy scalar in nested tuples."""
+    return any(has_numbers(x) if type(x) is tuple else isinstance(x, (float, np.number)) for x in items)
+
+
+def level_of_items(sequence: Any, floats: Floats, argument: bool) -> Floats:
+    return floats if argument or hasattr(sequence, "_fields") else max(floats, Floats.ALL)
+
+
+def adopt(outside: Outside, container: Any, source: Source, floats: Floats, argument: bool) -> Any:
+    kind = type(container)
+    source = outside.checks.require_type(source, kind)
+    if not isinstance(container, dict):
+        floats = level_of_items(container, floats, argument)
+    if isinstance(container, tuple):
+        items = _items(outside, tuple(container), source, None, floats, argument)
+        stand_in = outside.remember(container, source, tuple.__new__(kind, items))
+    else:
+        # It is remembered before its items are adopted, as one of them may be the container itself.
+        stand_in = outside.remember(container, source, copy.copy(container), peers=kind)
+    if isinstance(container, dict):
+        keys = _fixed(outside, tuple(container), source, f"{source.label} has the same keys")
+        values = Source(f"{source.code}.values()", source.label)
+        store = OrderedDict.__setitem__ if isinstance(container, OrderedDict) else dict.__setitem__
+        for key, item in zip(keys, _items(outside, tuple(container.values()), values, keys, floats, argument)):
+            store(stand_in, key, item)
+    elif isinstance(container, (set, frozenset)):
+        _fixed(outside, tuple(container), source, f"{source.label} holds the same items")
+    elif not isinstance(container, tuple):
+        for position, item in enumerate(_items(outside, tuple(container), source, None, floats, argument)):
+            stand_in[position] = item
+    if getattr(container, "__dict__", None) is container:
+        stand_in.__dict__ = stand_in
+    elif hasattr(container, "__dict__"):
+        vars(stand_in).update(outside.adopt(vars(container), source.attribute("__dict__"), floats, argument))
+    outside.adopted[id(container)].contents = contents(stand_in)
+    return stand_in
+
+
+def _fixed(outside: Outside, items: tuple[Any, ...], source: Source, text: str, on_floats: bool = False) -> Any:
+    """Guard by one call that `source` yields these very items."""
+    checks = outside.checks
+    if all(type(x) is str for x in items):
+        checks.miss_if(f"tuple({source.code}) != {checks.constant(items)}", text)
+        return items
+    checks.miss_if(f"not {checks.constant(holds)}({source.code}, {checks.constant(items)})", text, on_floats)
+    pending = list(items)
+    while pending:
+        if isinstance(part := pending.pop(), (tuple, frozenset)):
+            pending += part
+        elif not kinds.is_value(part):
+            outside.register(part, f"an item of {source.label}")
+    return items
+
+
+def _items(outside: Outside, items: tuple[Any, ...], source: Source, keys: Any, floats: Floats, argument: bool) -> Any:
+    """The stand-ins for the items of a sequence, or for the values of a dict that has `keys`."""
+    if len(items) > _FEW:
+        lifts = floats <= outside.floats
+        if lifts and all(type(x) is float for x in items):
+            return outside.inputs.floats(items, source)
+        if all(kinds.is_value(x) or kinds.is_code(x) for x in items) and not (lifts and has_numbers(items)):
+            on_floats = floats is Floats.ALL and has_numbers(items)
+            return _fixed(outside, items, source, f"{source.label} holds the same items", on_floats)
+    names = outside.checks.unpack(source.code, len(items))
+    return [
+        outside.adopt(item, Source(name, f"{source.label}[{key!r}]"), floats, argument)
+        for name, key, item in zip(names, keys or range(len(items)), items)
+    ]

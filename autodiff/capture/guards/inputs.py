@@ -1,0 +1,123 @@
+"""The arrays and numbers that a plan reads on each call, and the guards that make it safe to read and write them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture.guards.checks import Checks, Declined, Source
+from autodiff.tape.boundary import handle_like
+from autodiff.tape.variable import Variable, open_tapes
+from autodiff.tensor.tensor import Tensor
+
+
+@dataclass
+class Input:
+    source: Source
+    original: Any
+    handle: Tensor  # What the traced code has in its place.
+    initial: Any
+
+    def current(self) -> Any:
+        """`initial`, until the function writes to it."""
+        return self.handle.held if type(self.handle) is Variable else self.handle.value
+
+
+class Inputs:
+    """`new_input(value)` gives a traced value for an array or a number; `weaken(value)` makes one a Python float."""
+
+    def __init__(self, checks: Checks, new_input: Callable[[Any], Any], weaken: Callable[[Any], Any]) -> None:
+        self.checks = checks
+        self.has_floats = False
+        self.order_matters = False  # Whether the code asked how an array lies in memory.
+        self.reshaped = False
+        self._all: list[Input] = []
+        self._arrays: list[Input] = []
+        self._new_input, self._weaken = new_input, weaken
+        self._tapes_around = bool(open_tapes.stack)
+
+    def __iter__(self) -> Iterator[Input]:
+        return iter(self._all)
+
+    def __getitem__(self, position: int) -> Input:
+        return self._all[position]
+
+    def number(self, number: Any, source: Source) -> Tensor:
+        return self._add(number, self.checks.require_type(source, type(number))).handle
+
+    def array(self, array: np.ndarray, source: Source) -> Tensor:
+        code, dtype = source.code, self.checks.constant(array.dtype)
+        self.checks.miss_if(
+            f"type({code}) is not {self.checks.constant(np.ndarray)} or {code}.shape != {array.shape} "
+            f"or {code}.dtype is not {dtype} and {code}.dtype != {dtype}",
+            f"{source.label} is an array of {array.dtype}{list(array.shape)}",
+        )
+        self._arrays.append(found := self._add(array, source))
+        return found.handle
+
+    def floats(self, items: tuple[float, ...], source: Source) -> list[Tensor]:
+        """Many floats, as one input."""
+        (code, label), count = source, len(items)
+        changed = f"len({code}) != {count} or set(map(type, {code})) != {{float}}"
+        self.checks.miss_if(changed, f"{label} holds {count} floats")
+        self.has_floats = True
+        array = self.checks.bind(Source(f"{self.checks.constant(np.fromiter)}({code}, float, {count})", label))
+        packed = self._add(np.array(items), array).initial
+        return [Tensor(self._weaken(packed[position])) for position in range(count)]
+
+    def variable(self, variable: Variable, source: Source) -> Variable:
+        if self._tapes_around:
+            raise Declined("", passing=True)  # They may be watching it.
+        held, code, constant = variable.held, source.code, self.checks.constant
+        self.checks.miss_if(f"{constant(open_tapes)}.stack", "no tape is open")
+        self.checks.miss_if(
+            f"(type({code}.held), {code}.shape, {code}.dtype, {code}.trainable) "
+            f"!= {constant((type(held), held.shape, held.dtype, variable.trainable))}",
+            f"{source.label} holds {held.dtype}{list(held.shape)}",
+        )
+        stand_in = Variable(self._new_input(held), variable.trainable, variable.name)
+        self._all.append(Input(Source(f"{code}.held", source.label), held, stand_in, stand_in.held))
+        return stand_in
+
+    def _add(self, thing: Any, source: Source) -> Input:
+        value = self._new_input(thing)
+        if type(thing) is float:
+            value, self.has_floats = self._weaken(value), True
+        self._all.append(Input(source, thing, handle_like(thing, value), value))
+        return self._all[-1]
+
+    def pin(self, found: Input) -> None:
+        """Guard the contents of an input, as Python has looked at them."""
+        if type(found.original) is np.ndarray:
+            changed = f"{found.source.code}.tobytes() != {self.checks.constant(found.original.tobytes())}"
+            self.checks.miss_if(changed, f"{found.source.label} holds the same numbers")
+        else:
+            self.checks.require_value(found.source, found.original)
+
+    def finish(self) -> list[Input]:
+        """Add the guards that need the whole trace. Returns the inputs that were written to."""
+        for found in self._arrays:
+            if is_written := found.current() is not found.initial:
+                self._require_writable(found)
+            if self.order_matters and found.original.ndim > 1 or is_written and self.reshaped:
+                changed = f"{found.source.code}.strides != {found.original.strides}"
+                self.checks.miss_if(changed, f"{found.source.label} has the same strides")
+        return [found for found in self._all if found.current() is not found.initial]
+
+    def _require_writable(self, target: Input) -> None:
+        code, label = target.source
+        if not target.original.flags.writeable:
+            raise Declined(f"writes to {label}, which is read-only", passing=True)
+        if self.reshaped and not target.original.flags.forc:  # A tensor cannot tell which reshapes of it are views.
+            raise Declined(f"writes to {label}, which is not contiguous", passing=True)
+        self.checks.miss_if(f"not {code}.flags.writeable", f"{label} is writable")
+        for other in self._arrays:
+            if other is target:
+                continue
+            if np.may_share_memory(target.original, other.original):
+                raise Declined(f"writes to {label}, which shares memory with {other.source.label}", passing=True)
+            overlap = f"{self.checks.constant(np.may_share_memory)}({code}, {other.source.code})"
+            self.checks.miss_if(overlap, f"{label} shares no memory with {other.source.label}")

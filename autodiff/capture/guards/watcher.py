@@ -216,6 +216,8 @@ class Watcher(Observer):
     def call(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if id(function) in self._harmless and args and not kwargs and SCALARS_AND_TENSORS.issuperset(map(type, args)):
             return run(*args)
+        if type(function) is MethodType and type(function.__func__) is not FunctionType and kinds.in_toolkit(function):
+            return self.call(function.__func__, function.__func__, (function.__self__, *args), kwargs)
         if function is object.__new__:
             self.outside.watch_class(args[0])
         elif kinds.in_toolkit(function) or isinstance(purity.receiver(function), Tensor):

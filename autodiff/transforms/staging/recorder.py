@@ -22,6 +22,7 @@ from autodiff.transforms.staging.selection import Selection
 from autodiff.transforms.staging.tracer import LARGE, NO_PARAMS, TIE, Tracer
 from gradients import Op, Traced
 from gradients.base.arithmetic import equal, not_equal
+from gradients.custom import custom_op
 from gradients.errors import user_site
 from gradients.traced import filled, observe, spec_of
 
@@ -37,6 +38,10 @@ _KEEP_ORDER = frozenset(
 
 def _is_view(op: Op, operands: Sequence[Any]) -> bool:
     return op.name in _VIEWS and len(operands) == 1
+
+
+def _runs_user_code(op: Op) -> bool:
+    return op.family == "opaque" and getattr(op.evaluate, "__module__", None) == custom_op.__module__
 
 
 def untaped(x: Any) -> Any:
@@ -169,7 +174,7 @@ class Recorder:
     def _evaluated(self, op: Op, values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:
         try:
             if op.family == "opaque":
-                self.tracing.outside.calls_back |= op._infer is None
+                self.tracing.outside.calls_back |= _runs_user_code(op)
                 result = self.tracing.as_callback(lambda: op.evaluate(*map(force, values), **params))
             else:
                 result = op.evaluate(*values, **params)
@@ -181,7 +186,7 @@ class Recorder:
         return (result := np.asarray(result)[()]), result
 
     def _deferred(self, op: Op, nodes: list[Node], values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:
-        if op.family == "opaque" and op._infer is None and not self.batched:
+        if _runs_user_code(op) and not (self.replaying or self.batched):
             # Its shapes would be found by running it on made-up numbers, which it may not accept.
             return self._evaluated(op, values, params)
         spec = op.infer(*[node if type(x) is Deferred else x for node, x in zip(nodes, values)], **params)

@@ -48,6 +48,8 @@ class Entry:
 _ENTRIES: dict[Any, Entry] = {}
 UFUNC_OPS: dict[np.ufunc, Op] = {}
 """The primitive of each unary or binary ufunc that has one, for the operators' short route."""
+REVISION = [0]
+"""Counts the changes that users made to the table, so that compiled code can tell when it is stale."""
 _PROVIDERS: dict[str, list[str]] = {}
 _SEARCHED: set[str | None] = set()
 
@@ -86,6 +88,8 @@ def add(entry: Entry, override: bool = False) -> Entry:
         raise Error(f"{entry.name} already has a rule, registered {where}.", "pass override=True to replace it.")
     if entry.kind == "registered":
         entry.site = user_site()
+    if override or entry.kind == "registered":
+        REVISION[0] += 1
     _ENTRIES[_identity(entry.function)] = entry
     if type(entry.function) is np.ufunc and entry.function.nin <= 2:
         UFUNC_OPS.pop(entry.function, None)
@@ -97,6 +101,7 @@ def add(entry: Entry, override: bool = False) -> Entry:
 def remove(function: Any) -> None:
     """Take `function` out of the table."""
     del _ENTRIES[_identity(lookup(function).function)]
+    REVISION[0] += 1
     if type(function) is np.ufunc:
         UFUNC_OPS.pop(function, None)
 

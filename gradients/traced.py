@@ -49,6 +49,10 @@ class Traced:
         shape: Any
         dtype: Any
 
+        # Every subclass has ndarray's surface, from a layer that this package may not import.
+        def __getattr__(self, name: str) -> Any: ...
+        def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray: ...
+
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.records import OUTSIDE, Record
+from autodiff.tape.records import OUTSIDE, Record, Records
 from autodiff.tape.sweep import Care, add_to, fit, sweep
 from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.value import innermost
@@ -101,7 +101,7 @@ def pullback(
 class Births:
     """Follows each NaN in a sweep back to the record whose rule made it."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Records) -> None:
         self.records = records
         self.origins: dict[int, int] = {}
 

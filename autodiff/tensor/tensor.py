@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tensor import dispatch, escapes, links
-from autodiff.tensor.flat import Flat
+from autodiff.tensor.mutators import Mutators
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Value, foreign_operand, innermost
 from gradients import Entry, LostGradientError, Op, Traced, UnsupportedError
@@ -70,7 +70,7 @@ def _unwrapped(items: Any, found: list[Any]) -> list[Any]:
     return values
 
 
-class Tensor(Value):
+class Tensor(Mutators):
     """An array that can be differentiated. NumPy's functions, operators, views and writes all work on it."""
 
     __slots__ = ("__weakref__", "storage", "value")
@@ -333,18 +333,6 @@ class Tensor(Value):
         """A copy of the value as a plain array or NumPy scalar. It carries no gradient."""
         return np.array(self.observe())[()]
 
-    def fill(self, value: Any) -> None:
-        self[...] = value
-
-    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
-        self[...] = np.sort(self, axis, *args, **kwargs)
-
-    def partition(self, kth: Any, *args: Any, **kwargs: Any) -> None:
-        self[...] = np.partition(self, kth, *args, **kwargs)
-
-    def put(self, indices: Any, values: Any, mode: Any = "raise") -> None:
-        np.put(self, indices, values, mode)
-
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
         sizes = shapes.as_shape(shape[0] if len(shape) == 1 else shape)
         if self.root is not self:
@@ -366,10 +354,6 @@ class Tensor(Value):
     @property
     def T(self) -> Any:  # type: ignore[override]
         return self.viewed(shapes.transpose, {"axes": shapes.reversed_axes(len(self.shape))})
-
-    flat = property(Flat, lambda self, new: Flat(self).__setitem__(Ellipsis, new))
-    real = property(arithmetic.real_part, lambda self, new: self.real.__setitem__(Ellipsis, new))
-    imag = property(arithmetic.imaginary_part, lambda self, new: self.imag.__setitem__(Ellipsis, new))
 
     def __getattr__(self, name: str) -> Any:
         # The rest of ndarray and float (tobytes, ctypes, is_integer ...) is for plain data.
@@ -422,7 +406,8 @@ class View(Tensor):
         if storage is None:
             storage = parent.storage = Storage()
         self.parent, self.link, self.params = parent, link, params
-        self.storage, self._layout = storage, None
+        self.storage = storage
+        self._layout: Any = None
         self.first_value = None if storage.written else value
 
     @property
@@ -468,9 +453,6 @@ class View(Tensor):
         while type(tensor) is View and type(tensor.link) is not links.Link:
             tensor = tensor.parent
         return None if type(tensor) is View else links.place_in_root(self.layout(), tensor.layout(), key)
-
-
-OpView = View
 
 
 def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:

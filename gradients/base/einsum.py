@@ -71,7 +71,7 @@ def _parse(arguments: Sequence[Any]) -> tuple[list[Array], list[str], str]:
     if isinstance(arguments[0], str):
         subscripts, operands = arguments[0].replace(" ", ""), arguments[1:]
     else:
-        lists = [*arguments[1::2], *arguments[-1:] * (len(arguments) % 2)]
+        lists = [*arguments[1::2], *arguments[len(arguments) // 2 * 2 :]]
         spelt = ["".join("..." if at is Ellipsis else LETTERS[operator.index(at)] for at in axes) for axes in lists]
         operands = arguments[: len(arguments) // 2 * 2 : 2]
         subscripts = "->".join([",".join(spelt[: len(operands)]), *spelt[len(operands) :]])

@@ -34,7 +34,7 @@ def as_axes(axis: Any, rank: int) -> Axes:
 
 
 def _by(ufunc: np.ufunc) -> Any:
-    return lambda x, axis, keepdims: ufunc.reduce(x, axis, None, None, keepdims)
+    return lambda x, axis, keepdims: ufunc.reduce(x, axis, keepdims=keepdims)
 
 
 def _spread(g: Array, x: Spec, *, axis: Axes, keepdims: bool) -> Array:

@@ -14,14 +14,18 @@ from gradients.families import Elementwise
 from gradients.traced import Array, Operand, Spec, dtype_of, is_complex, may_vary, shape_of
 
 
+def _evaluate_where(condition: Any, x: Any, y: Any) -> Any:
+    return np.where(condition, x, y)[()]
+
+
 def _where_dtypes(condition: Any, x: Any, y: Any) -> tuple[np.dtype, ...]:
     dtype = np.result_type(*[getattr(branch, "dtype", branch) for branch in (x, y)])
     return np.dtype(bool), dtype, dtype, dtype
 
 
-where = Elementwise(
+where: Elementwise = Elementwise(
     "where",
-    lambda condition, x, y: np.where(condition, x, y)[()],
+    _evaluate_where,
     0,
     lambda g, condition, x, y, out: where(condition, g, 0),
     lambda g, condition, x, y, out: where(condition, 0, g),

@@ -27,6 +27,11 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape)) if several else (operator.index(shape),)
 
 
+@functools.cache
+def inverse_permutation(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
 def _unreshape(g: Array, x: Spec, *, shape: Shape) -> Array:
     return reshape(g, shape=x.shape)
 
@@ -41,21 +46,21 @@ def _evaluate_broadcast(x: Any, shape: Shape) -> Any:
     return np.broadcast_to(x, shape)[()]
 
 
-reshape = IndexMap(
+reshape: IndexMap = IndexMap(
     "reshape",
     _evaluate_reshape,
     _unreshape,
     infer=lambda x, shape: Spec(shape, dtype_of(x)),
     batch=lambda operands, mapped, size, shape: reshape(*operands, shape=(size, *shape)),
 )
-transpose = IndexMap(
+transpose: IndexMap = IndexMap(
     "transpose",
     lambda x, axes: x.transpose(axes),
     lambda g, x, *, axes: transpose(g, axes=inverse_permutation(axes)),
     infer=lambda x, axes: Spec(tuple(x.shape[axis] for axis in axes), x.dtype),
     batch=lambda operands, mapped, size, axes: transpose(*operands, axes=(0, *(axis + 1 for axis in axes))),
 )
-broadcast_to = IndexMap(
+broadcast_to: IndexMap = IndexMap(
     "broadcast_to",
     _evaluate_broadcast,
     lambda g, x, *, shape: g,
@@ -124,11 +129,6 @@ stack: IndexMap = IndexMap(
     infer=_infer_stack,
     batch=lambda *arguments, **params: _batch_along(stack, *arguments, **params),
 )
-
-
-@functools.cache
-def inverse_permutation(axes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from autodiff.capture.attributes import Owner, read_runs_python, store_needs_car
 from autodiff.capture.handles import NUMBERS, TENSORS, peek
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.resolver import route
-from gradients.traced import may_vary
+from gradients.traced import map_nested, may_vary, observe
 
 SCALARS_AND_TENSORS = NUMBERS | TENSORS
 BUILTIN = frozenset({list, tuple, dict, str, set, frozenset, range, bytes})
@@ -38,6 +38,11 @@ def updated(x: Any, y: Any) -> Any:
     if type(x) in INERT and (type(y) in INERT or (type(y) is _ndarray and type(x) in TENSORS)):
         return x
     return Operand(x)
+
+
+def formatted(y: Any, x: Any) -> Any:
+    """The right side of `x % y`. Text carries no gradient, but `"%f" % y` would ask for a float."""
+    return map_nested(observe, y) if type(x) is str else y
 
 
 def operand(x: Any) -> Any:

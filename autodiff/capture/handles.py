@@ -75,9 +75,14 @@ def adopt(box: list[Any], at: int = 0) -> Any:
     if kind is np.ndarray:
         if box[at].dtype.kind in "fc" and getrefcount(box[at]) == SOLE and _has_memory_to_itself(box[at]):
             return Tensor(box[at])
-    elif (kind is tuple or kind is list) and getrefcount(box[at]) == SOLE and np.ndarray in map(type, box[at]):
-        return kind([adopt(box[at], place) for place in range(len(box[at]))])
+    elif _is_plain_sequence(kind) and getrefcount(box[at]) == SOLE and np.ndarray in map(type, box[at]):
+        return getattr(kind, "_make", kind)([adopt(box[at], place) for place in range(len(box[at]))])
     return box[at]
+
+
+def _is_plain_sequence(kind: type) -> bool:
+    # SciPy's result tuples carry further attributes, which rebuilding would lose.
+    return kind is tuple or kind is list or (issubclass(kind, tuple) and kind.__module__.startswith("numpy.linalg"))
 
 
 def _has_memory_to_itself(array: np.ndarray) -> bool:

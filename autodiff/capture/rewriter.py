@@ -99,8 +99,10 @@ def _before(instruction: Instr, hooks: Any) -> Spelled:
         return _replace(1, hooks.operand)
     match instruction.name:
         case "BINARY_OP":
-            in_place = BinaryOp(instruction.arg).name.startswith("INPLACE")  # type: ignore[arg-type]
-            return _replace(2, hooks.updated if in_place else hooks.left, 1)
+            name = BinaryOp(instruction.arg).name  # type: ignore[arg-type]
+            if name.endswith("REMAINDER"):
+                return _replace(1, hooks.formatted, 2) + _replace(2, hooks.updated, 1)
+            return _replace(2, hooks.updated if name.startswith("INPLACE") else hooks.left, 1)
         case "BINARY_SLICE":
             return _replace(3, hooks.container, Constant(None))
         case "STORE_SUBSCR" | "DELETE_SUBSCR":

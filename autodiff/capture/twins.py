@@ -16,8 +16,12 @@ from typing import Any
 KNOWN_BYTECODE = sys.implementation.name == "cpython" and (3, 11) <= sys.version_info[:2] <= (3, 15)
 STANDARD_LIBRARY = os.path.dirname(inspect.__file__) + os.sep
 # These call the user's code or do arithmetic for it. The rest of the standard library only moves values about.
-FOLLOWED_STANDARD = frozenset({"contextlib", "dataclasses", "functools", "random", "statistics"})
-EXACT_STATISTICS = frozenset({"mean", "pstdev", "pvariance", "stdev", "variance"})  # They have overrides.
+FOLLOWED_STANDARD = frozenset({"contextlib", "copy", "dataclasses", "functools", "random", "statistics"})
+# The functions of the standard library that `overrides.libraries` stands in for.
+REPLACED = {
+    "logging": {"critical", "debug", "error", "exception", "info", "log", "warning"},
+    "statistics": {"mean", "pstdev", "pvariance", "stdev", "variance"},
+}
 # These keep data in arrays of their own, where a tensor cannot go.
 CLOSED_PACKAGES = frozenset(
     {"dask", "distributed", "h5py", "jax", "llvmlite", "matplotlib", "mpmath", "numba"}
@@ -99,6 +103,8 @@ def _treatment(function: FunctionType) -> Treatment:
     package = str(function.__globals__.get("__name__")).partition(".")[0]
     path = code.co_filename
     is_standard = path.startswith("<frozen ") or (path.startswith(STANDARD_LIBRARY) and "-packages" not in path)
+    if KNOWN_BYTECODE and is_standard and code.co_name in REPLACED.get(package, ()):
+        return Treatment.CLOSED
     if (
         not KNOWN_BYTECODE
         or package in TOOL_PACKAGES
@@ -107,6 +113,6 @@ def _treatment(function: FunctionType) -> Treatment:
         or id(code) in _originals
     ):
         return Treatment.DIRECT
-    if package in CLOSED_PACKAGES or (is_standard and code.co_qualname in EXACT_STATISTICS):
+    if package in CLOSED_PACKAGES:
         return Treatment.CLOSED
     return Treatment.NUMERIC if package in ("numpy", "scipy") else Treatment.FOLLOW

@@ -23,6 +23,7 @@ _open_loops: ContextVar[list[tuple[Loop, FrameType]] | None] = ContextVar("open_
 
 callee = resolve
 branch_on_equality = eager.branch_on_equality
+formatted = eager.formatted
 
 
 def _observer() -> Observer:

@@ -1,5 +1,6 @@
 """Fresh arrays take differentiated values; arrays that are shared refuse them; writes never spoil a gradient."""
 
+import copy
 import operator
 import random
 from types import SimpleNamespace
@@ -20,6 +21,9 @@ LARGE = 1000  # Above the size up to which a tape copies a constant at once.
         lambda: np.array([1.0, 2.0, 3.0]),
         lambda: DATA.copy(),
         lambda: DATA.astype(float),
+        lambda: copy.copy(DATA),
+        lambda: copy.deepcopy([np.ones(2), {"a": DATA}])[1]["a"],
+        lambda: np.linalg.eigh(np.diag(DATA)).eigenvalues,
         lambda: 2 * DATA,
         lambda: -DATA,
         lambda: np.sin(DATA),

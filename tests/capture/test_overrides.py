@@ -2,6 +2,7 @@ import cmath
 import collections
 import functools
 import itertools
+import logging
 import math
 import random
 import statistics
@@ -46,6 +47,7 @@ def test_math_of_two_arguments(agrees, name):
         lambda x: statistics.mean(a * a for a in x) + statistics.stdev(x) + statistics.pvariance(x, mu=x[0]),
         lambda x: type("Bunch", (dict,), {})(a=x)["a"][0],
         lambda x: ad.grad(lambda a: math.sin(a * x[0]))(0.5),
+        lambda x: eval("math.exp(x[0])") + eval(" exp(a)", {"exp": math.exp}, {"a": x[1]}),
         lambda x: statistics.fmean(x) + random.Random(0).gauss(x[0], x[1]),
         lambda x: DATA.dot(x) + np.ndarray.dot(DATA, x) + np.ndarray.sum(x) + DATA.clip(x[1], 2.5).sum(),
         lambda x: np.mean([x[0], x[1]]) + np.sum(collections.deque(x)) + np.array([[x[0], 1], x[1:]]).sum(),
@@ -71,6 +73,16 @@ def test_math_raises_the_errors_that_programs_catch():
             return 3 * x
 
     assert ad.grad(f)(-1.0) == 3.0
+
+
+def test_messages_may_show_differentiated_values(caplog):
+    def f(x):
+        logging.getLogger("fit").warning("at %.1f", x)
+        assert "%.2f, %g" % (x, x) == "1.50, 1.5"  # noqa: UP031
+        return x * x
+
+    assert ad.grad(f)(1.5) == 3.0
+    assert [(record.getMessage(), record.funcName) for record in caplog.records] == [("at 1.5", "f")]
 
 
 def test_builtin_extremes_share_ties_and_keep_pythons_rule_for_nan():

@@ -47,7 +47,14 @@ def test_compiled_code_takes_fresh_arrays(agrees):
 
 @pytest.mark.parametrize(
     "escape",
-    [area, pickle.dumps, lambda p: struct.pack("d", p[0, 0]), lambda p: {p[0, 0]: 1}, lambda p: np.ma.array(p).sum()],
+    [
+        area,
+        np.frompyfunc(abs, 1, 1),
+        pickle.dumps,
+        lambda p: struct.pack("d", p[0, 0]),
+        lambda p: {p[0, 0]: 1},
+        lambda p: np.ma.array(p).sum(),
+    ],
 )
 def test_a_swallowed_refusal_is_raised_again(escape):
     def f(points):

@@ -30,7 +30,8 @@ from gradients.traced import map_nested, may_vary
 
 
 def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
-    find(ufunc)  # Loads its rule.
+    if find(ufunc) is None and "vectorized" in ufunc.__name__:  # np.frompyfunc keeps its function from us.
+        return lambda *args, **kwargs: call_compiled(ufunc, args, kwargs)
     count, find_op = ufunc.nin, UFUNC_OPS.get
 
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -42,8 +43,7 @@ def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
                 return ufunc(*args)
         return call_library(ufunc, True, *args, **kwargs)
 
-    # What np.frompyfunc makes may be short-lived, and must not be kept.
-    return run if "vectorized" in ufunc.__name__ else override(ufunc)(run)
+    return override(ufunc)(run)
 
 
 def _ufunc_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -58,9 +58,9 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         report_write(array)
         if name in ("fill", "put"):
             args = map_nested(functools.partial(operators.plain_for, array), args)
-    if len(args) > (name == "dot") or kwargs:
+    if (len(args) > (name == "dot") or kwargs) and name != "__deepcopy__":
         report_write((args[name == "dot" :], kwargs.get("out")))
-    if not survey_call(args, kwargs) & (TRACED | PASSIVE):
+    if name == "__deepcopy__" or not survey_call(args, kwargs) & (TRACED | PASSIVE):
         return adopt([method(*args, **kwargs)])
     if name in ("choose", "clip", "dot", "repeat", "searchsorted", "take") and type(array) is np.ndarray:
         return call_library(getattr(np, name), True, array, *args, **kwargs)

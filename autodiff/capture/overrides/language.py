@@ -2,7 +2,9 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from autodiff.capture import attributes, operators
 from autodiff.capture.eager import INERT, SCALARS_AND_TENSORS
 from autodiff.capture.handles import NUMBERS, peek
 from autodiff.capture.resolver import is_followed, override, resolve, special
+from autodiff.capture.twins import twin
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.tensor.tensor import Tensor, unwrap, wrap
 from gradients import Traced
@@ -120,10 +123,29 @@ def has_attribute(owner: Any, name: str, /) -> bool:
     return get_attribute(owner, name, absent) is not absent
 
 
+@functools.lru_cache(maxsize=256)
+def _compiled(source: str | bytes, mode: str) -> CodeType:
+    return compile(source.lstrip() if mode == "eval" else source, "<string>", mode, dont_inherit=True)
+
+
+def _evaluates(builtin: Any) -> None:
+    @override(builtin)
+    def run(source: Any, /, globals: Any = None, locals: Any = None, **options: Any) -> Any:
+        if globals is None:
+            caller = sys._getframe(1)
+            globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
+        code = _compiled(source, builtin.__name__) if isinstance(source, (str, bytes)) else source
+        if isinstance(code, CodeType) and not code.co_freevars:
+            code = twin(FunctionType(code, globals), False).__code__
+        return builtin(code, globals, locals, **options)
+
+
 def _consumes(function: Any) -> None:
     override(function)(lambda *args, **kwargs: function(*map(operators.iterate, args), **kwargs))
 
 
+_evaluates(eval)
+_evaluates(exec)
 _extreme(max, np.maximum, operator.gt)
 _extreme(min, np.minimum, operator.lt)
 override(setattr)(attributes.set_attribute)

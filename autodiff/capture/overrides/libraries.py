@@ -9,8 +9,10 @@ import numpy as np
 from autodiff.capture import labelled
 from autodiff.capture.handles import TRACED, survey, survey_call
 from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, call_library, resolve
+from autodiff.capture.twins import REPLACED
 from autodiff.tensor.value import ARITHMETIC
 from gradients.arrays import as_array
+from gradients.traced import map_nested, observe
 
 Run = Callable[..., Any]
 
@@ -41,6 +43,15 @@ def _statistics(function: Any) -> Run | None:
         return function(data, *args, **kwargs)
 
     return run if getattr(function, "__name__", None) in _STATISTICS else None
+
+
+def _logging(function: Any) -> Run | None:
+    """A message is text, so it may show a differentiated value."""
+
+    def run(*args: Any, stacklevel: int = 1, **kwargs: Any) -> Any:
+        return function(*map_nested(observe, args), stacklevel=stacklevel + 1, **kwargs)
+
+    return run if getattr(function, "__name__", None) in REPLACED["logging"] else None
 
 
 def _pandas(function: Any) -> Run | None:
@@ -78,4 +89,4 @@ def _numba(function: Any) -> Run | None:
     return run if hasattr(function, "py_func") else None
 
 
-OVERRIDES_BY_PACKAGE.update(statistics=_statistics, pandas=_pandas, numba=_numba)
+OVERRIDES_BY_PACKAGE.update(logging=_logging, statistics=_statistics, pandas=_pandas, numba=_numba)

@@ -19,7 +19,8 @@ def test_value_and_gradient_match_the_plain_program(path):
     if re.search("^import pandas", path.read_text(), re.MULTILINE):
         pytest.importorskip("pandas")
     program = runpy.run_path(str(path))
-    objective, start = program["objective"], program["start"](0)
+    # Not seed 0, at which two entries of a max pool in cnn_windows nearly tie, so that differences cross a kink.
+    objective, start = program["objective"], program["start"](1)
     value, gradient = ad.value_and_grad(objective)(copy.deepcopy(start))
     assert value == pytest.approx(objective(copy.deepcopy(start)), rel=1e-9)
 

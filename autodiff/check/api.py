@@ -3,6 +3,7 @@
 Order k is checked by differences of the claim of order k - 1, which has passed by then.
 """
 
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff import capture
 from autodiff.check.comparison import Claim, Comparison
 from autodiff.check.culprit import find_culprit
 from autodiff.check.engines import Derivative, Function, TapeEngine, choose_engine
@@ -31,8 +33,12 @@ class Arguments:
         chosen = tuple(values[position] for position in self.positions)
         self.point = chosen if self.several else chosen[0]
 
-    def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function` of the point alone; further arguments go right after the point's. It gets copies to write to."""
+    def bind(self, function: Callable[..., Any], traced: bool = False) -> Callable[..., Any]:
+        """`function` of the point alone; further arguments go right after the point's. It gets copies to write to.
+
+        Capture does not follow our own code, so a function that is to be `traced` is handed to it here.
+        """
+        function = functools.partial(capture.call, function) if traced else function
         values, positions, several = self.values, self.positions, self.several
 
         def bound(point: Any, *extra: Any) -> Any:
@@ -91,7 +97,8 @@ def check_gradient(
     start = engine.convert(given.tree(finite_point(given, arguments.point)))
     inputs = Layout(start, "The point")  # JAX may have narrowed it to float32.
     flat, rng = inputs.flat(start), np.random.default_rng(seed)
-    function = traceable = arguments.bind(f)
+    ours = type(engine) is TapeEngine
+    function, traceable = arguments.bind(f), arguments.bind(f, ours)
     evaluations, resolution = 0, 0.0
 
     with quietly():
@@ -105,10 +112,11 @@ def check_gradient(
             else:
                 source = _name(written, "the function given") + (" under jit" if compiled else "")
                 is_product = level == 2 and written is hvp
-                claim, transposed = _written(engine, arguments.bind(written), source, comparison, is_product)
+                bound = arguments.bind(written, ours and compiled)
+                claim, transposed = _written(engine, bound, source, comparison, is_product)
             report = comparison.run(_from_numpy(engine, claim), transposed and _from_numpy(engine, transposed))
             weights = comparison.outputs.tree(comparison.weights)
-            if report.verdict == "fail" and written is None and type(engine) is TapeEngine:
+            if report.verdict == "fail" and written is None and ours:
                 _blame(report, comparison, traceable, compiled)
             evaluations += comparison.evaluations
             if not report:

@@ -41,6 +41,8 @@ class Line:
         self.noise = noise  # Known from elsewhere: the height of a jump, or the misfit of a wider line.
         self.windows: dict[float, Window | None] = {}
         self._samples: dict[float, tuple[float, float]] = {0.0: (0.0, 0.0)}
+        self._bends: dict[float, float] = {}
+        self._sides = (1,) if one_sided else (1, -1)
         size = np.abs(direction)
         self.span = float(np.min(problem.length[indices] / size))  # The step that moves an entry by its own length.
         self.finest = float(np.max(problem.spacing[indices] / size))  # The step that moves every entry by an ulp.
@@ -74,16 +76,29 @@ class Line:
         """The residual's mean slope out to step `t`."""
         return self.residual(t) / t if self.one_sided else (self.residual(t) - self.residual(-t)) / (2 * t)
 
+    def bends(self, start: float, end: float) -> tuple[Array, Array]:
+        """How the claim's slope has changed at Gauss nodes between two steps (on both sides), and their weights."""
+        nodes, weights = np.polynomial.legendre.leggauss(6 if end - start > self.span / 100 else 2)
+        steps = np.outer(self._sides, start + (end - start) * (nodes + 1) / 2)
+        for t in set(steps.flat) - self._bends.keys():
+            self._bends[t] = self.problem.claim_change(self.indices, t * self.direction) @ self.direction
+        return np.mean([[self._bends[t] for t in side] for side in steps], axis=0), weights / 2
+
     def excess(self, start: float, end: float, error: float = 0.0) -> float:
         """How much f changes between two steps, beyond the integral of the claim plus `error`."""
-        nodes, weights = np.polynomial.legendre.leggauss(6 if end - start > self.span / 100 else 2)
-        steps, sides = start + (end - start) * (nodes + 1) / 2, (1,) if self.one_sided else (1, -1)
-        total = 0.0
-        for side in sides:
-            bends = [self.problem.claim_change(self.indices, side * t * self.direction) @ self.direction for t in steps]
-            change = side * (self.residual(side * end) - self.residual(side * start))
-            total += change - (weights @ bends / 2 + error) * (end - start)
-        return total / len(sides)
+        change = np.mean([side * (self.residual(side * end) - self.residual(side * start)) for side in self._sides])
+        return float(change - (np.dot(*self.bends(start, end)) + error) * (end - start))
+
+    def change(self, t: float) -> float:
+        self.residual(t)
+        return self._samples[t][1]
+
+    def is_flat(self, window: Window) -> bool:
+        return not any(self.change(side * window.step) for side in self._sides)
+
+    def note_jump(self, height: float) -> None:
+        self.noise = max(self.noise, height / 3)
+        self.problem.note_jump(height)
 
     def window(self, rung: float) -> Window | None:
         """The window at `rung`, or None if it leaves the domain of f."""
@@ -117,7 +132,7 @@ class Line:
     def noise_in(self, window: Window) -> float:
         """Noise seen at a fine step is still there at a coarse one, even if that fit hides it by chance."""
         finer = [other.misfit for other in self.fitted() if other.rung < window.rung]
-        return max(self.noise, window.rounding, window.misfit, *finer)
+        return max(self.noise, self.problem.jump / 3, window.rounding, window.misfit, *finer)
 
     def bar(self, window: Window) -> float:
         bar = self.noise_in(window) * window.gain
@@ -125,7 +140,8 @@ class Line:
 
     def resolution(self, window: Window) -> float:
         """The largest error in the claim's slope that this window leaves possible."""
-        return abs(window.error) + 3 * self.bar(window)
+        # Truncation is a bias, and a larger one than its misfit suggests.
+        return abs(window.error) + (3 if window.clean else 5) * self.bar(window)
 
     def evidence(self, window: Window) -> float:
         """By how many error bars the window contradicts the claim."""
@@ -146,7 +162,7 @@ class Line:
                 return worst
             hemmed_in = any(rung > best.rung for rung in self.windows)
             near_enough = goal * (1 if len(windows) == 1 else 30 if hemmed_in and goal < self.say * 1e-4 else 5)
-            if self.resolution(best) <= near_enough or (rung := self._next_rung(best, goal)) is None:
+            if self.resolution(best) <= near_enough or (rung := self._next_rung(best, goal)) in self.windows:
                 return best
             self.window(rung)
         return None
@@ -162,9 +178,10 @@ class Line:
             outside = len(self.windows) - len(self.fitted())
             rung = max(rung - stride * (1 if window else outside), self.bottom)
 
-    def _next_rung(self, best: Window, goal: float) -> float | None:
-        """Climb while the bar improves, then close in on the best rung from both sides."""
-        above = min((rung for rung in self.windows if rung > best.rung), default=None)
+    def _next_rung(self, best: Window, goal: float) -> float:
+        """Climb while the bar improves, then close in on the best rung from both sides, and stay there."""
+        twins = [other.rung for other in self.fitted() if other.rung <= best.rung + 0.5]  # A witness bars no way.
+        above = min((rung for rung in self.windows if rung > best.rung and rung not in twins), default=None)
         below = max((rung for rung in self.windows if rung < best.rung), default=best.rung)
         shortfall = np.log2(self.resolution(best)) - np.log2(max(goal, 5e-324))
         truncated = best.dismissed or (not best.clean and best.misfit > 4 * self._noise_below(best))
@@ -177,10 +194,10 @@ class Line:
             return best.rung - max((best.rung - below) // 3, 1)
         if above is not None and above - best.rung > widest:
             return best.rung + max((above - best.rung) // 2, 1)
-        return None
+        return best.rung
 
     def _noise_below(self, window: Window) -> float:
-        return max([self.noise, *(other.misfit for other in self.fitted() if other.rung < window.rung)])
+        return max([self.noise, self.problem.jump / 3, *(other.misfit for other in self.fitted() if other.rung < window.rung)])
 
 
 def aim(problem: Problem, indices: Array) -> Line:

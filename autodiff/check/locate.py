@@ -12,6 +12,8 @@ import numpy as np
 
 from autodiff.check.confirm import OVERWHELMING, allowance, confirm
 from autodiff.check.line import Line, Window
+from autodiff.check.problem import SINGLE
+from autodiff.check.staircase import measure_quantum
 
 ONE_BY_ONE = 32  # Up to this many entries are each measured; more are bisected.
 NAMING_CALLS = 160  # Once one entry is confirmed, the calls to spend on naming others.
@@ -46,14 +48,26 @@ Explained = Callable[[list[Reading]], bool]
 
 def examine(line: Line, goal: float, explained: Explained = lambda readings: False) -> Fault | Window | None:
     """A fault, or the best window that finds none, or None if no step stays inside the domain of f."""
-    while (window := line.search(goal)) is not None and line.suspect(window):
+    while (window := line.search(goal)) is not None:
+        if line.is_flat(window) and not line.problem.quantum_measured:
+            measure_quantum(line.problem)
+            continue
+        if not line.suspect(window):
+            break
+        if not line.problem.variation:  # Nothing moves f: a float32 inside it may lose every effect.
+            line.problem.note_jump(SINGLE.eps * line.problem.magnitude)
+            if not line.suspect(window):
+                continue
+        readings = [whole := Reading(line, window)]
         if len(line.indices) > 1:
             window.dismissed = abs(window.error) < allowance(line, window)
-            if not window.dismissed and (fault := _locate(line, window, explained)):
-                return fault
-        if line.suspect(window) and confirm(line, window):
-            proof = Reading(line, window)
-            return Fault(proof, [proof] if len(line.indices) == 1 else [], [proof])
+            found = [] if window.dismissed else _locate(line, window, readings, explained)
+            if named := [reading for reading in found if reading.suspect]:  # A jump found later may have cleared some.
+                return Fault(named[0], named, readings)
+        if whole.suspect and confirm(line, window):
+            # An entry too faint to convict alone is still named if it accounts for the line's error.
+            singles = [reading for reading in readings if len(reading.line.indices) == 1]
+            return Fault(whole, [r for r in singles if abs(r.window.error / window.error - 1) < 0.3][:1], readings)
     return window
 
 
@@ -74,9 +88,9 @@ def _remeasure(line: Line, window: Window, other: Line) -> Window | None:
     return other.window(window.rung)
 
 
-def _locate(line: Line, window: Window, explained: Explained) -> Fault | None:
-    """Split the line's entries, following the disagreement down to single ones."""
-    problem, readings = line.problem, [Reading(line, window)]
+def _locate(line: Line, window: Window, readings: list[Reading], explained: Explained) -> list[Reading]:
+    """Split the line's entries, following the disagreement down to single ones. The first is confirmed alone."""
+    problem = line.problem
     proof, deadline = None, np.inf
     unsure: list[Reading] = []  # Single entries, measured but not yet confirmed.
     for reading in _split(line, window, readings):
@@ -85,18 +99,18 @@ def _locate(line: Line, window: Window, explained: Explained) -> Fault | None:
             if reading.suspect:
                 proof, deadline = reading, problem.evaluations + NAMING_CALLS
             elif not line.suspect(window):
-                return None
+                return []
         else:
             unsure.append(reading)
         if proof and explained(readings):
-            return Fault(proof, [proof, *(other for other in unsure if other.suspect)], readings)
+            return [proof, *unsure]
         if problem.evaluations + 2 * sum(other.suspect for other in unsure) > deadline:
             break
     unsure.sort(key=lambda reading: -reading.evidence)
     if proof is None:  # No entry stands out at this step, but the likeliest may at a step of its own.
         proof = _retest(line, window, unsure.pop(0), patient=False) if unsure else None
         if proof is None or not proof.suspect:
-            return None
+            return []
         deadline = problem.evaluations + NAMING_CALLS
     named = [proof]
     if _hold_together(line, window, suspects := [reading for reading in unsure if reading.suspect]):
@@ -106,7 +120,7 @@ def _locate(line: Line, window: Window, explained: Explained) -> Fault | None:
         if (reading.suspect or blurred) and problem.evaluations < deadline + NAMING_CALLS / 2:
             readings[readings.index(reading)] = retested = _retest(line, window, reading, patient=True)
             named += [retested] * retested.suspect
-    return Fault(proof, named, readings)
+    return named
 
 
 def _hold_together(line: Line, window: Window, suspects: list[Reading]) -> bool:
@@ -148,18 +162,17 @@ def _split(line: Line, window: Window, readings: list[Reading]) -> Iterator[Read
 def _retest(line: Line, window: Window, reading: Reading, patient: bool) -> Reading:
     """One entry on its own; the result is suspect only if confirmed.
 
-    A staircase found on the way is noise for the whole line. Unless `patient`, that line then searches again.
+    Unless `patient`, give up as soon as a staircase found on the way explains the whole line's disagreement.
     """
-    entry, inherited = reading.line, reading.line.noise
+    entry = reading.line
     if window is line.fitted()[0] and reading.evidence > OVERWHELMING and confirm(entry, reading.window):
         return reading
     outcome = None
-    if patient or entry.noise == inherited:
-        entry.noise = 0.0 if entry.noise == inherited else entry.noise
+    if patient or line.suspect(window):
+        entry.noise = 0.0
         entry.window(window.rung)
         outcome = examine(entry, entry.problem.precision.goal * entry.say)
     if isinstance(outcome, Fault):
         return outcome.proof
-    line.noise = line.noise if patient else max(line.noise, entry.noise)
     reading.window.dismissed = True
     return Reading(entry, outcome or reading.window)

@@ -28,7 +28,7 @@ def numerical_gradient(
     arguments = Arguments((x, *args), argnums)
     inputs = Layout(arguments.point, "The point")
     flat = finite_point(inputs, arguments.point)
-    function = compile_warm(arguments.bind(f)) if compiled else arguments.bind(f)
+    function = compile_warm(arguments.bind(f, traced=True)) if compiled else arguments.bind(f)
     with quietly():
         result = function(inputs.tree(flat))
         outputs = Layout(result, "The function's result")

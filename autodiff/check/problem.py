@@ -24,7 +24,7 @@ class Precision(NamedTuple):
 
 
 DOUBLE = Precision(2.0**-52, 1e-6, 1e-3, 1e-6, 1e-9, 7)
-SINGLE = Precision(2.0**-23, 1e-3, 1e-2, 1e-5, 1e-4, 4)
+SINGLE = Precision(2.0**-23, 1e-3, 1e-2, 1e-5, 1e-5, 4)
 HALF = Precision(2.0**-10, 3e-2, 4e-2, 1e-2, 1e-2, 2)
 
 
@@ -75,8 +75,9 @@ class Problem:
         self.size = np.where(self.g == 0, self.typical / self.length, np.abs(self.g))  # To judge each error by.
         self.evaluations = 0
         self.variation = 0.0  # The largest change in f seen so far.
-        self.tolerance = 0.0  # The highest jump found in f that a solver may have left.
+        self.jump = 0.0  # The highest jump found in f that a solver or a rounding may have left.
         self.scans = 0  # How many searches for such jumps have been made.
+        self.quantum_measured = False
 
     def displacement(self, indices: Array, step: Array) -> Array:
         """The step nearest to `step` that the entries can take exactly, in both directions."""
@@ -112,7 +113,12 @@ class Problem:
 
     def rounding(self, indices: Array) -> float:
         """The least noise in f when these entries move: its own rounding, and that of the entries inside it."""
-        return self.precision.eps / 2 * max(self.magnitude, norm(self.g[indices] * self.x[indices]))
+        rounding = self.precision.eps / 2 * max(self.magnitude, norm(self.g[indices] * self.x[indices]))
+        return max(rounding, self.jump / 3)
+
+    def note_jump(self, height: float) -> None:
+        if height < 1e-3 * max(self.magnitude, self.largest):  # A higher one is a step that f is meant to have.
+            self.jump = max(self.jump, height)
 
     def slack(self, indices: Array) -> Array:
         """The error that each entry of a right claim may have."""

@@ -154,12 +154,12 @@ class Survey:
             nudges = [4 * problem.spacing * problem.signs(len(everything)) * (1 + n) for n in range(12)]
             jitter = np.max([np.abs(problem.claim_change(everything, nudge)) for nudge in nudges], axis=0)
             drift = np.abs(problem.claim_change(everything, 0.01 * problem.length * problem.signs(len(everything))))
-            self.floor = np.maximum(self.floor, drift * 100 * problem.precision.negligible)
+            self.floor = np.maximum(self.floor, drift * 30 * np.sqrt(problem.precision.eps))
             self._all_zero = bool(np.all(np.abs(problem.g) <= 4 * jitter))
         if self._all_zero:
             flat = problem.variation < 30 * line.fitted()[0].rounding
             scale = 1.0 if flat else problem.variation
-            self.floor = np.maximum(self.floor, 10 * problem.precision.negligible * scale / problem.length)
+            self.floor = np.maximum(self.floor, 3 * np.sqrt(problem.precision.eps) * scale / problem.length)
 
     def _test_sides(self, line: Line, goal: float) -> None:
         """Tell a kink from a bug: at a kink, any claim between the one-sided slopes is a fair convention."""

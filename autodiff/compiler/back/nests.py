@@ -6,7 +6,8 @@ body for its interior and a masked one for its edges and tail.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from autodiff.compiler.back.evaluation import Evaluation, Value
@@ -22,6 +23,7 @@ from autodiff.compiler.middle.program import Nest, Statement
 
 DEAREST_REPEATED_BODY = 60  # cycles; in a longer body the masks are lost in the noise
 FEWEST_PLAIN_PASSES, LONGEST_UNROLLED_BODY = 4, 24
+LONGEST_CHAIN = 16  # of additions, as in NumPy's pairwise sum
 
 
 class Span(NamedTuple):
@@ -30,6 +32,10 @@ class Span(NamedTuple):
     start: int | str
     stop: int | str
     size: int
+
+
+def _is_product(value: Expr) -> bool:
+    return value.op in ("product", "fma")
 
 
 def _holds(condition: Expr, position: int) -> bool:
@@ -106,22 +112,69 @@ class NestWriter:
 
     def loop(self, level: int, state: Evaluation) -> None:
         variable = self.order[level]
-        span = self.tile.get(variable) or Span(0, variable.extent, variable.extent)
-        step = self.width if variable is self.vector else self.copies if variable is self.jammed else 1
-        if variable is self.vector and self.is_whole(variable, span) and span.size == step:
-            self.vector_pass(level, state, str(span.start), span)
-            return
-        if variable is self.vector is self.order[-1] and variable not in self.tile:
-            starts = range(0, variable.extent, step)
-            if len(starts) <= FEWEST_PLAIN_PASSES and len(starts) * len(self.levels[-1]) <= LONGEST_UNROLLED_BODY:
-                for start in starts:
-                    self.vector_pass(level, state, str(start), Span(start, variable.extent, variable.extent - start))
-                return
-        with self.out.loop(span.start, span.stop, step) as position:
-            if variable is self.vector:
-                self.vector_pass(level, state, position, span)
+        span, step = self.span(variable), self.step(variable)
+        starts = range(0, span.size, step)
+        with ExitStack() as stack:
+            start, stop = span.start, span.stop
+            for block in self.blocks(level):
+                if block < span.size:
+                    start, limit = stack.enter_context(self.out.loop(start, stop, block)), stop
+                    stop = self.out.let(f"add i64 {start}, {block}")
+                    stop = self.out.let(
+                        f"select i1 {self.out.let(f'icmp slt i64 {stop}, {limit}')}, i64 {stop}, i64 {limit}"
+                    )
+                stack.enter_context(self.partial_sums(level))
+            if variable is not self.vector:
+                self.body(level + 1, state.inside(variable, stack.enter_context(self.out.loop(start, stop, step))))
+            elif len(starts) == 1:
+                self.vector_pass(level, state, str(start), span)
+            elif self.is_unrolled(variable, len(starts)):
+                for position in starts:
+                    self.vector_pass(level, state, str(position), span)
             else:
-                self.body(level + 1, state.inside(variable, position))
+                self.vector_pass(level, state, stack.enter_context(self.out.loop(start, stop, step)), span)
+
+    def span(self, variable: Expr) -> Span:
+        return self.tile.get(variable) or Span(0, variable.extent, variable.extent)
+
+    def step(self, variable: Expr) -> int:
+        return self.width if variable is self.vector else self.copies if variable is self.jammed else 1
+
+    def is_unrolled(self, variable: Expr, passes: int) -> bool:
+        short = passes <= FEWEST_PLAIN_PASSES and passes * len(self.levels[-1]) <= LONGEST_UNROLLED_BODY
+        return short and variable is self.order[-1] and variable not in self.tile
+
+    def rounded_sums(self, level: int) -> list[int]:
+        """The statements that add up floats in registers across this loop. Products are left to round as in BLAS."""
+        return [
+            position
+            for position, (_, _, value, name, _) in enumerate(self.nest.statements)
+            if self.flushes[position] <= level and name == "add" and value.dtype.kind == "f" and not _is_product(value)
+        ]
+
+    def blocks(self, level: int) -> list[int]:
+        """The sizes, from the largest, of the blocks in which the loop's sums are formed."""
+        variable, sums = self.order[level], self.rounded_sums(level)
+        size, block, blocks = self.span(variable).size, self.step(variable) * LONGEST_CHAIN, []
+        while sums and 2 * block <= size:
+            blocks.insert(0, block)
+            block *= LONGEST_CHAIN
+        continues = any(self.flushes[position] < level for position in sums) and size > 2 * self.step(variable)
+        return [size] * continues + blocks
+
+    @contextmanager
+    def partial_sums(self, level: int) -> Iterator[None]:
+        """Within the block, sums start from zero. They join the running totals at its end."""
+        totals = {position: self.sums[position] for position in self.rounded_sums(level)}
+        types = {position: type_of(self.nest.statements[position].value.dtype, self.width) for position in totals}
+        for position, slots in totals.items():
+            self.sums[position] = [self.out.slot(types[position], "zeroinitializer") for _ in slots]
+        yield
+        for position, type in types.items():
+            for pair in zip(totals[position], self.sums[position]):
+                total, part = (self.out.let(f"load {type}, ptr {slot}") for slot in pair)
+                self.out.do(f"store {type} {self.out.let(f'fadd {type} {total}, {part}')}, ptr {pair[0]}")
+        self.sums.update(totals)
 
     def is_whole(self, variable: Expr, span: Span) -> bool:
         return variable.extent % self.width == span.size % self.width == 0

@@ -10,8 +10,8 @@ from autodiff.compiler.front.terms import Routine, Shape, Term
 from autodiff.compiler.front.views import full, place, reshape
 
 Labels = Sequence[Hashable]
-THINNEST_BLAS_SIDE = 24
-FEWEST_BLAS_PRODUCTS = 96**3
+THINNEST_BLAS_SIDE = 16
+SMALLEST_BLAS_MATRIX = 64 * 64  # loops do as well while one matrix of the three stays in the first cache
 
 
 def matmul_labels(x: Shape, y: Shape) -> tuple[Labels, Labels, Labels]:
@@ -42,7 +42,7 @@ def contract(x: Term, y: Term, x_labels: Labels, y_labels: Labels, out: Labels) 
     columns = [label for label in out if label in in_y and label not in in_x]
     inner = [label for label in in_x if label not in out]
     m, n, k = (math.prod(extents[label] for label in labels) for labels in (rows, columns, inner))
-    if x.dtype.kind == "f" and min(m, n, k) >= THINNEST_BLAS_SIDE and m * n * k >= FEWEST_BLAS_PRODUCTS:
+    if x.dtype.kind == "f" and min(m, n, k) >= THINNEST_BLAS_SIDE and min(m * n, n * k, m * k) >= SMALLEST_BLAS_MATRIX:
         leading = tuple(extents[label] for label in batch)
         a = reshape(arranged(x, x_labels, batch + rows + inner), (*leading, m, k))
         b = reshape(arranged(y, y_labels, batch + inner + columns), (*leading, k, n))
@@ -55,6 +55,10 @@ def contract(x: Term, y: Term, x_labels: Labels, y_labels: Labels, out: Labels) 
     joint = list(dict.fromkeys(label for _, labels in arrays for label in labels if extents[label] > 1))
     kept = (label for label in out if label in joint)
     joint = [next(kept) if label in out else label for label in joint]
+    for extent in {extents[label] for label in inner} if len(joint) > 2 else ():
+        # Loops of one extent are named in order, and the result's readers will give the first name to its axis.
+        alike = iter(sorted((label for label in joint if extents[label] == extent), key=lambda label: label not in out))
+        joint = [next(alike) if extents[label] == extent else label for label in joint]
     x.scope.table.contracted.update(extents[label] for label in inner)
     factors = arranged(x, x_labels, joint), arranged(y, y_labels, joint)
     name = for_dtype("multiply", x.dtype) if x.dtype.kind == "b" else "product"

@@ -17,7 +17,7 @@ from autodiff.compiler.native.host import host
 from autodiff.compiler.native.library import Library
 
 SIMPLE, MEMORY, LATENCY, ACROSS_LANES, THROUGH_MEMORY, CALLBACK_CYCLES = 0.35, 0.55, 4, 4, 16, 10_000
-CYCLES = {"divide": 5, "sqrt": 9, "quotient": 40, "div": 4, "mod": 5, "maximum": 1, "minimum": 1}
+CYCLES = {"divide": 5, "sqrt": 9, "quotient": 40, "div": 4, "mod": 5, "maximum": 1, "minimum": 1, "load": MEMORY}
 FREE = ("literal", "variable", "index", "task")
 MATH_CYCLES, MATH_INSTRUCTIONS, HELPER_INSTRUCTIONS = 12, 40, 40
 WIDEST_SHUFFLED_STRIDE = 4
@@ -38,7 +38,7 @@ def cycles_of(expr: Expr) -> float:
 
 def work(nest: Nest) -> float:
     """About how many cycles the nest takes."""
-    body = sum(cycles_of(expr) for expr in nest.exprs if expr.variables) + len(nest.statements)
+    body = sum(cycles_of(expr) for expr in nest.exprs if expr.variables) + 2 * MEMORY * len(nest.statements)
     return body * math.prod(x.extent for x in nest.variables) / (lanes_of(nest) if nest.variables else 1)
 
 

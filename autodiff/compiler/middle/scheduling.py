@@ -32,10 +32,11 @@ def schedule(block: Block, spaces: Spaces, price: float | None = None) -> None:
     runs = [(group, without_dead_stores(steps, block, read)) for group, steps in runs]
     users = Counter(root for _, steps in runs for root in {x.buffer.root for step in steps for x in step.accesses})
     elsewhere = {root for root, count in users.items() if count > 1}
+    threaded = any(group and group.repays_threads for group, _ in runs)
     block.steps = []
     for group, steps in runs:
         if group and steps:
-            block.steps += Tiling(group, cast(list[Nest], steps), block, elsewhere, spaces).steps(price)
+            block.steps += Tiling(group, cast(list[Nest], steps), block, elsewhere, spaces, threaded).steps(price)
             continue
         kernels = Kernels(block, price)
         for step in steps:

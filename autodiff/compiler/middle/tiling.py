@@ -13,15 +13,15 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from autodiff.compiler.front.algebra import neutral
-from autodiff.compiler.middle.costs import FIRST_CACHE_BYTES, choose, lanes_of, work
+from autodiff.compiler.middle.costs import FIRST_CACHE_BYTES, choose, lanes_of, stride_along, work
 from autodiff.compiler.middle.expressions import Affine, Expr, atom, just, literal, load, variable, variables_of
 from autodiff.compiler.middle.fusion import fuse
 from autodiff.compiler.middle.kernels import Kernels
 from autodiff.compiler.middle.program import Access, Block, Buffer, Nest, Statement, Step, Tiles
 from autodiff.compiler.middle.spaces import Spaces
 
-LIGHTEST_TILED, LIGHTEST_TASK = 2500, 6000  # cycles
-MOST_NESTS, MOST_TASKS, FEWEST_TILES = 300, 16, 4
+LIGHTEST_TILED, LIGHTEST_TASK, LONG_TASK = 2500, 6000, 200_000  # cycles
+MOST_NESTS, USUAL_TASKS, MOST_TASKS, FEWEST_TILES, LONG_ROW = 300, 16, 1024, 4, 512
 SECOND_CACHE_BYTES, CACHE_LINES_BYTES = 512 * 1024, 128
 
 
@@ -71,6 +71,10 @@ class Group:
     def shared_size(self) -> int:
         return sum(root.size for root, use in self.uses.items() if use.is_shared_sum)
 
+    @property
+    def repays_threads(self) -> bool:
+        return sum(map(work, self.nests)) >= 2 * LIGHTEST_TASK
+
     def score(self) -> float:
         return self.preference * sum(map(work, self.nests)) - self.shared_size
 
@@ -80,15 +84,27 @@ def weight(nest: Nest) -> float:
     return cycles if cycles >= LIGHTEST_TILED else 0
 
 
+def _runs_along(nest: Nest, along: Expr) -> bool:
+    """Whether a cut along this loop would divide the rows of one of the nest's largest arrays."""
+    every = set(nest.variables)
+    return len(every) > 1 and any(
+        variables_of(index or ()) == every and stride_along(buffer.address(index or ()), along) == 1
+        for buffer, index, _, _ in nest.accesses
+    )
+
+
 def groups_for(nest: Nest) -> list[Group]:
     """Outer axes are better to cut along, unless they are too short to give many tiles."""
-    return [Group(x, min(1, x.extent / 64) * 0.95**at) for at, x in enumerate(nest.variables)]
+    enough = [LONG_ROW if _runs_along(nest, x) else 32 for x in nest.variables]
+    return [Group(x, min(1, x.extent / enough[at]) * 0.95**at) for at, x in enumerate(nest.variables)]
 
 
 class Tiling:
     """Turns a group's fused nests into steps. `elsewhere` has the storages that other steps touch."""
 
-    def __init__(self, group: Group, nests: list[Nest], block: Block, elsewhere: set[Buffer], spaces: Spaces) -> None:
+    def __init__(
+        self, group: Group, nests: list[Nest], block: Block, elsewhere: set[Buffer], spaces: Spaces, threaded: bool
+    ) -> None:
         self.along, self.nests, self.block, self.spaces = group.along, nests, block, spaces
         touched = {access.buffer.root for nest in nests for access in nest.accesses}
         self.uses = {root: use for root, use in group.uses.items() if root in touched}
@@ -100,7 +116,11 @@ class Tiling:
         self.size = self._tile_size()
         self.count = -(-self.along.extent // self.size)
         cycles = sum(map(work, nests))
-        most = min(self.count, MOST_TASKS, cycles / max(LIGHTEST_TASK, 4 * group.shared_size))
+        # Next to threaded work, even light work is split, or its data would have to cross between the cores' caches.
+        tasks = max(cycles / LIGHTEST_TASK, 2 * threaded)
+        # More tasks serve more processors, and keep each task's running sums short.
+        useful = min(max(USUAL_TASKS, cycles / LONG_TASK, self.count / USUAL_TASKS), MOST_TASKS)
+        most = min(self.count, useful, tasks, cycles / (4 * group.shared_size + 1))
         self.tasks = 2 ** int(math.log2(most)) if most >= 2 else 1
 
     def _tile_size(self) -> int:
@@ -118,6 +138,7 @@ class Tiling:
         # operand, even if it outgrows the first cache.
         others = [[x.extent for x in nest.variables if x is not self.along] for nest in self.nests]
         wide = any(len(extents) > 1 or 0 < sum(extents) < 8 * lanes for extents in others)
+        wide |= any(_runs_along(nest, self.along) for nest in self.nests)
         least = min(4 * lanes if wide else 4, SECOND_CACHE_BYTES / kept)
         return 2 ** int(math.log2(max(1, min(max(FIRST_CACHE_BYTES / row, least), extent / FEWEST_TILES))))
 

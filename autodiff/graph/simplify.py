@@ -68,7 +68,7 @@ class Sharing(Stage):
         earlier = self._built[key][0].inputs[0]
         earlier.params = {**params, **{name: _joined(earlier.params[name], params[name], common) for name in roots}}
         more = [
-            Node(output, (earlier,), {"index": len(earlier.specs) + index}, *part, site, self)
+            Node(output, (earlier,), {"index": len(earlier.specs) + index}, part.shape, part.dtype, site, self)
             for index, part in enumerate(spec[common:])
         ]
         earlier.specs += tuple(spec[common:])

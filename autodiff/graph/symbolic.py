@@ -63,7 +63,8 @@ def pull_back(stage: Stage, targets: Sequence[Node], seeds: Sequence[Any], sourc
     recording = Recording()
     recording.state, recording.traced = State.FINISHED, True
     wanted = dict.fromkeys(sources)
-    tape, indices = recording.records, {}
+    tape = recording.records
+    indices: dict[Node, int] = {}
     stage.varying.update(dict.fromkeys(wanted, True))
     # No NaN can be looked for, so masks are always tracked, and constant zeros too if there are any.
     care = Care.MASKS

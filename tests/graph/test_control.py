@@ -360,3 +360,13 @@ def test_compiled(program):
             close(got, wanted)
     plan = fast.explain(X)
     assert plan.compiled and plan.traces == 1
+
+
+def test_third_derivative_through_a_loop_of_unknown_length():
+    def f(x):
+        y = ad.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] * s[1]), (0, x))[1]
+        for _ in range(3):
+            y = ad.symbolic_gradients(y, x)
+        return y
+
+    close(replay(staged(f, np.float64(0)), [np.float64(1.5)])[0], 24 * 1.5)

@@ -279,6 +279,44 @@ def test_a_path_that_changes_plain_state_stays_a_guard(f, points):
     assert traces(f, points()[:3]) != 1
 
 
+def test_a_value_that_python_has_used_keeps_its_path():
+    def f(x, scale):
+        y = scale[0]
+        for r in x:
+            y = 0.9 * y if r > 0 else y + scale[1]
+        return np.sum(x) * hash(y) / 2**61
+
+    fast = ad.jit(f)
+    with warnings.catch_warnings(action="ignore"):
+        for x in signs()[:3]:
+            assert fast(x[:16], WEIGHTS) == pytest.approx(f(x[:16], WEIGHTS))
+
+
+def test_a_branch_may_overwrite_an_outer_array():
+    ours, plain = np.zeros(2), np.zeros(2)
+
+    def f(x, latest):
+        y = x[:2]
+        for r in x:
+            y = 0.5 * y + r
+            if r > 0:
+                latest[:] = y
+        return np.sum(y)
+
+    fast = ad.jit(lambda x: f(x, ours))
+    with warnings.catch_warnings(action="ignore"):
+        for x in signs()[1::-1]:
+            assert fast(x) == pytest.approx(f(x, plain))
+            np.testing.assert_allclose(ours, plain)
+
+
+@pytest.mark.parametrize(("f", "points"), cases(sizes, exit_in_the_middle, newton) + cases(signs, three_ways))
+def test_second_derivatives_follow_the_path_too(f, points):
+    fast = ad.jit(ad.hvp(f))
+    for x in points()[:3]:
+        np.testing.assert_allclose(fast(x, np.cos(x)), ad.hvp(f)(x, np.cos(x)), rtol=1e-7, atol=1e-10)
+
+
 def random_program(seed):
     """A loop with branches on data, whose sides move values between variables and now and then touch plain state."""
     rng = random.Random(seed)

@@ -137,12 +137,12 @@ def _predicate(value: Any, what: str) -> Any:
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """Run `value = body_fun(value)` while `cond_fun(value)` holds; return the final value, which may be nested."""
-    *body, state = _stage_loop(lambda stage, carry, _: (stage.call(body_fun, carry), []), init_val, [])
+    body, captured, state = _stage_loop(lambda stage, carry, _: (stage.call(body_fun, carry), []), init_val, [])
     rebuild = flatten(init_val)[1]
     stage = Callback()
     inputs, handles = stage.inputs_like(state)
     test = stage.close(inputs, [_predicate(stage.call(cond_fun, rebuild(handles)), "The condition of while_loop")])
-    return rebuild(export(list(while_op.loop_on(test, (body[0], body[1]), state))))
+    return rebuild(export(list(while_op.loop_on(test, (body, captured), state))))
 
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:

@@ -70,9 +70,8 @@ class Code:
 
     def for_loop(self, line: int | None) -> range | None:
         """The instructions of the `for` statement on this line, if there is just one and it is no comprehension."""
-        found = [
-            at for at, x in enumerate(self.instructions) if x.kind == "FOR_ITER" and x.raw.positions.lineno == line
-        ]  # type: ignore[union-attr]
+        heads = [(at, x.raw.positions) for at, x in enumerate(self.instructions) if x.kind == "FOR_ITER"]
+        found = [at for at, positions in heads if positions and positions.lineno == line]
         if len(found) != 1:
             return None
         loop = range(found[0], self._numbers[self.instructions[found[0]].value])

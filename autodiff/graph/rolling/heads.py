@@ -228,7 +228,6 @@ class _Walk:
         return parts
 
 
-@functools.lru_cache(maxsize=256)
 def _shows_all(kind: type) -> bool:
     """Whether the objects that an instance refers to are all its state, as they are for a class written in Python."""
     written_in_python = [

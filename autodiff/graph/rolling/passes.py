@@ -62,6 +62,7 @@ class Forms:
         local: dict[Node, int] = {}
         operands: list[Any] = []
         signature = []
+        settings: Any
         for number, node in enumerate(nodes):
             references = []
             for x in node.inputs:

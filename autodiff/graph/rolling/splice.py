@@ -69,7 +69,7 @@ class Splicer:
         A variant is a form, the source of each of its outside operands, its results (each a step, a source or None)
         and its turns. An export is the final value of a register, or `(stack, time)`.
         """
-        sources = [*registers, *scanned, *fixed]
+        sources: list[Register | Column] = [*registers, *scanned, *fixed]
         numbers = {source: number for number, source in enumerate(sources)}
 
         def reference(result: Any) -> int | None:

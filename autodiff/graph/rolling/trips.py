@@ -34,7 +34,7 @@ def roll_trips(splicer: Splicer, heads: Heads, cuts: list[int], bodies: list[lis
     test = next((step for step, (x, y) in enumerate(turns) if x is not None and y is not None and x != y), None)
     if first == last or test is None or bodies[last][test].site != bodies[last - 1][test].site:
         return None
-    going = turns[test][0]
+    going = bool(turns[test][0])
     if any(len(body) <= test or turn_of(body[test]) != going for body in bodies[first:last]):
         return None
     # A native pass runs from just after one test up to the next. Where that starts within a pass, it needs one before.
@@ -83,9 +83,8 @@ def _last_pass(heads: Heads, first: int, iterable: Any) -> int | None:
         if limits is None:
             return None
         for kind, source, _ in limits:
-            limit = {"global": heads.globals, "load": heads.heads[first].integers}.get(kind, {source: source}).get(
-                source
-            )
+            scope = heads.globals if kind == "global" else heads.heads[first].integers
+            limit: Any = source if kind == "constant" else scope.get(source)
             if type(limit) not in (int, float) or not math.isfinite(limit) or (kind == "load" and source in counters):
                 return None
             if (limit - value) * step >= 0:

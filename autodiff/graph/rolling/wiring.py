@@ -62,7 +62,7 @@ class Wiring:
     def __post_init__(self) -> None:
         self._made = {x: (time, step) for time, one in enumerate(self.passes) for step, x in enumerate(one.nodes)}
         self._reads: dict[Register, list[tuple[int, Any]]] = {}
-        self._delays: dict[Any, Register] = {}
+        self._delays: dict[Any, list[Register]] = {}
         for time, one in enumerate(self.passes):
             self.times[one.form].append(time)
         for form, times in self.times.items():
@@ -108,7 +108,8 @@ class Wiring:
     def _outside(self, form: Form, spec: Spec, column: tuple[Any, ...]) -> Column:
         first = column[0]
         if all(same_value(first, x) for x in column):
-            key = (first, spec.dtype) if type(first) is not int else (id(self.fixed), len(self.fixed))
+            # Equal integers are not shared: they may differ in another pass of an outer loop.
+            key: Any = len(self.fixed) if type(first) is int else (first, spec.dtype)
             return self.fixed.setdefault(key, Column(spec, [first]))
         values = list(column)
         if len(self.times) > 1:
@@ -187,7 +188,7 @@ def operand_dtype(one: Pass, slot: int) -> np.dtype:
     if "template" in node.params:
         return node.params["template"].dtypes[place]
     if node.op.family == "elementwise":
-        return node.op.dtypes(*map(as_operand, node.inputs), **node.params)[place]
+        return node.op.dtypes(*map(as_operand, node.inputs), **node.params)[place]  # type: ignore[attr-defined]
     if node.op in (stack, concatenate) or (node.op in (update, scatter_add) and place == 1):
         return node.dtype
     if operand.dtype.kind in "fc":

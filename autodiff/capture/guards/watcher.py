@@ -114,7 +114,7 @@ class Watcher(Observer):
             return
         methods = [x for name in _UNFOLLOWED if (x := getattr(kind, name, None)) is not getattr(object, name, None)]
         if methods:
-            self._expose_within(value, set())
+            self.expose_within(value, set())
         for method in methods:
             self.pin_function(method)
 
@@ -131,7 +131,7 @@ class Watcher(Observer):
     def pin_function(self, function: Any, seen: set[int] | None = None) -> None:
         """A function is about to run where no hook sees it. It may have been made during the trace."""
         if type(function) is not FunctionType:
-            return self._expose_within(function, seen or set(), calls=True)
+            return self.expose_within(function, seen or set(), calls=True)
         is_outer = id(function) in self._adopted or id(function.__code__) not in self._inner_code
         if not kinds.is_installed(kinds.module_name(function)):
             # Its code and globals are outer in any case.
@@ -140,12 +140,12 @@ class Watcher(Observer):
             self.outside.pin(outer, self.checks.root(outer, function.__name__))
         if not is_outer:
             seen = seen or {id(function)}
-            self._expose_within(function.__defaults__, seen, calls=True)
+            self.expose_within(function.__defaults__, seen, calls=True)
             for cell in function.__closure__ or ():
                 if id(cell) in self.outside.cells:
                     self.outside.pin(cell.cell_contents, self.outside.cells[id(cell)])
                 else:
-                    self._expose_within(cell.cell_contents, seen, calls=True)
+                    self.expose_within(cell.cell_contents, seen, calls=True)
         return None
 
     # Stores
@@ -287,8 +287,8 @@ class Watcher(Observer):
         else:
             # Entries and Python's own functions are handed the twins of their callbacks; other compiled code is not.
             calls = entry is None and not purity.is_standard(function)
-            self._expose_within(function if owner is None else owner, set())
-            self._expose_within((args, kwargs), set(), calls)
+            self.expose_within(function if owner is None else owner, set())
+            self.expose_within((args, kwargs), set(), calls)
         return None
 
     def _probe(self, owner: Any, name: str) -> None:
@@ -298,7 +298,7 @@ class Watcher(Observer):
             changed = f"hasattr({known.source.code}, {name!r}) is not {present}"
             self.checks.miss_if(changed, f"{known.source.label} has {'an' if present else 'no'} attribute {name}")
 
-    def _expose_within(self, thing: Any, seen: set[int], calls: bool = False) -> None:
+    def expose_within(self, thing: Any, seen: set[int], calls: bool = False) -> None:
         """Guard the outer objects in `thing`. With `calls`, its functions may be called, and not followed."""
         kind = type(thing)
         if issubclass(kind, Tensor) or kinds.is_value(thing) or id(thing) in seen:
@@ -318,4 +318,4 @@ class Watcher(Observer):
         elif kinds.is_python_class(kind) and not kinds.is_code(thing):
             parts = kinds.attributes(thing).values()
         for part in parts:
-            self._expose_within(part, seen, calls)
+            self.expose_within(part, seen, calls)

@@ -19,16 +19,17 @@ from autodiff.capture.guards.inputs import Input
 from autodiff.capture.guards.outside import Outside
 from autodiff.capture.observer import observing
 from autodiff.graph.function import Function
-from autodiff.graph.simplify import simplify
 from autodiff.runtime.plan import compile_function
 from autodiff.tape.borrowed import before_write
 from autodiff.tape.variable import Variable
 from autodiff.transforms.jit.entry import RAISED, Entry, PathMiss, Refusal
 from autodiff.transforms.jit.observer import TraceObserver
+from autodiff.transforms.jit.probation import LONG, Probation
 from autodiff.transforms.jit.results import Results
 from autodiff.transforms.staging import active
 from autodiff.transforms.staging.tracing import Tracing
 from gradients.errors import IS_USER_FILE
+from gradients.registry import REVISION
 
 
 @dataclass
@@ -55,12 +56,14 @@ def trace(call: Call, floats: Floats, hopeful: bool) -> Entry:
         return _refusing(outside.checks, Refusal(reason, _site_of(error), passing=True))
     finally:
         tracing.close()
-    return _compiled(graph, outside, results, ending, tracing.assumed)
+    return _compiled(graph, tracing, results, ending)
 
 
 def _run(call: Call, tracing: Tracing, outside: Outside, results: Results) -> tuple[Function, _Ending]:
     token = active.set(tracing)
     try:
+        revision = outside.checks.constant(REVISION)
+        outside.checks.miss_if(f"{revision}[0] != {REVISION[0]}", "no rule has been registered since")
         function = outside.adopt(call.function, outside.checks.root(call.function))
         args, kwargs = outside.arguments(call.args, call.kwargs)
         with insisting(), observing(TraceObserver(tracing)):
@@ -93,11 +96,13 @@ def _refusing(checks: Checks, refusal: Refusal) -> Entry:
     return Entry(run, run, checks.misses, refusal=refusal)
 
 
-def _compiled(graph: Function, outside: Outside, results: Results, ending: _Ending, assumed: bool) -> Entry:
-    graph = simplify(graph)
+def _compiled(graph: Function, tracing: Tracing, results: Results, ending: _Ending) -> Entry:
+    outside = tracing.outside
     read = {x for node in graph.nodes for x in node.inputs}.union(graph.outputs)
     used = [(node, found) for node, found in zip(graph.inputs, outside.inputs) if node in read]
-    plan = compile_function(Function([node for node, _ in used], graph.outputs, graph.guards))
+    plan = (Probation if tracing.branched and len(graph.nodes) > LONG else compile_function)(
+        Function([node for node, _ in used], graph.outputs, graph.guards)
+    )
     paths: list[Miss] = [PathMiss("the data take the same path", node.site) for node in graph.guards]
     checks = outside.checks
     attempt = [
@@ -117,7 +122,7 @@ def _compiled(graph: Function, outside: Outside, results: Results, ending: _Endi
     run = checks.build([*attempt, *finish, *results.lines, f"return {ending.result}"])
     rehearse = checks.build(attempt) if ending.writes else run
     inputs = [found.source.label for _, found in used]
-    return Entry(run, rehearse, checks.misses + paths, plan=plan, inputs=inputs, assumed=assumed)
+    return Entry(run, rehearse, checks.misses + paths, plan=plan, inputs=inputs, assumed=tracing.assumed)
 
 
 def _argument(found: Input) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import Tensor
@@ -12,9 +12,9 @@ from autodiff.transforms.derivatives import grad, hessian, hvp, jacobian, jvp, s
 from autodiff.transforms.tape import Tape
 from autodiff.transforms.vmap import vmap
 from gradients import Error, LostGradientError, NaNGradientError, NoRuleError, UnsupportedError
+from gradients.registry import load_on_use
 
-if TYPE_CHECKING:
-    pass
+load_on_use("autodiff.ops", "autodiff.ops")
 
 # Loaded on first use, since they bring the compiler, SciPy or SymPy with them.
 _LAZY = {
@@ -29,6 +29,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("ops", "testing"):
+        return importlib.import_module(f"autodiff.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'autodiff' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"autodiff.{_LAZY[name]}"), name)

@@ -27,7 +27,8 @@ Sample = Callable[[Any, Any], Any]
 class Entry:
     """One function of the table. `call` takes the function's own arguments and calls primitives.
 
-    `kind` is "primitive", "composite", "discrete" (passes nothing back) or "registered" (by a user, with `rule`).
+    `kind` is "primitive", "composite", "discrete" (passes nothing back), "internal" (a library's private
+    function, tested through its public callers) or "registered" (by a user, with `rule`).
     With `handles`, `call` gets the mutable tensors themselves, as views, writes and callbacks need. With `always`,
     it is used even when no argument is differentiated, since a callback's closure may be.
     """

@@ -16,7 +16,7 @@ from gradients.base.arithmetic import cast
 from gradients.base.creation import asarray
 from gradients.op import is_inexact
 from gradients.registry import name_of
-from gradients.traced import map_nested, may_vary, observe, shape_of, spec_of, traced_within
+from gradients.traced import dtype_of, map_nested, may_vary, observe, shape_of, spec_of, traced_within
 
 _HOLDS_NOTHING = frozenset({int, float, bool, str, type(None), np.ndarray})
 
@@ -168,7 +168,8 @@ def call_without_rule(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     def mark(result: Any) -> Any:
         if not inputs or isinstance(result, (str, int, np.dtype, type)):
             return result
-        if type(result) is not np.ndarray and not isinstance(result, (np.generic, float, complex)):
+        numeric = type(result) is np.ndarray or isinstance(result, (np.generic, float, complex))
+        if not numeric or dtype_of(result).kind in "OV":
             raise escapes.remember(NoRuleError.about(name))  # It wrote somewhere, or wrapped the value in an object.
         return no_rule(np.array(result)[()], *inputs, function=name) if is_inexact(result) else result
 

@@ -104,6 +104,11 @@ def test_an_unknown_keyword_is_refused_by_name():
         ad.grad(lambda x: np.matmul(x, x, axes=[(0, 1)] * 3).sum())(np.eye(2))
 
 
+def test_a_result_of_objects_cannot_hide_a_gradient():
+    with pytest.raises(ad.NoRuleError), ad.Tape() as tape:
+        np.frompyfunc(math.exp, 1, 1)(tape.watch(np.ones(2)))
+
+
 def test_errors_pickle():
     error = ad.NoRuleError.about("f")
     copy = pickle.loads(pickle.dumps(error))

@@ -13,40 +13,38 @@ from gradients import Op
 from gradients.base.reductions import sum_to
 from gradients.op import Flags, Params
 
-LARGE = 2**13
+LARGE = 2**15
 """Entries above which a pass over memory costs more than the Python that might save it."""
 _SHORT_ROW = 4
 
 
 @functools.cache
-def _reuse_large_buffers() -> None:
+def reuse_buffers() -> None:
     """Page faults on a fresh buffer cost more than the arithmetic, and glibc maps every large block afresh until it
     has seen one of that size freed. So show it one, untouched."""
     np.empty(2**25 - 2**16, np.uint8)
 
 
-def _restarts_each_row(shape: tuple[int, ...], operands: Sequence[Any]) -> bool:
-    """Whether NumPy would run its inner loop once for each of many short rows."""
-    if len(shape) < 2 or not 1 < shape[-1] <= _SHORT_ROW:
-        return False
-    return any(type(x) is np.ndarray and x.size > 1 and (x.shape != shape or not x.flags.forc) for x in operands)
-
-
 def _column(x: Any, at: int) -> Any:
-    return x[..., min(at, x.shape[-1] - 1)] if type(x) is np.ndarray and x.shape else x
+    return x[..., min(at, x.shape[-1] - 1)] if x.shape else x
 
 
-def evaluate(op: Any, operands: tuple[Any, ...], params: Params) -> Any:
-    _reuse_large_buffers()
-    if len(operands) == 2 and op.family == "elementwise" and max(map(np.ndim, operands)) > 1:
-        first, second = operands
-        both = np.broadcast(first, second)
-        if both.size > LARGE and isinstance(op.evaluate, np.ufunc) and _restarts_each_row(both.shape, operands):
-            out = np.empty(both.shape, op.dtypes(first, second)[-1])
-            for at in range(both.shape[-1]):
-                op.evaluate(_column(first, at), _column(second, at), out=out[..., at])
+def evaluate(op: Any, x: np.ndarray, y: np.ndarray) -> Any:
+    """`op(x, y)`, column by column where that is quicker."""
+    if (
+        op.family == "elementwise"
+        and isinstance(op.evaluate, np.ufunc)
+        and max(x.shape[-1:] + y.shape[-1:]) <= _SHORT_ROW
+    ):
+        shape = np.broadcast(x, y).shape
+        # NumPy runs its inner loop once for each row, unless it can merge the axes.
+        if shape[-1] > 1 and any(z.size > 1 and (z.shape != shape or not z.flags.forc) for z in (x, y)):
+            layout = np.nditer((x, y, None), ["zerosize_ok"], op_dtypes=(None, None, op.dtypes(x, y)[-1]))
+            out = layout.operands[2]
+            for at in range(shape[-1]):
+                op.evaluate(_column(x, at), _column(y, at), out=out[..., at])
             return out
-    return op.operator(*operands, **params)
+    return op.operator(x, y)
 
 
 def pull(op: Op, g: np.ndarray, needed: Flags, operands: Sequence[Any], out: Any, params: Params) -> list[Any]:

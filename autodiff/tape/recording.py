@@ -10,6 +10,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Sequence
+from operator import attrgetter
 from sys import _getframe
 from typing import Any
 
@@ -17,6 +18,7 @@ import numpy as np
 
 from autodiff.tape import large, reverse
 from autodiff.tape.borrowed import SMALL, Constants
+from autodiff.tape.large import LARGE
 from autodiff.tape.records import NO_PARAMS, OUTSIDE, WIDTH, Record, Records, part, source
 from autodiff.tensor import escapes
 from autodiff.tensor.value import PLAIN, Layer, Value
@@ -50,8 +52,8 @@ class Taped(Layer):
     def __init__(self, data: Any, recording: Recording, index: int) -> None:
         self.data, self.recording, self.index = data, recording, index
 
-    level = property(lambda self: self.recording.level)
-    shape = property(lambda self: self.data.shape)
+    level = property(attrgetter("recording.level"))
+    shape = property(attrgetter("data.shape"))
     transposing = property(lambda self: self.recording.transposing)
 
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
@@ -202,9 +204,19 @@ class Recording:
         if self.transposing:
             operands = [Taped(x, self, first) if first else x, Taped(y, self, second) if second else y]
             return self.apply(op, operands[:1], y) if second is None else self.apply(op, operands, NO_PARAMS)
-        out = large.evaluate(op, (x,), y) if second is None else large.evaluate(op, (x, y), NO_PARAMS)
+        if second is None:
+            out = op.evaluate(x, **y)
+        elif type(x) is type(y) is _ndarray and (x.ndim > 1 or y.ndim > 1):
+            out = large.evaluate(op, x, y)
+        else:
+            out = op.operator(x, y)
         if out.dtype.kind not in "fc":
             return out
+        if out.size > LARGE or (type(x) is _ndarray and x.size > LARGE) or (type(y) is _ndarray and y.size > LARGE):
+            large.reuse_buffers()
+            if second is None:
+                return self._enter(op, [first], [x], out, y)
+            return self._enter(op, [first, second], [x, y], out, NO_PARAMS)
         reads, reads_out = op.reads((True,) if second is None else (first > 0, second > 0))
         if type(x) is _ndarray:
             x = _spec((x.shape, x.dtype)) if not reads[0] else x if first else self.constants.keep(x)

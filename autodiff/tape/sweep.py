@@ -7,7 +7,7 @@ the entries that reach the result, or `None` for all. A dead entry's cotangent i
 from __future__ import annotations
 
 import enum
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from sys import getrefcount
 from typing import Any
 
@@ -24,12 +24,12 @@ from gradients.base.arithmetic import cast, multiply
 from gradients.base.indexing import gather, pull_update, scatter_add, update
 from gradients.base.reductions import sum_to
 from gradients.base.selection import convention, kink, square
-from gradients.errors import PINNED_SITE, describe_site
+from gradients.errors import PINNED_SITE, Site, describe_site
 from gradients.op import whole
 from gradients.traced import shape_of, zeros
 
 _BOOL = np.dtype(bool)
-_ndarray, _float64 = np.ndarray, np.float64
+_ndarray = np.ndarray
 
 
 class Care(enum.IntEnum):
@@ -60,16 +60,17 @@ def add_to(totals: list[Any], index: int, cotangent: Any) -> None:
 
 
 def _owns_plain(totals: list[Any], index: int) -> bool:
-    return type(totals[index]) is np.ndarray and getrefcount(totals[index]) == SOLE and owns_buffer(totals[index])
+    if type(totals[index]) is not _ndarray or getrefcount(totals[index]) != SOLE:
+        return False
+    return totals[index].base is None and totals[index].flags.writeable
 
 
 def _scatter_into(totals: list[Any], index: int, g: Any, x: Any, indices: Sequence[Any], key: Any) -> None:
     """The rule of `gather`, added to the total in place, so that reading one entry costs O(1) here too."""
-    if type(g) is np.ndarray or isinstance(g, np.generic):
-        if totals[index] is None and all_eager(*indices):
-            totals[index] = np.zeros(x.shape, g.dtype) if x.shape else None
-        if not indices and _owns_plain(totals, index):
-            totals[index][key] += g
+    if type(g) in PLAIN and x.shape and totals[index] is None and (not indices or all_eager(*indices)):
+        totals[index] = np.zeros(x.shape, g.dtype)
+        if not indices:
+            totals[index][key] = g
             return
     if totals[index] is None:
         totals[index] = zeros(Spec(x.shape, g.dtype))
@@ -173,49 +174,50 @@ def _careful_index_step(records: Records | Sequence[Record], totals: list[Any], 
     step(records, totals, index)
 
 
-def _past_short_records(cells: list[Any], totals: list[Any], stops: Container[int]) -> Iterator[int]:
+def _past_short_records(cells: list[Any], totals: list[Any]) -> Iterator[int]:
     """Do what `step` would for the short records, and yield the others. A call for each would double their cost."""
     index, cell = len(totals), reversed(cells)
-    for _, _, out, y, x, second, first, op in zip(cell, cell, cell, cell, cell, cell, cell, cell):
+    for offset, code, out, y, x, second, first, op in zip(cell, cell, cell, cell, cell, cell, cell, cell):
         index -= 1
-        g = totals[index]
-        if g is None:
+        if totals[index] is None:
             continue
-        if (
-            op is None
-            or index in stops
-            or (
-                type(x) is not _float64
-                and (type(g) is _ndarray and g.size > LARGE or type(x) is _ndarray and x.size > LARGE)
-            )
-            or (op is gather and type(g) not in PLAIN)
-        ):
-            g = None
+        if op is None:
+            g = c = total = None  # So that `step` finds the buffers that it may reuse.
             yield index
             continue
-        totals[index] = None
+        g, totals[index] = totals[index], None
         if op is gather:
-            if totals[first] is None:
-                totals[first] = np.zeros(x.shape, x.dtype)
-                totals[first][y] = g
-            elif type(totals[first]) is _ndarray and getrefcount(totals[first]) == SOLE and totals[first].base is None:
+            if type(totals[first]) is _ndarray and type(g) in PLAIN and _owns_plain(totals, first):
                 totals[first][y] += g
             else:
                 _scatter_into(totals, first, g, x, (), y)
             continue
-        if first and (product := op.products[0]):
-            c = product(g, x, y, out) if second is not None else product(g, x, out, **y) if y else product(g, x, out)
-            if not (type(c) is type(x) is _float64) and c is not None and (c.shape != x.shape or c.dtype != x.dtype):
-                c = fit(c, x)
-            total = totals[first]
-            totals[first] = c if total is None else total if c is None else total + c
-        if second and (product := op.products[1]):
-            c = product(g, x, y, out)
-            if not (type(c) is type(y) is _float64) and c is not None and (c.shape != y.shape or c.dtype != y.dtype):
-                c = fit(c, y)
-            total = totals[second]
-            totals[second] = c if total is None else total if c is None else total + c
-        c = total = None
+        try:
+            if first and (product := op.products[0]):
+                c = (
+                    product(g, x, y, out)
+                    if second is not None
+                    else product(g, x, out, **y)
+                    if y
+                    else product(g, x, out)
+                )
+                if c is not None:
+                    if c.shape != x.shape or c.dtype is not x.dtype:
+                        c = fit(c, x)
+                    totals[first] = c if (total := totals[first]) is None else total + c
+            if second and (product := op.products[1]) and (c := product(g, x, y, out)) is not None:
+                if c.shape != y.shape or c.dtype is not y.dtype:
+                    c = fit(c, y)
+                totals[second] = c if (total := totals[second]) is None else total + c
+        except Error as error:
+            _blame(error, code and (code, offset))
+            raise
+
+
+def _blame(error: Error, site: Site | None) -> None:
+    """An error in a rule belongs to the line that made the op."""
+    if site:
+        error.blame(describe_site(site))
 
 
 def sweep(
@@ -229,16 +231,15 @@ def sweep(
 ) -> tuple[list[Any], list[Any]]:
     """Carry `totals` back through `records`; return the cotangents and the masks of `sources`.
 
-    `pin` gives the ops that rules run the line of the op that they differentiate. `inspect(index, totals)` is
-    called after each step.
+    `pin` gives the ops that rules run the line of the op that they differentiate. `inspect(index, totals)` is called
+    after each step. If a source is the result of an op, pass `records` as a list.
     """
     found: dict[int, tuple[Any, Any]] = dict.fromkeys(sources, (None, None))
     if care is Care.THOROUGH and not any(record[0] is kink for record in records):
         care = Care.EVEN
-    index = 0
     token = PINNED_SITE.set(PINNED_SITE.get()) if pin else None
     if type(records) is Records and not (care or pin or inspect):
-        left = _past_short_records(records.cells, totals, found)
+        left = _past_short_records(records.cells, totals)
     else:
         left = (index for index in range(len(totals) - 1, 0, -1) if totals[index] is not None)
     try:
@@ -247,16 +248,16 @@ def sweep(
                 found[index] = totals[index], lives and lives[index]
             if pin:
                 PINNED_SITE.set(records[index][5])
-            if care:
-                careful_step(records, totals, lives, index, care)  # type: ignore[arg-type]
-            else:
-                step(records, totals, index)
+            try:
+                if care:
+                    careful_step(records, totals, lives, index, care)  # type: ignore[arg-type]
+                else:
+                    step(records, totals, index)
+            except Error as error:
+                _blame(error, records[index][5])
+                raise
             if inspect:
                 inspect(index, totals)
-    except Error as error:
-        if records[index][5] is not None:
-            error.blame(describe_site(records[index][5]))
-        raise
     finally:
         if token:
             PINNED_SITE.reset(token)

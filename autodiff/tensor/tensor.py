@@ -22,7 +22,7 @@ from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Value, foreign
 from gradients import Entry, LostGradientError, Op, Traced, UnsupportedError
 from gradients.arrays import as_array
 from gradients.base import arithmetic, shapes
-from gradients.base.indexing import gather, split_key, update
+from gradients.base.indexing import BOUNDS, gather, split_key, update
 from gradients.keys import Key
 from gradients.registry import UFUNC_OPS
 from gradients.traced import detached, map_nested, may_vary, shape_of, traced_within
@@ -80,8 +80,8 @@ class Tensor(Mutators):
         self.value = value
         self.storage: Any = Storage() if type(value) is np.ndarray and not value.shape else None
 
-    shape = property(lambda self: self.value.shape, lambda self, shape: self._reshape_in_place(shape))
-    dtype = property(lambda self: self.value.dtype)
+    shape = property(operator.attrgetter("value.shape"), lambda self, shape: self._reshape_in_place(shape))
+    dtype = property(operator.attrgetter("value.dtype"))
     base = None
 
     @property  # type: ignore[misc]
@@ -179,6 +179,8 @@ class Tensor(Mutators):
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is int:
+            return self.picked((key,))
+        if type(key) is slice and type(key.start) in BOUNDS and type(key.stop) in BOUNDS and type(key.step) in BOUNDS:
             return self.picked((key,))
         if self._is_mask(key):
             return wrap(key.value.pick_from(self.value))

@@ -288,9 +288,7 @@ class Layer(Value):
     __slots__ = ("data",)
     data: Any
 
-    @property
-    def dtype(self) -> np.dtype:  # type: ignore[override]
-        return self.data.dtype
+    dtype = property(operator.attrgetter("data.dtype"))
 
     def detached(self) -> Any:
         self.data = detached(self.data)

@@ -34,7 +34,7 @@ def nonzero_indices(a: Array) -> tuple[Array, ...]:
     return tuple(nonzero(mask, size=int(observe(np.sum(mask)))))
 
 
-_BOUNDS = frozenset({int, type(None)})
+BOUNDS = frozenset({int, type(None)})
 
 
 def _static(bound: Any) -> int | None:
@@ -52,7 +52,7 @@ def split_key(key: Any, shape: Shape) -> tuple[Key, tuple[Array, ...]]:
             entries.append(entry)
         elif kind is slice:
             start, stop, step = entry.start, entry.stop, entry.step
-            plain = type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS
+            plain = type(start) in BOUNDS and type(stop) in BOUNDS and type(step) in BOUNDS
             entries.append(entry if plain else slice(_static(start), _static(stop), _static(step)))
         elif issubclass(kind, np.integer):
             entries.append(int(entry))

@@ -14,10 +14,13 @@ from gradients.op import Flags
 from gradients.registry import Entry, add
 from gradients.traced import Array, Spec
 
+_ndarray = np.ndarray
+
 
 def _times(x: Array, y: Array) -> Array:
-    # On small matrices `dot` takes half the time of `matmul`.
-    return x.dot(y) if type(x) is type(y) is np.ndarray and 0 < x.ndim < 3 > y.ndim > 0 and x.size < 64 else x @ y
+    if type(x) is type(y) is _ndarray and x.size < 64 and 0 < x.ndim < 3 and 0 < y.ndim < 3:
+        return x.dot(y)  # On small matrices it takes half the time of `matmul`.
+    return x @ y
 
 
 def _left(g: Array, x: Spec, y: Array, out: Spec) -> Array:

@@ -68,7 +68,9 @@ def test_not_differentiable_is_an_entry_of_its_own(register):
     assert ad.value_and_grad(lambda x: x * opaque_cube(x))(2.0) == (16, 8)
 
 
-def test_no_rule_is_an_error_only_on_the_path():
+def test_no_rule_is_an_error_only_on_the_path(register):
+    register(np.histogram_bin_edges, None, override=True)
+    registry.remove(np.histogram_bin_edges)
     with ad.Tape(persistent=True) as tape:
         x = tape.watch(np.array([1.0, 2.0]))
         unknown, known = np.histogram_bin_edges(x), np.sum(x)

@@ -41,7 +41,7 @@ def store_needs_care(kind: type, name: str) -> bool:
 
 
 def get_attribute(owner: Any, name: str) -> Any:
-    kind = type(owner)
+    kind: Any = type(owner)
     if (
         not read_runs_python(kind, name)
         or issubclass(kind, type)

@@ -68,11 +68,13 @@ def target(x: Any) -> Any:
 
 
 def owner(x: Any, name: str) -> Any:
-    return x if type(x) in WITHOUT_PROPERTIES or not read_runs_python(type(x), name) else Owner(x)
+    kind: Any = type(x)
+    return x if kind in WITHOUT_PROPERTIES or not read_runs_python(kind, name) else Owner(x)
 
 
 def assignee(x: Any, name: str) -> Any:
-    return Owner(x) if store_needs_care(type(x), name) else x
+    kind: Any = type(x)
+    return Owner(x) if store_needs_care(kind, name) else x
 
 
 def iterable(x: Any) -> Any:

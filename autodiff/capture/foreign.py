@@ -7,7 +7,7 @@ import numpy as np
 
 from autodiff.capture import labelled
 from autodiff.capture.handles import LABELLED, TRACED, survey_call
-from autodiff.capture.resolver import ARRAY_FUNCTION, call_surveyed, is_followed, resolve, special
+from autodiff.capture.resolver import ARRAY_FUNCTION, call_surveyed, follow, is_followed, resolve, special
 from gradients import find
 from gradients.traced import map_nested
 
@@ -26,6 +26,8 @@ def call_with_foreign(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
                 result = resolve(handler)(x, function, (type(x),), args, kwargs)
             if result is not NotImplemented:
                 return result
+    if type(function) is ARRAY_FUNCTION and function.__name__.startswith("poly") and np.poly1d in map(type, args):
+        return follow(function._implementation)(*args, **kwargs)  # Its result is a poly1d too.
     entry = find(function)
     if entry is None or (entry.name.startswith("numpy.") and entry.kind != "registered"):
         args = map_nested(_as_array_like, args)

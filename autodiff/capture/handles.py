@@ -34,7 +34,7 @@ def survey(values: Iterable[Any]) -> int:
     """The flags above for all that `values` hold, within lists, tuples and dicts too."""
     found = 0
     for x in values:
-        kind = type(x)
+        kind: Any = type(x)
         if kind in DATA:
             continue
         if kind is Tensor:
@@ -91,6 +91,10 @@ def _has_memory_to_itself(array: np.ndarray) -> bool:
     if type(array.base) is not np.ndarray or getrefcount(array.base) != SOLE:
         return False
     return array.flags.forc and array.flags.writeable and array.base.flags.owndata
+
+
+def is_array_subclass(x: Any) -> bool:
+    return type(x) is not np.ndarray and issubclass(type(x), np.ndarray)
 
 
 def peek(x: Any) -> Any:

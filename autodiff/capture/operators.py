@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture import labelled
-from autodiff.capture.handles import FOREIGN, LABELLED, NUMBERS, PASSIVE, TRACED, adopt, survey
+from autodiff.capture.handles import FOREIGN, LABELLED, NUMBERS, PASSIVE, TRACED, adopt, is_array_subclass, survey
 from autodiff.capture.observer import DELETED, current
 from autodiff.capture.resolver import is_followed, report, resolve, special
 from autodiff.capture.unfollowed import call_compiled
@@ -55,7 +55,7 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     if in_place:
         attempts.insert(0, (special(type(left), in_place), left, right))
     if not any(is_followed(method) for method, _, _ in attempts) or (
-        found & TRACED and _has_array_subclass(left, right)
+        found & TRACED and (is_array_subclass(left) or is_array_subclass(right))
     ):
         return _unfollowed(function, left, right)
 
@@ -70,10 +70,6 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
 
 def _unfollowed(function: Callable[..., Any], *operands: Any) -> Any:
     return report(function, lambda *operands: adopt([function(*operands)]), *operands)
-
-
-def _has_array_subclass(*operands: Any) -> bool:
-    return any(issubclass(kind, np.ndarray) and kind is not np.ndarray for kind in map(type, operands))
 
 
 def unary(function: Callable[[Any], Any], operand: Any) -> Any:
@@ -105,7 +101,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     observer = current.get()
     if observer is not None:
         value = observer.store_item(owner, key, value)
-    array = owner.base if type(owner) is np.flatiter else owner.obj if type(owner) is memoryview else owner
+    array: Any = owner.base if type(owner) is np.flatiter else owner.obj if type(owner) is memoryview else owner
     if value is DELETED:
         del owner[key]
     elif issubclass(type(array), np.ndarray):

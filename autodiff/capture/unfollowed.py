@@ -28,7 +28,7 @@ WRITERS = frozenset(
 def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], found: int) -> Any:
     """Call a function of the table, whose arguments have the flags `found`."""
     function = entry.function
-    if not (found & TRACED or entry.always) and (found & FOREIGN or _may_write_anywhere(entry, kwargs)):
+    if not (found & TRACED or entry.always) and (found & FOREIGN or _needs_real_arrays(entry, kwargs, found)):
         return call_compiled(function, args, kwargs)
     if getattr(function, "__name__", None) in WRITERS and args:
         report_write(args[0])
@@ -42,8 +42,11 @@ def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], foun
     return adopt([function(*args, **kwargs)])
 
 
-def _may_write_anywhere(entry: Entry, kwargs: dict[str, Any]) -> bool:
+def _needs_real_arrays(entry: Entry, kwargs: dict[str, Any], found: int) -> bool:
+    """Whether a call on plain data may write to its arguments in a way that only the function itself knows."""
     if entry.kind == "registered" or (entry.handles and entry.name.startswith("scipy.")):
+        return True
+    if found & PASSIVE and kwargs.get("out") is not None:
         return True
     return bool(kwargs) and any(name.startswith("overwrite") for name in kwargs)
 

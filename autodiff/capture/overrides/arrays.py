@@ -10,7 +10,7 @@ import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
 
 from autodiff.capture import labelled, operators
-from autodiff.capture.handles import NUMBERS, PASSIVE, TENSORS, TRACED, adopt, survey, survey_call
+from autodiff.capture.handles import NUMBERS, PASSIVE, TENSORS, TRACED, adopt, is_array_subclass, survey, survey_call
 from autodiff.capture.overrides.draws import generator_method
 from autodiff.capture.resolver import (
     OVERRIDES_BY_PACKAGE,
@@ -171,16 +171,24 @@ _VECTORIZED_CALL: Any = np.vectorize.__call__
 def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A loop over the entries, since NumPy's own runs in C on arrays of objects."""
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
-    mapped = {key: as_array(labelled.strip_labels(x)) for key, x in given.items() if key not in self.excluded}
-    shape = () if self.signature else np.broadcast_shapes(*[x.shape for x in mapped.values()])
-    if self.signature or not callable(self.pyfunc) or not mapped or 0 in shape:
+    mapped = {key: x for key, x in given.items() if key not in self.excluded}
+    if self.signature or "O" in (self.otypes or "") or not callable(self.pyfunc) or any(map(is_array_subclass, args)):
         return follow(_VECTORIZED_CALL)(self, *args, **kwargs)
-    function, results = resolve(self.pyfunc), []
-    for entries in zip(*[np.broadcast_to(x, shape).reshape(-1).tolist() for x in mapped.values()]):
+    spread = np.broadcast_arrays(*[as_array(labelled.strip_labels(x)) for x in mapped.values()])
+    if not spread or not spread[0].size:
+        return follow(_VECTORIZED_CALL)(self, *args, **kwargs)
+    function, shape, columns = resolve(self.pyfunc), spread[0].shape, [x.reshape(-1) for x in spread]
+
+    def at(entries: Any) -> Any:
         now = given | dict(zip(mapped, entries))
-        results.append(function(*[now.pop(at) for at in range(len(args))], **now))
+        return function(*[now.pop(place) for place in range(len(args))], **now)
+
+    # As in NumPy, a first call on typed scalars decides the dtypes, and the rest are on Python's numbers.
+    first = None if self.otypes else at([column[0] for column in columns])
+    dtypes = self.otypes or [as_array(x).dtype.char for x in (first if isinstance(first, tuple) else [first])]
+    rows = list(zip(*[column.tolist() for column in columns]))
+    results = [first, *map(at, rows[1:])] if self.cache and not self.otypes else list(map(at, rows))
     outputs = list(zip(*results)) if isinstance(results[0], tuple) else [results]
-    dtypes = self.otypes or [as_array(output[0]).dtype for output in outputs]
     arrays = [resolve(np.array)(list(output), dtype).reshape(shape) for output, dtype in zip(outputs, dtypes)]
     return tuple(arrays) if isinstance(results[0], tuple) else arrays[0]
 
@@ -198,5 +206,5 @@ for _kind in (np.float16, np.float32, np.float64, np.longdouble, np.complex64, n
     _scalar_type(_kind)
 for _function in (np.apply_along_axis, np.apply_over_axes, np.piecewise):
     _with_callback(_function)
-for _function in (np.isscalar, np.iterable):
-    override(_function)(_function)
+override(np.isscalar)(np.isscalar)
+override(np.iterable)(np.iterable)

@@ -10,7 +10,7 @@ from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, OVERRIDES_BY_TYPE, call_library, override, resolve
 from gradients import find
 
-CACHE = type(functools.lru_cache(abs))
+CACHE: Any = type(functools.lru_cache(abs))
 
 
 def _resolving(function: Any, position: int | None, keyword: str | None = None) -> Callable[..., Any]:

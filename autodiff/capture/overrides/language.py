@@ -76,7 +76,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
 @override(sum)
 def total(iterable: Any, /, start: Any = 0) -> Any:
     items = iter(operators.iterate(iterable))
-    numbers = []
+    numbers: list[Any] = []
     for item in items:
         if type(item) not in NUMBERS:
             # Each item is added as it comes: a generator may refill one buffer, and its loop is re-rolled as a whole.

@@ -46,11 +46,11 @@ def _alike(names: str) -> dict[str, Callable[..., Any]]:
     return {name: getattr(np, name) for name in names.split()}
 
 
-_SHARED = _alike("acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh") | {
+_SHARED: dict[str, Any] = _alike("acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh") | {
     "log": _log,
     "isclose": _is_close,
 }
-_REAL = _alike("atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 pow radians") | {
+_REAL: dict[str, Any] = _alike("atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 pow radians") | {
     "erf": _special("erf"),
     "erfc": _special("erfc"),
     "gamma": _special("gamma"),

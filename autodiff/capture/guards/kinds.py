@@ -1,5 +1,6 @@
 """What sort of thing an object is, as far as guards care."""
 
+import operator
 import os
 import re
 import site
@@ -35,6 +36,7 @@ _VALUES = (
     *(np.number, np.bool_, np.str_, np.datetime64, np.dtype, Decimal, Fraction, PurePath, re.Pattern, CodeType),
 )
 _CODE = (FunctionType, type, ModuleType, np.ufunc, type(np.sum), type(list.append), type(object.__init__))
+GETTERS = (operator.attrgetter, operator.itemgetter)
 _COMPILED = {"cython_function_or_method", "fused_cython_function", "fortran"}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -73,7 +75,6 @@ def is_python_class(kind: type) -> bool:
     return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and "__pyx_vtable__" not in vars(kind)
 
 
-@cache
 def holds_only_attributes(kind: type) -> bool:
     """Whether instances have no state in compiled code, beyond the reach of `attributes`."""
     return all(
@@ -127,14 +128,14 @@ def is_installed(module: str) -> bool:
     return package != "__main__" and (getattr(sys.modules.get(module), "__file__", None) or "").startswith(_INSTALLED)
 
 
-def is_library_singleton(thing: Any) -> bool:
-    """Whether it is an instance that an installed package made for everyone, such as `scipy.stats.norm`."""
+def is_stateless(thing: Any) -> bool:
+    """Whether it is an object that nobody changes, such as one that SciPy made for everyone: `scipy.stats.norm`."""
     if type(thing) is ContextVar:
         return thing.name.startswith("numpy")  # What `np.errstate` sets and resets.
     module = type(thing).__module__
-    if module.startswith(("numpy.random", "random")) or not is_installed(module):
-        return False
-    return is_code(thing) or any(thing is x for x in vars(sys.modules[module]).values())
+    if module.startswith(("numpy", "scipy")) and not module.startswith("numpy.random"):
+        return any(thing is x for x in vars(sys.modules[module]).values())
+    return type(thing) in GETTERS
 
 
 def name_of(thing: Any) -> str:

@@ -51,7 +51,9 @@ class Outside:
         self.cells: dict[int, Source] = {}
         self.special: dict[int, Source] = {}  # Methods that Python finds by itself, with no attribute read.
         self.calls_back = False  # Whether the plan will call the user's code.
+        self.matches = False  # Whether a `match` statement, which no hook sees, may read attributes.
         self._reads_unseen = False
+        self._reached: dict[int, tuple[Any, str]] = {}  # What unfollowed code may have handed out, with no stand-in.
         self._classes: set[type] = set()
         self._peers: dict[Any, list[Source]] = defaultdict(list)  # Objects that could turn out to be one and the same.
 
@@ -96,6 +98,8 @@ class Outside:
                 for name in ("func", "args", "keywords")
             )
             return self.remember(thing, source, kind(function, *args, **keywords))
+        if hasattr(kind, "__array__") or hasattr(kind, "__index__") and not isinstance(thing, Enum):
+            self.pin(thing, source)  # A tensor converts its operands where no hook sees.
         if _is_replaceable(thing):
             return self.remember(thing, checks.require_type(source, kind), thing, peers=kind)
         checks.require_same(source, checks.constant(thing), f"{source.label} is the same object")
@@ -108,6 +112,8 @@ class Outside:
             self._require_identity(known)
             return known.stand_in
         self.remember(thing, source, thing, peers=type(thing) if _is_replaceable(thing) else None)
+        if type(thing) is np.ufunc and "vectorized" in thing.__name__:
+            raise Declined(f"reads {label}, which hides a Python function in a ufunc")
         if type(thing) is FunctionType:
             for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or ()):
                 self.cells.setdefault(id(cell), Source(f"{self.checks.constant(cell)}.cell_contents", name))
@@ -150,12 +156,22 @@ class Outside:
     def pin(self, thing: Any, source: Source) -> None:
         """Guard all the state of an outer object."""
         try:
-            state = self.checks.constant(state_of(thing))
+            state = self.checks.constant(state_of(thing, reached := []))
         except Opaque as error:
             raise Declined(f"uses {source.label}, which involves {error}", passing=True) from None
+        self._reached.update({id(x): (x, source.label) for x in reached if not kinds.is_code(x)})
         self._reads_unseen = True
         now = f"{self.checks.constant(state_of)}({source.code})"
         self.checks.miss_if(f"not {self.checks.constant(kinds.same)}({now}, {state})", f"{source.label} is unchanged")
+
+    def label_of(self, thing: Any) -> str | None:
+        """What the user calls `thing`, if a change to it would reach outside the trace."""
+        if id(thing) in self.adopted:
+            return self.adopted[id(thing)].source.label
+        if id(thing) in self._reached:
+            return self._reached[id(thing)][1]
+        arrays = self._reached.values() if type(thing) is np.ndarray else ()
+        return next((label for x, label in arrays if type(x) is np.ndarray and np.may_share_memory(x, thing)), None)
 
     def finish(self) -> list[Input]:
         """Add the guards that need the whole trace. Returns the inputs that were written to."""
@@ -164,6 +180,8 @@ class Outside:
                 raise Declined(f"changes {known.source.label}", passing=True)
             if self.calls_back and known.stand_in is known.original:
                 self._require_identity(known)  # A callback goes on reading the very object that it saw.
+            if self.matches and known.stand_in is known.original and _is_replaceable(known.original):
+                self.pin(known.original, known.source)
         for sources in self._peers.values():
             if len(sources) > 3:
                 ids = ", ".join(f"id({source.code})" for source in sources)

@@ -15,17 +15,30 @@ from autodiff.capture.guards import kinds
 _PURE_PACKAGES = {
     *("builtins", "math", "cmath", "operator", "_operator", "itertools", "functools", "_functools", "types"),
     *("collections", "_collections", "copy", "copyreg", "heapq", "_heapq", "bisect", "_bisect", "_abc", "abc"),
-    *("re", "_sre", "_struct", "decimal", "_decimal", "fractions", "_statistics", "typing", "_typing", "enum"),
+    *(
+        "re",
+        "_sre",
+        "_struct",
+        "decimal",
+        "_decimal",
+        "fractions",
+        "statistics",
+        "_statistics",
+        "typing",
+        "_typing",
+        "enum",
+    ),
     *("contextlib", "contextvars", "_contextvars", "inspect", "dataclasses", "numbers", "_weakref", "array"),
     *("numpy", "scipy", "autodiff", "gradients"),
 }
 _PURE_CALLS = {
-    "warnings": {"catch_warnings", "simplefilter", "filterwarnings", "_filters_mutated"},
+    "warnings": {"catch_warnings", "__enter__", "__exit__", "simplefilter", "filterwarnings", "_filters_mutated"},
     "sys": {"_getframe", "intern", "exc_info", "getrefcount"},
 }
 _FILES = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "open", "input"}
 _FILES |= {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump"}
 _UNSEEN = {"exec", "eval", "globals", "vars", "breakpoint", "seterr", "seterrcall", "set_printoptions", "setbufsize"}
+_PANDAS_CONVERSIONS = {"to_numpy", "to_list", "to_dict", "to_frame", "to_series", "to_numeric"}
 _SEEDS = {"rng", "seed", "random_state"}
 _SEEDED = {"default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"}
 
@@ -33,6 +46,7 @@ _SEEDED = {"default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "
 BLIND = (isinstance, issubclass, type, id, callable, super, slice, object.__init__)
 # These look into their arguments, but not into the items of those.
 SHALLOW = {"len", "zip", "enumerate", "reversed", "list", "tuple", "dict", "iter", "next", "map", "filter", "range"}
+STORES = {"append", "extend", "insert", "pop", "clear", "reverse", "copy", "appendleft", "popleft", "extendleft"}
 MUTATORS = {
     *("append", "extend", "insert", "remove", "pop", "clear", "sort", "reverse", "add", "discard", "update"),
     *("popitem", "appendleft", "popleft", "extendleft", "rotate", "move_to_end", "__setitem__", "__delitem__"),
@@ -63,6 +77,10 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
         return f"draws random numbers ({name})" if unseeded or shared else None
     if package == "scipy" and _is_unseeded(function, kwargs):
         return f"draws random numbers ({name})"
+    if package == "pandas":
+        is_worldly = name.startswith(("read_", "to_", "set_option")) and name not in _PANDAS_CONVERSIONS
+        if not (is_worldly or name in ("sample", "now", "today", "plot", "info") or kwargs.get("inplace")):
+            return None
     if function is np.errstate and {"raise", "call"} & set(kwargs.values()):
         return "has NumPy raise floating-point errors"
     if package in _PURE_PACKAGES and name not in _UNSEEN or name in _PURE_CALLS.get(package.lstrip("_"), ()):

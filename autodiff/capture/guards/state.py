@@ -1,10 +1,11 @@
 """The whole state of an object, for when code that no hook sees has been given it."""
 
+from array import array
 from collections import deque
 from collections.abc import Iterator
 from enum import Enum
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,15 @@ class Opaque(Exception):
 _WORLDLY = frozenset({"print", "open", "input", "random", "rvs", "time", "datetime", "logging", "environ"})
 
 
-def state_of(thing: Any) -> tuple[Any, ...]:
-    """All that can be reached from `thing`, flat. While two of these are `same`, so is what any code could read."""
+def state_of(thing: Any, reached: list[Any] | None = None) -> tuple[Any, ...]:
+    """All that can be reached from `thing`, flat. While two of these are `same`, so is what any code could read.
+
+    The objects on the way that could change are added to `reached`.
+    """
     state: list[Any] = []
     seen: dict[int, int] = {}
     pending = [thing]
-    visited = []  # Keeps each id in `seen` from being used again.
+    visited = [] if reached is None else reached  # Also keeps each id in `seen` from being used again.
     while pending:
         thing = pending.pop()
         if kinds.is_value(thing):
@@ -51,10 +55,18 @@ def _open(thing: Any) -> tuple[Any, list[Any]]:
             return thing.__code__, [thing.__defaults__, thing.__kwdefaults__, *cells, *globals_named(thing)]
         members = vars(thing).items() if isinstance(thing, type) else ()
         return thing, [*getattr(thing, "__bases__", ()), *(x for name, x in members if _may_be_read(name, x))]
-    if kind is object or isinstance(thing, Enum):
+    if kind is object or isinstance(thing, Enum) or kind in kinds.GETTERS:
         return thing, []
     if kind is np.ndarray and not thing.dtype.hasobject:
         return (thing.shape, thing.dtype, thing.tobytes()), []
+    if kind is np.ndarray:
+        return thing.shape, list(thing.flat)
+    if kind in (bytearray, array):
+        return (kind, bytes(thing)), []
+    if kind is MappingProxyType:
+        return kind, [*thing, *thing.values()]
+    if kind.__module__.partition(".")[0] == "pandas" and hasattr(thing, "to_numpy"):
+        return kind, _parts_of_table(thing)
     if kind is MethodType:
         return kind, [thing.__func__, thing.__self__]
     if kind is partial:
@@ -70,6 +82,13 @@ def _open(thing: Any) -> tuple[Any, list[Any]]:
     if kinds.holds_only_attributes(kind):
         return None, [kind, *own]
     raise Opaque(f"the hidden state of a {kind.__name__}")
+
+
+def _parts_of_table(table: Any) -> list[Any]:
+    """What a pandas object holds, without the caches that it keeps beside that."""
+    if table.ndim == 2:
+        return [table.columns, *(column for _, column in table.items())]
+    return [str(table.dtype), table.to_numpy(), getattr(table, "name", None), getattr(table, "index", None)]
 
 
 def _may_be_read(name: str, member: Any) -> bool:

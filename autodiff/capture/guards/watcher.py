@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import builtins
+import dis
 import inspect
 import operator
 from collections.abc import Callable
-from enum import Enum
 from functools import _lru_cache_wrapper, partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import gradients
@@ -16,16 +16,16 @@ from autodiff.capture import twins
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.guards import kinds, purity
 from autodiff.capture.guards.checks import Declined, Source
-from autodiff.capture.guards.containers import CONTAINERS, Floats, contents
+from autodiff.capture.guards.containers import CONTAINERS, Floats
+from autodiff.capture.guards.exposure import Exposure
 from autodiff.capture.guards.outside import Outside
 from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.observer import Observer
 from autodiff.capture.resolver import is_followed
+from autodiff.capture.unfollowed import WRITERS
 from autodiff.tensor.tensor import Tensor
 
-# What an exposed object may be asked. Capture does not follow these.
-_UNFOLLOWED = ("__bool__", "__len__", "__contains__", "__iter__", "__enter__", "__exit__", "__eq__", "__lt__", "__gt__")
-_UNFOLLOWED += ("__le__", "__ge__", "__ne__")
+_MATCH_CLASS = dis.opmap["MATCH_CLASS"]
 _MISSING: Any = object()
 _IN_PLACE = (operator.iadd, operator.imul, operator.ior, operator.iand, operator.isub, operator.ixor)
 
@@ -34,10 +34,10 @@ class Watcher(Observer):
     def __init__(self, outside: Outside) -> None:
         self.outside = outside
         self.checks = outside.checks
+        self.exposure = Exposure(outside)
         self._adopted = outside.adopted
         self._reads: dict[Any, Any] = {}  # Nothing outside changes during a trace, so each place is adopted once.
         self._entered: dict[int, Any] = {}
-        self._inner_code: set[int] = set()  # Of the functions that the code entered so far can make.
         self._harmless: dict[int, Any] = {}  # Pure functions, which need no second look when given numbers.
 
     # Reads
@@ -103,50 +103,20 @@ class Watcher(Observer):
             return found if member is value else value
         return value
 
+    def read_item(self, owner: Any, key: Any, value: Any) -> Any:
+        if not isinstance(owner, CONTAINERS):
+            self.exposure.whole(owner)
+        if type(key) is not int:
+            self.exposure.operand(key)
+        return value
+
     def iterate(self, iterable: Any) -> Any:
         if id(iterable) in self._adopted and not is_followed(getattr(type(iterable), "__iter__", None)):
-            self._pin(iterable)
+            self.exposure.whole(iterable)
         return iterable
 
     def expose(self, value: Any) -> None:
-        kind = type(value)
-        if kinds.is_code(value) or isinstance(value, (Tensor, Enum, *CONTAINERS)):
-            return
-        methods = [x for name in _UNFOLLOWED if (x := getattr(kind, name, None)) is not getattr(object, name, None)]
-        if methods:
-            self.expose_within(value, set())
-        for method in methods:
-            self.pin_function(method)
-
-    def _pin(self, thing: Any) -> None:
-        """Code that no hook sees is about to look into `thing`."""
-        known = self._adopted.get(id(thing))
-        if (
-            known
-            and known.stand_in is known.original
-            and not (kinds.is_code(thing) or kinds.is_library_singleton(thing))
-        ):
-            self.outside.pin(thing, known.source)
-
-    def pin_function(self, function: Any, seen: set[int] | None = None) -> None:
-        """A function is about to run where no hook sees it. It may have been made during the trace."""
-        if type(function) is not FunctionType:
-            return self.expose_within(function, seen or set(), calls=True)
-        is_outer = id(function) in self._adopted or id(function.__code__) not in self._inner_code
-        if not kinds.is_installed(kinds.module_name(function)):
-            # Its code and globals are outer in any case.
-            cells = tuple(CellType(None) for _ in function.__closure__ or ())
-            outer = function if is_outer else FunctionType(function.__code__, function.__globals__, closure=cells)
-            self.outside.pin(outer, self.checks.root(outer, function.__name__))
-        if not is_outer:
-            seen = seen or {id(function)}
-            self.expose_within(function.__defaults__, seen, calls=True)
-            for cell in function.__closure__ or ():
-                if id(cell) in self.outside.cells:
-                    self.outside.pin(cell.cell_contents, self.outside.cells[id(cell)])
-                else:
-                    self.expose_within(cell.cell_contents, seen, calls=True)
-        return None
+        self.exposure.operand(value)
 
     # Stores
 
@@ -160,6 +130,7 @@ class Watcher(Observer):
 
     def store_attribute(self, owner: Any, name: str, value: Any) -> Any:
         if id(owner) not in self._adopted and not isinstance(owner, ModuleType):
+            self._forbid_change(owner, f"sets {name}")
             return value
         # `self.weights -= step` writes to the array, and then stores what the attribute already held.
         if isinstance(value, Tensor) and self._reads.get((id(owner), name), getattr(owner, name, None)) is value:
@@ -169,9 +140,15 @@ class Watcher(Observer):
 
     def store_item(self, owner: Any, key: Any, value: Any) -> Any:
         known = self._adopted.get(id(owner))
+        if known is None:
+            self._forbid_change(owner, "sets an item")
         if known is None or isinstance(owner, Tensor) or any(value is item for item in known.contents or ()):
             return value  # A store that changes a copy after all is found when the trace ends.
         raise Declined(f"assigns to an item of {known.source.label}", passing=True)
+
+    def _forbid_change(self, target: Any, how: str) -> None:
+        if target is not None and not isinstance(target, Tensor) and (label := self.outside.label_of(target)):
+            raise Declined(f"changes {label} ({how})", passing=True)
 
     # Calls
 
@@ -179,20 +156,16 @@ class Watcher(Observer):
         if id(function) in self._entered:
             return self._entered[id(function)]
         code = twins.original(function.__code__)
-        if id(function) not in self._adopted and id(code) in self._inner_code:
+        if _MATCH_CLASS in code.co_code[::2]:
+            self.outside.matches = True
+        if not self.exposure.is_outer(function, code):
             return function
-        self._note_inner_code(code)
+        self.exposure.note_code(code)
         if id(function) in self.outside.special:
             self.outside.adopt(function, self.outside.special[id(function)])
         self.outside.register(function, function.__name__)
         stand_in = self._entered[id(function)] = self._outer_function(function)
         return stand_in
-
-    def _note_inner_code(self, code: CodeType) -> None:
-        for inner in code.co_consts:
-            if isinstance(inner, CodeType):
-                self._inner_code.add(id(inner))
-                self._note_inner_code(inner)
 
     def _outer_function(self, function: FunctionType) -> FunctionType:
         if kinds.is_installed(kinds.module_name(function)):
@@ -263,32 +236,33 @@ class Watcher(Observer):
 
     def _vet(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         owner, name = purity.receiver(function), getattr(function, "__name__", "")
-        changed = owner if name in purity.MUTATORS else args[0] if function in _IN_PLACE else None
-        if isinstance(changed, CONTAINERS) and id(changed) in self._adopted:
-            raise Declined(f"changes {self._adopted[id(changed)].source.label} ({name})", passing=True)
-        if function in (setattr, delattr, object.__setattr__) and id(args[0]) in self._adopted:
-            raise Declined(f"assigns to {self._adopted[id(args[0])].source.label}.{args[1]}", passing=True)
+        changes = name in purity.MUTATORS or name in WRITERS
+        if function in (setattr, delattr, object.__setattr__) or function in _IN_PLACE or changes and owner is None:
+            self._forbid_change(args[0] if args else None, name)
+        self._forbid_change(owner if changes else kwargs.get("out"), name)
         if function is hasattr or function is getattr:
             return self._probe(*args[:2])
         if isinstance(owner, CONTAINERS):
-            return None  # Their methods store and fetch items, and do not look into them.
+            if isinstance(owner, dict) or name not in purity.STORES:  # The others compare or hash.
+                self.exposure.operand(args[:1] if isinstance(owner, dict) else (owner, args))
+            return None
         if id(owner) in self._adopted and type(owner).__module__.startswith(("numpy.random", "random")):
             raise Declined(f"draws from the shared generator {self._adopted[id(owner)].source.label}")
         entry = gradients.find(function)
         if entry is None or entry.kind == "registered" and not survey_call(args, kwargs) & TRACED:
             # With a traced argument a user's rule is an op, and the plan calls the function again.
             if entry is not None and type(function) is FunctionType:
-                self.pin_function(function)
+                self.exposure.within(function, calls=True)
             elif objection := purity.objection(function, args, kwargs):
                 raise Declined(objection)
         if getattr(builtins, name, None) is function and name in purity.SHALLOW:
             for thing in args:
-                self._pin(thing)
+                self.exposure.whole(thing)
         else:
             # Entries and Python's own functions are handed the twins of their callbacks; other compiled code is not.
-            calls = entry is None and not purity.is_standard(function)
-            self.expose_within(function if owner is None else owner, set())
-            self.expose_within((args, kwargs), set(), calls)
+            calls = entry is None and (not purity.is_standard(function) or name == "__build_class__")
+            self.exposure.within(function if owner is None else owner)
+            self.exposure.within((args, kwargs), calls)
         return None
 
     def _probe(self, owner: Any, name: str) -> None:
@@ -297,25 +271,3 @@ class Watcher(Observer):
             present = inspect.getattr_static(owner, name, _MISSING) is not _MISSING or hasattr(owner, name)
             changed = f"hasattr({known.source.code}, {name!r}) is not {present}"
             self.checks.miss_if(changed, f"{known.source.label} has {'an' if present else 'no'} attribute {name}")
-
-    def expose_within(self, thing: Any, seen: set[int], calls: bool = False) -> None:
-        """Guard the outer objects in `thing`. With `calls`, its functions may be called, and not followed."""
-        kind = type(thing)
-        if issubclass(kind, Tensor) or kinds.is_value(thing) or id(thing) in seen:
-            return
-        seen.add(id(thing))
-        parts: Any = ()
-        if issubclass(kind, CONTAINERS):
-            parts = contents(thing)
-        elif kind is MethodType:
-            parts = thing.__self__, thing.__func__
-        elif kind is partial:
-            parts = thing.func, thing.args, thing.keywords
-        elif kind is FunctionType and calls:
-            self.pin_function(thing, seen)
-        elif id(thing) in self._adopted:
-            self._pin(thing)
-        elif kinds.is_python_class(kind) and not kinds.is_code(thing):
-            parts = kinds.attributes(thing).values()
-        for part in parts:
-            self.expose_within(part, seen, calls)

@@ -49,7 +49,7 @@ class TraceObserver(Watcher):
         if (function is type or function is isinstance) and args and _is_weak(args[0]):
             return function(args[0].dtype.type(0).item(), *args[1:])
         if type(function) is CustomGradient and not survey_call(args, {}) & TRACED:
-            self.expose_within((function.function, args, kwargs), set(), calls=True)  # It runs at once, unfollowed.
+            self.exposure.within((function.function, args, kwargs), calls=True)  # It runs at once, unfollowed.
         result = super().call(function, run, args, kwargs)
         if type(result) is not Tensor or type(value := result.value) is not Tracer or value.shape:
             return result

@@ -42,7 +42,7 @@ def apply(recorder: Any, op: Any, operands: Sequence[Any], params: dict[str, Any
     return result.with_weakness(True)
 
 
-def require_finite(result: Tracer) -> None:
+def require_finite(result: Any) -> None:
     """Where NumPy gives an infinity or NaN, arithmetic on Python floats raises an error or turns complex."""
     if not result.recorder.batched and not np.isfinite(result.as_strong()).assume(True):
         raise NeedsRealFloats

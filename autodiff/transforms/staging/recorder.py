@@ -67,7 +67,7 @@ class Recorder:
     # Values from elsewhere
 
     def new_input(self, value: Any) -> Tracer:
-        known = np.float64(value) if type(value) is float else value
+        known: Any = np.float64(value) if type(value) is float else value
         node = self.trace.placeholder(known)
         self.origins[node] = len(self.origins)
         return Tracer(node, known if known.shape else known[()], self)
@@ -276,5 +276,5 @@ class Recorder:
             live = set(topological_order([*nodes, *self.trace.guards]))
             for result in self._risky:
                 if result.node not in live:
-                    self.assume(np.any(result != result), False)
+                    self.assume((result != result).any(), False)
         return self.trace.finish(self.origins, nodes)[0]

@@ -1,0 +1,95 @@
+"""Outer objects that reach code in which no hook runs. All of their state is guarded, as any of it may be read."""
+
+from __future__ import annotations
+
+from enum import Enum
+from functools import partial
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+from autodiff.capture.guards import kinds
+from autodiff.capture.guards.containers import CONTAINERS, contents
+from autodiff.capture.guards.outside import Outside
+from autodiff.tensor.tensor import Tensor
+
+# What the interpreter may ask of an operand. Capture does not follow these.
+_UNFOLLOWED = (
+    *("__bool__", "__len__", "__contains__", "__iter__", "__enter__", "__exit__", "__hash__"),
+    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
+)
+
+
+class Exposure:
+    def __init__(self, outside: Outside) -> None:
+        self._outside = outside
+        self._adopted = outside.adopted
+        self._inner_code: set[int] = set()  # Of the functions that the code entered so far can make.
+
+    def note_code(self, code: CodeType) -> None:
+        for inner in code.co_consts:
+            if isinstance(inner, CodeType):
+                self._inner_code.add(id(inner))
+                self.note_code(inner)
+
+    def is_outer(self, function: FunctionType, code: CodeType) -> bool:
+        return id(function) in self._adopted or id(code) not in self._inner_code
+
+    def whole(self, thing: Any) -> None:
+        """Guard `thing`, if it is an outer object that has no stand-in."""
+        known = self._adopted.get(id(thing))
+        if known and known.stand_in is known.original and not (kinds.is_code(thing) or kinds.is_stateless(thing)):
+            self._outside.pin(thing, known.source)
+
+    def operand(self, thing: Any) -> None:
+        """`thing` is about to be tested, compared, hashed or unpacked, which runs its special methods if it has any."""
+        kind = type(thing)
+        if kinds.is_value(thing) or kinds.is_code(thing) or issubclass(kind, (Tensor, Enum)):
+            return
+        if issubclass(kind, CONTAINERS):
+            for item in contents(thing):
+                self.operand(item)
+            return
+        methods = [x for name in _UNFOLLOWED if (x := getattr(kind, name, None)) is not getattr(object, name, None)]
+        if methods:
+            self.within((thing, *methods), calls=True)
+
+    def within(self, thing: Any, calls: bool = False) -> None:
+        """Guard the outer objects in `thing`. With `calls`, its functions may be called, and not followed."""
+        seen, pending = {}, [thing]
+        while pending:
+            thing = pending.pop()
+            if not (isinstance(thing, Tensor) or kinds.is_value(thing) or id(thing) in seen):
+                seen[id(thing)] = thing
+                pending += self._parts(thing, calls)
+
+    def _parts(self, thing: Any, calls: bool) -> Any:
+        kind = type(thing)
+        if issubclass(kind, CONTAINERS):
+            return contents(thing)
+        if kind is MethodType:
+            return thing.__self__, thing.__func__
+        if kind is partial:
+            return thing.func, thing.args, thing.keywords
+        if kind is FunctionType:
+            return self._function(thing) if calls else ()
+        if id(thing) in self._adopted:
+            self.whole(thing)
+        elif kinds.is_python_class(kind) and not kinds.is_code(thing):
+            return kinds.attributes(thing).values()
+        return ()
+
+    def _function(self, function: FunctionType) -> list[Any]:
+        """Guard what is outer in a function, and return the rest of what it holds."""
+        outside, cells = self._outside, function.__closure__ or ()
+        is_outer = self.is_outer(function, function.__code__)
+        if not kinds.is_installed(kinds.module_name(function)):
+            # The code and the globals are outer even if the function was made during the trace.
+            empty = tuple(CellType(None) for _ in cells)
+            outer = function if is_outer else FunctionType(function.__code__, function.__globals__, closure=empty)
+            outside.pin(outer, outside.checks.root(outer, function.__name__))
+        if is_outer:
+            return []
+        for cell in cells:
+            if id(cell) in outside.cells:
+                outside.pin(cell.cell_contents, outside.cells[id(cell)])
+        return [function.__defaults__, *(cell.cell_contents for cell in cells if id(cell) not in outside.cells)]

@@ -13,7 +13,7 @@ from autodiff.check.engines import Function
 from autodiff.check.layout import Layout, to_numpy
 from autodiff.check.line import SIGNIFICANT, Line
 from autodiff.check.locate import Fault, Reading
-from autodiff.check.patterns import Diagnoser
+from autodiff.check.patterns import Diagnoser, describe
 from autodiff.check.problem import Array, Problem, norm, precision_of
 from autodiff.check.report import CurvePoint, Entry, Report, Status
 from autodiff.check.survey import BUDGET, VOUCH, Survey
@@ -138,7 +138,7 @@ class Comparison:
             reason = "the claim is wrong along a random direction, though by too little to show in any one entry"
         if self.outputs.size > 1 and named:
             wrong, entries = self._name_rows(named[:DETAILED], wrong, entries)
-        pattern = pattern or diagnoser.describe(named)
+        pattern = pattern or describe(entries)
         scale = max(line.say, abs(window.error))
         return Report(
             "fail",

@@ -58,17 +58,17 @@ class Logged(Layer):
 def find_culprit(function: Function, point: Any, rng: np.random.Generator) -> Culprit | None:
     """The first op on the way to the result whose rule fails. One that passes no gradient at all comes last."""
     by_line: dict[Any, list[Call]] = defaultdict(list)
-    for call in _calls_behind_result(function, point):
+    for call in calls_behind_result(function, point):
         by_line[call.op.name, call.site].append(call)
     turns = (call for turn in itertools.zip_longest(*by_line.values()) for call in turn if call)
     for call in sorted(itertools.islice(turns, MOST_CALLS), key=lambda call: not call.op.differentiable):
         if _is_wrong(call, rng):
-            file, line = (call.site[0].co_filename, line_of(call.site)) if call.site else ("<unknown>", 0)
+            file, line = (call.site[0].co_filename, line_of(call.site)) if call.site else ("", 0)
             return Culprit(call.op.name, file, line, linecache.getline(file, line).strip())
     return None
 
 
-def _calls_behind_result(function: Function, point: Any) -> list[Call]:
+def calls_behind_result(function: Function, point: Any) -> list[Call]:
     log: list[Call] = []
     level, (leaves, rebuild) = new_level(), flatten(point)
     try:

@@ -4,7 +4,7 @@ import numpy as np
 
 from autodiff.check.api import check_gradient, quietly
 from autodiff.check.report import Report
-from gradients import Entry
+from gradients import Entry, Error
 from gradients.sampling import sample_case
 
 DRAWS = 4  # A sample picks its shapes, axes and options at random, so one draw does not reach every part of a rule.
@@ -21,14 +21,15 @@ def check_entry(entry: Entry, *, order: int = 1, compiled: bool = False, seed: i
             try:
                 with quietly():
                     function, point = sample_case(entry, draw, dtype)
-                if not any(x.dtype == dtype and x.size for x in point):
-                    continue
+                    if not any(x.dtype == dtype and x.size for x in point) or not function(*point).size:
+                        continue
                 argnums = tuple(range(len(point)))
                 reports.append(
                     check_gradient(function, *point, argnums=argnums, order=order, compiled=compiled, seed=draw)
                 )
             except Exception as error:
-                return Report("fail", f"it raised {type(error).__name__}: {error}", np.inf, seed=draw)
+                cause = error.cause if isinstance(error, Error) else error
+                return Report("fail", f"it raised {type(error).__name__}: {cause}", np.inf, seed=draw)
             if reports[-1].verdict == "fail":
                 return reports[-1]
     if not reports:

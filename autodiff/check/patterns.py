@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.check.layout import Layout
-from autodiff.check.line import SIGNIFICANT
 from autodiff.check.locate import Reading
 from autodiff.check.problem import Array, Problem
+from autodiff.check.report import Entry
 
 
 class Pattern(NamedTuple):
@@ -49,27 +49,6 @@ class Diagnoser:
                 return Pattern(guess.kind, guess.text.format(scale=scale, factor=1 + scale), scale * guess.error)
         return None
 
-    def describe(self, named: list[Reading]) -> Pattern | None:
-        """What the entries named have in common, when no pattern covers the whole claim."""
-        if not named:
-            return None
-        claimed = np.array([self.problem.claimed[line.indices[0]] for line, _ in named])
-        errors = np.array([window.error / line.direction[0] for line, window in named])
-        bars = np.array([SIGNIFICANT * line.bar(window) / abs(line.direction[0]) for line, window in named])
-        bars += 1e-4 * np.abs(errors)
-        if not np.isfinite(claimed).all():
-            return Pattern("not finite", "the claim is not finite there, as after a 0/0 or a 0 * inf")
-        if not claimed.any():
-            return Pattern("missing term", "the claim is zero there, so a term is missing")
-        if np.all(np.abs(errors + 2 * claimed) <= bars):
-            return Pattern("sign", "the claim has the wrong sign there")
-        ratio = errors[0] / claimed[0]
-        if abs(1 + ratio) > bars[0] / abs(claimed[0]) and np.all(np.abs(errors - ratio * claimed) <= 2 * bars):
-            return Pattern("factor", f"the true slope there is {1 + ratio:.6g} times the claim")
-        if np.all(np.abs(errors + claimed) <= bars):
-            return Pattern("extra term", "f does not depend on these entries, so the claim has a term too many")
-        return Pattern("missing term", "the errors are no multiple of the claim, so a term is missing or wrong")
-
     def _guesses(self, position: int) -> Iterator[Guess]:
         inputs, g = self.inputs, self.problem.g
         leaves = inputs.split(g)
@@ -96,3 +75,24 @@ class Diagnoser:
                 Guess("missing term", f"{claim} is missing the term {{scale:.6g}} * x", self.problem.x, True),
             ):
                 yield guess._replace(error=guess.error * scope)
+
+
+def describe(entries: list[Entry]) -> Pattern | None:
+    """What the wrong entries have in common, when no pattern covers the whole claim."""
+    if not entries:
+        return None
+    claimed, measured, bars = np.array([(entry.claimed, entry.measured, 3 * entry.uncertainty) for entry in entries]).T
+    errors = measured - claimed
+    bars += 1e-4 * np.abs(errors)
+    if not np.isfinite(claimed).all():
+        return Pattern("not finite", "the claim is not finite there, as after a 0/0 or a 0 * inf")
+    if not claimed.any():
+        return Pattern("missing term", "the claim is zero there, so a term is missing")
+    if np.all(np.abs(errors + 2 * claimed) <= bars):
+        return Pattern("sign", "the claim has the wrong sign there")
+    ratio = errors[0] / claimed[0]
+    if abs(1 + ratio) > bars[0] / abs(claimed[0]) and np.all(np.abs(errors - ratio * claimed) <= 2 * bars):
+        return Pattern("factor", f"the true slope there is {1 + ratio:.6g} times the claim")
+    if np.all(np.abs(errors + claimed) <= bars):
+        return Pattern("extra term", "f does not depend on these entries, so the claim has a term too many")
+    return Pattern("missing term", "the errors are no multiple of the claim, so a term is missing or wrong")

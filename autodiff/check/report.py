@@ -44,7 +44,7 @@ class Culprit:
     source: str
 
     def __str__(self) -> str:
-        return f"{self.op}, at {self.file}:{self.line}" + (f": {self.source}" if self.source else "")
+        return self.op + f", at {self.file}:{self.line}" * bool(self.file) + f": {self.source}" * bool(self.source)
 
 
 class CurvePoint(NamedTuple):

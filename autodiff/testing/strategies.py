@@ -15,7 +15,7 @@ def shapes(min_rank: int = 0, max_rank: int = 3, max_side: int = 4) -> st.Search
 
 def broadcast_shapes(count: int = 2, max_rank: int = 3, max_side: int = 4) -> st.SearchStrategy[tuple[Shape, ...]]:
     """`count` shapes that broadcast against each other."""
-    together = drawn.mutually_broadcastable_shapes(count, max_dims=max_rank, max_side=max_side)
+    together = drawn.mutually_broadcastable_shapes(num_shapes=count, max_dims=max_rank, max_side=max_side)
     return together.map(lambda found: found.input_shapes)
 
 

@@ -62,7 +62,7 @@ def examine(line: Line, goal: float, explained: Explained = lambda readings: Fal
         if len(line.indices) > 1:
             window.dismissed = abs(window.error) < allowance(line, window)
             found = [] if window.dismissed else _locate(line, window, readings, explained)
-            if named := [reading for reading in found if reading.suspect]:  # A jump found later may have cleared some.
+            if named := [reading for reading in found if reading.suspect]:  
                 return Fault(named[0], named, readings)
         if whole.suspect and confirm(line, window):
             # An entry too faint to convict alone is still named if it accounts for the line's error.
@@ -74,17 +74,18 @@ def examine(line: Line, goal: float, explained: Explained = lambda readings: Fal
 def _remeasure(line: Line, window: Window, other: Line) -> Window | None:
     """The slope along `other` at the step that suited `line`, from one pair of calls where that is enough."""
     other.noise = max(other.noise, line.noise_in(window))
-    for rung in (window.rung, window.rung - 2):
-        truncation = abs(line.chord(line.step(rung)) - window.error)
-        allowed = max(3 * line.bar(window), abs(window.error) / 300)
-        sharp = rung == window.rung or line.evidence(window) > 4 * OVERWHELMING
-        if sharp and truncation < allowed and not line.one_sided:
-            pair = other.pair(rung)
-            pair.misfit = truncation * pair.step
-            even = abs(other.residual(pair.step) + other.residual(-pair.step)) / (2 * pair.step)
-            maybe_kink = len(other.indices) == 1 and other.suspect(pair) and even > abs(pair.error) / 2
-            if np.isfinite(pair.error) and not maybe_kink:
-                return pair
+    truncation, bar = abs(line.chord(window.step) - window.error), line.bar(window)
+    # Each halving of the step quarters the truncation and doubles the noise.
+    down = min(range(10), key=lambda down: truncation / 4**down + bar * 2**down)
+    down = min(down * (truncation > 3 * bar), int(window.rung - line.bottom))
+    truncation /= 4**down
+    if not line.one_sided and truncation + bar * 2**down < max(4 * bar, abs(window.error) / 50):
+        pair = other.pair(window.rung - down)
+        pair.misfit = truncation * pair.step
+        even = abs(other.residual(pair.step) + other.residual(-pair.step)) / (2 * pair.step)
+        maybe_kink = len(other.indices) == 1 and other.suspect(pair) and even > abs(pair.error) / 2
+        if np.isfinite(pair.error) and not maybe_kink:
+            return pair
     return other.window(window.rung)
 
 
@@ -120,7 +121,8 @@ def _locate(line: Line, window: Window, readings: list[Reading], explained: Expl
         if (reading.suspect or blurred) and problem.evaluations < deadline + NAMING_CALLS / 2:
             readings[readings.index(reading)] = retested = _retest(line, window, reading, patient=True)
             named += [retested] * retested.suspect
-    return named
+    # A jump found since an entry was confirmed may have cast doubt on the step that confirmed it.
+    return [reading if reading.suspect else _retest(line, window, reading, patient=True) for reading in named]
 
 
 def _hold_together(line: Line, window: Window, suspects: list[Reading]) -> bool:

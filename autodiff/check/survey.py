@@ -177,15 +177,15 @@ class Survey:
         if len(faults) == 2 and errors[0] * errors[1] > 0:
             self.fault = min(faults, key=lambda fault: abs(fault.proof.window.error))
             self.lines += sides
-        if abs(right - left) > SIGNIFICANT * sum(bars):
-            self.obstacles[index] = (
-                f"f has a kink there, with slope {left:.6g} to the left and {right:.6g} to the right"
-            )
-        elif not faults and self.resolution[index] < 1 and line.fitted()[0].clean:
+        finest = line.fitted()[0]
+        if not finest.clean and finest.misfit > 1e-3 * abs(line.change(line.fitted()[-1].step)):
+            self.obstacles[index] = "f jumps there, or is as rough at the smallest step as at the largest"
+        elif abs(right - left) > SIGNIFICANT * sum(bars):
+            slopes = f"{left:.6g} to the left and {right:.6g} to the right"
+            self.obstacles[index] = f"f has a kink there, with slope {slopes}"
+        elif not faults and self.resolution[index] < 1 and finest.clean:
             # Smooth at x but hemmed in by a kink nearby, the entry can take a long step on its free side.
             self.uncertainty[index] = min(self.uncertainty[index], *reached)
-        elif not line.fitted()[0].clean and line.fitted()[0].misfit > 1e-3 * self.problem.variation:
-            self.obstacles[index] = "f jumps there, or is as rough at the smallest step as at the largest"
 
     def _test_non_finite(self, index: int) -> None:
         """A NaN is never a derivative. An infinity is wrong if f has a slope that settles as the step shrinks."""

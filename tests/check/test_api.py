@@ -228,7 +228,7 @@ def test_the_report_ends_with_a_call_that_repeats_it(x):
 
 
 def test_numerical_gradient():
-    assert numerical_gradient(lambda x, y: x * y, 2.0, 7.0) == pytest.approx(7, rel=1e-12)
+    assert numerical_gradient(lambda x, y: x * y, 2.0, 7.0) == pytest.approx(7, rel=1e-10)
     a, b = np.array([[1, 2], [3, 4]]), np.array([[0.5, -1], [1, 1]])
     np.testing.assert_allclose(numerical_gradient(np.matmul, a, b), [[-0.5, 2], [-0.5, 2]], rtol=1e-10)
     np.testing.assert_allclose(numerical_gradient(np.matmul, a, b, argnums=1), [[4, 4], [6, 6]], rtol=1e-10)

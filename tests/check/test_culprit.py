@@ -1,6 +1,7 @@
 """Planted wrong rules: `--ops` has to fail, and `culprit` has to name the op inside a long program."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 
@@ -13,6 +14,7 @@ from autodiff.check.culprit import calls_behind_result
 from autodiff.check.ops import check_entry
 from gradients import registry
 from gradients.sampling import sample_case
+from gradients.traced import map_nested
 
 EVERY = 1 if os.environ.get("PLANT_EVERY_OP") else 6  # The whole table takes about a minute.
 ENTRIES = {name: entry for name, entry in gradients.table().items() if entry.sample}
@@ -47,8 +49,8 @@ def planted(op):
         if op.family == "elementwise":
             patch.setattr(op, "products", [off(product) for product in op.products])
         else:
-            patch.setitem(vars(op), "pull", off(op.pull))
-            patch.setitem(vars(op), "accumulate", None)
+            patch.setattr(op, "pull", off(op.pull))
+            patch.setattr(op, "accumulate", None)
         yield
 
 
@@ -69,23 +71,31 @@ def test_a_wrong_rule_planted_in_a_primitive_is_caught_and_named():
     for op, entry in primitives()[::EVERY]:
         function, point = sample_case(entry, 0)
         with planted(op):
-            caught = check_entry(entry).verdict == "fail"
+            caught = bool(check_entry(entry).wrong_entries)
             culprit = ad.check_gradient(program_around(function), *point, argnums=range(len(point))).culprit
         if not caught or not culprit or culprit.op != op.name:
             missed.append((op.name, entry.name, caught, culprit))
     assert len(primitives()) > 100
-    assert not missed
+    assert not missed, '\n'.join(map(str, missed))
 
 
 @pytest.mark.parametrize("name", list(ENTRIES)[::EVERY])
-def test_a_wrong_derivative_planted_in_an_entry_is_caught(name, monkeypatch):
-    entry = ENTRIES[name]
+def test_a_wrong_derivative_planted_in_an_entry_is_caught(name):
     slip = ad.custom_gradient(lambda y: (y, lambda g: 1.01 * g))
-    wrong = gradients.Entry(entry.function, name, entry.call, entry.kind, always=entry.always)
-    wrong.sample = lambda f, draw: gradients.traced.map_nested(
-        lambda y: slip(y) if isinstance(y, ad.Tensor) else y, entry.sample(f, draw)
-    )
-    assert check_entry(wrong).verdict == "fail"
+    entry = ENTRIES[name]
+
+    def slipped(x):
+        return slip(x) if isinstance(x, gradients.Traced) and x.dtype.kind in "fc" else x
+
+    def has_a_slope(seed):
+        function, point = sample_case(entry, seed)
+        value, pullback = ad.vjp(function, *point)
+        return any(np.any(g) for g in pullback(np.arange(1.0, value.size + 1)))
+
+    if not any(map(has_a_slope, range(4))):
+        pytest.skip("1% of a zero slope is no error")
+    wrong = dataclasses.replace(entry, sample=lambda f, draw: map_nested(slipped, entry.sample(f, draw)))
+    assert check_entry(wrong).wrong_entries
 
 
 def test_the_culprit_is_the_line_of_a_users_rule():

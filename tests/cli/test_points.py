@@ -24,7 +24,6 @@ def read(tmp_path):
         "\ufeffa,b,c\r\n1.5, -2, 0.03\r\n\r\n",
         "\ufeff1.5;-2;0.03",
         "a;b;c\n1,5;-2;0,03\n;;\n",
-        "x\n1,5\n-2\n0,03\n",
         '"1,5","-2","0,03"',
         "1.5\t\N{MINUS SIGN}2\t.03\t\n",
         "  1.5   -2   0.03\n",
@@ -44,7 +43,7 @@ def test_sheets_as_people_save_them(read, text):
 def test_grids_labels_and_the_decimal_option(read):
     assert read("a,b\n1,2\n3,4\n").tolist() == [[1, 2], [3, 4]]
     assert read("y,x\n1,2\n", names=["x", "y"]) == {"x": 2, "y": 1}
-    assert read("1,5\n2,5\n", decimal=",").tolist() == [1.5, 2.5]
+    assert read("x\n1,5\n-2\n0,03\n", decimal=",").tolist() == POINT
     assert read("1,5\n2,5\n", decimal=".").tolist() == [[1, 5], [2, 5]]
 
 

@@ -19,7 +19,9 @@ from gradients.op import Flags, Op, Params
 from gradients.traced import Array, Operand, spec_of
 
 
-@operation(lambda f, draw: f(draw.array((2, 3), complex=True), draw.array((3,), 0.5, 2) * np.float32([1, 0, 1])))
+@operation(
+    lambda f, draw: f(draw.array((2, 3), complex=True), draw.array((3,), 0.5, 2) * np.array([1, 0, 1], np.float32))
+)
 def div_no_nan(x: Operand, y: Operand) -> Array:
     """`x / y`, but 0 where `y` is 0, with no gradient there."""
     zero = stop_gradient(y) == 0

@@ -33,7 +33,7 @@ class Grid:
     def offsets(self) -> Iterator[tuple[Shape, Any]]:
         """Each offset within the window, with the entries of the padded input that it meets."""
         for offset in np.ndindex(*self.window):
-            starts = offset * self.dilations
+            starts = self.dilations * offset
             stops = starts + (self.counts - 1) * self.strides + 1
             yield offset, (slice(None), *map(slice, starts.tolist(), stops.tolist(), self.strides.tolist()))
 

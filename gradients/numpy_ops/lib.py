@@ -62,18 +62,27 @@ def _offsets(shape: Shape, strides: Shape) -> np.ndarray:
     sample=lambda f, draw: f(x := draw.array((2, 3)), (4, 3), (x.itemsize, draw.pick(0, x.itemsize))),
 )
 def as_strided(x: Array, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True) -> Array:
-    def select(whole: np.ndarray) -> np.ndarray:
-        return stride_tricks.as_strided(whole, shape, strides, writeable=writeable)
-
     if not isinstance(x, Traced):
-        return select(x)
-    view = select(x.layout())  # type: ignore[attr-defined]
-    own, wanted = _offsets(x.shape, x.strides).ravel(), _offsets(view.shape, view.strides)  # type: ignore[attr-defined]
+        return stride_tricks.as_strided(x, shape, strides, writeable=writeable)
+    return _restrided(x, shape, strides, writeable)
+
+
+def _restrided(x: Array, shape: Any, strides: Any, writeable: bool) -> Array:
+    """The strides may leave `x` for the rest of the array that it views, so the result is a view of that."""
+    base = getattr(x, "base", None)
+    root = base if base is not None and base.dtype == x.dtype else x
+    view = stride_tricks.as_strided(x.layout(), shape, strides)
+    start = 0 if root is x else view.ctypes.data - root.layout().ctypes.data
+    own, wanted = _offsets(root.shape, root.strides).ravel(), start + _offsets(view.shape, view.strides)
     if not np.isin(wanted, own).all():
         raise UnsupportedError(
             "as_strided reaches memory that holds no entry of the array it was given.",
-            "give it the whole array that owns that memory, or use sliding_window_view.",
+            "keep its shape and strides within that array, or use sliding_window_view.",
         )
     order = np.argsort(own)
     places = order[np.searchsorted(own, wanted, sorter=order)]
-    return x.strided_view(select, lambda whole: getitem(whole.reshape(-1), places))
+    corner = [slice(at, None) for at in np.unravel_index(np.argmax(own == start), root.shape)]
+    return root.strided_view(
+        lambda whole: stride_tricks.as_strided(whole[(*corner, ...)], view.shape, view.strides, writeable=writeable),
+        lambda whole: getitem(whole.reshape(-1), places),
+    )

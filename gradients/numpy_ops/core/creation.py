@@ -58,15 +58,15 @@ def require(a: Array, dtype: Any = None, requirements: Any = None, *, like: Any 
     np.arange, sample=lambda f, draw: f(draw.array((), 0, 0.1), draw.array((), 2.4, 2.6), draw.array((), 1, 1.1))
 )
 def arange(
-    start: Operand | None = None,
-    stop: Operand | None = None,
-    step: Operand | None = None,
+    start: Operand = 0,
+    stop: Operand = None,
+    step: Operand = None,
     dtype: Any = None,
     *,
     device: Any = None,
     like: Any = None,
 ) -> Array:
-    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
     dtype = dtype or np.result_type(*map(dtype_of, (start, stop, step)), np.intp)
     # Only the count is looked at, so compiled code serves every range of that length.

@@ -57,7 +57,8 @@ def _binned(columns: list[Array], edges: list[Array], weights: Array | None, den
     counts = _totals(where(inside, places, spare), weights, spare + 1)[:spare].reshape(shape)
     if not density:
         return counts
-    return counts / math.prod(np.meshgrid(*map(np.diff, edges), indexing="ij", sparse=True)) / np.sum(counts)
+    widths = [cast(np.diff(edge), float) for edge in edges]
+    return counts / math.prod(np.meshgrid(*widths, indexing="ij", sparse=True)) / np.sum(counts)
 
 
 def _sample_options(draw: Any) -> dict[str, Any]:
@@ -90,6 +91,6 @@ def histogram2d(
     x: Array, y: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Array | None = None
 ) -> tuple[Array, ...]:
     counts, edges = histogramdd(
-        [x, y], [bins, bins] if np.iterable(bins) and len(bins) > 2 else bins, range, density, weights
+        [x, y], [bins, bins] if hasattr(bins, "__len__") and len(bins) > 2 else bins, range, density, weights
     )
     return counts, *edges

@@ -87,7 +87,7 @@ def resize(a: Array, new_shape: Any) -> Array:
     return np.take(a, np.resize(np.arange(a.size), new_shape)) if a.size else np.zeros(new_shape, a.dtype)
 
 
-_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+_STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
 _OPTIONS = {"constant": "constant_values", "linear_ramp": "end_values"} | dict.fromkeys(_STATISTICS, "stat_length")
 _OPTIONS |= dict.fromkeys(("reflect", "symmetric"), "reflect_type") | dict.fromkeys(("edge", "wrap", "empty"), "")
 
@@ -139,7 +139,8 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> 
             np.broadcast_to(pad_width.get(at, pad_width.get(at - array.ndim, 0)), 2) for at in range(array.ndim)
         ]
     widths = np.broadcast_to(observe(as_array(pad_width)), (array.ndim, 2)).tolist()
-    options = np.broadcast_to(as_array(kwargs.get(_OPTIONS[mode])), (array.ndim, 2))
+    given: Any = kwargs.get(_OPTIONS[mode])
+    options = np.broadcast_to(as_array(given), (array.ndim, 2))
     if any(width < 0 for pair in widths for width in pair):
         raise ValueError("index can't contain negative values")
     for axis, (before, after) in enumerate(widths):

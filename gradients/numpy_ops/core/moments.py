@@ -37,8 +37,9 @@ def _evaluate_length(x: Any, axis: Axes, keepdims: bool) -> Any:
 
 def _pull_length(g: Array, x: Array, out: Array, *, axis: Axes, keepdims: bool) -> Array:
     out = restore_axes(out, x.shape, axis)
-    direction = (np.conjugate(x) if is_complex(x) else x) / select(out == 0, 1, out)
-    return restore_axes(g, x.shape, axis) * convention(direction, x, lambda: out == 0)
+    zero = stop_gradient(out) == 0
+    scale = restore_axes(g, x.shape, axis) / select(zero, 1, out)
+    return scale * convention(np.conjugate(x) if is_complex(x) else x, x, lambda: zero)
 
 
 length = Length("norm", _evaluate_length, _pull_length)

@@ -100,15 +100,19 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     return getitem(pool, np.insert(own, map_nested(observe, obj), new, axis))
 
 
+def _up_to_diagonal(m: Array, k: int) -> np.ndarray:
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+
+
 def _sample_triangle(f: Any, draw: Any) -> Any:
     return f(draw.array(draw.pick((3,), (2, 3), (2, 3, 2)), complex=True), draw.pick(0, 1, -1))
 
 
 @composite(np.tril, sample=_sample_triangle)
 def tril(m: Array, k: int = 0) -> Array:
-    return where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return where(_up_to_diagonal(m, k), m, m.dtype.type(0))
 
 
 @composite(np.triu, sample=_sample_triangle)
 def triu(m: Array, k: int = 0) -> Array:
-    return where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return where(_up_to_diagonal(m, k - 1), m.dtype.type(0), m)

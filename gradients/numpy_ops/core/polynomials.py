@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradients.base.arithmetic import cast
 from gradients.declare import composite
 from gradients.numpy_ops.core.checks import holds, note_tie
 from gradients.traced import Array, is_complex
@@ -64,16 +65,16 @@ def polymul(a1: Array, a2: Array) -> Array:
 
 @composite(np.polydiv, sample=_sample_two)
 def polydiv(u: Array, v: Array) -> tuple[Array, Array]:
-    rest, v = np.atleast_1d(u + 0.0, v + 0.0)
-    terms = []
-    while len(rest) >= len(v):
-        terms.append(rest[0] / v[0])
-        rest = rest[1:] - np.pad(terms[-1] * v[1:], (0, len(rest) - len(v)))
+    u, v = np.atleast_1d(u + 0.0, v + 0.0)
+    rest, terms = cast(u, np.result_type(u.dtype, v.dtype)), []
+    for at in range(len(u) - len(v) + 1):
+        terms.append(1 / v[0] * rest[at])
+        rest = rest - np.pad(terms[-1] * v, (at, len(u) - len(v) - at))
     while len(rest) > 1 and np.allclose(rest[0], 0):
-        note_tie(rest)
+        if len(rest) < len(v):  # The terms before these vanish at every point.
+            note_tie(rest)
         rest = rest[1:]
-    zero = np.zeros(1, np.result_type(rest.dtype, v.dtype))
-    return np.stack(terms) if terms else zero, rest + zero if len(rest) else zero
+    return np.stack(terms) if terms else np.zeros(1, rest.dtype), rest
 
 
 @composite(np.polyder, sample=lambda f, draw: f(_coefficients(draw, 4), draw.pick(0, 1, 2)))
@@ -108,7 +109,7 @@ def poly(seq_of_zeros: Array) -> Array:
     return found.real if np.array_equal(np.sort(zeros), np.sort(zeros.conj())) else found
 
 
-@composite(np.roots, sample=lambda f, draw: f(draw.array((4,), -0.1, 0.1, True) + np.float32([1, -2, 3, -8])))
+@composite(np.roots, sample=lambda f, draw: f(draw.array((4,), -0.1, 0.1, True) + np.array([1, -2, 3, -8], np.float32)))
 def roots(p: Array) -> Array:
     if p.ndim > 1:
         raise ValueError("Input must be a rank-1 array.")

@@ -16,7 +16,7 @@ from gradients.base.shapes import as_shape, ravel
 from gradients.declare import composite, discrete
 from gradients.numpy_ops.core.checks import holds, note_tie
 from gradients.op import Flags, Op
-from gradients.traced import Array, Operand, Spec, Traced, shape_of
+from gradients.traced import Array, Operand, Spec, Traced, may_vary, observe, shape_of
 
 _INDEX = np.dtype(np.intp)
 
@@ -140,6 +140,16 @@ def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, 
     return tuple(indices // math.prod(sizes[at + 1 :]) % size for at, size in enumerate(sizes))
 
 
+def _declare_overlap(function: Any) -> None:
+    @composite(function, handles=True)
+    def overlaps(a: Any, b: Any, max_work: Any = None) -> bool:
+        if all(isinstance(x, Traced) for x in (a, b)):
+            return a is b or function(a.layout(), b.layout())
+        return not (may_vary(a) or may_vary(b)) and function(observe(a), observe(b))
+
+
+_declare_overlap(np.shares_memory)
+_declare_overlap(np.may_share_memory)
 discrete(np.ravel_multi_index, np.ix_, np.packbits, np.unpackbits, np.min_scalar_type)
 discrete(np.array2string, np.array_repr, np.array_str, np.savetxt, np.save, np.savez, np.savez_compressed)
 structural(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, np.einsum_path)

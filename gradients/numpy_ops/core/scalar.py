@@ -83,10 +83,12 @@ def clip(
     *,
     min: Operand | None = None,
     max: Operand | None = None,
+    dtype: Any = None,
 ) -> Array:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     a = a if low is None else np.maximum(a, low)
-    return a if high is None else np.minimum(a, high)
+    a = a if high is None else np.minimum(a, high)
+    return a if dtype is None else cast(a, dtype)
 
 
 @composite(np.round, np.around, sample=lambda f, draw: f(draw.array(complex=True), draw.pick(0, 1, -1)))
@@ -168,7 +170,7 @@ class Sinc(Elementwise):
 sinc = Sinc("sinc", np.sinc, _sinc_slope)
 
 
-@composite(np.sinc, sample=lambda f, draw: f(draw.array((4,), complex=True) * np.float32([1, 1, 0.1, 0])))
+@composite(np.sinc, sample=lambda f, draw: f(draw.array((4,), complex=True) * np.array([1, 1, 0.1, 0], np.float32)))
 def cardinal_sine(x: Array) -> Array:
     return sinc(x)
 

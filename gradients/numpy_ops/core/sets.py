@@ -40,9 +40,8 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    _, *found = np.unique(observe(ar), True, True, True, axis, equal_nan=equal_nan)
-    extras = [x for x, wanted in zip(found, (return_index, return_inverse, return_counts)) if wanted]
-    values = _kept(ar, found[0], axis)
+    _, first, *others = np.unique(observe(ar), True, return_inverse, return_counts, axis, equal_nan=equal_nan)
+    values, extras = _kept(ar, first, axis), [first, *others] if return_index else others
     return (values, *extras) if extras else values
 
 

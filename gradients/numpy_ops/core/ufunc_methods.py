@@ -21,7 +21,7 @@ from gradients.numpy_ops.core.writes import writing
 from gradients.op import Flags, Op
 from gradients.traced import Array, Operand, observe, shape_of, spec_of, zeros
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[np.ufunc, Any] = {
     np.add: np.sum,
     np.multiply: np.prod,
     np.maximum: np.max,
@@ -31,7 +31,7 @@ _REDUCTIONS = {
     np.logical_and: np.all,
     np.logical_or: np.any,
 }
-_RUNNING = {np.add: np.cumsum, np.multiply: np.cumprod}
+_RUNNING: dict[np.ufunc, Any] = {np.add: np.cumsum, np.multiply: np.cumprod}
 _IN_ORDER = (np.subtract, np.divide)
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 _SCATTERED = (np.add, *_EXTREMES)

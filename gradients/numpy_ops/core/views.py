@@ -159,7 +159,11 @@ def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any 
     return np.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-@composite(np.trim_zeros, handles=True, sample=lambda f, draw: f(draw.array((5,)) * np.float32([0, 1, 0, 1, 0]), "fb"))
+@composite(
+    np.trim_zeros,
+    handles=True,
+    sample=lambda f, draw: f(draw.array((5,)) * np.array([0, 1, 0, 1, 0], np.float32), "fb"),
+)
 def trim_zeros(filt: Array, trim: str = "fb", axis: Any = None) -> Array:
     present = observe(filt != 0)
     key = [slice(None)] * filt.ndim

@@ -118,7 +118,7 @@ eig = Decomposition(
 
 def _sample_general(f: Any, draw: Any) -> Any:
     centre = draw.pick([[1, 1, 0], [0, 4, 1], [1, 0, 8]], [[1, -4, 0], [1, 1, 1], [1, 0, 6]])
-    return f(draw.array((*draw.pick((), (2,)), 3, 3), -0.2, 0.2, complex=True) + np.float32(centre))
+    return f(draw.array((*draw.pick((), (2,)), 3, 3), -0.2, 0.2, complex=True) + np.array(centre, np.float32))
 
 
 @composite(np.linalg.eig, sample=_sample_general)

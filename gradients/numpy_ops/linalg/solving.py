@@ -15,7 +15,7 @@ from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, fold, i
 from gradients.op import Flags
 from gradients.traced import Array, Spec
 
-_WORTH_SUBSTITUTION = 32  # Rows, from which SciPy's solver beats NumPy's general one.
+_BLOCK = 32
 
 
 def solved_dtype(*operands: Any) -> np.dtype:
@@ -75,10 +75,13 @@ def regular_or_identity(a: Array, singular: Array) -> Array:
 
 
 def _substitute(a: np.ndarray, b: np.ndarray, lower: bool, unit_diagonal: bool) -> np.ndarray:
-    if a.ndim == b.ndim == 2 and len(a) >= _WORTH_SUBSTITUTION:
-        from scipy.linalg import solve_triangular
-
-        return solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal, check_finite=False)
+    """By halves, in NumPy alone: SciPy's solver has its own threads, which fight NumPy's."""
+    if a.shape[-1] > _BLOCK:
+        halves = slice(a.shape[-1] // 2), slice(a.shape[-1] // 2, None)
+        early, late = halves if lower else halves[::-1]
+        known = _substitute(a[..., early, early], b[..., early, :], lower, unit_diagonal)
+        rest = _substitute(a[..., late, late], b[..., late, :] - a[..., late, early] @ known, lower, unit_diagonal)
+        return np.concatenate([known, rest] if lower else [rest, known], -2)
     a = triangle(a, lower, strict=True) + eye_like(a) if unit_diagonal else triangle(a, lower)
     # Elimination finds nothing to pivot in an upper triangle, so this is plain substitution, batched.
     return np.linalg.solve(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :] if lower else np.linalg.solve(a, b)

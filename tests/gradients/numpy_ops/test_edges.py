@@ -82,6 +82,7 @@ VIEWS = [
     lambda a: np.take(a, 0, 0),
     lambda a: sliding_window_view(a, 2, 0),
     lambda a: as_strided(a, (2, 2), (8, 24)),
+    lambda a: as_strided(a[1, 1:], (3, 2), (-8, 24)),
 ]
 
 
@@ -112,7 +113,7 @@ def test_a_result_can_be_written(view):
 
 def test_strides_that_leave_the_array_are_refused():
     with pytest.raises(ad.Error, match="sliding_window_view"):
-        ad.grad(lambda x: np.sum(as_strided(x[:2], (3,), (8,))))(W)
+        ad.grad(lambda x: np.sum(as_strided(x[2:], (3,), (8,))))(W)
 
 
 QUESTIONS = [
@@ -131,6 +132,7 @@ QUESTIONS = [
     lambda x: np.bincount(np.argsort(x) // 2),
     lambda x: np.histogram(x, 3)[0],
     lambda x: np.linalg.matrix_rank(np.outer(x, W)),
+    lambda x: [np.shares_memory(x[:2], other) for other in (x, x[2:], x * 2, W)],
     lambda x: np.triu_indices_from(np.outer(x, x)),
 ]
 

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
-from gradients.base.shapes import as_shape, concatenated, ravel
+from gradients.base.shapes import as_shape, broadcast, concatenated, ravel
 from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.numpy_ops.core.running import backwards, cut
@@ -139,8 +139,7 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> 
             np.broadcast_to(pad_width.get(at, pad_width.get(at - array.ndim, 0)), 2) for at in range(array.ndim)
         ]
     widths = np.broadcast_to(observe(as_array(pad_width)), (array.ndim, 2)).tolist()
-    given: Any = kwargs.get(_OPTIONS[mode])
-    options = np.broadcast_to(as_array(given), (array.ndim, 2))
+    options = broadcast(as_array(kwargs.get(_OPTIONS[mode])), (array.ndim, 2))
     if any(width < 0 for pair in widths for width in pair):
         raise ValueError("index can't contain negative values")
     for axis, (before, after) in enumerate(widths):

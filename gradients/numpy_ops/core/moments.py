@@ -15,7 +15,7 @@ from gradients.base.selection import where as select
 from gradients.declare import composite
 from gradients.families import Reduction
 from gradients.families.axes import restore_axes
-from gradients.numpy_ops.core.checks import holds
+from gradients.numpy_ops.core.checks import holds, question
 from gradients.traced import Array, Operand, is_complex
 
 
@@ -123,7 +123,7 @@ def _declare_nan_extreme(function: Any, plain: Any, position: Any, plain_positio
         found = plain(filled_in(a, worst), axis, keepdims=keepdims)
         return select(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, found)
 
-    @composite(position)
+    @question(position)
     def place(a: Array, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Array:
         if holds(np.any(np.all(np.isnan(a), axis)), usually=False):
             raise ValueError("All-NaN slice encountered")

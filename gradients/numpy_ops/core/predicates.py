@@ -13,8 +13,8 @@ from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.creation import structural
 from gradients.base.indexing import getitem, nonzero_indices
 from gradients.base.shapes import as_shape, ravel
-from gradients.declare import composite, discrete
-from gradients.numpy_ops.core.checks import holds, note_tie
+from gradients.declare import discrete
+from gradients.numpy_ops.core.checks import holds, note_tie, question
 from gradients.op import Flags, Op
 from gradients.traced import Array, Operand, Spec, Traced, may_vary, observe, shape_of
 
@@ -25,7 +25,7 @@ def _constant(x: Operand) -> Operand:
     return stop_gradient(x) if isinstance(x, Traced) else x
 
 
-@composite(np.isclose)
+@question(np.isclose)
 def isclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Array:
     a, b = _constant(a), _constant(b) * 1.0
     with np.errstate(invalid="ignore"):
@@ -33,7 +33,7 @@ def isclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, 
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
 
-@composite(np.allclose)
+@question(np.allclose)
 def allclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> bool:
     return bool(np.all(isclose(a, b, rtol, atol, equal_nan)))
 
@@ -46,48 +46,48 @@ def _all_equal(a: Array, b: Array, equal_nan: bool = False) -> bool:
     return equal
 
 
-@composite(np.array_equal)
+@question(np.array_equal)
 def array_equal(a1: Array, a2: Array, equal_nan: bool = False) -> bool:
     return a1.shape == a2.shape and _all_equal(a1, a2, equal_nan)
 
 
-@composite(np.array_equiv)
+@question(np.array_equiv)
 def array_equiv(a1: Array, a2: Array) -> bool:
     fits = all(first == second or 1 in (first, second) for first, second in zip(a1.shape[::-1], a2.shape[::-1]))
     return fits and _all_equal(a1, a2)
 
 
-@composite(np.isposinf)
+@question(np.isposinf)
 def isposinf(x: Array, out: None = None) -> Array:
     return _constant(x) == np.inf
 
 
-@composite(np.isneginf)
+@question(np.isneginf)
 def isneginf(x: Array, out: None = None) -> Array:
     return _constant(x) == -np.inf
 
 
-@composite(np.isreal)
+@question(np.isreal)
 def isreal(x: Array) -> Array:
     return np.imag(x) == 0
 
 
-@composite(np.iscomplex)
+@question(np.iscomplex)
 def iscomplex(x: Array) -> Array:
     return np.imag(x) != 0
 
 
-@composite(np.count_nonzero)
+@question(np.count_nonzero)
 def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return np.sum(cast(a, bool), axis, keepdims=keepdims)
 
 
-@composite(np.flatnonzero)
+@question(np.flatnonzero)
 def flatnonzero(a: Array) -> Array:
     return nonzero_indices(ravel(a))[0]
 
 
-@composite(np.argwhere)
+@question(np.argwhere)
 def argwhere(a: Array) -> Array:
     return np.stack(nonzero_indices(a), -1) if a.shape else argwhere(a[None])[:, :0]
 
@@ -107,12 +107,12 @@ _digitize = Query("digitize", lambda bins, x, right: np.digitize(x, bins, right)
 _lexsort = Op("lexsort", lambda *keys, axis: np.lexsort(keys, axis), differentiable=False)
 
 
-@composite(np.searchsorted)
+@question(np.searchsorted)
 def insertion_points(a: Array, v: Array, side: str = "left", sorter: Array | None = None) -> Array:
     return searchsorted(a if sorter is None else getitem(a, sorter), v, side=side)
 
 
-@composite(np.isin)
+@question(np.isin)
 def isin(
     element: Array, test_elements: Array, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
 ) -> Array:
@@ -120,17 +120,17 @@ def isin(
     return ~found if invert else found
 
 
-@composite(np.digitize)
+@question(np.digitize)
 def digitize(x: Array, bins: Array, right: bool = False) -> Array:
     return _digitize(bins, x, right=right)
 
 
-@composite(np.lexsort)
+@question(np.lexsort)
 def lexsort(keys: Any, axis: int = -1) -> Array:
     return _lexsort(*map(as_array, keys), axis=axis)
 
 
-@composite(np.unravel_index)
+@question(np.unravel_index)
 def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, ...]:
     if order == "F":
         return unravel_index(indices, as_shape(shape)[::-1])[::-1]
@@ -141,7 +141,7 @@ def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, 
 
 
 def _declare_overlap(function: Any) -> None:
-    @composite(function, handles=True)
+    @question(function, handles=True)
     def overlaps(a: Any, b: Any, max_work: Any = None) -> bool:
         if all(isinstance(x, Traced) for x in (a, b)):
             return a is b or function(a.layout(), b.layout())

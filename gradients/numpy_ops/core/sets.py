@@ -40,7 +40,8 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    _, first, *others = np.unique(observe(ar), True, return_inverse, return_counts, axis, equal_nan=equal_nan)
+    wanted: Any = return_inverse, return_counts
+    _, first, *others = np.unique(observe(ar), True, *wanted, axis=axis, equal_nan=equal_nan)
     values, extras = _kept(ar, first, axis), [first, *others] if return_index else others
     return (values, *extras) if extras else values
 

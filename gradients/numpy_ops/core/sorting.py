@@ -18,7 +18,7 @@ from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.families import AlongAxis
 from gradients.families.axes import kept_shape
-from gradients.numpy_ops.core.checks import holds
+from gradients.numpy_ops.core.checks import holds, question
 from gradients.numpy_ops.core.moments import with_gaps
 from gradients.numpy_ops.core.picking import take_along_axis
 from gradients.op import Flags, Op, Params
@@ -70,7 +70,7 @@ def _lanes(a: Array, axis: int | None) -> tuple[Array, int]:
     return (ravel(a), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
 
 
-@composite(np.argsort)
+@question(np.argsort)
 def sorting_order(
     a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None
 ) -> Array:
@@ -78,7 +78,7 @@ def sorting_order(
     return argsort(a, axis=axis, kind="stable" if stable else kind)
 
 
-@composite(np.argpartition)
+@question(np.argpartition)
 def partitioning_order(a: Array, kth: Any, axis: int | None = -1, kind: str = "", order: None = None) -> Array:
     a, axis = _lanes(a, axis)
     return argpartition(a, kth=as_shape(kth), axis=axis)

@@ -11,6 +11,7 @@ from gradients.base.arithmetic import stop_gradient
 from gradients.base.selection import convention, where
 from gradients.declare import composite
 from gradients.errors import UnsupportedError
+from gradients.numpy_ops.core.checks import question
 from gradients.numpy_ops.linalg.degenerate import (
     Decomposition,
     either,
@@ -121,7 +122,7 @@ def singular_values(x: Array) -> Array:
     return singular_triples(x, compute_uv=False)
 
 
-@composite(np.linalg.matrix_rank)
+@question(np.linalg.matrix_rank)
 def matrix_rank(A: Array, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
     if A.ndim < 2:
         return np.any(A != 0).astype(int)

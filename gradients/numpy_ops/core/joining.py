@@ -135,9 +135,7 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> 
     if mode not in _OPTIONS or set(kwargs) - {_OPTIONS[mode]}:
         raise ValueError(f"np.pad does not support mode {mode!r} with the keywords {sorted(kwargs)}")
     if isinstance(pad_width, dict):
-        pad_width = [
-            np.broadcast_to(pad_width.get(at, pad_width.get(at - array.ndim, 0)), 2) for at in range(array.ndim)
-        ]
+        pad_width = [broadcast(pad_width.get(at, pad_width.get(at - array.ndim, 0)), 2) for at in range(array.ndim)]
     widths = np.broadcast_to(observe(as_array(pad_width)), (array.ndim, 2)).tolist()
     options = broadcast(as_array(kwargs.get(_OPTIONS[mode])), (array.ndim, 2))
     if any(width < 0 for pair in widths for width in pair):

@@ -40,8 +40,8 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    wanted: Any = return_inverse, return_counts
-    _, first, *others = np.unique(observe(ar), True, *wanted, axis=axis, equal_nan=equal_nan)
+    options: Any = {"return_inverse": return_inverse, "return_counts": return_counts, "equal_nan": equal_nan}
+    _, first, *others = np.unique(observe(ar), True, axis=axis, **options)
     values, extras = _kept(ar, first, axis), [first, *others] if return_index else others
     return (values, *extras) if extras else values
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from autodiff.capture.observer import DELETED, current
 from autodiff.capture.operators import plain_for
-from autodiff.capture.resolver import is_followed, resolve, special
+from autodiff.capture.origins import special
+from autodiff.capture.resolver import is_followed, resolve
 from autodiff.tape.borrowed import before_write
 
 

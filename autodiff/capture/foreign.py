@@ -7,7 +7,8 @@ import numpy as np
 
 from autodiff.capture import labelled
 from autodiff.capture.handles import LABELLED, TRACED, survey_call
-from autodiff.capture.resolver import ARRAY_FUNCTION, call_surveyed, follow, is_followed, resolve, special
+from autodiff.capture.origins import special
+from autodiff.capture.resolver import ARRAY_FUNCTION, call_surveyed, follow, is_followed, resolve
 from gradients import find
 from gradients.traced import map_nested
 

@@ -10,7 +10,8 @@ import numpy as np
 from autodiff.capture import labelled
 from autodiff.capture.handles import FOREIGN, LABELLED, NUMBERS, PASSIVE, TRACED, adopt, is_array_subclass, survey
 from autodiff.capture.observer import DELETED, current
-from autodiff.capture.resolver import is_followed, report, resolve, special
+from autodiff.capture.origins import special
+from autodiff.capture.resolver import is_followed, report, resolve
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import escapes

@@ -8,7 +8,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ import numpy as np
 from autodiff.capture import unfollowed
 from autodiff.capture.handles import DATA, DATA_AND_TENSORS, FOREIGN, LABELLED, OPAQUE, PASSIVE, TRACED, survey_call
 from autodiff.capture.observer import Observer, current
-from autodiff.capture.twins import TOOL_PACKAGES, Treatment, know, twin
+from autodiff.capture.origins import is_permanent, package_of, special, takes_tensors
+from autodiff.capture.twins import Treatment, know, twin
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import dispatch
 from autodiff.tensor.tensor import Tensor
@@ -86,7 +87,7 @@ def _reported(function: Any, run: Run, observer: Observer) -> Run:
     return function
 
 
-def report(function: Any, run: Run, *args: Any, **kwargs: Any) -> Any:
+def report(function: Any, run: Run, /, *args: Any, **kwargs: Any) -> Any:
     """`run(*args, **kwargs)`, which an observer sees as a call of `function`."""
     observer = current.get()
     return run(*args, **kwargs) if observer is None else observer.call(function, run, args, kwargs)
@@ -103,14 +104,6 @@ def call_past_entry(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(function) is MethodType:
         function, args = function.__func__, (function.__self__, *args)
     return (follow(function) if is_followed(function) else resolve(function))(*args, **kwargs)
-
-
-def special(kind: type, name: str) -> Any:
-    """The attribute `name` of class `kind` as the interpreter finds it: unbound, and never from the metaclass."""
-    for base in kind.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return None
 
 
 def is_followed(method: Any) -> bool:
@@ -143,7 +136,7 @@ def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
     if issubclass(kind, type) and type(call) is not FunctionType:
         makers = [maker for maker in (function.__new__, function.__init__) if is_followed(maker)]
         if makers and find(function) is None:
-            if all(know(maker).treatment is NUMERIC for maker in makers) and _package(function) in ("numpy", "scipy"):
+            if all(know(maker).treatment is NUMERIC for maker in makers) and package_of(function) in ("numpy", "scipy"):
                 return _numeric(function, None)
             return functools.partial(_construct, function)
     return None
@@ -185,65 +178,19 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
-def _package(function: Any) -> str:
-    """The top-level package that a callable, or the object that it is bound to, comes from."""
-    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-    if type(function) is FunctionType:
-        module = function.__module__
-    elif issubclass(type(function), type):  # The class that makes the instance: a subclass of dict may add nothing.
-        module = next(base for base in function.__mro__ if base.__dict__.keys() & {"__new__", "__init__"}).__module__
-    elif type(function) is BuiltinFunctionType and (owner is None or type(owner) is ModuleType):
-        module = function.__module__ or getattr(owner, "__name__", None)
-    elif type(special(type(function), "__call__")) is FunctionType or "__wrapped__" in getattr(
-        function, "__dict__", ()
-    ):
-        module = type(function).__module__  # Its own `__module__` may be that of a function which it wraps.
-    elif owner is None:
-        module = getattr(function, "__module__", None) or type(function).__module__
-    elif issubclass(type(owner), type):
-        module = owner.__module__
-    else:  # The class that defines the method: a user's subclass of list still appends as a list does.
-        name = getattr(function, "__name__", "")
-        module = next((base for base in type(owner).__mro__ if name in base.__dict__), type(owner)).__module__
-    return str(module).partition(".")[0]
-
-
 def _unfollowed(function: Any) -> Run:
     kind = type(function)
     if kind in OVERRIDES_BY_TYPE:
         return OVERRIDES_BY_TYPE[kind](function)
     if not callable(function):
         return function
-    package = _package(function)
-    if kind is BuiltinFunctionType and package == "scipy" and (unbound := _unbound(function)) and find(unbound):
-        return functools.partial(call_library, unbound, True, function.__self__)
+    package = package_of(function)
     if package in OVERRIDES_BY_PACKAGE and find(function) is None and (run := OVERRIDES_BY_PACKAGE[package](function)):
         return run
-    if (package in sys.stdlib_module_names or package in TOOL_PACKAGES) and not (
-        _is_native(function) or find(function)
-    ):
-        # These get the tensors themselves, and can only take the ways out that a tensor guards.
-        return override(function)(function) if _is_permanent(function) else function
+    if takes_tensors(function, package) and find(function) is None:
+        return override(function)(function) if is_permanent(function) else function
     run = functools.partial(call_library, function, package in ("numpy", "scipy", "pandas"))
-    return override(function)(run) if _is_permanent(function) or (kind is ARRAY_FUNCTION and find(function)) else run
-
-
-def _unbound(method: Any) -> Any:
-    """The descriptor of a compiled object's method, which is where the table enters it."""
-    find(type(method.__self__))  # Loads the rules of its module.
-    return special(type(method.__self__), method.__name__)
-
-
-def _is_native(function: Any) -> bool:
-    return type(function).__module__ in ("ctypes", "_ctypes") or type(function).__name__ in ("fortran", "ufunc")
-
-
-def _is_permanent(function: Any) -> bool:
-    """Whether this is a built-in function or class, rather than something that a program makes and drops."""
-    if type(function) is BuiltinFunctionType:
-        return type(function.__self__) is ModuleType
-    heap_type = 1 << 9
-    return type(function) is type and not function.__flags__ & heap_type
+    return override(function)(run) if is_permanent(function) or (kind is ARRAY_FUNCTION and find(function)) else run
 
 
 def call_library(function: Any, keeps_to_its_arguments: bool, /, *args: Any, **kwargs: Any) -> Any:

@@ -63,7 +63,9 @@ def iterable(x: Any) -> Any:
 
 def exposed(*operands: Any) -> None:
     for x in operands:
-        if type(x) not in eager.WITHOUT_PROPERTIES and x is not None:
+        # Comparing or searching a container, which has two operands, runs the methods of its items.
+        is_searched = len(operands) == 2 and type(x) in (list, tuple, dict)
+        if is_searched or (type(x) not in eager.WITHOUT_PROPERTIES and x is not None):
             _observer().expose(x)
 
 

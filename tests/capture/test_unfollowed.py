@@ -6,6 +6,8 @@ import struct
 
 import numpy as np
 import pytest
+from scipy.sparse import csc_array
+from scipy.sparse.linalg import splu
 from scipy.spatial import ConvexHull, cKDTree
 
 import autodiff as ad
@@ -37,10 +39,12 @@ def test_both_fixes_work():
 
 
 def test_compiled_code_takes_fresh_arrays(agrees):
+    factors = splu(csc_array(POINTS[1:3]))
+
     def f(x):
         points = POINTS * 2
         distance, _ = cKDTree(points).query(np.ones(2))
-        return x[0] * area(points) + x[1] * distance
+        return x[0] * area(points) + x[1] * distance + x[2] * factors.solve(np.ones(2))[0]
 
     agrees(f)
 

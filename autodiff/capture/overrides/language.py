@@ -12,7 +12,8 @@ import numpy as np
 from autodiff.capture import attributes, operators
 from autodiff.capture.eager import INERT, SCALARS_AND_TENSORS
 from autodiff.capture.handles import NUMBERS, peek
-from autodiff.capture.resolver import is_followed, override, resolve, special
+from autodiff.capture.origins import special
+from autodiff.capture.resolver import is_followed, override, resolve
 from autodiff.capture.twins import twin
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.tensor.tensor import Tensor, unwrap, wrap

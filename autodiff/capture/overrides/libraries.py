@@ -1,6 +1,8 @@
 """Functions of other libraries that cannot be followed but have a plain meaning. None of them is imported here."""
 
+import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +10,11 @@ import numpy as np
 
 from autodiff.capture import labelled
 from autodiff.capture.handles import TRACED, survey, survey_call
+from autodiff.capture.origins import ANONYMOUS
 from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, call_library, resolve
 from autodiff.capture.twins import REPLACED
 from autodiff.tensor.value import ARITHMETIC
+from gradients import find
 from gradients.arrays import as_array
 from gradients.traced import map_nested, observe
 
@@ -78,6 +82,15 @@ def _pandas(function: Any) -> Run | None:
     return operate if name in ARITHMETIC and hasattr(function, "__self__") else None
 
 
+def _superlu(method: Any) -> Run | None:
+    """A method of a factorisation made outside the function. The table enters it unbound."""
+    owner, solvers = getattr(method, "__self__", None), sys.modules.get("scipy.sparse.linalg")
+    if solvers is None or type(owner) is not solvers.SuperLU:
+        return None
+    find(solvers.splu)  # Loads the rules, to which the class itself gives no clue.
+    return functools.partial(call_library, getattr(solvers.SuperLU, method.__name__), True, owner)
+
+
 def _numba(function: Any) -> Run | None:
     """A function that Numba compiled still has its Python."""
 
@@ -90,3 +103,4 @@ def _numba(function: Any) -> Run | None:
 
 
 OVERRIDES_BY_PACKAGE.update(logging=_logging, statistics=_statistics, pandas=_pandas, numba=_numba)
+OVERRIDES_BY_PACKAGE[ANONYMOUS] = _superlu

@@ -46,7 +46,9 @@ def _alike(names: str) -> dict[str, Callable[..., Any]]:
     return {name: getattr(np, name) for name in names.split()}
 
 
-_SHARED: dict[str, Any] = _alike("acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh") | {
+_SHARED: dict[str, Any] = _alike(
+    "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh"
+) | {
     "log": _log,
     "isclose": _is_close,
 }

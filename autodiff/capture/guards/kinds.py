@@ -100,6 +100,11 @@ def with_attributes(kind: type, values: dict[str, Any]) -> Any:
     return thing
 
 
+def is_table(thing: Any) -> bool:
+    """Whether it is a frame, a series or an index of pandas."""
+    return type(thing).__module__.partition(".")[0] == "pandas" and hasattr(thing, "to_numpy")
+
+
 def is_record(thing: Any) -> bool:
     """Whether it is a dataclass instance, which transforms take apart as they do a dict."""
     return is_dataclass(type(thing)) and bool(fields(thing))

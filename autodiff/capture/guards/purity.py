@@ -33,6 +33,7 @@ _PURE_PACKAGES = {
 }
 _PURE_CALLS = {
     "warnings": {"catch_warnings", "__enter__", "__exit__", "simplefilter", "filterwarnings", "_filters_mutated"},
+    "thread": {"__enter__", "__exit__"},
     "sys": {"_getframe", "intern", "exc_info", "getrefcount"},
 }
 _FILES = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "open", "input"}

@@ -65,7 +65,7 @@ def _open(thing: Any) -> tuple[Any, list[Any]]:
         return (kind, bytes(thing)), []
     if kind is MappingProxyType:
         return kind, [*thing, *thing.values()]
-    if kind.__module__.partition(".")[0] == "pandas" and hasattr(thing, "to_numpy"):
+    if kinds.is_table(thing):
         return kind, _parts_of_table(thing)
     if kind is MethodType:
         return kind, [thing.__func__, thing.__self__]

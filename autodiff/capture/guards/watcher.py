@@ -6,10 +6,13 @@ import builtins
 import dis
 import inspect
 import operator
+import threading
 from collections.abc import Callable
-from functools import _lru_cache_wrapper, partial
+from functools import _lru_cache_wrapper, cached_property, partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 import gradients
 from autodiff.capture import twins
@@ -80,6 +83,10 @@ class Watcher(Observer):
         return self._reads[id(owner), name]
 
     def _attribute(self, owner: Any, source: Source, value: Any) -> Any:
+        if type(owner) is cached_property and type(value) is type(threading.RLock()):
+            return threading.RLock()  # It only keeps two threads from filling one cache.
+        if kinds.is_table(owner):
+            return value  # It is guarded as a whole, and makes its attributes anew each time.
         home = owner if kinds.is_code(owner) else type(owner)
         installed = kinds.is_installed(kinds.module_name(home)) and home.__name__ != "SimpleNamespace"
         return self.outside.adopt(value, source, Floats.NEVER if installed else Floats.NAMED)
@@ -229,13 +236,14 @@ class Watcher(Observer):
 
     def _cached(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A cache hands out the same outer object each time, so the guards ask it again."""
-        if not kinds.is_value((*args, *kwargs.values())):
+        if not all(kinds.is_value(x) or kinds.is_code(x) for x in (*args, *kwargs.values())):
             raise Declined(f"calls {function.__name__}, which keeps a cache")
         ask = partial(function, *args, **kwargs)
         return self.outside.adopt(ask(), Source(f"{self.checks.constant(ask)}()", f"{function.__name__}(...)"))
 
     def _vet(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         owner, name = purity.receiver(function), getattr(function, "__name__", "")
+        owner = None if type(owner) is np.ufunc else owner
         changes = name in purity.MUTATORS or name in WRITERS
         if function in (setattr, delattr, object.__setattr__) or function in _IN_PLACE or changes and owner is None:
             self._forbid_change(args[0] if args else None, name)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff.compiler.back import module
 
 # On both sides of each threshold: unrolling, the vector width, tiling and threads.
 EXTENTS = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 70, 130, 600, 2100]
@@ -169,5 +170,12 @@ def random_case(seed):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_program_and_its_gradient_match_numpy(seed, agrees):
+    f, args = random_case(seed)
+    agrees(f, *args)
+
+
+@pytest.mark.parametrize("seed", range(30, 40))
+def test_the_way_of_compiling_long_graphs_gives_the_same(seed, agrees, monkeypatch):
+    monkeypatch.setattr(module, "LONGEST_OPTIMISED", 0)
     f, args = random_case(seed)
     agrees(f, *args)

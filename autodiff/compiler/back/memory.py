@@ -61,9 +61,10 @@ class Memory:
 
 
 class MainMemory(Memory):
-    def __init__(self, out: Writer, library: Library, spaces: Spaces) -> None:
+    def __init__(self, out: Writer, library: Library, spaces: Spaces, uses_stack: bool) -> None:
         super().__init__(out, library)
-        self.spaces, self.arena = spaces, Arena()
+        self.spaces, self.arena, self.uses_stack = spaces, Arena(), uses_stack
+        self.spills: list[int] = []  # the offsets of copies of registers, which last for one step
         self.offsets: dict[Buffer, int] = {}
         self.slots: dict[Buffer, str] = {}  # where the addresses of storages that trade places are kept
         self.external: dict[tuple[str, int], str] = {}
@@ -74,7 +75,9 @@ class MainMemory(Memory):
         if root in self.offsets:
             return self.out.offset("%arena", self.offsets[root])
         if root in self.registers:
-            slot = self._stack(root)
+            if not self.uses_stack:
+                self.spills.append(self.arena.take(root.nbytes))
+            slot = self._stack(root) if self.uses_stack else self.out.offset("%arena", self.spills[-1])
             for index, value in self.registers[root].items():
                 pointer = self.out.offset(slot, root.address(index).offset * root.dtype.itemsize)
                 write(self.out, self.library, Place(pointer, root.dtype), value)
@@ -85,7 +88,7 @@ class MainMemory(Memory):
         return self.out.slot(f"[{root.size} x {type_of(Place('', root.dtype).stored)}]")
 
     def _allocate(self, root: Buffer) -> None:
-        if root.size <= MOST_UNROLLED and not self.spaces[root.shape].variables:
+        if self.uses_stack and not root.twin and root.size <= MOST_UNROLLED and not self.spaces[root.shape].variables:
             self.pointers[root] = self._stack(root)
             return
         for each in (root, root.twin) if root.twin else (root,):
@@ -122,6 +125,8 @@ class MainMemory(Memory):
                 else:
                     self._allocate(root)
             yield step
+            while self.spills:
+                self.arena.give_back(self.spills.pop())
             for each in (each for root in dead for each in (root, root.twin)):
                 if each in self.offsets:
                     self.arena.give_back(self.offsets.pop(each))

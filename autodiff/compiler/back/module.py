@@ -11,7 +11,7 @@ from autodiff.compiler.back.interface import Interface
 from autodiff.compiler.back.memory import MainMemory
 from autodiff.compiler.back.nests import NestWriter
 from autodiff.compiler.back.scalars import Scalars
-from autodiff.compiler.back.tasks import write_tiles
+from autodiff.compiler.back.tasks import Tasks
 from autodiff.compiler.back.transfers import Place, read, write
 from autodiff.compiler.back.writer import Writer
 from autodiff.compiler.front.terms import BOOL, INDEX, Routine
@@ -23,17 +23,26 @@ from autodiff.compiler.native.library import Library
 
 # In cycles.
 LONGEST_WITH_GIL, POLL_INTERVAL, HOT = 50_000, 50_000_000, 1_000
+LONGEST_OPTIMISED = 10_000  # expressions
 PYTHON = (
     "declare ptr @PyEval_SaveThread()",
     "declare void @PyEval_RestoreThread(ptr)",
     "declare ptr @PyObject_CallFunction(ptr, ptr, ...)",
     "declare void @Py_DecRef(ptr)",
 )
+TWO_INTEGERS = '@two_integers = private constant [3 x i8] c"LL\\00"'
 
 
 def write_module(block: Block, spaces: Spaces, interface: Interface) -> str:
     """The module's text. What the caller must know about it is added to `interface`."""
-    return ModuleWriter(spaces, interface).text(block)
+    return ModuleWriter(spaces, interface, _length(block) > LONGEST_OPTIMISED).text(block)
+
+
+def _length(step: Step | Block) -> int:
+    """How much the step adds to the main function."""
+    if isinstance(step, (Block, Flow)):
+        return sum(map(_length, step.steps if isinstance(step, Block) else step.bodies))
+    return len(step.exprs) + 30 * len(step.variables) if isinstance(step, Nest) else 10
 
 
 def _may_not_end(block: Block) -> bool:
@@ -42,11 +51,12 @@ def _may_not_end(block: Block) -> bool:
 
 
 class ModuleWriter:
-    def __init__(self, spaces: Spaces, interface: Interface) -> None:
-        self.interface, self.library = interface, Library()
-        self.out = Writer(f"i64 @{abi.ENTRY}(ptr %items)")
-        self.memory, self.scalars = MainMemory(self.out, self.library, spaces), Scalars(self.library)
-        self.functions = ['@two_integers = private constant [3 x i8] c"LL\\00"']
+    def __init__(self, spaces: Spaces, interface: Interface, is_long: bool) -> None:
+        self.interface, self.library, self.is_long = interface, Library(), is_long
+        # Optimising one function takes more than linear time, so a long one is not optimised and its nests move out.
+        self.out = Writer(f"i64 @{abi.ENTRY}(ptr %items){' noinline optnone' * is_long}")
+        self.memory, self.scalars = MainMemory(self.out, self.library, spaces, not is_long), Scalars(self.library)
+        self.tasks = Tasks(self.memory, self.scalars)
         self.cycles = cache(duration)
         self.repeats = 1.0
 
@@ -64,8 +74,8 @@ class ModuleWriter:
             out.do(f"call void @PyEval_RestoreThread(ptr {self.thread})")
         out.do(f"ret i64 {out.let(f'load i64, ptr {self.status}')}")
         out.lines += ["raised:", f"ret i64 {abi.RAISED}", "strided:", f"ret i64 {abi.NOT_CONTIGUOUS}"]
-        self.interface.arena_bytes = self.memory.arena.size
-        return "\n".join([out.text(), *self.functions, self.library.text()])
+        self.interface.arena_bytes, self.interface.scratch_bytes = self.memory.arena.size, self.tasks.scratch_bytes
+        return "\n".join([out.text(), TWO_INTEGERS, self.tasks.text(), self.library.text()])
 
     def read_arguments(self) -> None:
         out, interface, external = self.out, self.interface, self.memory.external
@@ -93,11 +103,13 @@ class ModuleWriter:
     def block(self, block: Block) -> None:
         for step in self.memory.steps(block):
             if isinstance(step, Nest):
-                NestWriter(step, self.memory, self.scalars, {}, self.repeats * self.cycles(step) > HOT)
+                hot = self.repeats * self.cycles(step) > HOT
+                if self.is_long and step.variables:
+                    self.tasks.nest(step, hot)
+                else:
+                    NestWriter(step, self.memory, self.scalars, {}, hot and not self.is_long)
             elif isinstance(step, Tiles):
-                text, scratch = write_tiles(step, self.memory, self.scalars)
-                self.functions.append(text)
-                self.interface.scratch_bytes = max(self.interface.scratch_bytes, scratch)
+                self.tasks.tiles(step)
                 self.interface.threaded |= step.tasks > 1
             elif isinstance(step, Check):
                 self.check(step)

@@ -119,10 +119,7 @@ class NestWriter:
             for block in self.blocks(level):
                 if block < span.size:
                     start, limit = stack.enter_context(self.out.loop(start, stop, block)), stop
-                    stop = self.out.let(f"add i64 {start}, {block}")
-                    stop = self.out.let(
-                        f"select i1 {self.out.let(f'icmp slt i64 {stop}, {limit}')}, i64 {stop}, i64 {limit}"
-                    )
+                    stop = self.out.least(self.out.let(f"add i64 {start}, {block}"), limit)
                 stack.enter_context(self.partial_sums(level))
             if variable is not self.vector:
                 self.body(level + 1, state.inside(variable, stack.enter_context(self.out.loop(start, stop, step))))

@@ -69,6 +69,9 @@ class Writer:
     def offset(self, pointer: str, count: int | str, type: str = "i8") -> str:
         return self.let(f"getelementptr {type}, ptr {pointer}, i64 {count}") if count else pointer
 
+    def least(self, x: int | str, y: int | str) -> str:
+        return self.let(f"select i1 {self.let(f'icmp slt i64 {x}, {y}')}, i64 {x}, i64 {y}")
+
     def shuffle(self, type: str, x: str, lanes: Iterable[int], other: str = "poison") -> str:
         lanes = list(lanes)
         return self.let(f"shufflevector {type} {x}, {type} {other}, <{len(lanes)} x i32> {vector_of('i32', lanes)}")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from autodiff.compiler.front.terms import Callback
@@ -20,6 +21,7 @@ SIMPLE, MEMORY, LATENCY, ACROSS_LANES, THROUGH_MEMORY, CALLBACK_CYCLES = 0.35, 0
 CYCLES = {"divide": 5, "sqrt": 9, "quotient": 40, "div": 4, "mod": 5, "maximum": 1, "minimum": 1, "load": MEMORY}
 FREE = ("literal", "variable", "index", "task")
 MATH_CYCLES, MATH_INSTRUCTIONS, HELPER_INSTRUCTIONS = 12, 40, 40
+MATH_WAIT = 5  # cycles lost to a long formula's latency on each pass, however wide
 WIDEST_SHUFFLED_STRIDE = 4
 FIRST_CACHE_BYTES = 32 * 1024
 
@@ -30,10 +32,13 @@ def lanes_of(nest: Nest) -> int:
     return host().vector_bytes // max(sizes, default=8)
 
 
+@cache
+def _cycles(op: str) -> float:
+    return 0 if op in FREE else CYCLES.get(op) or (MATH_CYCLES if Library.has_math(op) else SIMPLE)
+
+
 def cycles_of(expr: Expr) -> float:
-    if expr.op in FREE:
-        return 0
-    return CYCLES.get(expr.op) or (MATH_CYCLES if Library.has_math(expr.op) else SIMPLE)
+    return _cycles(expr.op)
 
 
 def work(nest: Nest) -> float:
@@ -84,6 +89,9 @@ class Model:
         self.streams: list[tuple[frozenset[Expr], Expr]] = []  # large arrays, and the loop that runs along each
         self.packed: list[Expr] = []
         self.packing = 0.0
+        self.waiting = MATH_WAIT * sum(
+            cycles_of(x) == MATH_CYCLES and len(x.variables) == len(extents) for x in nest.exprs
+        )
         for expr in nest.exprs:
             if expr.variables and expr not in nest.forward and expr.op not in FREE:
                 cycles = self._load(expr, packs) if expr.op == "load" else cycles_of(expr)
@@ -135,6 +143,7 @@ class Model:
         for variables, (cycles, count) in self.body.items():
             levels[level(variables)] += cycles * times(variables)
             instructions += count * times(variables)
+        levels[last] += self.waiting
         for variables, fastest in self.streams:
             levels[level(variables)] += times(variables) * (level(variables) != depth[fastest])
         for variables, cycles, statement in self.targets:

@@ -12,7 +12,7 @@ from autodiff.compiler.front.terms import Shape, Table
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, fixed, just, load, variable
 from autodiff.compiler.middle.program import Block, Buffer, Nest, Statement
 
-LONGEST_UNROLLED, MOST_FIELDS, MOST_UNROLLED = 4, 12, 64
+LONGEST_UNROLLED, MOST_FIELDS, MOST_UNROLLED, MOST_UNROLLED_IN_ALL = 4, 12, 64, 15_000
 
 
 class Space(NamedTuple):
@@ -46,13 +46,17 @@ class Spaces:
     def __init__(self, table: Table) -> None:
         # An axis that is made of pieces is a record of fields, each with its own formula.
         self.records = {shape[axis] for shape, axis in table.cuts if _could_be_fields(shape, axis)} - table.contracted
+        # Unrolling multiplies the length of the code, which a long graph cannot afford.
+        small = [term.size for term in table.known.values() if term.kind == "map" and term.size <= MOST_UNROLLED]
+        self.longest = LONGEST_UNROLLED if sum(small) - len(small) <= MOST_UNROLLED_IN_ALL else 2
+        self.records = self.records if self.longest == LONGEST_UNROLLED else set()
         self.known: dict[Shape, Space] = {}
 
     def __getitem__(self, shape: Shape) -> Space:
         if shape not in self.known:
             looped, copies = list[int](), 1
             for axis, extent in reversed(list(enumerate(shape))):
-                short = extent <= LONGEST_UNROLLED or (extent in self.records and _could_be_fields(shape, axis))
+                short = extent <= self.longest or (extent in self.records and _could_be_fields(shape, axis))
                 # A batch of whole matrices gains nothing by unrolling.
                 if extent <= 1 or (short and copies * extent <= MOST_UNROLLED and len(looped) < 2):
                     copies *= extent

@@ -10,6 +10,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class Type(NamedTuple):
     width: int = 1
 
     @staticmethod
+    @cache
     def of(dtype: DTypeLike, width: int = 1) -> Type:
         return Type({"float32": "float", "float64": "double"}[np.dtype(dtype).name], width)
 
@@ -131,6 +133,12 @@ class Value:
         vector = Type(self.type.element, width)
         first = self.function.emit(vector, f"insertelement {vector} poison, {self}, i32 0")
         return self.function.emit(vector, f"shufflevector {first}, {vector} poison, <{width} x i32> zeroinitializer")
+
+    def lanes(self, start: int, count: int, following: Value | None = None) -> Value:
+        """`count` lanes of this vector, continued by those of `following`."""
+        chosen = ", ".join(f"i32 {lane}" for lane in range(start, start + count))
+        instruction = f"shufflevector {self}, {following or self}, <{count} x i32> <{chosen}>"
+        return self.function.emit(Type(self.type.element, count), instruction)
 
     def any(self) -> Value:
         if self.type.width == 1:

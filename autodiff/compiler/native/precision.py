@@ -79,13 +79,17 @@ def power_of_two(k: Value) -> Value:
 
 def scale(x: Value, k: Value) -> Value:
     """x 2^k for `x` near 1, rounded once even where it overflows or is subnormal."""
-    if x.function.module.host.has("avx512f") and (x.type.width == 1 or x.type.width * x.type.bits == 512):
+    if x.function.module.host.has("avx512f") and (x.type.width == 1 or x.type.width * x.type.bits in (512, 1024, 2048, 4096)):
         return _scale_by_instruction(x, k)
     half = fma(k, 0.5, layout(k).rounder) - layout(k).rounder
     return x * power_of_two(half) * power_of_two(k - half)
 
 
 def _scale_by_instruction(x: Value, k: Value) -> Value:
+    if x.type.width * x.type.bits > 512:
+        half = x.type.width // 2
+        low, high = (_scale_by_instruction(x.lanes(start, half), k.lanes(start, half)) for start in (0, half))
+        return low.lanes(0, 2 * half, high)
     function, scalar, letter = x.function, x.type.width == 1, "d" if x.type.bits == 64 else "s"
     name = f"@llvm.x86.avx512.mask.scalef.{f's{letter}' if scalar else f'p{letter}.512'}"
     wide, k = (x.splat(128 // x.type.bits), k.splat(128 // x.type.bits)) if scalar else (x, k)

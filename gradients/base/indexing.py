@@ -46,7 +46,7 @@ def split_key(key: Any, shape: Shape) -> tuple[Key, tuple[Array, ...]]:
     entries: list[Any] = []
     indices: list[Array] = []
     masks: list[tuple[int, Shape]] = []
-    for entry in key if type(key) is tuple else (key,):
+    for entry in key if issubclass(type(key), tuple) else (key,):
         kind = type(entry)
         if kind is int or entry is None or entry is Ellipsis:
             entries.append(entry)
@@ -54,8 +54,8 @@ def split_key(key: Any, shape: Shape) -> tuple[Key, tuple[Array, ...]]:
             start, stop, step = entry.start, entry.stop, entry.step
             plain = type(start) in BOUNDS and type(stop) in BOUNDS and type(step) in BOUNDS
             entries.append(entry if plain else slice(_static(start), _static(stop), _static(step)))
-        elif issubclass(kind, np.integer):
-            entries.append(int(entry))
+        elif hasattr(kind, "__index__") and not issubclass(kind, (Traced, np.ndarray, bool, np.bool_)):
+            entries.append(operator.index(entry))
         else:
             index = as_array(entry)
             if index.dtype.kind == "b" and not index.shape:

@@ -89,7 +89,7 @@ square = elementwise(np.square, lambda g, x, out: g * 2 * x, complex=True, centr
 def _share(x: Operand, y: Operand, out: Array) -> Array:
     """How much of the extremum `out` is due to `x`: all, none, or half at a tie."""
     one = out.dtype.type(1)
-    share = where(x == out, where(y == out, one / 2, one), 0 * one)
+    share = (x == out) * (one - (y == out) * (one / 2))
     return convention(share, x - y, lambda: x == y) if may_vary(out) else share
 
 

@@ -1,14 +1,61 @@
-"""Lets an entry hand part of its work back to SciPy's own Python, which capture then follows."""
+"""Entries that lean on SciPy's own Python, which capture follows. They all get the mutable tensors themselves."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
+
+from gradients.declare import F, composite, converting
+from gradients.registry import Entry, Sample, add, find
+from gradients.traced import Traced, traced_within
 
 FOLLOWERS: list[Callable[..., Any]] = []
 """Capture, which lies above the table, puts its `follow` here."""
 
 
-def follow(function: Any, *args: Any, **kwargs: Any) -> Any:
-    """Run the twin of a Python function or bound method, passing over any entry that the function itself has."""
+def follow(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` as captured code would. A Python function runs as its twin, even if it has an entry."""
     return FOLLOWERS[0](function, *args, **kwargs)
+
+
+def call_method(method: Any, *args: Any) -> Any:
+    """Call a bound method by the entry of its function, or else follow it."""
+    entry = find(method.__func__) if type(method) is MethodType else None
+    return entry.call(method.__self__, *args) if entry else follow(method, *args)
+
+
+def followed(function: Any, sample: Sample) -> None:
+    """Enter a function whose own Python reaches only ops of the table, so that it is tested and listed like them."""
+
+    @composite(function, handles=True, sample=sample)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return follow(function, *args, **kwargs)
+
+
+def beneath(*functions: Any, always: bool = False) -> Callable[[F], F]:
+    """Stand in for something that followed code reaches: a method, or a compiled call that fills its arguments.
+
+    Such an entry has no sample, and is tested through the public functions above it. `always` is for one whose
+    tensors may all lie within an object.
+    """
+
+    def declare(body: F) -> F:
+        call = converting(body)
+        for function in functions:
+            own = getattr(function, "__qualname__", function.__name__)
+            name = f"{getattr(function, '__module__', None) or 'scipy'}.{own}"
+            add(Entry(function, name, call, "internal", handles=True, always=always))
+        return call
+
+    return declare
+
+
+def is_active(*values: Any) -> bool:
+    """Whether any of `values` is traced, as a handle on a plain array is not."""
+    return any(isinstance(x, Traced) and not getattr(x, "passive", False) for x in traced_within(values))
+
+
+def redirect(compiled: Any, source: Any) -> None:
+    """Follow `source`, which is SciPy's Python version of `compiled`, in its place."""
+    beneath(compiled)(lambda *args, **kwargs: follow(source, *args, **kwargs))

@@ -111,7 +111,7 @@ elementwise(
     _ufuncs._nbinom_pmf,
     None,
     lambda k, n, p, out: out * digamma_gap(n, k) + xlogy(out, p),
-    lambda k, n, p, out: n / p * (out - where(k > 0, _ufuncs._nbinom_pmf(where(k > 0, k - 1, 0), n + 1, p) / p, 0)),
+    lambda k, n, p, out: n / p * (out - where(k > 0, _ufuncs._nbinom_pmf(where(k > 0, k - 1, 0), n + 1, p), 0)),
     sample=drawn(_COUNTS, POSITIVE, UNIT),
 )
 elementwise(

@@ -24,7 +24,7 @@ from gradients.traced import Array, Operand
 
 Orders = tuple[int, ...]
 
-_STEP = 0.14
+_STEP = 0.1
 _GRID = np.arange(-3.7, 22, _STEP)
 _NODES = np.exp(_GRID - np.exp(-_GRID))
 _WEIGHTS = _STEP * _NODES * (1 + np.exp(-_GRID))
@@ -66,21 +66,27 @@ def _beta_factor(a: Operand, b: Operand, log_t: Array, log_rest: Array, orders: 
     return _relative(of_logarithm, orders)
 
 
-def _offsets(upper: np.ndarray, slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes, as offsets from the end of the range, and signed weights, for an integrand of this logarithm there."""
+def _offsets(
+    upper: np.ndarray, slope: np.ndarray, curvature: np.ndarray, decay: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes, as offsets from the end of the range, and signed weights.
+
+    The logarithm of the integrand has this `slope` and `curvature` at that end, and far from it falls by `decay`.
+    """
     scale = np.where(upper, 1, -1) / np.maximum(np.abs(slope) + np.sqrt(curvature), 1)
-    return scale * _NODES, -scale * _WEIGHTS
+    needed = ~(np.max(60 / np.minimum(decay, 1) / np.abs(scale)) < _NODES)
+    return scale * _NODES[needed], -scale * _WEIGHTS[needed]
 
 
 def _gamma_tail(a: np.ndarray, x: np.ndarray, orders: Orders) -> np.ndarray:
-    offset, weights = _offsets(x > a + 1, a - x, x)
+    offset, weights = _offsets(x > a + 1, a - x, x, a)
     mass = np.exp(a * (np.log(x) + offset) - x - special.gammaln(a) - x * np.expm1(offset))
     terms = weights * mass * _gamma_factor(a, np.log(x) + offset, orders)
     return np.where((x == 0) | (x == np.inf), 0, terms)
 
 
 def _beta_tail(a: np.ndarray, b: np.ndarray, x: np.ndarray, orders: Orders) -> np.ndarray:
-    offset, weights = _offsets(x > (a + 1) / (a + b + 2), a - (a + b) * x, (a + b) * x * (1 - x))
+    offset, weights = _offsets(x > (a + 1) / (a + b + 2), a - (a + b) * x, (a + b) * x * (1 - x), np.minimum(a, b))
     logit = special.logit(x) + offset
     log_t, log_rest = special.log_expit(logit), special.log_expit(-logit)
     mass = np.exp(a * log_t + b * log_rest - special.betaln(a, b))

@@ -62,7 +62,7 @@ def _harmonic_in_theta(n: Array, m: Array, theta: Array, phi: Array, out: Array)
     """By the ladder operators, which hold at the poles too."""
     up = np.sqrt(np.maximum((n - m) * (n + m + 1), 0)) * np.exp(-1j * phi) * harmonic(n, m + 1, theta, phi)
     down = np.sqrt(np.maximum((n + m) * (n - m + 1), 0)) * np.exp(1j * phi) * harmonic(n, m - 1, theta, phi)
-    return (up - down) / 2
+    return (up - down) * where(np.sin(theta) < 0, -0.5, 0.5)  # SciPy folds theta into [0, pi].
 
 
 harmonic: Elementwise = Elementwise(

@@ -1,0 +1,30 @@
+"""The few helpers in `scipy._lib` that following does not serve."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy._lib import array_api_extra
+from scipy._lib.array_api_compat.numpy import linalg
+
+from gradients.base.selection import where
+from gradients.scipy_ops.following import beneath, follow, is_active
+from gradients.traced import Array
+
+
+@beneath(linalg.solve)
+def solve(x1: Array, x2: Array) -> Array:
+    return np.linalg.solve(x1, x2)
+
+
+@beneath(array_api_extra.apply_where)
+def apply_where(
+    condition: Array, args: Any, chosen: Any, other: Any = None, *, fill_value: Any = None, xp: Any = None
+) -> Array:
+    """It picks entries by value, where a trace needs fixed shapes."""
+    if not is_active(condition):
+        return follow(array_api_extra.apply_where, condition, args, chosen, other, fill_value=fill_value, xp=xp)
+    args = np.broadcast_arrays(condition, *(args if isinstance(args, tuple) else (args,)))[1:]
+    with np.errstate(all="ignore"):
+        return where(condition, follow(chosen, *args), fill_value if other is None else follow(other, *args))

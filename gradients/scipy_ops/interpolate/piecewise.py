@@ -1,0 +1,74 @@
+"""Piecewise polynomials in the power basis: `PPoly`, and so `CubicSpline`, `PchipInterpolator` and their kin."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import interpolate
+from scipy.interpolate import _ppoly
+
+from gradients.base.indexing import getitem
+from gradients.base.selection import where
+from gradients.numpy_ops.core.checks import holds
+from gradients.scipy_ops.following import beneath, followed
+from gradients.traced import Array
+
+
+def interval_of(x: Array, breaks: Array) -> Array:
+    """The interval between ascending `breaks` that holds `x`, or else the nearest one."""
+    return np.searchsorted(breaks[1:-1], x, "right")
+
+
+def _horner(c: Array, offset: Array, derivative: int) -> Array:
+    """A derivative, or for -1 the integral, of polynomials whose coefficients lie along axis 0, highest first."""
+    total: Any = 0 * offset
+    for at, power in enumerate(range(len(c) - 1, max(derivative, 0) - 1, -1)):
+        factor = 1 / (power + 1) if derivative < 0 else math.perm(power, derivative)
+        term = c[at] if factor == 1 else c[at] * factor
+        total = total * offset + term if at else term
+    return total * offset if derivative < 0 else total
+
+
+def _located(breaks: Array, x: Array) -> tuple[Array, Array]:
+    """The interval of each `x`, and whether it lies outside them all. The breaks may descend."""
+    if not holds(breaks[-1] >= breaks[0], usually=True):
+        breaks, x = -breaks, -x
+    return interval_of(x, breaks), (x < breaks[0]) | (x > breaks[-1])
+
+
+@beneath(_ppoly.evaluate)
+def evaluate(c: Array, breaks: Array, x: Array, derivative: int, extrapolate: bool, out: Any) -> None:
+    piece, outside = _located(breaks, x)
+    values = _horner(getitem(c, (slice(None), piece)), (x - getitem(breaks, piece))[:, None], derivative)
+    out[...] = values if extrapolate else where(outside[:, None], np.nan, values)
+
+
+def _sums_before(terms: Array) -> Array:
+    return np.concatenate([np.zeros((1, *terms.shape[1:]), terms.dtype), np.cumsum(terms[:-1], 0)])
+
+
+@beneath(_ppoly.integrate)
+def integrate(c: Array, breaks: Array, a: Array, b: Array, extrapolate: bool) -> Array:
+    ends = np.stack([a, b])
+    piece, outside = _located(breaks, ends)
+    before = _sums_before(_horner(c, np.diff(breaks)[:, None], -1))
+    within = _horner(getitem(c, (slice(None), piece)), (ends - getitem(breaks, piece))[:, None], -1)
+    area = (getitem(before, piece[1]) - getitem(before, piece[0])) + (within[1] - within[0])
+    return area if extrapolate else where(np.any(outside), np.nan, area)
+
+
+@beneath(_ppoly.fix_continuity)
+def join_pieces(c: Array, breaks: Array, order: int) -> None:
+    """Set the last `order + 1` coefficients, zero so far, so that as many derivatives are continuous."""
+    for derivative in range(order, -1, -1):
+        rises = _horner(c, np.diff(breaks)[:, None], derivative)
+        c[len(c) - 1 - derivative] = _sums_before(rises) / math.factorial(derivative)
+
+
+def _sample(f: Any, draw: Any) -> Any:
+    return f(np.cumsum(draw.array(5, 0.8, 1.2)), draw.array(5), draw.array(3, 1.5, 4))
+
+
+followed(interpolate.pchip_interpolate, _sample)

@@ -1,0 +1,5 @@
+"""`scipy.linalg`. Each entry reads the same triangle or band as SciPy does, and never overwrites an argument."""
+
+from gradients.scipy_ops.linalg import banded, decompositions, equations, functions, structured, systems
+
+__all__ = ["banded", "decompositions", "equations", "functions", "structured", "systems"]

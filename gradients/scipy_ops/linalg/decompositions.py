@@ -1,0 +1,318 @@
+"""Spectral and orthogonal decompositions, and least squares, with the rules of their NumPy twins."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from gradients.base.arithmetic import stop_gradient
+from gradients.base.selection import where
+from gradients.declare import composite
+from gradients.errors import UnsupportedError
+from gradients.families import Matrix
+from gradients.numpy_ops.linalg import eigen, singular
+from gradients.numpy_ops.linalg.degenerate import Decomposition
+from gradients.numpy_ops.linalg.matrices import adjoint, conj, inexact, mirrored, require_matrix
+from gradients.numpy_ops.linalg.singular import draw_full_rank
+from gradients.numpy_ops.linalg.solving import solve
+from gradients.op import Op
+from gradients.scipy_ops.following import followed
+from gradients.scipy_ops.linalg.equations import sylvester
+from gradients.scipy_ops.linalg.systems import cholesky, sample_definite, substitute
+from gradients.traced import Array, Spec, is_complex, observe
+
+_eigh = Decomposition(
+    "scipy_eigh",
+    lambda a, lower, driver: tuple(linalg.eigh(a, lower=lower, driver=driver, check_finite=False)),
+    pullback=lambda *arguments, driver, **params: eigen.pull_eigh(*arguments, **params),
+    infer=lambda a, lower, driver: eigen.eigh.infer(a, lower=lower),
+    multiple=True,
+)
+"""SciPy's drivers do not give the vectors the signs that NumPy's does."""
+
+
+def _evaluate_opposed(vectors: np.ndarray, *operands: np.ndarray, function: Any, options: Any) -> np.ndarray:
+    return np.sum(vectors.conj() * function(*operands, **dict(options))[1], -2, keepdims=True).real < 0
+
+
+_opposed = Op(
+    "opposed_vectors",
+    _evaluate_opposed,
+    infer=lambda vectors, *operands, **params: Spec((*vectors.shape[:-2], 1, vectors.shape[-1]), np.dtype(bool)),
+    differentiable=False,
+)
+
+
+def _signed_as(vectors: Array, function: Any, *operands: Array, **options: Any) -> Array:
+    """`vectors`, each with the sign that SciPy's `function` gives it."""
+    static = tuple((name, tuple(x) if isinstance(x, (list, np.ndarray)) else x) for name, x in options.items())
+    return where(_opposed(vectors, *operands, function=function, options=static), -vectors, vectors)
+
+
+def _selected(values: Array, indices: Any, interval: Any) -> Any:
+    if interval is not None:
+        return np.nonzero((values > interval[0]) & (values <= interval[1]))[0]
+    return slice(None) if indices is None else slice(int(indices[0]), int(indices[1]) + 1)
+
+
+def _sample_eigh(f: Any, draw: Any) -> Any:
+    a, lower = sample_definite(draw) + 0.7, draw.pick(False, True)
+    b = sample_definite(draw, complex=False)[::-1, ::-1]
+    return f(a, lower=lower), f(a.real, subset_by_index=[1, 2]), f(a.real, b, lower=lower, type=draw.pick(1, 1, 3, 2))
+
+
+@composite(linalg.eigh, sample=_sample_eigh)
+def eigh(
+    a: Array,
+    b: Array | None = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    type: int = 1,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: str | None = None,
+) -> Any:
+    a, lower = inexact(require_matrix(a)), bool(lower)
+    if b is None:
+        values, vectors = _eigh(a, lower=lower, driver=driver)
+    else:
+        factor = cholesky(b, True) if lower else adjoint(cholesky(b, False))
+        if type == 1:
+            reduced = substitute(factor, adjoint(substitute(factor, mirrored(a, lower), True)), True)
+        else:
+            reduced = adjoint(factor) @ mirrored(a, lower) @ factor
+        values, vectors = eigen.eigh(reduced, lower=lower)
+        vectors = factor @ vectors if type == 3 else substitute(adjoint(factor), vectors, False)
+    chosen = _selected(values, subset_by_index, subset_by_value)
+    values, vectors = values[..., chosen], vectors[..., chosen]
+    if eigvals_only:
+        return values
+    if b is not None or subset_by_index is not None or subset_by_value is not None:
+        options = {"subset_by_index": subset_by_index, "subset_by_value": subset_by_value, "driver": driver}
+        vectors = _signed_as(vectors, linalg.eigh, *([a] if b is None else [a, b]), lower=lower, type=type, **options)
+    return values, vectors
+
+
+@composite(linalg.eigvalsh, sample=_sample_eigh)
+def eigvalsh(a: Array, b: Array | None = None, **options: Any) -> Array:
+    return eigh(a, b, eigvals_only=True, **options)
+
+
+def _sample_tridiagonal(f: Any, draw: Any) -> Any:
+    d, e = draw.array(4, 0, 1) + np.arange(0, 8, 2, dtype=np.float32), draw.array(3, 0.5, 1)
+    return f(d, e), f(d, e, select="i", select_range=(0, 1))
+
+
+@composite(linalg.eigh_tridiagonal, sample=_sample_tridiagonal)
+def eigh_tridiagonal(
+    d: Array,
+    e: Array,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: Any = None,
+    check_finite: bool = True,
+    tol: float = 0.0,
+    lapack_driver: str = "auto",
+) -> Any:
+    values, vectors = eigen.eigh(inexact(np.diag(d) + np.diag(e, -1)), lower=True)
+    chosen = _selected(values, *[select_range if select[0] == kind else None for kind in "iv"])
+    if eigvals_only:
+        return values[chosen]
+    options = {"select": select, "select_range": select_range, "tol": tol, "lapack_driver": lapack_driver}
+    return values[chosen], _signed_as(vectors[:, chosen], linalg.eigh_tridiagonal, d, e, **options)
+
+
+followed(linalg.eigvalsh_tridiagonal, _sample_tridiagonal)
+
+_reference_values = Matrix(
+    "generalised_eigenvalues",
+    lambda a, b: linalg.eigvals(a, b).astype(np.result_type(a, b, np.complex64)),
+    cores=(2, 2),
+    differentiable=False,
+)
+
+
+def _sample_eig(f: Any, draw: Any) -> Any:
+    centre = np.float32(draw.pick([[1, 1, 0], [0, 4, 1], [1, 0, 8]], [[1, -4, 0], [1, 1, 1], [1, 0, 6]]))
+    return f(draw.array((3, 3), -0.2, 0.2, complex=True) + centre)
+
+
+@composite(linalg.eig, sample=_sample_eig)
+def eig(
+    a: Array,
+    b: Array | None = None,
+    left: bool = False,
+    right: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if left or (right and b is not None):
+        raise UnsupportedError(
+            "eig has no rule for left eigenvectors, nor for those of a generalised problem.",
+            "use eig(a.T) or eig(solve(b, a)); for a symmetric pair, use eigh(a, b).",
+        )
+    values, vectors = eigen.eig(require_matrix(a) if b is None else solve(b, a))
+    if b is not None:  # The QZ algorithm finds them in another order.
+        misses = np.abs(_reference_values(a, b)[..., None] - stop_gradient(values)[..., None, :])
+        values = np.take_along_axis(values, np.argmin(misses, -1), -1)
+    if not right:
+        return values
+    real = not is_complex(a) and not np.any(np.imag(stop_gradient(values)).astype(bool))
+    return values, vectors.real if real else vectors
+
+
+def _sample_eigvals(f: Any, draw: Any) -> Any:
+    a = draw.array((3, 3), -0.2, 0.2) + np.diag(np.float32([1, 4, 9]))
+    return _sample_eig(f, draw), f(a, draw.array((3, 3), -0.05, 0.05) + np.eye(3, dtype=np.float32))
+
+
+@composite(linalg.eigvals, sample=_sample_eigvals)
+def eigvals(a: Array, b: Array | None = None, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return eig(a, b, right=False)
+
+
+@composite(linalg.svd, sample=lambda f, draw: f(draw_full_rank(draw), False))
+def svd(
+    a: Array,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    results = singular.singular_triples(a, full_matrices, compute_uv)
+    return tuple(results) if compute_uv else results
+
+
+@composite(linalg.svdvals, sample=lambda f, draw: f(draw_full_rank(draw)))
+def svdvals(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return singular.singular_values(a)
+
+
+_pivots = Matrix(
+    "qr_pivots",
+    lambda a: linalg.qr(a, mode="r", pivoting=True, check_finite=False)[1],
+    infer=lambda a: Spec((*a.shape[:-2], a.shape[-1]), np.dtype(np.int32)),
+    differentiable=False,
+)
+
+
+def _sample_qr(f: Any, draw: Any) -> Any:
+    a = draw_full_rank(draw, draw.pick((3, 2), (2, 3)), complex=False)
+    return f(a, mode=draw.pick("full", "r")), f(draw_full_rank(draw), mode="economic", pivoting=draw.pick(False, True))
+
+
+@composite(linalg.qr, sample=_sample_qr)
+def qr(
+    a: Array,
+    overwrite_a: bool = False,
+    lwork: int | None = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> tuple[Array, ...]:
+    if mode not in ("full", "qr", "r", "economic"):
+        raise UnsupportedError(f"scipy.linalg.qr has no gradient in mode {mode!r}.", 'use mode="economic".')
+    pivots = [_pivots(require_matrix(a, square=False))] if pivoting else []
+    a = np.take_along_axis(a, pivots[0][..., None, :], -1) if pivoting else a
+    q, r = singular.qr(require_matrix(a, square=False), full=mode != "economic")
+    return (r, *pivots) if mode == "r" else (q, r, *pivots)
+
+
+def _sample_qr_multiply(f: Any, draw: Any) -> Any:
+    a, conjugate = draw_full_rank(draw, (4, 2)), draw.pick(False, True)
+    return f(a, draw.array((3, 4)), conjugate=conjugate), f(a, draw.array(2), "left", True, conjugate)
+
+
+@composite(linalg.qr_multiply, sample=_sample_qr_multiply)
+def qr_multiply(
+    a: Array,
+    c: Array,
+    mode: str = "right",
+    pivoting: bool = False,
+    conjugate: bool = False,
+    overwrite_a: bool = False,
+    overwrite_c: bool = False,
+) -> tuple[Array, ...]:
+    q, *rest = qr(a, mode="economic", pivoting=pivoting)
+    q = conj(q) if conjugate else q
+    # With overwrite_c, SciPy takes `c` padded to the height of `a`.
+    return q @ c[: q.shape[-1]] if mode == "left" else c @ q, *rest
+
+
+def _pull_rotation(g: Array, a: Array, out: Array) -> Array:
+    """By a Sylvester equation in the positive factor, which needs no gap between singular values."""
+    if a.shape[-2] < a.shape[-1]:
+        return _pull_rotation(g.mT, a.mT, out.mT).mT
+    positive, within = adjoint(out) @ a, adjoint(out) @ conj(g)
+    turn = sylvester(positive, positive, within - adjoint(within))
+    return conj(out @ turn + adjoint(solve(positive, adjoint(conj(g) - out @ within))))
+
+
+_rotation = Matrix("polar", lambda a: np.matmul(*np.linalg.svd(a, False)[::2]), _pull_rotation)
+
+
+@composite(linalg.polar, sample=lambda f, draw: f(draw_full_rank(draw), draw.pick("left", "right")))
+def polar(a: Array, side: str = "right") -> tuple[Array, Array]:
+    u = _rotation(inexact(require_matrix(a, square=False)))
+    positive = adjoint(u) @ a if side == "right" else a @ adjoint(u)
+    return u, (positive + adjoint(positive)) / 2
+
+
+@composite(
+    linalg.orthogonal_procrustes, sample=lambda f, draw: f(draw_full_rank(draw, (4, 2)), draw_full_rank(draw, (4, 2)))
+)
+def orthogonal_procrustes(A: Array, B: Array, check_finite: bool = True) -> tuple[Array, Array]:
+    u, positive = polar(adjoint(A) @ B)
+    return u, np.real(np.trace(positive, axis1=-2, axis2=-1))
+
+
+def _sample_lstsq(f: Any, draw: Any) -> Any:
+    a = draw_full_rank(draw, draw.pick((4, 2), (3, 3), (2, 4)))
+    return f(a, draw.array((len(a), *draw.pick((), (2,))), complex=True))
+
+
+@composite(linalg.lstsq, sample=_sample_lstsq)
+def lstsq(
+    a: Array,
+    b: Array,
+    cond: float | None = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str | None = None,
+) -> tuple[Array, ...]:
+    x, residuals, rank, s = np.linalg.lstsq(a, b, -1 if cond is None else cond)
+    if lapack_driver == "gelsy":
+        return x, np.empty(0, x.dtype), rank, None
+    if not residuals.size:
+        return x, np.empty(0, x.dtype), rank, s
+    return x, residuals[0] if b.ndim == 1 else residuals, rank, s
+
+
+@composite(linalg.pinv, sample=lambda f, draw: (f(draw_full_rank(draw)), f(draw_full_rank(draw, (3, 3)), rtol=0.4)))
+def pinv(a: Array, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True) -> Any:
+    rtol = max(a.shape[-2:]) * np.finfo(inexact(a).dtype).eps if rtol is None else rtol
+    if atol:
+        rtol = rtol + atol / float(observe(np.linalg.norm(stop_gradient(a), 2)))
+    inverse = np.linalg.pinv(a, rtol)
+    return (inverse, np.linalg.matrix_rank(a, rtol=rtol)) if return_rank else inverse
+
+
+@composite(linalg.pinvh, sample=lambda f, draw: f(sample_definite(draw), lower=draw.pick(False, True)))
+def pinvh(
+    a: Array,
+    atol: Any = None,
+    rtol: Any = None,
+    lower: bool = True,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    return pinv(mirrored(a, lower), atol=atol, rtol=rtol, return_rank=return_rank)

@@ -1,0 +1,62 @@
+"""The linear convolution of two arrays of one rank, on which the filters of `signal` and `ndimage` stand."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from gradients.op import Op
+from gradients.traced import Array, Shape, Spec
+
+_FEW_TAPS = 9
+"""Up to here a sum of shifted slices is as quick, and it fuses under `jit` and shows its sparsity."""
+
+
+def reversed_axes(x: Array) -> Array:
+    return x[(slice(None, None, -1),) * len(x.shape)]
+
+
+def window(x: Array, start: Any, shape: Shape) -> Array:
+    return x[tuple(slice(at, at + size) for at, size in zip(start, shape))]
+
+
+def _evaluate(x: np.ndarray, kernel: np.ndarray, mode: str, method: str) -> np.ndarray:
+    from scipy import signal  # It takes long to import, and `ndimage` seldom needs it.
+
+    dtype = np.result_type(x, kernel)
+    if method == "auto":
+        # One NaN would spread over the whole of a transform.
+        finite = np.isfinite(x).all() and np.isfinite(kernel).all()
+        method = signal.choose_conv_method(x, kernel, mode) if finite else "direct"
+    if method == "direct" and x.ndim == 2:
+        return signal.convolve2d(x, kernel, mode).astype(dtype, copy=False)
+    return signal.convolve(x.astype(dtype, copy=False), kernel.astype(dtype, copy=False), mode, method)
+
+
+def _infer(x: Any, kernel: Any, mode: str, method: str) -> Spec:
+    shape = tuple(n + m - 1 if mode == "full" else n - m + 1 for n, m in zip(x.shape, kernel.shape))
+    return Spec(shape, np.result_type(x.dtype, kernel.dtype))
+
+
+def _to_signal(g: Array, x: Spec, kernel: Array, *, mode: str, method: str) -> Array:
+    return convolution(g, reversed_axes(kernel), mode="valid" if mode == "full" else "full", method=method)
+
+
+def _to_kernel(g: Array, x: Array, kernel: Spec, *, mode: str, method: str) -> Array:
+    longer, shorter = (g, reversed_axes(x)) if mode == "full" else (reversed_axes(x), g)
+    return convolution(longer, shorter, mode="valid", method=method)
+
+
+convolution: Op = Op("convolution", _evaluate, _to_signal, _to_kernel, infer=_infer)
+"""`convolution(x, kernel, mode="full" or "valid", method=)`. For "valid", `x` is the larger."""
+
+
+def slide(x: Array, weights: Array, method: str = "direct") -> Array:
+    """The sum of `weights` times each window of `x` that has their shape."""
+    if weights.size > _FEW_TAPS:
+        return convolution(x, reversed_axes(weights), mode="valid", method=method)
+    shape = _infer(x, weights, "valid", method).shape
+    return functools.reduce(operator.add, [window(x, at, shape) * weights[at] for at in np.ndindex(weights.shape)])

@@ -27,6 +27,7 @@ from autodiff.capture.guards.checks import Checks, Declined, Source
 from autodiff.capture.guards.containers import CONTAINERS, Floats
 from autodiff.capture.guards.inputs import Input, Inputs
 from autodiff.capture.guards.state import Opaque, state_of
+from autodiff.capture.resolver import special
 from autodiff.tape.boundary import live_value
 from autodiff.tape.variable import Variable
 from gradients import Traced
@@ -52,7 +53,7 @@ class Outside:
         self.special: dict[int, Source] = {}  # Methods that Python finds by itself, with no attribute read.
         self.calls_back = False  # Whether the plan will call the user's code.
         self.matches = False  # Whether a `match` statement, which no hook sees, may read attributes.
-        self._reads_unseen = False
+        self._pinned: set[str] = set()
         self._reached: dict[int, tuple[Any, str]] = {}  # What unfollowed code may have handed out, with no stand-in.
         self._classes: set[type] = set()
         self._peers: dict[Any, list[Source]] = defaultdict(list)  # Objects that could turn out to be one and the same.
@@ -98,12 +99,14 @@ class Outside:
                 for name in ("func", "args", "keywords")
             )
             return self.remember(thing, source, kind(function, *args, **keywords))
-        if hasattr(kind, "__array__") or hasattr(kind, "__index__") and not isinstance(thing, Enum):
-            self.pin(thing, source)  # A tensor converts its operands where no hook sees.
         if _is_replaceable(thing):
-            return self.remember(thing, checks.require_type(source, kind), thing, peers=kind)
-        checks.require_same(source, checks.constant(thing), f"{source.label} is the same object")
-        return self.register(thing, source.label)
+            stand_in = self.remember(thing, checks.require_type(source, kind), thing, peers=kind)
+        else:
+            checks.require_same(source, checks.constant(thing), f"{source.label} is the same object")
+            stand_in = self.register(thing, source.label)
+        if hasattr(kind, "__array__") or hasattr(kind, "__index__") and not isinstance(thing, Enum):
+            self.pin(thing, self.adopted[id(thing)].source)  # A tensor converts its operands where no hook sees.
+        return stand_in
 
     def register(self, thing: Any, label: str) -> Any:
         """Note an outer object that is known by its identity, and return its stand-in."""
@@ -136,7 +139,8 @@ class Outside:
         self._classes.add(kind)
         for base in kind.__mro__:
             for name, member in () if kinds.is_installed(base.__module__) else vars(base).items():
-                source = self.checks.root(kind, kind.__name__).attribute(name)
+                home = kind if special(kind, name) is member else base
+                source = self.checks.root(home, home.__name__).attribute(name)
                 if type(member) is property:
                     self.special.setdefault(id(member.fget), source.attribute("fget"))
                 elif type(member) is FunctionType and name.startswith("__"):
@@ -155,12 +159,14 @@ class Outside:
 
     def pin(self, thing: Any, source: Source) -> None:
         """Guard all the state of an outer object."""
+        if source.code in self._pinned:
+            return
+        self._pinned.add(source.code)
         try:
             state = self.checks.constant(state_of(thing, reached := []))
         except Opaque as error:
             raise Declined(f"uses {source.label}, which involves {error}", passing=True) from None
         self._reached.update({id(x): (x, source.label) for x in reached if not kinds.is_code(x)})
-        self._reads_unseen = True
         now = f"{self.checks.constant(state_of)}({source.code})"
         self.checks.miss_if(f"not {self.checks.constant(kinds.same)}({now}, {state})", f"{source.label} is unchanged")
 
@@ -190,7 +196,7 @@ class Outside:
                 for a, b in combinations(sources, 2):
                     self.checks.miss_if(f"{a.code} is {b.code}", f"{a.label} is not {b.label}")
         written = self.inputs.finish()
-        if written and (self.calls_back or self._reads_unseen):  # Such code would read it before the write is made.
+        if written and (self.calls_back or self._pinned):  # Such code would read it before the write is made.
             raise Declined(f"writes to {written[0].source.label}, which code that cannot be followed may read")
         return written
 

@@ -5,6 +5,7 @@ A trace changes nothing outside itself, and its own result is thrown away: even 
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -60,7 +61,8 @@ def trace(call: Call, floats: Floats, hopeful: bool) -> Entry:
 
 
 def _run(call: Call, tracing: Tracing, outside: Outside, results: Results) -> tuple[Function, _Ending]:
-    token = active.set(tracing)
+    token, collecting = active.set(tracing), gc.isenabled()
+    gc.disable()  # All that a trace builds stays alive, and searching it for garbage takes a third of a long one.
     try:
         revision = outside.checks.constant(REVISION)
         outside.checks.miss_if(f"{revision}[0] != {REVISION[0]}", "no rule has been registered since")
@@ -73,6 +75,8 @@ def _run(call: Call, tracing: Tracing, outside: Outside, results: Results) -> tu
         return tracing.outermost.finish(results.outputs), _Ending(code, writes)
     finally:
         active.reset(token)
+        if collecting:
+            gc.enable()
 
 
 @dataclass

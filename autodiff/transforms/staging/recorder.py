@@ -156,6 +156,8 @@ class Recorder:
                 all_weak = False
             if type(known) is Deferred or x.shape and known.size >= LARGE and not _is_view(op, operands):
                 deferred = True
+        if len(nodes) == 2 and not deferred and nodes[0].shape != nodes[1].shape:
+            deferred = nodes[0].size * nodes[1].size >= LARGE * 32  # It may be an outer product.
         if some_weak and op.family == "elementwise":
             return floats.apply(self, op, operands, params, all_weak)
         known, spec = self._deferred(op, nodes, values, params) if deferred else self._evaluated(op, values, params)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from autodiff.transforms.staging.recorder import Recorder
 
 LARGE = 2048  # From this size up it is cheaper to infer a result's shape than to compute it.
+_SMALL = 256  # Even an outer product of two such arrays is cheap.
 NO_PARAMS: dict[str, Any] = {}
 _QUICK = frozenset(UFUNC_OPS[ufunc] for ufunc in (np.add, np.subtract, np.multiply, np.divide))
 TIE = "branches on an exact equality, where only the tape can confirm the gradient"
@@ -63,7 +64,7 @@ class Tracer(Value):
                     return op(x, y)
                 operand = recorder.own(operand)
             known = operand.known
-            if operand.weak or type(known) is Deferred or operand.shape and known.size >= LARGE:
+            if operand.weak or type(known) is Deferred or operand.shape and known.size >= _SMALL:
                 return op(x, y)
             nodes.append(operand.node)
             values.append(known)

@@ -17,7 +17,7 @@ from autodiff.compiler.back.writer import Writer
 from autodiff.compiler.front.terms import BOOL, INDEX, Routine
 from autodiff.compiler.middle.costs import duration
 from autodiff.compiler.middle.expressions import postorder
-from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Schedule, Strided, Tiles
+from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Schedule, Step, Strided, Tiles
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.native.library import Library
 

@@ -18,8 +18,8 @@ LEAVES = ("literal", "constant", "input", "argument", "pick", "call", "control",
 MOST_INLINE_TERMS = 16  # of a reduction
 MOST_INLINE_PIECES = 3
 # Costs count simple operations.
-CACHED_BYTES = 256 * 1024
-CHEAP_IF_CACHED, CHEAP_IF_LARGE, DEAREST_INLINE, DEEPEST_INLINE = 4, 16, 120, 24
+CACHED_BYTES, HUGE_BYTES = 256 * 1024, 12 * 1024 * 1024
+CHEAP_IF_CACHED, CHEAP_IF_LARGE, CHEAP_IF_HUGE, DEAREST_INLINE, DEEPEST_INLINE = 4, 16, 64, 120, 24
 
 
 def _own_cost(term: Term) -> int:
@@ -153,7 +153,10 @@ class Storing:
             return term in self.repeated
         if not self.spaces[term.shape].variables:
             return True
-        return cost > (CHEAP_IF_LARGE if term.size * term.dtype.itemsize > CACHED_BYTES else CHEAP_IF_CACHED)
+        size = term.size * term.dtype.itemsize
+        if size > HUGE_BYTES and len(self.spaces[term.shape].variables) == 1:  # it has no rows to keep in a tile
+            return cost > CHEAP_IF_HUGE
+        return cost > (CHEAP_IF_LARGE if size > CACHED_BYTES else CHEAP_IF_CACHED)
 
     def order(self, scope: Scope) -> list[Term]:
         """The scope's terms, with each that overwrites an input put off until that input's other readers are done."""

@@ -18,7 +18,7 @@ from autodiff.capture.guards.containers import Floats
 from autodiff.tensor import escapes
 from autodiff.transforms.jit.budget import Budget
 from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, PathMiss, Refusal, Run
-from autodiff.transforms.jit.planning import Call, trace
+from autodiff.transforms.jit.planning import Call, Style, trace
 from autodiff.transforms.jit.report import Explanation, describe, on_tape
 from autodiff.transforms.staging import active
 from autodiff.transforms.transformed import Transformed
@@ -48,8 +48,7 @@ class Jitted(Transformed):
         self._streak = 0
         self._traces = 0
         self._refusals = 0
-        self._floats = Floats.NAMED
-        self._hopeful = True  # Until a flag that a trace took for granted has turned out otherwise.
+        self._style = Style()
         self._last_refusal: Refusal | None = None
         self._budget = Budget()
         self._tracing = threading.Lock()
@@ -124,14 +123,15 @@ class Jitted(Transformed):
         if not self._budget.allows(streak, new_path=bool(path or self._last_refusal)):
             return None, self._unsettled(path or (misses[0] if misses else None))
         if any(miss.on_floats for miss in misses):
-            self._floats = Floats.ALL
+            self._style.floats = Floats.ALL
+        self._style.integers |= path is not None
         while True:
             self._traces += 1
-            entry = trace(Call(self.function, args, kwargs), self._floats, self._hopeful)
+            entry = trace(Call(self.function, args, kwargs), self._style)
             result = entry.refusal or getattr(entry, how)(args, kwargs)
             if not (type(result) is PathMiss and entry.assumed):
                 break
-            self._hopeful = False
+            self._style.hopeful = False
         self._last_refusal = entry.refusal
         if entry.refusal:
             self._refusals += 1

@@ -1,5 +1,6 @@
 """What a trace does at the hooks beyond collecting guards: it marks loops, and keeps Python's own numbers Python's."""
 
+import math
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -12,17 +13,21 @@ from autodiff.capture.observer import Loop
 from autodiff.tensor.tensor import Tensor
 from autodiff.transforms.custom_gradient import CustomGradient
 from autodiff.transforms.derivatives import Gradient, HessianProduct, Jacobian
-from autodiff.transforms.staging.floats import require_finite
+from autodiff.transforms.staging.numbers import as_integer, require_finite
 from autodiff.transforms.staging.tracer import Tracer
 from autodiff.transforms.staging.tracing import Tracing
 
+_ROUNDINGS: dict[int, Any] = {id(int): np.trunc, id(round): np.rint, id(math.floor): np.floor, id(math.ceil): np.ceil}
 _NEVER_RAISE = {"fabs", "atan", "atan2", "tanh", "erf", "erfc", "asinh", "copysign", "degrees", "radians", "cbrt"}
 
 
 class TraceObserver(Watcher):
-    def __init__(self, tracing: Tracing) -> None:
+    """With `integers`, `int(x)` and its kin give traced values, so that a table lookup needs no guard."""
+
+    def __init__(self, tracing: Tracing, integers: bool) -> None:
         super().__init__(tracing.outside)
         self._tracing = tracing
+        self._integers = integers
 
     def iterate(self, iterable: Any) -> Any:
         self._tracing.innermost.trace.iterate(iterable)
@@ -48,6 +53,9 @@ class TraceObserver(Watcher):
     def call(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (function is type or function is isinstance) and args and _is_weak(args[0]):
             return function(args[0].dtype.type(0).item(), *args[1:])
+        if self._integers and id(function) in _ROUNDINGS and len(args) == 1 and _is_real_scalar(args[0]):
+            value = args[0].value.as_strong()
+            return Tensor(as_integer(_ROUNDINGS[id(function)](value) if value.dtype.kind == "f" else value))
         if type(function) is CustomGradient and not survey_call(args, {}) & TRACED:
             self.exposure.within((function.function, args, kwargs), calls=True)  # It runs at once, unfollowed.
         result = super().call(function, run, args, kwargs)
@@ -63,6 +71,10 @@ class TraceObserver(Watcher):
             strong.storage = result.storage
             return strong
         return result
+
+
+def _is_real_scalar(x: Any) -> bool:
+    return type(x) is Tensor and type(x.value) is Tracer and not x.shape and x.dtype.kind in "fi"
 
 
 def _is_weak(x: Any) -> bool:

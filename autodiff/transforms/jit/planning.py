@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from autodiff.capture import rewriter  # noqa: F401  (Loaded with the compiler, 
 from autodiff.capture.guards.checks import Checks, Declined, Miss, insisting
 from autodiff.capture.guards.containers import Floats
 from autodiff.capture.guards.inputs import Input
-from autodiff.capture.guards.outside import Outside
 from autodiff.capture.observer import observing
 from autodiff.graph.function import Function
 from autodiff.runtime.plan import compile_function
@@ -40,16 +39,28 @@ class Call:
     kwargs: dict[str, Any]
 
 
-def trace(call: Call, floats: Floats, hopeful: bool) -> Entry:
+@dataclass
+class Style:
+    """What earlier traces of a function have taught about the next."""
+
+    floats: Floats = Floats.NAMED
+    integers: bool = False  # Whether `int(x)` stays traced.
+    hopeful: bool = True  # Until a flag that a trace took for granted has turned out otherwise.
+
+
+def trace(call: Call, style: Style) -> Entry:
     """The entry for `call`: a plan, or a refusal that holds while what the function read so far stays the same."""
-    tracing = Tracing(floats, hopeful)
+    tracing = Tracing(style.floats, style.hopeful)
     outside = tracing.outside
     results = Results(outside)
     try:
-        graph, ending = _run(call, tracing, outside, results)
+        graph, ending = _run(call, TraceObserver(tracing, style.integers), tracing, results)
     except (Exception, Declined) as error:
+        # A tensor cannot go everywhere that a Python number can.
+        if style.integers and type(error) is not Declined:
+            return trace(call, replace(style, integers=False))
         if outside.inputs.has_floats and type(error) is not Declined:
-            return trace(call, Floats.NONE, hopeful)
+            return trace(call, replace(style, floats=Floats.NONE))
         if isinstance(error, Declined):
             # A refusal that came after a branch on data may not hold for other data.
             return _refusing(outside.checks, Refusal(error.reason, error.site, error.passing or tracing.branched))
@@ -60,7 +71,8 @@ def trace(call: Call, floats: Floats, hopeful: bool) -> Entry:
     return _compiled(graph, tracing, results, ending)
 
 
-def _run(call: Call, tracing: Tracing, outside: Outside, results: Results) -> tuple[Function, _Ending]:
+def _run(call: Call, observer: TraceObserver, tracing: Tracing, results: Results) -> tuple[Function, _Ending]:
+    outside = tracing.outside
     token, collecting = active.set(tracing), gc.isenabled()
     gc.disable()  # All that a trace builds stays alive, and searching it for garbage takes a third of a long one.
     try:
@@ -68,7 +80,7 @@ def _run(call: Call, tracing: Tracing, outside: Outside, results: Results) -> tu
         outside.checks.miss_if(f"{revision}[0] != {REVISION[0]}", "no rule has been registered since")
         function = outside.adopt(call.function, outside.checks.root(call.function))
         args, kwargs = outside.arguments(call.args, call.kwargs)
-        with insisting(), observing(TraceObserver(tracing)):
+        with insisting(), observing(observer):
             result = capture.call(function, *args, **kwargs)
         code = results.code(result)
         writes = [(found, results.output(found.current())) for found in outside.finish()]

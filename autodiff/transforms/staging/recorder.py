@@ -16,7 +16,7 @@ from autodiff.graph.trace import Trace
 from autodiff.tape.recording import Taped
 from autodiff.tape.variable import open_tapes
 from autodiff.tensor.batched import BatchObserved
-from autodiff.transforms.staging import floats
+from autodiff.transforms.staging import numbers
 from autodiff.transforms.staging.deferred import Deferred, force, is_in_c_order
 from autodiff.transforms.staging.selection import Selection
 from autodiff.transforms.staging.tracer import LARGE, NO_PARAMS, TIE, Tracer
@@ -159,7 +159,7 @@ class Recorder:
         if len(nodes) == 2 and not deferred and nodes[0].shape != nodes[1].shape:
             deferred = nodes[0].size * nodes[1].size >= LARGE * 32  # It may be an outer product.
         if some_weak and op.family == "elementwise":
-            return floats.apply(self, op, operands, params, all_weak)
+            return numbers.apply(self, op, operands, params, all_weak)
         known, spec = self._deferred(op, nodes, values, params) if deferred else self._evaluated(op, values, params)
         made = self.trace.add(op, tuple(nodes), params, spec, user_site(3))
         passes = varies and op.differentiable

@@ -438,3 +438,36 @@ def test_a_long_graph_with_a_branch_is_right_before_and_after_it_is_compiled(mon
         assert_close(np.hstack(result := fast(x, 0.5)), np.hstack(f(x, 0.5)))
         assert not np.shares_memory(result[0], x)
     assert fast.explain(X, 0.5).traces == 2
+
+
+def test_an_int_that_keeps_changing_becomes_traced():
+    table = np.sin(np.arange(40.0))
+
+    def f(x):
+        total = 0.0
+        for place in 20 + 3 * x:
+            cell = min(int(place), 38)
+            total += table[cell] + (place - cell) * (table[cell + 1] - table[2 * (cell // 2)]) + math.floor(-place) % 3
+        return total
+
+    fast = ad.jit(ad.value_and_grad(f))
+    for k in range(1, 8):
+        assert_close(np.hstack(fast(k * X)), np.hstack(ad.value_and_grad(f)(k * X)))
+    assert fast.explain(X / 2).traces == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*never settles")
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda n: n,
+        lambda n: 10**n % 7 + (n << 70) // 3**45,
+        lambda n: n * n * n * n * n * n * n * n * n * n * n * n * n * n,
+        lambda n: (isinstance(n, int), "ab" * n, [0] * n, f"{n:03d} {n!r}", n.bit_length()),
+        lambda n: (np.ones(2, np.int8) * n, np.ones(2, np.float32) * n, np.zeros(n).shape, n / 2),
+    ],
+)
+def test_a_traced_int_is_a_python_int(use):
+    fast = ad.jit(lambda x: use(int(x)))
+    for x in (2.5, 30.5, 41.5):
+        assert repr(fast(x)) == repr(use(int(x)))

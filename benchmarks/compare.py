@@ -188,7 +188,7 @@ def main():
             mean = statistics.geometric_mean(ratios.values()) if all(ratios.values()) else 0.0
             worst, rivals = min(ratios, key=ratios.get), ", ".join(peer for peer in peers if peer in engines)
             print(
-                f"{ours}, {key} call, against {rivals}: geometric mean {mean:.2f}x, worst {ratios[worst]:.2f}x ({worst})"
+                f"{ours}, {key} call, over {rivals}: geometric mean {mean:.2f}x, worst {ratios[worst]:.2f}x ({worst})"
             )
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))

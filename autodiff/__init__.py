@@ -14,6 +14,8 @@ from autodiff.transforms.vmap import vmap
 from gradients import Error, LostGradientError, NaNGradientError, NoRuleError, UnsupportedError
 from gradients.registry import load_on_use
 
+load_on_use("scipy.optimize", "autodiff.solvers.optimize")
+load_on_use("scipy.integrate", "autodiff.solvers.integrate")
 load_on_use("autodiff.ops", "autodiff.ops")
 
 # Loaded on first use, since they bring the compiler, SciPy or SymPy with them.
@@ -21,6 +23,12 @@ _LAZY = {
     "jit": "transforms.jit",
     "check_gradient": "check",
     "numerical_gradient": "check",
+    "check_graph": "check.graphs",
+    "Graph": "graph",
+    "Session": "runtime.session",
+    "to_sympy": "symbolic",
+    "from_sympy": "symbolic",
+    "checkpoint": "transforms.checkpoint",
     "scan": "graph",
     "while_loop": "graph",
     "cond": "graph",

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from sys import _getframe
 from typing import Any
@@ -123,6 +123,12 @@ class Taped(Layer):
 
     def may_vary(self) -> bool:
         return self.recording.state is OPEN or may_vary(self.data)
+
+    def lineage(self) -> Iterator[Op]:
+        parents: Sequence[int] = [self.index] if self.recording.state is OPEN else []
+        while parents and parents[0]:
+            op, parents, *_ = self.recording.records[parents[0]]
+            yield op
 
     def note_tie(self) -> None:
         self.recording.note_tie()

@@ -42,6 +42,21 @@ def strided(select: Callable[[np.ndarray], np.ndarray], read: Callable[[Any], An
     return Link(read, select, write_back)
 
 
+def _reinterpret(x: Any) -> Any:
+    if x.dtype.kind == "c":
+        return np.stack([x.real, x.imag], -1).reshape(*x.shape[:-1], -1)
+    return x[..., ::2] + 1j * x[..., 1::2]
+
+
+def as_pairs(dtype: Any) -> Link:
+    """Complex entries seen as pairs of real ones, or the reverse."""
+
+    def write_back(parent: Any, new: Any) -> None:
+        parent.write((Ellipsis,), (), _reinterpret(np.broadcast_to(new, parent.layout().view(dtype).shape)))
+
+    return Link(_reinterpret, lambda layout: layout.view(dtype), write_back)
+
+
 def select(link: Any, params: dict[str, Any], array: np.ndarray) -> np.ndarray:
     """NumPy's own view of `array`."""
     return array.reshape(params["shape"]) if link is shapes.reshape else np.asarray(link.evaluate(array, **params))

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tensor import dispatch, escapes, links
+from autodiff.tensor.comparisons import COMPARING_OPS, compare
 from autodiff.tensor.mutators import Mutators
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Value, foreign_operand, innermost
@@ -29,7 +30,6 @@ from gradients.traced import detached, map_nested, may_vary, shape_of, traced_wi
 
 _new = object.__new__
 _LEVEL = operator.attrgetter("level")
-_TIE = {arithmetic.equal: True, arithmetic.not_equal: False}
 _WHOLE = ((Ellipsis,), (slice(None),))
 
 
@@ -82,6 +82,7 @@ class Tensor(Mutators):
 
     shape = property(operator.attrgetter("value.shape"), lambda self, shape: self._reshape_in_place(shape))
     dtype = property(operator.attrgetter("value.dtype"))
+    name = property(operator.attrgetter("value.name"))  # Only the nodes of a Graph have one.
     base = None
 
     @property  # type: ignore[misc]
@@ -142,10 +143,9 @@ class Tensor(Mutators):
 
     def binary(self, op: Op, x: Any, y: Any) -> Any:
         x, y = x.value if isinstance(x, Tensor) else x, y.value if isinstance(y, Tensor) else y
+        if op in COMPARING_OPS:
+            return wrap(compare(op, x, y))
         out = x.binary(op, x, y) if isinstance(x, Value) else y.binary(op, x, y) if isinstance(y, Value) else op(x, y)
-        if type(out) in (np.bool_, np.ndarray) and op in _TIE and out.size == 1 and x is not y and out == _TIE[op]:
-            for side in traced_within([x, y]):  # A lone boolean is as good as a branch, and leaves our sight here.
-                side.note_tie()
         return wrap(out)
 
     def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -233,6 +233,14 @@ class Tensor(Mutators):
 
     def strided_view(self, select: Callable[[np.ndarray], np.ndarray], read: Callable[[Any], Any]) -> Any:
         return View(self, links.strided(select, read), {}, read(self.value))
+
+    def view(self, dtype: Any = None, type: Any = None) -> Any:
+        if dtype is None or dtype is np.ndarray or dtype == self.dtype:
+            return shapes.reshaped(self, self.shape)
+        if {np.dtype(dtype).char, self.dtype.char} not in ({"f", "F"}, {"d", "D"}):
+            return np.asarray(self).view(dtype)
+        link = links.as_pairs(dtype)
+        return View(self, link, {}, link(self.value))
 
     def copy(self, order: str = "C") -> Any:
         if self.is_scalar:
@@ -331,6 +339,9 @@ class Tensor(Mutators):
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array
 
+    def adopt(self, fresh: np.ndarray) -> Any:
+        return wrap(fresh)
+
     def numpy(self) -> Any:
         """A copy of the value as a plain array or NumPy scalar. It carries no gradient."""
         return np.array(self.observe())[()]
@@ -364,6 +375,10 @@ class Tensor(Mutators):
         if self.is_scalar:
             return getattr(self.observe() if name == "is_integer" else self.escape(f"read by .{name}"), name)
         return getattr(self.lend() if self.passive else self.escape(f"read by .{name}"), name)
+
+    def __hash__(self) -> int:
+        # A graph's tensors are the keys of feeds.
+        return id(self) if hasattr(self.value, "name") else Value.__hash__(self)
 
     def __str__(self) -> str:
         try:
@@ -459,7 +474,7 @@ class View(Tensor):
 
 def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
     """The same as `Value`'s operators, flattened: this is the hottest code of the eager tape."""
-    find_op, tests_equality = UFUNC_OPS.get, ufunc in (np.equal, np.not_equal)
+    find_op, compares = UFUNC_OPS.get, ufunc in COMPARISONS.values()
 
     def method(self: Any, other: Any) -> Any:
         x = self.value
@@ -473,7 +488,7 @@ def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
         op = find_op(ufunc)
         if op is None:
             return dispatch.call_function(ufunc, (other, self) if reflected else (self, other), {})
-        if type(x) not in PLAIN and isinstance(x, Value) and not tests_equality:
+        if type(x) not in PLAIN and isinstance(x, Value) and not compares:
             out = x.binary(op, y, x) if reflected else x.binary(op, x, y)
             if type(out) is type(x):
                 handle = _new(Tensor)

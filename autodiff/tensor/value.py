@@ -66,6 +66,14 @@ class Value(Traced):
         """An array `x` for which this is `x[mask]`, if one is at hand."""
         return None
 
+    def lineage(self) -> Iterator[Op]:
+        """The op that made this value, the one that made its first operand, and so on, as far as they are known."""
+        return iter(())
+
+    def adopt(self, fresh: np.ndarray) -> Any:
+        """A plain array that was made after this value, in a form that values like this one can be written into."""
+        return fresh
+
     # Shorter routes than `apply` for the commonest calls; the tape overrides them.
 
     def unary(self, op: Op) -> Any:
@@ -247,16 +255,6 @@ class Value(Traced):
 
     def tolist(self) -> Any:
         return [row.tolist() for row in self] if self.shape else self.item()
-
-    def view(self, dtype: Any = None, type: Any = None) -> Any:
-        if dtype is None or dtype is np.ndarray or dtype == self.dtype:
-            return shapes.reshaped(self, self.shape)
-        pair = {np.dtype(dtype).char, self.dtype.char}
-        if pair not in ({"f", "F"}, {"d", "D"}):
-            return np.asarray(self).view(dtype)
-        if self.dtype.kind == "c":
-            return np.stack([self.real, self.imag], -1).reshape(*self.shape[:-1], -1)
-        return self[..., ::2] + 1j * self[..., 1::2]
 
     def __neg__(self) -> Any:
         return self.unary(arithmetic.negative)

@@ -80,11 +80,12 @@ def structural(*functions: Any) -> None:
 
 
 def _declare_like(function: Any) -> None:
-    def call(a: Any, dtype: Any = None, order: str = "K", *args: Any, **kwargs: Any) -> Any:
-        a = map_nested(_hollow, a)
-        return function(a, dtype, "C" if order == "K" else order, *args, **kwargs)
+    def call(a: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(a, Traced):
+            return function(map_nested(_hollow, a), *args, **kwargs)
+        return a.adopt(function(a.layout(), *args, **kwargs))
 
-    add(Entry(function, name_of(function), call, "discrete"))
+    add(Entry(function, name_of(function), call, "discrete", handles=True))
 
 
 structural(np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast, np.common_type)

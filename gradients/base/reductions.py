@@ -158,9 +158,10 @@ def _declare_extreme(op: Reduction, pairwise: np.ufunc, *functions: Any) -> None
 
 
 def _declare_test(op: Reduction, function: Any, neutral: bool) -> None:
-    @composite(function)
+    @composite(function, handles=True)  # So that the comparison with zero is seen as the user's own.
     def test(a: Array, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Operand = True) -> Array:
-        flags = cast(a, bool) if where is True else select(where, cast(a, bool), neutral)
+        flags = a if a.dtype == bool else a != 0
+        flags = flags if where is True else select(where, flags, neutral)
         return op(flags, axis=as_axes(axis, a.ndim), keepdims=bool(keepdims))
 
 

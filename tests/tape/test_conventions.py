@@ -117,6 +117,35 @@ def test_a_branch_on_an_exact_tie_is_confirmed_or_refused():
             derivative(0.0)
 
 
+def stored_flag(x):
+    same = (x == 0).all()
+    return 0 * x[0] if same else np.sum(x)
+
+
+def by_length(x):
+    length = np.linalg.norm(x)
+    return np.sum(x) * np.sin(length) / length if length > 0 else 0 * length
+
+
+@pytest.mark.parametrize("finish", [lambda f: f, lambda f: ad.jit(f)], ids=["tape", "jit"])
+@pytest.mark.parametrize(
+    "f",
+    [
+        stored_flag,
+        by_length,
+        lambda x: np.sum(x) if np.any(x) else 0 * x[0],
+        lambda x: np.sum(x) if np.count_nonzero(x) else 0 * x[0],
+        lambda x: 0 * x[0] if np.sum(x**2) <= 0 else np.sum(x),
+    ],
+)
+def test_an_exact_equality_in_other_words_is_confirmed_too(f, finish):
+    gradient = finish(ad.grad(f))
+    for x in (np.full(2, 1e-9), np.full(2, 2e-9)):
+        assert_allclose(gradient(x), 1)
+    with pytest.raises(ad.Error, match="exact equality"):
+        gradient(np.zeros(2))
+
+
 def test_complex_and_casts():
     assert ad.grad(lambda z: abs(z) ** 2)(3 + 4j) == pytest.approx(6 + 8j)
     assert ad.grad(lambda x: np.sum(x.astype(np.float32)))(np.ones(2)).dtype == np.float64

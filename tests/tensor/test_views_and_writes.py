@@ -34,6 +34,7 @@ DERIVED = [
     lambda rng, a: np.squeeze(a),
     lambda rng, a: np.sin(a),
     lambda rng, a: a.real,
+    lambda rng, a: a.view(float) if a.ndim and a.size and a.flags.c_contiguous else np.ones_like(a) * np.cos(a),
     lambda rng, a: a.imag if np.iscomplexobj(a) else a * (1 + 0.5j),
     lambda rng, a: np.einsum("ii->i", a) if a.ndim == 2 and len(a) == a.shape[1] else a,
 ]
@@ -84,7 +85,9 @@ def test_random_program(seed):
 
     value, gradient = ad.value_and_grad(program)(x, seed)
     assert value == pytest.approx(at(0), rel=1e-10)
-    assert np.sum(gradient * v) == pytest.approx((at(1e-6) - at(-1e-6)) / 2e-6, rel=1e-5, abs=1e-6)
+    assert np.sum(gradient * v) == pytest.approx(
+        (8 * (at(5e-7) - at(-5e-7)) - at(1e-6) + at(-1e-6)) / 6e-6, rel=1e-5, abs=1e-6
+    )
     assert ad.jvp(lambda x: program(x, seed), (x,), (v,))[1] == pytest.approx(np.sum(gradient * v))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradients.arrays import as_array
-from gradients.base.arithmetic import cast, stop_gradient
+from gradients.base.arithmetic import stop_gradient
 from gradients.base.creation import structural
 from gradients.base.indexing import getitem, nonzero_indices
 from gradients.base.shapes import as_shape, ravel
@@ -77,9 +77,9 @@ def iscomplex(x: Array) -> Array:
     return np.imag(x) != 0
 
 
-@question(np.count_nonzero)
+@question(np.count_nonzero, handles=True)
 def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return np.sum(cast(a, bool), axis, keepdims=keepdims)
+    return np.sum(a if a.dtype == bool else a != 0, axis, keepdims=keepdims)
 
 
 @question(np.flatnonzero)

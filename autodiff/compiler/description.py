@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from autodiff.compiler.front.terms import Callback
-from autodiff.compiler.middle.program import Block, Call, Flow, Nest, Tiles
+from autodiff.compiler.middle import program
+from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Tiles
 
 
 class Step(NamedTuple):
@@ -27,25 +29,33 @@ def _loops(nest: Nest) -> str:
     return " x ".join(str(x.extent) for x in order) + (f", {width} at a time" if width > 1 else "")
 
 
-def describe(block: Block, depth: int = 0) -> Iterator[Step]:
-    scalars: list[Nest] = []
-    for step in [*block.steps, None]:
-        if isinstance(step, Nest) and not step.variables:
-            scalars.append(step)
-            continue
-        if scalars and isinstance(step, (Nest, Tiles, Call, Flow, type(None))):
-            yield Step("kernel", f"{sum(len(x.statements) for x in scalars)} scalars", _sites(scalars), depth)
-            scalars = []
-        if isinstance(step, Nest):
-            yield Step("kernel", _loops(step), _sites([step]), depth)
-        elif isinstance(step, Tiles):
-            text = f"{step.variable.extent} rows in tiles of {step.size}, as {step.tasks} task{'s' * (step.tasks > 1)}"
-            yield Step("kernel", f"{text}: {'; '.join(map(_loops, step.nests))}", _sites(step.nests), depth)
-        elif isinstance(step, Call):
-            yield Step("callback" if isinstance(step.callee, Callback) else "blas", step.callee.name, step.sites, depth)
-        elif isinstance(step, Flow):
-            name, length = step.control.name, step.control.length
-            text = {"scan": f"{length} steps", "while": "while its test holds", "cond": "two sides"}[name]
-            yield Step("branch" if name == "cond" else "loop", text, step.sites, depth)
-            for body in step.bodies:
+def describe(block: Block, depth: int = 0) -> Iterator[tuple[Step, list[program.Step]]]:
+    """Each step in words, with the steps of the program that it stands for."""
+    for is_scalar, run in groupby(
+        block.steps, lambda x: isinstance(x, Check) or (isinstance(x, Nest) and not x.variables)
+    ):
+        steps = list(run)
+        if is_scalar and (nests := [step for step in steps if isinstance(step, Nest)]):
+            yield Step("kernel", _counted(sum(len(x.statements) for x in nests), "scalar"), _sites(nests), depth), steps
+        for step in [] if is_scalar else steps:
+            yield _in_words(step, depth), [step]
+            for body in step.bodies if isinstance(step, Flow) else ():
                 yield from describe(body, depth + 1)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _in_words(step: program.Step, depth: int) -> Step:
+    if isinstance(step, Nest):
+        return Step("kernel", _loops(step), _sites([step]), depth)
+    if isinstance(step, Tiles):
+        text = f"{step.variable.extent} rows in tiles of {step.size}, as {_counted(step.tasks, 'task')}"
+        return Step("kernel", f"{text}: {'; '.join(map(_loops, step.nests))}", _sites(step.nests), depth)
+    if isinstance(step, Call):
+        return Step("callback" if isinstance(step.callee, Callback) else "blas", step.callee.name, step.sites, depth)
+    assert isinstance(step, Flow)
+    name = step.control.name
+    text = {"scan": _counted(step.control.length, "step"), "while": "while its test holds", "cond": "two sides"}[name]
+    return Step("branch" if name == "cond" else "loop", text, step.sites, depth)

@@ -9,6 +9,7 @@ import numpy as np
 from autodiff.compiler.back.interface import Interface
 from autodiff.compiler.back.module import write_module
 from autodiff.compiler.description import Step, describe
+from autodiff.compiler.front.terms import INDEX
 from autodiff.compiler.front.translate import translate
 from autodiff.compiler.middle.lowering import Lowering
 from autodiff.compiler.middle.scheduling import schedule
@@ -25,11 +26,15 @@ class Compiled(NamedTuple):
     steps: list[Step]
 
 
-def compile_graph(function: Function) -> Compiled:
+def compile_graph(function: Function, timed: bool = False) -> Compiled:
+    """A `timed` module takes one more input, to which it adds the time and the number of runs of each step."""
     root = translate(function)
     spaces = Spaces(root.table)
     lowered = Lowering(root, spaces)
     schedule(lowered.block, spaces)
+    described = list(describe(lowered.block))
     inputs, outputs = ([Spec(x.shape, x.dtype) for x in nodes] for nodes in (function.inputs, function.outputs))
+    inputs += [Spec((len(described), 2), INDEX)] * timed
     interface = Interface(inputs, outputs, [np.require(array, requirements="CA") for array in lowered.constants])
-    return Compiled(write_module(lowered.block, spaces, interface), interface, list(describe(lowered.block)))
+    text = write_module(lowered.block, spaces, interface, [run for _, run in described if timed])
+    return Compiled(text, interface, [step for step, _ in described])

@@ -57,8 +57,8 @@ class Plan:
     `steps` says what the plan does.
     """
 
-    def __init__(self, function: Function) -> None:
-        text, self._interface, self.steps = compile_graph(function)
+    def __init__(self, function: Function, timed: bool = False) -> None:
+        text, self._interface, self.steps = compile_graph(function, timed)
         self.code = load(text)
         self.call = _caller(self._interface, self.code)
 
@@ -67,6 +67,22 @@ class Plan:
         deadline = None if timeout is None else time.monotonic() + timeout
         with contextlib.nullcontext() if threads is None else pool.limit(threads):
             return self.call(*inputs, handler=partial(_handle, self._interface.callbacks, deadline))
+
+
+class TimedPlan:
+    """A plan with a clock around each of its `steps`."""
+
+    def __init__(self, function: Function) -> None:
+        self._plan = Plan(function, timed=True)
+        self.steps = self._plan.steps
+
+    def profile(
+        self, inputs: Sequence[Any], timeout: float | None = None, threads: int | None = None
+    ) -> tuple[Result, list[tuple[float, int]]]:
+        """As `Plan.run`, with each step's seconds and number of runs. A loop's or branch's time includes its body's."""
+        table = np.zeros((len(self.steps), 2), np.int64)
+        result = self._plan.run([*inputs, table], timeout, threads)
+        return result, [(nanoseconds / 1e9, runs) for nanoseconds, runs in table.tolist()]
 
 
 def _caller(interface: abi.Interface, code: Any) -> Callable[..., Result]:

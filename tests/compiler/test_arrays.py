@@ -144,9 +144,43 @@ def test_single_precision_matrices_are_factorised_in_double(agrees):
     agrees(lambda a: [np.linalg.inv(a), np.linalg.cholesky(a)], hilbert, tolerance=1e-6)
 
 
-def test_cholesky_and_its_gradient(agrees, normal):
+@pytest.mark.parametrize("shape", [(9, 3, 3), (7, 7), (2, 40, 40)])
+def test_cholesky_and_its_gradient(shape, agrees, normal):
     def f(x):
-        lower = np.linalg.cholesky(x @ x.T + np.eye(7))
+        lower = np.linalg.cholesky(x @ x.mT + np.eye(shape[-1]))
         return [lower, ad.symbolic_gradients(np.sum(np.sin(lower)), x)]
 
-    agrees(f, normal(7, 7))
+    agrees(f, normal(*shape))
+
+
+@pytest.mark.parametrize("shape", [(6, 4, 4), (7, 7)])
+@pytest.mark.parametrize("singular", [False, True])
+def test_a_determinants_gradient_is_right_at_singular_matrices_too(shape, singular, agrees, normal):
+    a = normal(*shape)
+    a[..., 0] *= not singular
+    agrees(lambda a: ad.symbolic_gradients(np.sum(np.linalg.det(a)), a), a, callbacks={"cofactors"})
+
+
+@pytest.mark.parametrize("mode", ["valid", "same", "full"])
+def test_convolutions(mode, agrees, normal):
+    def f(x, kernel):
+        y = np.convolve(x, kernel, mode)
+        return [y, np.correlate(x + 1j, kernel * 1j, mode), *ad.symbolic_gradients(np.sum(np.sin(y)), [x, kernel])]
+
+    agrees(f, normal(3000), normal(21))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_short_fourier_transforms(dtype, agrees, normal):
+    def f(x):
+        spectrum = np.fft.rfft(x, axis=0)
+        return [np.fft.fft2(x), np.fft.ifft(x + 1j * x[::-1], norm="ortho"), spectrum, np.fft.irfft(spectrum, 11, 0)]
+
+    agrees(f, normal(12, 9).astype(dtype))
+
+
+@pytest.mark.parametrize("size", [0, 1, 8, 13])
+def test_searching_with_ties_and_nan(size, agrees, normal):
+    table = np.sort(np.append(np.round(normal(12)), np.nan))[:size]
+    x = np.append(np.round(2 * normal(30)) / 2, [np.nan, np.inf, -np.inf])
+    agrees(lambda t, x: [np.searchsorted(t, x), np.searchsorted(t, x, "right"), np.searchsorted(t, x[0])], table, x)

@@ -8,7 +8,7 @@ import pytest
 import autodiff as ad
 from autodiff.graph.leaves import guard
 from autodiff.graph.stage import stage_function
-from autodiff.runtime.plan import compile_function
+from autodiff.runtime.plan import TimedPlan, compile_function
 from autodiff.tensor.tensor import Tensor, unwrap
 from gradients import Op, Spec
 
@@ -139,3 +139,14 @@ def test_steps_name_the_users_lines():
     steps = plan_of(f, X).steps
     assert [(step.kind, step.depth) for step in steps if step.kind != "kernel"] == [("loop", 0), ("callback", 1)]
     assert {code.co_filename for step in steps for code, _ in step.sites} == {__file__}
+
+
+def test_a_timed_plan_counts_the_runs_of_each_step():
+    def f(x):
+        return [unwrap(ad.scan(lambda total, row: (np.sin(total) + row, None), x[0], Tensor(x))[0])]
+
+    function = stage_function(f, [X])[0]
+    plan = TimedPlan(function)
+    result, timings = plan.profile([X])
+    np.testing.assert_equal(result, compile_function(function).call(X))
+    assert [runs for _, runs in timings] == [len(X) if step.depth else 1 for step in plan.steps]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from functools import cache
 
 from autodiff.compiler.back import interface as abi
@@ -12,6 +13,7 @@ from autodiff.compiler.back.memory import MainMemory
 from autodiff.compiler.back.nests import NestWriter
 from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.tasks import Tasks
+from autodiff.compiler.back.timers import Timers
 from autodiff.compiler.back.transfers import Place, read, write
 from autodiff.compiler.back.writer import Writer
 from autodiff.compiler.front.terms import BOOL, INDEX, Routine
@@ -33,9 +35,12 @@ PYTHON = (
 TWO_INTEGERS = '@two_integers = private constant [3 x i8] c"LL\\00"'
 
 
-def write_module(block: Block, spaces: Spaces, interface: Interface) -> str:
-    """The module's text. What the caller must know about it is added to `interface`."""
-    return ModuleWriter(spaces, interface, _length(block) > LONGEST_OPTIMISED).text(block)
+def write_module(block: Block, spaces: Spaces, interface: Interface, timed: Sequence[Sequence[Step]]) -> str:
+    """The module's text. What the caller must know about it is added to `interface`.
+
+    Each run of steps in `timed` gets a clock.
+    """
+    return ModuleWriter(spaces, interface, _length(block) > LONGEST_OPTIMISED).text(block, timed)
 
 
 def _length(step: Step | Block) -> int:
@@ -60,12 +65,14 @@ class ModuleWriter:
         self.cycles = cache(duration)
         self.repeats = 1.0
 
-    def text(self, block: Block) -> str:
+    def text(self, block: Block, timed: Sequence[Sequence[Step]]) -> str:
         out = self.out
         for declaration in PYTHON:
             self.library.declare(declaration)
         self.status, self.budget = out.slot("i64", str(abi.DONE)), out.slot("i64", str(POLL_INTERVAL))
         self.read_arguments()
+        table = self.memory.external["input", len(self.interface.inputs) - 1] if timed else ""
+        self.timers = Timers(out, self.library, timed, table)
         releases_gil = self.cycles(block) > LONGEST_WITH_GIL or _may_not_end(block)
         self.thread = out.let("call ptr @PyEval_SaveThread()") if releases_gil else None
         self.block(block)
@@ -102,6 +109,7 @@ class ModuleWriter:
 
     def block(self, block: Block) -> None:
         for step in self.memory.steps(block):
+            self.timers.before(step)
             if isinstance(step, Nest):
                 hot = self.repeats * self.cycles(step) > HOT
                 if self.is_long and step.variables:
@@ -117,6 +125,7 @@ class ModuleWriter:
                 self.flow(step)
             elif isinstance(step, Call):
                 self.call(step)
+            self.timers.after(step)
             if not block.carries and not isinstance(step, Flow) and self.cycles(step) > POLL_INTERVAL / 50:
                 self.spend(self.cycles(step))
         for carry in block.swaps:

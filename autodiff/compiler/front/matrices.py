@@ -17,16 +17,28 @@ from autodiff.compiler.front.reals import (
     absolute,
     add,
     both,
+    divide,
     either,
     equal,
     greater,
+    multiply,
     negative,
     real_function,
+    subtract,
     where,
 )
-from autodiff.compiler.front.terms import BYTE, Failure, Routine, Shape, Term
-from autodiff.compiler.front.values import Value, choose, convert, each, magnitude, minus, over, parts, times
-from autodiff.compiler.front.views import broadcast, concatenate, constant, piece, reshape, transpose, varying_axes
+from autodiff.compiler.front.terms import BOOL, BYTE, Failure, Routine, Shape, Term
+from autodiff.compiler.front.values import Tentative, Value, choose, convert, each, magnitude, minus, over, parts, times
+from autodiff.compiler.front.views import (
+    broadcast,
+    concatenate,
+    constant,
+    full,
+    piece,
+    reshape,
+    transpose,
+    varying_axes,
+)
 from autodiff.compiler.native.library import Library
 
 LARGEST_UNROLLED = 4
@@ -205,16 +217,46 @@ def slogdet(a: Value) -> list[Value]:
     return [_signed_product(done, phases, a.shape[:-2]), reshape(logarithm, a.shape[:-2])]
 
 
+def cofactors(a: Value) -> Tentative:
+    """The determinant times the transposed inverse, unless a matrix is too near to singular for that."""
+    determinant, first = det(a), parts(a)[0]
+    inverse = inv(a, full(first.scope.table, a.shape[:-2], True, BOOL))
+    weight = each(lambda part: reshape(part, (*part.shape, 1, 1)), determinant)
+    found = times(weight, each(_swap_last, inverse))
+    normal = apply("greater_equal", magnitude(determinant), np.finfo(first.dtype).tiny)
+    finite = fold(both, [real_function("isfinite", [part]) for part in parts(found)])
+    return Tentative(found, both(reduce("bitwise_and", normal), reduce("bitwise_and", finite)))
+
+
 def cholesky(a: Value) -> Value:
-    matrix = _real(a)
-    lower, failed = _run("cholesky", (matrix.dtype, a.shape[-1]), [matrix], a.shape[-2:])
-    _check(INDEFINITE, failed)
-    return lower
+    matrix, n = _real(a), a.shape[-1]
+    if not _is_small(a):
+        lower, failed = _run("cholesky", (matrix.dtype, n), [matrix], a.shape[-2:])
+        _check(INDEFINITE, failed)
+        return lower
+    rows = [[piece(piece(matrix, -2, i, 1), -1, j, 1) for j in range(i + 1)] for i in range(n)]
+    for i, row in enumerate(rows):
+        for j in range(i + 1):
+            rest = fold(subtract, [multiply(row[p], rows[j][p]) for p in range(j)], row[j])
+            if i == j:
+                _check(INDEFINITE, apply("less_equal", rest, 0))
+            row[j] = apply("sqrt", rest) if i == j else divide(rest, rows[j][j])
+    zero = full(matrix.scope.table, rows[0][0].shape, 0, matrix.dtype)
+    return concatenate([concatenate(row + [zero] * (n - len(row)), -1) for row in rows], -2)
 
 
 def solve_triangular(a: Value, b: Value, lower: bool, unit_diagonal: bool = False) -> Value:
-    matrix, flipped = _untransposed(_real(a))
-    options = matrix.dtype, *b.shape[-2:], lower != flipped, flipped, unit_diagonal
-    x, failed = _run("solve_triangular", options, [matrix, _real(b)], b.shape[-2:])
-    _check(SINGULAR, failed)
-    return x
+    if not _is_small(a):
+        matrix, flipped = _untransposed(_real(a))
+        options = matrix.dtype, *b.shape[-2:], lower != flipped, flipped, unit_diagonal
+        x, failed = _run("solve_triangular", options, [matrix, _real(b)], b.shape[-2:])
+        _check(SINGULAR, failed)
+        return x
+    rows: dict[int, Value] = {}
+    for i in range(a.shape[-1])[:: 1 if lower else -1]:
+        entries = _slice(a, -2, i)
+        rest = fold(minus, [times(_slice(entries, -1, j), row) for j, row in rows.items()], _slice(b, -2, i))
+        if not unit_diagonal:
+            _check(SINGULAR, _is_zero(_slice(entries, -1, i)))
+        rows[i] = rest if unit_diagonal else over(rest, _slice(entries, -1, i))
+    return each(lambda *pieces: concatenate(pieces, -2), *(rows[i] for i in sorted(rows)))

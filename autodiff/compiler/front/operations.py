@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.front import indexing, matrices, views
+from autodiff.compiler.front import indexing, matrices, signals, views
 from autodiff.compiler.front.algebra import cumulate, keep_axes, position_of_extreme, reduce
 from autodiff.compiler.front.callbacks import result_specs
 from autodiff.compiler.front.products import contract, matmul_labels
 from autodiff.compiler.front.reals import NoKernel
-from autodiff.compiler.front.terms import Term
-from autodiff.compiler.front.values import Pair, Value, bilinear, convert, each, elementwise, parts
+from autodiff.compiler.front.values import Pair, Tentative, Value, bilinear, convert, each, elementwise, parts
 from autodiff.graph.node import Node, as_operand
 from gradients.base.indexing import nonzero
 
@@ -26,6 +25,7 @@ MATRIX: dict[str, tuple[Callable[..., Any], set[str]]] = {
     "solve": (matrices.solve, set()),
     "inv": (matrices.inv, set()),
     "det": (matrices.det, set()),
+    "cofactors": (matrices.cofactors, set()),
     "slogdet": (matrices.slogdet, set()),
     "cholesky": (matrices.cholesky, set()),
     "solve_triangular": (matrices.solve_triangular, {"lower", "unit_diagonal"}),
@@ -81,6 +81,10 @@ def _reduction(node: Node, operand: Operand) -> Value:
 
 def _along_axis(node: Node, operand: Operand) -> Value:
     name = node.op.name
+    if name in ("fft", "rfft", "irfft"):
+        real = np.finfo(node.dtype).dtype
+        x = operand(node.inputs[0], np.result_type(real, 1j) if node.inputs[0].dtype.kind == "c" else real)
+        return signals.dense_transform(x, node.params["axis"], partial(node.op.evaluate, **{**node.params, "axis": 1}))
     if name == "recurrence" and node.dtype.kind == "f":
         factors, terms = (views.broadcast(operand(x, node.dtype), node.shape) for x in node.inputs)
         return cumulate("add", terms, node.params["axis"], factors)
@@ -105,13 +109,23 @@ def _matrix(node: Node, operand: Operand) -> Any:
     # numpy.linalg works in double precision, whatever it is given.
     working = dtypes[0] if function is matrices.solve_triangular else np.promote_types(dtypes[0], np.float64)
     found = function(*(operand(x, working) for x in node.inputs), **node.params)
+    if isinstance(found, Tentative):
+        return found._replace(value=convert(found.value, dtypes[0]))
     return [*map(convert, found, dtypes)] if node.op.multiple else convert(found, dtypes[0])
 
 
-def _opaque(node: Node, operand: Operand) -> Term:
-    if node.op is not nonzero or not node.inputs[0].shape or node.inputs[0].dtype != np.bool_:
-        raise NoKernel
-    return indexing.nonzero(operand(node.inputs[0]), node.params["size"])
+def _opaque(node: Node, operand: Operand) -> Value:
+    # Users name their own opaque ops, so a name alone says nothing.
+    first = node.inputs[0] if node.inputs else node
+    if node.op is nonzero and first.shape and first.dtype == np.bool_:
+        return indexing.nonzero(operand(first), node.params["size"])
+    if node.op.evaluate is np.searchsorted and len(first.shape) == 1 and node.params.keys() == {"side"}:
+        dtype = np.result_type(*(x.dtype for x in node.inputs))
+        if dtype.kind != "c":
+            return signals.search_sorted(operand(first, dtype), operand(node.inputs[1], dtype), node.params["side"])
+    if node.op.name == "correlate" and type(node.op).__module__.startswith("gradients.numpy_ops"):
+        return bilinear(signals.correlate, *(operand(x, node.dtype) for x in node.inputs))
+    raise NoKernel
 
 
 FAMILIES: dict[str, Callable[[Node, Operand], Any]] = {

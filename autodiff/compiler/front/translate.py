@@ -18,6 +18,7 @@ from autodiff.compiler.front.reals import NoKernel, both, either, not_equal
 from autodiff.compiler.front.terms import BOOL, INDEX, Control, Failure, Scope, Table, Term
 from autodiff.compiler.front.values import (
     NATIVE,
+    Tentative,
     Value,
     constant_value,
     convert,
@@ -133,7 +134,8 @@ class Walk:
         specs = [*node.inputs, *result_specs(node)]
         if node.op.family in FAMILIES and all(spec.dtype in NATIVE for spec in specs):
             with contextlib.suppress(NoKernel):
-                return FAMILIES[node.op.family](node, self.value)
+                found = FAMILIES[node.op.family](node, self.value)
+                return self.or_called_back(node, found) if isinstance(found, Tentative) else found
         results = call_back(self.table, node, self.value)
         return results if node.op.multiple else results[0]
 
@@ -170,6 +172,15 @@ class Walk:
         if any(body.effects for body in control.bodies):
             self.table.scope.effects.append(term)
         return [self.table.pick(term, position, *layout) for position, layout in enumerate(control.results)]
+
+    def or_called_back(self, node: Node, found: Tentative) -> Value:
+        first, bodies = [found.holds, found.value], []
+        for holds in (True, False):
+            with self.body(first, conditional=True) as (scope, arguments):
+                scope.close(_flat(arguments if holds else [arguments[0], *call_back(self.table, node, self.value)]))
+            bodies.append(scope)
+        layouts = tuple((term.shape, term.dtype) for term in _flat(first))
+        return _like(first, self.finish(Control("cond", bodies, layouts), first))[1]
 
     def zeros(self, node: Node) -> list[Value]:
         specs = result_specs(node)

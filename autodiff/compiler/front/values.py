@@ -32,6 +32,13 @@ class Pair(NamedTuple):
 Value = Term | Pair
 
 
+class Tentative(NamedTuple):
+    """An op's value wherever the scalar `holds` is true. Where it is not, the op is called back."""
+
+    value: Value
+    holds: Term
+
+
 def parts(x: Value) -> tuple[Term, ...]:
     return x if isinstance(x, Pair) else (x,)
 

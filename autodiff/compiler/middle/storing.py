@@ -114,8 +114,11 @@ class Storing:
             self.reads[x] += self.reads[term] if inline else 1
             if inline and term in self.repeated:
                 self.repeated.add(x)
-        if term.kind == "view" and not varying_axes(term).issuperset(self.spaces[term.shape].looped):
-            self.repeated.add(term.inputs[0])
+        if term.kind == "view":
+            varying, (x,) = varying_axes(term), term.inputs
+            overlaps = math.prod(term.shape[axis] for axis in varying) > x.size
+            if overlaps or not varying.issuperset(self.spaces[term.shape].looped):
+                self.repeated.add(x)
 
     def weigh(self, scope: Scope) -> None:
         """From the inputs forwards, store the terms that would cost more to compute again."""

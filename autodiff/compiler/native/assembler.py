@@ -9,8 +9,8 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
 from functools import cache
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""LU and Cholesky factorisations of one contiguous row-major matrix, and the determinants that follow from LU.
+"""The LU factorisation of one contiguous row-major matrix, and the determinants that follow from it.
 
 One LU serves any number of solves, transposed solves, inverses and determinants. Small and middling matrices are
 factorised here; large ones by LAPACK.
@@ -14,8 +14,7 @@ from autodiff.compiler.native.foreign import call_c, call_fortran
 from autodiff.compiler.native.tiles import Routine, Tile, blocks, routine
 from autodiff.compiler.native.workers import parallel_for
 
-LAPACK_LU = 1024
-LAPACK_CHOLESKY = 48
+LAPACK_LU = 2048
 _PARALLEL_LU = 160
 
 
@@ -163,31 +162,3 @@ def lu_det(module: Module, dtype: DTypeLike, n: int) -> Routine:
         out[0] = sign * _narrow(call_c("exp", total), element)
 
     return routine(module, ("det", n), element, 2, write)
-
-
-def cholesky(module: Module, dtype: DTypeLike, n: int) -> Routine:
-    """`(a, lower)`: the lower Cholesky factor, read from the lower triangle of `a`."""
-    element = Type.of(dtype)
-
-    def by_lapack(a: Array, lower: Array, *_: object) -> Value:
-        function, status = a.function, a.function.allocate(INT32)
-        with function.loop(0, n) as i, function.loop(0, n) as j:
-            lower[i * n + j] = where(j <= i, a[i * n + j], 0)
-        call_fortran("lapack", "potrf", element, "U", n, lower, n, status)
-        return status[0] > 0
-
-    def by_loops(a: Array, lower: Array, *_: object) -> Value:
-        function, failed = a.function, Variable(a.function.constant(Type("i1"), 0))
-        with function.loop(0, n) as j, function.loop(j, n) as i:
-            total = Variable(function.constant(element, 0))
-            with function.loop(0, j) as p:
-                total.set(total.get() + lower[i * n + p] * lower[j * n + p])
-            rest = a[i * n + j] - total.get()
-            with function.when(i.equals(j)):
-                failed.set(failed.get() | (rest <= 0))
-                lower[j * n + j] = rest.intrinsic("sqrt")
-            with function.when(i > j):
-                lower[i * n + j], lower[j * n + i] = rest / lower[j * n + j], 0
-        return failed.get()
-
-    return routine(module, ("cholesky", n), element, 2, by_lapack if n >= LAPACK_CHOLESKY else by_loops)

@@ -6,6 +6,7 @@ from functools import partial
 from numpy.typing import DTypeLike
 
 from autodiff.compiler.native import (
+    cholesky,
     exponential,
     factorizations,
     foreign,
@@ -70,7 +71,7 @@ class Library(Module):
     lu_bytes = factorizations.lu_bytes
     lu_slogdet = factorizations.lu_slogdet
     lu_det = factorizations.lu_det
-    cholesky = factorizations.cholesky
+    cholesky = cholesky.cholesky
     lu_solve = substitution.lu_solve
     lu_inverse = substitution.lu_inverse
     solve_triangular = substitution.solve_triangular

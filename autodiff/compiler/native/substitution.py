@@ -25,21 +25,21 @@ from autodiff.compiler.native.tiles import PARALLEL_WORK, Routine, Tile, blocks,
 from autodiff.compiler.native.workers import parallel_for
 
 
-class _Triangle(NamedTuple):
+class Triangle(NamedTuple):
     down: int
     across: int
     lower: bool
     unit: bool
 
-    def transpose(self) -> "_Triangle":
-        return _Triangle(self.across, self.down, not self.lower, self.unit)
+    def transpose(self) -> "Triangle":
+        return Triangle(self.across, self.down, not self.lower, self.unit)
 
 
 def solve_triangular(
     module: Module, dtype: DTypeLike, n: int, columns: int, lower: bool, transposed: bool = False, unit: bool = False
 ) -> Routine:
     """`(a, b, x)`: solve with the lower or upper triangle of `a`, or its transpose. A zero on its diagonal fails."""
-    triangle = _Triangle(n, 1, lower, unit)
+    triangle = Triangle(n, 1, lower, unit)
     name = "solve_triangular", n, columns, lower, transposed, unit
     return _solver(module, name, Type.of(dtype), n, columns, [triangle.transpose() if transposed else triangle])
 
@@ -58,8 +58,8 @@ def lu_inverse(module: Module, dtype: DTypeLike, n: int) -> Routine:
     return _solver(module, ("lu_inverse", n), element, n, n, _triangles(form, False), form, identity=True)
 
 
-def _triangles(form: Factors, transposed: bool) -> list[_Triangle]:
-    lower, upper = (_Triangle(form.down, form.across, lower, unit=lower) for lower in (True, False))
+def _triangles(form: Factors, transposed: bool) -> list[Triangle]:
+    lower, upper = (Triangle(form.down, form.across, lower, unit=lower) for lower in (True, False))
     return [upper.transpose(), lower.transpose()] if transposed else [lower, upper]
 
 
@@ -69,7 +69,7 @@ def _solver(
     element: Type,
     n: int,
     columns: int,
-    triangles: list[_Triangle],
+    triangles: list[Triangle],
     pivoted: Factors | None = None,
     transposed: bool = False,
     identity: bool = False,
@@ -97,7 +97,7 @@ def _solver(
             else:
                 row.store((b[0] + (source * columns + left)).load(width, mask))
         for triangle in triangles:
-            _sweep(tile, triangle, a, panel, n, first.get())
+            sweep(tile, triangle, a, panel, n, first.get())
         with function.loop(0, n) as i:
             (x + ((order[i] if transposed else i) * columns + left)).store((panel + i * width).load(width), mask)
 
@@ -123,7 +123,7 @@ def _order_rows(swaps: Array, n: int, order: Array) -> None:
         order[i], order[other] = order[other], order[i]
 
 
-def _sweep(tile: Tile, triangle: _Triangle, a: Array, panel: Array, n: int, first: Value) -> None:
+def sweep(tile: Tile, triangle: Triangle, a: Array, panel: Array, n: Value | int, first: Value) -> None:
     """Solve in place. A lower triangle starts at row `first`."""
     function, direction = a.function, 1 if triangle.lower else -1
     start, rows = (first, n - first) if triangle.lower else (first.like(n - 1), n)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from autodiff.compiler.native import factorizations, products
+from autodiff.compiler.native import cholesky, factorizations, products
 from autodiff.compiler.native.host import Host, host
 from autodiff.compiler.native.library import FORMULAS, Library
 from autodiff.runtime import loader, pool
@@ -171,8 +171,9 @@ def test_triangular_solves_read_only_their_triangle(dtype, n, columns):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [1, 9, 60])
-def test_cholesky(dtype, n):
+@pytest.mark.parametrize("n", [1, 9, 17, 64, 75, 100])
+def test_cholesky(dtype, n, monkeypatch):
+    monkeypatch.setattr(cholesky, "LAPACK_CHOLESKY", 100)
     library, root = Library(), normal(dtype, n, 3 * n)
     run, a, lower = Routines(library, library.cholesky(dtype, n)), np.tril(root @ root.T), np.ones((n, n), dtype)
     assert run(0, a, lower) == 0

@@ -1,0 +1,36 @@
+"""Clocks around the steps of a timed plan. They add to its last input: nanoseconds and runs, a row for each step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autodiff.compiler.back.writer import Writer
+from autodiff.compiler.middle.program import Step
+from autodiff.compiler.native.library import Library
+
+
+class Timers:
+    def __init__(self, out: Writer, library: Library, runs: Sequence[Sequence[Step]], table: str) -> None:
+        self.out, self.library, self.table = out, library, table
+        self.firsts = {run[0]: row for row, run in enumerate(runs)}
+        self.lasts = {run[-1]: row for row, run in enumerate(runs)}
+        self.starts: dict[int, str] = {}
+
+    def _now(self) -> str:
+        out = self.out
+        time = out.slot("[2 x i64]")
+        out.let(f"call i32 {self.library.declare('declare i32 @timespec_get(ptr, i32)')}(ptr {time}, i32 1)")
+        whole = out.let(f"mul i64 {out.let(f'load i64, ptr {time}')}, 1000000000")
+        part = out.let(f"load i32, ptr {out.offset(time, 8)}")  # a C long, which may have only 32 bits
+        return out.let(f"add i64 {whole}, {out.let(f'zext i32 {part} to i64')}")
+
+    def before(self, step: Step) -> None:
+        if step in self.firsts:
+            self.starts[self.firsts[step]] = self._now()
+
+    def after(self, step: Step) -> None:
+        if step in self.lasts:
+            out, row = self.out, self.lasts[step]
+            for column, amount in enumerate([out.let(f"sub i64 {self._now()}, {self.starts[row]}"), "1"]):
+                cell = out.offset(self.table, 2 * row + column, "i64")
+                out.do(f"store i64 {out.let(f'add i64 {amount}, ' + out.let(f'load i64, ptr {cell}'))}, ptr {cell}")

@@ -36,6 +36,8 @@ def survey(values: Iterable[Any]) -> int:
     for x in values:
         kind: Any = type(x)
         if kind in DATA:
+            if kind is np.ndarray and x.dtype.hasobject:
+                found |= OPAQUE
             continue
         if kind is Tensor:
             found |= TRACED if isinstance(x.value, Traced) else PASSIVE

@@ -13,7 +13,6 @@ import numpy as np
 
 from autodiff import capture
 from autodiff.check.comparison import Claim, Comparison
-from autodiff.check.culprit import find_culprit
 from autodiff.check.engines import Derivative, Function, TapeEngine, choose_engine
 from autodiff.check.layout import Layout, branches
 from autodiff.check.report import Report
@@ -161,6 +160,8 @@ def _written(
 
 
 def _blame(report: Report, comparison: Comparison, function: Function, compiled: bool) -> None:
+    from autodiff.check.culprit import find_culprit
+
     if compiled and comparison.run(_automatic(TapeEngine(), function)):
         report.reason += "; the tape's own result is right, so the fault is in the compiled code"
     else:

@@ -14,7 +14,7 @@ from autodiff.check.layout import Layout, to_numpy
 from autodiff.check.line import SIGNIFICANT, Line
 from autodiff.check.locate import Fault, Reading
 from autodiff.check.patterns import Diagnoser, describe
-from autodiff.check.problem import Array, Problem, norm, precision_of
+from autodiff.check.problem import Array, Problem, median, norm, precision_of
 from autodiff.check.report import CurvePoint, Entry, Report, Status
 from autodiff.check.survey import BUDGET, VOUCH, Survey
 from autodiff.tensor.trees import flatten
@@ -49,7 +49,7 @@ class Comparison:
         except Exception:  # The point is on an edge of the domain.
             sensitivity = np.zeros(len(self.value))
         scale = np.nan_to_num(np.abs(self.value), posinf=0) + np.nan_to_num(sensitivity, posinf=0)
-        usual = np.median(scale[scale > 0]) if scale.any() else 1.0
+        usual = median(scale[scale > 0]) if scale.any() else 1.0
         # An output near zero may be a difference of ordinary ones, with their noise, which must not drown the rest.
         scale = np.where(scale > 1e-9 * usual, np.maximum(scale, 1e-3 * usual), usual)
         weights = self.rng.choice([-1, 1], len(scale)) * self.rng.uniform(0.5, 1, len(scale)) * usual / scale

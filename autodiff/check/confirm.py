@@ -7,7 +7,7 @@ staircase and the window sits on one tread.
 import numpy as np
 
 from autodiff.check.line import SIGNIFICANT, Line, Window
-from autodiff.check.problem import norm
+from autodiff.check.problem import median, norm
 from autodiff.check.staircase import departure, jump, scan_for_solver
 
 OVERWHELMING = 100  # Error bars; beyond this, bad luck in the noise estimate is ruled out.
@@ -61,7 +61,7 @@ def _holds_further_out(line: Line, window: Window) -> bool:
     problem, size = line.problem, abs(window.error)
     # A slight error may be a solver's, which shows only when a long step changes its count of iterations.
     slight = size < 3e-3 * norm(problem.g[line.indices] * line.direction)
-    usual_span = float(np.median(problem.length[line.indices] / np.abs(line.direction)))
+    usual_span = median(problem.length[line.indices] / np.abs(line.direction))
     reach = min((0.3 if slight else 0.02) * usual_span, line.span / 2)
     if not (end := departure(line, window, reach, size)):
         return True

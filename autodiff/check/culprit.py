@@ -84,17 +84,20 @@ def calls_behind_result(function: Function, point: Any) -> list[Call]:
 
 
 def _is_wrong(call: Call, rng: np.random.Generator) -> bool:
-    def alone(point: list[Any]) -> list[Any]:
+    def outputs(point: list[Any]) -> list[Any]:
         given = dict(zip(call.parents, point))
         out = call.op(*[given.get(at, x) for at, x in enumerate(call.operands)], **call.params)
         return [y for y in (out if call.op.multiple else [out]) if is_inexact(y)]
 
-    point = [call.operands[at] for at in call.parents]
+    def alone(point: list[Any]) -> list[Any]:
+        return [y if finite.all() else y[finite] for y, finite in zip(outputs(point), finites)]
+
+    # Padding, and branches that a mask keeps from the result, may hold infinities and NaNs.
+    point = [np.nan_to_num(call.operands[at], nan=1, posinf=1e3, neginf=-1e3) for at in call.parents]
     try:
+        finites = [np.isfinite(y) for y in outputs(point)]
         inputs = Layout(point, "An operand")
         comparison = Comparison(alone, inputs, inputs.flat(point), rng)
-        if not (np.isfinite(comparison.x).all() and np.isfinite(comparison.value).all()):
-            return False  # In a branch that a mask keeps from the result.
         return comparison.run(lambda weights: TapeEngine().gradient(alone, weights)).verdict == "fail"
-    except Error:  # Nothing to check: an empty operand, or an op whose missing rule was never needed.
+    except Exception:  # Nothing to check: an empty operand, or an op whose missing rule was never needed.
         return False

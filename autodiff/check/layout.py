@@ -94,7 +94,7 @@ class Layout:
         found: list[Path] = []
         for leaf, (path, shape, width) in enumerate(zip(self.paths, self.shapes, self.widths)):
             start, end = self.offsets[leaf : leaf + 2]
-            inside = np.unique((positions[(positions >= start) & (positions < end)] - start) // width)
+            inside = np.flatnonzero(np.bincount((positions[(positions >= start) & (positions < end)] - start) // width))
             rows = np.transpose(np.unravel_index(inside, shape)).tolist() if shape else [[]] * len(inside)
             found += [(*path, *row) for row in rows]
         return found

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autodiff.check.problem import Array, Problem, norm
+from autodiff.check.problem import Array, Problem, median, norm
 
 SIGNIFICANT = 8  # Error bars. At 3 an edge like x**1.5 gives false alarms; at 30 small float32 errors are missed.
 CLEAN = 10  # A misfit within this many roundings leaves nothing to find at smaller steps.
@@ -49,7 +49,7 @@ class Line:
         self.bottom = int(np.ceil(np.log2(max(64 * self.finest, 2.0**-300))))
         self.top = max(int(np.floor(np.log2(0.7 * self.span))), self.bottom)
         self._rounding = problem.rounding(indices)
-        self._leverage = float(np.median(np.abs(problem.x[indices]) / size))
+        self._leverage = median(np.abs(problem.x[indices]) / size)
         self.say = float(np.max(problem.size[indices] * size))  # The largest slope that one entry is claimed to have.
         self.slack = float(np.max(problem.slack(indices) * size))
 
@@ -197,7 +197,9 @@ class Line:
         return best.rung
 
     def _noise_below(self, window: Window) -> float:
-        return max([self.noise, self.problem.jump / 3, *(other.misfit for other in self.fitted() if other.rung < window.rung)])
+        return max(
+            [self.noise, self.problem.jump / 3, *(other.misfit for other in self.fitted() if other.rung < window.rung)]
+        )
 
 
 def aim(problem: Problem, indices: Array) -> Line:
@@ -212,7 +214,7 @@ def aim(problem: Problem, indices: Array) -> Line:
     relative = np.full(len(indices), np.inf)
     np.divide(60 * rounding / precision.goal, sizes, out=relative, where=sizes > 0)
     wanted = relative[np.isfinite(relative)]
-    cap = max(100 * precision.goal if precision.eps < 1e-10 else 0.01, 30 * np.median(wanted) if wanted.size else 0)
+    cap = max(100 * precision.goal if precision.eps < 1e-10 else 0.01, 30 * median(wanted) if wanted.size else 0)
     relative = np.minimum(relative, cap)
     relative *= min(1.0, 0.1 / np.max(relative))
     size = np.maximum(relative * length, np.maximum(256 * problem.spacing[indices], 1e-300))

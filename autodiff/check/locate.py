@@ -62,7 +62,7 @@ def examine(line: Line, goal: float, explained: Explained = lambda readings: Fal
         if len(line.indices) > 1:
             window.dismissed = abs(window.error) < allowance(line, window)
             found = [] if window.dismissed else _locate(line, window, readings, explained)
-            if named := [reading for reading in found if reading.suspect]:  
+            if named := [reading for reading in found if reading.suspect]:
                 return Fault(named[0], named, readings)
         if whole.suspect and confirm(line, window):
             # An entry too faint to convict alone is still named if it accounts for the line's error.

@@ -38,6 +38,11 @@ def norm(values: Array) -> float:
     return largest * float(np.linalg.norm(values / largest)) if 0 < largest < np.inf else largest
 
 
+def median(values: Array) -> float:
+    """The upper median. `np.median` would import `numpy.ma`, which takes longer than a small check."""
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
 def round_to(values: Array, bits: Array | int) -> Array:
     fraction, exponent = np.frexp(values)
     return np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits)
@@ -71,7 +76,7 @@ class Problem:
         sizes = np.abs(self.g) * self.length
         # A steep entry near a pole cannot move by its length, so it must not set the scale for the others.
         self.largest = min(float(sizes.max()), max(magnitude, norm(self.g * x)) or np.inf)
-        self.typical = min(float(np.median(sizes[sizes > 0])), self.largest) if sizes.any() else 0.0
+        self.typical = min(median(sizes[sizes > 0]), self.largest) if sizes.any() else 0.0
         self.size = np.where(self.g == 0, self.typical / self.length, np.abs(self.g))  # To judge each error by.
         self.evaluations = 0
         self.variation = 0.0  # The largest change in f seen so far.

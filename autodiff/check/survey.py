@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.check.line import SIGNIFICANT, Line, Window, aim
 from autodiff.check.locate import Explained, Fault, Reading, examine
-from autodiff.check.problem import Array, Problem
+from autodiff.check.problem import Array, Problem, median
 
 VOUCH = 0.05  # An entry known no better than this, relative to itself, makes the check inconclusive.
 PATIENCE = 100  # Calls after which an entry that can be vouched for with room to spare is left alone.
@@ -69,7 +69,7 @@ class Survey:
         says = self.size[line.indices] * np.abs(line.direction)
         claimed = self.problem.g[line.indices] != 0
         says = says[claimed] if claimed.any() else says
-        return self.problem.precision.goal * float(np.median(says)) if says.any() else 0.0
+        return self.problem.precision.goal * median(says) if says.any() else 0.0
 
     def _test(self, group: Array) -> list[Array]:
         """Test a group on one line, and return the groups to test next."""
@@ -129,7 +129,7 @@ class Survey:
         precision, resolution = problem.precision, self.resolution[indices]
         own = self.uncertainty[indices] / np.maximum(self.size[indices], 5e-324)
         says = self.size[indices] * np.abs(line.direction)
-        full_say = says >= np.median(says) / 10
+        full_say = says >= median(says) / 10
         hinted = line.evidence(window) > SIGNIFICANT / 2
         # Moving by half its length at the noise floor is the best that an entry could do alone.
         finest = line.fitted()[0]

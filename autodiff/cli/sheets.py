@@ -30,7 +30,7 @@ def number(text: str) -> float | complex | None:
 def _is_label(cell: str) -> bool:
     """Text that is neither a number, nor a mistyped one, nor a stand-in for a missing one."""
     numeric = number(cell) is not None or re.match(r"[-+\N{MINUS SIGN}.,($€£'=\"]*\s*\d", cell)
-    return not (numeric or _MISSING.fullmatch(cell))
+    return not (numeric or re.search(r"\s[-+]?\d+[.,]\d+$", cell) or _MISSING.fullmatch(cell))
 
 
 def _split(text: str, decimal: str | None) -> tuple[list[Row], str]:
@@ -41,16 +41,17 @@ def _split(text: str, decimal: str | None) -> tuple[list[Row], str]:
     marks = [mark for mark in "\t;|," if mark in bare and mark != decimal]
     spaced = not marks and any(number(word.replace(",", ".")) is not None for word in bare.split()[1:])
     delimiter = marks[0] if marks else " " if spaced else ";"
+    quoted = {at for at, line in lines if line.strip() == '""'}  # An empty cell, where a blank line is nothing.
     rows = []
     for at, line in lines:
         cells = next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True))
         rows.append((at, [cell.strip() for cell in cells]))
     width = max((len(cells) for _, cells in rows), default=0)
-    return [(at, cells + [""] * (width - len(cells))) for at, cells in rows if any(cells)], delimiter
+    return [(at, cells + [""] * (width - len(cells))) for at, cells in rows if any(cells) or at in quoted], delimiter
 
 
 def _is_heading(cells: list[str]) -> bool:
-    return all(_is_label(cell) or not cell for cell in cells)
+    return any(cells) and all(_is_label(cell) or not cell for cell in cells)
 
 
 def read_sheet(text: str, source: str, names: Collection[str] = (), decimal: str | None = None) -> Any:
@@ -59,20 +60,18 @@ def read_sheet(text: str, source: str, names: Collection[str] = (), decimal: str
         raise UsageError(f'{source} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")')
     rows, delimiter = _split(text, decimal)
     start = next((at for at, (_, cells) in enumerate(rows) if not _is_heading(cells)), len(rows))
-    if start == len(rows):
+    if not any(any(cells) for _, cells in rows[start:]):
         raise UsageError(f"{source} holds no numbers")
-    header, rows = rows[start - 1][1] if start else None, rows[start:]
+    headings, rows = rows[:start], rows[start:]
+    header = headings[-1][1] if headings else None
     columns = [at for at in range(len(rows[0][1])) if any(cells[at] for _, cells in rows)]
     if not start and len(rows) > 1 and len(columns) > 1 and rows[0][1] == ["", *map(str, range(len(columns) - 1))]:
         header, rows = rows[0][1], rows[1:]  # pandas numbers unnamed columns from 0.
-    first = [cells[columns[0]] for _, cells in rows]
-    counted = first in ([str(at + base) for at in range(len(rows))] for base in (0, 1))
-    unnamed = header is not None and header[columns[0]].lower() in ("", "index", "id", "#", "unnamed: 0")
-    labels = None
-    if len(columns) > 1 and (all(map(_is_label, first)) or (counted and unnamed)):
-        labels, columns = first, columns[1:]
-    if header and (empty := [name for at, name in enumerate(header) if name and at > columns[0] and at not in columns]):
+    labels, columns = _set_labels_aside(rows, columns, header)
+    if header and (empty := [name for at, name in enumerate(header) if name and not any(c[at] for _, c in rows)]):
         raise UsageError(f"{source}, line {rows[0][0]}: there is no value under {empty[0]!r}")
+    if labels and start > 1 and header and not header[columns[0]] and headings[-2][1][columns[0]]:
+        raise UsageError(f"{source}, line {headings[-1][0]}: a value is missing")
     grid = [(at, [cells[column] for column in columns]) for at, cells in rows]
     _refuse_doubt(grid, source, delimiter, decimal, header and [header[column] for column in columns], labels)
     mark = decimal or _decimal_mark(grid, source)
@@ -83,6 +82,17 @@ def read_sheet(text: str, source: str, names: Collection[str] = (), decimal: str
     if names and keys and len(keys) == values.size and sorted(keys) == sorted(names):
         return dict(zip(keys, values.ravel().tolist()))
     return values.ravel()
+
+
+def _set_labels_aside(rows: list[Row], columns: list[int], header: list[str] | None) -> tuple[list[str] | None, list[int]]:
+    """The first column of text or of row numbers, if any, and the columns that are neither."""
+    cells = {column: [row[column] for _, row in rows] for column in columns}
+    aside = [column for column in columns if all(map(_is_label, cells[column]))]
+    counted = cells[columns[0]] in ([str(at + base) for at in range(len(rows))] for base in (0, 1))
+    if counted and header and header[columns[0]].lower() in ("", "index", "id", "#", "unnamed: 0"):
+        aside.append(columns[0])
+    rest = [column for column in columns if column not in aside]
+    return (cells[aside[0]], rest) if aside and rest else (None, columns)
 
 
 def _refuse_doubt(
@@ -116,7 +126,7 @@ def _decimal_mark(grid: list[Row], source: str) -> str:
             f"{source}, line {commas[0][0]}: the comma in {commas[0][1]} may mark decimals or thousands; "
             "pass --decimal , or save the numbers without thousands separators"
         )
-    return "," if commas else "."
+    return "," if commas and not any("." in cell for _, cells in grid for cell in cells) else "."
 
 
 def _cell(cell: str, mark: str, source: str, line: int) -> float | complex:
@@ -124,5 +134,5 @@ def _cell(cell: str, mark: str, source: str, line: int) -> float | complex:
     if value is None:
         cause = f"{cell!r:.40} is not a number" if cell else "a value is missing, or the rows differ in length"
         mixed = re.fullmatch(r"[-+\d.,]*[.,][\d.,]*", cell)
-        raise UsageError(f"{source}, line {line}: {cause}" + f" with {mark!r} as its only mark" * bool(mixed))
+        raise UsageError(f"{source}, line {line}: {cause}" + "; use one kind of decimal mark, and no thousands separators" * bool(mixed))
     return value

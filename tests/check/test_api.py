@@ -32,8 +32,16 @@ def needs_capture(x):
 
 
 def test_only_a_pass_is_truthy_and_every_report_states_its_resolution():
-    reports = [check_gradient(sines, X, grad=np.cos), check_gradient(sines, X, grad=np.sin), check_gradient(np.abs, 0.0)]
-    assert [(report.verdict, bool(report)) for report in reports] == [("pass", True), ("fail", False), ("inconclusive", False)]
+    reports = [
+        check_gradient(sines, X, grad=np.cos),
+        check_gradient(sines, X, grad=np.sin),
+        check_gradient(np.abs, 0.0),
+    ]
+    assert [(report.verdict, bool(report)) for report in reports] == [
+        ("pass", True),
+        ("fail", False),
+        ("inconclusive", False),
+    ]
     assert reports[0].resolution < 1e-6
     for report in reports:
         assert "Resolution: " in str(report)

@@ -20,17 +20,26 @@ EVERY = 1 if os.environ.get("PLANT_EVERY_OP") else 6  # The whole table takes ab
 ENTRIES = {name: entry for name, entry in gradients.table().items() if entry.sample}
 
 
+def has_a_slope(entry, seed):
+    function, point = sample_case(entry, seed)
+    value, pullback = ad.vjp(function, *point)
+    return any(np.any(g) for g in pullback(np.arange(1.0, value.size + 1)))
+
+
 @functools.cache
 def primitives():
     """Each primitive that some sample reaches on its way to a result, with that sample."""
     found = {}
     for entry in sorted(ENTRIES.values(), key=lambda entry: entry.kind != "primitive"):
         function, point = sample_case(entry, 0)
+        if not has_a_slope(entry, 0):
+            continue
         with np.errstate(all="ignore"):
             calls = calls_behind_result(lambda xs, function=function: function(*xs), point)
             again = calls_behind_result(lambda xs, function=function: function(*xs), point)
         for call, other in zip(calls, again):
-            if call.op is other.op and call.op.differentiable:  # An op made anew for each call has no rule to alter.
+            # An op made anew for each call has no rule to alter, and the sweep has the indexing rules built in.
+            if call.op is other.op and call.op.differentiable and call.op.name not in ("gather", "update"):
                 found.setdefault(call.op, entry)
     return sorted(found.items(), key=lambda item: item[0].name)
 
@@ -46,9 +55,9 @@ def planted(op):
         return rule and (lambda g, *rest, **params: rule(scaled(g), *rest, **params))
 
     with pytest.MonkeyPatch.context() as patch:
-        if op.family == "elementwise":
+        if getattr(op, "products", None):
             patch.setattr(op, "products", [off(product) for product in op.products])
-        else:
+        if op.family != "elementwise":
             patch.setattr(op, "pull", off(op.pull))
             patch.setattr(op, "accumulate", None)
         yield
@@ -76,7 +85,7 @@ def test_a_wrong_rule_planted_in_a_primitive_is_caught_and_named():
         if not caught or not culprit or culprit.op != op.name:
             missed.append((op.name, entry.name, caught, culprit))
     assert len(primitives()) > 100
-    assert not missed, '\n'.join(map(str, missed))
+    assert not missed, "\n".join(map(str, missed))
 
 
 @pytest.mark.parametrize("name", list(ENTRIES)[::EVERY])
@@ -87,15 +96,10 @@ def test_a_wrong_derivative_planted_in_an_entry_is_caught(name):
     def slipped(x):
         return slip(x) if isinstance(x, gradients.Traced) and x.dtype.kind in "fc" else x
 
-    def has_a_slope(seed):
-        function, point = sample_case(entry, seed)
-        value, pullback = ad.vjp(function, *point)
-        return any(np.any(g) for g in pullback(np.arange(1.0, value.size + 1)))
-
-    if not any(map(has_a_slope, range(4))):
+    if not any(has_a_slope(entry, seed) for seed in range(4)):
         pytest.skip("1% of a zero slope is no error")
     wrong = dataclasses.replace(entry, sample=lambda f, draw: map_nested(slipped, entry.sample(f, draw)))
-    assert check_entry(wrong).wrong_entries
+    assert check_entry(wrong).verdict == "fail"
 
 
 def test_the_culprit_is_the_line_of_a_users_rule():

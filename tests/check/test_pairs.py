@@ -45,7 +45,9 @@ def test_one_wrong_entry_in_a_million_is_named_in_under_100_calls(factor):
 def test_effects_below_the_rounding_of_a_hidden_float32_raise_no_alarm(seed):
     rng = np.random.default_rng(seed)
     weights, x = np.float32(10 ** rng.uniform(-7, 0, 12)), rng.uniform(0, 1, 12)
-    report = check_gradient(lambda x: float(1000 + weights @ np.sin(np.float32(x))), x, grad=lambda x: weights * np.cos(x))
+    report = check_gradient(
+        lambda x: float(1000 + weights @ np.sin(np.float32(x))), x, grad=lambda x: weights * np.cos(x)
+    )
     assert report.verdict == "inconclusive"
 
 

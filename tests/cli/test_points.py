@@ -31,6 +31,7 @@ def read(tmp_path):
         "sep=;\na;b;c\n1.5;-2;0.03",
         "# written by savetxt\n1.5\r-2\r0.03\r",
         "name,value\nrate,1.5\nshift,-2\nnoise,0.03\n",
+        "value,name,note\n1.5,rate,ok\n-2,shift,ok\n0.03,noise,ok\n",
         ",0\n0,1.5\n1,-2\n2,0.03\n",
         ",a,b,c\n0,1.5,-2,0.03\n",
         ",,\n,1.5,\n,-2,\n,0.03,\n",
@@ -57,6 +58,10 @@ def test_grids_labels_and_the_decimal_option(read):
         ("1.234,5;2", "line 1: '1.234,5' is not a number"),
         ("1.5,2,3\n4,5\n", "line 2: a value is missing"),
         ("a,b,c\n1.5,2,\n", "no value under 'c'"),
+        ("a,b,c\n,1.5,2\n", "no value under 'a'"),
+        ("name,value\nrate,\nshift,2\n", "line 2: a value is missing"),
+        ('value\n""\n2\n', "line 2: a value is missing"),
+        ("value\nabout 1.5\n2\n", "line 2: 'about 1.5'"),
         ("1.5x\n2\n", "line 1: '1.5x'"),
         ("#N/A\n2\n", "line 1: '#N/A'"),
         ("1\n2\nend\n", "line 3: 'end'"),
@@ -103,6 +108,11 @@ def test_numbers_on_the_command_line():
     for words in (["1.5,-2,3e-2"], ["1.5", " -2", ".03"], ["1.5; -2; 0.03"], ["[1.5, -2, 0.03]"]):
         assert read_point(words).tolist() == POINT
     assert (read_point(["2"]), read_point(["x=1,", "y = 2j"])) == (2.0, {"x": 1, "y": 2j})
-    for text, words in [("1,two", "'two' is neither"), ("x=1,2", "name"), ("gone.csv", "No such file"), ("", "neither")]:
+    for text, words in [
+        ("1,two", "'two' is neither"),
+        ("x=1,2", "name"),
+        ("gone.csv", "No such file"),
+        ("", "neither"),
+    ]:
         with pytest.raises(UsageError, match=words):
             read_point([text])

@@ -37,7 +37,7 @@ _VALUES = (
 )
 _CODE = (FunctionType, type, ModuleType, np.ufunc, type(np.sum), type(list.append), type(object.__init__))
 GETTERS = (operator.attrgetter, operator.itemgetter)
-_COMPILED = {"cython_function_or_method", "fused_cython_function", "fortran"}
+_COMPILED = {"cython_function_or_method", "fused_cython_function", "fortran", "_Function"}  # The last is scipy.fft's.
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -137,6 +137,8 @@ def is_stateless(thing: Any) -> bool:
     """Whether it is an object that nobody changes, such as one that SciPy made for everyone: `scipy.stats.norm`."""
     if type(thing) is ContextVar:
         return thing.name.startswith("numpy")  # What `np.errstate` sets and resets.
+    if type(thing).__name__ == "SuperLU":  # A finished factorisation.
+        return True
     module = type(thing).__module__
     if module.startswith(("numpy", "scipy")) and not module.startswith("numpy.random"):
         return any(thing is x for x in vars(sys.modules[module]).values())

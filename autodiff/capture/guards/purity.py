@@ -40,6 +40,7 @@ _FILES = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "o
 _FILES |= {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump"}
 _UNSEEN = {"exec", "eval", "globals", "vars", "breakpoint", "seterr", "seterrcall", "set_printoptions", "setbufsize"}
 _PANDAS_CONVERSIONS = {"to_numpy", "to_list", "to_dict", "to_frame", "to_series", "to_numeric"}
+_LINEAR_ALGEBRA = ("scipy.linalg._fblas", "scipy.linalg._flapack")
 _SEEDS = {"rng", "seed", "random_state"}
 _SEEDED = {"default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"}
 
@@ -76,7 +77,7 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
         unseeded = name in _SEEDED and all(seed is None for seed in seeds)
         shared = name == "seed" or receiver(function) is np.random.mtrand._rand  # type: ignore[attr-defined]
         return f"draws random numbers ({name})" if unseeded or shared else None
-    if package == "scipy" and _is_unseeded(function, kwargs):
+    if package == "scipy" and _is_unseeded(function, args, kwargs):
         return f"draws random numbers ({name})"
     if package == "pandas":
         is_worldly = name.startswith(("read_", "to_", "set_option")) and name not in _PANDAS_CONVERSIONS
@@ -95,11 +96,12 @@ def is_standard(function: Any) -> bool:
     return _home(function).partition(".")[0] in sys.stdlib_module_names
 
 
-def _is_unseeded(function: Any, kwargs: dict[str, Any]) -> bool:
+def _is_unseeded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     code = getattr(inspect.unwrap(function), "__code__", None)
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    given = dict(zip(parameters[receiver(function) is not None :], args)) | kwargs
     draws = getattr(function, "__name__", "") == "rvs" or not _SEEDS.isdisjoint(parameters)
-    return draws and all(kwargs.get(name) is None for name in _SEEDS)
+    return draws and all(given.get(name) is None for name in _SEEDS)
 
 
 def _home(function: Any) -> str:
@@ -109,7 +111,8 @@ def _home(function: Any) -> str:
         owner = getattr(function, "__objclass__", None)
     if owner is None or isinstance(owner, ModuleType):
         if type(function).__name__ == "fortran":  # SciPy's BLAS and LAPACK wrappers name no module.
-            return "scipy" if getattr(function, "module_name", "") in ("flapack", "fblas", "cblas") else ""
+            wrappers = [vars(sys.modules[name]).values() for name in _LINEAR_ALGEBRA if name in sys.modules]
+            return "scipy" if any(function is x for module in wrappers for x in module) else ""
         return kinds.module_name(function) or kinds.module_name(owner or type(function))
     kind = owner if isinstance(owner, type) else type(owner)
     name = getattr(function, "__name__", "")

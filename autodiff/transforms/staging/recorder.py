@@ -16,6 +16,7 @@ from autodiff.graph.trace import Trace
 from autodiff.tape.recording import Taped
 from autodiff.tape.variable import open_tapes
 from autodiff.tensor.batched import BatchObserved
+from autodiff.tensor.comparisons import COMPARING_OPS
 from autodiff.transforms.staging import numbers
 from autodiff.transforms.staging.deferred import Deferred, force, is_in_c_order
 from autodiff.transforms.staging.selection import Selection
@@ -42,6 +43,12 @@ def _is_view(op: Op, operands: Sequence[Any]) -> bool:
 
 def _runs_user_code(op: Op) -> bool:
     return op.family == "opaque" and getattr(op.evaluate, "__module__", None) == custom_op.__module__
+
+
+def _says_it_twice(ordering: Node, equality: Node) -> bool:
+    """Whether these are `norm > 0` and `norm != 0`, which `tensor.comparisons` joins since they mean the same."""
+    compares = ordering.op in COMPARING_OPS and equality.op in (equal, not_equal)
+    return compares and any(x is equality.inputs[0] for x in ordering.inputs)
 
 
 def untaped(x: Any) -> Any:
@@ -169,7 +176,7 @@ class Recorder:
         if not self.replaying:
             if op.name in _NOTED:
                 self._note(op, result)
-            if made.dtype.kind == "b":
+            if made.dtype.kind == "b" or made.dtype.kind == "i" and op.family in ("elementwise", "reduction"):
                 self._note_flag(op, operands, params, made, varies)
         return result
 
@@ -210,6 +217,8 @@ class Recorder:
         if (op is equal or op is not_equal) and any(x.dtype.kind in "fc" for x in inputs):
             if (varies or open_tapes.stack) and inputs[0] is not inputs[1]:
                 untied[flag] = filled(flag, op is not_equal)
+        elif len(inputs) == 2 and inputs[1] in untied and _says_it_twice(*inputs):
+            untied[flag] = untied[inputs[1]]
         elif untied and any(x in untied for x in inputs):
             untied[flag] = op(*[untied.get(node, x) for node, x in zip(inputs, operands)], **params)
 
@@ -226,10 +235,10 @@ class Recorder:
     def observe(self, tracer: Tracer, coarsen: Callable[[Any], Any] | None = None) -> Any:
         """What `tracer` holds, or just `coarsen` of that, which from now on is guarded."""
         untied, tracer = self.tracing.untied.get(tracer.node), self.own(tracer)
-        if coarsen and tracer.node not in self.tracing.settled:
+        if coarsen and tracer.dtype.kind in "fc" and tracer.node not in self.tracing.settled:
             tracer = coarsen(tracer.as_strong())
         value = self._force(tracer)
-        if untied is not None and not tracer.shape and observe(untied) != value:
+        if untied is not None and not tracer.shape and (coarsen or tracer.dtype == bool) and observe(untied) != value:
             raise Declined(TIE, passing=True)
         if tracer.node not in self.tracing.settled:
             if tracer.dtype.kind in "fc" and not coarsen or tracer.node.op is placeholder and tracer.shape:

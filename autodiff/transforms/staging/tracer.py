@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -82,8 +82,6 @@ class Tracer(Value):
         return self.observe()
 
     def observe_coarsely(self, coarsen: Callable[[Any], Any]) -> Any:
-        if self.dtype.kind not in "fc":
-            return self.observe()
         return self.recorder.tracing.innermost.observe(self, coarsen)
 
     def escape(self, how: str) -> Any:
@@ -103,6 +101,12 @@ class Tracer(Value):
     def note_tie(self) -> None:
         if self.may_vary():
             raise Declined(TIE, passing=True)
+
+    def lineage(self) -> Iterator[Op]:
+        node = self.node
+        while node.inputs:
+            yield node.op
+            node = node.inputs[0]
 
     def pick_from(self, x: Any) -> Any:
         return Selection.of(x, self)

@@ -96,6 +96,15 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
         setattr(owner, name, value)
 
 
+def set_past_class(owner: Any, name: str, value: Any) -> None:
+    """`object.__setattr__`, by which a frozen class sets its own fields."""
+    accessor = _accessor(special(type(owner), name), "__set__", "fset")
+    if accessor is None:
+        object.__setattr__(owner, name, value)
+    else:
+        resolve(accessor[0])(*accessor[1:], owner, value)
+
+
 class Owner:
     """Stands in for an object during one instruction, and sends that instruction to the functions above."""
 

@@ -3,7 +3,8 @@
 They run at nearly every instruction, so the common cases cost a set lookup or two and no further call.
 """
 
-from types import GeneratorType, ModuleType
+from functools import lru_cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ import numpy as np
 from autodiff.capture.attributes import Owner, read_runs_python, store_needs_care
 from autodiff.capture.handles import NUMBERS, TENSORS, peek
 from autodiff.capture.operators import Operand, iterate
-from autodiff.capture.resolver import route
+from autodiff.capture.origins import special
+from autodiff.capture.resolver import is_followed, route
+from autodiff.capture.twins import Treatment, know
+from autodiff.tape.borrowed import before_write
 from gradients.traced import map_nested, may_vary, observe
 
 SCALARS_AND_TENSORS = NUMBERS | TENSORS
@@ -19,7 +23,7 @@ BUILTIN = frozenset({list, tuple, dict, str, set, frozenset, range, bytes})
 # An array is missing: what it makes without a tensor's help has to be adopted, and writes to it reported.
 INERT = SCALARS_AND_TENSORS | BUILTIN
 WITHOUT_PROPERTIES = INERT | {np.ndarray, ModuleType, type}
-ITERABLES = INERT | {np.ndarray, GeneratorType, zip, enumerate, map}
+ITERABLES = INERT | {np.ndarray, zip, enumerate, map}
 _ndarray = np.ndarray
 
 callee = route
@@ -79,6 +83,24 @@ def assignee(x: Any, name: str) -> Any:
 
 def iterable(x: Any) -> Any:
     return x if type(x) in ITERABLES else iterate(x)
+
+
+def exposed(x: Any, y: Any = None) -> None:
+    """A special method of `x` or `y` is about to run unfollowed. If it is Python, it may write to any array."""
+    if type(x) not in _WITHOUT_METHODS or type(y) not in _WITHOUT_METHODS:
+        kinds: Any = type(x), type(y)
+        if any(map(_has_unfollowed_methods, kinds)):
+            before_write()
+
+
+_WITHOUT_METHODS = WITHOUT_PROPERTIES | {type(None)}
+
+
+@lru_cache(maxsize=1024)
+def _has_unfollowed_methods(kind: type) -> bool:
+    names = ("bool", "contains", "enter", "eq", "format", "ge", "gt", "iter", "le", "len", "lt", "ne", "repr", "str")
+    methods = [special(kind, f"__{name}__") for name in names]
+    return any(is_followed(method) and know(method).treatment is Treatment.FOLLOW for method in methods)
 
 
 def branch_on_equality(x: Any, y: Any) -> None:

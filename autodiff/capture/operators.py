@@ -3,6 +3,7 @@
 import itertools
 import operator
 from collections.abc import Callable, Iterator
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from autodiff.capture.handles import FOREIGN, LABELLED, NUMBERS, PASSIVE, TRACED
 from autodiff.capture.observer import DELETED, current
 from autodiff.capture.origins import special
 from autodiff.capture.resolver import is_followed, report, resolve
+from autodiff.capture.twins import is_twin
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import escapes
@@ -131,14 +133,25 @@ def plain_for(array: np.ndarray, value: Any) -> Any:
 
 def iterate(iterable: Any) -> Any:
     """Something that gives the items of `iterable`, through the twins of its methods if they are Python."""
+    if type(iterable) is GeneratorType:
+        return iterable if is_twin(iterable.gi_code) else _until(StopIteration, lambda _: advance(iterable))
     start = special(type(iterable), "__iter__")
     if is_followed(start):
         iterator = resolve(start)(iterable)
-        step = special(type(iterator), "__next__")
-        return _until(StopIteration, lambda _: resolve(step)(iterator)) if is_followed(step) else iterator
+        if is_followed(special(type(iterator), "__next__")):
+            return _until(StopIteration, lambda _: advance(iterator))
+        return iterate(iterator) if type(iterator) is GeneratorType else iterator
     if start is None and is_followed(special(type(iterable), "__getitem__")):
         return _until((IndexError, StopIteration), lambda index: get_item(iterable, index))
     return iterable
+
+
+def advance(iterator: Any) -> Any:
+    """`next(iterator)`."""
+    if type(iterator) is GeneratorType and not is_twin(iterator.gi_code):
+        before_write()  # It was started outside, so it is not followed, and may refill a buffer.
+    step = special(type(iterator), "__next__")
+    return resolve(step)(iterator) if is_followed(step) else next(iterator)
 
 
 def _until(end: Any, fetch: Callable[[int], Any]) -> Iterator[Any]:

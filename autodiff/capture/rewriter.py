@@ -52,11 +52,11 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
                 item = Instr(*load, location=location)
             if observed:
                 before += _before_store(item, code, hooks)
-                if item.name in EXPOSED_OPERANDS:
-                    before += _notify(hooks.exposed, *EXPOSED_OPERANDS[item.name])
                 after = _after_read(item, code, hooks) + after
             if observed or not (is_method or _reads_module(items, index, namespace)):
                 before += _before(item, hooks)
+            if item.name in EXPOSED_OPERANDS and not _tests_comparison(items, index):
+                before += _notify(hooks.exposed, *EXPOSED_OPERANDS[item.name])
             if dialect.tests_equality(item) and _decides_branch(items, index):
                 before += _notify(hooks.branch_on_equality, 2, 1)
         spliced += [Instr(name, argument, location=location) for name, argument in before]
@@ -154,6 +154,12 @@ def _reads_module(items: list[Any], index: int, namespace: dict[str, Any]) -> bo
         and getattr(previous, "name", None) == "LOAD_GLOBAL"
         and type(namespace.get(dialect.name_of(previous))) is ModuleType
     )
+
+
+def _tests_comparison(items: list[Any], index: int) -> bool:
+    """Whether the one operand is what a comparison gave, which has no methods of the user's."""
+    previous = getattr(items[index - 1], "name", None)
+    return len(EXPOSED_OPERANDS[items[index].name]) == 1 and previous in ("COMPARE_OP", "CONTAINS_OP", "IS_OP")
 
 
 def _decides_branch(items: list[Any], index: int) -> bool:

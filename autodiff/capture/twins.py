@@ -22,6 +22,7 @@ REPLACED = {
     "logging": {"critical", "debug", "error", "exception", "info", "log", "warning"},
     "statistics": {"mean", "pstdev", "pvariance", "stdev", "variance"},
 }
+CONCURRENT = ("asyncio", "concurrent", "multiprocessing", "threading")
 # These keep data in arrays of their own, where a tensor cannot go.
 CLOSED_PACKAGES = frozenset(
     {"dask", "distributed", "h5py", "jax", "llvmlite", "matplotlib", "mpmath", "numba"}
@@ -81,6 +82,10 @@ def twin(function: FunctionType, observed: bool) -> FunctionType:
     return copy
 
 
+def is_twin(code: CodeType) -> bool:
+    return id(code) in _originals
+
+
 def original(code: CodeType) -> CodeType:
     """The code that `code` is the twin of, or else `code` itself. Source positions are the same in both."""
     reference = _originals.get(id(code))
@@ -103,14 +108,14 @@ def _treatment(function: FunctionType) -> Treatment:
     package = str(function.__globals__.get("__name__")).partition(".")[0]
     path = code.co_filename
     is_standard = path.startswith("<frozen ") or (path.startswith(STANDARD_LIBRARY) and "-packages" not in path)
-    if KNOWN_BYTECODE and is_standard and code.co_name in REPLACED.get(package, ()):
+    if KNOWN_BYTECODE and is_standard and (package in CONCURRENT or code.co_name in REPLACED.get(package, ())):
         return Treatment.CLOSED
     if (
         not KNOWN_BYTECODE
         or package in TOOL_PACKAGES
         or (is_standard and package not in FOLLOWED_STANDARD)
         or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
-        or id(code) in _originals
+        or is_twin(code)
     ):
         return Treatment.DIRECT
     if package in CLOSED_PACKAGES:

@@ -62,6 +62,7 @@ def iterable(x: Any) -> Any:
 
 
 def exposed(*operands: Any) -> None:
+    eager.exposed(*operands)
     for x in operands:
         # Comparing or searching a container, which has two operands, runs the methods of its items.
         is_searched = len(operands) == 2 and type(x) in (list, tuple, dict)

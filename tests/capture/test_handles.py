@@ -3,6 +3,7 @@
 import copy
 import operator
 import random
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -116,6 +117,49 @@ def test_a_write_after_a_read_leaves_the_gradient_alone(write, fresh):
         return total
 
     assert np.array_equal(ad.grad(f)(np.ones(LARGE)), original)
+
+
+def refill(a):
+    a[:] = 5
+    yield
+
+
+class Refills:
+    def __init__(self, array):
+        self.array = array
+
+    def __exit__(self, *error):
+        pass
+
+    def __enter__(self, *other):
+        self.array[:] = 5
+        return True
+
+    __bool__ = __lt__ = __contains__ = __enter__
+
+
+def enter(manager):
+    with manager:
+        pass
+
+
+def in_a_thread(manager):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(manager.__enter__).result()
+
+
+@pytest.mark.parametrize(
+    ("make", "use"),
+    [
+        *[(Refills, use) for use in (enter, in_a_thread, lambda r: not r, lambda r: r < 1, lambda r: 1 in r)],
+        *[(refill, use) for use in (next, list, lambda items: [None for _ in items])],
+    ],
+)
+def test_a_write_by_python_that_is_not_followed_leaves_it_alone_too(make, use):
+    weights = np.ones(LARGE)
+    writer = make(weights)
+    gradient = ad.grad(lambda x: (np.sum(weights * x), use(writer))[0])(np.ones(LARGE))
+    assert np.all(weights == 5) and np.all(gradient == 1)
 
 
 def test_tensors_pass_for_plain_values():

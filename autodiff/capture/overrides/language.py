@@ -108,6 +108,16 @@ def _extreme(builtin: Any, ufunc: np.ufunc, beats: Callable[[Any, Any], Any]) ->
         return builtin(*args, **kwargs)
 
 
+@override(next)
+def next_item(iterator: Any, default: Any = _MISSING, /) -> Any:
+    try:
+        return operators.advance(iterator)
+    except StopIteration:
+        if default is _MISSING:
+            raise
+        return default
+
+
 @override(getattr)
 def get_attribute(owner: Any, name: str, default: Any = _MISSING, /) -> Any:
     try:
@@ -150,6 +160,7 @@ _evaluates(exec)
 _extreme(max, np.maximum, operator.gt)
 _extreme(min, np.minimum, operator.lt)
 override(setattr)(attributes.set_attribute)
+override(object.__setattr__)(attributes.set_past_class)
 override(operator.getitem)(operators.get_item)
 override(operator.setitem)(operators.set_item)
 override(memoryview)(lambda x: call_compiled(memoryview, (x,), {}))

@@ -12,7 +12,8 @@ from autodiff.capture import labelled
 from autodiff.capture.handles import TRACED, survey, survey_call
 from autodiff.capture.origins import ANONYMOUS
 from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, call_library, resolve
-from autodiff.capture.twins import REPLACED
+from autodiff.capture.twins import CONCURRENT, REPLACED
+from autodiff.tape.borrowed import before_write
 from autodiff.tensor.value import ARITHMETIC
 from gradients import find
 from gradients.arrays import as_array
@@ -82,6 +83,12 @@ def _pandas(function: Any) -> Run | None:
     return operate if name in ARITHMETIC and hasattr(function, "__self__") else None
 
 
+def _concurrent(function: Any) -> Run:
+    """What runs in another thread or task is not followed, and may write to any array."""
+    before_write()
+    return function
+
+
 def _superlu(method: Any) -> Run | None:
     """A method of a factorisation made outside the function. The table enters it unbound."""
     owner, solvers = getattr(method, "__self__", None), sys.modules.get("scipy.sparse.linalg")
@@ -103,4 +110,5 @@ def _numba(function: Any) -> Run | None:
 
 
 OVERRIDES_BY_PACKAGE.update(logging=_logging, statistics=_statistics, pandas=_pandas, numba=_numba)
+OVERRIDES_BY_PACKAGE.update(dict.fromkeys(CONCURRENT, _concurrent))
 OVERRIDES_BY_PACKAGE[ANONYMOUS] = _superlu

@@ -182,7 +182,9 @@ def _literal(value: Any) -> str | None:
         if None in parts.values() or len(parts) > 24:
             return None
         inner = ", ".join(f"{key!r}: {part}" if type(value) is dict else str(part) for key, part in parts.items())
-        return {list: "[{}]", tuple: "({},)" if parts else "()", dict: "{{{}}}"}[type(value)].format(inner)
+        return {"list": "[{}]", "tuple": "({},)" if parts else "()", "dict": "{{{}}}"}[type(value).__name__].format(
+            inner
+        )
     return repr(value) if type(value) in (bool, int, float, complex, str, type(None)) else None
 
 

@@ -71,7 +71,7 @@ class TorchEngine(TapeEngine):
             with self.torch.enable_grad():
                 sources = [leaf if leaf.requires_grad else leaf.detach().requires_grad_() for leaf in leaves]
                 outputs = flatten(function(rebuild([source.clone() for source in sources])))[0]
-                total = sum((w.conj() * y).real.sum() for w, y in zip(flatten(self.convert(weights))[0], outputs))
+                total: Any = sum((w.conj() * y).real.sum() for w, y in zip(flatten(self.convert(weights))[0], outputs))
                 if not total.requires_grad:
                     return map_leaves(self.torch.zeros_like, point)
                 return rebuild(self.torch.autograd.grad(total, sources, create_graph=True, materialize_grads=True))

@@ -51,7 +51,7 @@ class Layout:
                 "use a float, an array, or lists, tuples, dicts or dataclasses of them.",
             )
         self.shapes = [array.shape for array in arrays]
-        self.dtypes = [array.dtype if array.dtype.kind in "fc" else np.dtype(float) for array in arrays]
+        self.dtypes: list[Any] = [array.dtype if array.dtype.kind in "fc" else np.dtype(float) for array in arrays]
         self.is_scalar = [not isinstance(leaf, np.ndarray) and not array.ndim for leaf, array in zip(leaves, arrays)]
         self.widths = [2 if dtype.kind == "c" else 1 for dtype in self.dtypes]
         sizes = [array.size * width for array, width in zip(arrays, self.widths)]

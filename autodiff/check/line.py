@@ -81,7 +81,7 @@ class Line:
         nodes, weights = np.polynomial.legendre.leggauss(6 if end - start > self.span / 100 else 2)
         steps = np.outer(self._sides, start + (end - start) * (nodes + 1) / 2)
         for t in set(steps.flat) - self._bends.keys():
-            self._bends[t] = self.problem.claim_change(self.indices, t * self.direction) @ self.direction
+            self._bends[t] = float(self.problem.claim_change(self.indices, t * self.direction) @ self.direction)
         return np.mean([[self._bends[t] for t in side] for side in steps], axis=0), weights / 2
 
     def excess(self, start: float, end: float, error: float = 0.0) -> float:

@@ -34,7 +34,8 @@ def _command(words: list[str], *without: str) -> str:
 
 
 def _random(options: Namespace, shape: tuple[int, ...]) -> Any:
-    real, imaginary = np.random.default_rng(options.seed).uniform(*(options.bounds or (-1, 1)), (2, *shape))
+    low, high = options.bounds or (-1, 1)
+    real, imaginary = np.random.default_rng(options.seed).uniform(low, high, (2, *shape))
     return real + 1j * imaginary if "complex" in (options.dtype or "") else real
 
 
@@ -54,8 +55,8 @@ def _function(options: Namespace) -> Results:
     arguments = Arguments(values, argnums)
     _try_once(f, arguments, claims.get("grad"), options)
     with progress(f"Evaluating {options.target}") as advance:
-        settings = {"order": options.order, "compiled": options.compiled, "seed": options.seed, "progress": advance}
-        report = check_gradient(f, *values, argnums=argnums, **claims, **settings)
+        claims |= {"order": options.order, "compiled": options.compiled, "seed": options.seed}
+        report = check_gradient(f, *values, argnums=argnums, progress=advance, **claims)
     report.reproduce = _command(options.words)
     shapes = ", ".join(map(str, Layout(arguments.point, "The point").shapes[:6]))
     varied = ", ".join(names[at] if at < len(names) else f"argument {at}" for at in positions)

@@ -17,7 +17,8 @@ STYLE = """
 :root { color-scheme: light dark; --ink: #1d2430; --soft: #5b6675; --rule: #d9dee6; --paper: #fff; --curve: #1f62c4;
   --pass: #17753c; --fail: #c4291c; --inconclusive: #946200; --agrees: #cfe3d6; --unresolved: #e8c468; }
 @media (prefers-color-scheme: dark) { :root { --ink: #e4e8ee; --soft: #9aa5b4; --rule: #343c48; --paper: #14181e;
-  --curve: #77abf7; --pass: #5fcf8b; --fail: #ff7569; --inconclusive: #e8c468; --agrees: #294435; --unresolved: #8a7029; } }
+  --curve: #77abf7; --pass: #5fcf8b; --fail: #ff7569; --inconclusive: #e8c468; --agrees: #294435;
+  --unresolved: #8a7029; } }
 body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper); max-width: 46rem;
   margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
 h1 { font-size: 1.3rem; } h2 { font-size: 1.1rem; margin-top: 2.5rem; } h3 { font-size: 1rem; margin: 1.8rem 0 .3rem; }
@@ -25,8 +26,10 @@ h1 { font-size: 1.3rem; } h2 { font-size: 1.1rem; margin-top: 2.5rem; } h3 { fon
 .scroll { overflow-x: auto; } table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid var(--rule); text-align: right; white-space: nowrap; }
 th:first-child, td:first-child { text-align: left; padding-left: 0; }
-dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1rem; } dt { font-weight: 600; } dd { margin: 0; }
-figure { margin: .6rem 0; } figcaption, .note { color: var(--soft); font-size: .9rem; } svg { max-width: 100%; height: auto; }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1rem; }
+dt { font-weight: 600; } dd { margin: 0; }
+figure { margin: .6rem 0; } figcaption, .note { color: var(--soft); font-size: .9rem; }
+svg { max-width: 100%; height: auto; }
 svg text { fill: var(--soft); font-size: 12px; } .grid { stroke: var(--rule); }
 .curve { fill: none; stroke: var(--curve); stroke-width: 2; } circle { fill: var(--curve); }
 .floor { fill: none; stroke: var(--soft); stroke-dasharray: 5 4; }
@@ -109,11 +112,11 @@ def _plot(curve: list[CurvePoint]) -> str:
         for s, e, point in zip(steps, errors, curve)
     ]
     parts.append(f'<text x="{(WIDTH + LEFT) / 2}" y="{HEIGHT - 6}" text-anchor="middle">relative step</text>')
-    parts.append(
-        f'<text transform="translate(12 {(HEIGHT - BOTTOM) / 2}) rotate(-90)" text-anchor="middle">relative error</text>'
-    )
+    turned = f'transform="translate(12 {(HEIGHT - BOTTOM) / 2}) rotate(-90)"'
+    parts.append(f'<text {turned} text-anchor="middle">relative error</text>')
     return (
-        f'<figure><svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="Error against step size">{"".join(parts)}</svg>'
+        f'<figure><svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="Error against step size">'
+        f"{''.join(parts)}</svg>"
         "<figcaption>The gap between finite differences and the claim. For a right claim it falls to the dashed line "
         "of rounding error; for a wrong one it levels off above it.</figcaption></figure>"
     )
@@ -145,4 +148,5 @@ def _map(name: str, status: Array) -> str:
             f'width="{side - 1}" height="{side - 1}"><title>{escape(label)}</title></rect>'
         )
     size = f'width="{columns * side}" viewBox="0 0 {columns * side} {rows * side}"'
-    return f'<figure><svg {size} role="img" aria-label="{escape(caption)}">{"".join(cells)}</svg><figcaption>{escape(caption)}</figcaption></figure>'
+    picture = f'<svg {size} role="img" aria-label="{escape(caption)}">{"".join(cells)}</svg>'
+    return f"<figure>{picture}<figcaption>{escape(caption)}</figcaption></figure>"

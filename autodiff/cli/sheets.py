@@ -84,7 +84,9 @@ def read_sheet(text: str, source: str, names: Collection[str] = (), decimal: str
     return values.ravel()
 
 
-def _set_labels_aside(rows: list[Row], columns: list[int], header: list[str] | None) -> tuple[list[str] | None, list[int]]:
+def _set_labels_aside(
+    rows: list[Row], columns: list[int], header: list[str] | None
+) -> tuple[list[str] | None, list[int]]:
     """The first column of text or of row numbers, if any, and the columns that are neither."""
     cells = {column: [row[column] for _, row in rows] for column in columns}
     aside = [column for column in columns if all(map(_is_label, cells[column]))]
@@ -108,9 +110,9 @@ def _refuse_doubt(
         raise UsageError(
             f"{source}, line {grid[-1][0]}: {labels[-1]!r} looks like a summary; delete or rename that row"
         )
-    if len(grid) > 1 and len(top) > 1 and not header and top == [str(at) for at in range(len(top))]:
-        if any(re.search(r"[.,]", cell) for _, cells in grid[1:] for cell in cells):
-            raise UsageError(f"{source}, line {line} may be a header; delete it, or write its numbers as 0.0, 1.0, ...")
+    numbered = len(top) > 1 and not header and top == [str(at) for at in range(len(top))]
+    if numbered and any(re.search(r"[.,]", cell) for _, cells in grid[1:] for cell in cells):
+        raise UsageError(f"{source}, line {line} may be a header; delete it, or write its numbers as 0.0, 1.0, ...")
     split = all(len(cells) == 2 and re.fullmatch(r"-?\d+,(\d+([eE][-+]?\d+)?)?", ",".join(cells)) for _, cells in grid)
     if delimiter == "," and not decimal and split and (not all(header) if header else len(grid) > 1):
         raise UsageError(
@@ -134,5 +136,6 @@ def _cell(cell: str, mark: str, source: str, line: int) -> float | complex:
     if value is None:
         cause = f"{cell!r:.40} is not a number" if cell else "a value is missing, or the rows differ in length"
         mixed = re.fullmatch(r"[-+\d.,]*[.,][\d.,]*", cell)
-        raise UsageError(f"{source}, line {line}: {cause}" + "; use one kind of decimal mark, and no thousands separators" * bool(mixed))
+        advice = "; use one kind of decimal mark, and no thousands separators" * bool(mixed)
+        raise UsageError(f"{source}, line {line}: {cause}{advice}")
     return value

@@ -1,11 +1,16 @@
-"""Whole Jacobians from a recording, with all directions carried in one batched sweep."""
+"""Whole Jacobians from a recording, with all directions carried in one batched sweep.
+
+A direction is a colour: the sum of the unit vectors of the entries that have it. In a dense Jacobian each entry has a
+colour of its own. A sweep gives, for each value on its far side, an array with the colours along axis 0.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,12 +18,15 @@ import numpy as np
 from autodiff.tape.forward import can_push, pushforward
 from autodiff.tape.recording import Recording
 from autodiff.tensor.batched import map_batch
-from gradients import Error, NaNGradientError, Spec
+from gradients import Error, NaNGradientError, NoRuleError, Spec
 from gradients.custom import conjugated
 from gradients.traced import is_complex, zeros
 
 _SWEEP_ENTRIES = 2**25
 """How many entries one value of a batched sweep may have; more directions are carried in several sweeps."""
+
+FORWARD_FAILURES = (NaNGradientError, NoRuleError)
+"""Reverse mode knows more masks and more rules, and names the op if they do not help."""
 
 
 def _refuse_if_too_large(rows: int, columns: int) -> None:
@@ -35,52 +43,93 @@ def _physical_memory() -> float:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**37
 
 
-def _over_basis(sweep: Any, inputs: Sequence[Any], outputs: Sequence[Any], widest: int) -> list[list[Any]]:
-    """`blocks[i][o]`: what `sweep` gives output `o` for each unit direction of input `i`, along axis 0."""
-    edges = [0, *itertools.accumulate([x.size for x in inputs])]
-    step = max(_SWEEP_ENTRIES // max(widest, 1), 1)
-    chunks = []
-    for start in range(0, max(edges[-1], 1), step):
-        count = min(step, edges[-1] - start)
-        seeds = [np.eye(count, x.size, start - at, x.dtype).reshape(count, *x.shape) for x, at in zip(inputs, edges)]
-        results = map_batch(sweep, seeds, count)
-        chunks.append([zeros(Spec((count, *y.shape), y.dtype)) if r is None else r for r, y in zip(results, outputs)])
-    joined = chunks[0] if len(chunks) == 1 else [np.concatenate(parts) for parts in zip(*chunks)]
+def edges_of(values: Sequence[Any]) -> list[int]:
+    """Where each of `values` starts and ends when they are laid out as one vector."""
+    return [0, *itertools.accumulate([x.size for x in values])]
+
+
+class Sweeps:
+    """For a real target a complex source's entries are d/dRe + i d/dIm. For a complex target they are d/dRe, which is
+    the derivative itself where the function is holomorphic."""
+
+    def __init__(self, recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> None:
+        self.recording, self.targets, self.sources = recording, targets, sources
+        self.rows, self.columns = edges_of(targets)[-1], edges_of(sources)[-1]
+
+    def can_push(self) -> bool:
+        return not any(map(is_complex, self.sources)) and can_push(self.recording)
+
+    def forward(self, colours: np.ndarray, count: int) -> Iterator[list[Any]]:
+        """Sums of columns, for one run of colours after another. An entry whose colour is negative is left out."""
+        for seeds, size in self._seeds(self.sources, colours, count):
+            yield _batched(self._push, seeds, size, self.targets)
+
+    def reverse(self, colours: np.ndarray, count: int) -> Iterator[list[Any]]:
+        """Sums of rows, likewise."""
+        for seeds, size in self._seeds(self.targets, colours, count):
+            yield _batched(self._pull, seeds, size, self.sources)
+
+    def _push(self, tangents: Sequence[Any]) -> list[Any]:
+        return pushforward(self.recording, self.sources, tangents, self.targets)
+
+    def _pull(self, seeds: Sequence[Any]) -> list[Any]:
+        def pull(weigh: Callable[[Any], Any]) -> list[Any]:
+            found = self.recording.pullback(self.targets, list(map(weigh, seeds)), self.sources)
+            return [zeros(x) if g is None else g for g, x in zip(found, self.sources)]
+
+        if not any(map(is_complex, seeds)):
+            return list(map(conjugated, pull(lambda g: g)))
+        real, imaginary = (pull(lambda g, w=w: w * g if is_complex(g) else None) for w in (1, -1j))  # type: ignore[misc]
+        rest = pull(lambda g: None if is_complex(g) else g)
+        return [x.real + 1j * y.real + conjugated(z) for x, y, z in zip(real, imaginary, rest)]
+
+    def _seeds(self, inputs: Sequence[Any], colours: np.ndarray, count: int) -> Iterator[tuple[list[Any], int]]:
+        step = max(_SWEEP_ENTRIES // self._widest(), 1) if count > 1 else 1
+        spans = [colours[start:stop] for start, stop in itertools.pairwise(edges_of(inputs))]
+        for start in range(0, max(count, 1), step):
+            run = np.arange(start, min(start + step, count))[:, None]
+            yield [(run == own).astype(x.dtype).reshape(len(run), *x.shape) for x, own in zip(inputs, spans)], len(run)
+
+    def _widest(self) -> int:
+        shapes = {getattr(record[3], "shape", ()) for record in self.recording.records}
+        return max(self.rows, self.columns, *map(math.prod, shapes))
+
+
+def _batched(sweep: Callable[[list[Any]], list[Any]], seeds: list[Any], size: int, outputs: Sequence[Any]) -> list[Any]:
+    if size == 1:
+        results = [y if y is None else y[None] for y in sweep([seed[0] for seed in seeds])]
+    else:
+        results = map_batch(sweep, seeds, size)
+    return [zeros(Spec((size, *y.shape), y.dtype)) if found is None else found for found, y in zip(results, outputs)]
+
+
+def _by_input(runs: Iterator[list[Any]], inputs: Sequence[Any]) -> list[list[Any]]:
+    """`blocks[i][o]`: what output `o` got for each unit direction of input `i`."""
+    joined = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*runs)]
     if len(inputs) == 1:
         return [joined]
-    return [[block[start:stop] for block in joined] for start, stop in itertools.pairwise(edges)]
+    return [[block[start:stop] for block in joined] for start, stop in itertools.pairwise(edges_of(inputs))]
+
+
+def in_kind(block: Any, target: Any, source: Any) -> Any:
+    """`block`, made real if it is complex only for the sake of another target."""
+    return block if is_complex(target) or is_complex(source) or not is_complex(block) else block.real
 
 
 def jacobian_blocks(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> list[list[Any]]:
-    """`blocks[t][s]`, of shape `targets[t].shape + sources[s].shape`.
-
-    For a real target a complex source's block is d/dRe + i d/dIm. For a complex target it is d/dRe, which is the
-    derivative itself where the function is holomorphic.
-    """
-    rows, columns = (sum(x.size for x in side) for side in (targets, sources))
+    """`blocks[t][s]`, of shape `targets[t].shape + sources[s].shape`."""
+    sweeps = Sweeps(recording, targets, sources)
+    rows, columns = sweeps.rows, sweeps.columns
     _refuse_if_too_large(rows, columns)
-    shapes = (getattr(record[3], "shape", ()) for record in recording.records)
-    widest = max(rows, columns, *map(math.prod, shapes))
-    if columns < rows and not any(map(is_complex, sources)) and can_push(recording):
-        try:
-            blocks = _over_basis(lambda ts: pushforward(recording, sources, ts, targets), sources, targets, widest)
-        except NaNGradientError:
-            pass  # Reverse mode knows more masks, and names the op if they do not help.
-        else:
+    if columns < rows and sweeps.can_push():
+        with suppress(*FORWARD_FAILURES):
+            blocks = _by_input(sweeps.forward(np.arange(columns), columns), sources)
             return [
                 [np.moveaxis(blocks[s][t], 0, -1).reshape(y.shape + x.shape) for s, x in enumerate(sources)]
                 for t, y in enumerate(targets)
             ]
-
-    def pull_imaginary(seeds: Sequence[Any]) -> list[Any]:
-        return recording.pullback(targets, [-1j * g if is_complex(g) else None for g in seeds], sources)
-
-    of_real = _over_basis(lambda seeds: recording.pullback(targets, seeds, sources), targets, sources, widest)
-    of_imaginary = _over_basis(pull_imaginary, targets, sources, widest) if any(map(is_complex, targets)) else of_real
+    blocks = _by_input(sweeps.reverse(np.arange(rows), rows), targets)
     return [
-        [
-            (real.real + 1j * imaginary.real if is_complex(y) else conjugated(real)).reshape(y.shape + x.shape)
-            for x, real, imaginary in zip(sources, of_real[t], of_imaginary[t])
-        ]
-        for t, y in enumerate(targets)
+        [in_kind(block, y, x).reshape(y.shape + x.shape) for x, block in zip(sources, row)]
+        for y, row in zip(targets, blocks)
     ]

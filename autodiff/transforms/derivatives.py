@@ -105,21 +105,32 @@ def hvp(f: Function) -> Function:
 
 class Jacobian(Transformed):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        argnums, has_aux = self.options
+        argnums, has_aux, sparse = self.options
         with RecordedCall(self.function, args, kwargs, argnums, has_aux) as call:
-            rows = jacobian_blocks(call.recording, call.targets, call.sources)
-            result = call.rebuild_result([call.in_arguments(boundary.export(row)) for row in rows])
+            if sparse:
+                from autodiff.transforms.sparse import sparse_blocks  # It brings SciPy with it.
+
+                rows = sparse_blocks(call.recording, call.targets, call.sources)
+            else:
+                rows = list(map(boundary.export, jacobian_blocks(call.recording, call.targets, call.sources)))
+            result = call.rebuild_result(list(map(call.in_arguments, rows)))
             return (result, call.aux()) if has_aux else result
 
 
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False) -> Function:
-    """The Jacobian of `f`, of shape `result.shape + argument.shape`, by whichever mode needs fewer directions."""
-    return Jacobian(f, argnums, has_aux)
+    """The Jacobian of `f`, of shape `result.shape + argument.shape`, by whichever mode needs fewer directions.
+
+    With `sparse` it is a `scipy.sparse.csr_array` of `result.size` by `argument.size`.
+    """
+    return Jacobian(f, argnums, has_aux, sparse)
 
 
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False) -> Function:
-    """The Hessian of `f`, of shape `result.shape + 2 * argument.shape`."""
-    return Jacobian(Jacobian(f, argnums, has_aux), argnums, has_aux)
+    """The Hessian of `f`, of shape `result.shape + 2 * argument.shape`.
+
+    With `sparse` it is a `scipy.sparse.csr_array` of `result.size * argument.size` by `argument.size`.
+    """
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux, sparse)
 
 
 def stop_gradient(x: Any) -> Any:

@@ -1,0 +1,124 @@
+"""What depends on what, entry by entry.
+
+Each entry of a value has a mark. 0 depends on nothing, 1 to n are the entries of the sources, and any higher mark is
+the union of some lower ones. Moving entries only moves marks, and no set is formed before the end, when it is known
+which ones are needed. So a sum of n terms costs n, whether one op or a Python loop forms it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order
+
+MARK = np.int32
+NOTHING = MARK(0)
+
+
+def _with_room(array: np.ndarray, size: int) -> np.ndarray:
+    return array if size <= len(array) else np.concatenate([array, np.zeros(size, array.dtype)])
+
+
+def _relation(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
+
+
+class Links:
+    def __init__(self, sources: int) -> None:
+        self.sources = sources
+        self.count = sources + 1
+        self._depths = np.zeros(self.count, MARK)  # A union is deeper than each of its members.
+        self._unions = [np.empty(0, MARK)]
+        self._members = [np.empty(0, MARK)]
+
+    def _add(self, count: int, unions: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """`count` new marks, of which number `unions[i]` takes in `members[i]`."""
+        start, self.count = self.count, self.count + count
+        self._depths = _with_room(self._depths, self.count)
+        self._depths[start : self.count] = self._depths.take(members).max(initial=0) + 1
+        self._unions.append(unions + MARK(start))
+        self._members.append(members)
+        return np.arange(start, self.count, dtype=MARK)
+
+    def join(self, first: Any, second: Any) -> Any:
+        """Entry by entry, with broadcasting."""
+        joined = np.asarray(np.maximum(first, second, order="C"))
+        lower = np.minimum(first, second)
+        differ = (lower != joined) & (lower != 0)
+        if count := np.count_nonzero(differ):
+            unions = np.arange(count, dtype=MARK)
+            joined[differ] = self._add(count, np.tile(unions, 2), np.concatenate([joined[differ], lower[differ]]))
+        return joined[()]
+
+    def merge(self, marks: Any, axes: tuple[int, ...]) -> Any:
+        """The unions over `axes`, which are kept with length 1."""
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(marks.shape))
+        if shape == marks.shape:
+            return marks
+        if not marks.any():
+            return np.zeros(shape, MARK)
+        unions = np.broadcast_to(np.arange(math.prod(shape), dtype=MARK).reshape(shape), marks.shape)
+        return self._add(math.prod(shape), unions.ravel(), marks.flatten()).reshape(shape)
+
+    def absorb(self, marks: np.ndarray, places: np.ndarray, members: np.ndarray) -> None:
+        """Have entry `places[i]` of the vector `marks` take in `members[i]`. Places may repeat."""
+        touched, unions = np.unique(places, return_inverse=True)
+        unions = np.concatenate([unions, np.arange(len(touched))], dtype=MARK)
+        marks[touched] = self._add(len(touched), unions, np.concatenate([members, marks[touched]]))
+
+    def pattern(self, marks: np.ndarray) -> sparse.csr_array:
+        """For each of `marks`, a sorted row of the sources under it."""
+        unions, members = self._needed_links(marks)
+        # A union that only one other reads is dissolved in that one.
+        kept = np.bincount(members, minlength=self.count) != 1
+        kept[marks] = kept[: self.sources + 1] = True
+        owners, dissolved = np.arange(self.count, dtype=MARK), ~kept.take(members)
+        owners[members[dissolved]] = unions[dissolved]
+        while not np.array_equal(further := owners.take(owners), owners):
+            owners = further
+        unions, members = owners.take(unions[~dissolved]), members[~dissolved]
+
+        order = np.flatnonzero(np.bincount(unions, minlength=self.count))
+        order = order[np.argsort(self._depths[order], kind="stable")]
+        numbers = np.zeros(self.count, MARK)  # A union of nothing is as good as mark 0.
+        numbers[: self.sources + 1] = np.arange(self.sources + 1)
+        numbers[order] = np.arange(len(order)) + self.sources + 1
+        links = _relation(numbers.take(unions) - self.sources - 1, numbers.take(members), (len(order), self.count))
+        pattern = self._resolved(links, self._depths[order])[numbers[marks]]
+        pattern.sort_indices()
+        return pattern
+
+    def _needed_links(self, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        root = self.count
+        unions = np.concatenate([*self._unions, np.full(len(marks), root, MARK)])
+        members = np.concatenate([*self._members, marks])
+        needed = np.zeros(root + 1, bool)
+        needed[breadth_first_order(_relation(unions, members, (root + 1, root + 1)), root, True, False)[1:]] = True
+        wanted = needed.take(unions) & (members != 0)
+        return unions[wanted], members[wanted]
+
+    def _resolved(self, links: sparse.csr_array, depths: np.ndarray) -> sparse.csr_array:
+        """The sources under mark 0, under each source and under each row of `links`, found one depth at a time."""
+        done = self.sources + 1
+        columns, pointers = np.arange(self.sources, dtype=MARK), np.zeros(done + len(depths) + 1, np.intp)
+        pointers[1 : done + 1] = np.arange(done)
+        for start, stop in itertools.pairwise([*np.unique(depths, return_index=True)[1], len(depths)]):
+            bounds = links.indptr[start : stop + 1]
+            members = links.indices[bounds[0] : bounds[-1]]
+            firsts = pointers.take(members)
+            lengths = pointers.take(members + 1) - firsts
+            ends = np.concatenate([[0], np.cumsum(lengths)])
+            found = columns.take(np.repeat(firsts - ends[:-1], lengths) + np.arange(ends[-1]))
+            shape = stop - start, self.sources
+            level = sparse.csr_array((np.ones(len(found), bool), found, ends[bounds - bounds[0]]), shape)
+            level.sum_duplicates()
+            filled = pointers[done + start]
+            columns = _with_room(columns, filled + level.nnz)
+            columns[filled : filled + level.nnz] = level.indices
+            pointers[done + start : done + stop + 1] = filled + level.indptr
+        total = pointers[-1]
+        return sparse.csr_array((np.ones(total, bool), columns[:total], pointers), (len(pointers) - 1, self.sources))

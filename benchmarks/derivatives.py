@@ -131,8 +131,6 @@ def per_example(vmap, grad, f, count):
 
 
 def ours(compiled):
-    import scipy.sparse.csgraph  # noqa: F401
-
     import autodiff as ad
     import autodiff.transforms.sparse  # noqa: F401
 

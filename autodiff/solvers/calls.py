@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from autodiff import capture
 from autodiff.capture.guards.checks import Declined
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.solvers.attached import without_derivative
-from autodiff.solvers.closures import in_state, is_live, open_recordings, reachable
+from autodiff.solvers.closures import holding, in_state, is_live, open_recordings, reachable, root_tensors
 from autodiff.solvers.kernels import Callback, Closer, interpreted, staged, value_of
 from autodiff.tape.borrowed import before_write
 from autodiff.tape.recording import State
@@ -31,21 +32,22 @@ from gradients.declare import composite
 from gradients.registry import Sample
 from gradients.traced import map_nested, observe, spec_of
 
-_RECORDS = {"Bounds", "LinearConstraint", "NonlinearConstraint"}
+_RECORDS = frozenset({"Bounds", "LinearConstraint", "NonlinearConstraint"})
+_REPORTS = frozenset({"LbfgsInvHessProduct", "_Bunch"})  # Their arrays change in length, so no graph holds them.
 _signature = functools.cache(inspect.signature)
 
 
-def map_fields(function: Callable[[Any], Any], tree: Any) -> Any:
-    """As `map_nested`, and within SciPy's results, bounds and constraints too."""
+def map_fields(function: Callable[[Any], Any], tree: Any, records: frozenset[str] = _RECORDS) -> Any:
+    """As `map_nested`, and within SciPy's results and its objects of the classes named in `records` too."""
 
     def visit(x: Any) -> Any:
         kind = type(x)
         if issubclass(kind, dict):
             twin = kind.__new__(kind)
-            twin.update(map_fields(function, dict(x)))
-        elif kind.__name__ in _RECORDS and kind.__module__.startswith("scipy."):
+            twin.update(map_fields(function, dict(x), records))
+        elif kind.__name__ in records and kind.__module__.startswith("scipy."):
             twin = copy.copy(x)
-            vars(twin).update(map_fields(function, vars(x)))
+            vars(twin).update(map_fields(function, vars(x), records))
         else:
             return function(x)
         return twin
@@ -83,11 +85,16 @@ def _disguised(function: Callable[..., Any], callback: Callback) -> Callable[...
     return function
 
 
-class _NotKept:
-    """Stands for a field that is no number, such as an operator, in the result of a solver under `jit`."""
+class NotKept:
+    """Stands under `jit` for a field of a result that no graph can hold. Any use sends the call to the tape."""
 
-    def __getattr__(self, name: str) -> Any:
-        raise Declined("uses a field of a solver's result that is not an array")
+    reason = "uses a field of a solver's result that is not an array"
+
+    def decline(self, *args: Any, **kwargs: Any) -> Any:
+        raise Declined(self.reason)
+
+    __getattr__ = __getitem__ = __len__ = __iter__ = __bool__ = __eq__ = __ne__ = __repr__ = __array__ = decline
+    __hash__ = object.__hash__
 
 
 class _StagedRun:
@@ -152,7 +159,7 @@ class _StagedRun:
             return model
         outputs = iter(Op(name, evaluate, infer=lambda *_: specs, multiple=True, differentiable=False)(*operands))
         return map_fields(
-            lambda x: next(outputs) if _is_numeric(x) else x if x is None or isinstance(x, str) else _NotKept(), model
+            lambda x: next(outputs) if _is_numeric(x) else x if x is None or isinstance(x, str) else NotKept(), model
         )
 
 
@@ -206,19 +213,24 @@ class Call(Closer):
 
     def _on_numbers(self, callback: Callback) -> Callable[..., Any]:
         args, kwargs = callback.arguments(plain)
-        closes_over_tensors, is_first = bool(reachable((callback.function, args, kwargs))), True
+        bound, is_first = (callback.function, args, kwargs), True
+        tensors: list[Any] = []
 
         def call(*values: Any) -> Any:
             nonlocal is_first
-            if not closes_over_tensors:
+            if is_plain:
                 return callback.function(*values, *args, **kwargs)
             if not is_first:
-                return map_nested(plain, callback.function(*values, *args, **kwargs))
+                with holding(tensors, list(map(plain, tensors))):
+                    return map_nested(plain, capture.call(callback.function, *values, *args, **kwargs))
             is_first = False
             # What a first call caches, as in a `cached_property`, must keep its derivative.
             with in_state(self.recordings, State.OPEN):
-                return map_nested(plain, callback.followed(*values))
+                result = callback.followed(*values)
+                tensors.extend(filter(is_live, root_tensors(reachable(bound))))
+            return map_nested(plain, result)
 
+        is_plain = not reachable(bound)
         return _disguised(call, callback)
 
     def fields(self, result: Any, solution: Any) -> Any:
@@ -228,7 +240,7 @@ class Call(Closer):
             is_float = (isinstance(x, Traced) or _is_numeric(x)) and value_of(x).dtype.kind in "fc"
             return without_derivative(value_of(x), solution, solver=self.name) if is_float else x
 
-        return map_fields(mark, result) if isinstance(solution, Traced) else result
+        return map_fields(mark, result, _REPORTS) if isinstance(solution, Traced) else result
 
 
 def solver(*functions: Any, sample: Sample) -> Callable[[Callable[[Call], Any]], Callable[[Call], Any]]:
@@ -245,10 +257,10 @@ def solver(*functions: Any, sample: Sample) -> Callable[[Callable[[Call], Any]],
                     return call_compiled(function, args, kwargs)
                 for x in live:
                     if x.dtype.kind in "fc":
-                        x.observe()  # A batch or a symbol has no numbers, and its owner must hear that before SciPy runs.
+                        x.observe()  # A batch or a symbol has no numbers, and says so before SciPy runs.
             call = Call(function, args, kwargs, live)
             try:
-                return map_fields(wrap, body(call))
+                return map_fields(wrap, body(call), _REPORTS)
             finally:
                 call.is_over = True
 

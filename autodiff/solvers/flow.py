@@ -2,6 +2,7 @@
 
 The state and its slopes are integrated together, with the user's method and under the user's tolerances. That is an
 ODE like the first, so the rule holds to any order. A derivative in an output time is the right-hand side there.
+A first-order gradient in many values takes the `adjoint` route instead.
 """
 
 from __future__ import annotations
@@ -13,10 +14,11 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-from scipy import integrate, sparse
 
-from autodiff.solvers.attached import Pull, attach, demanded
+from autodiff.solvers import adjoint
+from autodiff.solvers.attached import Pull, attach, like_first
 from autodiff.solvers.kernels import Kernel
+from autodiff.solvers.method import Method
 from autodiff.solvers.slopes import (
     TIGHT,
     Difference,
@@ -28,80 +30,23 @@ from autodiff.solvers.slopes import (
     moving_jump,
 )
 from autodiff.tensor.batched import map_batch
+from autodiff.tensor.value import innermost
 from gradients import Error, Op, Spec
-from gradients.base.arithmetic import cast, stop_gradient
+from gradients.base.arithmetic import cast
 from gradients.op import Flags
-from gradients.traced import Array, spec_of
+from gradients.traced import Array, is_complex, may_vary, spec_of
 
 _TIME = np.float64(0)
-_MOST_STEPS = 10**6
-_MOST_ENTRIES = 2**28
-_MOST_DISAGREEMENT = 0.1
+_MOST_ENTRIES = 2**26
+_WORTH_ADJOINT = 2**12
 
 
-@dataclasses.dataclass(frozen=True)
-class Method:
-    """How the user asked for the ODE to be solved. `options` are those of `odeint` if `name` is LSODA."""
+def _agree(found: np.ndarray, given: np.ndarray, method: Method) -> np.ndarray:
+    method.require_agreement(found[:, 0], given, np.max(np.abs(given), axis=0))
+    return found
 
-    solver: str
-    name: Any
-    rtol: Any
-    atol: Any
-    options: dict[str, Any]
 
-    def tightened(self, tolerance: float) -> Method:
-        factor = min(tolerance / np.min(self.rtol), 1)
-        return dataclasses.replace(self, rtol=self.rtol * factor, atol=self.atol * factor)
-
-    def failure(self, why: str) -> Error:
-        return Error(
-            f"The sensitivity equations of {self.solver} could not be solved: {why}",
-            "see that the right-hand side has finite derivatives along the solution, and use a stiff method if needed.",
-        )
-
-    def solve(
-        self, f: Callable[..., Any], jacobian: Callable[..., Any], times: np.ndarray, start: np.ndarray, scales: Any
-    ) -> np.ndarray:
-        """The states at strictly monotonic `times`, from `start` at the first. Its last axis is the user's state.
-
-        An implicit method needs only an approximate Jacobian, and gets the user's own for each row of the state.
-        """
-        shape, size = start.shape, start.shape[-1]
-        copies = start.size // size
-        atol = np.where(self.atol == 0, 1e-12 * self.rtol, self.atol) * scales
-        rtol, atol = (np.broadcast_to(x, shape).reshape(-1) for x in (self.rtol, atol))
-        tolerances = {"rtol": rtol if np.ndim(self.rtol) else self.rtol, "atol": atol}
-
-        def rates(t: float, y: np.ndarray) -> np.ndarray:
-            return f(np.float64(t), y.reshape(shape)).reshape(-1)
-
-        def block(t: float, y: np.ndarray) -> np.ndarray:
-            return np.nan_to_num(jacobian(np.float64(t), y[:size]), posinf=0, neginf=0)
-
-        def bands(t: float, y: np.ndarray) -> np.ndarray:
-            rows, columns = np.indices((size, size))
-            packed = np.zeros((2 * size - 1, size))
-            packed[size - 1 + rows - columns, columns] = block(t, y)
-            return np.tile(packed, copies)
-
-        if not np.all(np.isfinite(rates(times[0], start))):  # SciPy's search for a first step would never end.
-            raise self.failure("a derivative of the right-hand side is not finite at the start.")
-        if self.name == "LSODA":
-            options = {"tcrit": times[-1:], **self.options, **tolerances, "mxstep": _MOST_STEPS, "tfirst": True}
-            states, report = integrate.odeint(
-                rates, start.reshape(-1), times, Dfun=bands, ml=size - 1, mu=size - 1, full_output=True, **options
-            )
-            success, message = report["message"] == "Integration successful.", report["message"]
-        else:
-            options = {**self.options, **tolerances}
-            if self.name in ("Radau", "BDF"):
-                join = np.kron if start.size <= 64 else functools.partial(sparse.kron, format="csc")
-                options["jac"] = lambda t, y: join(np.eye(copies), block(t, y))
-            result = integrate.solve_ivp(rates, times[[0, -1]], start.reshape(-1), self.name, times, **options)
-            states, success, message = np.transpose(result.y), result.success, result.message
-        if not (success and np.all(np.isfinite(states))):
-            raise self.failure("they are not finite." if success else message)
-        return states.reshape(len(times), *shape)
+_agreeing = Op("solver check", _agree, infer=like_first, differentiable=False)
 
 
 @dataclasses.dataclass(eq=False)
@@ -122,12 +67,14 @@ class Flow:
     def attached(self, states: Array, times: Array, values: Sequence[Any]) -> Array:
         return attach(states, times, *values, rule=self._rule, lasting=self.rate.lasting)
 
-    def _jacobian(self, t: Any, y: Any, values: Sequence[Any]) -> np.ndarray:
+    def jacobian(self, t: Any, y: Any, values: Sequence[Any]) -> np.ndarray:
         def build(t: Array, y: Array, *values: Any) -> Array:
             call = Linearized(self.rate, [t, y, *values], [False, True, *[False] * len(values)])
             return call.push([np.eye(len(y), dtype=y.dtype)]).T
 
-        return self.rate.derived("jacobian", build, [t, y, *values]).plain(t, y, *values)
+        t = np.float64(t)
+        found = self.rate.derived("jacobian", build, [t, y, *values]).plain(t, y, *values)
+        return np.nan_to_num(found, posinf=0, neginf=0)  # It only steers an implicit method's iterations.
 
     def run(self, times: np.ndarray, values: Sequence[Any], method: Method) -> np.ndarray:
         """On plain values. The times may come in any order, and on both sides of the initial one."""
@@ -141,7 +88,7 @@ class Flow:
                     stops, places = np.unique(sign * times[ahead], return_inverse=True)
                     states[ahead] = method.solve(
                         lambda t, y: np.array(rate(t, y, *values)),
-                        lambda t, y: base._jacobian(t, y, values),
+                        lambda t, y: base.jacobian(t, y, values),
                         np.concatenate([[origin], sign * stops]),
                         start,
                         self.scales(*values),
@@ -200,14 +147,7 @@ class Flow:
             times, *values
         )
         if self.base is None:
-            given = stop_gradient(states)
-            allowed = _MOST_DISAGREEMENT * np.max(np.abs(given), axis=0) + 1e3 * np.max(method.atol)
-            found = demanded(
-                found,
-                np.abs(found[:, 0] - given) <= allowed,
-                cause=f"{method.solver} did not converge: solved again with other steps, the ODE has another solution.",
-                fix="tighten rtol and atol, and limit the step size if the right-hand side has short pulses.",
-            )
+            found = _agreeing(found, states, method=method)
         return np.moveaxis(wider.attached(found, times, values)[:, 1:], 1, 0)
 
     def _rates(self, times: Array, states: Array, values: Sequence[Any]) -> Array:
@@ -215,14 +155,28 @@ class Flow:
             return np.stack([self.rate(t, y, *values) for t, y in zip(times, states)])
         return map_batch(lambda row: [self.rate(*row, *values)], [times, states], len(times))[0]
 
+    def _suits_adjoint(self, needed: Flags, moved: Sequence[Any]) -> bool:
+        count = direction_count(moved)
+        if self.base or count * max(count, self.state.size) <= _WORTH_ADJOINT:
+            return False
+        return not any(map(is_complex, [self.state, *moved])) and not self.rate.may_jump([False, True, *needed])
+
     def _rule(self, needed: Flags, states: Array, operands: Sequence[Any]) -> Pull:
         times, *values = operands
         rates = self._rates(times, states, values) if needed[0] else None
-        slopes = self._slopes(needed[1:], states, times, values) if any(needed[1:]) else None
+        moved = list(compress(values, needed[1:]))
+        slopes = functools.cache(lambda: self._slopes(needed[1:], states, times, values))
+        has_adjoint = self._suits_adjoint(needed[1:], moved)
+        if moved and not has_adjoint:
+            slopes()
 
         def pull(g: Array) -> list[Any]:
             of_times = None if rates is None else np.sum(np.real(g * rates).reshape(len(times), -1), axis=1)
-            return [of_times, *([None] * len(values) if slopes is None else cotangents(g, slopes, needed[1:], values))]
+            if not moved:
+                return [of_times, *[None] * len(values)]
+            if has_adjoint and innermost(g).shape == g.shape and not any(map(may_vary, [g, *operands])):
+                return [of_times, *adjoint.pull_back(self, needed[1:], g, times, states, values)]
+            return [of_times, *cotangents(g, slopes(), needed[1:], values)]
 
         return pull
 

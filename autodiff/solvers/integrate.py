@@ -12,10 +12,11 @@ from scipy import integrate
 from autodiff.capture.guards.checks import Declined
 from autodiff.solvers import samples
 from autodiff.solvers.attached import pinned, provided
-from autodiff.solvers.calls import Call, plain, solver
-from autodiff.solvers.flow import Flow, Method, initial_value
+from autodiff.solvers.calls import Call, NotKept, plain, solver
+from autodiff.solvers.flow import Flow, initial_value
 from autodiff.solvers.implicit import slack_for, zero_of
 from autodiff.solvers.kernels import Callback, Kernel, value_of
+from autodiff.solvers.method import Method
 from autodiff.solvers.quadrature import Integral, is_trusted
 from autodiff.tensor.tensor import wrap
 from gradients import Op, Spec, Traced, UnsupportedError
@@ -167,14 +168,37 @@ def _event_times(call: Call, event: Callback, flow: Flow, values: list[Any], tim
 
 def _steps(result: Any, t0: Array, end: Array) -> Array:
     """The times that the solver chose. Only the first and the last move."""
-    last = next((times[-1] for times in result.t_events or () if len(times) and plain(times)[-1] == result.t[-1]), end)
-    return pinned(result.t, np.concatenate([t0[None], result.t[1:-1], (last if result.status == 1 else end)[None]]))
+    if result.t_events is not None and result.status == 1:
+        end = next(times[-1] for times in result.t_events if len(times) and plain(times)[-1] == result.t[-1])
+    return pinned(result.t, np.concatenate([t0[None], result.t[1:-1], end[None]])[: len(result.t)])
+
+
+def _solve_for_the_ends(**arguments: Any) -> Any:
+    result = integrate.solve_ivp(**arguments)
+    result.t, result.y = result.t[[0, -1]], result.y[:, [0, -1]]
+    return result
+
+
+class _Ends(NotKept):
+    """The `t` or `y` of a solve without `t_eval` under `jit`. Its length changes, so only its ends are kept."""
+
+    reason = "uses more than the first and last step of a solve_ivp that has no t_eval"
+
+    def __init__(self, ends: Any) -> None:
+        self._ends = ends
+
+    def __getitem__(self, key: Any) -> Any:  # type: ignore[override]
+        key, rank = key if type(key) is tuple else (key,), self._ends.ndim
+        if len(key) == rank and type(key[-1]) is int and key[-1] in (0, -1) and key[0] is not None:
+            return self._ends[key]
+        return _Ends(self._ends[key]) if len(key) < rank and type(key[0]) is int else self.decline()
 
 
 @solver(integrate.solve_ivp, sample=samples.solve_ivp)
 def _solve_ivp(call: Call) -> Any:
-    if call.is_staged and (call["t_eval"] is None or call["dense_output"] or call["events"] is not None):
-        raise Declined("calls solve_ivp with events, dense output or no t_eval, whose results change in length")
+    if call.is_staged and (call["dense_output"] or call["events"] is not None):
+        raise Declined("calls solve_ivp with events or dense output")
+    ends_only = call.is_staged and call["t_eval"] is None
     args = call.given.pop("args", None)
     args = () if args is None else tuple(args)
     f, events = call.bind("fun jac", args), call["events"]
@@ -182,7 +206,7 @@ def _solve_ivp(call: Call) -> Any:
         events = call.given["events"] = [
             Callback(x, args, {}, False) for x in ([events] if callable(events) else events)
         ]
-    result = call.run()
+    result = call.run(_solve_for_the_ends if ends_only else None)
     t0, end = (_double(t) for t in call["t_span"])
     flow, values = _flow(call, _method(call), (lambda t, y: f(t, y[:, None])) if call["vectorized"] else f, t0)
 
@@ -196,11 +220,10 @@ def _solve_ivp(call: Call) -> Any:
             result.t_events[at], result.y_events[at] = times, flow.attached(states, times, values)
     if result.sol is not None:
         result.sol = DenseOutput(result.sol, flow, values, finish)
-    if len(result.t) > (call["t_eval"] is None):
-        if call["t_eval"] is None:
-            times = _steps(result, t0, end)
-        else:
-            times = _double(call["t_eval"])[: len(result.t)]
+    if len(result.t):
+        times = _steps(result, t0, end) if call["t_eval"] is None else _double(call["t_eval"])[: len(result.t)]
         result.y = finish(flow.attached(_double(result.y).T, times, values)).T
         result.t = times if isinstance(times, Traced) else result.t
+    if ends_only:
+        result.t, result.y = _Ends(wrap(result.t)), _Ends(wrap(result.y))
     return result

@@ -7,6 +7,7 @@ import pytest
 
 import autodiff as ad
 from autodiff.compiler.back import module
+from autodiff.compiler.middle import costs, tiling
 
 # On both sides of each threshold: unrolling, the vector width, tiling and threads.
 EXTENTS = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 70, 130, 600, 2100]
@@ -177,5 +178,21 @@ def test_a_random_program_and_its_gradient_match_numpy(seed, agrees):
 @pytest.mark.parametrize("seed", range(30, 40))
 def test_the_way_of_compiling_long_graphs_gives_the_same(seed, agrees, monkeypatch):
     monkeypatch.setattr(module, "LONGEST_OPTIMISED", 0)
+    f, args = random_case(seed)
+    agrees(f, *args)
+
+
+def choose_blindly(monkeypatch, seed):
+    """Tile and thread even tiny nests, and pick schedules at random."""
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(tiling, "LIGHTEST_TILED", 10)
+    monkeypatch.setattr(tiling, "LIGHTEST_TASK", 10)
+    monkeypatch.setattr(costs, "MOST_COPIES", 3)
+    monkeypatch.setattr(costs.Model, "cycles", lambda model, schedule: rng.random())
+
+
+@pytest.mark.parametrize("seed", range(40, 55))
+def test_every_schedule_gives_the_same(seed, agrees, monkeypatch):
+    choose_blindly(monkeypatch, seed)
     f, args = random_case(seed)
     agrees(f, *args)

@@ -79,17 +79,18 @@ class NestWriter:
 
     def body(self, level: int, state: Evaluation) -> None:
         state.compute(self.levels[level])
+        copies = state.schedule.copies
         if level == len(self.order):
             for position, statement in enumerate(self.nest.statements):
                 if self.flushes[position] < level:
-                    for number in range(self.copies):
+                    for number in range(copies):
                         self.accumulate(position, statement, number, state)
-                elif self.jammed in self.picking[position] or self.copies == 1:
-                    for number in range(self.copies):
+                elif self.jammed in self.picking[position] or copies == 1:
+                    for number in range(copies):
                         self.flush(statement, state.get(statement.value, number), number, state)
                 else:
                     total = state.text(statement.value, 0, self.width > 1)
-                    for number in range(1, self.copies):
+                    for number in range(1, copies):
                         total = self.including(statement, total, number, state)
                     self.flush(statement, Value(total, self.width > 1), 0, state)
             return
@@ -122,7 +123,7 @@ class NestWriter:
                     stop = self.out.least(self.out.let(f"add i64 {start}, {block}"), limit)
                 stack.enter_context(self.partial_sums(level))
             if variable is not self.vector:
-                self.body(level + 1, state.inside(variable, stack.enter_context(self.out.loop(start, stop, step))))
+                self.scalar_loop(level, state, start, stop)
             elif len(starts) == 1:
                 self.vector_pass(level, state, str(start), span)
             elif self.is_unrolled(variable, len(starts)):
@@ -130,6 +131,21 @@ class NestWriter:
                     self.vector_pass(level, state, str(position), span)
             else:
                 self.vector_pass(level, state, stack.enter_context(self.out.loop(start, stop, step)), span)
+
+    def scalar_loop(self, level: int, state: Evaluation, start: int | str, stop: int | str) -> None:
+        out, variable = self.out, self.order[level]
+        step = self.step(variable)
+        if variable.extent % step == self.span(variable).size % step == 0:
+            with out.loop(start, stop, step) as position:
+                self.body(level + 1, state.inside(variable, position))
+            return
+        rest = out.let(f"urem i64 {out.let(f'sub i64 {stop}, {start}')}, {step}")
+        middle = out.let(f"sub i64 {stop}, {rest}")
+        for first, last, copies in [(start, middle, step), (middle, stop, 1)]:
+            with out.when(out.let(f"icmp slt i64 {first}, {last}")), out.loop(first, last, copies) as position:
+                inner = state.inside(variable, position)
+                inner.schedule = inner.schedule._replace(copies=copies)
+                self.body(level + 1, inner)
 
     def span(self, variable: Expr) -> Span:
         return self.tile.get(variable) or Span(0, variable.extent, variable.extent)

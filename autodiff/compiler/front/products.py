@@ -55,10 +55,9 @@ def contract(x: Term, y: Term, x_labels: Labels, y_labels: Labels, out: Labels) 
     joint = list(dict.fromkeys(label for _, labels in arrays for label in labels if extents[label] > 1))
     kept = (label for label in out if label in joint)
     joint = [next(kept) if label in out else label for label in joint]
-    for extent in {extents[label] for label in inner} if len(joint) > 2 else ():
+    if len(joint) > 2 and not {extents[label] for label in inner}.isdisjoint(shape):
         # Loops of one extent are named in order, and the result's readers will give the first name to its axis.
-        alike = iter(sorted((label for label in joint if extents[label] == extent), key=lambda label: label not in out))
-        joint = [next(alike) if extents[label] == extent else label for label in joint]
+        joint.sort(key=lambda label: label not in out)
     x.scope.table.contracted.update(extents[label] for label in inner)
     factors = arranged(x, x_labels, joint), arranged(y, y_labels, joint)
     name = for_dtype("multiply", x.dtype) if x.dtype.kind == "b" else "product"

@@ -17,11 +17,12 @@ from autodiff.compiler.middle.program import Block, Buffer, Call, Flow, Nest, Sc
 from autodiff.compiler.native.host import host
 from autodiff.compiler.native.library import Library
 
-SIMPLE, MEMORY, LATENCY, ACROSS_LANES, THROUGH_MEMORY, CALLBACK_CYCLES = 0.35, 0.55, 4, 4, 16, 10_000
+SIMPLE, MEMORY, LATENCY, ACROSS_LANES, THROUGH_MEMORY, CALLBACK_CYCLES = 0.35, 0.55, 4, 6, 16, 10_000
 CYCLES = {"divide": 5, "sqrt": 9, "quotient": 40, "div": 4, "mod": 5, "maximum": 1, "minimum": 1, "load": MEMORY}
 FREE = ("literal", "variable", "index", "task")
 MATH_CYCLES, MATH_INSTRUCTIONS, HELPER_INSTRUCTIONS = 12, 40, 40
 MATH_WAIT = 5  # cycles lost to a long formula's latency on each pass, however wide
+MOST_COPIES, MOST_UNROLLINGS = 8, 24
 WIDEST_SHUFFLED_STRIDE = 4
 FIRST_CACHE_BYTES = 32 * 1024
 
@@ -139,6 +140,7 @@ class Model:
         def times(variables: Container[Expr]) -> int:
             return (registers if vector in variables else 1) * (copies if jammed in variables else 1)
 
+        ragged = vector is not None and vector.extent % width != 0
         instructions, held, extra = 0.0, 0, self.packing
         for variables, (cycles, count) in self.body.items():
             levels[level(variables)] += cycles * times(variables)
@@ -164,6 +166,8 @@ class Model:
                 floors[last] = max(floors[last], chain)
             if summed := [depth[x] for x in order[:at] if x not in variables]:
                 floors[summed[-1]] = max(floors[summed[-1]], THROUGH_MEMORY)
+                # Short rows of masked stores overlap the next row's load, which must then wait for the cache.
+                levels[at] += THROUGH_MEMORY * (ragged and vector in variables and self.extents[vector] < width)
                 if statement.fresh:
                     extra += math.prod(self.extents[x] for x in variables) / self.lanes
                     instructions += HELPER_INSTRUCTIONS
@@ -171,9 +175,10 @@ class Model:
         total = 0.0
         for at in range(last, 0, -1):
             count = counts[at - 1]
-            total = (count > 1) * (2 + count / 2) + count * max(levels[at] + total, floors[at])
+            overhead = 1.5 if ragged and order[at - 1] is vector else 0.5
+            total = (count > 1) * (2 + count * overhead) + count * max(levels[at] + total, floors[at])
         spills = 1.5 if held > 0.6 * host().registers else 1
-        instructions *= 1.7 if vector is not None and vector.extent % width else 1
+        instructions *= 1.7 if ragged else 1
         return (total + levels[0] + extra) * spills + instructions * self.price
 
 
@@ -200,12 +205,15 @@ def choose(nest: Nest, tile: Mapping[Expr, int], price: float, packs: Container 
         for width in widths or [model.lanes]:
             plain = [Schedule(order, vector, width) for order in orders]
             options += [(model.cycles(schedule), schedule, model) for schedule in plain]
-    if len(extents) > 1 and any(each.combine for each in nest.statements):
-        for _, schedule, model in sorted(options, key=lambda option: option[0])[:6]:
-            for jammed in schedule.order[:-1]:
-                for copies in range(2, 6):
-                    if jammed is not schedule.vector and jammed.extent % copies == extents[jammed] % copies == 0:
-                        unrolled = schedule._replace(jammed=jammed, copies=copies)
-                        options.append((model.cycles(unrolled), unrolled, model))
+    options.sort(key=lambda option: option[0])
+    if len(extents) > 1 and (sums := sum(bool(each.combine) for each in nest.statements)):
+        # Unrolling hides latency and shares loads, so it can make a winner of a schedule that is well behind.
+        for _, schedule, model in [option for option in options[:MOST_UNROLLINGS] if option[0] < 5 * options[0][0]]:
+            most = min(MOST_COPIES, host().registers * 5 // 8 // (sums * -(-schedule.width // model.lanes)))
+            for jammed in (x for x in schedule.order[:-1] if x is not schedule.vector):
+                even = [n for n in range(2, most + 1) if extents[jammed] % n == 0]
+                for copies in even[-2:] or [n for n in (4, 2) if n <= min(most, extents[jammed])][:1]:
+                    unrolled = schedule._replace(jammed=jammed, copies=copies)
+                    options.append((model.cycles(unrolled), unrolled, model))
     cycles, schedule, model = min(options, key=lambda option: option[0])
     return Choice(cycles, schedule, model.packed)

@@ -7,11 +7,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from autodiff.compiler.middle.clustering import clustered
-from autodiff.compiler.middle.expressions import Expr, Index
+from autodiff.compiler.middle.expressions import Expr, Index, variables_of
 from autodiff.compiler.middle.program import Access, Block, Buffer, Nest, Step
 
 MOST_EXPRESSIONS = 800
 MOST_ACCUMULATORS = 24
+LEAVES = ("load", "literal", "variable", "index")
 
 
 def _manner(access: Access) -> Hashable:
@@ -51,6 +52,14 @@ class Fused:
     def _admits(self, nest: Nest) -> bool:
         sums = sum(bool(statement.combine) for statement in self.nest.statements + nest.statements)
         if len(self.exprs) + len(nest.exprs) > MOST_EXPRESSIONS or sums > MOST_ACCUMULATORS:
+            return False
+        # Products that keep different axes want different loop orders, and have only loads to share.
+        kept = {variables_of(each.index) for each in self.nest.statements + nest.statements if each.combine}
+        if (
+            len(nest.variables) > 2
+            and len(kept) > 1
+            and all(x.op in LEAVES for x in self.exprs.intersection(nest.exprs))
+        ):
             return False
         for access in nest.accesses:
             root = access.buffer.root

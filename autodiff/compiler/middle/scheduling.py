@@ -9,8 +9,8 @@ from typing import cast
 from autodiff.compiler.middle.clustering import clustered
 from autodiff.compiler.middle.costs import CALLBACK_CYCLES, duration
 from autodiff.compiler.middle.fusion import fuse, read_roots, without_dead_stores
-from autodiff.compiler.middle.kernels import Kernels
-from autodiff.compiler.middle.program import Block, Flow, Nest, Step
+from autodiff.compiler.middle.kernels import Kernels, Setting
+from autodiff.compiler.middle.program import Access, Block, Flow, Nest, Step
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.middle.tiling import Group, Tiling, groups_for, weight
 
@@ -18,10 +18,12 @@ from autodiff.compiler.middle.tiling import Group, Tiling, groups_for, weight
 INSTRUCTIONS_PER_RUN = 20_000
 
 
-def schedule(block: Block, spaces: Spaces, price: float | None = None) -> None:
-    """`price` is how many cycles of one run of the block an instruction must save."""
-    if price is None:
-        price = (duration(block) + CALLBACK_CYCLES) / INSTRUCTIONS_PER_RUN
+def schedule(block: Block, spaces: Spaces) -> None:
+    _schedule(Setting(block, (duration(block) + CALLBACK_CYCLES) / INSTRUCTIONS_PER_RUN), spaces)
+
+
+def _schedule(setting: Setting, spaces: Spaces) -> None:
+    block = setting.block
     runs: list[tuple[Group | None, list[Step]]] = []
     for grouped, found in groupby(clustered(block.steps, weight, groups_for), lambda each: isinstance(each, Group)):
         if grouped:
@@ -36,11 +38,20 @@ def schedule(block: Block, spaces: Spaces, price: float | None = None) -> None:
     block.steps = []
     for group, steps in runs:
         if group and steps:
-            block.steps += Tiling(group, cast(list[Nest], steps), block, elsewhere, spaces, threaded).steps(price)
+            block.steps += Tiling(group, cast(list[Nest], steps), setting, elsewhere, spaces, threaded).steps()
             continue
-        kernels = Kernels(block, price)
+        kernels = Kernels(setting)
         for step in steps:
-            block.steps += kernels.scheduled([step]) if isinstance(step, Nest) else [step]
             if isinstance(step, Flow):
-                for body in step.bodies:
-                    schedule(body, spaces, price / step.trips)
+                block.steps += kernels.scheduled(_schedule_bodies(step, setting, spaces))
+            block.steps += kernels.scheduled([step]) if isinstance(step, Nest) else [step]
+
+
+def _schedule_bodies(flow: Flow, outer: Setting, spaces: Spaces) -> list[Nest]:
+    """Returns the nests that must now run before the loop."""
+    changes = {access.buffer.root for access in flow.accesses if access.writes}
+    before: list[Nest] = []
+    for body in flow.bodies:
+        _schedule(Setting(body, outer.price / flow.trips, outer if flow.trips > 2 else None, changes, before), spaces)
+    flow.accesses += [Access(nest.statements[0].buffer, None, False) for nest in before]
+    return before

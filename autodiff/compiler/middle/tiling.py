@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from autodiff.compiler.front.algebra import neutral
-from autodiff.compiler.middle.costs import FIRST_CACHE_BYTES, choose, lanes_of, stride_along, work
+from autodiff.compiler.middle.costs import FIRST_CACHE_BYTES, lanes_of, stride_along, work
 from autodiff.compiler.middle.expressions import Affine, Expr, atom, just, literal, load, variable, variables_of
 from autodiff.compiler.middle.fusion import fuse
-from autodiff.compiler.middle.kernels import Kernels
-from autodiff.compiler.middle.program import Access, Block, Buffer, Nest, Statement, Step, Tiles
+from autodiff.compiler.middle.kernels import Kernels, Setting
+from autodiff.compiler.middle.program import Access, Buffer, Nest, Statement, Step, Tiles
 from autodiff.compiler.middle.spaces import Spaces
 
 LIGHTEST_TILED, LIGHTEST_TASK, LONG_TASK = 2500, 6000, 200_000  # cycles
@@ -103,15 +103,15 @@ class Tiling:
     """Turns a group's fused nests into steps. `elsewhere` has the storages that other steps touch."""
 
     def __init__(
-        self, group: Group, nests: list[Nest], block: Block, elsewhere: set[Buffer], spaces: Spaces, threaded: bool
+        self, group: Group, nests: list[Nest], setting: Setting, elsewhere: set[Buffer], spaces: Spaces, threaded: bool
     ) -> None:
-        self.along, self.nests, self.block, self.spaces = group.along, nests, block, spaces
+        self.along, self.nests, self.setting, self.spaces = group.along, nests, setting, spaces
         touched = {access.buffer.root for nest in nests for access in nest.accesses}
         self.uses = {root: use for root, use in group.uses.items() if root in touched}
         self.local: dict[Buffer, int] = {}
         for root, use in self.uses.items():
             axes = [axis for shape, axis, at in use.places if shape == root.shape and at == just(self.along)]
-            if axes and block.owns(root) and root not in elsewhere and root.shape[axes[0]] == self.along.extent:
+            if axes and setting.block.owns(root) and root not in elsewhere and root.shape[axes[0]] == self.along.extent:
                 self.local[root] = min(axes)
         self.size = self._tile_size()
         self.count = -(-self.along.extent // self.size)
@@ -149,21 +149,15 @@ class Tiling:
             root.tiled_axis = tiled
             root.lay_out(order, tuple(self.size if axis == tiled else n for axis, n in enumerate(root.shape)))
 
-    def _choose_layout(self, price: float) -> None:
+    def _choose_layout(self) -> None:
         """Local buffers have the tiled axis innermost, for vectors across rows, if that makes the nests cheaper."""
-        self._lay_out(False)
-        if any(len(self.spaces[root.shape].looped) > 1 for root in self.local):
-            along_rows = self._cycles(price)
-            self._lay_out(True)
-            self._lay_out(self._cycles(price) < along_rows)
 
-    def _cycles(self, price: float) -> float:
-        total, packs = 0.0, set[tuple[Expr, Expr | None]]()
-        for nest in self.nests:
-            choice = choose(nest, {self.along: self.size}, price, packs)
-            total += choice.cycles
-            packs.update((expr, choice.schedule.vector) for expr in choice.packed)
-        return total
+        def cycles(across: bool) -> float:
+            self._lay_out(across)
+            return Kernels(self.setting, {self.along: self.size}).cycles(self.nests)
+
+        matters = any(len(self.spaces[root.shape].looped) > 1 for root in self.local)
+        self._lay_out(matters and min(False, True, key=cycles))
 
     def _split_sums(self) -> tuple[list[Nest], list[Nest]]:
         """Redirect sums across tiles. Returns the nests that start the partial sums, and those that add them up."""
@@ -180,7 +174,7 @@ class Tiling:
             flat = total = buffer.alias((size,))
             if task:
                 apart = -(-root.nbytes // CACHE_LINES_BYTES) * CACHE_LINES_BYTES // root.dtype.itemsize
-                partial = Buffer((self.tasks, *buffer.shape), buffer.dtype, self.block)
+                partial = Buffer((self.tasks, *buffer.shape), buffer.dtype, self.setting.block)
                 partial.own_strides, partial.size = (apart, *buffer.strides), self.tasks * apart
                 flat = partial.alias((self.tasks, apart)) if partial.shape != (self.tasks, size) else partial
                 tasks = variable(self.tasks, -1)
@@ -198,12 +192,11 @@ class Tiling:
         self.nests = [replace(nest, statements=[*map(redirected, nest.statements)]) for nest in self.nests]
         return cast(list[Nest], fuse(starts)), cast(list[Nest], fuse(ends))
 
-    def steps(self, price: float) -> list[Step]:
+    def steps(self) -> list[Step]:
         starts, ends = self._split_sums()
-        self._choose_layout(price / self.count)
-        inside = Kernels(self.block, price / self.count, {self.along: self.size})
+        self._choose_layout()
+        inside, outside = Kernels(self.setting, {self.along: self.size}), Kernels(self.setting)
         nests = inside.scheduled(self.nests)
-        outside = Kernels(self.block, price)
         prologue = outside.scheduled(starts)
         tiles = Tiles(self.along, self.size, self.tasks, prologue, nests, [*self.local, *inside.local])
         return [*outside.scheduled(inside.hoisted), tiles, *outside.scheduled(ends)]

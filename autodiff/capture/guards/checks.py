@@ -63,6 +63,7 @@ class Miss:
     text: str
     site: Any = None
     on_floats: bool = False  # It fixed floats that could have been inputs.
+    routine: bool = False  # It checks a type or an identity, which says little to a reader.
 
 
 UNREADABLE = Miss("what the function read is still there")
@@ -104,16 +105,18 @@ class Checks:
         self.lines.append(f"[{', '.join(names)}] = {code}")
         return names
 
-    def miss_if(self, condition: str, text: str, on_floats: bool = False) -> None:
+    def miss_if(self, condition: str, text: str, on_floats: bool = False, routine: bool = False) -> None:
         """Add a guard. `text` says what must hold."""
         if condition not in self._required:
             self._required.add(condition)
-            self.misses.append(miss := Miss(text, user_site(), on_floats))
+            self.misses.append(miss := Miss(text, user_site(), on_floats, routine))
             self.lines.append(f"if {condition}: return {self.constant(miss)}")
 
     def require_type(self, source: Source, kind: type) -> Source:
         source = self.bind(source)
-        self.miss_if(f"type({source.code}) is not {self.constant(kind)}", f"{source.label} is a {kind.__name__}")
+        self.miss_if(
+            f"type({source.code}) is not {self.constant(kind)}", f"{source.label} is a {kind.__name__}", routine=True
+        )
         return source
 
     def require_value(self, source: Source, value: Any, on_floats: bool = False) -> None:
@@ -123,7 +126,7 @@ class Checks:
 
     def require_same(self, source: Source, code: str, text: str) -> None:
         if source.code != code:
-            self.miss_if(f"{source.code} is not {code}", text)
+            self.miss_if(f"{source.code} is not {code}", text, routine=True)
 
     def build(self, tail: list[str]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
         """`run(args, kwargs)`, which gives a `Miss`, or goes on to the lines of `tail`."""

@@ -65,7 +65,7 @@ class Outside:
             for position, (name, x) in enumerate(zip(names, args))
         ]
         changed = f"tuple(kwargs) != {tuple(kwargs)!r}" if kwargs else "kwargs"
-        self.checks.miss_if(changed, f"the keyword arguments are {', '.join(kwargs) or 'none'}")
+        self.checks.miss_if(changed, f"the keyword arguments are {', '.join(kwargs) or 'none'}", routine=True)
         keywords = {key: self.adopt(x, Source(f"kwargs[{key!r}]", key), argument=True) for key, x in kwargs.items()}
         return positional, keywords
 

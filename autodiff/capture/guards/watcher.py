@@ -55,7 +55,7 @@ class Watcher(Observer):
         installed, code = kinds.is_installed(namespace.get("__name__") or ""), self.checks.constant(namespace)
         if name not in namespace:
             if not installed:
-                self.checks.miss_if(f"{name!r} in {code}", f"{name} is the builtin")
+                self.checks.miss_if(f"{name!r} in {code}", f"{name} is the builtin", routine=True)
             return value
         if installed and (kinds.is_code(value) or kinds.is_value(value) and name.lstrip("_").isupper()):
             return value if kinds.is_value(value) else self.outside.register(value, name)
@@ -181,6 +181,7 @@ class Watcher(Observer):
         self.checks.miss_if(
             f"{source.code}.__code__ is not {self.checks.constant(function.__code__)}",
             f"{source.label} has the same code",
+            routine=True,
         )
         # Defaults that appear later can change only calls that now fail.
         defaults, keywords = (

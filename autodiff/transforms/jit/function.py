@@ -90,7 +90,7 @@ class Jitted(Transformed):
 
     def _serve(self, args: Any, kwargs: Any, how: str, tried: dict[Run, Any]) -> tuple[Entry | None, Any]:
         """The entry that serves the call and its result, or else the `Refusal` that sends the call to the tape."""
-        misses = []
+        misses, off_path = [], []
         for entry in self._entries:
             if entry.run in tried:
                 result = tried[entry.run]
@@ -101,10 +101,11 @@ class Jitted(Transformed):
             if type(result) not in MISSES:
                 self._streak += 1
                 return self._prefer(entry), result
-            if type(result) is not Miss:
-                entry.failures += 1
-            if type(result) is Refusal:
-                if entry.failures >= _REFUSAL_LIFE:
+            if type(result) is PathMiss:
+                off_path.append(entry)
+            elif type(result) is Refusal:
+                entry.failures += entry.refusal is not None
+                if entry.refusal and entry.failures >= _REFUSAL_LIFE:
                     self._entries = tuple(x for x in self._entries if x is not entry)
                 return entry, result
             misses.append(result)
@@ -113,9 +114,12 @@ class Jitted(Transformed):
         if not self._tracing.acquire(blocking=False):
             return None, Refusal("", None, passing=True)
         try:
-            return self._trace(args, kwargs, how, misses)
+            served, result = self._trace(args, kwargs, how, misses)
         finally:
             self._tracing.release()
+        for failed in off_path if type(result) is Refusal else ():
+            failed.failures += 1
+        return served, result
 
     def _trace(self, args: Any, kwargs: Any, how: str, misses: list[Miss]) -> tuple[Entry | None, Any]:
         path = next((miss for miss in misses if type(miss) is PathMiss), None)

@@ -77,7 +77,7 @@ def _run(call: Call, observer: TraceObserver, tracing: Tracing, results: Results
     gc.disable()  # All that a trace builds stays alive, and searching it for garbage takes a third of a long one.
     try:
         revision = outside.checks.constant(REVISION)
-        outside.checks.miss_if(f"{revision}[0] != {REVISION[0]}", "no rule has been registered since")
+        outside.checks.miss_if(f"{revision}[0] != {REVISION[0]}", "no rule has been registered since", routine=True)
         function = outside.adopt(call.function, outside.checks.root(call.function))
         args, kwargs = outside.arguments(call.args, call.kwargs)
         with insisting(), observing(observer):

@@ -10,7 +10,7 @@ from typing import Any
 from autodiff.transforms.jit.entry import Entry
 from gradients.errors import describe_site, line_of
 
-_MOST_GUARDS = 30
+_MOST_GUARDS = 40
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,12 @@ def describe(name: str, entry: Entry, traces: int) -> str:
     ]
     lines += [f"  {'  ' * step.depth}{step.kind}: {step.text}{_places(step.sites)}" for step in steps]
     lines.append(f"Left to NumPy or SciPy: {counts['callback'] or 'nothing'}")
-    guards = Counter(f"  {guard.text}{_places([guard.site])}" for guard in entry.guards)
-    lines += ["Guards:", *list(guards)[-_MOST_GUARDS:]]
+    guards = list({f"  {guard.text}{_places([guard.site])}": None for guard in entry.guards if not guard.routine})
+    lines += ["Guards:", *guards[:_MOST_GUARDS]]
     if len(guards) > _MOST_GUARDS:
-        lines.append(f"  and {len(guards) - _MOST_GUARDS} more")
+        lines.append(f"  {len(guards) - _MOST_GUARDS} more like these")
+    routine = sum(guard.routine for guard in entry.guards)
+    lines.append(f"  {routine} checks that types, functions, modules and their code are the same")
     return "\n".join(lines)
 
 

@@ -269,7 +269,8 @@ class Recorder:
     def _force(self, tracer: Tracer) -> Any:
         if type(tracer.known) is Deferred:
             try:
-                tracer.known = self.tracing.as_callback(force, tracer.known)
+                with np.errstate(all="ignore"):  # It may be a sweep that is expected to meet a NaN.
+                    tracer.known = self.tracing.as_callback(force, tracer.known)
             except BatchObserved:
                 raise
             except Exception as error:

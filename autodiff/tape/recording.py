@@ -85,17 +85,18 @@ class Taped(Layer):
             right, second = y.data, y.index
         if recording.state is not OPEN or not op.products or type(left) not in PLAIN or type(right) not in PLAIN:
             return op(x, y)
-        if type(left) is _ndarray:
-            if left.size > SMALL or (type(right) is _ndarray and left.size * right.size > _SMALL_PAIR):
-                return recording.long(op, first, second, left, right)
+        x, y = left, right
+        if type(x) is _ndarray:
+            if x.size > SMALL or (type(y) is _ndarray and x.size * y.size > _SMALL_PAIR):
+                return recording.long(op, first, second, x, y)
             if not first:
-                left = left.copy()
-        if type(right) is _ndarray:
-            if right.size > SMALL:
-                return recording.long(op, first, second, left, right)
+                left = x.copy()
+        if type(y) is _ndarray:
+            if y.size > SMALL:
+                return recording.long(op, first, second, x, y)
             if not second:
-                right = right.copy()
-        out = op.operator(left, right)
+                right = y.copy()
+        out = op.operator(x, y)  # Not on the copies: the result takes its order in memory from its operands.
         if type(out) is complex:  # np.float64 is a Python float too, so `1j * x` leaves NumPy.
             out = np.complex128(out)
         return recording.short(op, first, second, left, right, out, out)

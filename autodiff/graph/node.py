@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from autodiff.graph.stage import Stage
 
 
+class UnknownShapeError(UnsupportedError):
+    """Something needs a size that only a run's feeds will tell."""
+
+
 class Node(Value):
     """The result of `op(*inputs, **params)`, built at `site` and owned by `stage`."""
 
@@ -63,8 +67,20 @@ class Node(Value):
         # Nothing will check an assumption, so the caller has to provide for the case that it did not expect.
         return not expected
 
+    @property
+    def name(self) -> str:
+        """Only the nodes of a public graph have one."""
+        return self.stage.name_of(self)  # type: ignore[attr-defined]
+
+    def describe(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
     def __repr__(self) -> str:
-        return f"<{self.op.name} node: {self.dtype}{list(self.shape)}>"
+        return (
+            f"<node {self.name!r}: {self.describe()}>"
+            if self.stage.is_public
+            else f"<{self.op.name} node: {self.describe()}>"
+        )
 
 
 class Results(Node):

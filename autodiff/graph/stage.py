@@ -25,6 +25,9 @@ _WEAK = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 class Stage:
     """Builds nodes. Subclasses override `lift` to treat outside operands differently, and `add` to see each node."""
 
+    is_public = False
+    """Whether this is a `Graph`, whose nodes users name, feed and fetch."""
+
     def __init__(self) -> None:
         self.level = new_level()
         self.guards: list[Node] = []

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,16 +11,20 @@ import numpy as np
 
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node, Results, as_operand, is_smooth, is_weak, topological_order
+from autodiff.graph.public.errors import ShapeError
+from autodiff.graph.public.unsized import Pending, UnsizedNode, dims_of, fits, handle
+from autodiff.graph.public.variables import Reading
 from autodiff.graph.stage import NO_PARAMS, Stage
 from autodiff.tape import records, reverse
-from autodiff.tape.boundary import as_seed
+from autodiff.tape.boundary import as_seed, live_value, numeric
 from autodiff.tape.recording import Recording, State, Taped
 from autodiff.tape.sweep import Care
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.trees import flatten, flatten_like
-from gradients import Error
+from gradients import Error, Spec
 from gradients.custom import conjugated
+from gradients.errors import user_site
 from gradients.traced import filled, zeros
 
 
@@ -27,12 +33,14 @@ def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
 
     Nothing is run. A source may be any node or variable of the graph, and one that no target depends on gets zeros.
     """
-    targets = [_node(y, "A target") for y in flatten(ys)[0]]
-    if not targets:
+    ends, (leaves, rebuild) = flatten(ys)[0], flatten(xs)
+    if not ends:
         raise Error("symbolic_gradients got no targets.", "pass a node, or a list of nodes.")
-    stage = targets[0].stage
-    leaves, rebuild = flatten(xs)
-    sources = [stage.lift(x) if isinstance(x, Variable) else _node(x, "A source") for x in leaves]
+    values = list(map(unwrap, flatten([ends, leaves, grad_ys])[0]))
+    stage: Any = _node(next((x for x in values if isinstance(x, Node)), ends[0]), "A target").stage
+    targets = [stage.lift(y) if type(y) is Reading else _node(y, "A target") for y in values[: len(ends)]]
+    groups = [_reads(stage, x) if isinstance(x, Variable) else [_node(x, "A source")] for x in leaves]
+    sources = [node for group in groups for node in group]
     for node in (*targets, *sources):
         if node.stage is not stage:
             raise Error(f"{node!r} and {targets[0]!r} belong to different graphs.", "use the nodes of one graph.")
@@ -43,9 +51,48 @@ def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
         weights = flatten_like(ys, grad_ys)
     except ValueError as error:
         raise Error(f"grad_ys does not match ys: {error}.", "give one weight, or None, for each target.") from None
+    if not stage.is_public:
+        return rebuild(Tensor(stage.lift(g)) for g in _gradients(stage, targets, weights, groups))
+    weights = [w if w is None else stage.lift(live_value(numeric(w, "A weight"))) for w in weights]
+    given = [*targets, *sources, *(w for w in weights if w is not None)]
+    order = topological_order(given) if stage.has_deferred else []
+    with stage.scope("gradients"):
+        if any(type(x) is UnsizedNode for x in order):
+            return rebuild(map(handle, _pending_gradients(stage, targets, weights, groups, order)))
+        # A gradient that is known already gets a node of its own too, so that it can be named and fed.
+        found = _gradients(stage, targets, [w if w is None else as_operand(w) for w in weights], groups)
+        return rebuild(Tensor(g) if isinstance(g, Node) else stage.constant(g) for g in found)
+
+
+def _gradients(stage: Stage, targets: Sequence[Node], weights: Sequence[Any], groups: list[list[Node]]) -> list[Any]:
+    """The gradient for each group of sources, added up."""
     seeds = [filled(y, 1) if w is None else conjugated(as_seed(w, y)) for w, y in zip(weights, targets)]
-    gradients = pull_back(stage, targets, seeds, sources)
-    return rebuild(Tensor(stage.lift(conjugated(g))) for g in gradients)
+    found = iter(pull_back(stage, targets, seeds, [node for group in groups for node in group]))
+    return [conjugated(functools.reduce(operator.add, [next(found) for _ in group])) for group in groups]
+
+
+def _pending_gradients(
+    graph: Any, targets: Sequence[Node], weights: Sequence[Any], groups: list[list[Node]], order: Sequence[Node]
+) -> Sequence[Node]:
+    """One node for all the gradients, which are built when the shapes are known."""
+    for y, w in zip(targets, weights):
+        if w is not None and type(w) is not UnsizedNode and not fits(w.shape, dims_of(y)):
+            raise ShapeError(f"A weight has shape {w.shape}, but belongs to {y!r}.", "give it that shape.")
+    inputs, rebuild = flatten([targets, weights, groups])
+    reached, between = {node for group in groups for node in group}, []
+    for node in order:
+        if not reached.isdisjoint(node.inputs):
+            reached.add(node)
+            between.append(node)
+    op = Pending("gradient", lambda stage, nodes: _gradients(stage, *rebuild(nodes)), between)
+    specs = [Spec(dims_of(group[0]), group[0].dtype) for group in groups]  # type: ignore[arg-type]
+    return graph.add(op, tuple(inputs), {}, specs, user_site())
+
+
+def _reads(stage: Any, variable: Variable) -> list[Node]:
+    if not stage.is_public:
+        return [stage.lift(variable)]
+    return list(stage.reads.get(variable) or [stage.read(variable)])
 
 
 def _node(x: Any, what: str) -> Node:

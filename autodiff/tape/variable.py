@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,15 +27,18 @@ open_tapes = _OpenTapes()
 class Variable(Tensor):
     """A tensor that holds one value, which every open tape watches on use unless it is not `trainable`.
 
-    An assignment replaces the value and leaves earlier reads as they were. It passes no gradient.
+    An assignment replaces the value and leaves earlier reads as they were. It passes no gradient. In a graph, reads
+    and assignments are nodes, and a session changes the same value that tapes see.
     """
 
     __slots__ = ("held", "name", "trainable")
+    graphs: ClassVar[Any] = None
+    """From the first `Graph` on, what reads and writes go through: see `autodiff.graph.public.variables`."""
 
     def __init__(self, initial: Any, trainable: bool = True, name: str | None = None) -> None:
         value = differentiable(initial) if trainable else live_value(numeric(initial, "A variable's value"))
         self.storage, self.trainable, self.name = Storage(), trainable, name
-        self._hold(value)
+        self._hold(value.concrete() if isinstance(value, Traced) and not value.level else value)
 
     def _hold(self, value: Any) -> None:
         if may_vary(value):
@@ -45,9 +48,19 @@ class Variable(Tensor):
             )
         self.held = value if isinstance(value, Traced) else np.array(value)[()]
 
+    def _read(self) -> Any:
+        return self.held if self.graphs is None or isinstance(self.held, Traced) else self.graphs.read(self)
+
+    def _store(self, value: Any) -> Any:
+        value = value if self.graphs is None else self.graphs.write(self, value)
+        if isinstance(value, Tensor):
+            return value
+        self._hold(cast(value, self.dtype))
+        return self
+
     @property
     def value(self) -> Any:  # type: ignore[override]
-        value = self.held
+        value = self._read()
         for tape in open_tapes.stack:
             value = tape.read_variable(self, value)
         return value
@@ -63,24 +76,28 @@ class Variable(Tensor):
         return wrap(op(self.value, **params))
 
     def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
-        self._hold(update(self.held, live_value(new), *indices, key=key))
+        if self._store(update(self._read(), live_value(new), *indices, key=key)) is not self:
+            raise Error(
+                "A Variable was written in place in a graph, which leaves no node to run.",
+                "use its assign, assign_add or assign_sub, and pass the result to Session.run as a target.",
+            )
 
-    def assign(self, new: Any) -> Variable:
-        """Replace the value with one of the same shape."""
+    def assign(self, new: Any) -> Any:
+        """Replace the value with one of the same shape. In a graph, return the node that does so when it is run."""
         value = live_value(numeric(new, "A variable's value"))
-        if value.shape != self.shape or not np.can_cast(value.dtype, self.dtype, "same_kind"):
+        is_sized = not hasattr(value, "dims")  # A graph checks the others when their shapes are known.
+        if (is_sized and value.shape != self.shape) or not np.can_cast(value.dtype, self.dtype, "same_kind"):
             raise Error(
                 f"A Variable of shape {self.shape} and dtype {self.dtype} was assigned {value.shape}, {value.dtype}.",
                 "assign a value of its shape and kind, or make a new Variable.",
             )
-        self._hold(cast(value, self.dtype))
-        return self
+        return self._store(value)
 
-    def assign_add(self, change: Any) -> Variable:
-        return self.assign(self.held + live_value(change))
+    def assign_add(self, change: Any) -> Any:
+        return self.assign(self._read() + live_value(change))
 
-    def assign_sub(self, change: Any) -> Variable:
-        return self.assign(self.held - live_value(change))
+    def assign_sub(self, change: Any) -> Any:
+        return self.assign(self._read() - live_value(change))
 
     def __hash__(self) -> int:
         return id(self)

@@ -1,0 +1,130 @@
+"""`scan`, `while_loop` and `cond` as they are exported: they also take, and close over, values of unknown shape.
+
+Then each callback runs once, now, into a graph of its own, and the loop or branch stays one pending node that calls
+those graphs as functions.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff import capture
+from autodiff.graph.control import public
+from autodiff.graph.node import Node, UnknownShapeError
+from autodiff.graph.public.graph import Graph
+from autodiff.graph.public.unsized import Unsized, defer, dims_of, handle
+from autodiff.tape.boundary import live_value, numeric
+from autodiff.tensor.tensor import unwrap
+from autodiff.tensor.trees import flatten, flatten_like, map_leaves
+from gradients import Spec, Traced
+from gradients.arrays import PYTHON_NUMBERS
+
+
+class _Body(Graph):
+    """A callback's graph. Traced values from outside become its last inputs."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Any) -> None:
+        super().__init__()
+        specs, rebuild = flatten(arguments)
+        inputs = [self.leaf(spec.spec, {}, "input") for spec in specs]
+        self.result = capture.call(function, *rebuild(map(handle, inputs)))
+        self._leaves, self._rebuild = flatten(self.result)
+        outputs = [self.lift(unwrap(y)) for y in self._leaves if isinstance(unwrap(y), Traced)]
+        self.closure = [value for value, _ in self.captured.values()]
+        self._function = self.function([*inputs, *(node for _, node in self.captured.values())], outputs)
+
+    def lift(self, value: Any) -> Node:
+        if not isinstance(value, Traced) or (isinstance(value, Node) and value.stage is self):
+            return super().lift(value)
+        if id(value) not in self.captured:
+            self.captured[id(value)] = value, self.leaf(value, {}, "closure")
+        return self.captured[id(value)][1]
+
+    def check_same_graph(self, operands: Sequence[Any]) -> None:
+        """Nodes of the graphs around it are welcome."""
+
+    def closing_over(self, closure: Sequence[Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            made = iter(self._function(*flatten(args)[0], *closure))
+            return self._rebuild(next(made) if isinstance(unwrap(y), Traced) else unwrap(y) for y in self._leaves)
+
+        return call
+
+
+class _Like:
+    """A spec as one leaf of a tree."""
+
+    def __init__(self, x: Any, skipped_axes: int = 0, dtype: Any = None) -> None:
+        value = live_value(numeric(x, "An operand of a loop or branch"))
+        dims = dims_of(value)
+        self.spec = Spec(dims and dims[skipped_axes:], dtype or value.dtype)  # type: ignore[arg-type]
+
+
+def _loop_body(function: Callable[..., Any], init: Any, rows: list[Any], carry_of: Callable[[Any], Any]) -> Any:
+    """The body, and the carry that it takes. A Python number takes the dtype that the loop gives it."""
+    leaves, rebuild = flatten(init)
+    likes = list(map(_Like, leaves))
+    while True:
+        body = _Body(function, [rebuild(likes), *rows])
+        try:
+            returned = flatten_like(init, carry_of(body.result))
+        except (ValueError, TypeError, IndexError):  # The loop itself will say what is wrong.
+            return body, rebuild(likes)
+        dtypes = [
+            np.result_type(like.spec.dtype, getattr(y, "dtype", y)) if type(x) in PYTHON_NUMBERS else like.spec.dtype
+            for x, y, like in zip(leaves, returned, likes)
+        ]
+        if dtypes == [like.spec.dtype for like in likes]:
+            return body, rebuild(likes)
+        likes = [_Like(x, dtype=dtype) for x, dtype in zip(leaves, dtypes)]
+
+
+def _scan(f: Any, init: Any, xs: Any = None, *options: Any, **named: Any) -> Any:
+    body, _ = _loop_body(f, init, [map_leaves(lambda x: _Like(x, 1), xs)], lambda pair: pair[0])
+
+    def call(init: Any, xs: Any, closure: Any) -> Any:
+        return public.scan(body.closing_over(closure), init, xs, *options, **named)
+
+    return defer("scan", call, (init, xs, body.closure), {})
+
+
+def _while_loop(cond_fun: Any, body_fun: Any, init_val: Any) -> Any:
+    body, carry = _loop_body(body_fun, init_val, [], lambda carry: carry)
+    test = _Body(cond_fun, [carry])
+
+    def call(init: Any, tested: Any, closure: Any) -> Any:
+        return public.while_loop(test.closing_over(tested), body.closing_over(closure), init)
+
+    return defer("while_loop", call, (init_val, test.closure, body.closure), {})
+
+
+def _cond(pred: Any, true_fun: Any, false_fun: Any, *operands: Any) -> Any:
+    sides = [_Body(f, map_leaves(_Like, operands)) for f in (true_fun, false_fun)]
+
+    def call(pred: Any, operands: Any, closures: Any) -> Any:
+        return public.cond(pred, *[side.closing_over(x) for side, x in zip(sides, closures)], *operands)
+
+    return defer("cond", call, (pred, operands, [side.closure for side in sides]), {})
+
+
+def _for_any_shape(sized: Callable[..., Any], unsized: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(sized)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not any(type(x) is Unsized for x in flatten((args, kwargs))[0]):
+            try:
+                return sized(*args, **kwargs)
+            except UnknownShapeError:  # A callback closes over such a value.
+                pass
+        return unsized(*args, **kwargs)
+
+    call.__module__ = __name__
+    return call
+
+
+scan = _for_any_shape(public.scan, _scan)
+while_loop = _for_any_shape(public.while_loop, _while_loop)
+cond = _for_any_shape(public.cond, _cond)

@@ -1,0 +1,257 @@
+"""The graph that users build: a stage whose nodes have names, and whose leaves may be fed.
+
+Every leaf that is not a literal in an expression is a `placeholder` node, since only a run knows its value. Its params
+say what it is when it is not fed: `value` for a constant, `variable` and `order` for a read, nothing for an input.
+A graph only grows, so one thread may run it while another adds to it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from autodiff.graph import picture
+from autodiff.graph.leaves import constant, output, placeholder
+from autodiff.graph.node import Node, Results, as_operand
+from autodiff.graph.public import variables
+from autodiff.graph.public.errors import DTypeError, ShapeError, misfit
+from autodiff.graph.public.functions import GraphFunction
+from autodiff.graph.public.scopes import Names, Scope, checked_name, opened, scope_of
+from autodiff.graph.public.unsized import Pending, UnsizedNode, dims_of, fits, handle, node_like, spell
+from autodiff.graph.public.variables import Reading, private
+from autodiff.graph.stage import NO_PARAMS, Stage
+from autodiff.tape.boundary import live_value, numeric
+from autodiff.tape.variable import Variable
+from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.tensor.trees import flatten
+from gradients import Error, Op, Spec, Traced
+from gradients.base.arithmetic import cast
+from gradients.errors import Site, user_site
+
+
+class Graph(Stage):
+    """NumPy calls on a graph's tensors add nodes to it, and a `Session` runs them."""
+
+    is_public = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names = Names()
+        self.top = Scope(self, "", (), None)
+        self.after: dict[Node, tuple[Node, ...]] = {}
+        """The control dependencies of the nodes that have any."""
+        self.reads: dict[Variable, list[Node]] = {}
+        self.has_deferred = False
+        self._clock = itertools.count(1)
+        self._last_assignment = 0
+        self._rebuilt: dict[Any, dict[Any, Any]] = {}
+        self._outputs: dict[Node, tuple[Node, ...]] = {}
+        Variable.graphs = variables
+
+    # What users call
+
+    def placeholder(self, dtype: Any = float, shape: Any = None, name: str | None = None) -> Tensor:
+        """An input. `None` stands for a dimension, or for the whole shape, that only the feed will tell."""
+        dtype = np.dtype(dtype)
+        if dtype.kind not in "biufc" or not dtype.isnative:
+            raise DTypeError(f"A placeholder cannot have the dtype {dtype}.", "use a native dtype of numbers.")
+        if shape is not None:
+            sizes = shape if isinstance(shape, Iterable) else [shape]
+            shape = tuple(None if size is None else operator.index(size) for size in sizes)
+            if any(size is not None and size < 0 for size in shape):
+                raise ShapeError(f"A placeholder cannot have the shape {shape}.", "write None for an unknown size.")
+        return self._input(self.leaf(Spec(shape, dtype), NO_PARAMS, "placeholder" if name is None else name))
+
+    def constant(self, value: Any, dtype: Any = None, name: str | None = None) -> Tensor:  # type: ignore[override]
+        """A copy of `value` as a node of its own, which can be fetched, fed and differentiated for."""
+        value = value.held if isinstance(value, Variable) else live_value(numeric(value, "A constant"))
+        value = private(np.asarray(value, dtype))[()]
+        return self._input(self.leaf(value, {"value": value}, "constant" if name is None else name))
+
+    def scope(self, name: str = "") -> AbstractContextManager[Scope]:
+        """A block whose nodes are named `name/...`. In any block of a graph, ops on variables build nodes too."""
+        outer = scope_of(self)
+        prefix = outer.prefix if name == "" else self.names.reserve(outer.prefix + checked_name(name)) + "/"
+        return opened(self, prefix, outer.after)
+
+    def control_dependencies(self, tensors: Any) -> AbstractContextManager[Scope]:
+        """A block whose nodes make a run that needs them run `tensors` first. Nested blocks add up."""
+        outer = scope_of(self)
+        return opened(self, outer.prefix, (*outer.after, *map(self.target_of, flatten(tensors)[0])))
+
+    def named(self, name: str, tensor: Any) -> Any:
+        """Give the node of `tensor` this name within the open scope, and return `tensor`."""
+        node = self.node_of(tensor, "The value to name")
+        self.names.give(node, self.names.reserve(scope_of(self).prefix + checked_name(name)))
+        return tensor
+
+    def function(
+        self, inputs: Sequence[Any], outputs: Any, name: str = "function", output_names: Sequence[str] | None = None
+    ) -> GraphFunction:
+        """What lies between `inputs` and `outputs`, as a function to call on arrays, on a tape or in any graph."""
+        return GraphFunction(self, inputs, outputs, checked_name(name), output_names)
+
+    def __getitem__(self, name: str) -> Tensor:
+        node = self.names.nodes.get(name)
+        if node is None or isinstance(node, Results):
+            outputs = "" if node is None else f" Its results are {name}:0, {name}:1 and so on."
+            raise Error(f"The graph has no tensor named {name!r}.{outputs}", "iterate over the graph to see its names.")
+        return handle(node)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([name for name, node in self.names.nodes.copy().items() if not isinstance(node, Results)])
+
+    def __len__(self) -> int:
+        return len(self.names.of) - sum(len(outputs) > 1 for outputs in list(self._outputs.values()))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self)} nodes>"
+
+    def to_dot(self, path: str | os.PathLike[str] | None = None, limit: int = picture.LIMIT) -> str:
+        """The graph in Graphviz's language, folded to at most `limit` boxes, and saved to `path` if one is given."""
+        return picture.to_dot(picture.graph_items(self.names.of.copy(), self.after), path, limit)
+
+    def _repr_svg_(self) -> str:
+        return picture.to_svg(self.to_dot())
+
+    # Finding nodes
+
+    def name_of(self, node: Node) -> str:
+        return self.names.of.get(node, node.op.name)
+
+    def node_of(self, x: Any, what: str) -> Node:
+        """The node for a tensor, a name or a variable that a user gave."""
+        if type(x) is str:
+            x = self[x]
+        value = self.read(x) if isinstance(x, Variable) else unwrap(x)
+        if type(value) is Reading:
+            return self.lift(value)
+        if not isinstance(value, Node):
+            raise Error(
+                f"{what} is a {x.__class__.__name__}, not a node of a graph.",
+                "use a tensor that was built from the graph's placeholders, constants and variables, or its name.",
+            )
+        if value.stage is not self:
+            raise Error(f"{what}, {value!r}, belongs to another graph.", "use the nodes of one graph.")
+        return value
+
+    def target_of(self, x: Any) -> Node:
+        if isinstance(x, Variable):
+            raise Error(
+                "A target is a Variable. If it came from `assign`, that assignment was made at once, outside the graph.",
+                "call `assign` inside `with graph.scope():`, where it builds a node.",
+            )
+        return self.node_of(x, "A target")
+
+    # Building nodes
+
+    def _input(self, node: Node) -> Tensor:
+        tensor = handle(node)
+        if type(node) is Node:
+            tensor.setflags(write=False)  # After `x += 1`, feeding `x` would feed the sum.
+        return tensor
+
+    def leaf(self, spec: Any, params: dict[str, Any], name: str) -> Node:
+        node = node_like(spec, placeholder, (), params, user_site(), self)
+        self.has_deferred |= type(node) is UnsizedNode
+        self._enter(node, checked_name(name))
+        return node
+
+    def _enter(self, node: Node, name: str) -> str:
+        if variables.read_plainly.get():
+            variables.check_none_was_frozen()
+        scope = scope_of(self)
+        if scope.after:
+            self.after[node] = scope.after
+        self.names.give(node, name := self.names.reserve(scope.prefix + name))
+        return name
+
+    def plain(self, value: Any) -> Node:
+        return Stage.constant(self, private(value))
+
+    def lift(self, value: Any) -> Node:
+        if not isinstance(value, Traced):
+            return self.plain(value)
+        if isinstance(value, Node) and (value.stage is self or value.op is constant):
+            return value if value.stage is self else self.plain(value.params["value"])
+        if isinstance(value, Variable):
+            return self.read(value)
+        if type(value) is Reading:
+            return variables.rebuild(self, value, self._built_since_assignment())
+        if not isinstance(live := live_value(value), Traced):
+            return self.plain(live)
+        raise Error(
+            f"{value!r} does not belong to this graph.",
+            "use the nodes of one graph, and make the graph before any tape or transform that is to follow its nodes.",
+        )
+
+    def _built_since_assignment(self) -> dict[Any, Any]:
+        """The reads, and the readings, that give the same whenever they are built again."""
+        return self._rebuilt.setdefault((self._last_assignment, *map(id, scope_of(self).after)), {})
+
+    def read(self, variable: Variable) -> Node:
+        """The variable's value, after those assignments of a run that were built before this read."""
+        built = self._built_since_assignment()
+        if variable not in built:
+            params = {"variable": variable, "order": next(self._clock)}
+            built[variable] = self.leaf(variable, params, variable.name or "variable")
+            self.reads.setdefault(variable, []).append(built[variable])
+        return built[variable]
+
+    def assign(self, variable: Variable, value: Any) -> Tensor:
+        node = self.lift(value)
+        if not fits(variable.shape, dims_of(node)):
+            raise ShapeError(f"A Variable of shape {variable.shape} was assigned {spell(node)}.", "keep its shape.")
+        node = self.lift(unwrap(cast(node, variable.dtype)))
+        self._last_assignment = order = next(self._clock)
+        return Tensor(
+            self.add(variables.assign, (node,), {"variable": variable, "order": order}, variable, user_site())
+        )
+
+    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        self.check_same_graph(operands)
+        return self.build(op, tuple([self.lift(x) for x in operands]), params, user_site())
+
+    def check_same_graph(self, operands: Sequence[Any]) -> None:
+        for x in operands:
+            if isinstance(x, Node) and x.stage is not self and x.stage.is_public:
+                own = next(y for y in operands if isinstance(y, Node) and y.stage is self)
+                raise Error(f"{own!r} and {x!r} belong to different graphs.", "use the nodes of one graph.")
+
+    def build(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], site: Site | None) -> Any:
+        try:
+            spec = op.infer(*map(as_operand, inputs), **params)
+        except (ValueError, TypeError) as error:
+            raise misfit(op.name, inputs, error) from None
+        return self.add(op, inputs, params, spec, site)
+
+    def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
+        if not op.multiple:
+            node = Node(op, inputs, params, spec.shape, spec.dtype, site, self)
+            self._enter(node, op.name)
+            return node
+        results = Results(op, inputs, params, (), None, site, self)
+        results.specs = tuple(Spec(part.shape, part.dtype) for part in spec)
+        outputs = self._outputs[results] = tuple(
+            node_like(part, output, (results,), {"index": at}, site, self) for at, part in enumerate(results.specs)
+        )
+        self.has_deferred |= isinstance(op, Pending)
+        name = self._enter(outputs[0] if len(outputs) == 1 else results, op.name)
+        for at, node in enumerate(outputs if len(outputs) > 1 else ()):
+            self.names.give(node, self.names.reserve(f"{name}:{at}"))
+        return outputs
+
+    def outputs_of(self, results: Results) -> tuple[Node, ...]:
+        return self._outputs[results]
+
+    def outside(self, node: Node) -> None:
+        return None

@@ -1,0 +1,88 @@
+"""Unique names, and the blocks that say under which name and after which nodes new nodes are built."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from autodiff.graph.node import Node
+from autodiff.tensor.tensor import unwrap
+from gradients import Error
+
+if TYPE_CHECKING:
+    from autodiff.graph.public.graph import Graph
+
+
+class Names:
+    """Nodes and scopes draw on the same names. A name that is taken gets the next free number: add, add_1, add_2."""
+
+    def __init__(self) -> None:
+        self.of: dict[Node, str] = {}
+        self.nodes: dict[str, Node] = {}
+        self._counts: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def reserve(self, wish: str) -> str:
+        name, counts = wish, self._counts
+        with self._lock:
+            while name in counts:
+                counts[wish] += 1
+                name = f"{wish}_{counts[wish]}"
+            counts[name] = 0
+        return name
+
+    def give(self, node: Node, name: str) -> None:
+        """Give `node` a name that has been reserved, in place of any that it had."""
+        if node in self.of:
+            del self.nodes[self.of[node]]
+        self.of[node], self.nodes[name] = name, node
+
+
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str) or "" in name.split("/"):
+        raise Error(f"{name!r} is not a name.", "use a string with text on both sides of each '/'.")
+    return name
+
+
+class Scope(NamedTuple):
+    """An open block of a graph. Blocks nest, and belong to the thread that opened them."""
+
+    graph: Graph
+    prefix: str
+    after: tuple[Node, ...]
+    outer: Scope | None
+
+    @property
+    def name(self) -> str:
+        return self.prefix[:-1]
+
+    def result(self, tensor: Any) -> Any:
+        """Give `tensor` the name of the scope itself, as the result of a composite whose parts lie inside it."""
+        node = self.graph.node_of(unwrap(tensor), "The result of a scope")
+        if not self.name or self.name in self.graph.names.nodes:
+            raise Error("This scope has no name left to give.", "open a named scope, and give it one result.")
+        self.graph.names.give(node, self.name)
+        return tensor
+
+
+innermost: ContextVar[Scope | None] = ContextVar("innermost_scope", default=None)
+
+
+def scope_of(graph: Graph) -> Scope:
+    scope = innermost.get()
+    while scope is not None and scope.graph is not graph:
+        scope = scope.outer
+    return scope or graph.top
+
+
+@contextmanager
+def opened(graph: Graph, prefix: str, after: tuple[Node, ...]) -> Iterator[Scope]:
+    scope = Scope(graph, prefix, after, innermost.get())
+    token = innermost.set(scope)
+    try:
+        yield scope
+    finally:
+        innermost.reset(token)

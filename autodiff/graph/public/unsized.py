@@ -1,0 +1,189 @@
+"""Values whose shape is not fully known until they are fed.
+
+No rule or composite ever sees an unknown size. A call on such a value stays one `Pending` node, which holds the call
+itself, and is made for real when a run knows the shapes. Its own shape is learnt by `probing`.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.graph.node import Node, UnknownShapeError, as_operand
+from autodiff.graph.public.errors import misfit
+from autodiff.graph.public.probing import Dims, broadcast_dims, probe
+from autodiff.graph.public.variables import private
+from autodiff.graph.stage import Stage
+from autodiff.tensor import dispatch
+from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.tensor.trees import flatten
+from gradients import Entry, Error, Op, Spec, Traced, UnsupportedError
+from gradients.errors import user_site
+
+
+class Pending(Op):
+    """`expand(stage, inputs)` builds the results on `stage`, from nodes whose shapes are known.
+
+    `between` are the nodes upstream that it has to see as they were built, even if they are fed.
+    """
+
+    family = "pending"
+
+    def __init__(
+        self, name: str, expand: Callable[[Stage, list[Node]], Sequence[Any]], between: Sequence[Node] = ()
+    ) -> None:
+        super().__init__(name, expand, multiple=True)
+        self.expand, self.between = expand, between
+
+
+class UnsizedNode(Node):
+    """A node whose `dims` hold `None`, or are `None`. Its level is above all others, so every op on it comes here."""
+
+    __slots__ = ("dims",)
+
+    def __init__(self, op: Op, inputs: Any, params: Any, dims: Dims, dtype: Any, site: Any, stage: Stage) -> None:
+        self.op, self.inputs, self.params, self.dims, self.dtype = op, inputs, params, dims, dtype
+        self.site, self.stage, self.level = site, stage, sys.maxsize
+
+    @property
+    def shape(self) -> Any:  # type: ignore[override]
+        return self.refuse() if self.dims is None else self.dims
+
+    def refuse(self, *_: Any) -> NoReturn:
+        raise UnknownShapeError(
+            f"This needs the whole shape of {self!r}, which is known only once it is fed.",
+            "give the placeholder a full shape. Otherwise use np.size(x, axis) for a size, -1 in reshape, scan to "
+            "loop over rows, and symbolic_gradients to differentiate.",
+        )
+
+    # Tapes and other stages ask these before they take a value in.
+    may_vary = as_strong = layout = refuse
+
+    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        return defer(op.name, op, tuple(operands), params)
+
+    def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+        if entry.function in (np.shape, np.ndim):
+            return self.shape if entry.function is np.shape else len(self.shape)
+        name = entry.name.rpartition(".")[2]
+        return defer(name, lambda *args, **kwargs: dispatch.call_entry(entry, args, kwargs), args, kwargs)
+
+    def call_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        self.refuse()
+
+    def describe(self) -> str:
+        return f"{self.dtype}{'[...]' if self.dims is None else list(self.dims)}"
+
+
+def _deferring(name: str) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return defer(name.strip("_"), lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), args, kwargs)
+
+    return method
+
+
+class Unsized(Tensor):
+    """The handle of an `UnsizedNode`. It cannot be written to, so `x += y` makes a new tensor, as for a scalar."""
+
+    __slots__ = ()
+    is_scalar = False  # type: ignore[assignment]
+    T = property(lambda self: self.transpose())
+    mT = property(lambda self: np.swapaxes(self, -1, -2))
+    real = property(np.real)
+    imag = property(np.imag)
+    size = property(lambda self: np.size(self))  # type: ignore[assignment]
+
+    def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+        return self.value.call_known(entry, args, kwargs)
+
+    def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        return self.value.apply(op, operands, params)
+
+    def __len__(self) -> int:
+        return self.value.refuse() if self.shape[0] is None else self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        raise _no_writes()
+
+
+for _name in ("__getitem__", "reshape", "transpose", "flatten", "astype", "copy", "view"):
+    setattr(Unsized, _name, _deferring(_name))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):
+    setattr(Unsized, f"__i{_name}__", getattr(Tensor, f"__{_name}__"))
+
+
+def _no_writes() -> Error:
+    return UnsupportedError(
+        "A write met a tensor whose shape is not fully known.",
+        "build a new tensor, with np.where or np.concatenate, or give the placeholder a full shape.",
+    )
+
+
+def dims_of(x: Any) -> Dims:
+    return x.dims if type(x) is UnsizedNode else np.shape(x) if not hasattr(x, "shape") else x.shape
+
+
+def spell(node: Node) -> str:
+    dims = dims_of(node)
+    return "any shape" if dims is None else f"shape {dims}"
+
+
+def fits(shape: tuple[int, ...], dims: Dims) -> bool:
+    return dims is None or (len(dims) == len(shape) and all(size in (None, known) for size, known in zip(dims, shape)))
+
+
+def node_like(spec: Any, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], site: Any, stage: Stage) -> Node:
+    dims = dims_of(spec)
+    return (UnsizedNode if dims is None or None in dims else Node)(op, inputs, params, dims, spec.dtype, site, stage)
+
+
+def handle(node: Node) -> Tensor:
+    return Unsized(node) if type(node) is UnsizedNode else Tensor(node)
+
+
+def graph_of(values: Sequence[Any]) -> Any:
+    """The innermost graph that any of `values`, of which one is unsized, belongs to."""
+    graph = max((x.stage for x in values if isinstance(x, Node)), key=lambda stage: stage.level)
+    if not graph.is_public or any(not isinstance(x, Node) and x.level > graph.level for x in values):
+        next(x for x in values if type(x) is UnsizedNode).refuse()
+    graph.check_same_graph(values)  # type: ignore[attr-defined]
+    return graph
+
+
+def defer(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`function(*args, **kwargs)` as one pending node. Its results come as tensors, nested as the function's are."""
+    leaves, rebuild = flatten((tuple(args), kwargs))
+    leaves = [private(unwrap(x)) for x in leaves]
+    places = [at for at, x in enumerate(leaves) if isinstance(x, Traced)]
+    graph = graph_of([leaves[at] for at in places])
+    inputs = tuple([graph.lift(leaves[at]) for at in places])
+    nesting: list[Any] = []
+
+    def expand(stage: Stage, nodes: list[Node]) -> list[Any]:
+        handles = [Tensor(node) for node in nodes]
+        given = dict(zip(places, handles))
+        args, kwargs = rebuild(given.get(at, x) for at, x in enumerate(leaves))
+        results, rebuild_results = flatten(function(*args, **kwargs))
+        if any(tensor.value is not node for tensor, node in zip(handles, nodes)):
+            raise _no_writes()
+        nesting[:] = [rebuild_results]
+        return [y if isinstance(y, Traced) else np.asarray(y)[()] for y in map(unwrap, results)]
+
+    try:
+        if isinstance(function, Op) and function.family == "elementwise":
+            operands = [as_operand(inputs[places.index(at)]) if at in places else x for at, x in enumerate(args)]
+            specs = [Spec(broadcast_dims([dims_of(x) for x in operands]), function.dtypes(*operands, **kwargs)[-1])]  # type: ignore
+            nesting.append(lambda results: results[0])
+        else:
+            specs = probe(expand, [Spec(dims_of(x), x.dtype) for x in inputs], leaves, name == "getitem")  # type: ignore[arg-type]
+    except (ValueError, TypeError, IndexError) as error:
+        if isinstance(error, Error):
+            raise
+        raise misfit(name, inputs, error) from None
+    return nesting[0]([handle(node) for node in graph.add(Pending(name, expand), inputs, {}, specs, user_site())])

@@ -1,0 +1,149 @@
+"""What reading and assigning a `Variable` mean once there are graphs.
+
+Inside a graph's block both build nodes. Outside, `w.T` or `np.sum(w**2)` has no operand that belongs to a graph, yet
+its result may meet one later, and must not then count as a constant. So it is computed at once and also remembers how:
+a graph that meets such a `Reading` builds the same ops on its own read of the variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autodiff.capture.observer import current
+from autodiff.graph.leaves import Structural, output
+from autodiff.graph.node import Node
+from autodiff.graph.public.scopes import innermost
+from autodiff.tape.variable import Variable
+from autodiff.tensor import escapes
+from autodiff.tensor.value import Value
+from gradients import Error, Op
+from gradients.errors import user_site
+from gradients.traced import spec_of
+
+if TYPE_CHECKING:
+    from autodiff.graph.public.graph import Graph
+
+assign = Structural("assign", lambda value, **_: value, lambda g, x, **_: g, infer=lambda x, **_: spec_of(x))
+"""`assign(value, variable=, order=)` is `value`. A run that needs it stores that in the variable when it ends."""
+
+_MEMORY, _BYTES_PER_STEP = 8 << 20, 1000
+"""A reading forgets its history beyond this, or an eager loop that adds up readings would hold on to every pass."""
+
+read_plainly: ContextVar[bool] = ContextVar("read_plainly", default=False)
+"""Whether a transform has taken a variable for its present value since the last node was built."""
+
+
+class Step:
+    """How a reading was computed: `op` on `inputs`, which are steps or private constants. With no `op`, a read."""
+
+    __slots__ = ("inputs", "memory", "op", "params", "site")
+
+    def __init__(self, op: Op | None, inputs: Sequence[Any], params: dict[str, Any], memory: int = 0) -> None:
+        self.op, self.inputs, self.params, self.memory, self.site = op, inputs, params, memory, user_site()
+
+
+class Reading(Value):
+    """A plain value computed from variables, and its history, which is `None` if that grew too long."""
+
+    __slots__ = ("data", "step")
+    level = 0
+    shape = property(lambda self: self.data.shape)
+    dtype = property(lambda self: self.data.dtype)
+
+    def __init__(self, data: Any, step: Step | None) -> None:
+        self.data, self.step = data, step
+
+    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        out = op.evaluate(*[x.data if type(x) is Reading else x for x in operands], **params)
+        step = _step(op, operands, params)
+        if not op.multiple:
+            return Reading(np.asarray(out)[()], step)
+        return tuple(Reading(y, step and Step(output, [step], {"index": at}, step.memory)) for at, y in enumerate(out))
+
+    def concrete(self) -> Any:
+        return self.data
+
+    def layout(self) -> np.ndarray:
+        return np.empty_like(self.data)
+
+    def may_vary(self) -> bool:
+        return False
+
+    def as_strong(self) -> Any:
+        read_plainly.set(True)
+        return np.array(self.data)[()]
+
+
+def _step(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Step | None:
+    earlier = max(x.step.memory if x.step else _MEMORY for x in operands if type(x) is Reading)
+    memory = earlier + _BYTES_PER_STEP + sum(x.nbytes for x in operands if type(x) is np.ndarray and all(x.strides))
+    if memory > _MEMORY:
+        return None
+    return Step(op, [x.step if type(x) is Reading else private(x) for x in operands], params, memory)
+
+
+def private(value: Any) -> Any:
+    """A plain value that the user can no longer write to. A broadcast stays one."""
+    if type(value) is not np.ndarray:
+        return value
+    core = value[(*[slice(None) if stride else slice(1) for stride in value.strides], ...)].copy()
+    return core if core.shape == value.shape else np.broadcast_to(core, value.shape)
+
+
+def rebuild(graph: Graph, reading: Reading, built: dict[Step, Any]) -> Node:
+    """The node for `reading`. `built` has the nodes of earlier steps, and gets the new ones."""
+    if reading.step is None:
+        raise Error(
+            "A value that was computed from a Variable, at length and outside the graph, was used in the graph.",
+            "compute it inside `with graph.scope():`, or pass it to graph.constant(...) to keep its present value.",
+        )
+    pending = [reading.step]
+    while pending:
+        step = pending.pop()
+        if step in built:
+            continue
+        if waiting := [x for x in step.inputs if type(x) is Step and x not in built]:
+            pending += step, *waiting
+        elif step.op is None:
+            built[step] = graph.read(step.params["variable"])
+        elif step.op is output:
+            built[step] = built[step.inputs[0]][step.params["index"]]
+        else:
+            inputs = tuple([built[x] if type(x) is Step else graph.plain(x) for x in step.inputs])
+            built[step] = graph.build(step.op, inputs, step.params, step.site)
+    return built[reading.step]
+
+
+def read(variable: Variable) -> Any:
+    if current.get() is not None:  # jit makes variables inputs of its own.
+        return variable.held
+    if scope := innermost.get():
+        return scope.graph.read(variable)
+    if escapes.raised.get() is not None:  # A tape or a transform is running, and promises plain results.
+        read_plainly.set(True)
+        return variable.held
+    return Reading(variable.held, Step(None, (), {"variable": variable}))
+
+
+def write(variable: Variable, value: Any) -> Any:
+    """The tensor of an assignment in a graph, or the plain value to store now."""
+    scope = innermost.get()
+    if isinstance(value, Node) and value.stage.is_public:
+        return value.stage.assign(variable, value)  # type: ignore[attr-defined]
+    if scope and current.get() is None:
+        return scope.graph.assign(variable, value)
+    return value.data if type(value) is Reading else value
+
+
+def check_none_was_frozen() -> None:
+    """Called before a node is built while `read_plainly` is set."""
+    read_plainly.set(False)
+    if escapes.raised.get() is not None and innermost.get() is None:
+        raise Error(
+            "A tape or transform on graph nodes read a Variable outside the graph, which would make it a constant.",
+            "call the transform inside `with graph.scope():`.",
+        )

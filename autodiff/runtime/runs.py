@@ -1,0 +1,154 @@
+"""One choice of fetches, targets and feeds of a graph, compiled, with its reads and writes of variables."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from autodiff.graph.function import Function
+from autodiff.graph.node import Node, Results
+from autodiff.graph.public.expansion import Expansion
+from autodiff.graph.public.graph import Graph
+from autodiff.graph.simplify import simplify
+from autodiff.graph.stage import Stage
+from autodiff.runtime.plan import TimedPlan, compile_function
+from autodiff.runtime.profile import Kernel, kernels_of
+from autodiff.tape.variable import Variable
+from gradients import Error, Spec, Traced
+
+
+class RunError(Error):
+    """An op failed while a graph was run. What it raised is the `__cause__`."""
+
+
+class RunTimeoutError(Error, TimeoutError):
+    """A run was stopped at its timeout."""
+
+
+_WRITERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""A lock for each variable that some run assigns, by the variable's id. Those runs keep both alive."""
+_VALUES = threading.Lock()
+"""Held while variables are read or stored, so that no run sees half of another's assignments."""
+
+
+class Run:
+    """A variable among `fed` starts the run with the fed value in place of its own."""
+
+    def __init__(self, graph: Graph, fed: Mapping[Any, Spec], results: Sequence[Node], targets: Sequence[Node]) -> None:
+        self._graph, self._count = graph, len(results)
+        nodes = {x: spec for x, spec in fed.items() if isinstance(x, Node)}
+        self._expansion = expansion = Expansion(graph, nodes, results, targets)
+        self._function = simplify(expansion.function)
+        self._plan = compile_function(self._function)
+        places = {id(x): at for at, x in reversed(list(enumerate([*fed, *expansion.read])))}
+        self._places = [places[id(x)] for x in [*nodes, *expansion.read]]
+        self._is_pure = len(nodes) == len(fed) and not expansion.read and not expansion.written
+        with _VALUES:
+            self._locks = [_WRITERS.setdefault(key, threading.RLock()) for key in sorted(map(id, expansion.written))]
+
+    def __call__(self, values: list[Any], timeout: float | None, threads: int | None) -> Sequence[Any]:
+        if self._is_pure and timeout is None and threads is None:
+            try:
+                return self._plan.call(*values)[: self._count]  # type: ignore[index]
+            except Exception as error:
+                raise self._failure(error, values) from error
+        return self._execute(lambda inputs, left: self._plan.run(inputs, left, threads), values, timeout)
+
+    @cached_property
+    def _timed_plan(self) -> TimedPlan:
+        return TimedPlan(self._function)
+
+    def profile(self, values: list[Any], timeout: float | None, threads: int | None) -> tuple[Any, list[Kernel]]:
+        plan, timings = self._timed_plan, []
+
+        def timed(inputs: list[Any], left: float | None) -> Any:
+            outputs, timings[:] = plan.profile(inputs, left, threads)
+            return outputs
+
+        results = self._execute(timed, values, timeout)
+        named = {origin: self._name(origin) for origin in self._expansion.origins.values()}
+        return results, kernels_of(plan.steps, timings, named)
+
+    def _execute(self, run: Callable[[list[Any], float | None], Any], values: list[Any], timeout: float | None) -> Any:
+        if timeout is not None and not timeout > 0:
+            raise Error(f"timeout is {timeout!r}.", "pass a positive number of seconds, or None.")
+        deadline = None if timeout is None else time.monotonic() + timeout
+        written = self._expansion.written
+        with ExitStack() as turns:
+            for lock in self._locks:
+                if not lock.acquire(timeout=-1 if deadline is None else min(_left(deadline), threading.TIMEOUT_MAX)):
+                    raise _timed_out(timeout)
+                turns.callback(lock.release)
+            with _VALUES:
+                values = values + list(map(_held, self._expansion.read))
+            inputs = [values[at] for at in self._places]
+            try:
+                outputs = run(inputs, deadline and _left(deadline))
+            except Exception as error:
+                if isinstance(error, TimeoutError) and deadline and not _left(deadline):
+                    raise _timed_out(timeout) from None
+                raise self._failure(error, inputs, timeout) from error
+            with _VALUES:
+                for variable, value in zip(written, outputs[self._count :]):
+                    variable.held = value
+        return outputs[: self._count]
+
+    def _name(self, origin: Node) -> str:
+        is_single = isinstance(origin, Results) and len(origin.specs) == 1
+        return self._graph.name_of(self._graph.outputs_of(origin)[0] if is_single else origin)  # type: ignore[arg-type]
+
+    def _failure(self, error: Exception, inputs: Sequence[Any], timeout: float | None = None) -> Error:
+        """Kernels join many nodes, so the one at fault is found by running them again, one by one."""
+        node = _first_to_fail(self._expansion.function, inputs, timeout)
+        origin = self._expansion.origins.get(node) if node is not None else None
+        name = "The run" if origin is None else f"The node {self._name(origin)!r}"
+        cause = error.cause if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        fix = error.fix if isinstance(error, Error) else "feed values for which this op is defined."
+        return RunError(f"{name} failed. {cause}", fix, None if origin is None else origin.site)
+
+
+def _held(variable: Variable) -> Any:
+    if isinstance(variable.held, Traced):
+        raise Error(f"A Variable holds {variable.held!r}, which a session cannot read.", "assign it a plain array.")
+    return variable.held
+
+
+def _left(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0.0)
+
+
+def _timed_out(timeout: float | None) -> Error:
+    return RunTimeoutError(
+        f"The run did not finish within {timeout} seconds. No variable has changed.",
+        "check that its loops end, or pass a longer timeout.",
+    )
+
+
+def _first_to_fail(function: Function, inputs: Sequence[Any], timeout: float | None) -> Node | None:
+    known = dict(zip(function.inputs, inputs))
+    for node, finished in zip(function.nodes, function.last_reads):
+        operands = [known[x] for x in node.inputs]
+        try:
+            with np.errstate(all="ignore"):
+                known[node] = _evaluate(node, operands, timeout)
+        except Exception:
+            return node
+        for x in finished:
+            del known[x]
+    return None
+
+
+def _evaluate(node: Node, operands: list[Any], timeout: float | None) -> Any:
+    if node.op.family != "control":
+        return node.op.evaluate(*operands, **node.params)
+    stage = Stage()  # A long loop would take far too long in Python.
+    inputs = [stage.placeholder(x) for x in node.inputs]
+    arrays = [np.asarray(value, x.dtype)[()] for x, value in zip(inputs, operands)]
+    return compile_function(Function(inputs, stage.copy(node, inputs))).run(arrays, timeout)

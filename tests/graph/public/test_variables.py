@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+
+import autodiff as ad
+
+
+@pytest.fixture
+def graph():
+    return ad.Graph()
+
+
+def test_one_value_is_shared_by_sessions_and_tapes(graph):
+    v = ad.Variable(1.0)
+    step = v.assign_add(graph.constant(2.0))
+    assert ad.Session(graph).run(v) == 1
+    assert [ad.Session(graph).run(step) for _ in range(2)] == [3, 5]
+    with ad.Tape() as tape:
+        y = v * v
+    assert tape.gradient(y, v) == 10
+    v.assign(7)
+    assert ad.Session(graph).run(step) == 9
+
+
+def test_the_gradient_of_a_read_is_the_fed_weight(graph):
+    v, weight = ad.Variable([1.0, 2.0]), graph.placeholder(float, 2)
+    assert list(ad.Session(graph).run(ad.symbolic_gradients(v, v, weight), {weight: [3, 4]})) == [3, 4]
+
+
+def test_a_read_sees_the_assignments_of_its_run_that_were_built_before_it(graph):
+    v = ad.Variable(1.0)
+    with graph.scope():
+        before, double, between, add, after = v + 0, v.assign(2 * v), v + 0, v.assign_add(10), v + 0
+    session = ad.Session(graph)
+    assert session.run([after, between, before], targets=[add, double]) == [12, 2, 1]
+    assert session.run([after, between, before, v], targets=add) == [22, 12, 12, 22]
+    assert session.run(after) == 22
+
+
+def test_nested_control_dependencies_add_up(graph):
+    v = ad.Variable(0.0)
+    with graph.scope():
+        two, one = v.assign_add(2), v.assign_add(1)
+    with graph.control_dependencies([two]), graph.control_dependencies([one]):
+        total = v * 1
+    session = ad.Session(graph)
+    assert [session.run(total), session.run(total + 0), session.run(total, {total: 0}), float(v)] == [3, 6, 0, 6]
+
+
+def test_a_gradient_adds_up_the_reads(graph):
+    v, other = ad.Variable(3.0), ad.Variable(0.0)
+    with graph.scope():
+        first = v * v
+        other.assign(1)
+        y = first + 5 * v
+    assert ad.Session(graph).run(ad.symbolic_gradients(y, [v, other])) == [11, 0]
+
+
+@pytest.mark.parametrize("rows", [1, None])
+def test_ops_on_variables_alone_are_no_constants(graph, rows):
+    w, x = ad.Variable([[1.0, 2.0]]), graph.placeholder(float, (rows, 2))
+    penalty = np.sum(w**2)
+    loss = np.sum(x @ w.T) + penalty + np.linalg.slogdet(w.T @ w + np.eye(2))[0]
+    assert float(penalty) == 5
+    w.assign([[3.0, 4.0]])
+    value, gradient = ad.Session(graph).run([loss, ad.symbolic_gradients(loss, w)], {x: [[1, 1]]})
+    assert (value, gradient.tolist()) == (33, [[7, 9]])
+
+
+def test_a_loop_follows_the_variables_that_it_closes_over(graph):
+    w, xs = ad.Variable(2.0), graph.placeholder(float, 3)
+    y, _ = ad.scan(lambda total, x: (total * np.square(w) + x, None), 0.0, xs)
+    w.assign(1.0)
+    assert ad.Session(graph).run([y, ad.symbolic_gradients(y, w)], {xs: [1, 1, 1]}) == [3, 6]
+
+
+def test_a_transform_needs_the_graphs_block_to_follow_a_variable(graph):
+    w, x = ad.Variable(2.0), graph.placeholder(float, ())
+    slope = ad.grad(lambda x: x * w**2)
+    for outside in (lambda: slope(x), lambda: ad.grad(lambda w: x * w**2)(w)):
+        with pytest.raises(ad.Error, match="outside the graph"):
+            outside()
+    with graph.scope():
+        y = slope(x)
+    w.assign(3.0)
+    assert ad.Session(graph).run(y) == 9
+
+
+def test_a_history_that_was_forgotten_is_refused(graph):
+    w = ad.Variable(1.0)
+    large = np.sum(w * np.ones(1 << 21))
+    assert float(large) == 1 << 21
+    with pytest.raises(ad.Error, match="graph.scope"):
+        graph.constant(1.0) + large
+
+
+def test_eager_code_is_as_it_was_beside_a_graph(graph):
+    w = ad.Variable([1.0, 2.0])
+    w[0] = w[1] + 1
+    w.assign_sub(w / 2)
+    copy = ad.Variable(w * 2)
+    assert (np.asarray(w).tolist(), copy.tolist(), bool(w[0] > 1)) == ([1.5, 1], [3, 2], True)
+    for gradient in (ad.grad(lambda x: x @ w)(np.ones(2)), ad.jit(ad.grad(lambda x: x @ x / 2))(w * 1)):
+        assert type(gradient) is np.ndarray and list(gradient) == [1.5, 1]
+
+
+def test_feeding_a_variable_leaves_it_alone(graph):
+    v = ad.Variable(1.0)
+    assert (ad.Session(graph).run(v * graph.constant(2.0), {v: 5}), float(v)) == (10, 1)
+
+
+def test_misuse(graph):
+    v, x = ad.Variable([1.0, 2.0]), graph.placeholder(float, (None,))
+    with pytest.raises(ad.Error, match="made at once"):
+        ad.Session(graph).run(targets=[v.assign([1.0, 2.0])])
+    with pytest.raises(ad.Error, match="shape"):
+        v.assign(graph.placeholder(float, 3))
+    with pytest.raises(ad.Error, match="assigned shape"):
+        ad.Session(graph).run(v.assign(x), {x: np.ones(3)})
+    with pytest.raises(ad.Error, match="in place"):
+        v[0] = graph.constant(1.0)
+    assert v.tolist() == [1, 2]

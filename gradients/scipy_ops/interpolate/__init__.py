@@ -1,5 +1,5 @@
 """`scipy.interpolate`. Interpolators stay SciPy's own objects; the rules are for the compiled calls beneath them."""
 
-from gradients.scipy_ops.interpolate import grids, piecewise, splines
+from gradients.scipy_ops.interpolate import fitpack, grids, piecewise, splines
 
-__all__ = ["grids", "piecewise", "splines"]
+__all__ = ["fitpack", "grids", "piecewise", "splines"]

@@ -1,19 +1,22 @@
-"""Interpolation in several variables: on a regular grid, and by radial basis functions."""
+"""Interpolation in several variables: on a regular grid, on triangles, and by radial basis functions."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from scipy import interpolate
+from scipy import interpolate, spatial
 from scipy.interpolate import _interpnd, _rbfinterp_np, _rbfinterp_xp, _rgi_cython
 
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import getitem
-from gradients.scipy_ops.following import beneath, followed, redirect
+from gradients.base.selection import where
+from gradients.declare import composite
+from gradients.op import Op
+from gradients.scipy_ops.following import beneath, follow, followed, redirect
 from gradients.scipy_ops.interpolate.piecewise import interval_of
-from gradients.traced import Array
+from gradients.traced import Array, Spec
 
 
 @beneath(_interpnd._ndim_coords_from_arrays)
@@ -55,3 +58,44 @@ def _sample(f: Any, draw: Any) -> Any:
 
 
 followed(interpolate.interpn, _sample)
+
+
+def _sample_scattered(f: Any, draw: Any) -> Any:
+    points = draw.array((5, 2), -0.1, 0.1) + np.array([[0, 0], [4, 0], [4, 4], [0, 4], [2, 2]], np.float32)
+    return f(points, draw.array(5), draw.array((3, 2), 0.5, 3.5), draw.pick("linear", "nearest"))
+
+
+def _find_cells(points: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The corners of the simplex that holds each `x`, or -1 outside them all."""
+    mesh = spatial.Delaunay(points)
+    found = mesh.find_simplex(x)
+    return np.where(found[:, None] < 0, np.int32(-1), mesh.simplices[found])
+
+
+_cells = Op(
+    "delaunay_cells",
+    _find_cells,
+    infer=lambda points, x: Spec((x.shape[0], x.shape[1] + 1), np.dtype(np.int32)),
+    differentiable=False,
+)
+_nearest = Op("nearest_points", lambda points, x: spatial.KDTree(points).query(x)[1], differentiable=False)
+
+
+@composite(interpolate.griddata, handles=True, sample=_sample_scattered)
+def griddata(
+    points: Any, values: Array, xi: Any, method: str = "linear", fill_value: float = np.nan, rescale: bool = False
+) -> Array:
+    corners = as_points(points)
+    if corners.shape[-1] == 1 or method == "cubic" or rescale:
+        return follow(interpolate.griddata, points, values, xi, method, fill_value, rescale)
+    places = as_points(xi, corners.shape[-1])
+    x, values = places.reshape(-1, corners.shape[-1]), cast(values, np.result_type(values.dtype, float))
+    if method == "nearest":
+        return getitem(values, _nearest(corners, x)).reshape(places.shape[:-1] + values.shape[1:])
+    cells = _cells(corners, x)
+    outside, near = cells[:, 0] < 0, getitem(corners, cells)
+    edges = where(outside[:, None, None], np.eye(x.shape[1]), near[:, 1:] - near[:, :1])
+    weights = np.linalg.solve(edges.mT, (x - near[:, 0])[..., None])
+    heights = getitem(values.reshape(len(values), -1), cells)
+    out = heights[:, 0] + np.sum(weights * (heights[:, 1:] - heights[:, :1]), 1)
+    return where(outside[:, None], fill_value, out).reshape(places.shape[:-1] + values.shape[1:])

@@ -45,6 +45,19 @@ def evaluate(c: Array, breaks: Array, x: Array, derivative: int, extrapolate: bo
     out[...] = values if extrapolate else where(outside[:, None], np.nan, values)
 
 
+@beneath(_ppoly.evaluate_bernstein)
+def evaluate_bernstein(c: Array, breaks: Array, x: Array, derivative: int, extrapolate: bool, out: Any) -> None:
+    piece, outside = _located(breaks, x)
+    start, points = getitem(breaks, piece), getitem(c, (slice(None), piece))
+    width = (getitem(breaks, piece + 1) - start)[:, None]
+    for _ in range(min(derivative, len(c) - 1)):
+        points = (len(points) - 1) * np.diff(points, axis=0) / width
+    while len(points) > 1:  # De Casteljau's steps.
+        points = points[:-1] + np.diff(points, axis=0) * ((x - start)[:, None] / width)
+    values = points[0] * (derivative < len(c))
+    out[...] = values if extrapolate else where(outside[:, None], np.nan, values)
+
+
 def _sums_before(terms: Array) -> Array:
     return np.concatenate([np.zeros((1, *terms.shape[1:]), terms.dtype), np.cumsum(terms[:-1], 0)])
 

@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import _dierckx, _fitpack_impl
+from scipy.interpolate import _dierckx
 from scipy.linalg import lapack
 
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
-from gradients.base.indexing import getitem
+from gradients.base.indexing import added_at, getitem
 from gradients.base.selection import where
-from gradients.errors import UnsupportedError
-from gradients.numpy_ops.core.checks import holds
 from gradients.scipy_ops.following import beneath, follow, is_active
 from gradients.scipy_ops.interpolate.piecewise import interval_of
 from gradients.scipy_ops.linalg.banded import solve_band
-from gradients.traced import Array
+from gradients.traced import Array, Spec, zeros
 
 
 def _span(knots: Array, degree: int, x: Array) -> Array:
@@ -42,7 +40,7 @@ def _basis(knots: Array, degree: int, x: Array, span: Array, derivative: int = 0
     return splines
 
 
-def _outside(knots: Array, degree: int, x: Array) -> Array:
+def is_outside(knots: Array, degree: int, x: Array) -> Array:
     return (x < knots[degree]) | (x > knots[-degree - 1])
 
 
@@ -51,12 +49,12 @@ def evaluate(knots: Array, c: Array, degree: int, x: Array, derivative: int, ext
     span = _span(knots, degree, x)
     near = getitem(c, span[:, None] + np.arange(-degree, 1))
     values = np.sum(_basis(knots, degree, x, span, derivative)[..., None] * near, 1)
-    return values if extrapolate else where(_outside(knots, degree, x)[:, None], np.nan, values)
+    return values if extrapolate else where(is_outside(knots, degree, x)[:, None], np.nan, values)
 
 
 @beneath(_dierckx.find_interval)
 def find_interval(knots: Array, degree: int, x: Array, guess: int, extrapolate: bool) -> int:
-    return -1 if not extrapolate and _outside(knots, degree, x) else int(_span(knots, degree, x))
+    return -1 if not extrapolate and is_outside(knots, degree, x) else int(_span(knots, degree, x))
 
 
 @beneath(_dierckx.evaluate_all_bspl)
@@ -72,49 +70,29 @@ def collocate(x: Array, knots: Array, degree: int, band_by_columns: Any, offset:
     band_by_columns[columns, rows] = _basis(knots, degree, x, span)
 
 
+@beneath(_dierckx.data_matrix)
+def design_rows(x: Array, knots: Array, degree: int, w: Array, extrapolate: bool = False) -> tuple[Any, ...]:
+    span = _span(knots, degree, x)
+    return _basis(knots, degree, x, span) * w[:, None], span - degree, len(knots) - degree - 1
+
+
+@beneath(interpolate.make_lsq_spline)
+def fit(x: Array, y: Array, t: Array, k: int = 3, w: Array | None = None, axis: int = 0, **_: Any) -> Any:
+    """By the normal equations, which are banded."""
+    y, w = np.moveaxis(y, axis, 0), np.ones(len(x)) if w is None else w
+    rows, first, count = design_rows(x, t, k, w)
+    columns, within = first[:, None] + np.arange(k + 1), np.arange(k + 1)
+    terms = rows[:, :, None] * rows[:, None]
+    band = added_at(zeros(Spec((2 * k + 1, count), terms.dtype)), (k + within[:, None] - within, columns[:, None]), terms)
+    loads = rows[..., None] * (y.reshape(len(x), 1, -1) * w[:, None, None])
+    c = solve_band(band, added_at(zeros(Spec((count, loads.shape[-1]), loads.dtype)), columns, loads), k)
+    return follow(interpolate.BSpline.construct_fast, t, c.reshape(count, *y.shape[1:]), k, axis=axis % y.ndim)
+
+
 @beneath(lapack.dgbsv, lapack.zgbsv)
 def solve_collocation(lower: int, upper: int, band: Array, b: Array, **overwriting: bool) -> tuple[Any, ...]:
     """The factors and pivots, which no interpolator reads, are left out."""
     return None, None, solve_band(band[lower:], b, upper), 0
-
-
-@beneath(_fitpack_impl.splev)
-def splev(x: Array, tck: Any, der: int = 0, ext: int = 0) -> Any:
-    knots, c, degree = as_array(tck[0]), as_array(tck[1]), tck[2]
-    if c.ndim > 1:
-        return [splev(x, (knots, row, degree), der, ext) for row in c]
-    points = cast(np.ravel(x), float)
-    outside = _outside(knots, degree, points)
-    if ext == 2 and holds(np.any(outside), usually=False):
-        raise ValueError("Found x value not in the domain")
-    if ext == 3 and not der:
-        points = where(points < knots[degree], knots[degree], where(outside, knots[-degree - 1], points))
-    values = evaluate(knots, c[:, None], degree, points, der, True)[:, 0]
-    return (where(outside, 0, values) if ext == 1 else values).reshape(x.shape)
-
-
-@beneath(_fitpack_impl.splrep)
-def splrep(
-    x: Array,
-    y: Array,
-    w: Any = None,
-    xb: Any = None,
-    xe: Any = None,
-    k: int = 3,
-    task: int = 0,
-    s: Any = None,
-    t: Any = None,
-    full_output: bool = False,
-    per: bool = False,
-    quiet: bool = True,
-) -> tuple[Any, ...]:
-    if any(option is not None for option in (w, xb, xe, t)) or task or s or full_output or per:
-        raise UnsupportedError(
-            "splrep has a rule only for plain interpolation.",
-            "use make_interp_spline, or fit the coefficients of a BSpline with lstsq.",
-        )
-    spline = follow(interpolate.make_interp_spline, x, y, k)
-    return spline._t, np.concatenate([spline._c, np.zeros(k + 1)]), k
 
 
 @beneath(interpolate.NdBSpline.__call__, always=True)
@@ -128,7 +106,7 @@ def evaluate_product(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any = N
         span = _span(knots, degree, x)
         weights = _basis(knots, degree, x, span, 0 if nu is None else nu[axis])
         stencils.append([(span - degree + at, weights[:, at]) for at in range(degree + 1)])
-        outside = outside | _outside(knots, degree, x)
+        outside = outside | is_outside(knots, degree, x)
     values: Any = 0
     for corner in itertools.product(*stencils):
         indices, weights = zip(*corner)

@@ -129,6 +129,7 @@ def eigh_tridiagonal(
 
 
 followed(linalg.eigvalsh_tridiagonal, _sample_tridiagonal)
+followed(linalg.orth, lambda f, draw: f(draw_full_rank(draw, (4, 2))))
 
 _reference_values = Matrix(
     "generalised_eigenvalues",
@@ -169,7 +170,7 @@ def eig(
 
 
 def _sample_eigvals(f: Any, draw: Any) -> Any:
-    a = draw.array((3, 3), -0.2, 0.2) + np.diag(np.float32([1, 4, 9]))
+    a = draw.array((3, 3), -0.2, 0.2) + np.diag(np.array([1, 4, 9], np.float32))
     return _sample_eig(f, draw), f(a, draw.array((3, 3), -0.05, 0.05) + np.eye(3, dtype=np.float32))
 
 

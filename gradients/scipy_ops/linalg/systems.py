@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import blas
 
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
@@ -16,6 +17,7 @@ from gradients.families import AlongAxis, Matrix
 from gradients.numpy_ops.linalg import solving
 from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, inexact, mirrored, require_matrix, triangle
 from gradients.op import Flags
+from gradients.scipy_ops.following import beneath
 from gradients.traced import Array, Spec
 
 
@@ -255,3 +257,12 @@ def lu_solve(lu_and_piv: Any, b: Array, trans: int = 0, overwrite_b: bool = Fals
         return _rows(x, np.argsort(order, axis=-1))
 
     return by_columns(solve, b)
+
+
+@beneath(blas.dtrsm)
+def solve_by_blas(
+    alpha: Array, a: Array, b: Array, side: int = 0, lower: int = 0, trans_a: int = 0, diag: int = 0, overwrite_b: int = 0
+) -> Array:
+    if side:
+        return alpha * solve_triangular(a.T, b.T, trans_a, not lower, diag).T
+    return alpha * solve_triangular(a, b, trans_a, lower, diag)

@@ -12,7 +12,7 @@ from gradients.base.arithmetic import cast
 from gradients.declare import composite
 from gradients.op import Flags, Op
 from gradients.scipy_ops.boundaries import extended
-from gradients.scipy_ops.following import followed
+from gradients.scipy_ops.following import follow, followed
 from gradients.scipy_ops.signal.convolutions import along
 from gradients.scipy_ops.sliding import convolution
 from gradients.traced import Array, Spec
@@ -121,4 +121,11 @@ followed(
 )
 followed(signal.decimate, lambda f, draw: f(draw.array(30), 2, ftype=draw.pick("iir", "fir")))
 followed(signal.resample_poly, lambda f, draw: f(draw.array(8), 3, 2))
+
+
+@composite(signal.medfilt2d, handles=True, sample=lambda f, draw: f(draw.array((4, 4), 1, 2))[1:-1, 1:-1])
+def medfilt2d(input: Array, kernel_size: Any = 3) -> Array:
+    return follow(signal.medfilt, input, kernel_size)
+
+
 followed(signal.medfilt, lambda f, draw: f(draw.array(6)))

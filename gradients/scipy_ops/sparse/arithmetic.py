@@ -86,7 +86,7 @@ def _declare_combination(function: Any, pattern_of: Any, combine: Callable[..., 
         stand_ins = {at: np.ones(args[at].size) for at in range(start + 2, len(args), 3)}
         run_on_pattern(pattern_of, args, stand_ins)
         left, right, pattern = (
-            compressed(*args[at : at + 2], args[at + 2].reshape(-1, block) if blocked else args[at + 2])
+            compressed(args[at], args[at + 1], args[at + 2].reshape(-1, block) if blocked else args[at + 2])
             for at in range(start, len(args), 3)
         )
         values = combine(left, right, lambda matrix: values_at(matrix, pattern, width))

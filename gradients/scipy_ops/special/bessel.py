@@ -133,3 +133,6 @@ several_results(
     },
     drawn((-2, 2), complex=True),
 )
+elementwise(
+    special.struve, None, lambda v, x, out: special.struve(v - 1, x) - v / x * out, sample=drawn(_ORDERS, POSITIVE)
+)

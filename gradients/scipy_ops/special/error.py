@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 from scipy import special
-from scipy.special import erfcx, wofz
+from scipy.special import _ufuncs, erfcx, wofz
 
+from gradients.base.selection import where
 from gradients.declare import elementwise
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, drawn, either, series, several_results
 from gradients.traced import Array, Operand
@@ -51,14 +52,21 @@ def _log_ndtr_slope(x: Array) -> Array:
 
 
 def _voigt_slope(x: Operand, sigma: Operand, gamma: Operand, factor: complex) -> Array:
-    return np.real(factor * _wofz_slope((x + 1j * gamma) / (sigma * ROOT_TWO))) / (
-        sigma * sigma * ROOT_TWO * ROOT_TWO_PI
-    )
+    """The slope in `x` for a factor of 1, and in `gamma` for 1j. With no Gaussian width the profile is Lorentz's."""
+    z, sharp = x + 1j * gamma, sigma == 0
+    width = where(sharp, 1, sigma) * ROOT_TWO
+    blurred = _wofz_slope(z / width) / (width * width * math.sqrt(math.pi))
+    return np.real(factor * where(sharp, -1j / (np.pi * np.square(where(sharp, z, 1))), blurred))
 
 
 def _voigt_in_sigma(x: Operand, sigma: Operand, gamma: Operand, out: Array) -> Array:
-    # The profile is homogeneous of degree -1 in its three arguments.
-    return -(out + x * _voigt_slope(x, sigma, gamma, 1) + gamma * _voigt_slope(x, sigma, gamma, 1j)) / sigma
+    z = x + 1j * gamma
+    far = np.abs(z) > FAR * ROOT_TWO * sigma
+    # The profile is homogeneous of degree -1 in its three arguments. In the wings that cancels, and a series holds.
+    near = out + x * _voigt_slope(x, sigma, gamma, 1) + gamma * _voigt_slope(x, sigma, gamma, 1j)
+    inverse = 1 / where(far, z, 1)
+    terms = series(np.square(where(far, sigma, 0) * inverse), [(2 * k + 2) * c for k, c in enumerate(_ODD_FACTORIALS)])
+    return where(far, np.real(1j * sigma * inverse**3 * terms) / np.pi, -near / where(far, 1, sigma))
 
 
 elementwise(special.erf, lambda x, out: PEAK * np.exp(-x * x), complex=True)
@@ -89,4 +97,18 @@ several_results(
     special.fresnel,
     {"s": [lambda x, out: np.sin(np.pi / 2 * x * x)], "c": [lambda x, out: np.cos(np.pi / 2 * x * x)]},
     drawn((-2, 2), complex=True),
+)
+
+
+def _skew_density(x: Operand, loc: Operand, scale: Operand, a: Operand) -> Array:
+    return 2 * normal_density((x - loc) / scale) * special.ndtr(a * (x - loc) / scale) / scale
+
+
+elementwise(
+    _ufuncs._skewnorm_cdf,
+    lambda x, loc, scale, a, out: _skew_density(x, loc, scale, a),
+    lambda x, loc, scale, a, out: -_skew_density(x, loc, scale, a),
+    lambda x, loc, scale, a, out: -_skew_density(x, loc, scale, a) * (x - loc) / scale,
+    lambda x, loc, scale, a, out: -np.exp(-np.square((x - loc) / scale) * (1 + a * a) / 2) / (np.pi * (1 + a * a)),
+    domain=[(-1, 1), (-1, 1), (1, 2), (-1, 1)],
 )

@@ -12,6 +12,7 @@ from scipy.special import _ufuncs, digamma, gamma, gammaln
 from gradients.base.selection import where
 from gradients.declare import composite, elementwise
 from gradients.errors import UnsupportedError
+from gradients.families import Elementwise
 from gradients.scipy_ops.special.pieces import POSITIVE, drawn, either
 from gradients.traced import Array, Operand, is_complex, observe
 
@@ -55,7 +56,13 @@ def _binom_in_n(n: Operand, k: Operand, out: Array) -> Array:
     return where(vanishes, at_zero, out * digamma_gap(where(vanishes, 1, rest), k))
 
 
-hurwitz = elementwise(_ufuncs._zeta, None, lambda s, q, out: -s * hurwitz(s + 1, q), sample=drawn([2.0, 3.5], POSITIVE))
+def _poch_in_x(x: Operand, m: Operand, out: Array) -> Array:
+    vanishes = (out == 0) & (x <= 0)
+    start, count = where(vanishes, x, 0), where(vanishes, m, 1)
+    return where(vanishes, _rgamma_slope(start) * gamma(start + count), out * digamma_gap(where(vanishes, 1, x), m))
+
+
+hurwitz: Elementwise = elementwise(_ufuncs._zeta, None, lambda s, q, out: -s * hurwitz(s + 1, q), sample=drawn([2.0, 3.5], POSITIVE))
 elementwise(gamma, lambda x, out: out * digamma(x), domain=POSITIVE, complex=True)
 elementwise(gammaln, lambda x, out: digamma(x), domain=POSITIVE)
 elementwise(special.loggamma, lambda x, out: digamma(x), domain=POSITIVE, complex=True)
@@ -71,7 +78,7 @@ elementwise(
 elementwise(special.betaln, lambda a, b, out: -digamma_gap(a, b), lambda a, b, out: -digamma_gap(b, a), domain=POSITIVE)
 elementwise(
     special.poch,
-    lambda x, m, out: out * digamma_gap(x, m),
+    _poch_in_x,
     lambda x, m, out: out * digamma(x + m),
     domain=POSITIVE,
 )

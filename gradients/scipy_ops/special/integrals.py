@@ -10,6 +10,7 @@ from scipy import special
 from scipy.special import _ufuncs, ellipe, ellipeinc, ellipj, ellipk, ellipkinc, hyp2f1
 
 from gradients.base.arithmetic import cast
+from gradients.base.selection import where
 from gradients.declare import composite, elementwise
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, drawn, either, series, several_results
 from gradients.traced import Array, Operand
@@ -45,9 +46,20 @@ def _delta(phi: Operand, m: Operand) -> Array:
     return np.sqrt(1 - m * np.square(np.sin(phi)))
 
 
+def _ellipeinc_in_m(phi: Operand, m: Operand) -> Array:
+    """`(E - F) / (2 m)`. Near 0 it is a series in `m`, whose terms are integrals of even powers of the sine."""
+    near = np.abs(m) < 0.01
+    sine, cosine, moment, terms = np.sin(phi), np.cos(phi), phi, []
+    for k in range(1, 9):
+        moment = ((2 * k - 1) * moment - sine ** (2 * k - 1) * cosine) / (2 * k)
+        terms.append(-math.comb(2 * k - 2, k - 1) / 4 ** (k - 1) / 2 * moment)
+    away = where(near, 0.5, m)
+    return where(near, series(m, terms), (ellipeinc(phi, away) - ellipkinc(phi, away)) / (2 * away))
+
+
 def _ellipkinc_in_m(phi: Operand, m: Operand) -> Array:
     edge = np.sin(2 * phi) / (2 * _delta(phi, m))
-    return (ellipeinc(phi, m) / m - edge) / (2 * (1 - m)) - ellipkinc(phi, m) / (2 * m)
+    return (2 * _ellipeinc_in_m(phi, m) + ellipkinc(phi, m) - edge) / (2 * (1 - m))
 
 
 def _amplitude_in_m(u: Operand, m: Operand) -> Array:
@@ -108,7 +120,7 @@ elementwise(
 elementwise(
     ellipeinc,
     lambda phi, m, out: _delta(phi, m),
-    lambda phi, m, out: (out - ellipkinc(phi, m)) / (2 * m),
+    lambda phi, m, out: _ellipeinc_in_m(phi, m),
     domain=[(-3, 3), UNIT],
 )
 several_results(

@@ -40,7 +40,7 @@ def either(condition: Array, x: Array, first: Formula, second: Formula, safe: tu
     return where(condition, first(where(condition, x, safe[0])), second(where(condition, safe[1], x)))
 
 
-def series(x: Array, coefficients: Sequence[float]) -> Array:
+def series(x: Array, coefficients: Sequence[Operand]) -> Array:
     """The power series in `x` with these coefficients, lowest first."""
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:

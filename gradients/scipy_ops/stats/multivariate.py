@@ -32,11 +32,11 @@ def factor_covariance(self: Any, M: Array, *args: Any, lower: bool = True, **kwa
 
 def _declare(distribution: Any, names: str, arguments: Any) -> None:
     for name in names.split():
-        skipped = name == "entropy"  # It takes no point.
-        followed(
-            getattr(type(distribution), name),
-            lambda f, draw, skipped=skipped: f(distribution, *arguments(draw)[skipped:]),
-        )
+
+        def sample(f: Any, draw: Any, start: int = name == "entropy") -> Any:  # The entropy takes no point.
+            return f(distribution, *arguments(draw)[start:])
+
+        followed(getattr(type(distribution), name), sample)
 
 
 def _on_simplex(draw: Any) -> Array:
@@ -53,3 +53,4 @@ _declare(stats.multivariate_t, "logpdf pdf", lambda draw: [*_located(draw), draw
 _declare(stats.dirichlet, "logpdf pdf entropy", lambda draw: [_on_simplex(draw), draw.array(3, 0.5, 3)])
 _declare(stats.multinomial, "logpmf pmf", lambda draw: [[1, 0, 3], 4, _on_simplex(draw)])
 _declare(stats.wishart, "logpdf", lambda draw: [draw.positive_definite(), 4, draw.positive_definite()])
+_declare(stats.invwishart, "logpdf", lambda draw: [draw.positive_definite(), 4, draw.positive_definite()])

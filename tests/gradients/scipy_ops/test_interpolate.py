@@ -8,6 +8,7 @@ KNOTS = np.array([0.0, 0.9, 2.1, 3.0, 4.2, 5.0])
 HEIGHTS = np.array([0.3, 1.1, 1.6, -0.4, -1.2, 0.9])
 PLACES = np.array([0.4, 2.6, 4.7])
 POINT = np.concatenate([KNOTS, HEIGHTS, PLACES])
+SURFACE = interpolate.RectBivariateSpline(KNOTS, KNOTS, np.outer(HEIGHTS, KNOTS**2))
 
 
 def closed(y):
@@ -35,6 +36,13 @@ CURVES = {
     "b-spline integral": lambda x, y: lambda at: interpolate.make_interp_spline(x, y, 2).integrate(at[0], at[2]),
     "splev": lambda x, y: lambda at: interpolate.splev(at, interpolate.splrep(x, y), der=1),
     "fitted outside": lambda x, y: interpolate.UnivariateSpline(KNOTS, HEIGHTS, s=0.1),
+    "univariate": lambda x, y: lambda at: interpolate.InterpolatedUnivariateSpline(x, y, ext=3)(at * 1.2),
+    "univariate integral": lambda x, y: lambda at: interpolate.UnivariateSpline(x, y, k=2, s=0).integral(at[0], 9),
+    "least squares": lambda x, y: interpolate.make_lsq_spline(x, y, [-1, -1, -1, 2.5, 6, 6, 6], 2, 1 + y * y),
+    "design": lambda x, y: lambda at: interpolate.BSpline.design_matrix(at, [0, 0, 0, x[2], 5, 5, 5], 2) @ y[:4],
+    "bernstein": lambda x, y: lambda at: sum(interpolate.BPoly(y.reshape(3, 2), x[::2])(at, nu) for nu in range(4)),
+    "surface": lambda x, y: lambda at: interpolate.RectBivariateSpline(x, KNOTS, np.outer(y, y), ky=2)(at, at * 1.2),
+    "surface slope": lambda x, y: lambda at: SURFACE.ev(at, at[::-1], dx=1),
     "barycentric": lambda x, y: interpolate.BarycentricInterpolator(KNOTS, y),
 }
 

@@ -12,6 +12,10 @@ def erfcx(x):
     return mp.exp(x * x) * mp.erfc(x)
 
 
+def voigt(x, sigma, gamma):
+    return mp.re(erfcx((gamma - 1j * x) / (sigma * mp.sqrt(2)))) / (sigma * mp.sqrt(2 * mp.pi))
+
+
 def upper_gamma(a, x):
     return mp.gammainc(a, x, mp.inf, regularized=True)
 
@@ -34,6 +38,9 @@ CASES = [
     (special.binom, mp.binomial, 0, [(2.0, 4.0), (1e12, 3.0)]),
     (special.betaln, lambda a, b: mp.log(mp.beta(a, b)), 0, [(1e12, 2.0), (1001.0, 0.5)]),
     (special.boxcox, lambda x, p: mp.log(x) * mp.hyp1f1(1, 2, p * mp.log(x)), 1, [(3.0, 0.0), (3.0, 1e-9)]),
+    (special.poch, mp.rf, 0, [(0.0, 2.0), (-1.0, 3.0)]),
+    (special.ellipkinc, mp.ellipf, 1, [(1.0, 0.0), (4.0, 0.009), (1.0, 0.011)]),
+    (special.voigt_profile, voigt, 1, [(0.3, 1e-3, 1.0), (18.0, 1.0, 0.1), (5.0, 1.0, 0.1)]),
     (special.j1, lambda x: mp.besselj(1, x), 0, [(0.0,)]),
     (special.i1, lambda x: mp.besseli(1, x), 0, [(0.0,)]),
     (special.ellipk, mp.ellipk, 0, [(0.0,), (1e-9,), (0.999,), (-50.0,)]),

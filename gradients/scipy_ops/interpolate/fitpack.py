@@ -1,0 +1,108 @@
+"""FITPACK's splines. Any of them can be evaluated; of the fits, only plain interpolation has a rule."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import interpolate
+from scipy.interpolate import _fitpack2, _fitpack_impl
+
+from gradients.arrays import as_array
+from gradients.base.arithmetic import cast
+from gradients.base.selection import where
+from gradients.errors import UnsupportedError
+from gradients.numpy_ops.core.checks import holds
+from gradients.scipy_ops.following import beneath, follow, is_active
+from gradients.scipy_ops.interpolate.splines import evaluate, evaluate_product, is_outside
+from gradients.traced import Array
+
+
+def _require_interpolation(*fit_options: Any, s: Any) -> None:
+    if s != 0 or any(option is not None for option in fit_options):
+        raise UnsupportedError(
+            "FITPACK has a rule only for plain interpolation (s=0), since smoothing chooses its knots by the data.",
+            "use make_lsq_spline or make_smoothing_spline.",
+        )
+
+
+def _clamped(knots: Array, degree: int, x: Array) -> Array:
+    return where(x < knots[degree], knots[degree], where(x > knots[-degree - 1], knots[-degree - 1], x))
+
+
+@beneath(_fitpack_impl.splev)
+def splev(x: Array, tck: Any, der: int = 0, ext: int = 0) -> Any:
+    knots, c, degree = as_array(tck[0]), as_array(tck[1]), tck[2]
+    if c.ndim > 1:
+        return [splev(x, (knots, row, degree), der, ext) for row in c]
+    points = cast(np.ravel(x), float)
+    outside = is_outside(knots, degree, points)
+    if ext == 2 and holds(np.any(outside), usually=False):
+        raise ValueError("Found x value not in the domain")
+    if ext == 3 and not der:
+        points = _clamped(knots, degree, points)
+    values = evaluate(knots, c[:, None], degree, points, der, True)[:, 0]
+    return (where(outside, 0, values) if ext == 1 else values).reshape(x.shape)
+
+
+@beneath(_fitpack_impl.splrep)
+def splrep(
+    x: Array,
+    y: Array,
+    w: Any = None,
+    xb: Any = None,
+    xe: Any = None,
+    k: int = 3,
+    task: int = 0,
+    s: Any = None,
+    t: Any = None,
+    full_output: bool = False,
+    per: bool = False,
+    quiet: bool = True,
+) -> tuple[Any, ...]:
+    _require_interpolation(w, xb, xe, t, task or full_output or per or None, s=s or 0)
+    spline = follow(interpolate.make_interp_spline, x, y, k)
+    return spline._t, np.concatenate([spline._c, np.zeros(k + 1)]), k
+
+
+@beneath(interpolate.UnivariateSpline.__init__)
+def fit_curve(
+    self: Any, x: Array, y: Array, w: Any = None, bbox: Any = (), k: int = 3, s: Any = None, ext: Any = 0, check_finite: Any = 0
+) -> None:
+    _require_interpolation(w, *bbox, s=s)
+    vars(self).update(vars(self._from_tck(splrep(x, y, k=k), _fitpack2._extrap_modes[ext])))
+
+
+@beneath(interpolate.InterpolatedUnivariateSpline.__init__)
+def interpolate_curve(
+    self: Any, x: Array, y: Array, w: Any = None, bbox: Any = (), k: int = 3, ext: Any = 0, check_finite: Any = 0
+) -> None:
+    fit_curve(self, x, y, w, bbox, k, 0, ext)
+
+
+@beneath(_fitpack_impl.splint)
+def splint(a: Array, b: Array, tck: Any) -> Array:
+    knots, c, degree = tck
+    return follow(follow(interpolate.BSpline, knots, c, degree).integrate, a, b, extrapolate=False)[()]
+
+
+@beneath(interpolate.RectBivariateSpline.__init__)
+def fit_surface(
+    self: Any, x: Array, y: Array, z: Array, bbox: Any = (), kx: int = 3, ky: int = 3, s: Any = 0, maxit: int = 0
+) -> None:
+    _require_interpolation(*bbox, s=s)
+    along_x = follow(interpolate.make_interp_spline, np.ravel(x), z, kx)
+    along_y = follow(interpolate.make_interp_spline, np.ravel(y), along_x._c.T, ky)
+    self.tck, self.degrees, self.fp = (along_x._t, along_y._t, np.ravel(along_y._c.T)), (kx, ky), 0.0
+
+
+@beneath(_fitpack2._BivariateSplineBase.__call__, always=True)
+def evaluate_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
+    if not is_active(x, y, self.tck):
+        return follow(_fitpack2._BivariateSplineBase.__call__, self, x, y, dx, dy, grid)
+    *knots, c = self.tck[:3]
+    places = [cast(as_array(place), float) for place in (x, y)]
+    places = [_clamped(*axis) for axis in zip(knots, self.degrees, places)]
+    points = np.broadcast_arrays(*([places[0].reshape(-1, 1), np.ravel(places[1])] if grid else places))
+    surface = follow(interpolate.NdBSpline, tuple(knots), c.reshape(len(knots[0]) - self.degrees[0] - 1, -1), self.degrees)
+    return evaluate_product(surface, np.stack(points, -1), nu=(dx, dy))

@@ -27,7 +27,12 @@ def _declare_trigonometric(name: str) -> None:
 
     @composite(getattr(fftpack, name), sample=sample)
     def transform(
-        x: Array, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None, overwrite_x: bool = False
+        x: Array,
+        type: int = 2,
+        n: int | None = None,
+        axis: int = -1,
+        norm: str | None = None,
+        overwrite_x: bool = False,
     ) -> Array:
         # Here an inverse is not scaled by default.
         return modern(x, type, n, axis, norm or ("forward" if name.startswith("i") else None))

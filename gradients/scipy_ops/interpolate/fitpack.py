@@ -67,7 +67,15 @@ def splrep(
 
 @beneath(interpolate.UnivariateSpline.__init__)
 def fit_curve(
-    self: Any, x: Array, y: Array, w: Any = None, bbox: Any = (), k: int = 3, s: Any = None, ext: Any = 0, check_finite: Any = 0
+    self: Any,
+    x: Array,
+    y: Array,
+    w: Any = None,
+    bbox: Any = (),
+    k: int = 3,
+    s: Any = None,
+    ext: Any = 0,
+    check_finite: Any = 0,
 ) -> None:
     _require_interpolation(w, *bbox, s=s)
     vars(self).update(vars(self._from_tck(splrep(x, y, k=k), _fitpack2._extrap_modes[ext])))
@@ -82,8 +90,8 @@ def interpolate_curve(
 
 @beneath(_fitpack_impl.splint)
 def splint(a: Array, b: Array, tck: Any) -> Array:
-    knots, c, degree = tck
-    return follow(follow(interpolate.BSpline, knots, c, degree).integrate, a, b, extrapolate=False)[()]
+    areas = splev(np.stack([a, b]), follow(_fitpack_impl.splantider, tck), ext=3)
+    return areas[1] - areas[0]
 
 
 @beneath(interpolate.RectBivariateSpline.__init__)
@@ -104,5 +112,7 @@ def evaluate_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: 
     places = [cast(as_array(place), float) for place in (x, y)]
     places = [_clamped(*axis) for axis in zip(knots, self.degrees, places)]
     points = np.broadcast_arrays(*([places[0].reshape(-1, 1), np.ravel(places[1])] if grid else places))
-    surface = follow(interpolate.NdBSpline, tuple(knots), c.reshape(len(knots[0]) - self.degrees[0] - 1, -1), self.degrees)
+    surface = follow(
+        interpolate.NdBSpline, tuple(knots), c.reshape(len(knots[0]) - self.degrees[0] - 1, -1), self.degrees
+    )
     return evaluate_product(surface, np.stack(points, -1), nu=(dx, dy))

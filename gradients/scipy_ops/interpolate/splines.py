@@ -83,7 +83,9 @@ def fit(x: Array, y: Array, t: Array, k: int = 3, w: Array | None = None, axis: 
     rows, first, count = design_rows(x, t, k, w)
     columns, within = first[:, None] + np.arange(k + 1), np.arange(k + 1)
     terms = rows[:, :, None] * rows[:, None]
-    band = added_at(zeros(Spec((2 * k + 1, count), terms.dtype)), (k + within[:, None] - within, columns[:, None]), terms)
+    band = added_at(
+        zeros(Spec((2 * k + 1, count), terms.dtype)), (k + within[:, None] - within, columns[:, None]), terms
+    )
     loads = rows[..., None] * (y.reshape(len(x), 1, -1) * w[:, None, None])
     c = solve_band(band, added_at(zeros(Spec((count, loads.shape[-1]), loads.dtype)), columns, loads), k)
     return follow(interpolate.BSpline.construct_fast, t, c.reshape(count, *y.shape[1:]), k, axis=axis % y.ndim)

@@ -261,7 +261,14 @@ def lu_solve(lu_and_piv: Any, b: Array, trans: int = 0, overwrite_b: bool = Fals
 
 @beneath(blas.dtrsm)
 def solve_by_blas(
-    alpha: Array, a: Array, b: Array, side: int = 0, lower: int = 0, trans_a: int = 0, diag: int = 0, overwrite_b: int = 0
+    alpha: Array,
+    a: Array,
+    b: Array,
+    side: int = 0,
+    lower: int = 0,
+    trans_a: int = 0,
+    diag: int = 0,
+    overwrite_b: int = 0,
 ) -> Array:
     if side:
         return alpha * solve_triangular(a.T, b.T, trans_a, not lower, diag).T

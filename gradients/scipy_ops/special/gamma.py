@@ -62,7 +62,9 @@ def _poch_in_x(x: Operand, m: Operand, out: Array) -> Array:
     return where(vanishes, _rgamma_slope(start) * gamma(start + count), out * digamma_gap(where(vanishes, 1, x), m))
 
 
-hurwitz: Elementwise = elementwise(_ufuncs._zeta, None, lambda s, q, out: -s * hurwitz(s + 1, q), sample=drawn([2.0, 3.5], POSITIVE))
+hurwitz: Elementwise = elementwise(
+    _ufuncs._zeta, None, lambda s, q, out: -s * hurwitz(s + 1, q), sample=drawn([2.0, 3.5], POSITIVE)
+)
 elementwise(gamma, lambda x, out: out * digamma(x), domain=POSITIVE, complex=True)
 elementwise(gammaln, lambda x, out: digamma(x), domain=POSITIVE)
 elementwise(special.loggamma, lambda x, out: digamma(x), domain=POSITIVE, complex=True)

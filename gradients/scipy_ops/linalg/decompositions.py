@@ -14,9 +14,9 @@ from gradients.errors import UnsupportedError
 from gradients.families import Matrix
 from gradients.numpy_ops.linalg import eigen, singular
 from gradients.numpy_ops.linalg.degenerate import Decomposition
-from gradients.numpy_ops.linalg.matrices import adjoint, conj, inexact, mirrored, require_matrix
+from gradients.numpy_ops.linalg.matrices import adjoint, conj, inexact, mirrored, require_matrix, unless
 from gradients.numpy_ops.linalg.singular import draw_full_rank
-from gradients.numpy_ops.linalg.solving import solve
+from gradients.numpy_ops.linalg.solving import regular_or_identity, solve
 from gradients.op import Op
 from gradients.scipy_ops.following import followed
 from gradients.scipy_ops.linalg.equations import sylvester
@@ -253,8 +253,12 @@ def _pull_rotation(g: Array, a: Array, out: Array) -> Array:
     if a.shape[-2] < a.shape[-1]:
         return _pull_rotation(g.mT, a.mT, out.mT).mT
     positive, within = adjoint(out) @ a, adjoint(out) @ conj(g)
+    spectrum = np.linalg.eigvalsh(stop_gradient(positive))
+    undefined = ~(spectrum[..., 0] > a.shape[-2] * np.finfo(a.dtype).eps * spectrum[..., -1])
+    positive = regular_or_identity(positive, undefined)
     turn = sylvester(positive, positive, within - adjoint(within))
-    return conj(out @ turn + adjoint(solve(positive, adjoint(conj(g) - out @ within))))
+    outside = adjoint(solve(positive, adjoint(conj(g) - out @ within)))
+    return unless(undefined[..., None, None], conj(out @ turn + outside))
 
 
 _rotation = Matrix("polar", lambda a: np.matmul(*np.linalg.svd(a, False)[::2]), _pull_rotation)

@@ -92,7 +92,8 @@ def convolve2d(in1: Array, in2: Array, mode: str = "full", boundary: str = "fill
 
 @composite(signal.correlate2d, sample=_sample_image)
 def correlate2d(in1: Array, in2: Array, mode: str = "full", boundary: str = "fill", fillvalue: Operand = 0) -> Array:
-    return _filter_image(in1, conj(in2), mode, boundary, fillvalue, late=False)
+    out = _filter_image(in1, conj(in2), mode, boundary, fillvalue, late=False)
+    return conj(out) if _inputs_swap_needed(mode, in1.shape, in2.shape) else out  # SciPy conjugates the smaller one.
 
 
 def along(taps: Array, rank: int, axis: int = -1) -> Array:

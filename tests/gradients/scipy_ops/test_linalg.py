@@ -49,3 +49,8 @@ def test_a_long_band_is_never_made_dense():
 
     gradient = ad.grad(f)(np.repeat([[-1.0], [4.0]], size, 1))
     assert gradient[1, size // 2] == pytest.approx(1 / np.sqrt(12))  # The diagonal of the inverse.
+
+
+def test_the_rotation_of_a_singular_matrix_is_refused():
+    with pytest.raises(ad.Error):
+        ad.grad(lambda a: linalg.polar(a)[0][0, 1])(np.diag([2.0, 1.0, 0.0]))

@@ -35,6 +35,6 @@ def compile_graph(function: Function, timed: bool = False) -> Compiled:
     described = list(describe(lowered.block))
     inputs, outputs = ([Spec(x.shape, x.dtype) for x in nodes] for nodes in (function.inputs, function.outputs))
     inputs += [Spec((len(described), 2), INDEX)] * timed
-    interface = Interface(inputs, outputs, [np.require(array, requirements="CA") for array in lowered.constants])
+    interface = Interface(inputs, outputs, [np.require(array, requirements=["C", "A"]) for array in lowered.constants])
     text = write_module(lowered.block, spaces, interface, [run for _, run in described if timed])
     return Compiled(text, interface, [step for step, _ in described])

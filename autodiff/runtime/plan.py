@@ -148,7 +148,7 @@ def _stopped(interface: abi.Interface, status: int, header: memoryview) -> int |
 
 
 def _array_at(address: int, buffer: Buffer) -> np.ndarray:
-    return np.ndarray(buffer.shape, buffer.dtype, (ctypes.c_char * buffer.nbytes).from_address(address))
+    return np.ndarray(buffer.shape, buffer.dtype, memoryview((ctypes.c_char * buffer.nbytes).from_address(address)))
 
 
 def _handle(callbacks: list[Call], deadline: float | None, number: int, table: int) -> None:

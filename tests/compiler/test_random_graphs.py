@@ -1,5 +1,6 @@
 """Seeded random programs, with their gradients, compiled and held against NumPy."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 import autodiff as ad
 from autodiff.compiler.back import module
 from autodiff.compiler.middle import costs, tiling
+from autodiff.compiler.native import assembler, host
+from autodiff.runtime import loader
 
 # On both sides of each threshold: unrolling, the vector width, tiling and threads.
 EXTENTS = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 70, 130, 600, 2100]
@@ -196,3 +199,14 @@ def test_every_schedule_gives_the_same(seed, agrees, monkeypatch):
     choose_blindly(monkeypatch, seed)
     f, args = random_case(seed)
     agrees(f, *args)
+
+
+@pytest.mark.skipif(not host.host().has("avx2"), reason="needs AVX2")
+@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")])
+def test_the_code_for_older_processors(cpu, features, agrees, monkeypatch):
+    older = dataclasses.replace(host.host(), cpu=cpu, features=features)
+    for user in (assembler, costs, loader):
+        monkeypatch.setattr(user, "host", lambda: older)
+    for seed in range(55, 59):
+        f, args = random_case(seed)
+        agrees(f, *args)

@@ -17,7 +17,7 @@ from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.transfers import Place, read
 from autodiff.compiler.back.writer import constant_of, type_of, vector_of
 from autodiff.compiler.front.terms import BOOL, INDEX
-from autodiff.compiler.middle.expressions import Affine, Expr, Index, just, limits
+from autodiff.compiler.middle.expressions import Affine, Expr, Index, just
 from autodiff.compiler.middle.program import Buffer, Schedule
 
 NARROW_INDEX = np.dtype(np.int32)
@@ -179,7 +179,7 @@ class Evaluation:
         held = self.memory.registers.get(buffer)
         if held and index in held:
             return Value(held[index])
-        conditions = [self.get(condition, number) for condition in limits(buffer, index)] if expr.args else []
+        conditions = [self.get(arg, number) for arg in expr.args if arg.op == "within"]
         conditions = [condition for condition in conditions if condition.text != "true"]
         if Value("false") in conditions:
             return Value(constant_of(0, expr.dtype))

@@ -134,6 +134,6 @@ class MainMemory(Memory):
 
 def _sets_all(nest: Nest, root: Buffer) -> bool:
     return len(nest.statements) == root.size and all(
-        each.buffer is root and not each.combine and not any(affine.terms for affine in each.index)
+        each.buffer is root and not each.combine and not any(affine.terms for affine in each.at)
         for each in nest.statements
     )

@@ -205,7 +205,9 @@ class ModuleWriter:
         out, is_product = self.out, routine.name == "gemm"
         if is_product:
             a, b, c = arrays
-            native = self.library.gemm(c.buffer.dtype, *routine.options, a.strides[-2:], b.strides[-2:])
+            m, n, k = routine.options
+            left, right = ((x.strides[-2], x.strides[-1]) for x in (a, b))
+            native = self.library.gemm(c.buffer.dtype, m, n, k, left, right)
         else:
             native = getattr(self.library, routine.name)(*routine.options)
         self.interface.threaded |= native.parallel

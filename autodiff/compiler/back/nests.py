@@ -60,7 +60,7 @@ class NestWriter:
         self.levels: list[list[Expr]] = [[] for _ in range(len(self.order) + 1)]
         for expr in nest.exprs:
             self.levels[self.level(expr.variables)].append(expr)
-        self.picking = [variables_of(statement.index) for statement in nest.statements]
+        self.picking = [variables_of(statement.at) for statement in nest.statements]
         # The level at which each statement goes to memory, and the accumulators that it uses below that level.
         self.flushes = [
             self.level(picking) if statement.combine else len(self.order)
@@ -70,7 +70,7 @@ class NestWriter:
         start = Evaluation(memory, scalars, nest.schedule, nest.forward, hot)
         if self.order:
             for access in nest.accesses:
-                if access.buffer not in memory.registers or any(affine.terms for affine in access.index or ()):
+                if access.buffer not in memory.registers or any(affine.terms for affine in access.at or ()):
                     start.base(access.buffer.root)
         self.body(0, start)
 
@@ -99,8 +99,8 @@ class NestWriter:
             type, start = type_of(statement.value.dtype, self.width), self.neutral(statement)
             self.sums[position] = [self.out.slot(type, start) for _ in state.copies(self.picking[position])]
         if self.order[level] is self.nest.serial:
-            start = next(expr.args[0] for expr in self.nest.exprs if expr.op == "previous")
-            state.previous = self.out.slot(type_of(start.dtype, self.width), state.text(start, 0, self.width > 1))
+            first = next(expr.args[0] for expr in self.nest.exprs if expr.op == "previous")
+            state.previous = self.out.slot(type_of(first.dtype, self.width), state.text(first, 0, self.width > 1))
         self.loop(level, state)
         for position, statement in held:
             for number, slot in enumerate(self.sums[position]):
@@ -168,7 +168,7 @@ class NestWriter:
     def blocks(self, level: int) -> list[int]:
         """The sizes, from the largest, of the blocks in which the loop's sums are formed."""
         variable, sums = self.order[level], self.rounded_sums(level)
-        size, block, blocks = self.span(variable).size, self.step(variable) * LONGEST_CHAIN, []
+        size, block, blocks = self.span(variable).size, self.step(variable) * LONGEST_CHAIN, list[int]()
         while sums and 2 * block <= size:
             blocks.insert(0, block)
             block *= LONGEST_CHAIN
@@ -245,9 +245,9 @@ class NestWriter:
     def flush(self, statement: Statement, value: Value, number: int, state: Evaluation) -> None:
         out, library, dtype, mask = self.out, self.memory.library, statement.value.dtype, state.mask
         if statement.buffer in self.memory.registers:
-            self.memory.registers[statement.buffer][statement.index] = value.text
+            self.memory.registers[statement.buffer][statement.at] = value.text
             return
-        place, x = state.place(statement.buffer, statement.index, number), state.widened(value, dtype, self.width > 1)
+        place, x = state.place(statement.buffer, statement.at, number), state.widened(value, dtype, self.width > 1)
         if self.nest.serial:
             out.do(f"store {type_of(dtype, self.width)} {x}, ptr {state.previous}")
         if statement.combine and place.width < self.width:

@@ -149,7 +149,8 @@ def reduce(name: str, x: Term, axes: Sequence[int] | None = None) -> Term:
     if name == "add" and is_map(x, "multiply"):
         # The gradient of a softmax sums its exponentials again, times a factor: that would cost a pass over them.
         for weights, factor in (x.inputs, x.inputs[::-1]):
-            if is_map(weights, "exp") and varying_axes(factor).isdisjoint(axes):
+            summed = is_map(weights, "exp") and table.has("reduce", weights, (name, axes), shape)
+            if summed and varying_axes(factor).isdisjoint(axes):
                 return apply("multiply", reduce(name, weights, axes), reduce("maximum", factor, axes))
     return table.make("reduce", (x,), (name, axes), shape, x.dtype)
 

@@ -17,6 +17,7 @@ from autodiff.compiler.front.views import (
     broadcast,
     constant,
     full,
+    identity,
     piece,
     place,
     reshape,
@@ -118,8 +119,7 @@ def write(x: Term, values: Term, selection: Selection, accumulate: bool) -> Term
 def row(x: Term, counter: Term) -> Term:
     """`x[counter]`, for a counter that is known to be in range."""
     shape = x.shape[1:]
-    axes = (0, *(Axis(0, ((axis, 1),) if extent > 1 else ()) for axis, extent in enumerate(shape)))
-    return gather(x, Selection(shape, axes, (broadcast(counter, shape),)))
+    return gather(x, Selection(shape, (0, *identity(shape)), (broadcast(counter, shape),)))
 
 
 def nonzero(mask: Term, count: int) -> Term:

@@ -121,6 +121,10 @@ class Table:
             scope.terms.append(found)
         return found
 
+    def has(self, kind: str, x: Term, params: Hashable, shape: Shape) -> bool:
+        """Whether this term of the one input `x` has been made beside it."""
+        return (kind, (x,), params, shape, x.dtype, x.scope) in self.known
+
     def argument(self, shape: Shape, dtype: np.dtype, limit: int | None = None) -> Term:
         """A new argument of the current scope. A counter gives the `limit` that it stays below."""
         return self.make("argument", (), limit, shape, dtype, key=object(), scope=self.scope)

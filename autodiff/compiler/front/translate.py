@@ -29,7 +29,7 @@ from autodiff.compiler.front.values import (
     to_memory,
 )
 from autodiff.compiler.front.views import full
-from autodiff.graph.function import Function
+from autodiff.graph.function import Function, subfunctions
 from autodiff.graph.leaves import constant, guard, output
 from autodiff.graph.node import Node
 from autodiff.graph.stage import stage_function
@@ -89,7 +89,7 @@ class Walk:
             elif node.op is guard:
                 self.guard(node)
             elif node.op.family == "control" and node.op.name in ("scan", "while_loop", "cond"):
-                self.values[node] = getattr(self, node.op.name)(node, [self.value(x) for x in node.inputs])
+                self.values[node] = getattr(self, node.op.name)(node, self.operands(node))
             elif not self.fold(node):
                 self.values[node] = self.operation(node)
         self.table.site = site
@@ -131,8 +131,8 @@ class Walk:
             finally:
                 PINNED_SITE.reset(pinned)
             return Walk(self.table, function, None).run([self.value(x) for x in node.inputs])[0]
-        specs = [*node.inputs, *result_specs(node)]
-        if node.op.family in FAMILIES and all(spec.dtype in NATIVE for spec in specs):
+        dtypes = [x.dtype for x in node.inputs] + [spec.dtype for spec in result_specs(node)]
+        if node.op.family in FAMILIES and NATIVE.issuperset(dtypes):
             with contextlib.suppress(NoKernel):
                 found = FAMILIES[node.op.family](node, self.value)
                 return self.or_called_back(node, found) if isinstance(found, Tentative) else found
@@ -153,6 +153,12 @@ class Walk:
         self.constants[node] = np.True_
 
     # Control flow
+
+    def operands(self, node: Node) -> list[Value]:
+        """A Python number among them takes the dtype that the sub-graphs expect."""
+        expected = subfunctions(node.params)[0].inputs
+        dtypes = [BOOL] * (len(node.inputs) - len(expected)) + [x.dtype for x in expected]
+        return [self.value(x, None if x.dtype == dtype else dtype) for x, dtype in zip(node.inputs, dtypes)]
 
     def inline(self, node: Node, name: str, inputs: Sequence[Value]) -> list[Value]:
         return Walk(self.table, node.params[name], self.guard_position(node)).run(inputs)

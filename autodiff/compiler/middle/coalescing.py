@@ -47,10 +47,10 @@ def _overwrites_safely(step: Step, read: Buffer, written: Buffer) -> bool:
     if not isinstance(step, Nest) or step.ordered:
         return False
     stores = [each for each in step.statements if each.buffer.root is written]
-    places = {(each.buffer.shape, each.index) for each in stores}
+    places = {(each.buffer.shape, each.at) for each in stores}
     reads = [access for access in step.accesses if access.buffer.root is read]
     return not any(each.combine for each in stores) and all(
-        not access.writes and (access.buffer.shape, access.index) in places for access in reads
+        not access.writes and (access.buffer.shape, access.at) in places for access in reads
     )
 
 
@@ -91,7 +91,7 @@ def _merge(block: Block, lives: dict[Buffer, Life], position: int, copy: Copy) -
 def _is_stencil(block: Block, spaces: Spaces, carry: Buffer) -> bool:
     """Whether a nest reads the carry's neighbouring entries. Overwriting it would then have to wait for all tiles."""
     return any(
-        access.buffer.root is carry and access.index not in spaces[carry.shape].indices
+        access.buffer.root is carry and access.at not in spaces[carry.shape].indices
         for step in block.steps
         if isinstance(step, Nest) and step.variables
         for access in step.accesses

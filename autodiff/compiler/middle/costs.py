@@ -99,9 +99,7 @@ class Model:
                 entry = self.body.setdefault(expr.variables, [0, 0])
                 entry[0] += cycles
                 entry[1] += MATH_INSTRUCTIONS if cycles == MATH_CYCLES else 1 if cycles < 1 else 4
-        self.targets = [
-            (variables_of(each.index), self._access(each.buffer, each.index), each) for each in nest.statements
-        ]
+        self.targets = [(variables_of(each.at), self._access(each.buffer, each.at), each) for each in nest.statements]
 
     def _access(self, buffer: Buffer, index: Index) -> float:
         address = buffer.address(index)
@@ -183,7 +181,7 @@ class Model:
 
 
 def _orders(nest: Nest) -> Iterator[tuple[Expr, ...]]:
-    kept = frozenset().union(*(variables_of(each.index) for each in nest.statements if each.combine))
+    kept = frozenset().union(*(variables_of(each.at) for each in nest.statements if each.combine))
     for innermost in [nest.serial] if nest.serial else reversed(nest.variables):
         outer = [x for x in nest.variables if x is not innermost]
         yield (*outer, innermost)

@@ -162,7 +162,7 @@ def within(affine: Affine, low: int, high: int) -> Expr:
     return make("within", BOOL, atoms([affine]), data)
 
 
-def limits(buffer: Buffer, index: Index) -> list[Expr]:
+def _limits(buffer: Buffer, index: Index) -> list[Expr]:
     """The conditions under which `index` is inside `buffer`, less those that always hold."""
     conditions = [within(affine, 0, extent) for affine, extent in zip(index, buffer.shape) if affine.terms]
     return [condition for condition in conditions if condition is not TRUE]
@@ -170,7 +170,7 @@ def limits(buffer: Buffer, index: Index) -> list[Expr]:
 
 def load(buffer: Buffer, index: Index) -> Expr:
     args = atoms(index)
-    return make("load", buffer.dtype, (*args, *limits(buffer, index)) if args else (), (buffer, index))
+    return make("load", buffer.dtype, (*args, *_limits(buffer, index)) if args else (), (buffer, index))
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:

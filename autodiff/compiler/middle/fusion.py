@@ -17,8 +17,8 @@ LEAVES = ("load", "literal", "variable", "index")
 
 def _manner(access: Access) -> Hashable:
     """Accesses in one manner meet only within one pass of the body, or else are sums whose order does not matter."""
-    assert access.index is not None
-    return access.buffer.shape, access.combine or tuple(affine.terms and affine for affine in access.index)
+    assert access.at is not None
+    return access.buffer.shape, access.combine or tuple(affine.terms and affine for affine in access.at)
 
 
 class Fused:
@@ -41,7 +41,7 @@ class Fused:
             self.manners.setdefault(access.buffer.root, set()).add(_manner(access))
         for statement in nest.statements:
             self.written.add(statement.buffer.root)
-            self.values[statement.buffer.root, statement.index] = statement.value
+            self.values[statement.buffer.root, statement.at] = statement.value
             if statement.fresh and statement.combine:
                 self.started.add(statement.buffer.root)
         self.exprs.update(nest.exprs)
@@ -54,7 +54,7 @@ class Fused:
         if len(self.exprs) + len(nest.exprs) > MOST_EXPRESSIONS or sums > MOST_ACCUMULATORS:
             return False
         # Products that keep different axes want different loop orders, and have only loads to share.
-        kept = {variables_of(each.index) for each in self.nest.statements + nest.statements if each.combine}
+        kept = {variables_of(each.at) for each in self.nest.statements + nest.statements if each.combine}
         if (
             len(nest.variables) > 2
             and len(kept) > 1

@@ -17,7 +17,7 @@ LARGEST_KEPT_PACK = 4 * 1024 * 1024
 
 def _is_finished_at_once(statement: Statement, schedule: Schedule) -> bool:
     """Whether all the loops that the statement sums over are inside those that pick its entry."""
-    picking = variables_of(statement.index)
+    picking = variables_of(statement.at)
     return picking == set(schedule.order[: len(picking)])
 
 
@@ -81,7 +81,7 @@ class Kernels:
         for each in nest.statements:
             if each.combine and each.fresh and not _is_finished_at_once(each, schedule):
                 start = literal(neutral(each.combine, each.buffer.dtype), each.buffer.dtype)
-                fills.setdefault(variables_of(each.index), []).append(Statement(each.buffer, each.index, start))
+                fills.setdefault(variables_of(each.at), []).append(Statement(each.buffer, each.at, start))
                 each = each._replace(fresh=False)
             statements.append(each)
         helpers += [Nest(tuple(x for x in nest.variables if x in loops), fill) for loops, fill in fills.items()]

@@ -11,7 +11,18 @@ from autodiff.compiler.front.terms import INDEX, Scope, Term
 from autodiff.compiler.front.views import identity, strides_of, varying_axes
 from autodiff.compiler.middle.coalescing import coalesce
 from autodiff.compiler.middle.elements import Elements, replaced, total
-from autodiff.compiler.middle.expressions import Expr, Index, as_index, atoms, literal, load, make, select, within
+from autodiff.compiler.middle.expressions import (
+    Affine,
+    Expr,
+    Index,
+    as_index,
+    atoms,
+    literal,
+    load,
+    make,
+    select,
+    within,
+)
 from autodiff.compiler.middle.program import (
     EFFECTS,
     Access,
@@ -155,19 +166,19 @@ class Lowering:
         return Strided(self.buffers[source].pin(), term.shape, offset, tuple(strides))
 
     def call(self, term: Term) -> None:
-        buffers = self.results[term] = [Buffer(*layout, self.block).pin() for layout in term.params.results]
+        buffers = self.results[term] = [Buffer(shape, dtype, self.block).pin() for shape, dtype in term.params.results]
         results = [Strided(buffer, buffer.shape, 0, buffer.strides) for buffer in buffers]
         sites = (term.site,) if term.site else ()
         self.block.steps.append(Call(term.params, [self.strided(x) for x in term.inputs], results, sites))
 
     def control(self, term: Term) -> None:
         control, outer = term.params, self.block
-        results = self.results[term] = [self.spaces.buffer(*layout, outer) for layout in control.results]
+        results = self.results[term] = [self.spaces.buffer(shape, dtype, outer) for shape, dtype in control.results]
         carries, rows = results[: control.carries], [buffer.pin() for buffer in results[control.carries :]]
         for position, carry in enumerate(carries):
             if position not in control.unset:
                 self.assign(carry, term.inputs[position])
-        counter, leading = None, ()
+        counter, leading = None, tuple[Affine, ...]()
         if control.counter:
             counter = self.buffers[control.counter] = Buffer((), INDEX, outer)
             leading = (as_index(load(counter, ()), control.length),)
@@ -180,7 +191,7 @@ class Lowering:
             for access in step.accesses
             if access.buffer.root.owner is not body
         }
-        written = results + [counter] * bool(counter) + [EFFECTS] * has_effects(term)
+        written = results + ([counter] if counter else []) + [EFFECTS] * has_effects(term)
         touched.update({(buffer, False): None for buffer in carries} | {(buffer, True): None for buffer in written})
         accesses = [Access(buffer, None, writes) for buffer, writes in touched]
         outer.steps.append(Flow(control, bodies, counter, accesses, (term.site,) if term.site else ()))

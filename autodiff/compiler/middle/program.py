@@ -80,19 +80,19 @@ EFFECTS = Buffer((), BOOL, None, "effects")
 
 
 class Access(NamedTuple):
-    """`index` is None if any entry may be touched. `combine` names the function with which a write accumulates."""
+    """`at` is None if any entry may be touched. `combine` names the function with which a write accumulates."""
 
     buffer: Buffer
-    index: Index | None
+    at: Index | None
     writes: bool
     combine: str | None = None
 
 
 class Statement(NamedTuple):
-    """`buffer[index] = value`, or `combine` it into that entry, which if `fresh` starts from the neutral value."""
+    """`buffer[at] = value`, or `combine` it into that entry, which if `fresh` starts from the neutral value."""
 
     buffer: Buffer
-    index: Index
+    at: Index
     value: Expr
     combine: str | None = None
     fresh: bool = False
@@ -109,7 +109,7 @@ class Schedule(NamedTuple):
 
 
 def _loads(exprs: Iterable[Expr]) -> list[Access]:
-    return [Access(*expr.data, False) for expr in exprs if expr.op == "load"]
+    return [Access(expr.data[0], expr.data[1], False) for expr in exprs if expr.op == "load"]
 
 
 @dataclass(eq=False)
@@ -130,7 +130,7 @@ class Nest:
 
     @cached_property
     def exprs(self) -> list[Expr]:
-        roots = [expr for statement in self.statements for expr in (statement.value, *atoms(statement.index))]
+        roots = [expr for statement in self.statements for expr in (statement.value, *atoms(statement.at))]
         return postorder(roots, self.forward)
 
     @cached_property
@@ -139,7 +139,7 @@ class Nest:
 
     @cached_property
     def accesses(self) -> list[Access]:
-        return _loads(self.loads) + [Access(each.buffer, each.index, True, each.combine) for each in self.statements]
+        return _loads(self.loads) + [Access(each.buffer, each.at, True, each.combine) for each in self.statements]
 
 
 @dataclass(eq=False)

@@ -45,7 +45,7 @@ class Group:
         self.uses: dict[Buffer, Use] = {}
 
     def _use(self, access: Access, before: Use | None) -> Use:
-        shape, index = access.buffer.shape, access.index or ()
+        shape, index = access.buffer.shape, access.at or ()
         places = {
             (shape, axis, at) for axis, at in enumerate(index) if len(at.terms) == 1 and at.terms[0][0] is self.along
         }
@@ -126,7 +126,7 @@ class Tiling:
     def _tile_size(self) -> int:
         rows: dict[Buffer, float] = {}
         for nest in self.nests:
-            spans = {(x.buffer.root, x.index): variables_of(x.index or ()) for x in nest.accesses}
+            spans = {(x.buffer.root, x.at): variables_of(x.at or ()) for x in nest.accesses}
             sizes: dict[Buffer, float] = {}
             for (root, _), variables in spans.items():
                 if self.along in variables:
@@ -187,7 +187,7 @@ class Tiling:
 
         def redirected(each: Statement) -> Statement:
             partial = partials.get(each.buffer.root)
-            return each._replace(buffer=partial, index=task + each.index, fresh=False) if partial else each
+            return each._replace(buffer=partial, at=task + each.at, fresh=False) if partial else each
 
         self.nests = [replace(nest, statements=[*map(redirected, nest.statements)]) for nest in self.nests]
         return cast(list[Nest], fuse(starts)), cast(list[Nest], fuse(ends))

@@ -9,7 +9,6 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from itertools import count
 from typing import NamedTuple
 
@@ -28,9 +27,8 @@ class Type(NamedTuple):
     width: int = 1
 
     @staticmethod
-    @cache
     def of(dtype: DTypeLike, width: int = 1) -> Type:
-        return Type({"float32": "float", "float64": "double"}[np.dtype(dtype).name], width)
+        return Type({"f": "float", "d": "double"}[np.dtype(dtype).char], width)
 
     def __str__(self) -> str:
         return self.element if self.width == 1 else f"<{self.width} x {self.element}>"

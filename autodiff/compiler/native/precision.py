@@ -79,7 +79,9 @@ def power_of_two(k: Value) -> Value:
 
 def scale(x: Value, k: Value) -> Value:
     """x 2^k for `x` near 1, rounded once even where it overflows or is subnormal."""
-    if x.function.module.host.has("avx512f") and (x.type.width == 1 or x.type.width * x.type.bits in (512, 1024, 2048, 4096)):
+    if x.function.module.host.has("avx512f") and (
+        x.type.width == 1 or x.type.width * x.type.bits in (512, 1024, 2048, 4096)
+    ):
         return _scale_by_instruction(x, k)
     half = fma(k, 0.5, layout(k).rounder) - layout(k).rounder
     return x * power_of_two(half) * power_of_two(k - half)

@@ -162,8 +162,9 @@ class Outside:
         if source.code in self._pinned:
             return
         self._pinned.add(source.code)
+        reached: list[Any] = []
         try:
-            state = self.checks.constant(state_of(thing, reached := []))
+            state = self.checks.constant(state_of(thing, reached))
         except Opaque as error:
             raise Declined(f"uses {source.label}, which involves {error}", passing=True) from None
         self._reached.update({id(x): (x, source.label) for x in reached if not kinds.is_code(x)})

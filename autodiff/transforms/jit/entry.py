@@ -38,4 +38,5 @@ class Entry:
     refusal: Refusal | None = None
     inputs: Sequence[str] = ()
     assumed: bool = False
+    raises_off_path: bool = False  # The plan has raised an error where the function does not.
     failures: int = 0  # How many calls in a row got past Python's guards, and still went unserved.

@@ -62,7 +62,7 @@ class Jitted(Transformed):
         if type(result) not in MISSES:
             self._streak += 1
             return result
-        result = self._serve(args, kwargs, "run", {latest: result})[1]
+        entry, result = self._serve(args, kwargs, "run", {latest: result})
         if type(result) not in MISSES:
             return result
         # If it raises, that is the function's own error, and there is nothing to warn of.
@@ -70,6 +70,8 @@ class Jitted(Transformed):
             outcome = self.function(*args, **kwargs)
         else:  # Within a tape or a transform.
             outcome = capture.call(self.function, *args, **kwargs)
+        if entry and result is RAISED:
+            entry.raises_off_path = True
         self._warn(result)
         return outcome
 
@@ -101,6 +103,8 @@ class Jitted(Transformed):
             if type(result) not in MISSES:
                 self._streak += 1
                 return self._prefer(entry), result
+            if result is RAISED and entry.raises_off_path:
+                result = PathMiss("the data take the same path")
             if type(result) is PathMiss:
                 off_path.append(entry)
             elif type(result) is Refusal:

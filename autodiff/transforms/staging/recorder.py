@@ -288,5 +288,5 @@ class Recorder:
             live = set(topological_order([*nodes, *self.trace.guards]))
             for result in self._risky:
                 if result.node not in live:
-                    self.assume((result != result).any(), False)
+                    self.assume(not_equal(result, result).any(), False)
         return self.trace.finish(self.origins, nodes)[0]

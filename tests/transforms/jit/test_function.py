@@ -148,6 +148,7 @@ def test_a_function_that_never_settles_stops_being_traced():
     assert fast.explain(500.5).traces <= 4
 
 
+@pytest.mark.filterwarnings("ignore:.*LinAlgError")
 def test_a_caught_error_is_caught_on_later_calls():
     def f(matrix):
         try:
@@ -478,3 +479,10 @@ def test_a_path_that_was_not_taken_for_long_is_still_compiled():
     for a in (-1.0, *[0.5, 2.0] * 10, -1.0):
         assert fast(a) in (-1, 1, 6)
     assert fast.explain(-1.0).traces == 3
+
+
+def test_an_index_that_a_branch_protects_compiles_on_both_sides():
+    fast = ad.jit(lambda x, at: x[at] if at < 4 else x.sum())
+    for at in (1, 9, 9, 2, 9):
+        assert_close(fast(X, np.int64(at)), X[at] if at < 4 else X.sum())
+    assert fast.explain(X, np.int64(9)).compiled

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tensor.dispatch import WRITE_LISTENERS
+from gradients import Error
 
 SMALL = 512
 """Entries up to which keeping or copying an array is cheaper than finding out whether that is needed."""
@@ -21,6 +22,10 @@ def _owner(array: Any) -> int:
     while getattr(array, "base", None) is not None:
         array = array.base
     return id(array)
+
+
+def _sample(array: np.ndarray) -> bytes:
+    return array.flat[:: array.size // 16 + 1].tobytes()
 
 
 def compact(array: np.ndarray) -> np.ndarray:
@@ -39,26 +44,43 @@ _borrowers = _Borrowers()
 class Constants:
     """The large plain operands of one recording. Within a `with` block, writes to them are reported."""
 
-    __slots__ = ("copies", "depth", "loans", "records")
+    __slots__ = ("copies", "depth", "loans", "records", "samples")
 
     def __init__(self, records: Any) -> None:
         self.records, self.depth = records, 0
         self.loans: dict[int, list[int]] = {}
+        self.samples: dict[int, tuple[np.ndarray, bytes, int]] = {}
         self.copies: dict[Any, np.ndarray] = {}
 
     def __enter__(self) -> None:
         self.depth += 1
         _borrowers.open.append(self)
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self.depth -= 1
         _borrowers.open.pop()
+        if kind is None and self.samples:
+            self._check(list(self.samples))
+
+    def _check(self, lenders: list[int]) -> None:
+        """Raise if a write that nobody reported has changed what was borrowed, as far as a sample shows."""
+        for array, sample, index in filter(None, [self.samples.pop(lender, None) for lender in lenders]):
+            if _sample(array) != sample:
+                raise Error(
+                    "An array that this line read was later changed by code that cannot be followed (another thread, "
+                    "or compiled code that holds its address), so its gradient would use the new contents.",
+                    "use a copy of the array on this line.",
+                    self.records[index][5],
+                )
 
     def keep(self, array: np.ndarray) -> np.ndarray:
         """What the next record should hold for `array`."""
         if array.size <= SMALL or not self.depth:
             return self.snapshot(array)
-        self.loans.setdefault(_owner(array), []).append(len(self.records))
+        lender, index = _owner(array), len(self.records)
+        if lender not in self.samples:
+            self.samples[lender] = array, _sample(array), index
+        self.loans.setdefault(lender, []).append(index)
         return array
 
     def snapshot(self, array: np.ndarray) -> np.ndarray:
@@ -82,7 +104,9 @@ class Constants:
                 taken[id(x)] = x, self.snapshot(x)
             return taken[id(x)][1]
 
-        for lender in list(self.loans) if owner is None else [owner]:
+        lenders = list(self.loans) if owner is None else [owner]
+        self._check(lenders)
+        for lender in lenders:
             for index in self.loans.pop(lender, ()):
                 op, parents, operands, *rest = self.records[index]
                 self.records[index] = (op, parents, tuple([own(x, lender) for x in operands]), *rest)

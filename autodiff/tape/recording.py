@@ -166,6 +166,7 @@ class Recording:
         self.state = State.FINISHED
         self.cells.clear()
         self.constants.loans.clear()
+        self.constants.samples.clear()
         self.constants.copies.clear()
 
     def source(self, value: Any) -> Any:

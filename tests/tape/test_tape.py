@@ -286,6 +286,20 @@ def test_changing_an_array_after_it_was_read_leaves_the_gradient(size):
     assert_array_equal(tape.gradient(y, x), np.full(size, 14))
 
 
+def test_a_write_that_capture_cannot_see_is_an_error():
+    weights = np.ones(4000)
+    writer = threading.Thread(target=weights.fill, args=(2.0,))
+
+    def f(x):
+        y = np.sum(weights * x)
+        writer.start()
+        writer.join()
+        return y
+
+    with pytest.raises(ad.Error, match=r"(?s)weights \* x.*later changed"):
+        ad.grad(f)(1.0)
+
+
 def test_threads_have_their_own_tapes():
     v, seen = ad.Variable(1.0), []
     with ad.Tape():

@@ -17,17 +17,20 @@ import numpy as np
 from autodiff import capture
 from autodiff.capture.guards.checks import Declined
 from autodiff.capture.unfollowed import call_compiled
+from autodiff.graph.node import Node
 from autodiff.solvers.attached import without_derivative
-from autodiff.solvers.closures import holding, in_state, is_live, open_recordings, reachable, root_tensors
+from autodiff.solvers.closures import count_stored, holding, in_state, is_live, open_recordings, reachable, root_tensors
 from autodiff.solvers.kernels import Callback, Closer, interpreted, staged, value_of
 from autodiff.tape.borrowed import before_write
+from autodiff.tape.boundary import live_value
 from autodiff.tape.recording import State
 from autodiff.tensor.tensor import wrap
+from autodiff.tensor.value import innermost
 from autodiff.transforms import staging
 from autodiff.transforms.staging.deferred import force
 from autodiff.transforms.staging.recorder import untaped
 from autodiff.transforms.staging.tracer import Tracer
-from gradients import Op, Traced
+from gradients import Op, Traced, UnsupportedError
 from gradients.declare import composite
 from gradients.registry import Sample
 from gradients.traced import map_nested, observe, spec_of
@@ -177,6 +180,8 @@ class Call(Closer):
         for name, x in _signature(function).bind(*args, **kwargs).arguments.items():
             self.given |= x if self.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: x}
         self.recordings = open_recordings(live)
+        self.started: list[Callback] = []
+        self.stored = 0
         self.is_staged = staging.active.get() is not None
 
     def __getitem__(self, name: str) -> Any:
@@ -206,31 +211,35 @@ class Call(Closer):
         if self.is_staged:
             return _StagedRun(function, self.given).result(self.name)
         before_write()
+        arguments = map_fields(lambda x: self._on_numbers(x) if type(x) is Callback else plain(x), self.given)
         with in_state(self.recordings, State.PAUSED):
-            return function(
-                **map_fields(lambda x: self._on_numbers(x) if type(x) is Callback else plain(x), self.given)
+            result = function(**arguments)
+        if count_stored(self.started) > self.stored:
+            raise UnsupportedError(
+                f"The function given to {self.name} filled a cache while it ran. What it stored has no derivative.",
+                "compute those values before the call, or drop the cache. For a log, append to a list.",
             )
+        return result
 
     def _on_numbers(self, callback: Callback) -> Callable[..., Any]:
         args, kwargs = callback.arguments(plain)
-        bound, is_first = (callback.function, args, kwargs), True
+        found: list[Any] = []
         tensors: list[Any] = []
 
         def call(*values: Any) -> Any:
-            nonlocal is_first
-            if is_plain:
+            if callback not in self.started:
+                # What a first call caches, as in a `cached_property`, must keep its derivative.
+                with in_state(self.recordings, State.OPEN):
+                    callback.followed(*values)
+                    found.extend(reachable((callback.function, args, kwargs)))
+                    tensors.extend(filter(is_live, root_tensors(found)))
+                self.started.append(callback)
+                self.stored = count_stored(self.started)
+            if not found:
                 return callback.function(*values, *args, **kwargs)
-            if not is_first:
-                with holding(tensors, list(map(plain, tensors))):
-                    return map_nested(plain, capture.call(callback.function, *values, *args, **kwargs))
-            is_first = False
-            # What a first call caches, as in a `cached_property`, must keep its derivative.
-            with in_state(self.recordings, State.OPEN):
-                result = callback.followed(*values)
-                tensors.extend(filter(is_live, root_tensors(reachable(bound))))
-            return map_nested(plain, result)
+            with holding(tensors, list(map(plain, tensors))):
+                return map_nested(plain, capture.call(callback.function, *values, *args, **kwargs))
 
-        is_plain = not reachable(bound)
         return _disguised(call, callback)
 
     def fields(self, result: Any, solution: Any) -> Any:
@@ -241,6 +250,17 @@ class Call(Closer):
             return without_derivative(value_of(x), solution, solver=self.name) if is_float else x
 
         return map_fields(mark, result, _REPORTS) if isinstance(solution, Traced) else result
+
+
+def _require_numbers(name: str, live: list[Any]) -> None:
+    for x in live:
+        if isinstance(innermost(live_value(x)), Node):
+            raise UnsupportedError(
+                f"{name} needs numbers, which a graph node does not have until the graph runs.",
+                "call it outside Graph, scan, while_loop and cond: a Python loop or branch does, also under jit.",
+            )
+        if x.dtype.kind in "fc":
+            x.observe()  # A batch or a symbol has none either, and tells its owner so.
 
 
 def solver(*functions: Any, sample: Sample) -> Callable[[Callable[[Call], Any]], Callable[[Call], Any]]:
@@ -255,9 +275,7 @@ def solver(*functions: Any, sample: Sample) -> Callable[[Callable[[Call], Any]],
                 if not live:
                     before_write()  # Its callbacks are not followed.
                     return call_compiled(function, args, kwargs)
-                for x in live:
-                    if x.dtype.kind in "fc":
-                        x.observe()  # A batch or a symbol has no numbers, and says so before SciPy runs.
+                _require_numbers(function.__name__, live)
             call = Call(function, args, kwargs, live)
             try:
                 return map_fields(wrap, body(call), _REPORTS)

@@ -8,9 +8,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from autodiff.capture.guards.kinds import is_installed
 from autodiff.graph.function import Function
@@ -19,6 +22,8 @@ from autodiff.tape.recording import Recording, State, Taped
 from autodiff.tensor.tensor import Tensor
 from autodiff.transforms.transformed import Transformed
 from gradients import Traced
+
+_STORED = (float, complex, np.inexact, np.ndarray, Traced, list, tuple)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -38,7 +43,7 @@ def _named(namespace: dict[str, Any], names: frozenset[str]) -> list[Any]:
     return found + [module[name] for module in modules for name in names if name in module]
 
 
-def _parts(thing: Any) -> Iterable[Any]:
+def _parts(thing: Any) -> Sequence[Any]:
     kind = type(thing)
     if kind is FunctionType:
         named = [] if _is_library(thing.__module__) else _named(thing.__globals__, _names(thing.__code__))
@@ -50,19 +55,33 @@ def _parts(thing: Any) -> Iterable[Any]:
     return () if issubclass(kind, (ModuleType, FrameType, Recording, Function)) else gc.get_referents(thing)
 
 
-def reachable(start: Any) -> list[Any]:
-    """The traced values and passive tensors in the containers, attributes, cells and globals that `start` leads to."""
-    found, seen, pending = [], {id(start): start}, [start]
+def _walk(start: Any) -> Iterator[tuple[Any, Sequence[Any]]]:
+    """Each container, object, cell and function that `start` leads to, with what it holds."""
+    seen, pending = {id(start): start}, [start]
     while pending:
         thing = pending.pop()
-        if issubclass(type(thing), Traced):
-            found.append(thing)
-            continue
-        for part in filter(gc.is_tracked, _parts(thing)):
+        parts = () if issubclass(type(thing), Traced) else _parts(thing)
+        yield thing, parts
+        for part in filter(gc.is_tracked, parts):
             if id(part) not in seen:
                 seen[id(part)] = part
                 pending.append(part)
-    return found
+
+
+def reachable(start: Any) -> list[Any]:
+    """The traced values and passive tensors that `start` leads to."""
+    return [thing for thing, _ in _walk(start) if issubclass(type(thing), Traced)]
+
+
+def count_stored(start: Any) -> int:
+    """How many floats and arrays `start` leads to by a name or a key. A cache raises this, and a log does not."""
+    count = 0
+    for thing, parts in _walk(start):
+        if not issubclass(type(thing), (list, tuple, set, deque)):
+            for part in parts:
+                unwalked = part.values() if type(part) is dict and not gc.is_tracked(part) else [part]
+                count += sum(issubclass(type(x), _STORED) for x in unwalked)
+    return count
 
 
 def is_live(x: Any) -> bool:

@@ -68,9 +68,12 @@ class Flow:
         return attach(states, times, *values, rule=self._rule, lasting=self.rate.lasting)
 
     def jacobian(self, t: Any, y: Any, values: Sequence[Any]) -> np.ndarray:
+        """Of the rates, in the user's own part of the state."""
+
         def build(t: Array, y: Array, *values: Any) -> Array:
             call = Linearized(self.rate, [t, y, *values], [False, True, *[False] * len(values)])
-            return call.push([np.eye(len(y), dtype=y.dtype)]).T
+            size = y.shape[-1]
+            return call.push([np.eye(size, y.size, dtype=y.dtype).reshape(size, *y.shape)]).reshape(size, -1).T
 
         t = np.float64(t)
         found = self.rate.derived("jacobian", build, [t, y, *values]).plain(t, y, *values)
@@ -88,7 +91,7 @@ class Flow:
                     stops, places = np.unique(sign * times[ahead], return_inverse=True)
                     states[ahead] = method.solve(
                         lambda t, y: np.array(rate(t, y, *values)),
-                        lambda t, y: base.jacobian(t, y, values),
+                        lambda t, y: (base if y.ndim == 1 else self).jacobian(t, y, values),
                         np.concatenate([[origin], sign * stops]),
                         start,
                         self.scales(*values),

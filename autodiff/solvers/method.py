@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,8 @@ from scipy import integrate, sparse
 from gradients import Error
 
 _MOST_STEPS = 10**6
+_MOST_DENSE = 100
+_MOST_COUPLED = 2**21
 _MOST_DISAGREEMENT = 0.1
 
 
@@ -57,7 +58,8 @@ class Method:
     ) -> np.ndarray:
         """The states at strictly monotonic `times`, from `start` at the first. Its last axis is the user's state.
 
-        An implicit method needs only an approximate Jacobian, and gets the user's own for each row of the state.
+        `jacobian(t, y)` differentiates in the user's state the rates of `y`, which is that state or the whole. An
+        implicit method needs only an approximation, and takes the user's own Jacobian for each further row.
         """
         shape, size = start.shape, start.shape[-1]
         copies = start.size // size
@@ -74,6 +76,16 @@ class Method:
             packed[size - 1 + rows - columns, columns] = jacobian(t, y[:size])
             return np.tile(packed, copies)
 
+        def matrix(t: float, y: np.ndarray) -> Any:
+            if start.size * size > _MOST_COUPLED:
+                return sparse.kron(sparse.eye_array(copies), sparse.csc_array(jacobian(t, y[:size])), "csc")
+            # SciPy allows Newton's method few iterations, too few unless it knows how the state moves its slopes.
+            column = jacobian(t, y.reshape(shape))
+            if start.size <= _MOST_DENSE:
+                return np.hstack([column, np.kron(np.eye(copies)[:, 1:], column[:size])])
+            others = sparse.kron(sparse.eye_array(copies, copies - 1, k=-1), sparse.csc_array(column[:size]))
+            return sparse.hstack([sparse.csc_array(column), others], "csc")
+
         self.require_finite(rates(times[0], start))
         if self.name == "LSODA":
             options = {"tcrit": times[-1:], **self.options, **tolerances, "mxstep": _MOST_STEPS, "tfirst": True}
@@ -84,9 +96,7 @@ class Method:
         else:
             options = {**self.options, **tolerances}
             if self.name in ("Radau", "BDF"):
-                join = np.kron if start.size <= 64 else functools.partial(sparse.kron, format="csc")
-                diagonal = np.eye(copies) if start.size <= 64 else sparse.eye_array(copies)
-                options["jac"] = lambda t, y: join(diagonal, jacobian(t, y[:size]))
+                options["jac"] = matrix
             result = integrate.solve_ivp(rates, times[[0, -1]], start.reshape(-1), self.name, times, **options)
             states, success, message = np.transpose(result.y), result.success, result.message
         if not (success and np.all(np.isfinite(states))):

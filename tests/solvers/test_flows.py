@@ -63,6 +63,18 @@ def test_a_stiff_system_in_a_closure(method, check):
     check(f, lambda p: linalg.expm(matrix(p))[:, 0], [1.0, 2.0], 1e-4, compiled=None, second=False)
 
 
+@pytest.mark.parametrize("size", [3, 60])
+def test_stiff_kinetics(size, check):
+    start = np.linspace(1, 2, size)
+
+    def f(p):
+        return integrate.solve_ivp(
+            lambda t, y: -1e4 * p[0] * y * y, (0, 1), p[1] * start, "BDF", [1], rtol=1e-6, atol=1e-12
+        ).y
+
+    check(f, lambda p: 1 / (1 / (p[1] * start[:, None]) + 1e4 * p[0]), [1.0, 2.0], 1e-5, compiled=None, second=False)
+
+
 def test_a_complex_state(check):
     def f(p):
         return integrate.solve_ivp(lambda t, y: 1j * p[0] * y, (0, 1), [p[1] + 0j], "DOP853", [1], **TIGHT).y.imag[0, 0]

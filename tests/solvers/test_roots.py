@@ -99,6 +99,31 @@ def test_a_cached_property_keeps_its_derivative():
     assert ad.grad(f)(1.0) == pytest.approx(math.e)
 
 
+def test_a_cache_of_args_keeps_its_derivative():
+    def f(p):
+        cache = {}
+        return optimize.brentq(lambda x, p: x - cache.setdefault("level", np.exp(p)), 0, 9, args=(p,))
+
+    assert ad.grad(f)(1.0) == pytest.approx(math.e)
+
+
+def test_a_cache_that_fills_during_the_run_is_refused():
+    def f(p):
+        cache = {}
+        return optimize.brentq(lambda x: x - cache.setdefault(int(x), np.exp(p)), 0, 9)
+
+    with pytest.raises(ad.UnsupportedError, match="cache"):
+        ad.grad(f)(1.0)
+
+
+def test_a_log_is_no_cache():
+    def f(p):
+        log = []
+        return optimize.brentq(lambda x: log.append((x, x * p)) or x * x - p, 0, 9)
+
+    assert ad.grad(f)(4.0) == pytest.approx(0.25)
+
+
 def test_variables():
     w = ad.Variable(4.0)
     with ad.Tape() as tape:
@@ -164,6 +189,14 @@ def test_what_has_no_derivative_is_refused(name, finish):
     with pytest.raises(ad.Error, match=message) as raised:
         finish(ad.grad(f))(1.0)
     assert "test_roots.py" in raised.value.location
+
+
+def test_a_solver_within_scan_is_refused():
+    def step(p, _):
+        return optimize.brentq(cubic, 0, 3, args=(p, 1)), None
+
+    with pytest.raises(ad.UnsupportedError, match="brentq needs numbers"):
+        ad.grad(lambda p: ad.scan(step, p, length=2)[0])(1.0)
 
 
 def test_a_failure_that_the_program_handles_is_no_error():

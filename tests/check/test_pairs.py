@@ -1,5 +1,6 @@
 """Labelled pairs of a function and a claim: no false alarm, no miss, and few calls."""
 
+import os
 import runpy
 from pathlib import Path
 
@@ -8,12 +9,13 @@ import pytest
 
 from autodiff import check_gradient
 
+SEEDS = range(int(os.environ.get("CHECK_SEEDS", 2)))
 HERE = Path(__file__).parent
 EASY = runpy.run_path(str(HERE / "easy_pairs.py"))["CASES"]
 hard_cases = runpy.run_path(str(HERE / "hard_pairs.py"))["cases"]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_easy_pairs_are_all_decided_in_few_calls(seed):
     reports = {case["name"]: check_gradient(case["f"], case["x"], grad=case["grad"], seed=seed) for case in EASY}
     assert {name: report.verdict for name, report in reports.items()} == {
@@ -22,7 +24,7 @@ def test_easy_pairs_are_all_decided_in_few_calls(seed):
     assert np.median([report.evaluations for report in reports.values()]) <= 20
 
 
-@pytest.mark.parametrize("draws", list(zip(hard_cases(0), hard_cases(1))), ids=lambda draws: draws[0]["name"])
+@pytest.mark.parametrize("draws", list(zip(*map(hard_cases, SEEDS))), ids=lambda draws: draws[0]["name"])
 def test_hard_pairs(draws):
     for seed, case in enumerate(draws):
         report = check_gradient(case["f"], case["x"], grad=case["grad"], seed=seed)

@@ -288,12 +288,16 @@ def test_changing_an_array_after_it_was_read_leaves_the_gradient(size):
 
 def test_a_write_that_capture_cannot_see_is_an_error():
     weights = np.ones(4000)
-    writer = threading.Thread(target=weights.fill, args=(2.0,))
+
+    class Writer:
+        def __del__(self):
+            weights.fill(2.0)
+
+    writers = [Writer()]
 
     def f(x):
         y = np.sum(weights * x)
-        writer.start()
-        writer.join()
+        del writers[0]
         return y
 
     with pytest.raises(ad.Error, match=r"(?s)weights \* x.*later changed"):

@@ -271,5 +271,5 @@ def solve_by_blas(
     overwrite_b: int = 0,
 ) -> Array:
     if side:
-        return alpha * solve_triangular(a.T, b.T, trans_a, not lower, diag).T
-    return alpha * solve_triangular(a, b, trans_a, lower, diag)
+        return alpha * solve_triangular(a.T, b.T, trans_a, not lower, bool(diag)).T
+    return alpha * solve_triangular(a, b, trans_a, bool(lower), bool(diag))

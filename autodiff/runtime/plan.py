@@ -23,8 +23,10 @@ from autodiff.compiler.pipeline import compile_graph
 from autodiff.graph.function import Function
 from autodiff.runtime import pool
 from autodiff.runtime.loader import load
+from autodiff.runtime.pacing import Paced
 
 Result = tuple[Any, ...] | int
+MANY_SHORT_JOBS = 20
 
 # The generated code releases the GIL itself when that is worth it, and leaves a callback's exception set.
 _Entry = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)
@@ -60,7 +62,8 @@ class Plan:
     def __init__(self, function: Function, timed: bool = False) -> None:
         text, self._interface, self.steps = compile_graph(function, timed)
         self.code = load(text)
-        self.call = _caller(self._interface, self.code)
+        call = _caller(self._interface, self.code)
+        self.call = Paced(call) if self._interface.short_jobs >= MANY_SHORT_JOBS and not timed else call
 
     def run(self, inputs: Sequence[Any], timeout: float | None = None, threads: int | None = None) -> Result:
         """As `call`. Raises TimeoutError at the first pause between steps that comes after `timeout` seconds."""

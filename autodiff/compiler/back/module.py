@@ -24,7 +24,7 @@ from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.native.library import Library
 
 # In cycles.
-LONGEST_WITH_GIL, POLL_INTERVAL, HOT = 50_000, 50_000_000, 1_000
+LONGEST_WITH_GIL, POLL_INTERVAL, HOT, SHORT_JOB = 50_000, 50_000_000, 1_000, 150_000
 LONGEST_OPTIMISED = 10_000  # expressions
 PYTHON = (
     "declare ptr @PyEval_SaveThread()",
@@ -119,6 +119,7 @@ class ModuleWriter:
             elif isinstance(step, Tiles):
                 self.tasks.tiles(step)
                 self.interface.threaded |= step.tasks > 1
+                self.interface.short_jobs += self.repeats * (step.tasks > 1 and self.cycles(step) < SHORT_JOB)
             elif isinstance(step, Check):
                 self.check(step)
             elif isinstance(step, Flow):

@@ -7,12 +7,12 @@ from itertools import groupby
 from typing import cast
 
 from autodiff.compiler.middle.clustering import clustered
-from autodiff.compiler.middle.costs import CALLBACK_CYCLES, duration
+from autodiff.compiler.middle.costs import CALLBACK_CYCLES, duration, work
 from autodiff.compiler.middle.fusion import fuse, read_roots, without_dead_stores
 from autodiff.compiler.middle.kernels import Kernels, Setting
 from autodiff.compiler.middle.program import Access, Block, Flow, Nest, Step
 from autodiff.compiler.middle.spaces import Spaces
-from autodiff.compiler.middle.tiling import Group, Tiling, groups_for, weight
+from autodiff.compiler.middle.tiling import Group, Tiling, are_threads_worthwhile, groups_for, weight
 
 # Code takes time to compile. This many more instructions are worth it only if they halve the plan's running time.
 INSTRUCTIONS_PER_RUN = 20_000
@@ -25,7 +25,8 @@ def schedule(block: Block, spaces: Spaces) -> None:
 def _schedule(setting: Setting, spaces: Spaces) -> None:
     block = setting.block
     runs: list[tuple[Group | None, list[Step]]] = []
-    for grouped, found in groupby(clustered(block.steps, weight, groups_for), lambda each: isinstance(each, Group)):
+    clusters = list(clustered(block.steps, weight, groups_for))
+    for grouped, found in groupby(clusters, lambda each: isinstance(each, Group)):
         if grouped:
             runs += [(group, fuse(group.nests)) for group in cast(list[Group], found)]
         else:
@@ -34,7 +35,8 @@ def _schedule(setting: Setting, spaces: Spaces) -> None:
     runs = [(group, without_dead_stores(steps, block, read)) for group, steps in runs]
     users = Counter(root for _, steps in runs for root in {x.buffer.root for step in steps for x in step.accesses})
     elsewhere = {root for root, count in users.items() if count > 1}
-    threaded = any(group and group.repays_threads for group, _ in runs)
+    serial = sum(work(each) for each in clusters if isinstance(each, Nest) and each.variables)
+    threaded = are_threads_worthwhile([group for group, _ in runs if group], serial)
     block.steps = []
     for group, steps in runs:
         if group and steps:

@@ -72,11 +72,11 @@ class Group:
         return sum(root.size for root, use in self.uses.items() if use.is_shared_sum)
 
     @property
-    def repays_threads(self) -> bool:
-        return sum(map(work, self.nests)) >= 2 * LIGHTEST_TASK
+    def cycles(self) -> float:
+        return sum(map(work, self.nests))
 
     def score(self) -> float:
-        return self.preference * sum(map(work, self.nests)) - self.shared_size
+        return self.preference * self.cycles - self.shared_size
 
 
 def weight(nest: Nest) -> float:
@@ -99,6 +99,13 @@ def groups_for(nest: Nest) -> list[Group]:
     return [Group(x, min(1, x.extent / enough[at]) * 0.95**at) for at, x in enumerate(nest.variables)]
 
 
+def are_threads_worthwhile(groups: list[Group], serial: float) -> bool:
+    """For a block with `serial` cycles in other nests. What those touch has to cross between the cores' caches."""
+    serial += sum(group.shared_size for group in groups)
+    heaviest = max((group.cycles for group in groups), default=0)
+    return heaviest >= LIGHTEST_TASK * (2 if serial < heaviest / 20 else 6)
+
+
 class Tiling:
     """Turns a group's fused nests into steps. `elsewhere` has the storages that other steps touch."""
 
@@ -117,7 +124,7 @@ class Tiling:
         self.count = -(-self.along.extent // self.size)
         cycles = sum(map(work, nests))
         # Next to threaded work, even light work is split, or its data would have to cross between the cores' caches.
-        tasks = max(cycles / LIGHTEST_TASK, 2 * threaded)
+        tasks = max(cycles / LIGHTEST_TASK, 2) if threaded else 1
         # More tasks serve more processors, and keep each task's running sums short.
         useful = min(max(USUAL_TASKS, cycles / LONG_TASK, self.count / USUAL_TASKS), MOST_TASKS)
         most = min(self.count, useful, tasks, cycles / (4 * group.shared_size + 1))

@@ -67,6 +67,13 @@ def tests_equality(instruction: Instr) -> bool:
     return instruction.name == "COMPARE_OP" and Compare(instruction.arg).name[:2] in ("EQ", "NE")  # type: ignore[arg-type]
 
 
+def loads_boolean(item: Any) -> bool:
+    argument = getattr(item, "arg", None)
+    if getattr(item, "name", None) == "LOAD_COMMON_CONSTANT":
+        return item.arg.name in ("CONSTANT_TRUE", "CONSTANT_FALSE")
+    return getattr(item, "name", None) == "LOAD_CONST" and type(argument) is bool
+
+
 def find_callables(items: list[Any]) -> dict[int, int]:
     """For each call: the index before which a hook may go, and how deep in the stack the callable then lies."""
     if NULL_COMES_FIRST:

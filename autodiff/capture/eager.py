@@ -16,6 +16,8 @@ from autodiff.capture.origins import special
 from autodiff.capture.resolver import is_followed, route
 from autodiff.capture.twins import Treatment, know
 from autodiff.tape.borrowed import before_write
+from autodiff.tensor import escapes
+from gradients import UnsupportedError
 from gradients.traced import map_nested, may_vary, observe
 
 SCALARS_AND_TENSORS = NUMBERS | TENSORS
@@ -101,6 +103,14 @@ def _has_unfollowed_methods(kind: type) -> bool:
     names = ("bool", "contains", "enter", "eq", "format", "ge", "gt", "iter", "le", "len", "lt", "ne", "repr", "str")
     methods = [special(kind, f"__{name}__") for name in names]
     return any(is_followed(method) and know(method).treatment is Treatment.FOLLOW for method in methods)
+
+
+def identity_with_boolean(x: Any, constant: bool) -> None:
+    """Refuse `x is True` where it would hold for Python's floats but not for NumPy's: a tensor stands for either."""
+    is_flag = type(x) is np.bool_ or (type(x) in TENSORS and x.is_scalar and x.dtype.kind == "b")
+    if is_flag and bool(x) is constant:
+        cause = f"The result of a comparison was tested with `is {constant}`, which a NumPy boolean never passes."
+        raise escapes.remember(UnsupportedError(cause, "test its truth instead, or convert it with bool(...)."))
 
 
 def branch_on_equality(x: Any, y: Any) -> None:

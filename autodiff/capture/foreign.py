@@ -1,5 +1,6 @@
 """NumPy's functions on objects that are not arrays: NumPy would call their Python itself, where it is not followed."""
 
+import inspect
 from collections import deque
 from typing import Any
 
@@ -28,7 +29,7 @@ def call_with_foreign(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
             if result is not NotImplemented:
                 return result
     if type(function) is ARRAY_FUNCTION and function.__name__.startswith("poly") and np.poly1d in map(type, args):
-        return follow(function._implementation)(*args, **kwargs)  # Its result is a poly1d too.
+        return follow(inspect.unwrap(function))(*args, **kwargs)  # Its result is a poly1d too.
     entry = find(function)
     if entry is None or (entry.name.startswith("numpy.") and entry.kind != "registered"):
         args = map_nested(_as_array_like, args)

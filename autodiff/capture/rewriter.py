@@ -57,6 +57,8 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
                 before += _before(item, hooks)
             if item.name in EXPOSED_OPERANDS and not _tests_comparison(items, index):
                 before += _notify(hooks.exposed, *EXPOSED_OPERANDS[item.name])
+            if item.name == "IS_OP" and dialect.loads_boolean(items[index - 1]):
+                before += _notify(hooks.identity_with_boolean, 2, 1)
             if dialect.tests_equality(item) and _decides_branch(items, index):
                 before += _notify(hooks.branch_on_equality, 2, 1)
         spliced += [Instr(name, argument, location=location) for name, argument in before]

@@ -24,6 +24,7 @@ _open_loops: ContextVar[list[tuple[Loop, FrameType]] | None] = ContextVar("open_
 callee = resolve
 branch_on_equality = eager.branch_on_equality
 formatted = eager.formatted
+identity_with_boolean = eager.identity_with_boolean
 
 
 def _observer() -> Observer:

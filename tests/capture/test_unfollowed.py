@@ -70,6 +70,13 @@ def test_a_swallowed_refusal_is_raised_again(escape):
         ad.grad(f)(POINTS)
 
 
+def test_identity_with_a_boolean_is_refused_where_floats_and_tensors_would_differ():
+    with pytest.raises(ad.Error, match="is True"):
+        ad.grad(lambda x: 2 * x if (x > 0) is True else x)(1.0)
+    assert ad.grad(lambda x: 2 * x if bool(x > 0) is True else x)(1.0) == 2
+    assert ad.grad(lambda x: 2 * x if (x > 0) is True else x)(-1.0) == 1
+
+
 def test_an_array_that_compiled_code_keeps_takes_no_differentiated_value():
     def f(x):
         points = POINTS.copy()

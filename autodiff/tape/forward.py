@@ -1,4 +1,8 @@
-"""Forward mode. A backward sweep is linear in its seeds, so recording it and sweeping over that pushes tangents."""
+"""Forward mode. A backward sweep is linear in its seeds, so recording it and sweeping over that pushes tangents.
+
+That serves every op. A recording whose ops are all real and elementwise, linear or bilinear needs no transposing, and
+is gone through once instead.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape import reverse
+from autodiff.tape.direct import direct_steps, push_directly
 from autodiff.tape.recording import Recording, State
 from autodiff.tape.sweep import Care
 from gradients import NaNGradientError
@@ -17,6 +22,8 @@ from gradients.traced import zeros
 def _push(
     recording: Recording, sources: Sequence[Any], tangents: Sequence[Any], targets: Sequence[Any], care: Care
 ) -> list[Any]:
+    if care is Care.NONE and (steps := direct_steps(recording, sources, targets)) is not None:
+        return push_directly(steps, recording.indices(sources), tangents, recording.indices(targets))
     mirror = Recording(transposing=True)
     try:
         with mirror.constants:  # Only rules run here, and they write to nothing.

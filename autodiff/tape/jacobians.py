@@ -17,6 +17,8 @@ import numpy as np
 
 from autodiff.tape.forward import can_push, pushforward
 from autodiff.tape.recording import Recording
+from autodiff.tape.records import part
+from autodiff.tape.sweep import Care
 from autodiff.tensor.batched import map_batch
 from gradients import Error, NaNGradientError, NoRuleError, Spec
 from gradients.custom import conjugated
@@ -24,6 +26,10 @@ from gradients.traced import is_complex, zeros
 
 _SWEEP_ENTRIES = 2**25
 """How many entries one value of a batched sweep may have; more directions are carried in several sweeps."""
+_CACHED_ENTRIES = 2**17
+"""NumPy makes a pass over memory for each op, so on plain arrays it pays to keep to what the cache holds."""
+_FEWEST = 4
+_STREAMING = frozenset({"elementwise", "index_map", "reduction", "along_axis"})
 
 FORWARD_FAILURES = (NaNGradientError, NoRuleError)
 """Reverse mode knows more masks and more rules, and names the op if they do not help."""
@@ -50,10 +56,12 @@ def edges_of(values: Sequence[Any]) -> list[int]:
 
 class Sweeps:
     """For a real target a complex source's entries are d/dRe + i d/dIm. For a complex target they are d/dRe, which is
-    the derivative itself where the function is holomorphic."""
+    the derivative itself where the function is holomorphic. `care` is as in `reverse.pullback`."""
 
-    def __init__(self, recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> None:
-        self.recording, self.targets, self.sources = recording, targets, sources
+    def __init__(
+        self, recording: Recording, targets: Sequence[Any], sources: Sequence[Any], care: Care | None = None
+    ) -> None:
+        self.recording, self.targets, self.sources, self.care = recording, targets, sources, care
         self.rows, self.columns = edges_of(targets)[-1], edges_of(sources)[-1]
 
     def can_push(self) -> bool:
@@ -67,32 +75,42 @@ class Sweeps:
     def reverse(self, colours: np.ndarray, count: int) -> Iterator[list[Any]]:
         """Sums of rows, likewise."""
         for seeds, size in self._seeds(self.targets, colours, count):
-            yield _batched(self._pull, seeds, size, self.sources)
+            yield _batched(self.pull, seeds, size, self.sources)
 
     def _push(self, tangents: Sequence[Any]) -> list[Any]:
-        return pushforward(self.recording, self.sources, tangents, self.targets)
+        return pushforward(self.recording, self.sources, tangents, self.targets, self.care)
 
-    def _pull(self, seeds: Sequence[Any]) -> list[Any]:
-        def pull(weigh: Callable[[Any], Any]) -> list[Any]:
-            found = self.recording.pullback(self.targets, list(map(weigh, seeds)), self.sources)
+    def pull(self, seeds: Sequence[Any]) -> list[Any]:
+        def weighted(weigh: Callable[[Any], Any]) -> list[Any]:
+            found = self.recording.pullback(self.targets, list(map(weigh, seeds)), self.sources, care=self.care)
             return [zeros(x) if g is None else g for g, x in zip(found, self.sources)]
 
         if not any(map(is_complex, seeds)):
-            return list(map(conjugated, pull(lambda g: g)))
-        real, imaginary = (pull(lambda g, w=w: w * g if is_complex(g) else None) for w in (1, -1j))  # type: ignore[misc]
-        rest = pull(lambda g: None if is_complex(g) else g)
+            return list(map(conjugated, weighted(lambda g: g)))
+        real, imaginary = (weighted(lambda g, w=w: w * g if is_complex(g) else None) for w in (1, -1j))  # type: ignore[misc]
+        rest = weighted(lambda g: None if is_complex(g) else g)
         return [x.real + 1j * y.real + conjugated(z) for x, y, z in zip(real, imaginary, rest)]
 
     def _seeds(self, inputs: Sequence[Any], colours: np.ndarray, count: int) -> Iterator[tuple[list[Any], int]]:
-        step = max(_SWEEP_ENTRIES // self._widest(), 1) if count > 1 else 1
+        step = self._directions_at_once() if count > _FEWEST else _FEWEST
         spans = [colours[start:stop] for start, stop in itertools.pairwise(edges_of(inputs))]
         for start in range(0, max(count, 1), step):
             run = np.arange(start, min(start + step, count))[:, None]
             yield [(run == own).astype(x.dtype).reshape(len(run), *x.shape) for x, own in zip(inputs, spans)], len(run)
 
-    def _widest(self) -> int:
-        shapes = {getattr(record[3], "shape", ()) for record in self.recording.records}
-        return max(self.rows, self.columns, *map(math.prod, shapes))
+    def _directions_at_once(self) -> int:
+        records = list(self.recording.records)
+        widest = max(1, self.rows, self.columns, *map(math.prod, {getattr(x[3], "shape", ()) for x in records}))
+        most = max(_SWEEP_ENTRIES // widest, 1)
+        if self.recording.traced:
+            return most
+        entries = _CACHED_ENTRIES
+        for op, parents, operands, *_ in records:
+            if op.family == "contraction":  # Each sweep reads the whole matrix.
+                entries = max(entries, *[math.prod(x.shape) for x in operands])
+            elif op.family not in _STREAMING and parents and op is not part:
+                return most  # Each sweep would factorise or solve again.
+        return min(max(entries // widest, _FEWEST), most)
 
 
 def _batched(sweep: Callable[[list[Any]], list[Any]], seeds: list[Any], size: int, outputs: Sequence[Any]) -> list[Any]:
@@ -121,6 +139,8 @@ def jacobian_blocks(recording: Recording, targets: Sequence[Any], sources: Seque
     sweeps = Sweeps(recording, targets, sources)
     rows, columns = sweeps.rows, sweeps.columns
     _refuse_if_too_large(rows, columns)
+    if len(targets) == 1 and not targets[0].shape and targets[0].dtype.kind == "f":
+        return [sweeps.pull([targets[0].dtype.type(1)])]
     if columns < rows and sweeps.can_push():
         with suppress(*FORWARD_FAILURES):
             blocks = _by_input(sweeps.forward(np.arange(columns), columns), sources)

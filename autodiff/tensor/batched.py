@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from autodiff.tensor import escapes
-from autodiff.tensor.value import Layer, Value
+from autodiff.tensor.value import PLAIN, Layer, Value
 from gradients import Op, UnsupportedError, new_level
-from gradients.families.batching import with_batch
+from gradients.families.batching import raise_rank, with_batch
 from gradients.traced import may_vary
+
+_ndarray = np.ndarray
+_ALL = slice(None)
 
 
 class Batched(Layer):
@@ -22,10 +25,34 @@ class Batched(Layer):
 
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         level = self.level
+        if op.family == "elementwise" and not op.multiple:
+            if len(operands) == 1 and type(self.data) is _ndarray:
+                return Batched(op.evaluate(self.data, **params), level)
+            if len(operands) == 2 and not params and (out := self._on_plain(op, *operands)) is not None:
+                return out
         mapped = tuple([type(x) is Batched and x.level == level for x in operands])
         data = [x.data if is_mapped else x for x, is_mapped in zip(operands, mapped)]
         out = op.batch(data, mapped, self.data.shape[0], params)
         return tuple([Batched(part, level) for part in out]) if op.multiple else Batched(out, level)
+
+    # Short routes for plain data, on which lining up the axes costs more than the op.
+
+    def binary(self, op: Op, x: Any, y: Any) -> Any:
+        out = self._on_plain(op, x, y) if op.family == "elementwise" else None
+        return op(x, y) if out is None else out
+
+    def _on_plain(self, op: Op, x: Any, y: Any) -> Batched | None:
+        left, right = getattr(x, "shape", ()), getattr(y, "shape", ())
+        if type(x) is Batched and x.level == self.level and type(x.data) is _ndarray:
+            x = x.data if len(left) >= len(right) else raise_rank(x.data, len(right))
+        if type(y) is Batched and y.level == self.level and type(y.data) is _ndarray:
+            y = y.data if len(right) >= len(left) else raise_rank(y.data, len(left))
+        return Batched(op.operator(x, y), self.level) if type(x) in PLAIN and type(y) in PLAIN else None
+
+    def picked(self, key: tuple[Any, ...]) -> Any:
+        if type(self.data) is _ndarray:
+            return Batched(self.data[(_ALL, *key)], self.level)
+        return super().picked(key)
 
     def layout(self) -> np.ndarray:
         rows = self.data.layout() if isinstance(self.data, Value) else self.data

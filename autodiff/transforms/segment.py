@@ -8,7 +8,7 @@ each constant, and the user's Python is never run again, so nothing that happens
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -91,6 +91,16 @@ class Transient(Layer):
 
     def may_vary(self) -> bool:
         return self.varies if self.outer is None else may_vary(self.outer)
+
+    def lineage(self) -> Iterator[Op]:
+        node, outer = self.node, self.outer
+        while node is not None and node.inputs:
+            yield node.op
+            node = node.inputs[0]
+        if node is not None:
+            outer = next((x for x, own in self.segment.stage.captured.values() if own is node), None)
+        if isinstance(outer, Traced):
+            yield from outer.lineage()
 
     def note_tie(self) -> None:
         for x in [self.outer] if self.outer is not None else [x for x, _ in self.segment.stage.captured.values()]:

@@ -9,7 +9,7 @@ from scipy.integrate import solve_ivp
 import autodiff as ad
 from autodiff.tape import jacobians
 from autodiff.transforms.checkpoint import checkpoint
-from autodiff.transforms.sparse.colouring import colourings, rows_of
+from autodiff.transforms.sparse.colouring import colourings
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(0.5, 1.5, 24)
@@ -212,10 +212,9 @@ def test_few_colours_give_every_nonzero_once(pattern, most):
     matrix = sparse.csr_array(pattern * np.random.default_rng(2).uniform(1, 2, pattern.shape))
     found, values = colourings(matrix, can_push=True), np.zeros(matrix.nnz)
     assert sum(one.total for one in found) <= most
-    for forward, colours, total, nonzeros in found:
-        rows, columns, seeds = rows_of(matrix)[nonzeros], matrix.indices[nonzeros], colours[:, None] == np.arange(total)
-        sums = (matrix @ seeds)[rows, colours[columns]] if forward else (matrix.T @ seeds)[columns, colours[rows]]
-        values[nonzeros] += sums
+    for forward, colours, total, nonzeros, picks in found:
+        sums = (np.arange(total)[:, None] == colours) @ (matrix.T if forward else matrix)
+        values[nonzeros] += sums.ravel()[picks]
     assert_array_equal(values, matrix.data)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,8 +14,9 @@ from scipy import sparse
 from autodiff.tape import boundary
 from autodiff.tape.jacobians import FORWARD_FAILURES, Sweeps, edges_of, in_kind
 from autodiff.tape.recording import Recording
-from autodiff.transforms.sparse.colouring import colourings, rows_of
-from autodiff.transforms.sparse.dependence import pattern_of
+from autodiff.tape.reverse import any_entry, first_care
+from autodiff.transforms.sparse.colouring import Colouring, colourings
+from autodiff.transforms.sparse.dependence import follow
 from gradients.base.indexing import getitem
 
 
@@ -22,29 +24,52 @@ def _joined(parts: Sequence[Any], axis: int = 0) -> Any:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
 
 
-def _nonzeros(sweeps: Sweeps, pattern: sparse.csr_array, can_push: bool) -> Any:
+class _Layout:
+    """A pattern, and the colourings that have been made for it."""
+
+    def __init__(self) -> None:
+        self.pattern: Any = None
+        self.colourings: dict[bool, list[Colouring]] = {}
+
+
+@functools.lru_cache(maxsize=4)
+def _layout(digest: Any) -> _Layout:
+    """A solver asks for the same Jacobian many times, and following the ops is cheap beside the rest."""
+    return _Layout()
+
+
+def _picked(sweeps: Sweeps, found: list[Colouring]) -> Any:
     """The values of the pattern's nonzeros, in its order."""
-    values, places, rows = [], [], rows_of(pattern)
-    for forward, colours, total, nonzeros in colourings(pattern, can_push):
-        lines, crossing = (pattern.indices, rows) if forward else (rows, pattern.indices)
-        own, start = colours.take(lines.take(nonzeros)), 0
+    values, places = [], []
+    for forward, colours, total, nonzeros, picks in found:
+        start = 0
         for results in (sweeps.forward if forward else sweeps.reverse)(colours, total):
-            sums = _joined([x.reshape(len(x), x.size // len(x)) for x in results], 1)
-            here = (start <= own) & (own < start + len(sums))
+            sums = _joined([x.reshape(len(x), x.size // len(x)) for x in results], 1).reshape(-1)
+            here = slice(None) if len(results[0]) == total else (start <= picks) & (picks < start + sums.size)
             places.append(nonzeros[here])
-            picks = (own[here] - start) * sums.shape[1] + crossing.take(places[-1])
-            values.append(getitem(sums.reshape(-1), picks.astype(sparse.get_index_dtype(maxval=sums.size))))
-            start += len(sums)
+            values.append(getitem(sums, picks[here] - start))
+            start += sums.size
     if len(values) < 2:
         return values[0] if values else np.zeros(0, np.result_type(np.float16, *[x.dtype for x in sweeps.sources]))
     return getitem(_joined(values), np.argsort(_joined(places), kind="stable"))
 
 
+def _nonzeros(sweeps: Sweeps, layout: _Layout) -> Any:
+    def attempt(can_push: bool) -> Any:
+        if can_push not in layout.colourings:
+            layout.colourings[can_push] = colourings(layout.pattern, can_push)
+        return _picked(sweeps, layout.colourings[can_push])
+
+    if sweeps.can_push():
+        with suppress(*FORWARD_FAILURES):
+            return attempt(True)
+    return attempt(False)
+
+
 def _matrix(values: Any, pattern: sparse.csr_array) -> sparse.csr_array:
     narrow = sparse.get_index_dtype(maxval=max(pattern.nnz, *pattern.shape))
-    matrix = sparse.csr_array(
-        (pattern.data, pattern.indices.astype(narrow), pattern.indptr.astype(narrow)), pattern.shape
-    )
+    indices = pattern.indices.astype(narrow), pattern.indptr.astype(narrow)
+    matrix = sparse.csr_array((pattern.data, *indices), pattern.shape)
     matrix.has_canonical_format = True
     [matrix.data] = boundary.export([values])
     return matrix
@@ -52,13 +77,13 @@ def _matrix(values: Any, pattern: sparse.csr_array) -> sparse.csr_array:
 
 def sparse_blocks(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> list[list[Any]]:
     """`blocks[t][s]`, a matrix of `targets[t].size` by `sources[s].size`."""
-    sweeps, pattern = Sweeps(recording, targets, sources), pattern_of(recording, targets, sources)
-    values = None
-    if sweeps.can_push():
-        with suppress(*FORWARD_FAILURES):
-            values = _nonzeros(sweeps, pattern, True)
-    if values is None:
-        values = _nonzeros(sweeps, pattern, False)
+    links, marks = follow(recording, targets, sources)
+    layout = _layout(links.digest(marks))
+    pattern = layout.pattern = links.pattern(marks) if layout.pattern is None else layout.pattern
+    # Looking for NaNs among the nonzeros alone spares compiled code a pass over all the sums.
+    values = _nonzeros(Sweeps(recording, targets, sources, first_care(recording)), layout)
+    if any_entry(np.isnan, [values]):
+        values = _nonzeros(Sweeps(recording, targets, sources), layout)
     if len(targets) == len(sources) == 1:
         return [[_matrix(values, pattern)]]
     places = sparse.csr_array((np.arange(pattern.nnz), pattern.indices, pattern.indptr), pattern.shape)

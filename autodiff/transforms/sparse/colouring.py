@@ -17,19 +17,23 @@ _SLACK = 1.1
 
 
 class Colouring(NamedTuple):
-    """The `total` colours of the columns, if `forward`, or of the rows, and the places of the nonzeros they give."""
+    """The `total` colours of the columns, if `forward`, or of the rows, and the nonzeros that they give.
+
+    Nonzero number `nonzeros[i]` of the pattern is entry `picks[i]` of the sums, laid out one colour after another.
+    """
 
     forward: bool
     colours: np.ndarray
     total: int
     nonzeros: np.ndarray
+    picks: np.ndarray
 
 
 def _periodic(pattern: sparse.csr_array, least: int) -> np.ndarray | None:
     """Colours that repeat, if they are about as few as can be. Bands and stencils have them."""
     if least > _SHORT_ROW:
         return None
-    columns, rows = pattern.indices, rows_of(pattern)
+    columns, rows = pattern.indices, _rows_of(pattern)
     gaps = np.zeros(pattern.shape[1], bool)
     for apart in range(1, least):
         gaps[(columns[apart:] - columns[:-apart])[rows[apart:] == rows[:-apart]]] = True
@@ -63,7 +67,7 @@ def colour_columns(pattern: sparse.csr_array) -> np.ndarray:
     return np.where(used, _greedy(pattern) if colours is None else colours, -1)
 
 
-def rows_of(pattern: sparse.csr_array) -> np.ndarray:
+def _rows_of(pattern: sparse.csr_array) -> np.ndarray:
     """The row of each nonzero."""
     return np.repeat(np.arange(pattern.shape[0], dtype=pattern.indices.dtype), np.diff(pattern.indptr))
 
@@ -85,11 +89,11 @@ def colourings(pattern: sparse.csr_array, can_push: bool) -> list[Colouring]:
     """One or two colourings, which between them give each nonzero once."""
     if not pattern.nnz:
         return []
-    rows, columns = rows_of(pattern), pattern.indices
+    rows, columns = _rows_of(pattern), pattern.indices
     forward = np.zeros(pattern.nnz, bool)
     if can_push:
         (by_rows, long_rows), (by_columns, long_columns) = _best_cut(rows, columns), _best_cut(columns, rows)
-        forward = ~long_rows if by_rows < by_columns else long_columns
+        forward = ~long_rows if by_rows <= by_columns else long_columns
     found = []
     for is_forward, lines, crossing, shape in (
         (True, columns, rows, pattern.shape),
@@ -99,5 +103,7 @@ def colourings(pattern: sparse.csr_array, can_push: bool) -> list[Colouring]:
         if len(nonzeros):
             part = sparse.csr_array((np.ones(len(nonzeros), bool), (crossing[nonzeros], lines[nonzeros])), shape)
             colours = colour_columns(part)
-            found.append(Colouring(is_forward, colours, int(colours.max()) + 1, nonzeros))
+            total, picks = int(colours.max()) + 1, colours.take(lines[nonzeros]) * shape[0] + crossing[nonzeros]
+            picks = picks.astype(sparse.get_index_dtype(maxval=total * shape[0]))
+            found.append(Colouring(is_forward, colours, total, nonzeros, picks))
     return found

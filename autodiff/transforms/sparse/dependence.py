@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import sparse
 
 from autodiff.graph.function import Function, drain
 from autodiff.graph.leaves import constant, output
@@ -45,8 +44,8 @@ class Marked(NamedTuple):
         return np.broadcast_to(marks.reshape(marks.shape + (1,) * (len(self.shape) - marks.ndim)), self.shape)
 
 
-def pattern_of(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> sparse.csr_array:
-    """Which entries of `targets`, laid out as one vector, may depend on which entries of `sources`."""
+def follow(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> tuple[Links, np.ndarray]:
+    """The links from `sources` to `targets`, and the marks of the targets laid out as one vector."""
     edges, ends = edges_of(sources), recording.indices(targets)
     links, tape = Links(edges[-1]), list(recording.records)
     marks: dict[int, Any] = {
@@ -73,7 +72,7 @@ def pattern_of(recording: Recording, targets: Sequence[Any], sources: Sequence[A
                 marks.pop(parent, None)
         marks[index] = through(links, op, given, params)
     rows = [Marked(marks.get(index, NOTHING), y.shape, None).spread().ravel() for index, y in zip(ends, targets)]
-    return links.pattern(np.concatenate([np.empty(0, MARK), *rows]))
+    return links, np.concatenate([np.empty(0, MARK), *rows])
 
 
 def _part(marks: Any, position: int) -> Any:

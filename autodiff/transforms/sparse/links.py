@@ -7,6 +7,7 @@ which ones are needed. So a sum of n terms costs n, whether one op or a Python l
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
 from typing import Any
@@ -23,24 +24,20 @@ def _with_room(array: np.ndarray, size: int) -> np.ndarray:
     return array if size <= len(array) else np.concatenate([array, np.zeros(size, array.dtype)])
 
 
-def _relation(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
-
-
 class Links:
     def __init__(self, sources: int) -> None:
         self.sources = sources
         self.count = sources + 1
         self._depths = np.zeros(self.count, MARK)  # A union is deeper than each of its members.
-        self._unions = [np.empty(0, MARK)]
+        self._sizes = [np.zeros(self.count, MARK)]
         self._members = [np.empty(0, MARK)]
 
-    def _add(self, count: int, unions: np.ndarray, members: np.ndarray) -> np.ndarray:
-        """`count` new marks, of which number `unions[i]` takes in `members[i]`."""
-        start, self.count = self.count, self.count + count
+    def _add(self, sizes: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """A new mark for each of `sizes`, which takes in the next so many `members`."""
+        start, self.count = self.count, self.count + len(sizes)
         self._depths = _with_room(self._depths, self.count)
         self._depths[start : self.count] = self._depths.take(members).max(initial=0) + 1
-        self._unions.append(unions + MARK(start))
+        self._sizes.append(sizes)
         self._members.append(members)
         return np.arange(start, self.count, dtype=MARK)
 
@@ -50,8 +47,9 @@ class Links:
         lower = np.minimum(first, second)
         differ = (lower != joined) & (lower != 0)
         if count := np.count_nonzero(differ):
-            unions = np.arange(count, dtype=MARK)
-            joined[differ] = self._add(count, np.tile(unions, 2), np.concatenate([joined[differ], lower[differ]]))
+            members = np.empty(2 * count, MARK)
+            members[::2], members[1::2] = lower[differ], joined[differ]
+            joined[differ] = self._add(np.full(count, 2, MARK), members)
         return joined[()]
 
     def merge(self, marks: Any, axes: tuple[int, ...]) -> Any:
@@ -61,14 +59,21 @@ class Links:
             return marks
         if not marks.any():
             return np.zeros(shape, MARK)
-        unions = np.broadcast_to(np.arange(math.prod(shape), dtype=MARK).reshape(shape), marks.shape)
-        return self._add(math.prod(shape), unions.ravel(), marks.flatten()).reshape(shape)
+        count, members = math.prod(shape), np.moveaxis(marks, axes, range(-len(axes), 0)).flatten()
+        return self._add(np.full(count, marks.size // count, MARK), members).reshape(shape)
 
     def absorb(self, marks: np.ndarray, places: np.ndarray, members: np.ndarray) -> None:
         """Have entry `places[i]` of the vector `marks` take in `members[i]`. Places may repeat."""
-        touched, unions = np.unique(places, return_inverse=True)
-        unions = np.concatenate([unions, np.arange(len(touched))], dtype=MARK)
-        marks[touched] = self._add(len(touched), unions, np.concatenate([members, marks[touched]]))
+        touched, counts = np.unique(places, return_counts=True)
+        order = np.argsort(np.concatenate([places, touched]), kind="stable")
+        marks[touched] = self._add(counts.astype(MARK) + 1, np.concatenate([members, marks[touched]])[order])
+
+    def digest(self, marks: np.ndarray) -> tuple[int, int, bytes]:
+        """Equal digests mean equal patterns."""
+        found = hashlib.sha256()
+        for part in (*self._sizes, *self._members, marks):
+            found.update(part.data)
+        return self.sources, self.count, found.digest()
 
     def pattern(self, marks: np.ndarray) -> sparse.csr_array:
         """For each of `marks`, a sorted row of the sources under it."""
@@ -87,19 +92,22 @@ class Links:
         numbers = np.zeros(self.count, MARK)  # A union of nothing is as good as mark 0.
         numbers[: self.sources + 1] = np.arange(self.sources + 1)
         numbers[order] = np.arange(len(order)) + self.sources + 1
-        links = _relation(numbers.take(unions) - self.sources - 1, numbers.take(members), (len(order), self.count))
+        places = numbers.take(unions) - self.sources - 1, numbers.take(members)
+        links = sparse.csr_array((np.ones(len(members), bool), places), (len(order), self.count))
         pattern = self._resolved(links, self._depths[order])[numbers[marks]]
         pattern.sort_indices()
         return pattern
 
     def _needed_links(self, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         root = self.count
-        unions = np.concatenate([*self._unions, np.full(len(marks), root, MARK)])
-        members = np.concatenate([*self._members, marks])
+        sizes, members = np.concatenate([*self._sizes, [len(marks)]]), np.concatenate([*self._members, marks])
+        graph = sparse.csr_array(
+            (np.ones(len(members)), members, np.cumulative_sum(sizes, include_initial=True)), (root + 1,) * 2
+        )
         needed = np.zeros(root + 1, bool)
-        needed[breadth_first_order(_relation(unions, members, (root + 1, root + 1)), root, True, False)[1:]] = True
-        wanted = needed.take(unions) & (members != 0)
-        return unions[wanted], members[wanted]
+        needed[breadth_first_order(graph, root, return_predecessors=False)[1:]] = True
+        wanted = np.repeat(needed, sizes) & (members != 0)
+        return np.repeat(np.arange(root + 1, dtype=MARK), sizes)[wanted], members[wanted]
 
     def _resolved(self, links: sparse.csr_array, depths: np.ndarray) -> sparse.csr_array:
         """The sources under mark 0, under each source and under each row of `links`, found one depth at a time."""

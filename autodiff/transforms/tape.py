@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -24,3 +25,14 @@ class Tape(BareTape):
                 return capture.call(f, *args, **kwargs)
         finally:
             constants.settle()
+
+    def to_dot(self, path: str | os.PathLike[str] | None = None, limit: int = 50) -> str:
+        """The records in Graphviz's language, folded to at most `limit` boxes, and saved to `path` if one is given."""
+        from autodiff.graph import picture
+
+        return picture.to_dot(picture.tape_items(self.recording), path, limit)
+
+    def _repr_svg_(self) -> str:
+        from autodiff.graph import picture
+
+        return picture.to_svg(self.to_dot())

@@ -16,11 +16,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import late_workloads
 import more_workloads
 import numpy
 import workloads
 
-SUITES = {"main": workloads.WORKLOADS, "more": more_workloads.WORKLOADS}
+SUITES = {"main": workloads.WORKLOADS, "more": more_workloads.WORKLOADS, "late": late_workloads.WORKLOADS}
 PEERS = ("jax", "torch", "torch-compile", "autograd")
 RACES = [("tape", ("torch", "autograd"), "warm"), ("jit", PEERS, "warm"), ("jit", ("jax",), "first")]
 

@@ -57,6 +57,11 @@ class Node(Value):
         return self.concrete() if outer is None else observe(outer)
 
     def escape(self, how: str) -> Any:
+        if self.stage.is_public and self.op is not constant:
+            raise UnsupportedError(
+                f"{self!r} was {how}, but it has no value until the graph runs.",
+                "run this code through graph.call(f, ...), or fetch the value with Session.run.",
+            )
         outer = self.stage.outside(self)
         return self.concrete() if outer is None else outer.escape(how) if isinstance(outer, Value) else outer
 

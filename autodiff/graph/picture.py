@@ -25,7 +25,7 @@ from autodiff.tape.recording import Recording, State
 from gradients import Error
 from gradients.errors import line_of
 
-LIMIT = 60
+LIMIT = 50
 _LONGEST_TEXT = 40
 _STYLES = {
     "op": 'fillcolor="#ffffff"',
@@ -88,7 +88,7 @@ def _add_node(node: Node, path: tuple[str, ...], title: str, found: dict[Node, I
                 _add_node(x, (*path, role) if len(functions) > 1 else path, x.op.name, inner, items)
             inputs += [inner[y] for y in function.outputs if y in inner]
         inputs += [found[x] for x in operands[:1] if x in found and source.op.name == "cond"]
-    found[node] = found[source] = Item(path, title, source.op.name, detail, source.site, style, inputs)
+    found[node] = found[source] = Item(path, title, style if source.op is placeholder else source.op.name, detail, source.site, style, inputs)
     items.append(found[node])
 
 
@@ -176,7 +176,7 @@ def _fold(items: list[Item], limit: int) -> list[_Box]:
         share = (room - 1) // len(alike) + 1
         for box in alike:
             inside = show((*box.path, box.scope), box.items, share)  # type: ignore[arg-type]
-            if inside[0].title.startswith("part ") or (len(inside) == 1 < size and inside[0].scope is None):
+            if inside[0].title.startswith("part ") or (len(inside) == 1 < size and inside[0].title == _line(box.items[0])):
                 box.title, box.scope = box.scope or "", None
             else:
                 at = boxes.index(box)

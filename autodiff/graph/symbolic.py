@@ -55,7 +55,7 @@ def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
         return rebuild(Tensor(stage.lift(g)) for g in _gradients(stage, targets, weights, groups))
     weights = [w if w is None else stage.lift(live_value(numeric(w, "A weight"))) for w in weights]
     given = [*targets, *sources, *(w for w in weights if w is not None)]
-    order = topological_order(given) if stage.has_deferred else []
+    order = topological_order(given) if stage.has_unsized else []
     with stage.scope("gradients"):
         if any(type(x) is UnsizedNode for x in order):
             return rebuild(map(handle, _pending_gradients(stage, targets, weights, groups, order)))

@@ -180,6 +180,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "boxcox1p": lambda x, power: _box_cox(1 + x, power),
     "inv_boxcox": _inverse_box_cox,
     "inv_boxcox1p": lambda y, power: _inverse_box_cox(y, power) - 1,
+    "erfcinv": lambda x: sp.erfinv(1 - x),  # SymPy cannot evaluate its own erfcinv.
+    "poch": lambda x, m: sp.gamma(x + m) / sp.gamma(x),
     "erfcx": lambda x: exp(x**2) * sp.erfc(x),
     "wofz": _faddeeva,
     "dawsn": lambda x: sqrt(pi) / 2 * exp(-(x**2)) * sp.erfi(x),

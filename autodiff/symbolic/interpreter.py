@@ -194,6 +194,7 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     "cofactors": _per_matrix(sp.Matrix.cofactor_matrix),
     "inv": _per_matrix(_inverse),
     "solve": _per_matrix(lambda a, b: _inverse(a) * b),
+    "solve_vector": _per_matrix(lambda a, b: _inverse(a) * b),
     "slogdet": _slogdet,
     "scan": _scan,
     "while_loop": _while_loop,

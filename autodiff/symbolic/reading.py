@@ -114,8 +114,12 @@ def _joined(entries: list[Any], shape: tuple[int, ...], zero: Any) -> Any:
     entries = [zero + x if type(x) in (int, float, complex) else x for x in entries]
     if not shape or not entries:
         return entries[0] if entries else np.zeros(shape)
-    stacked = np.stack(np.broadcast_arrays(*entries) if any(map(np.ndim, entries)) else entries)
-    return stacked.reshape(shape + stacked.shape[1:])
+    if not any(map(np.ndim, entries)):
+        return np.stack(entries).reshape(shape)
+    entries = list(np.broadcast_arrays(*entries))
+    for size in reversed(shape):  # A reshape would need sizes that a graph may not know yet.
+        entries = [np.stack(entries[start : start + size]) for start in range(0, len(entries), size)]
+    return entries[0]
 
 
 def _named(name: str) -> Callable[..., Any]:

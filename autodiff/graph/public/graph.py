@@ -10,12 +10,13 @@ from __future__ import annotations
 import itertools
 import operator
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
+from autodiff import capture
 from autodiff.graph import picture
 from autodiff.graph.leaves import constant, output, placeholder
 from autodiff.graph.node import Node, Results, as_operand
@@ -23,7 +24,7 @@ from autodiff.graph.public import variables
 from autodiff.graph.public.errors import DTypeError, ShapeError, misfit
 from autodiff.graph.public.functions import GraphFunction
 from autodiff.graph.public.scopes import Names, Scope, checked_name, opened, scope_of
-from autodiff.graph.public.unsized import Pending, UnsizedNode, dims_of, fits, handle, node_like, spell
+from autodiff.graph.public.unsized import UnsizedNode, dims_of, fits, handle, node_like, spell
 from autodiff.graph.public.variables import Reading, private
 from autodiff.graph.stage import NO_PARAMS, Stage
 from autodiff.tape.boundary import live_value, numeric
@@ -47,7 +48,7 @@ class Graph(Stage):
         self.after: dict[Node, tuple[Node, ...]] = {}
         """The control dependencies of the nodes that have any."""
         self.reads: dict[Variable, list[Node]] = {}
-        self.has_deferred = False
+        self.has_unsized = False
         self._clock = itertools.count(1)
         self._last_assignment = 0
         self._rebuilt: dict[Any, dict[Any, Any]] = {}
@@ -84,6 +85,11 @@ class Graph(Stage):
         """A block whose nodes make a run that needs them run `tensors` first. Nested blocks add up."""
         outer = scope_of(self)
         return opened(self, outer.prefix, (*outer.after, *map(self.target_of, flatten(tensors)[0])))
+
+    def call(self, f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """`f(*args, **kwargs)` as a transform runs it, so that SciPy, `math.exp` and `np.array` build nodes too."""
+        with self.scope():
+            return capture.call(f, *args, **kwargs)
 
     def named(self, name: str, tensor: Any) -> Any:
         """Give the node of `tensor` this name within the open scope, and return `tensor`."""
@@ -162,13 +168,14 @@ class Graph(Stage):
 
     def leaf(self, spec: Any, params: dict[str, Any], name: str) -> Node:
         node = node_like(spec, placeholder, (), params, user_site(), self)
-        self.has_deferred |= type(node) is UnsizedNode
+        if type(node) is UnsizedNode:
+            self.has_unsized = True
+        if not params:
+            variables.read_plainly.set(False)  # What was read before an input existed cannot be meant for it.
         self._enter(node, checked_name(name))
         return node
 
     def _enter(self, node: Node, name: str) -> str:
-        if variables.read_plainly.get():
-            variables.check_none_was_frozen()
         scope = scope_of(self)
         if scope.after:
             self.after[node] = scope.after
@@ -235,6 +242,8 @@ class Graph(Stage):
         return self.add(op, inputs, params, spec, site)
 
     def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
+        if variables.read_plainly.get():
+            variables.check_none_was_frozen()
         if not op.multiple:
             node = Node(op, inputs, params, spec.shape, spec.dtype, site, self)
             self._enter(node, op.name)
@@ -244,7 +253,6 @@ class Graph(Stage):
         outputs = self._outputs[results] = tuple(
             node_like(part, output, (results,), {"index": at}, site, self) for at, part in enumerate(results.specs)
         )
-        self.has_deferred |= isinstance(op, Pending)
         name = self._enter(outputs[0] if len(outputs) == 1 else results, op.name)
         for at, node in enumerate(outputs if len(outputs) > 1 else ()):
             self.names.give(node, self.names.reserve(f"{name}:{at}"))

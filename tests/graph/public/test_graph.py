@@ -1,7 +1,9 @@
+import math
 import threading
 
 import numpy as np
 import pytest
+from scipy import special
 
 import autodiff as ad
 
@@ -98,7 +100,7 @@ def test_writes_build_nodes_but_never_change_a_placeholder(graph):
 
 def test_python_cannot_look_at_a_node(graph):
     for look in (lambda: bool(graph.constant(1.0) > 0), lambda: float(graph.placeholder(float, ()))):
-        with pytest.raises(ad.Error, match="none until the graph runs"):
+        with pytest.raises(ad.Error, match="until the graph runs"):
             look()
 
 
@@ -116,6 +118,19 @@ def test_python_cannot_look_at_a_node(graph):
 def test_misuse(graph, misuse):
     with pytest.raises(ad.Error):
         misuse(graph)
+
+
+@pytest.mark.parametrize("shape", [(2,), (None,)])
+def test_call_follows_code_that_numpy_does_not_dispatch(graph, shape):
+    def f(x):
+        return special.logsumexp(x) + math.exp(x[0]) * special.softmax(x)[1]
+
+    x, point = graph.placeholder(float, shape), np.array([0.5, 2.0])
+    with pytest.raises(ad.Error, match="graph.call"):
+        special.softmax(x)
+    y = graph.call(f, x)
+    value, gradient = run(graph, [y, ad.symbolic_gradients(y, x)], {x: point})
+    np.testing.assert_allclose([value, *gradient], [f(point), *ad.grad(f)(point)], rtol=1e-13)
 
 
 def test_transforms_build_nodes(graph):

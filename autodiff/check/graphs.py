@@ -75,7 +75,8 @@ def check_graph(xs: Any, ys: Any, feeds: Mapping[Any, Any] | Sequence[Any] | Non
             y, x = _label(graph, outputs, targets, row), _label(graph, inputs, sources, column)
             return f"d {y} / d {x}"
 
-        gap = _compare(claimed, *np.transpose(columns, (1, 2, 0)), min(*inputs.bits, *outputs.bits), label)
+        measured, errors, jumps = np.transpose(columns, (1, 2, 0))
+        gap = _compare(claimed, measured, errors, jumps, min(*inputs.bits, *outputs.bits), label)
     gap.point = point
     return gap
 

@@ -88,7 +88,9 @@ def _add_node(node: Node, path: tuple[str, ...], title: str, found: dict[Node, I
                 _add_node(x, (*path, role) if len(functions) > 1 else path, x.op.name, inner, items)
             inputs += [inner[y] for y in function.outputs if y in inner]
         inputs += [found[x] for x in operands[:1] if x in found and source.op.name == "cond"]
-    found[node] = found[source] = Item(path, title, style if source.op is placeholder else source.op.name, detail, source.site, style, inputs)
+    found[node] = found[source] = Item(
+        path, title, style if source.op is placeholder else source.op.name, detail, source.site, style, inputs
+    )
     items.append(found[node])
 
 
@@ -151,9 +153,9 @@ def _ways_to_show(path: tuple[str, ...], items: list[Item], room: int) -> Iterat
     scopes = [_Box(path, members, str(name)) for name, members in inner.items()]
     yield scopes + [_Box(path, [item]) for item in own]
     families = [
-        boxes[0] if len(boxes) == 1 else _Box(path, [x for box in boxes for x in box.items], title=f"{stem} ×{len(boxes):,}")
+        _Box(path, [x for box in boxes for x in box.items], title=f"{stem} ×{len(boxes):,}") if boxes[1:] else boxes[0]
         for stem, boxes in _grouped(scopes, lambda box: box.scope.rstrip("0123456789").rstrip("_")).items()
-    ]  # fmt: skip
+    ]
     lines = {item.site: _line(item) for item in {item.site: item for item in own}.values()}
     for key in (lambda x: (x.site, x.op), lambda x: lines[x.site]):
         loops = [_Box(path, members, title=_line(members[0])) for members in _grouped(own, key).values()]
@@ -176,7 +178,9 @@ def _fold(items: list[Item], limit: int) -> list[_Box]:
         share = (room - 1) // len(alike) + 1
         for box in alike:
             inside = show((*box.path, box.scope), box.items, share)  # type: ignore[arg-type]
-            if inside[0].title.startswith("part ") or (len(inside) == 1 < size and inside[0].title == _line(box.items[0])):
+            if inside[0].title.startswith("part ") or (
+                len(inside) == 1 < size and inside[0].title == _line(box.items[0])
+            ):
                 box.title, box.scope = box.scope or "", None
             else:
                 at = boxes.index(box)

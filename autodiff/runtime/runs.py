@@ -66,7 +66,8 @@ class Run:
         return TimedPlan(self._function)
 
     def profile(self, values: list[Any], timeout: float | None, threads: int | None) -> tuple[Any, list[Kernel]]:
-        plan, timings = self._timed_plan, []
+        plan = self._timed_plan
+        timings: list[tuple[float, int]] = []
 
         def timed(inputs: list[Any], left: float | None) -> Any:
             outputs, timings[:] = plan.profile(inputs, left, threads)

@@ -1,4 +1,4 @@
-"""SymPy in and out. `formulas` has each elementwise op as a formula, and `printing` and `reading` the two directions."""
+"""SymPy in and out. `formulas` has each elementwise op's value; `printing` and `reading` are the two ways."""
 
 from autodiff.symbolic.printing import to_sympy
 from autodiff.symbolic.reading import from_sympy

@@ -40,8 +40,8 @@ _OF_RECIPROCALS = {
     **{sp.acot: sp.atan, sp.asec: sp.acos, sp.acsc: sp.asin},
     **{sp.acoth: sp.atanh, sp.asech: sp.acosh, sp.acsch: sp.asinh},
 }
-_BY_CLASS_NAME = {"expm1": np.expm1, "log1p": np.log1p, "exp2": np.exp2, "log2": np.log2, "log10": np.log10}
-_BY_CLASS_NAME |= {name: getattr(np, name) for name in ("hypot", "logaddexp", "logaddexp2")} | {"arg": np.angle}
+_CODEGEN = ("expm1", "log1p", "exp2", "log2", "log10", "hypot", "logaddexp", "logaddexp2")
+_BY_CLASS_NAME = {name: getattr(np, name) for name in _CODEGEN}
 
 
 def from_sympy(expression: Any, symbols: Any) -> Formula:
@@ -264,6 +264,7 @@ def _lambert(z: Any, branch: Any = 0) -> Any:
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {
     sp.ITE: _where,
+    sp.arg: np.angle,
     sp.UnevaluatedExpr: np.positive,
     sp.LambertW: _lambert,
     sp.sinc: lambda x: np.sinc(x / np.pi),

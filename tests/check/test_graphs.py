@@ -13,7 +13,9 @@ def with_rule(f, rule):
     return ad.custom_gradient(lambda x: (f(x), lambda g: rule(g, x)))
 
 
-@pytest.mark.parametrize(("dtype", "bound"), [(np.float32, 1e-4), (float, 1e-10), (np.complex64, 1e-4), (complex, 1e-10)])
+@pytest.mark.parametrize(
+    ("dtype", "bound"), [(np.float32, 1e-4), (float, 1e-10), (np.complex64, 1e-4), (complex, 1e-10)]
+)
 def test_square(graph, dtype, bound):
     x = graph.placeholder(dtype, (2, 4, 3))
     gap = ad.check_graph(x, np.square(x))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
+from scipy import special
 
 import autodiff as ad
 import gradients
@@ -12,13 +13,25 @@ from autodiff.tensor.value import Layer
 from gradients.families import Elementwise
 from gradients.sampling import sample_case
 
-DIGITS, POINTS = 50, 4
+DIGITS, POINTS, SEEDS = 50, 3, 12
 NO_CLOSED_FORM = {"betainc": (0, 1), "betaincc": (0, 1), "gammainc": (0,), "gammaincc": (0,), "kv": (0,), "kve": (0,)}
 """The operands whose rules are sums or quadratures in double precision. Finite differences check those."""
+SERIES = {
+    "sinc": lambda x: abs(x) < 0.25,
+    "exprel": lambda x: abs(x) < 0.4,
+    "spence": lambda x: abs(x - 1) < 0.1,
+    "sici_si": lambda x: abs(x) < 0.5,
+    "shichi_shi": lambda x: abs(x) < 0.5,
+    "boxcox": lambda x, power: abs(power * np.log(x)) < 0.4,
+    "boxcox1p": lambda x, power: abs(power * np.log1p(x)) < 0.4,
+    "inv_boxcox": lambda y, power: abs(np.log1p(power * y)) < 0.4,
+    "inv_boxcox1p": lambda y, power: abs(np.log1p(power * y)) < 0.4,
+}
+"""Where the closed form would cancel, these rules are truncated series, which promise double precision and no more."""
 
 
 class Spy(Layer):
-    """A value that lists the ops on it, with the last entry of each operand and whether that operand varies."""
+    """A value that lists the ops on it, with one entry of each operand and whether that operand varies."""
 
     level = 1
     shape = property(lambda self: self.data.shape)
@@ -32,7 +45,13 @@ class Spy(Layer):
     def apply(self, op, operands, params):
         values = [x.data if type(x) is Spy else x for x in operands]
         if op.family == "elementwise" and op.differentiable:
-            self.calls.append((op, [np.ravel(x)[-1].item() for x in values], [type(x) is Spy for x in operands]))
+            self.calls.append(
+                (
+                    op,
+                    [np.ravel(x)[len(self.calls) % np.size(x)].item() for x in values],
+                    [type(x) is Spy for x in operands],
+                )
+            )
         out = op(*values, **params)
         return Spy(out, self.calls) if not op.multiple and out.dtype.kind in "fc" else out
 
@@ -43,17 +62,20 @@ def sampled_calls():
     for entry in gradients.table().values():
         if not entry.sample or not (isinstance(entry.op, Elementwise) or entry.name.startswith("scipy.special")):
             continue
-        for seed in range(POINTS):
-            (function, point), calls = sample_case(entry, seed), []
+        calls = []
+        for seed in range(SEEDS):
+            function, point = sample_case(entry, seed)
             function(*[Tensor(Spy(x[()], calls)) for x in point])
-            for op, *call in calls:
-                if op.name in FORMULAS and (op is entry.op or op.name not in DIRECT):
-                    found.setdefault(op, []).append(call)
+        for op, *call in calls:
+            if op.name in FORMULAS and (op is entry.op or op.name not in DIRECT):
+                found.setdefault(op, []).append(call)
     return found
 
 
 DIRECT = {entry.op.name for entry in gradients.table().values() if entry.op and entry.sample}
 CALLS = sampled_calls()
+for inverse in (special.inv_boxcox, special.inv_boxcox1p):  # Only a corner of their domain lies outside the series.
+    CALLS[gradients.lookup(inverse).op].append([[-0.45, 0.9], [True, True]])
 
 
 def gaps(op, entries, varies):
@@ -79,15 +101,20 @@ def gaps(op, entries, varies):
         if not varies[at] or at in NO_CLOSED_FORM.get(op.name, ()):
             continue
         theirs = at_point(value.diff(symbol))
-        for part, expected in zip((np.real, np.imag), theirs.as_real_imag() if np.iscomplexobj(op(*entries)) else [theirs]):
+        for part, expected in zip(
+            (np.real, np.imag), theirs.as_real_imag() if np.iscomplexobj(op(*entries)) else [theirs]
+        ):
             rule = ad.to_sympy(ad.grad(lambda *xs, part=part: part(f(*xs)), argnum), *point)
             yield abs(at_point(rule) - expected) / (abs(expected) or 1)
 
 
 @pytest.mark.parametrize("op", CALLS, ids=lambda op: op.name)
 def test_rule_equals_sympys_derivative(op):
-    for call in CALLS[op][:POINTS]:
-        assert max(gaps(op, *call)) < 10.0**-DIGITS
+    is_series = SERIES.get(op.name, lambda *_: False)
+    closed = [call for call in CALLS[op] if not is_series(*call[0])]
+    assert max(gap for call in closed[:POINTS] for gap in gaps(op, *call)) < 10.0**-DIGITS
+    for call in [call for call in CALLS[op] if is_series(*call[0])][:POINTS]:
+        assert max(gaps(op, *call)) < np.finfo(float).eps
 
 
 def test_every_rule_with_a_formula_is_judged():

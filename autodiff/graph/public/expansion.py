@@ -74,7 +74,7 @@ class Expansion:
         stage, start = self._stage, len(self._stage.nodes)
         inputs = [self._new[x] for x in node.inputs]
         if node.op is placeholder:
-            made = self._leaf(node)
+            made: Any = self._leaf(node)
         elif isinstance(node.op, Pending):
             made = self._pending(node, node.op, inputs)
         elif node.op is assign:

@@ -64,7 +64,7 @@ class GraphFunction:
         graph: Any = next((x.stage for x in values if isinstance(x, Node) and x.stage.is_public), None)
         with graph.scope(self.__name__) if graph else nullcontext() as scope:
             results = self._call(*values)
-            if graph and len(results) == 1 and getattr(results[0], "name", "").startswith(scope.prefix):
+            if scope and len(results) == 1 and getattr(results[0], "name", "").startswith(scope.prefix):
                 scope.result(results[0])
         return self._rebuild(results)
 

@@ -57,7 +57,7 @@ class Graph(Stage):
 
     # What users call
 
-    def placeholder(self, dtype: Any = float, shape: Any = None, name: str | None = None) -> Tensor:
+    def placeholder(self, dtype: Any = float, shape: Any = None, name: str | None = None) -> Tensor:  # type: ignore[override]
         """An input. `None` stands for a dimension, or for the whole shape, that only the feed will tell."""
         dtype = np.dtype(dtype)
         if dtype.kind not in "biufc" or not dtype.isnative:
@@ -153,7 +153,7 @@ class Graph(Stage):
     def target_of(self, x: Any) -> Node:
         if isinstance(x, Variable):
             raise Error(
-                "A target is a Variable. If it came from `assign`, that assignment was made at once, outside the graph.",
+                "A target is a Variable. If `assign` gave it, that assignment was made at once, outside the graph.",
                 "call `assign` inside `with graph.scope():`, where it builds a node.",
             )
         return self.node_of(x, "A target")

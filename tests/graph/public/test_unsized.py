@@ -58,7 +58,11 @@ def test_values_shapes_and_gradients_are_those_of_the_plain_function(graph, f, s
 
 def test_sizes_that_an_op_forces(graph):
     x = graph.placeholder(float, (None, None))
-    assert [(x @ np.ones((7, 4))).shape, (x + np.ones(5)).shape, x.reshape(-1, 7).shape] == [(None, 4), (None, 5), (None, 7)]
+    assert [(x @ np.ones((7, 4))).shape, (x + np.ones(5)).shape, x.reshape(-1, 7).shape] == [
+        (None, 4),
+        (None, 5),
+        (None, 7),
+    ]
 
 
 def test_sizes_that_look_alike_may_broadcast(graph):

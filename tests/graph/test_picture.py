@@ -62,11 +62,11 @@ def test_a_tape_is_grouped_by_function_and_its_loops_fold():
     with ad.Tape() as tape:
         x = tape.watch(1.0)
         y = iterate(x)
-    dot = picture.to_dot(picture.tape_items(tape.recording))
+    dot = tape.to_dot()
     assert 'label="iterate"' in dot and sum("5,000 nodes" in label for label in labels(dot)) == 2
     tape.gradient(y, x)
     with pytest.raises(ad.Error, match="freed"):
-        picture.tape_items(tape.recording)
+        tape.to_dot()
 
 
 def test_an_empty_graph():

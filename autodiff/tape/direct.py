@@ -52,8 +52,13 @@ def push_directly(
     return [known.get(index) if index else None for index in targets]
 
 
+def data_operands(op: Any, operands: Sequence[Any], params: dict[str, Any]) -> int:
+    """How many operands of an op that moves entries hold data. The rest are indices."""
+    return 2 if isinstance(op, Write) else 1 if "key" in params else len(operands)
+
+
 def _moved(op: Any, given: list[Any], operands: Sequence[Any], out: Any, params: dict[str, Any]) -> Any:
-    data = 2 if isinstance(op, Write) else 1 if "key" in params else len(operands)  # The rest are indices.
+    data = data_operands(op, operands, params)
     for at, x in enumerate(operands):
         if given[at] is None:
             given[at] = x if at >= data else zeros(x)

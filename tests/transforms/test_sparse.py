@@ -8,7 +8,7 @@ from scipy.integrate import solve_ivp
 
 import autodiff as ad
 from autodiff.tape import jacobians
-from autodiff.transforms.checkpoint import checkpoint
+from autodiff.transforms.sparse import stencils
 from autodiff.transforms.sparse.colouring import colourings
 
 RNG = np.random.default_rng(0)
@@ -76,17 +76,25 @@ EXACT = {
     "laplace": lambda x: ndimage.laplace(x.reshape(4, 6) ** 2, mode="constant"),
     "sparse product": lambda x: OPERATOR @ x**2,
     "pad and diff": lambda x: np.diff(np.pad(x**2, 1, "wrap"), 2),
+    "folded edges": lambda x: np.diff(np.pad(x**2, 2, "edge"), 3) * np.pad(x, (1, 0), "reflect"),
+    "masks": lambda x: np.where(X > 1, x, 1.5 * x) + np.sum(x[:2]),
     "stop_gradient": lambda x: x**2 * ad.stop_gradient(x[::-1]) + np.floor(x[0]),
     "scan": lambda x: ad.scan(lambda last, row: (row, last * row), x[:2], x.reshape(12, 2), reverse=True)[1],
-    "checkpoint": lambda x: checkpoint(stencil)(x),
+    "checkpoint": lambda x: ad.checkpoint(stencil)(x),
     "vmap": lambda x: ad.vmap(lambda row: row * np.sum(row))(x.reshape(8, 3)),
     "constant": lambda x: np.ones(3),
     "scalar": lambda x: x[3] * x[5],
 }
 
 
+@pytest.fixture(params=["tape", "jit", "coloured"])
+def wrap(request, monkeypatch):
+    if request.param == "coloured":
+        monkeypatch.setattr(stencils, "_MOST_STEPS", -1)
+    return ad.jit if request.param == "jit" else lambda f: f
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("wrap", [lambda f: f, ad.jit], ids=["tape", "jit"])
 @pytest.mark.parametrize("name", EXACT)
 def test_jacobian_has_just_the_entries_that_can_be_nonzero(name, wrap):
     derivative = wrap(ad.jacobian(EXACT[name], sparse=True))
@@ -98,7 +106,6 @@ def test_jacobian_has_just_the_entries_that_can_be_nonzero(name, wrap):
         assert found.nnz == np.count_nonzero(np.abs(dense) > 1e-13)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, ad.jit], ids=["tape", "jit"])
 @pytest.mark.parametrize("name", ["stencil", "loop", "network", "arrow", "overwritten", "solve", "scan", "convolve"])
 def test_hessian(name, wrap):
     def f(x):
@@ -107,7 +114,6 @@ def test_hessian(name, wrap):
     assert_allclose(wrap(ad.hessian(f, sparse=True))(X).toarray(), ad.hessian(f)(X), rtol=1e-9, atol=1e-11)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, ad.jit], ids=["tape", "jit"])
 def test_the_pattern_does_not_come_from_values(wrap):
     def f(x, scale):
         chosen = ad.cond(x[0] > 0, lambda: x[::-1], lambda: x**2)
@@ -144,7 +150,6 @@ def test_results_belong_to_the_caller():
     assert_array_equal(derivative(X).toarray(), expected)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, ad.jit], ids=["tape", "jit"])
 def test_containers_give_blocks(wrap):
     def f(x, p):
         return {"a": x[1:] * p["k"], "b": np.exp(1j * x[:2])}, "note"
@@ -165,9 +170,9 @@ def test_dtypes_and_empty_arguments(x):
     assert_allclose(found.toarray(), dense, rtol=1e-6)
 
 
-def test_an_infinite_slope_stays_in_its_entry():
+def test_an_infinite_slope_stays_in_its_entry(wrap):
     with np.errstate(all="ignore"):
-        found = ad.jacobian(lambda x: np.sqrt(x[1:]) + x[:-1], sparse=True)(np.array([1.0, 0.0, 4.0, 1.0]))
+        found = wrap(ad.jacobian(lambda x: np.sqrt(x[1:]) + x[:-1], sparse=True))(np.array([1.0, 0.0, 4.0, 1.0]))
     assert_array_equal(found.toarray(), [[1, np.inf, 0, 0], [0, 1, 0.25, 0], [0, 0, 1, 0.5]])
 
 
@@ -185,6 +190,7 @@ def test_it_can_be_differentiated():
 
 def test_colours_may_be_split_over_several_sweeps(monkeypatch):
     expected = [ad.jacobian(f)(X) for f in (stepping, arrow)]
+    monkeypatch.setattr(stencils, "_MOST_STEPS", -1)
     monkeypatch.setattr(jacobians, "_SWEEP_ENTRIES", 50)
     for f, dense in zip((stepping, arrow), expected):
         assert_allclose(ad.jacobian(f, sparse=True)(X).toarray(), dense)
@@ -218,10 +224,10 @@ def test_few_colours_give_every_nonzero_once(pattern, most):
     assert_array_equal(values, matrix.data)
 
 
-def test_memory_grows_with_the_nonzeros():
+def test_memory_grows_with_the_nonzeros(wrap):
     x = np.linspace(1, 2, 50_000)
     tracemalloc.start()
-    found = ad.hessian(lambda u: np.sum((u[1:] - u[0]) ** 4), sparse=True)(x)
+    found = wrap(ad.hessian(lambda u: np.sum((u[1:] - u[0]) ** 4), sparse=True))(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found.nnz == 3 * len(x) - 2 and peak < 1000 * found.nnz

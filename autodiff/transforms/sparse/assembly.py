@@ -17,6 +17,7 @@ from autodiff.tape.recording import Recording
 from autodiff.tape.reverse import any_entry, first_care
 from autodiff.transforms.sparse.colouring import Colouring, colourings
 from autodiff.transforms.sparse.dependence import follow
+from autodiff.transforms.sparse.stencils import stencil_jacobian
 from gradients.base.indexing import getitem
 
 
@@ -75,15 +76,26 @@ def _matrix(values: Any, pattern: sparse.csr_array) -> sparse.csr_array:
     return matrix
 
 
-def sparse_blocks(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> list[list[Any]]:
-    """`blocks[t][s]`, a matrix of `targets[t].size` by `sources[s].size`."""
+def _pattern_and_values(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> tuple[Any, Any]:
+    """As everywhere, the quick ways come first, and the careful one only if a NaN came out."""
+    care = first_care(recording)
+    found = None if care else stencil_jacobian(recording, targets, sources)
+    if found and not any_entry(np.isnan, [found[1]]):
+        return found
     links, marks = follow(recording, targets, sources)
     layout = _layout(links.digest(marks))
-    pattern = layout.pattern = links.pattern(marks) if layout.pattern is None else layout.pattern
-    # Looking for NaNs among the nonzeros alone spares compiled code a pass over all the sums.
-    values = _nonzeros(Sweeps(recording, targets, sources, first_care(recording)), layout)
-    if any_entry(np.isnan, [values]):
-        values = _nonzeros(Sweeps(recording, targets, sources), layout)
+    if layout.pattern is None:
+        layout.pattern = links.pattern(marks)
+    if not found:
+        values = _nonzeros(Sweeps(recording, targets, sources, care), layout)
+        if not any_entry(np.isnan, [values]):
+            return layout.pattern, values
+    return layout.pattern, _nonzeros(Sweeps(recording, targets, sources), layout)
+
+
+def sparse_blocks(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> list[list[Any]]:
+    """`blocks[t][s]`, a matrix of `targets[t].size` by `sources[s].size`."""
+    pattern, values = _pattern_and_values(recording, targets, sources)
     if len(targets) == len(sources) == 1:
         return [[_matrix(values, pattern)]]
     places = sparse.csr_array((np.arange(pattern.nnz), pattern.indices, pattern.indptr), pattern.shape)

@@ -93,7 +93,7 @@ def colourings(pattern: sparse.csr_array, can_push: bool) -> list[Colouring]:
     forward = np.zeros(pattern.nnz, bool)
     if can_push:
         (by_rows, long_rows), (by_columns, long_columns) = _best_cut(rows, columns), _best_cut(columns, rows)
-        forward = ~long_rows if by_rows <= by_columns else long_columns
+        forward = ~long_rows if by_rows < by_columns else long_columns
     found = []
     for is_forward, lines, crossing, shape in (
         (True, columns, rows, pattern.shape),

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.graph.node import Node
+from autodiff.tape.variable import open_tapes
 from autodiff.tensor.tensor import unwrap
 from gradients import Error
 
@@ -78,11 +79,20 @@ def scope_of(graph: Graph) -> Scope:
     return scope or graph.top
 
 
+class _Watcher:
+    """Stands among the open tapes, so that `jit` runs no plan that would read a variable behind the graph's back."""
+
+    def read_variable(self, variable: Any, value: Any) -> Any:
+        return value
+
+
 @contextmanager
 def opened(graph: Graph, prefix: str, after: tuple[Node, ...]) -> Iterator[Scope]:
     scope = Scope(graph, prefix, after, innermost.get())
     token = innermost.set(scope)
+    open_tapes.stack.append(watcher := _Watcher())
     try:
         yield scope
     finally:
+        open_tapes.stack.remove(watcher)
         innermost.reset(token)

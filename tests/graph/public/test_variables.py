@@ -85,6 +85,17 @@ def test_a_transform_needs_the_graphs_block_to_follow_a_variable(graph):
     assert ad.Session(graph).run(y) == 9
 
 
+@pytest.mark.parametrize("transform", [ad.jit, ad.checkpoint, ad.vmap])
+def test_a_block_sees_the_reads_of_a_transformed_function(graph, transform):
+    w = ad.Variable([1.0, 2.0])
+    penalty = transform(lambda w: w**2)
+    penalty(w)
+    with graph.scope():
+        y = penalty(w)
+    w.assign([3.0, 4.0])
+    assert list(ad.Session(graph).run(ad.symbolic_gradients(y, w))) == [6, 8]
+
+
 def test_a_history_that_was_forgotten_is_refused(graph):
     w = ad.Variable(1.0)
     large = np.sum(w * np.ones(1 << 21))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import importlib.util
 from typing import Any
 
 import numpy as np
-from scipy._lib import array_api_extra
-from scipy._lib.array_api_compat.numpy import linalg
 
 from gradients.base.selection import where
 from gradients.scipy_ops.following import beneath, follow, is_active
 from gradients.traced import Array
+
+# SciPy 1.18 moved the packages that it vendors.
+_VENDORED = "scipy._external" if importlib.util.find_spec("scipy._external") else "scipy._lib"
+array_api_extra = importlib.import_module(f"{_VENDORED}.array_api_extra")
+linalg = importlib.import_module(f"{_VENDORED}.array_api_compat.numpy.linalg")
 
 
 @beneath(linalg.solve)

@@ -9,8 +9,7 @@ from typing import Any
 
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node, topological_order
-from autodiff.tensor.ownership import SOLE, owns_buffer
-from gradients import Traced
+from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from gradients.base.indexing import Write
 from gradients.errors import PINNED_SITE, Site
 
@@ -90,9 +89,9 @@ def replay(function: Function, values: Iterable[Any]) -> list[Any]:
 
 
 def _is_spare(write: Node, finished: list[Node], known: dict[Node, Any]) -> bool:
-    """Whether nothing else can see the plain array that `write` replaces."""
+    """Whether nothing else can see the array that `write` replaces."""
     base = write.inputs[0]
-    if not finished or finished[0] is not base or any(isinstance(known[x], Traced) for x in write.inputs):
+    if not finished or finished[0] is not base or not all_eager(*[known[x] for x in write.inputs]):
         return False
     return getrefcount(known[base]) == SOLE and owns_buffer(known[base])
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture.observer import current
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage
 from autodiff.tape.boundary import live_value
-from autodiff.tensor.tensor import Tensor
+from autodiff.tensor.tensor import Tensor, View
 from gradients import Error, Op, Traced
 from gradients.traced import spec_of
 
@@ -31,6 +32,25 @@ def _leak() -> Error:
 def _is_weak(x: Any) -> bool:
     """Whether `x` is a traced stand-in for a Python float."""
     return getattr(x, "weak", False) is True
+
+
+class _Lifting(capture.Observer):
+    """Gives a function an input of `stage` for each outer tensor that it reads."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.lifted: dict[int, tuple[Any, Tensor, Node]] = {}
+
+    def _lift(self, *place: Any) -> Any:
+        thing = place[-1]
+        if type(thing) in (Tensor, View) and id(thing) not in self.lifted:
+            value = live_value(thing)
+            if isinstance(value, Traced) and value.level < self.stage.level:
+                node = self.stage.lift(value)
+                self.lifted[id(thing)] = thing, Tensor(node), node
+        return self.lifted[id(thing)][1] if id(thing) in self.lifted else thing
+
+    read_global = read_cell = read_attribute = read_item = _lift  # type: ignore[assignment]
 
 
 class Callback(Stage):
@@ -72,6 +92,20 @@ class Callback(Stage):
             function.__kwdefaults__ = defaults
         result = capture.call(function, *args)
         if any(getattr(cell.cell_contents, "value", None) is not node for cell, node in replaced):
+            raise _leak()
+        return result
+
+    def call_side(self, function: Callable[..., Any], *args: Any) -> Any:
+        """As `call`, for tensors that are reached by any way: globals, attributes, items and other closures.
+
+        Under jit an op that fails outside its side only sends the call to the tape, and so back here.
+        """
+        if not isinstance(current.get(), (_Lifting, type(None))):
+            return self.call(function, *args)
+        lifting = _Lifting(self)
+        with capture.observing(lifting):
+            result = capture.call(function, *args)
+        if any(tensor.value is not node for _, tensor, node in lifting.lifted.values()):
             raise _leak()
         return result
 

@@ -158,7 +158,7 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
         return rebuild_results(export(_values(results, "A result of cond")))
     stages = Callback(), Callback()
     inputs, handles = zip(*[stage.inputs_like(values) for stage in stages])
-    first, second = (stage.call(f, *rebuild(x)) for stage, f, x in zip(stages, (true_fun, false_fun), handles))
+    first, second = (stage.call_side(f, *rebuild(x)) for stage, f, x in zip(stages, (true_fun, false_fun), handles))
     results, rebuild_results = flatten(first)
     pairs = zip(results, _matched(first, second, "result", "The two sides of cond return different values"))
     outputs = [_alike(path, pair) for path, pair in zip(_paths(first, "result"), pairs)]

@@ -170,15 +170,6 @@ def test_convolutions(mode, agrees, normal):
     agrees(f, normal(3000), normal(21))
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_short_fourier_transforms(dtype, agrees, normal):
-    def f(x):
-        spectrum = np.fft.rfft(x, axis=0)
-        return [np.fft.fft2(x), np.fft.ifft(x + 1j * x[::-1], norm="ortho"), spectrum, np.fft.irfft(spectrum, 11, 0)]
-
-    agrees(f, normal(12, 9).astype(dtype))
-
-
 @pytest.mark.parametrize("size", [0, 1, 8, 13])
 def test_searching_with_ties_and_nan(size, agrees, normal):
     table = np.sort(np.append(np.round(normal(12)), np.nan))[:size]

@@ -16,7 +16,7 @@ from autodiff.compiler.back.tasks import Tasks
 from autodiff.compiler.back.timers import Timers
 from autodiff.compiler.back.transfers import Place, read, write
 from autodiff.compiler.back.writer import Writer
-from autodiff.compiler.front.terms import BOOL, INDEX, Routine
+from autodiff.compiler.front.terms import BOOL, INDEX, STATUS, Routine
 from autodiff.compiler.middle.costs import duration
 from autodiff.compiler.middle.expressions import postorder
 from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Schedule, Step, Strided, Tiles
@@ -218,7 +218,7 @@ class ModuleWriter:
                 position = loops.enter_context(out.loop(0, extent))
                 steps = [out.let(f"mul i64 {position}, {x.strides[axis] * x.buffer.dtype.itemsize}") for x in arrays]
                 pointers = [out.offset(pointer, step) for pointer, step in zip(pointers, steps)]
-            status = None if is_product else pointers.pop()
+            status = pointers.pop() if routine.results[-1][1] == STATUS else None
             arguments = ", ".join(f"ptr {pointer}" for pointer in (*pointers, out.offset("%arena", offset)))
             result = out.let(f"call i32 {native.symbol}({arguments}, i64 %threads)")
             if status:

@@ -27,7 +27,7 @@ from autodiff.compiler.front.reals import (
     subtract,
     where,
 )
-from autodiff.compiler.front.terms import BOOL, BYTE, Failure, Routine, Shape, Term
+from autodiff.compiler.front.terms import BOOL, BYTE, STATUS, Failure, Routine, Shape, Term
 from autodiff.compiler.front.values import Tentative, Value, choose, convert, each, magnitude, minus, over, parts, times
 from autodiff.compiler.front.views import (
     broadcast,
@@ -42,7 +42,6 @@ from autodiff.compiler.front.views import (
 from autodiff.compiler.native.library import Library
 
 LARGEST_UNROLLED = 4
-STATUS = np.dtype(np.int32)
 SINGULAR = Failure(None, np.linalg.LinAlgError, "Singular matrix")
 INDEFINITE = Failure(None, np.linalg.LinAlgError, "Matrix is not positive definite")
 

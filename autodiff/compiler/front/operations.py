@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.front import indexing, matrices, signals, views
+from autodiff.compiler.front import fourier, indexing, matrices, signals, views
 from autodiff.compiler.front.algebra import cumulate, keep_axes, position_of_extreme, reduce
 from autodiff.compiler.front.callbacks import result_specs
 from autodiff.compiler.front.products import contract, matmul_labels
@@ -84,7 +84,7 @@ def _along_axis(node: Node, operand: Operand) -> Value:
     if name in ("fft", "rfft", "irfft"):
         real = np.finfo(node.dtype).dtype
         x = operand(node.inputs[0], np.result_type(real, 1j) if node.inputs[0].dtype.kind == "c" else real)
-        return signals.dense_transform(x, node.params["axis"], partial(node.op.evaluate, **{**node.params, "axis": 1}))
+        return fourier.transform(x, node.op.evaluate, name, node.shape, **node.params)
     if name == "recurrence" and node.dtype.kind == "f":
         factors, terms = (views.broadcast(operand(x, node.dtype), node.shape) for x in node.inputs)
         return cumulate("add", terms, node.params["axis"], factors)

@@ -34,6 +34,7 @@ import numpy as np
 
 Shape = tuple[int, ...]
 BOOL, INDEX, BYTE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint8)
+STATUS = np.dtype(np.int32)  # of a routine's last result, if it can fail
 
 
 class Axis(NamedTuple):
@@ -152,12 +153,16 @@ Layout = tuple[Shape, np.dtype]
 
 @dataclass(frozen=True)
 class Routine:
-    """A native routine, run once for each entry of the `batch` axes that lead its operands and results."""
+    """A native routine, run once for each entry of the `batch` axes that lead its operands and results.
+
+    `cycles` is a rough cost, for a routine that does not grow as the matrix routines do.
+    """
 
     name: str
     options: tuple[Any, ...]
     batch: Shape
     results: tuple[Layout, ...]
+    cycles: float | None = None
 
 
 @dataclass(eq=False)

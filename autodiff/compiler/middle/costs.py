@@ -56,7 +56,7 @@ def duration(step: Step | Block) -> float:
         return max(map(duration, step.bodies)) * step.trips
     if isinstance(step, Call):
         size = max((x.buffer.size for x in step.operands + step.results), default=0)
-        return CALLBACK_CYCLES if isinstance(step.callee, Callback) else size**1.5 / 16
+        return CALLBACK_CYCLES if isinstance(step.callee, Callback) else step.callee.cycles or size**1.5 / 16
     return work(step) if isinstance(step, Nest) else 1
 
 

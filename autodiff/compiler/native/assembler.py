@@ -134,9 +134,12 @@ class Value:
 
     def lanes(self, start: int, count: int, following: Value | None = None) -> Value:
         """`count` lanes of this vector, continued by those of `following`."""
-        chosen = ", ".join(f"i32 {lane}" for lane in range(start, start + count))
-        instruction = f"shufflevector {self}, {following or self}, <{count} x i32> <{chosen}>"
-        return self.function.emit(Type(self.type.element, count), instruction)
+        return self.shuffle(range(start, start + count), following or self)
+
+    def shuffle(self, lanes: Sequence[int], following: Value) -> Value:
+        chosen = ", ".join(f"i32 {lane}" for lane in lanes)
+        instruction = f"shufflevector {self}, {following}, <{len(lanes)} x i32> <{chosen}>"
+        return self.function.emit(Type(self.type.element, len(lanes)), instruction)
 
     def any(self) -> Value:
         if self.type.width == 1:
@@ -259,6 +262,12 @@ class Function:
         self.do(f"br {condition}, label %{label}, label %{label}.end{weights}\n{label}:")
         yield
         self.do(f"br label %{label}.end\n{label}.end:")
+
+    def either(self, condition: Value) -> Iterator[bool]:
+        """Yields True while the code for a true `condition` is to be written, and then False for the other side."""
+        for side in (True, False):
+            with self.when(condition if side else ~condition):
+                yield side
 
     @contextmanager
     def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:

@@ -10,6 +10,7 @@ from autodiff.compiler.native import (
     exponential,
     factorizations,
     foreign,
+    fourier,
     products,
     substitution,
     trigonometric,
@@ -67,6 +68,7 @@ class Library(Module):
         return workers.declare_parallel_for(self)
 
     gemm = products.gemm
+    fourier = fourier.fourier
     lu = factorizations.lu
     lu_bytes = factorizations.lu_bytes
     lu_slogdet = factorizations.lu_slogdet

@@ -51,8 +51,8 @@ def select(source: Shape, key: keys.Key, indices: Sequence[Term]) -> Selection:
         elif isinstance(entry, range):
             axes.append(Axis(entry.start, ((next(free), entry.step),)[: len(entry) > 1]))
         elif entry is keys.INDEX:
-            index = cast(next(supply), INDEX)
-            index = index if 0 in found.index_shape else _in_range(index, len(axes), source[len(axes)])
+            index = next(supply)
+            index = cast(index, INDEX) if 0 in found.index_shape else _in_range(index, len(axes), source[len(axes)])
             if (known := uniform(index)) is None:
                 axes.append(len(placed))
                 placed.append(place(index, range(end - len(index.shape), end), found.shape))
@@ -73,6 +73,7 @@ def _bounds(index: Term) -> tuple[int, int] | None:
 
 def _in_range(index: Term, axis: int, extent: int) -> Term:
     low, high = _bounds(index) or (-extent - 1, extent)
+    index = cast(index, INDEX)
     if low >= 0 and high < extent:
         return index
     wrapped = apply("where", apply("less", index, 0), apply("add", index, extent), index)

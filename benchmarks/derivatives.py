@@ -132,7 +132,7 @@ def per_example(vmap, grad, f, count):
 
 def ours(compiled):
     import autodiff as ad
-    import autodiff.transforms.sparse  # noqa: F401
+    import autodiff.transforms.sparse
 
     wrap = ad.jit if compiled else lambda f: f
     tasks = {"jacobian": ad.jacobian, "hessian": ad.hessian, "hvp": ad.hvp}

@@ -1,7 +1,8 @@
 """Whole Jacobians from a recording, with all directions carried in one batched sweep.
 
 A direction is a colour: the sum of the unit vectors of the entries that have it. In a dense Jacobian each entry has a
-colour of its own. A sweep gives, for each value on its far side, an array with the colours along axis 0.
+colour of its own, which `None` stands for. A sweep gives, for each value on its far side, an array
+with the colours along axis 0.
 """
 
 from __future__ import annotations
@@ -11,25 +12,34 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from autodiff.tape.basis import Basis, spelt_out
 from autodiff.tape.forward import can_push, pushforward
 from autodiff.tape.recording import Recording
 from autodiff.tape.records import part
+from autodiff.tape.stencils import edges_of, stencil_jacobian
 from autodiff.tape.sweep import Care
 from autodiff.tensor.batched import map_batch
 from gradients import Error, NaNGradientError, NoRuleError, Spec
+from gradients.base.arithmetic import cast
+from gradients.base.indexing import updated
 from gradients.custom import conjugated
-from gradients.traced import is_complex, zeros
+from gradients.traced import filled, is_complex, zeros
 
 _SWEEP_ENTRIES = 2**25
 """How many entries one value of a batched sweep may have; more directions are carried in several sweeps."""
 _CACHED_ENTRIES = 2**17
 """NumPy makes a pass over memory for each op, so on plain arrays it pays to keep to what the cache holds."""
 _FEWEST = 4
+_MANY = 64
+"""From so many directions up it pays to look for ways round the zeros of the identity."""
 _STREAMING = frozenset({"elementwise", "index_map", "reduction", "along_axis"})
+
+Sweep = Callable[[list[Any]], list[Any]]
 
 FORWARD_FAILURES = (NaNGradientError, NoRuleError)
 """Reverse mode knows more masks and more rules, and names the op if they do not help."""
@@ -49,11 +59,6 @@ def _physical_memory() -> float:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**37
 
 
-def edges_of(values: Sequence[Any]) -> list[int]:
-    """Where each of `values` starts and ends when they are laid out as one vector."""
-    return [0, *itertools.accumulate([x.size for x in values])]
-
-
 class Sweeps:
     """For a real target a complex source's entries are d/dRe + i d/dIm. For a complex target they are d/dRe, which is
     the derivative itself where the function is holomorphic. `care` is as in `reverse.pullback`."""
@@ -67,15 +72,13 @@ class Sweeps:
     def can_push(self) -> bool:
         return not any(map(is_complex, self.sources)) and can_push(self.recording)
 
-    def forward(self, colours: np.ndarray, count: int) -> Iterator[list[Any]]:
+    def forward(self, colours: np.ndarray | None, count: int) -> Iterator[list[Any]]:
         """Sums of columns, for one run of colours after another. An entry whose colour is negative is left out."""
-        for seeds, size in self._seeds(self.sources, colours, count):
-            yield _batched(self._push, seeds, size, self.targets)
+        return self._runs(self._push, self.sources, self.targets, colours, count)
 
-    def reverse(self, colours: np.ndarray, count: int) -> Iterator[list[Any]]:
+    def reverse(self, colours: np.ndarray | None, count: int) -> Iterator[list[Any]]:
         """Sums of rows, likewise."""
-        for seeds, size in self._seeds(self.targets, colours, count):
-            yield _batched(self.pull, seeds, size, self.sources)
+        return self._runs(self.pull, self.targets, self.sources, colours, count)
 
     def _push(self, tangents: Sequence[Any]) -> list[Any]:
         return pushforward(self.recording, self.sources, tangents, self.targets, self.care)
@@ -91,12 +94,25 @@ class Sweeps:
         rest = weighted(lambda g: None if is_complex(g) else g)
         return [x.real + 1j * y.real + conjugated(z) for x, y, z in zip(real, imaginary, rest)]
 
-    def _seeds(self, inputs: Sequence[Any], colours: np.ndarray, count: int) -> Iterator[tuple[list[Any], int]]:
+    def _runs(
+        self, sweep: Sweep, inputs: Sequence[Any], outputs: Sequence[Any], colours: np.ndarray | None, count: int
+    ) -> Iterator[list[Any]]:
         step = self._directions_at_once() if count > _FEWEST else _FEWEST
+        is_basis = colours is None and count >= _MANY and [x.shape for x in inputs] == [(count,)]
+        colours = np.arange(count) if colours is None else colours
         spans = [colours[start:stop] for start, stop in itertools.pairwise(edges_of(inputs))]
         for start in range(0, max(count, 1), step):
             run = np.arange(start, min(start + step, count))[:, None]
-            yield [(run == own).astype(x.dtype).reshape(len(run), *x.shape) for x, own in zip(inputs, spans)], len(run)
+            masks = [(run == own).reshape(len(run), *x.shape) for x, own in zip(inputs, spans)]
+            if len(run) == 1:
+                results = [
+                    y if y is None else y[None] for y in sweep([cast(m[0], x.dtype) for m, x in zip(masks, inputs)])
+                ]
+            elif is_basis:
+                results = map_batch(partial(_from_basis, sweep, inputs[0], slice(start, start + step)), masks, len(run))
+            else:
+                results = map_batch(sweep, [mask.astype(x.dtype) for mask, x in zip(masks, inputs)], len(run))
+            yield [zeros(Spec((len(run), *y.shape), y.dtype)) if r is None else r for r, y in zip(results, outputs)]
 
     def _directions_at_once(self) -> int:
         records = list(self.recording.records)
@@ -113,12 +129,8 @@ class Sweeps:
         return min(max(entries // widest, _FEWEST), most)
 
 
-def _batched(sweep: Callable[[list[Any]], list[Any]], seeds: list[Any], size: int, outputs: Sequence[Any]) -> list[Any]:
-    if size == 1:
-        results = [y if y is None else y[None] for y in sweep([seed[0] for seed in seeds])]
-    else:
-        results = map_batch(sweep, seeds, size)
-    return [zeros(Spec((size, *y.shape), y.dtype)) if found is None else found for found, y in zip(results, outputs)]
+def _from_basis(sweep: Sweep, like: Any, span: slice, units: list[Any]) -> list[Any]:
+    return list(map(spelt_out, sweep([Basis(filled(like, 1), units[0], span)])))
 
 
 def _by_input(runs: Iterator[list[Any]], inputs: Sequence[Any]) -> list[list[Any]]:
@@ -141,14 +153,22 @@ def jacobian_blocks(recording: Recording, targets: Sequence[Any], sources: Seque
     _refuse_if_too_large(rows, columns)
     if len(targets) == 1 and not targets[0].shape and targets[0].dtype.kind == "f":
         return [sweeps.pull([targets[0].dtype.type(1)])]
+    if (
+        min(rows, columns) >= _MANY
+        and len(targets) == len(sources) == 1
+        and (found := stencil_jacobian(recording, targets, sources, pin=False))
+    ):
+        places = np.repeat(np.arange(rows) * columns, np.diff(found.pointers)) + found.columns
+        flat = updated(zeros(Spec((rows * columns,), found.values.dtype)), places, found.values)
+        return [[flat.reshape(targets[0].shape + sources[0].shape)]]
     if columns < rows and sweeps.can_push():
         with suppress(*FORWARD_FAILURES):
-            blocks = _by_input(sweeps.forward(np.arange(columns), columns), sources)
+            blocks = _by_input(sweeps.forward(None, columns), sources)
             return [
                 [np.moveaxis(blocks[s][t], 0, -1).reshape(y.shape + x.shape) for s, x in enumerate(sources)]
                 for t, y in enumerate(targets)
             ]
-    blocks = _by_input(sweeps.reverse(np.arange(rows), rows), targets)
+    blocks = _by_input(sweeps.reverse(None, rows), targets)
     return [
         [in_kind(block, y, x).reshape(y.shape + x.shape) for x, block in zip(sources, row)]
         for y, row in zip(targets, blocks)

@@ -7,8 +7,7 @@ from scipy import ndimage, optimize, signal, sparse
 from scipy.integrate import solve_ivp
 
 import autodiff as ad
-from autodiff.tape import jacobians
-from autodiff.transforms.sparse import stencils
+from autodiff.tape import jacobians, stencils
 from autodiff.transforms.sparse.colouring import colourings
 
 RNG = np.random.default_rng(0)
@@ -195,6 +194,25 @@ def test_colours_may_be_split_over_several_sweeps(monkeypatch):
     for f, dense in zip((stepping, arrow), expected):
         assert_allclose(ad.jacobian(f, sparse=True)(X).toarray(), dense)
         assert_allclose(ad.jacobian(f)(X), dense)
+
+
+@pytest.mark.parametrize("name", ["stencil", "overwritten", "folded edges", "matrix and vector", "layers", "gradient"])
+def test_the_short_ways_to_a_large_dense_jacobian(name, wrap, monkeypatch):
+    matrix = np.random.default_rng(3).normal(size=(24, 24))
+    f = {
+        **EXACT,
+        "layers": lambda x: 1 - np.tanh(matrix @ np.sin(x @ matrix)) / X + x,
+        "gradient": ad.grad(lambda x: np.sum(np.sin(matrix @ x))),
+    }[name]
+    expected = ad.jacobian(f)(X)
+    monkeypatch.setattr(jacobians, "_MANY", 2)
+    monkeypatch.setattr(jacobians, "_SWEEP_ENTRIES", 250)
+    assert_allclose(wrap(ad.jacobian(f))(X), expected, atol=1e-12)
+    assert_allclose(
+        wrap(ad.jacobian(lambda x: f(np.tile(x, 4))))(X[:6]),
+        ad.jacobian(f)(np.tile(X[:6], 4)) @ np.tile(np.eye(6), (4, 1)),
+        atol=1e-12,
+    )
 
 
 def bordered(rows, columns):

@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from autodiff.tape import boundary
-from autodiff.tape.jacobians import FORWARD_FAILURES, Sweeps, edges_of, in_kind
+from autodiff.tape.jacobians import FORWARD_FAILURES, Sweeps, in_kind
 from autodiff.tape.recording import Recording
 from autodiff.tape.reverse import any_entry, first_care
+from autodiff.tape.stencils import edges_of, stencil_jacobian
 from autodiff.transforms.sparse.colouring import Colouring, colourings
 from autodiff.transforms.sparse.dependence import follow
-from autodiff.transforms.sparse.stencils import stencil_jacobian
 from gradients.base.indexing import getitem
 
 
@@ -77,20 +77,18 @@ def _matrix(values: Any, pattern: sparse.csr_array) -> sparse.csr_array:
 
 
 def _pattern_and_values(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> tuple[Any, Any]:
-    """As everywhere, the quick ways come first, and the careful one only if a NaN came out."""
-    care = first_care(recording)
-    found = None if care else stencil_jacobian(recording, targets, sources)
-    if found and not any_entry(np.isnan, [found[1]]):
-        return found
+    if found := stencil_jacobian(recording, targets, sources, pin=True):
+        shape = edges_of(targets)[-1], edges_of(sources)[-1]
+        return sparse.csr_array((np.ones(len(found.columns), bool), found.columns, found.pointers), shape), found.values
     links, marks = follow(recording, targets, sources)
     layout = _layout(links.digest(marks))
     if layout.pattern is None:
         layout.pattern = links.pattern(marks)
-    if not found:
-        values = _nonzeros(Sweeps(recording, targets, sources, care), layout)
-        if not any_entry(np.isnan, [values]):
-            return layout.pattern, values
-    return layout.pattern, _nonzeros(Sweeps(recording, targets, sources), layout)
+    # Looking for NaNs among the nonzeros alone spares compiled code a pass over all the sums.
+    values = _nonzeros(Sweeps(recording, targets, sources, first_care(recording)), layout)
+    if any_entry(np.isnan, [values]):
+        values = _nonzeros(Sweeps(recording, targets, sources), layout)
+    return layout.pattern, values
 
 
 def sparse_blocks(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> list[list[Any]]:

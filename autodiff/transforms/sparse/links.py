@@ -16,7 +16,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-MARK = np.int32
+from autodiff.tape.stencils import MARK
+
 NOTHING = MARK(0)
 
 

@@ -2,25 +2,26 @@
 
 There each entry has a few terms, and they can be carried forward as they are: a term says, for every entry of a value,
 one source that it depends on and the slope. That costs a pass for each nonzero of a row, where a colouring costs one
-for each colour. Anything else, and rows that grow long, are left to the colouring.
+for each colour. Anything else, and rows that grow long, are left to the batched sweeps.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from autodiff.tape.direct import data_operands, direct_steps
-from autodiff.tape.jacobians import edges_of
 from autodiff.tape.recording import Recording
-from autodiff.transforms.sparse.links import MARK
+from autodiff.tape.reverse import any_entry, first_care
+from gradients import Traced
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import added_at, getitem, scatter_add, update
 from gradients.traced import Shape, Spec, dtype_of, observe, shape_of, zeros
 
+MARK = np.int32
 _MOST_TERMS = 32
 _MOST_STEPS = 400  # A loop over entries would copy whole terms for each write.
 
@@ -36,6 +37,19 @@ class Term(NamedTuple):
 
     def masked(self) -> Any:
         return self.slopes if self.marks.all() else np.where(self.marks > 0, self.slopes, 0)
+
+
+class Nonzeros(NamedTuple):
+    """A matrix by compressed rows."""
+
+    values: Any
+    columns: np.ndarray
+    pointers: np.ndarray
+
+
+def edges_of(values: Sequence[Any]) -> list[int]:
+    """Where each of `values` starts and ends when they are laid out as one vector."""
+    return [0, *itertools.accumulate([x.size for x in values])]
 
 
 def _nothing(shape: Shape, dtype: np.dtype) -> Term:
@@ -82,9 +96,16 @@ def _moved(op: Any, given: list[list[Term]], operands: Sequence[Any], params: di
     return moved
 
 
-def _carried(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> list[list[Term]] | None:
+def _carried(
+    recording: Recording, targets: Sequence[Any], sources: Sequence[Any], pin: bool
+) -> list[list[Term]] | None:
     steps = direct_steps(recording, sources, targets)
-    if steps is None or len(steps) > _MOST_STEPS or not all(_is_local(record) for _, record, _ in steps):
+    if (
+        first_care(recording)
+        or steps is None
+        or len(steps) > _MOST_STEPS
+        or not all(_is_local(record, pin) for _, record, _ in steps)
+    ):
         return None
     known = {
         index: [Term(np.arange(start + 1, start + 1 + x.size, dtype=MARK).reshape(x.shape), x.dtype.type(1))]
@@ -105,19 +126,21 @@ def _carried(recording: Recording, targets: Sequence[Any], sources: Sequence[Any
     return [known.get(index, []) for index in recording.indices(targets)]
 
 
-def _is_local(record: Any) -> bool:
-    op, _, operands, *_ = record
+def _is_local(record: Any, pin: bool) -> bool:
+    op, _, operands, _, params, _ = record
     if op.name == scatter_add.name and len(operands) > 2 or any(0 in shape_of(x) for x in operands):
         return False
-    return op.family in ("elementwise", "index_map")
+    if op.family == "index_map":
+        return pin or not any(isinstance(x, Traced) for x in operands[data_operands(op, operands, params) :])
+    return op.family == "elementwise"
 
 
 def stencil_jacobian(
-    recording: Recording, targets: Sequence[Any], sources: Sequence[Any]
-) -> tuple[sparse.csr_array, Any] | None:
-    """The pattern and the values of its nonzeros, or None if the recording is of another kind."""
+    recording: Recording, targets: Sequence[Any], sources: Sequence[Any], pin: bool
+) -> Nonzeros | None:
+    """None if the recording is of another kind, or if a NaN came out. Only with `pin` are traced indices looked at."""
     with np.errstate(all="ignore"):
-        carried = _carried(recording, targets, sources)
+        carried = _carried(recording, targets, sources, pin)
     if not carried or not all(carried):
         return None
     width, height, slots = max(map(len, carried)), edges_of(targets)[-1], []
@@ -128,10 +151,10 @@ def stencil_jacobian(
     order = np.argsort(marks, axis=1, kind="stable")
     marks = np.take_along_axis(marks, order, 1)
     present, first = marks > 0, np.diff(marks, axis=1, prepend=MARK(0)) > 0
-    picks = (order * height + np.arange(height)[:, None]).astype(sparse.get_index_dtype(maxval=marks.size))
+    picks = (order * height + np.arange(height)[:, None]).astype(np.int32 if marks.size < 2**31 else np.intp)
     values = getitem(slopes, picks[first])
     if (again := present & ~first).any():  # Where a boundary folds back, two terms name one source.
         values = added_at(values, np.cumsum(first)[again.ravel()] - 1, getitem(slopes, picks[again]))
-    pointers = np.concatenate([[0], np.cumsum(first.sum(1))])
-    shape = height, edges_of(sources)[-1]
-    return sparse.csr_array((np.ones(pointers[-1], bool), marks[first] - 1, pointers), shape), values
+    if any_entry(np.isnan, [values]):
+        return None
+    return Nonzeros(values, marks[first] - 1, np.concatenate([[0], np.cumsum(first.sum(1))]))

@@ -58,7 +58,8 @@ class Comparison:
     def _flat_claim(self, claim: Function) -> Callable[[Array], Array]:
         return lambda point: self.inputs.join([to_numpy(leaf) for leaf in flatten(claim(self.inputs.tree(point)))[0]])
 
-    def run(self, claim: Claim, transposed: Claim | None = None) -> Report:
+    def run(self, claim: Claim, transposed: Claim | None = None, *, diagnose: bool = True) -> Report:
+        """Without `diagnose`, a failure ends at the first wrong entry, and its report holds only the verdict."""
         if not np.isfinite(self.value).all():
             if np.isnan(self.value).any():
                 return Report("fail", "the function's value is NaN at the point", np.inf, pattern="undefined")
@@ -81,8 +82,10 @@ class Comparison:
         )
         other = self._flat_claim(transposed(weights))(self.x) if transposed else None
         diagnoser = Diagnoser(self.problem, self.inputs, other)
-        survey = Survey(self.problem, lambda readings: diagnoser.explain(readings) is not None)
+        survey = Survey(self.problem, lambda readings: not diagnose or diagnoser.explain(readings) is not None)
         survey.run()
+        if survey.fault and not diagnose:
+            return Report("fail", "the claim is wrong", np.inf)
         status = np.where(survey.resolution <= VOUCH, Status.AGREES, Status.UNRESOLVED).astype(np.int8)
         report = self._failure(survey.fault, diagnoser, status) if survey.fault else self._agreement(survey, status)
         for leaf, (part, width) in enumerate(zip(np.split(status, self.inputs.offsets[1:-1]), self.inputs.widths)):
@@ -179,7 +182,7 @@ class Comparison:
         for reading, fallback in zip(named, weighted):
             position = int(reading.line.indices[0])
             column = self.inputs.indices(np.array([position]))[0]
-            rows = self._wrong_rows(reading)
+            rows = self._wrong_rows(reading) if len(wrong) < DETAILED else []
             entries += [entry for _, entry in rows] or [fallback]
             wrong += [(*row, *column) for row in self.outputs.indices(np.array([row for row, _ in rows], int))]
             done.update([column] if rows else [])

@@ -98,6 +98,6 @@ def _is_wrong(call: Call, rng: np.random.Generator) -> bool:
         finites = [np.isfinite(y) for y in outputs(point)]
         inputs = Layout(point, "An operand")
         comparison = Comparison(alone, inputs, inputs.flat(point), rng)
-        return comparison.run(lambda weights: TapeEngine().gradient(alone, weights)).verdict == "fail"
+        return comparison.run(lambda weights: TapeEngine().gradient(alone, weights), diagnose=False).verdict == "fail"
     except Exception:  # Nothing to check: an empty operand, or an op whose missing rule was never needed.
         return False

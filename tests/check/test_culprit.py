@@ -20,27 +20,28 @@ EVERY = 1 if os.environ.get("PLANT_EVERY_OP") else 16  # The whole table takes m
 ENTRIES = {name: entry for name, entry in gradients.table().items() if entry.sample}
 
 
-def has_a_slope(entry, seed):
+def slopes(entry, seed=0):
     function, point = sample_case(entry, seed)
     value, pullback = ad.vjp(function, *point)
-    return any(np.any(g) for g in pullback(np.arange(1.0, value.size + 1)))
+    return np.concatenate([np.ravel(g) for g in pullback(np.sqrt(np.arange(1.0, value.size + 1)))])
 
 
 @functools.cache
 def primitives():
-    """Each primitive that some sample reaches on its way to a result, with that sample."""
+    """Each primitive whose rule matters to the gradient of some sample, with that sample."""
     found = {}
-    for entry in sorted(list(ENTRIES.values())[::EVERY], key=lambda entry: entry.kind != "primitive"):
+    # A solver's rule runs those of its callback, so it fails along with them and is blamed first.
+    direct = [entry for name, entry in ENTRIES.items() if name.startswith(("numpy", "scipy.special", "scipy.linalg"))]
+    for entry in sorted(direct[::EVERY], key=lambda entry: entry.kind != "primitive"):
         function, point = sample_case(entry, 0)
-        if not has_a_slope(entry, 0):
-            continue
         with np.errstate(all="ignore"):
             calls = calls_behind_result(lambda xs, function=function: function(*xs), point)
-            again = calls_behind_result(lambda xs, function=function: function(*xs), point)
-        for call, other in zip(calls, again):
-            # An op made anew for each call has no rule to alter, and the sweep has the indexing rules built in.
-            if call.op is other.op and call.op.differentiable and call.op.name not in ("gather", "update"):
-                found.setdefault(call.op, entry)
+            # The sweep has the rules of indexing built in, so they cannot be altered from outside.
+            for op in {call.op for call in calls if call.op.name not in ("gather", "update")} - found.keys():
+                with planted(op):
+                    altered = slopes(entry)
+                if not np.allclose(altered, slopes(entry), rtol=1e-4):
+                    found[op] = entry
     return sorted(found.items(), key=lambda item: item[0].name)
 
 
@@ -96,7 +97,7 @@ def test_a_wrong_derivative_planted_in_an_entry_is_caught(name):
     def slipped(x):
         return slip(x) if isinstance(x, gradients.Traced) and x.dtype.kind in "fc" else x
 
-    if not any(has_a_slope(entry, seed) for seed in range(4)):
+    if not any(slopes(entry, seed).any() for seed in range(4)):
         pytest.skip("1% of a zero slope is no error")
     wrong = dataclasses.replace(entry, sample=lambda f, draw: map_nested(slipped, entry.sample(f, draw)))
     assert check_entry(wrong).verdict == "fail"

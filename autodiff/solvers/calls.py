@@ -36,7 +36,9 @@ from gradients.registry import Sample
 from gradients.traced import map_nested, observe, spec_of
 
 _RECORDS = frozenset({"Bounds", "LinearConstraint", "NonlinearConstraint"})
-_REPORTS = frozenset({"LbfgsInvHessProduct", "_Bunch"})  # Their arrays change in length, so no graph holds them.
+_SPARSE = [f"{layout}_{kind}" for layout in ("csr", "csc", "coo", "bsr", "dia") for kind in ("array", "matrix")]
+_REPORTS = frozenset({"LbfgsInvHessProduct", "_Bunch", *_SPARSE})
+"""Their arrays change in length, so no graph holds them."""
 _signature = functools.cache(inspect.signature)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradients.declare import composite, elementwise
 from gradients.families import Elementwise
+from gradients.families.elementwise import everywhere
 from gradients.op import Flags
 from gradients.traced import Array, Operand, Spec, dtype_of, is_complex, may_vary
 
@@ -34,7 +35,11 @@ def _power_in_base(x: Operand, y: Operand, out: Spec) -> Array:
 
 def _power_in_exponent(x: Operand, y: Spec, out: Array) -> Array:
     x = cast(x, out.dtype)
-    return out * np.log(np.where(x != 0 if is_complex(out) else x > 0, x, 1))
+    return out * np.log(np.where(x != 0 if is_complex(out) else (x > 0) & (out != 0), x, 1))
+
+
+def _power_centre(x: Operand, y: Operand, out: Array) -> Array:
+    return (out == 0) & (x == 0) & (np.real(y) % 2 == 0)
 
 
 add = elementwise(np.add, 1, 1, complex=True, operator=operator.add)
@@ -48,6 +53,7 @@ multiply = elementwise(
     complex=True,
     operator=operator.mul,
     depends=_nonzero_constant,
+    overflows=everywhere,
 )
 divide = elementwise(
     np.divide,
@@ -57,9 +63,17 @@ divide = elementwise(
     complex=True,
     operator=operator.truediv,
     depends=_nonzero_numerator,
+    overflows=lambda at, x, y: at == 0 or y != 0,
 )
 power = elementwise(
-    np.power, _power_in_base, _power_in_exponent, domain=[POSITIVE, (-2, 2)], complex=True, operator=operator.pow
+    np.power,
+    _power_in_base,
+    _power_in_exponent,
+    domain=[POSITIVE, (-2, 2)],
+    complex=True,
+    operator=operator.pow,
+    centre=_power_centre,
+    overflows=lambda at, x, y: at == 1 or x != 0,
 )
 remainder = elementwise(np.remainder, 1, lambda x, y, out: -(x // y), domain=[(2.1, 2.9), (1.0, 1.04)])
 floor_divide = elementwise(np.floor_divide, 0, 0)

@@ -130,6 +130,8 @@ def summed(
 def mean(
     a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: Operand = True
 ) -> Array:
+    if dtype is None and a.dtype == np.float16:  # As in NumPy: neither the sum nor the count need fit.
+        return cast(mean(a, axis, np.float32, None, keepdims, where=where), a.dtype)
     result = summed(a, axis, dtype or (float if a.dtype.kind in "biu" else None), None, keepdims, None, where)
     if where is True:
         return result / math.prod([a.shape[at] for at in as_axes(axis, a.ndim)])

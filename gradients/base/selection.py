@@ -11,6 +11,7 @@ from gradients.base.arithmetic import cast
 from gradients.base.indexing import nonzero_indices
 from gradients.declare import composite, elementwise
 from gradients.families import Elementwise
+from gradients.families.elementwise import everywhere
 from gradients.traced import Array, Operand, Spec, dtype_of, is_complex, may_vary, shape_of
 
 
@@ -83,14 +84,20 @@ def _sign_slope(g: Array, x: Array, out: Array) -> Array:
 sign = elementwise(np.sign, _sign_slope, domain=(0.3, 2.0), complex=True)
 absolute = elementwise(np.absolute, _absolute_slope, complex=True, operator=abs, centre=_at_zero)
 elementwise(np.fabs, _absolute_slope, centre=_at_zero)
-square = elementwise(np.square, lambda g, x, out: g * 2 * x, complex=True, centre=_at_zero)
+square = elementwise(np.square, lambda g, x, out: g * 2 * x, complex=True, centre=_at_zero, overflows=everywhere)
+
+
+def share_of(x: Operand, out: Array, tied: Array, gap: Callable[[], Array]) -> Array:
+    """How much of the extremum `out` is due to `x`: all, none, or half where it is `tied`, and `gap()` is zero."""
+    if type(out) is np.ndarray and not np.any(tied):
+        return x == out
+    one = out.dtype.type(1)
+    share = (x == out) * (one - tied * (one / 2))
+    return convention(share, gap(), lambda: tied & (x == out)) if may_vary(out) else share
 
 
 def _share(x: Operand, y: Operand, out: Array) -> Array:
-    """How much of the extremum `out` is due to `x`: all, none, or half at a tie."""
-    one = out.dtype.type(1)
-    share = (x == out) * (one - (y == out) * (one / 2))
-    return convention(share, x - y, lambda: x == y) if may_vary(out) else share
+    return share_of(x, out, x == y, lambda: x - y)
 
 
 for _extremum in (np.maximum, np.minimum, np.fmax, np.fmin):

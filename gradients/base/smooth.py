@@ -9,6 +9,7 @@ import numpy as np
 from gradients.base.arithmetic import POSITIVE
 from gradients.base.selection import convention, where
 from gradients.declare import elementwise
+from gradients.families.elementwise import everywhere
 from gradients.traced import Array, Operand, Spec, Traced
 
 INSIDE_ONE = (-0.8, 0.8)
@@ -40,14 +41,18 @@ def _hypot_slope(x: Operand, out: Array) -> Array:
 
 
 def _over_radius_squared(top: Operand, x: Operand, y: Operand) -> Array:
-    radius = np.hypot(x, y)  # x * x + y * y overflows first.
+    if type(x) is type(y) is np.ndarray and x.dtype == y.dtype == float:
+        square = x * x + y * y
+        if square.min(initial=1) > 1e-300 and square.max(initial=1) < 1e300:
+            return top / square
+    radius = np.hypot(x, y)  # It takes ten times as long, but does not overflow.
     return top / radius / radius
 
 
-elementwise(np.exp, lambda g, x, out: g * out, complex=True)
-elementwise(np.exp2, lambda x, out: out * math.log(2), complex=True)
+elementwise(np.exp, lambda g, x, out: g * out, complex=True, overflows=everywhere)
+elementwise(np.exp2, lambda x, out: out * math.log(2), complex=True, overflows=everywhere)
 # out + 1 would save an exp, but it cancels to 0 by x = -38, where the slope is 3e-17.
-elementwise(np.expm1, lambda x, out: np.exp(x), complex=True)
+elementwise(np.expm1, lambda x, out: np.exp(x), complex=True, overflows=everywhere)
 elementwise(np.log, lambda g, x, out: g / x, domain=POSITIVE, complex=True)
 elementwise(np.log2, lambda g, x, out: g / (x * math.log(2)), domain=POSITIVE, complex=True)
 elementwise(np.log10, lambda g, x, out: g / (x * math.log(10)), domain=POSITIVE, complex=True)
@@ -78,8 +83,8 @@ elementwise(
     lambda x, y, out: -_over_radius_squared(x, x, y),
     domain=[POSITIVE, (-2, 2)],
 )
-elementwise(np.sinh, lambda x, out: np.cosh(x), complex=True)
-elementwise(np.cosh, lambda x, out: np.sinh(x), complex=True)
+elementwise(np.sinh, lambda x, out: np.cosh(x), complex=True, overflows=everywhere)
+elementwise(np.cosh, lambda x, out: np.sinh(x), complex=True, overflows=everywhere)
 elementwise(np.tanh, _tanh_slope, complex=True)
 elementwise(
     np.arcsinh, lambda x, out: 1 / (np.hypot(x, 1) if x.dtype.kind == "f" else np.sqrt(1 + x * x)), complex=True

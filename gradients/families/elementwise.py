@@ -23,6 +23,11 @@ _SIGNS: dict[tuple[int, int], Rule] = {
 }
 
 
+def everywhere(position: int, *operands: Any) -> bool:
+    """The `overflows` of an op that has no pole."""
+    return True
+
+
 class Elementwise(Op):
     """Each partial is `lambda *operands, out: slope`, the number 1 or -1, or `None` for an operand with no rule.
 
@@ -31,6 +36,8 @@ class Elementwise(Op):
     `depends(position, g, needed, operands, out, thorough)` gives the entries where the op lets an operand through, or
     `None` for all. `operator` is the Python operator that does the same as `evaluate`, ten times sooner on scalars.
     `centre(*operands, out)` marks where an even op is at its centre: there any function of it has slope 0 or a kink.
+    `overflows(position, *operands)` marks where an infinite slope can only come with an infinite result that is not
+    this op's own pole, as for `exp(800)` and `x * inf`.
     """
 
     family = "elementwise"
@@ -42,6 +49,7 @@ class Elementwise(Op):
         *partials: Rule | int | None,
         depends: Callable[..., Any] | None = None,
         centre: Callable[..., Any] | None = None,
+        overflows: Callable[..., Any] | None = None,
         operator: Callable[..., Any] | None = None,
         dtypes: Callable[..., tuple[np.dtype, ...]] | None = None,
     ) -> None:
@@ -52,7 +60,7 @@ class Elementwise(Op):
             differentiable=any(partial != 0 for partial in partials),
         )
         self.partials, self.depends, self._dtypes = partials, depends, dtypes
-        self.operator, self.centre = operator or evaluate, centre
+        self.operator, self.centre, self.overflows = operator or evaluate, centre, overflows
         if self.differentiable:
             self.products = [self._product(at, partial) for at, partial in enumerate(partials)]
 

@@ -13,15 +13,24 @@ from gradients.traced import Spec, Traced, shape_of
 
 
 class Matrix(Op):
-    """`cores` says how many last axes of each operand form one problem: 2 for a matrix, 1 for a vector."""
+    """`cores` says how many last axes of each operand form one problem: 2 for a matrix, 1 for a vector.
+
+    `triangular` says that only one triangle of the first operand is read: the lower, unless the param `lower` is false.
+    """
 
     family = "matrix"
 
     def __init__(
-        self, name: str, evaluate: Callable[..., Any], *rules: Rule | None, cores: Sequence[int] = (2,), **options: Any
+        self,
+        name: str,
+        evaluate: Callable[..., Any],
+        *rules: Rule | None,
+        cores: Sequence[int] = (2,),
+        triangular: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(name, evaluate, *rules, **options)
-        self.cores = cores
+        self.cores, self.triangular = cores, triangular
 
     def _leading_shape(self, operands: Sequence[Any]) -> tuple[int, ...]:
         shapes = [shape_of(x) for x in operands]
@@ -34,6 +43,16 @@ class Matrix(Op):
 
     def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Any:
         return self(*align(operands, mapped, self.cores), **params)
+
+    def pull_with_care(
+        self, g: Any, live: Any, needed: Flags, operands: Sequence[Any], out: Any, params: Params, thorough: bool
+    ) -> tuple[Sequence[Any], Sequence[Any]]:
+        cotangents, lives = super().pull_with_care(g, live, needed, operands, out, params, thorough)
+        if not (self.triangular and thorough):
+            return cotangents, lives
+        read = np.tri(shape_of(operands[0])[-1], dtype=bool)
+        read = read if params.get("lower", True) else read.T
+        return cotangents, [read if lives[0] is None else lives[0] & read, *lives[1:]]
 
     def reach(self, lives: Sequence[Any], operands: Sequence[Any], params: Params) -> Sequence[Any]:
         leading = self._leading_shape(operands)

@@ -111,6 +111,10 @@ FAILURES = {
         lambda p: optimize.minimize(bowl, [3.0], args=(p,), method="L-BFGS-B").hess_inv.todense()[0, 0],
         "by-product",
     ),
+    "sparse jac": (
+        lambda p: optimize.least_squares(lambda x: p * x - 1, [3.0, 2.0], jac_sparsity=np.eye(2)).jac.toarray()[0, 0],
+        "by-product",
+    ),
     "hess_inv": (lambda p: optimize.minimize(bowl, [3.0], args=(p,)).hess_inv[0, 0], "by-product"),
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradients.base.arithmetic import POSITIVE, cast, imaginary_part, real_part, stop_gradient
 from gradients.base.creation import asarray
-from gradients.base.selection import convention
+from gradients.base.selection import convention, share_of
 from gradients.base.selection import where as select
 from gradients.declare import composite, elementwise
 from gradients.families import Elementwise
@@ -74,6 +74,27 @@ def frexp(x: Array) -> tuple[Array, Array]:
     return np.ldexp(x, -exponent), exponent
 
 
+class Clip(Elementwise):
+    """Clipping between two numbers, which as one op takes half the passes over memory."""
+
+    @staticmethod
+    def expand(x: Array, low: float, high: float) -> Array:
+        return np.minimum(np.maximum(x, low), high)
+
+
+def _clip_slope(x: Array, out: Array, low: float, high: float) -> Array:
+    return share_of(x, out, (x == low) | (x == high), lambda: x)
+
+
+_clip = Clip(
+    "clip",
+    lambda x, low, high: np.clip(x, low, high),
+    _clip_slope,
+    depends=lambda at, g, needed, operands, out, thorough: operands[0] == out,
+)
+_MANY = 1024
+
+
 @composite(np.clip, sample=lambda f, draw: f(draw.array((2, 3)), draw.pick(None, -1.0), draw.array((3,), 0, 1)))
 def clip(
     a: Array,
@@ -86,8 +107,11 @@ def clip(
     dtype: Any = None,
 ) -> Array:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    a = a if low is None else np.maximum(a, low)
-    a = a if high is None else np.minimum(a, high)
+    if a.size > _MANY and a.dtype == float and {type(low), type(high)} <= {int, float} and low < high:  # type: ignore[operator]
+        a = _clip(a, low=low, high=high)
+    else:
+        a = a if low is None else np.maximum(a, low)
+        a = a if high is None else np.minimum(a, high)
     return a if dtype is None else cast(a, dtype)
 
 
@@ -128,9 +152,10 @@ def nan_to_num(
     limits = np.finfo(x.dtype)
 
     def clean(part: Array) -> Array:
-        part = select(np.isnan(part), cast(nan, limits.dtype), part)
-        part = select(part == np.inf, cast(limits.max if posinf is None else posinf, limits.dtype), part)
-        return select(part == -np.inf, cast(limits.min if neginf is None else neginf, limits.dtype), part)
+        above = cast(limits.max if posinf is None else posinf, limits.dtype)
+        below = cast(limits.min if neginf is None else neginf, limits.dtype)
+        stand_in = select(np.isnan(part), cast(nan, limits.dtype), select(part > 0, above, below))
+        return select(np.isfinite(part), part, stand_in)
 
     cleaned = clean(x.real) + 1j * clean(x.imag) if is_complex(x) else clean(x)
     if copy or not x.shape:

@@ -52,10 +52,15 @@ def _running_extreme(ufunc: np.ufunc, rows: Array) -> Array:
     """Each entry is the mean of the entries so far that attain it, so that ties share equally."""
     best = _accumulated(stop_gradient(rows), ufunc=ufunc, axis=0)
     attains = (rows == best) & np.isfinite(best)
-    continues = cast(np.concatenate([np.zeros((1, *rows.shape[1:]), bool), best[1:] == best[:-1]]), rows.dtype)
+    level = np.concatenate([np.zeros((1, *rows.shape[1:]), bool), best[1:] == best[:-1]])
+    if type(attains) is np.ndarray and np.array_equal(attains, ~level):  # No ties, so each is one entry of `rows`.
+        places = np.arange(len(rows)).reshape(-1, *[1] * (rows.ndim - 1))
+        return np.take_along_axis(rows, np.maximum.accumulate(places * attains), 0)
+    continues = cast(level, rows.dtype)
     counts = recurrence(continues, cast(attains, rows.dtype), axis=0)
     change = select(attains, rows - select(attains, best, 0), 0)
-    return best + recurrence(continues, change, axis=0) / np.maximum(counts, 1)
+    found = best + recurrence(continues, change, axis=0) / np.maximum(counts, 1)
+    return select(counts > 1, ufunc(found, found), found)  # The extremum of a tie marks the kink.
 
 
 _accumulated = AlongAxis("accumulate", lambda x, ufunc, axis: ufunc.accumulate(x, axis), differentiable=False)

@@ -57,6 +57,7 @@ eigh = Decomposition(
     lambda a, lower: tuple(np.linalg.eigh(a, "L" if lower else "U")),
     pullback=pull_eigh,
     infer=_infer_eigh,
+    triangular=True,
     multiple=True,
 )
 

@@ -95,7 +95,7 @@ def _pull_triangular(
 
 
 solve_triangular: Matrix = Matrix(
-    "solve_triangular", _substitute, pullback=_pull_triangular, infer=_infer_solution, cores=(2, 2)
+    "solve_triangular", _substitute, pullback=_pull_triangular, infer=_infer_solution, cores=(2, 2), triangular=True
 )
 
 
@@ -107,7 +107,7 @@ def _pull_cholesky(g: Array, a: Spec, out: Array) -> Array:
     return fold(solve_triangular(upper, left.mT, lower=False, unit_diagonal=False).mT, lower=True)
 
 
-cholesky = Matrix("cholesky", np.linalg.cholesky, _pull_cholesky, infer=infer_same)
+cholesky = Matrix("cholesky", np.linalg.cholesky, _pull_cholesky, infer=infer_same, triangular=True)
 
 
 def sample_square(f: Any, draw: Any) -> Any:

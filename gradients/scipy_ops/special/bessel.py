@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from gradients.base.selection import convention
 from gradients.declare import composite, elementwise
 from gradients.errors import NoRuleError
 from gradients.families import Elementwise
-from gradients.scipy_ops.special.pieces import POSITIVE, drawn, several_results
+from gradients.scipy_ops.special.pieces import POSITIVE, Formula, drawn, either, series, several_results
 from gradients.traced import Array, Operand
 
 _ORDERS = [0, 1, 2.5, np.arange(3.0, dtype=np.float32)]
@@ -22,6 +23,20 @@ _ORDERS = [0, 1, 2.5, np.arange(3.0, dtype=np.float32)]
 def _scaling_slope(part: Array, x: Array) -> Array:
     """The slope of `abs(part)`, by whose exponential a scaled function is divided."""
     return convention(np.sign(part), x, lambda: part == 0)
+
+
+def _scaled_slope(order: int, x: Array, near: Formula) -> Array:
+    """The slope of `i0e` or `i1e`. Far out the terms of `near` cancel, so Hankel's expansion is differentiated."""
+    terms = [1 / math.sqrt(2 * math.pi)]
+    for k in range(1, 8):
+        terms.append(terms[-1] * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k))
+
+    def far(x: Array) -> Array:
+        size = np.abs(x)
+        slope = series(1 / size, [-(k + 0.5) * term for k, term in enumerate(terms)]) / size / np.sqrt(size)
+        return slope if order else slope * np.sign(x)
+
+    return either(np.abs(x) > 500, x, far, near, (1e3, 1))
 
 
 def _ive_product(g: Array, v: Operand, x: Array, out: Array) -> Array:
@@ -70,8 +85,8 @@ elementwise(y0, lambda x, out: -y1(x), domain=POSITIVE)
 elementwise(y1, lambda x, out: y0(x) - out / x, domain=POSITIVE)
 elementwise(special.i0, lambda x, out: special.i1(x))
 elementwise(special.i1, lambda x, out: (special.i0(x) + iv(2.0, x)) / 2)
-elementwise(i0e, lambda x, out: i1e(x) - _scaling_slope(x, x) * out)
-elementwise(i1e, lambda x, out: (i0e(x) + ive(2.0, x)) / 2 - _scaling_slope(x, x) * out)
+elementwise(i0e, lambda x, out: _scaled_slope(0, x, lambda z: i1e(z) - _scaling_slope(z, z) * out))
+elementwise(i1e, lambda x, out: _scaled_slope(1, x, lambda z: (i0e(z) + ive(2.0, z)) / 2 - _scaling_slope(z, z) * out))
 elementwise(k0, lambda x, out: -k1(x), domain=POSITIVE)
 elementwise(k1, lambda x, out: -k0(x) - out / x, domain=POSITIVE)
 elementwise(k0e, lambda x, out: out - k1e(x), domain=POSITIVE)

@@ -48,18 +48,23 @@ def _rgamma_slope(x: Array) -> Array:
     return either(np.real(x) < 0.5, x, reflected, lambda x: -digamma(x) * special.rgamma(x), (0, 1))
 
 
+def _gamma_ratio_slope(top: Array, bottom: Array) -> Array:
+    """The slope of `gamma(top) / gamma(bottom)` as both rise. At a pole of the latter, one term has only a slope."""
+    return gamma(top) * (_rgamma_slope(bottom) + digamma(top) * special.rgamma(bottom))
+
+
 def _binom_in_n(n: Operand, k: Operand, out: Array) -> Array:
     rest = n - k + 1
     vanishes = (out == 0) & (rest <= 0)
     top, bottom = where(vanishes, n, 1), where(vanishes, k, 1)
-    at_zero = _rgamma_slope(top - bottom + 1) * gamma(top + 1) * special.rgamma(bottom + 1)
+    at_zero = _gamma_ratio_slope(top + 1, top - bottom + 1) * special.rgamma(bottom + 1)
     return where(vanishes, at_zero, out * digamma_gap(where(vanishes, 1, rest), k))
 
 
 def _poch_in_x(x: Operand, m: Operand, out: Array) -> Array:
     vanishes = (out == 0) & (x <= 0)
     start, count = where(vanishes, x, 0), where(vanishes, m, 1)
-    return where(vanishes, _rgamma_slope(start) * gamma(start + count), out * digamma_gap(where(vanishes, 1, x), m))
+    return where(vanishes, _gamma_ratio_slope(start + count, start), out * digamma_gap(where(vanishes, 1, x), m))
 
 
 hurwitz: Elementwise = elementwise(

@@ -116,6 +116,15 @@ def _shift(x: Array, axis: Any) -> Array:
     return where(np.isfinite(top), top, 0)
 
 
+def _below_top(x: Array, top: Array, axis: Any) -> Array:
+    """`x - top`, where a lone largest entry stands for `top`. Its gradient is then minus the sum of the others',
+    which keeps its digits when that entry has all the weight."""
+    largest = (x == top) & np.isfinite(top)
+    alone = np.sum(largest, axis, keepdims=True) == 1
+    pivot = where(alone, np.sum(where(largest, x, 0), axis, keepdims=True), top)
+    return where(largest & alone, 0, x - pivot)
+
+
 def _sample_axes(f: Any, draw: Any) -> Any:
     return f(draw.array((2, 3)), draw.pick(None, 0, -1, (0, 1)))
 
@@ -162,12 +171,12 @@ def logsumexp(
 
 @composite(special.softmax, sample=_sample_axes)
 def softmax(x: Array, axis: Any = None) -> Array:
-    terms = np.exp(x - np.max(stop_gradient(x), axis, keepdims=True))
+    terms = np.exp(_below_top(x, np.max(stop_gradient(x), axis, keepdims=True), axis))
     return terms / np.sum(terms, axis, keepdims=True)
 
 
 @composite(special.log_softmax, sample=_sample_axes)
 def log_softmax(x: Array, axis: Any = None) -> Array:
-    shifted = x - _shift(x, axis)
+    shifted = _below_top(x, _shift(x, axis), axis)
     with np.errstate(divide="ignore"):
         return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))

@@ -31,6 +31,14 @@ GRADIENTS = {
     "nan_to_num": (lambda x: np.sum(np.nan_to_num(np.sqrt(x))), [-1, 4], [0, 0.25]),
     "sinc near zero": (lambda x: np.sum(np.sinc(x)), [0, 1e-9], [0, -(np.pi**2) / 3e9]),
     "perfect correlation": (lambda x: np.corrcoef(x, W)[0, 0], [1, 5, 2, 2], [0, 0, 0, 0]),
+    "large clip": (
+        lambda x: np.sum(np.clip(np.tile(np.exp(x), 512), 1, 3)) / 512,
+        [-1, 0, 1, 800],
+        [0, 0.5, np.e, 0],
+    ),
+    "running maximum": (lambda x: np.maximum.accumulate(x) @ W, [2, 1, 4, 3], [3, 0, 12, 0]),
+    "unread triangle": (lambda x: np.linalg.cholesky(np.sqrt(x))[0, 0], [[1, -1], [0.25, 4]], [[0.25, 0], [0, 0]]),
+    "power of infinity": (lambda x: np.sum(np.array([np.inf, np.e]) ** x[0]), [-1], [1 / np.e]),
     "empty product": (lambda x: np.prod(x[:0]) * x[0] + np.sum(np.cumprod(x[:0])), [3], [1]),
 }
 
@@ -43,6 +51,18 @@ def test_gradient_at_an_edge(name):
         tolerance = {"rtol": 1e-12, "atol": 0 if np.any(wanted) else 1e-15}
         assert_allclose(ad.grad(f)(x), wanted, **tolerance)
         assert_allclose(ad.jvp(f, (x,), (tangent,))[1], np.vdot(wanted, tangent), **tolerance)
+
+
+def test_a_half_precision_mean_of_many():
+    x = np.ones(2**16, np.float16)
+    value, gradient = ad.value_and_grad(np.mean)(x)
+    assert value == 1
+    assert_array_equal(gradient, np.full_like(x, 2.0**-16))
+
+
+def test_nan_to_num_replaces_each_entry_once():
+    value, _ = ad.vjp(lambda x: np.nan_to_num(x, nan=np.inf, posinf=9), np.array([NAN, np.inf, 1]))
+    assert_array_equal(value, [np.inf, 9, 1])
 
 
 def test_second_derivatives_at_zeros():

@@ -100,3 +100,20 @@ def test_logsumexp_has_a_slope_in_a_weight_of_zero():
 def test_a_parameter_without_a_rule_is_refused(f):
     with pytest.raises(ad.Error, match="no gradient rule"):
         ad.grad(f)(2.5)
+
+
+def test_the_gradient_of_a_confident_softmax_keeps_its_digits():
+    for f in (special.softmax, special.log_softmax):
+        gradient = ad.grad(lambda x, f=f: f(x)[0])(np.array([50.0, 0.0]))
+        np.testing.assert_allclose(gradient, np.exp(-50) * np.array([1, -1]), rtol=1e-12)
+
+
+def test_scaled_bessel_slopes_far_out():
+    for f in (special.i0e, special.i1e):
+        np.testing.assert_allclose(ad.grad(f)(1e12), -0.5e-18 / np.sqrt(2 * np.pi), rtol=1e-11)
+        np.testing.assert_allclose(ad.grad(f)(-500 - 1e-9), ad.grad(f)(-500.0), rtol=1e-10)
+
+
+def test_polynomial_gamma_ratios_curve_at_their_zeros():
+    np.testing.assert_allclose(ad.hessian(lambda n: special.binom(n, 3))(2.0), 1)
+    np.testing.assert_allclose(ad.hessian(lambda x: special.poch(x, 3))(0.0), 6)

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape import large
 from autodiff.tape.basis import Basis, spelt_out
 from autodiff.tape.forward import can_push, pushforward
 from autodiff.tape.recording import Recording
@@ -121,6 +122,7 @@ class Sweeps:
         if self.recording.traced:
             return most
         entries = _CACHED_ENTRIES
+        large.reuse_buffers()
         for op, parents, operands, *_ in records:
             if op.family == "contraction":  # Each sweep reads the whole matrix.
                 entries = max(entries, *[math.prod(x.shape) for x in operands])

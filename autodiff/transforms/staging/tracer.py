@@ -102,6 +102,14 @@ class Tracer(Value):
         if self.may_vary():
             raise Declined(TIE, passing=True)
 
+    def rule_out(self, tie: bool) -> None:
+        """Guard that this comparison is not `tie` throughout: the tape confirms such a gradient, and a plan cannot."""
+        innermost = self.recorder.tracing.innermost
+        if self.size and self.node in self.recorder.tracing.untied and not innermost.batched:
+            flag = self.all() if tie else self.any()
+            if flag.assume(not tie) == tie:
+                raise Declined(TIE, passing=True)
+
     def lineage(self) -> Iterator[Op]:
         node = self.node
         while node.inputs:

@@ -12,7 +12,7 @@ from gradients.traced import traced_within
 
 COMPARING_OPS = {equal, not_equal, less, less_equal, greater, greater_equal}
 _MAGNITUDES = {"absolute", "fabs", "hypot", "norm", "sqrt", "square"}
-_KEEP_SIGN = {"sum", "max", "reshape"}
+_KEEP_SIGN = {"sum", "max", "reshape", "part"}
 
 
 def _is_magnitude(x: Any) -> bool:

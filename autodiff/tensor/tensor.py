@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tensor import dispatch, escapes, links
+from autodiff.tensor.bundle import Bundle
 from autodiff.tensor.comparisons import COMPARING_OPS, compare
 from autodiff.tensor.mutators import Mutators
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
@@ -102,6 +103,14 @@ class Tensor(Mutators):
     def root(self) -> Tensor:
         return self
 
+    def bundle(self) -> Bundle | None:
+        """The bundle that this tensor holds, if it holds one."""
+        return self.value if isinstance(self.value, Bundle) else None
+
+    def _is_ragged(self) -> bool:
+        bundle = self.root.bundle()
+        return bundle is not None and bundle.is_ragged()
+
     def _ask(question: str, plain: Callable[..., Any]) -> Any:  # type: ignore[misc]
         def method(self: Tensor, *args: Any) -> Any:
             value = self.value
@@ -149,7 +158,7 @@ class Tensor(Mutators):
         return wrap(out)
 
     def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
-        if entry.handles:
+        if entry.handles and not self._is_ragged():  # No one shape describes a view of ragged parts.
             return entry.call(*args, **kwargs)
         found: list[Any] = []
         args = _unwrapped(args, found)
@@ -210,6 +219,10 @@ class Tensor(Mutators):
         handle.value, handle.storage = out, None
         return handle
 
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
+        reshaped: Any = np.reshape if self._is_ragged() else shapes.reshaped
+        return reshaped(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+
     def viewed(self, op: Op, params: dict[str, Any]) -> Any:
         """The result of an op for which NumPy may give a view."""
         if op is gather:
@@ -243,7 +256,7 @@ class Tensor(Mutators):
         return View(self, link, {}, link(self.value))
 
     def copy(self, order: str = "C") -> Any:
-        if self.is_scalar:
+        if self.is_scalar or self._is_ragged():
             return wrap(self.value)
         value = self.value
         if type(value) is np.ndarray or not isinstance(value, Traced):

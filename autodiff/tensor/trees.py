@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tensor.tensor import Tensor, unwrap, wrap
 from gradients import Traced
 
 Rebuild = Callable[[Iterable[Any]], Any]
@@ -24,6 +25,8 @@ def children(tree: Any) -> list[Any] | None:
         return list(tree)
     if issubclass(kind, dict):
         return list(tree.values())
+    if issubclass(kind, Tensor) and (bundle := tree.bundle()) is not None:
+        return [wrap(x) if isinstance(x, Traced) else x for x in bundle.parts]
     if hasattr(kind, "__dataclass_fields__"):
         return [getattr(tree, field.name) for field in dataclasses.fields(tree)]
     return [] if tree is None else None
@@ -36,6 +39,8 @@ def with_children(tree: Any, branches: list[Any]) -> Any:
         return None if tree is None else kind(branches)
     if issubclass(kind, tuple):
         return tuple.__new__(kind, branches)
+    if issubclass(kind, Tensor):
+        return Tensor(tree.bundle().with_parts(map(unwrap, branches)))
     twin = copy.copy(tree)
     if issubclass(kind, list):
         twin[:] = branches
@@ -64,7 +69,7 @@ def _only(leaves: Iterable[Any]) -> Any:
 
 def flatten(tree: Any) -> tuple[list[Any], Rebuild]:
     """The leaves of `tree` in order, and a function that puts as many new leaves in their places."""
-    if type(tree) is np.ndarray or isinstance(tree, Traced):
+    if type(tree) is np.ndarray or (isinstance(tree, Tensor) and tree.bundle() is None):
         return [tree], _only
     leaves: list[Any] = []
     build = _builder(tree, leaves)

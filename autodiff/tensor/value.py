@@ -222,7 +222,7 @@ class Value(Traced):
         return shapes.transposed(self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self, order: str = "C") -> Any:
-        return shapes.ravel(self, order).copy()
+        return np.ravel(self, order).copy()  # type: ignore[call-overload]
 
     def astype(
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: Any = True

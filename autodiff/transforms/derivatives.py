@@ -25,9 +25,9 @@ class Gradient(Transformed):
         argnums, has_aux, with_value = self.options
         with RecordedCall(self.function, args, kwargs, argnums, has_aux) as call:
             value = call.value()
-            if len(call.targets) != 1 or getattr(value, "shape", None) != () or value.dtype.kind == "c":
+            if getattr(value, "shape", None) != () or value.dtype.kind == "c":
                 raise _not_scalar(value)
-            gradient = call.gradients([value.dtype.type(1)])
+            gradient = call.gradients([value.dtype.type(1)] * len(call.targets))  # A bundle has one for each part.
             if with_value:
                 return ((value, call.aux()) if has_aux else value), gradient
             return (gradient, call.aux()) if has_aux else gradient

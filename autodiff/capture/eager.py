@@ -78,6 +78,11 @@ def owner(x: Any, name: str) -> Any:
     return x if kind in WITHOUT_PROPERTIES or not read_runs_python(kind, name) else Owner(x)
 
 
+def inherited(make: Any, kind: type, instance: Any, name: str) -> Any:
+    """`super().name`, which is one instruction from Python 3.12 on."""
+    return getattr(owner(make(kind, instance), name), name)
+
+
 def assignee(x: Any, name: str) -> Any:
     kind: Any = type(x)
     return Owner(x) if store_needs_care(kind, name) else x

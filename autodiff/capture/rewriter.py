@@ -57,6 +57,9 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
                 before += _before(item, hooks)
             if item.name in EXPOSED_OPERANDS and not _tests_comparison(items, index):
                 before += _notify(hooks.exposed, *EXPOSED_OPERANDS[item.name])
+            if item.name == "LOAD_SUPER_ATTR" and (observed or not is_method):
+                before += _replace(3, hooks.inherited, 2, 1, Constant(dialect.name_of(item))) + [("POP_TOP", UNSET)]
+                item = Instr("POP_TOP", location=location)
             if item.name == "IS_OP" and dialect.loads_boolean(items[index - 1]):
                 before += _notify(hooks.identity_with_boolean, 2, 1)
             if dialect.tests_equality(item) and _decides_branch(items, index):

@@ -54,6 +54,10 @@ def owner(x: Any, name: str) -> Any:
     return x if type(x) in SCALARS_AND_TENSORS else Owner(x)
 
 
+def inherited(make: Any, kind: type, instance: Any, name: str) -> Any:
+    return getattr(Owner(make(kind, instance)), name)
+
+
 def assignee(x: Any, name: str) -> Any:
     return Owner(x)
 

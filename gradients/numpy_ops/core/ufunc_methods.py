@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.indexing import added_at, getitem, split_key, updated
-from gradients.base.reductions import as_axes
+from gradients.base.reductions import as_axes, sample_reduction
 from gradients.base.selection import convention
 from gradients.base.selection import where as select
 from gradients.declare import composite
@@ -183,3 +183,10 @@ def combined_at(ufunc: np.ufunc, x: Array, key: Any, values: Array) -> Array:
 
 for _ufunc in (*_REDUCTIONS, *_IN_ORDER, np.logical_xor, np.logaddexp, np.logaddexp2, np.hypot):
     _declare_methods(_ufunc)
+
+
+if hasattr(np, "minmax"):  # From NumPy 2.6 on.
+
+    @composite(np.minmax, sample=sample_reduction)
+    def minmax(a: Array, axis: Any = None, out: None = None, keepdims: bool = False) -> tuple[Array, Array]:
+        return np.min(a, axis, keepdims=keepdims), np.max(a, axis, keepdims=keepdims)

@@ -26,6 +26,11 @@ def _require_interpolation(*fit_options: Any, s: Any) -> None:
         )
 
 
+def _knots_and_coefficients(spline: Any) -> tuple[Array, Array]:
+    # The properties convert to arrays, so they have to be followed.
+    return follow(interpolate.BSpline.t.fget, spline), follow(interpolate.BSpline.c.fget, spline)
+
+
 def _clamped(knots: Array, degree: int, x: Array) -> Array:
     return where(x < knots[degree], knots[degree], where(x > knots[-degree - 1], knots[-degree - 1], x))
 
@@ -62,7 +67,8 @@ def splrep(
 ) -> tuple[Any, ...]:
     _require_interpolation(w, xb, xe, t, task or full_output or per or None, s=s or 0)
     spline = follow(interpolate.make_interp_spline, x, y, k)
-    return spline._t, np.concatenate([spline._c, np.zeros(k + 1)]), k
+    knots, c = _knots_and_coefficients(spline)
+    return knots, np.concatenate([c, np.zeros(k + 1)]), k
 
 
 @beneath(interpolate.UnivariateSpline.__init__)
@@ -99,9 +105,9 @@ def fit_surface(
     self: Any, x: Array, y: Array, z: Array, bbox: Any = (), kx: int = 3, ky: int = 3, s: Any = 0, maxit: int = 0
 ) -> None:
     _require_interpolation(*bbox, s=s)
-    along_x = follow(interpolate.make_interp_spline, np.ravel(x), z, kx)
-    along_y = follow(interpolate.make_interp_spline, np.ravel(y), along_x._c.T, ky)
-    self.tck, self.degrees, self.fp = (along_x._t, along_y._t, np.ravel(along_y._c.T)), (kx, ky), 0.0
+    x_knots, along_x = _knots_and_coefficients(follow(interpolate.make_interp_spline, np.ravel(x), z, kx))
+    y_knots, c = _knots_and_coefficients(follow(interpolate.make_interp_spline, np.ravel(y), along_x.T, ky))
+    self.tck, self.degrees, self.fp = (x_knots, y_knots, np.ravel(c.T)), (kx, ky), 0.0
 
 
 @beneath(_fitpack2._BivariateSplineBase.__call__, always=True)

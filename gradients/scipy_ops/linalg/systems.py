@@ -140,7 +140,12 @@ def cholesky(a: Array, lower: bool = False, overwrite_a: bool = False, check_fin
     return solving.cholesky_factor(a if a.ndim > 1 else a.reshape(1, -1), upper=not lower)
 
 
-@composite(linalg.cho_factor, sample=lambda f, draw: f(sample_definite(draw), draw.pick(False, True))[0])
+def _sample_cho_factor(f: Any, draw: Any) -> Any:
+    factor, lower = f(sample_definite(draw), draw.pick(False, True))
+    return np.tril(factor) if np.all(lower) else np.triu(factor)  # SciPy promises nothing of the other triangle.
+
+
+@composite(linalg.cho_factor, sample=_sample_cho_factor)
 def cho_factor(a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     factor = cholesky(a, lower)
     inside = np.tri(factor.shape[-1], dtype=bool)

@@ -33,6 +33,8 @@ def compare(op: Op, x: Any, y: Any) -> Any:
         if x is not y and not isinstance(out, Traced) and np.size(out) and np.all(out == (op is equal)):
             for side in traced_within([x, y]):
                 side.note_tie()
+        elif isinstance(out, Traced):
+            out.rule_out(op is equal)
         return out
     # `norm > 0` is `norm != 0` in other words, and is said so too, since only its one point takes the other branch.
     magnitude, zero, above = (x, y, greater) if _is_zero(y) else (y, x, less)

@@ -486,3 +486,20 @@ def test_an_index_that_a_branch_protects_compiles_on_both_sides():
     for at in (1, 9, 9, 2, 9):
         assert_close(fast(X, np.int64(at)), X[at] if at < 4 else X.sum())
     assert fast.explain(X, np.int64(9)).compiled
+
+
+@pytest.mark.parametrize("first", [0.0, 0.5])
+@pytest.mark.parametrize("size", [(), (3000,)])
+def test_an_equality_that_holds_throughout_is_left_to_the_tape(first, size):
+    def box_cox(c):
+        return np.sum(np.where(c == 0, 1.0, np.expm1(c) / c))
+
+    fast = ad.jit(ad.grad(box_cox))
+    with np.errstate(all="ignore"):
+        for c in (first, 0.5, 0.0):
+            if c:
+                np.testing.assert_allclose(fast(np.full(size, c)), (np.exp(c) * (c - 1) + 1) / c**2)
+            else:
+                with pytest.raises(ad.Error, match="exact equality"):
+                    fast(np.full(size, c))
+    assert fast.explain(np.full(size, 0.5)).compiled

@@ -1,0 +1,61 @@
+"""`data_parallel`: the sum of a function over shards, each of which stays where it was put."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from autodiff import capture
+from autodiff.parallel.device import ParallelDevice
+from autodiff.parallel.errors import DeviceError, call_at
+from autodiff.parallel.shards import as_arguments, list_shards
+from autodiff.parallel.summing import add_results
+from autodiff.parallel.threads import Threads
+from autodiff.tensor import escapes
+from autodiff.tensor.trees import flatten
+from autodiff.transforms import staging
+from gradients import UnsupportedError
+from gradients.traced import may_vary
+
+
+class DataParallel:
+    """See `data_parallel`."""
+
+    def __init__(self, function: Callable[..., Any], device: ParallelDevice, shards: Any, compile: bool) -> None:
+        if not callable(function) or not isinstance(device, ParallelDevice):
+            raise DeviceError(
+                f"data_parallel was given a {type(function).__name__} and a {type(device).__name__}.",
+                "write data_parallel(ad.value_and_grad(loss), ad.ParallelDevice(n), shards).",
+            )
+        self.function, self.device = function, device
+        self.placed = device.backend.place(function, list_shards(device, shards), compile)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if staging.active.get() is not None:  # jit then runs its function uncompiled, and comes here again.
+            raise UnsupportedError("data_parallel was called under jit.", "leave jit out: each replica is compiled.")
+        if escapes.raised.get() is not None and isinstance(self.device.backend, Threads):
+            # A tape may follow the arguments or the function's closure, and it belongs to this thread.
+            return add_results(
+                *[
+                    call_at(f"shard {at}", capture.call, self.function, *args, *as_arguments(shard), **kwargs)
+                    for at, shard in enumerate(self.placed.shards)
+                ]
+            )
+        if any(map(may_vary, flatten((args, kwargs))[0])):
+            raise UnsupportedError(
+                "A value being differentiated was passed to data_parallel on a cluster, where no tape can follow it.",
+                "differentiate inside: data_parallel(ad.grad(loss), device, shards).",
+            )
+        return self.placed.step(args, kwargs)
+
+
+def data_parallel(
+    function: Callable[..., Any], device: ParallelDevice, shards: Any, compile: bool = True
+) -> Callable[..., Any]:
+    """The function of `*args` that gives the sum of `function(*args, *shard)` over `shards`.
+
+    `function` is usually `value_and_grad(loss)` or `hvp(loss)`. `shards` is a list in which each item is an array, a
+    Dask future or delayed value, or a tuple of these; or a Dask array or a tuple of them, whose chunks of rows are the
+    shards. Each replica runs `function` under `jit`, unless `compile` is false.
+    """
+    return DataParallel(function, device, shards, compile)

@@ -1,0 +1,55 @@
+"""The forms in which shards may be given. Nothing here imports Dask, or computes what is Dask's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from autodiff.parallel.errors import DeviceError
+from autodiff.tensor.tensor import Tensor
+
+
+def as_arguments(shard: Any) -> tuple[Any, ...]:
+    """A tuple is several arguments, and anything else is one."""
+    return shard if type(shard) is tuple else (shard,)
+
+
+def is_from_dask(x: Any) -> bool:
+    return type(x).__module__.partition(".")[0] in ("dask", "distributed")
+
+
+def _is_dask_array(x: Any) -> bool:
+    return is_from_dask(x) and hasattr(x, "chunks")
+
+
+def _chunks(arrays: tuple[Any, ...]) -> list[Any]:
+    """Whole rows of Dask arrays, cut where the first of them is."""
+    rows = arrays[0].chunks[0]
+    if len({str(x.shape[0]) for x in arrays}) > 1:  # As text, since an unknown length is NaN.
+        raise DeviceError(
+            f"Dask arrays of {[x.shape[0] for x in arrays]} rows cannot be cut into the same shards.",
+            "give them the same length along axis 0.",
+        )
+    return list(zip(*[x.rechunk((rows, *[-1] * (x.ndim - 1))).to_delayed().ravel() for x in arrays]))
+
+
+def list_shards(device: Any, shards: Any) -> list[Any]:
+    """One item for each shard."""
+    wholes = as_arguments(shards)
+    if wholes and all(map(_is_dask_array, wholes)):
+        return _chunks(wholes)
+    if wholes and all(isinstance(x, Tensor) and x.bundle() is not None for x in wholes):
+        return device.unpack(wholes)
+    is_sequence = isinstance(shards, Iterable) and not (
+        isinstance(shards, (np.ndarray, dict, str)) or is_from_dask(shards)
+    )
+    listed = list(shards) if is_sequence else []
+    if not listed:
+        raise DeviceError(
+            f"data_parallel found no shards in the {type(shards).__name__} that it was given.",
+            "give it a list with an array or a tuple for each shard, as in "
+            "list(zip(np.array_split(X, n), np.array_split(y, n))).",
+        )
+    return listed

@@ -178,7 +178,7 @@ class Comparison:
         self, named: list[Reading], columns: list[Any], weighted: list[Entry]
     ) -> tuple[list[Any], list[Entry]]:
         """Wrong columns as (output, input) entries. A column whose rows cannot be told apart keeps `...` for them."""
-        wrong, entries, done = [], [], set()
+        wrong, entries, done = list[Any](), list[Entry](), set[Any]()
         for reading, fallback in zip(named, weighted):
             position = int(reading.line.indices[0])
             column = self.inputs.indices(np.array([position]))[0]

@@ -11,19 +11,21 @@ import ctypes
 import os
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from autodiff.compiler.back import interface as abi
 from autodiff.compiler.back.memory import ALIGNMENT
+from autodiff.compiler.front.translate import Layouts
 from autodiff.compiler.middle.program import Buffer, Call
 from autodiff.compiler.pipeline import compile_graph
 from autodiff.graph.function import Function
 from autodiff.runtime import pool
 from autodiff.runtime.loader import load
 from autodiff.runtime.pacing import Paced
+from autodiff.runtime.strided import Strided
 
 Result = tuple[Any, ...] | int
 MANY_SHORT_JOBS = 20
@@ -33,17 +35,17 @@ _Entry = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)
 
 # A call of a small plan takes under a microsecond, so its Python is written out, with no loop over the arguments.
 _CALL = """
-def call({inputs} *, handler=handler):
+def call({inputs} *, deadline=None):
     try:
         frame = frames.pop()
     except IndexError:
         frame = new_frame()
     memory, header, {scalars} = frame
     {before}
-    status = entry((memory, handler, {arrays}))
+    status = entry((memory, handler if deadline is None else partial(handle, deadline), {arrays}))
     result = stopped(status, header) if status else ({results})
     frames.append(frame)
-    return call({contiguous} handler=handler) if result is None else result
+    return strided(call, deadline, {inputs}) if result is None else result
 """
 
 
@@ -59,17 +61,19 @@ class Plan:
     `steps` says what the plan does.
     """
 
-    def __init__(self, function: Function, timed: bool = False) -> None:
-        text, self._interface, self.steps = compile_graph(function, timed)
+    def __init__(self, function: Function, timed: bool = False, layouts: Layouts | None = None) -> None:
+        text, interface, self.steps = compile_graph(function, timed, layouts or {})
         self.code = load(text)
-        call = _caller(self._interface, self.code)
-        self.call = Paced(call) if self._interface.short_jobs >= MANY_SHORT_JOBS and not timed else call
+        handle = partial(_handle, [*map(_binding, interface.callbacks)])
+        variant = None if timed or layouts else partial(Plan, function, False)
+        call = _caller(interface, self.code, handle, Strided(interface.inputs, variant))
+        self.call = Paced(call) if interface.short_jobs >= MANY_SHORT_JOBS and not timed else call
 
     def run(self, inputs: Sequence[Any], timeout: float | None = None, threads: int | None = None) -> Result:
         """As `call`. Raises TimeoutError at the first pause between steps that comes after `timeout` seconds."""
         deadline = None if timeout is None else time.monotonic() + timeout
         with contextlib.nullcontext() if threads is None else pool.limit(threads):
-            return self.call(*inputs, handler=partial(_handle, self._interface.callbacks, deadline))
+            return self.call(*inputs, deadline=deadline)
 
 
 class TimedPlan:
@@ -88,7 +92,9 @@ class TimedPlan:
         return result, [(nanoseconds / 1e9, runs) for nanoseconds, runs in table.tolist()]
 
 
-def _caller(interface: abi.Interface, code: Any) -> Callable[..., Result]:
+def _caller(
+    interface: abi.Interface, code: Any, handle: Callable[..., None], strided: Strided
+) -> Callable[..., Result]:
     inputs = [f"input{at}" for at in range(len(interface.inputs))]
     before = [f"{kind}{at}_slot[0] = {kind}{at}" for kind, at in interface.scalars if kind == "input"]
     before += [f"output{at} = empty(shape{at}, dtype{at})" for kind, at in interface.arrays if kind == "output"]
@@ -103,9 +109,6 @@ def _caller(interface: abi.Interface, code: Any) -> Callable[..., Result]:
         before="; ".join(before),
         arrays=listed(f"{kind}{at}" for kind, at in interface.arrays),
         results=listed(f"output{at}{'' if spec.shape else '_slot[0]'}" for at, spec in enumerate(interface.outputs)),
-        contiguous=listed(
-            f"require({x}, None, 'CA')" if spec.shape else x for x, spec in zip(inputs, interface.inputs)
-        ),
     )
     names: dict[str, Any] = {
         **{
@@ -117,11 +120,13 @@ def _caller(interface: abi.Interface, code: Any) -> Callable[..., Result]:
         "entry": _Entry(code.address(abi.ENTRY)),
         "frames": [],
         "new_frame": partial(_new_frame, interface),
-        "handler": partial(_handle, interface.callbacks, None),
+        "handler": partial(handle, None),
+        "handle": handle,
+        "partial": partial,
         "stopped": partial(_stopped, interface),
         "thread_count": pool.thread_count,
         "empty": np.empty,
-        "require": np.require,
+        "strided": strided,
     }
     exec(compile(source, __file__, "exec"), names)
     return names["call"]
@@ -141,7 +146,7 @@ def _new_frame(interface: abi.Interface) -> tuple[Any, ...]:
 
 
 def _stopped(interface: abi.Interface, status: int, header: memoryview) -> int | None:
-    """The guard that failed, or None if an input must first be made contiguous."""
+    """The guard that failed, or None if an input is not contiguous."""
     if status == abi.NOT_CONTIGUOUS:
         return None
     failure = interface.failures[status - 1]
@@ -154,12 +159,23 @@ def _array_at(address: int, buffer: Buffer) -> np.ndarray:
     return np.ndarray(buffer.shape, buffer.dtype, memoryview((ctypes.c_char * buffer.nbytes).from_address(address)))
 
 
-def _handle(callbacks: list[Call], deadline: float | None, number: int, table: int) -> None:
+def _binding(call: Call) -> Callable[[int], Callable[[], None]]:
+    """Gives the callback for a table of addresses. These seldom change, so its arrays are seldom made again."""
+    arrays = call.operands + call.results
+
+    @lru_cache(maxsize=8)
+    def bound(addresses: bytes) -> Callable[[], None]:
+        memory = [_array_at(address, x.buffer) for address, x in zip(memoryview(addresses).cast("P"), arrays)]
+        return call.callee.bind(*memory)  # type: ignore[union-attr]
+
+    return lambda table: bound(ctypes.string_at(table, 8 * len(arrays)))
+
+
+def _handle(
+    bindings: list[Callable[[int], Callable[[], None]]], deadline: float | None, number: int, table: int
+) -> None:
     """Merely entering Python runs its signal handlers, which is how Ctrl-C stops a plan."""
     if deadline is not None and time.monotonic() > deadline:
         raise TimeoutError("The compiled graph did not finish within its timeout.")
     if number != abi.POLL:
-        call = callbacks[number]
-        arrays = call.operands + call.results
-        addresses = (ctypes.c_size_t * len(arrays)).from_address(table)
-        call.callee.run(*[_array_at(address, x.buffer) for address, x in zip(addresses, arrays)])  # type: ignore[union-attr]
+        bindings[number](table)()

@@ -1,11 +1,14 @@
 """Reductions, indexing, products and matrices, against NumPy."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
+from scipy import signal
 
 import autodiff as ad
+from autodiff import capture
 from gradients import INDEX
 from gradients.base.indexing import nonzero, scatter_add
 
@@ -130,6 +133,18 @@ def test_small_complex_matrices(agrees, normal):
     agrees(lambda a: [np.linalg.inv(a), np.linalg.det(a), *np.linalg.slogdet(a), np.linalg.solve(a, a.T)], a)
 
 
+@pytest.mark.parametrize("shape", [(9, 9), (3, 6, 6), (2, 40, 40)])
+def test_a_complex_solve_shares_its_factors_with_its_gradient(shape, agrees, compiled, normal):
+    def f(a, b):
+        x = np.linalg.solve(a, b)
+        return [x, *ad.symbolic_gradients(np.sum(abs(x)), [a, b])]
+
+    a, b = normal(*shape) + 1j * normal(*shape), normal(shape[-1], 2) + 1j
+    assert sum(step.text.endswith("lu") for step in agrees(f, a, b).steps) == 1
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(f, a, b).call(np.full(shape, 1 + 1j), b)
+
+
 @pytest.mark.parametrize("n", [3, 8])
 def test_a_singular_matrix_raises_only_where_numpy_does(n, agrees, compiled):
     a = np.ones((n, n))
@@ -168,6 +183,44 @@ def test_convolutions(mode, agrees, normal):
         return [y, np.correlate(x + 1j, kernel * 1j, mode), *ad.symbolic_gradients(np.sum(np.sin(y)), [x, kernel])]
 
     agrees(f, normal(3000), normal(21))
+
+
+@pytest.mark.parametrize(("shape", "taps"), [((300,), (40,)), ((40, 33), (5, 4)), ((2, 9, 8), (3, 3, 10))])
+def test_scipys_convolutions(shape, taps, agrees, normal):
+    def f(x, kernel):
+        y = signal.convolve(x, kernel, "same")
+        return [y, signal.convolve(x + 1j, kernel), *ad.symbolic_gradients(np.sum(np.sin(y)), [x, kernel])]
+
+    agrees(lambda *xs: capture.call(f, *xs), normal(*shape), normal(*taps))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1,), 0), ((3,), 0), ((30,), 0), ((50, 7), 1), ((2, 9, 20), 1)])
+def test_short_sorts_leave_ties_and_nan_where_numpy_does(shape, axis, agrees, normal):
+    tied = np.round(normal(*shape))
+    tied.flat[::4] = np.nan
+    agrees(lambda *xs: [np.argsort(x, axis, stable=True) for x in xs], normal(*shape), tied, tied > 0)
+    agrees(lambda *xs: [np.argsort(x, axis) for x in xs], normal(*shape), tied, callbacks={"argsort"})
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_large_strided_inputs_are_read_in_place(dtype, compiled, normal):
+    def f(x, v):
+        return [x @ v, x.T @ x, np.sin(x), x[np.array([5, 1]), 2:], x.reshape(-1)[7:]]
+
+    wide, v = normal(700, 150).astype(dtype), normal(140)[::2]
+    plan = compiled(f, wide[:, :70], v)
+    views = [np.asfortranarray(wide[:, :70]), wide[:, 3:73], np.broadcast_to(wide[0, :70], (700, 70))]
+    for x in [*views, wide[::-1, :70], wide[:, :140:2]]:
+        for got, want in zip(plan.call(x, v), f(x, v)):
+            np.testing.assert_allclose(got, want, atol=1e-10)
+    x = np.asfortranarray(normal(1000, 100).astype(dtype))
+    plan = compiled(np.sum, x)
+    plan.call(x)
+    tracemalloc.start()
+    plan.call(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 10
 
 
 @pytest.mark.parametrize("size", [0, 1, 8, 13])

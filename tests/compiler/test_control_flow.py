@@ -94,7 +94,7 @@ def test_a_branch_that_is_not_taken_does_not_fail(agrees, normal):
 
 
 def test_a_callback_inside_a_loop(agrees, normal):
-    agrees(lambda z: ad.scan(lambda c, _: (np.log(c + 2), c), z, length=4), normal(3) + 1j, callbacks={"log"})
+    agrees(lambda z: ad.scan(lambda c, _: (np.arcsinh(c + 2), c), z, length=4), normal(3) + 1j, callbacks={"arcsinh"})
 
 
 def test_forward_and_backward_passes_share_one_run_over_the_rows(agrees, normal):

@@ -89,12 +89,57 @@ def test_complex_numbers(dtype, agrees, normal):
     agrees(f, z, w, normal(5).astype(z.real.dtype))
 
 
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
+def test_complex_functions_keep_their_digits_over_the_range(dtype, compiled, normal):
+    info = np.finfo(dtype)
+    ordinary = np.append((normal(200) + 1j * normal(200)) * 3.0 ** normal(200), [1 + 1e-4j, 1e-9 + 1e-9j, 30 + 1j])
+    sizes = [0.0, -0.0, 1, -1, -4, info.max, -info.max, info.smallest_subnormal, np.inf, -np.inf]
+    extreme = np.array([complex(*pair) for pair in itertools.product(sizes, repeat=2)])
+    functions = [np.expm1, np.log2, np.log10, np.tan, np.tanh, np.sinh, np.cosh, np.reciprocal, lambda z: z**-3]
+    for z, chosen in [
+        (ordinary.astype(dtype), functions),
+        (np.append(ordinary, extreme).astype(dtype), [np.log, np.sqrt]),
+    ]:
+        plan = compiled(lambda z, chosen=chosen: [f(z) for f in chosen], z)
+        assert all(step.kind == "kernel" for step in plan.steps)
+        for got, f in zip(plan.call(z), chosen):
+            with np.errstate(all="ignore"):
+                want = f(z.astype(complex)).astype(dtype)
+            finite = np.isfinite(want)
+            np.testing.assert_allclose(got[finite], want[finite], rtol=6 * info.eps, atol=info.smallest_normal)
+            np.testing.assert_allclose(got[~finite].view(info.dtype), want[~finite].view(info.dtype), rtol=info.eps)
+
+
+def test_complex_powers(agrees):
+    x, y = pairs([0, 1, -2, 0.5 - 1j, 3j], complex)
+    agrees(lambda x, y: [x**y, x**0, x**0.5, x**11, np.exp2(y), np.log1p(y)], x, y)
+
+
+def test_arithmetic_stays_on_numpys_side_of_a_branch_cut(agrees):
+    def f(x, y, z):
+        products = [
+            (x + 0j) * y,
+            z * y,
+            z * -2,
+            z / y,
+            -z / 2,
+            -(x + 0j) / y,
+            (1j * x) * (1j * y),
+            (1j * x) ** 2,
+            1 / z,
+        ]
+        return [np.sqrt(product) for product in products] + [np.angle(0 * (x + 1j * y))]
+
+    x, y = pairs([-3, 2], float)
+    agrees(f, x, y, x + 0j)
+
+
 def test_complex_division_does_not_overflow(agrees):
     agrees(operator.truediv, np.array([1e300 + 1e300j, 1e-300j, 2]), np.array([1e300 - 2e300j, 1e-300, 3e-200j]))
 
 
 def test_ops_and_dtypes_without_kernels_are_called_back(agrees, normal):
-    agrees(lambda z: np.log(z * 2).real + 1, normal(6) + 1j, callbacks={"log"})
+    agrees(lambda z: np.arcsin(z * 2).real + 1, normal(6) + 1j, callbacks={"arcsin"})
     agrees(lambda x: (x + x).astype(float) * 2, normal(6).astype(np.float16), callbacks={"add", "astype"})
     agrees(lambda x: x * 3, np.longdouble(1) / 3, callbacks={"multiply"}, tolerance=0)
     agrees(lambda n: n < 300, np.arange(5, dtype="i1"), callbacks={"less"})

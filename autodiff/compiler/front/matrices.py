@@ -28,7 +28,22 @@ from autodiff.compiler.front.reals import (
     where,
 )
 from autodiff.compiler.front.terms import BOOL, BYTE, STATUS, Failure, Routine, Shape, Term
-from autodiff.compiler.front.values import Tentative, Value, choose, convert, each, magnitude, minus, over, parts, times
+from autodiff.compiler.front.values import (
+    Pair,
+    Tentative,
+    Value,
+    choose,
+    conjugate,
+    convert,
+    each,
+    from_memory,
+    magnitude,
+    minus,
+    over,
+    parts,
+    times,
+    to_memory,
+)
 from autodiff.compiler.front.views import (
     broadcast,
     concatenate,
@@ -41,7 +56,7 @@ from autodiff.compiler.front.views import (
 )
 from autodiff.compiler.native.library import Library
 
-LARGEST_UNROLLED = 4
+LARGEST_UNROLLED, LARGEST_EMBEDDED = 4, 32
 SINGULAR = Failure(None, np.linalg.LinAlgError, "Singular matrix")
 INDEFINITE = Failure(None, np.linalg.LinAlgError, "Matrix is not positive definite")
 
@@ -167,9 +182,35 @@ def _factorise(a: Value) -> Factors:
 def solve(a: Value, b: Value) -> Value:
     if _is_small(a):
         return _solve_small(a, b)
+    if isinstance(a, Pair):
+        return _solve_complex(a, b)
     packed, singular, flipped, options = _factorise(a)
     _check(SINGULAR, singular)
     return _run("lu_solve", (*options, b.shape[-1], flipped), [packed, _real(b)], b.shape[-2:])[0]
+
+
+def _solve_complex(a: Pair, b: Value) -> Value:
+    """A solve with a transpose, as in a gradient, shares the factors of the matrix that was there first."""
+    turned = Pair(*map(_swap_last, a))
+    flipped = sum(part.serial for part in turned) < sum(part.serial for part in a)
+    (real, imag), (n, columns) = turned if flipped else a, b.shape[-2:]
+    if n > LARGEST_EMBEDDED and 0 not in b.shape:
+        options, matrix = (real.dtype, n), _by_columns(Pair(real, imag))
+        packed, singular = _run("complex_lu", options, [matrix], (1, 2 * n * n + n))
+        _check(SINGULAR, singular)
+        x = _run("complex_solve", (*options, columns, flipped), [packed, _by_columns(b)], (columns, 2 * n))[0]
+        return each(_swap_last, from_memory(reshape(x, (*x.shape[:-1], n, 2)), np.result_type(x.dtype, 1j)))
+    # A real system of twice the size, whose transpose stands for the conjugate transpose.
+    matrix = concatenate([concatenate([real, negative(imag)], -1), concatenate([imag, real], -1)], -2)
+    x = _real(solve(_swap_last(matrix) if flipped else matrix, concatenate(parts(conjugate(b) if flipped else b), -2)))
+    found = Pair(piece(x, -2, 0, n), piece(x, -2, n, n))
+    return conjugate(found) if flipped else found
+
+
+def _by_columns(x: Value) -> Term:
+    """A complex matrix as LAPACK takes it."""
+    stored = to_memory(each(_swap_last, x))
+    return reshape(stored, (*stored.shape[:-2], 2 * stored.shape[-2]))
 
 
 def _is_identity(x: Term) -> bool:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.front import fourier, indexing, matrices, signals, views
+from autodiff.compiler.front import fourier, indexing, matrices, signals, sorting, views
 from autodiff.compiler.front.algebra import cumulate, keep_axes, position_of_extreme, reduce
 from autodiff.compiler.front.callbacks import result_specs
+from autodiff.compiler.front.complexes import elementwise
 from autodiff.compiler.front.products import contract, matmul_labels
 from autodiff.compiler.front.reals import NoKernel
-from autodiff.compiler.front.values import Pair, Tentative, Value, bilinear, convert, each, elementwise, parts
+from autodiff.compiler.front.values import Pair, Tentative, Value, bilinear, convert, each, parts
 from autodiff.graph.node import Node, as_operand
 from gradients.base.indexing import nonzero
 
@@ -79,12 +80,16 @@ def _reduction(node: Node, operand: Operand) -> Value:
     return each(lambda part: keep_axes(part, axes, parts(x)[0]), result) if node.params["keepdims"] else result
 
 
-def _along_axis(node: Node, operand: Operand) -> Value:
+def _along_axis(node: Node, operand: Operand) -> Value | Tentative:
     name = node.op.name
     if name in ("fft", "rfft", "irfft"):
         real = np.finfo(node.dtype).dtype
         x = operand(node.inputs[0], np.result_type(real, 1j) if node.inputs[0].dtype.kind == "c" else real)
         return fourier.transform(x, node.op.evaluate, name, node.shape, **node.params)
+    if name == "argsort" and node.inputs[0].dtype.kind != "c":
+        order, distinct = sorting.short_order(operand(node.inputs[0]), node.params["axis"])
+        # Only NumPy knows the order in which its unstable sort leaves ties.
+        return order if node.params["kind"] in ("stable", "mergesort") else Tentative(order, distinct)
     if name == "recurrence" and node.dtype.kind == "f":
         factors, terms = (views.broadcast(operand(x, node.dtype), node.shape) for x in node.inputs)
         return cumulate("add", terms, node.params["axis"], factors)
@@ -122,9 +127,11 @@ def _opaque(node: Node, operand: Operand) -> Value:
     if node.op.evaluate is np.searchsorted and len(first.shape) == 1 and node.params.keys() == {"side"}:
         dtype = np.result_type(*(x.dtype for x in node.inputs))
         if dtype.kind != "c":
-            return signals.search_sorted(operand(first, dtype), operand(node.inputs[1], dtype), node.params["side"])
+            return sorting.search_sorted(operand(first, dtype), operand(node.inputs[1], dtype), node.params["side"])
     if node.op.name == "correlate" and type(node.op).__module__.startswith("gradients.numpy_ops"):
         return bilinear(signals.correlate, *(operand(x, node.dtype) for x in node.inputs))
+    if getattr(node.op.evaluate, "__module__", "") == "gradients.scipy_ops.sliding" and node.dtype.kind in "fc":
+        return bilinear(partial(signals.convolve, **node.params), *(operand(x, node.dtype) for x in node.inputs))
     raise NoKernel
 
 

@@ -1,13 +1,15 @@
-"""Correlations and searches, in terms of products and gathers."""
+"""Correlations and convolutions, as products with overlapping windows."""
 
 from __future__ import annotations
 
-from autodiff.compiler.front.algebra import apply, is_nan
-from autodiff.compiler.front.indexing import Selection, gather
+import math
+
 from autodiff.compiler.front.products import contract
-from autodiff.compiler.front.reals import add, both, either, less, where
-from autodiff.compiler.front.terms import INDEX, Axis, Term
-from autodiff.compiler.front.views import full, identity, view
+from autodiff.compiler.front.reals import NoKernel
+from autodiff.compiler.front.terms import Axis, Term
+from autodiff.compiler.front.views import concatenate, full, identity, view
+
+MOST_DIRECT_TAPS = 2048  # beyond this, SciPy's Fourier method is quicker
 
 
 def correlate(x: Term, kernel: Term) -> Term:
@@ -20,16 +22,17 @@ def correlate(x: Term, kernel: Term) -> Term:
     return contract(windows, kernel, [*left, "k", "n"], [*right, "n"], [*max(left, right, key=len), "k"])
 
 
-def search_sorted(table: Term, x: Term, side: str) -> Term:
-    """A binary search in a fixed number of steps. As in NumPy, NaN sorts last."""
-
-    def precedes(a: Term, b: Term) -> Term:
-        return either(less(a, b), both(is_nan(b), apply("invert", is_nan(a))))
-
-    count, found = table.size, full(x.scope.table, x.shape, 0, INDEX)
-    for power in reversed(range(count.bit_length())):
-        further = apply("minimum", add(found, 2**power), count)
-        entry = gather(table, Selection(x.shape, (0,), (add(further, -1),)))
-        passed = precedes(entry, x) if side == "left" else apply("invert", precedes(x, entry))
-        found = where(passed, further, found)
-    return found
+def convolve(x: Term, kernel: Term, mode: str, method: str) -> Term:
+    """Along all axes, in the mode "full" or "valid"."""
+    if mode == "full":
+        x, kernel = (x, kernel) if x.size >= kernel.size else (kernel, x)
+        for axis, taps in enumerate(kernel.shape):
+            margin = full(x.scope.table, (*x.shape[:axis], taps - 1, *x.shape[axis + 1 :]), 0, x.dtype)
+            x = concatenate([margin, x, margin], axis)
+    rank, shape = len(x.shape), tuple(length - taps + 1 for length, taps in zip(x.shape, kernel.shape))
+    if kernel.size == 0 or (method != "direct" and min(kernel.size, math.prod(shape)) > MOST_DIRECT_TAPS):
+        raise NoKernel
+    axes = [Axis(0, ((axis, 1), (rank + axis, 1))) for axis in range(rank)]
+    backwards = view(kernel, [Axis(taps - 1, ((axis, -1),)) for axis, taps in enumerate(kernel.shape)], kernel.shape)
+    windows = view(x, axes, (*shape, *kernel.shape))
+    return contract(windows, backwards, range(2 * rank), range(rank, 2 * rank), range(rank))

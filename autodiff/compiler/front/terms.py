@@ -96,6 +96,7 @@ class Table:
         self.count = 0
         self.known: dict[Hashable, Term] = {}
         self.cuts: set[tuple[Shape, int]] = set()  # shapes that are assembled from pieces, and along which axis
+        self.noughts: set[Term] = set()  # the zero parts of complex products
         self.contracted: set[int] = set()  # the lengths of the axes that products sum over
 
     def make(
@@ -167,10 +168,10 @@ class Routine:
 
 @dataclass(eq=False)
 class Callback:
-    """A Python function that takes the operands' arrays and then the results', and fills the latter."""
+    """`bind` takes the operands' arrays and then the results', and gives a function that fills the latter."""
 
     name: str
-    run: Callable[..., None]
+    bind: Callable[..., Callable[[], None]]
     results: tuple[Layout, ...]
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from functools import reduce as fold
 from typing import Any
 
@@ -15,7 +16,7 @@ from autodiff.compiler.front.callbacks import call_back, result_specs
 from autodiff.compiler.front.indexing import row
 from autodiff.compiler.front.operations import FAMILIES
 from autodiff.compiler.front.reals import NoKernel, both, either, not_equal
-from autodiff.compiler.front.terms import BOOL, INDEX, Control, Failure, Scope, Table, Term
+from autodiff.compiler.front.terms import BOOL, INDEX, Axis, Control, Failure, Scope, Table, Term
 from autodiff.compiler.front.values import (
     NATIVE,
     Tentative,
@@ -28,7 +29,7 @@ from autodiff.compiler.front.values import (
     stored_layout,
     to_memory,
 )
-from autodiff.compiler.front.views import full
+from autodiff.compiler.front.views import full, view
 from autodiff.graph.function import Function, subfunctions
 from autodiff.graph.leaves import constant, guard, output
 from autodiff.graph.node import Node
@@ -39,14 +40,22 @@ from gradients.errors import PINNED_SITE
 LARGEST_FOLDED_GROWTH = 4096
 
 
-def translate(function: Function) -> Scope:
+# For an input that is not contiguous, by its position: its strides in entries. It is passed as the flat run of memory
+# from its first entry to its last.
+Layouts = Mapping[int, tuple[int, ...]]
+
+
+def translate(function: Function, layouts: Layouts) -> Scope:
     """The top scope of `function`. Its arguments and results are as they lie in memory."""
     table = Table()
-    table.root.arguments = [
-        table.make("input", (), position, *stored_layout(node.shape, node.dtype))
-        for position, node in enumerate(function.inputs)
-    ]
-    values = [from_memory(term, node.dtype) for term, node in zip(table.root.arguments, function.inputs)]
+    values = []
+    for position, node in enumerate(function.inputs):
+        strides = layouts.get(position)
+        shape = (1 + sum((n - 1) * stride for n, stride in zip(node.shape, strides)),) if strides else node.shape
+        table.root.arguments.append(table.make("input", (), position, *stored_layout(shape, node.dtype)))
+        value = from_memory(table.root.arguments[-1], node.dtype)
+        axis = Axis(0, tuple((at, stride) for at, stride in enumerate(strides or ()) if stride))
+        values.append(each(partial(view, axes=[axis], shape=node.shape), value) if strides else value)
     table.root.close([to_memory(value) for value in Walk(table, function, None).run(values)])
     return table.root
 

@@ -7,12 +7,13 @@ its bytes, along a last axis too.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import reduce as fold
+from typing import NamedTuple
 
 import numpy as np
 
 from autodiff.compiler.front.algebra import apply, cast
-from autodiff.compiler.front.reals import NoKernel, absolute, add, both, either, greater, negative, real_function, where
+from autodiff.compiler.front.reals import absolute, add, either, greater, negative, where
 from autodiff.compiler.front.terms import BOOL, BYTE, Axis, Layout, Shape, Table, Term
 from autodiff.compiler.front.views import constant, full, identity, stack, uniform, view
 from gradients import UnsupportedError
@@ -90,22 +91,34 @@ def convert(x: Value, dtype: np.dtype) -> Value:
     return cast(x, dtype)
 
 
-def bilinear(product: Callable[[Term, Term], Term], x: Value, y: Value) -> Value:
-    """A product of values. A part that is a constant zero, as in a real or imaginary factor, is left out."""
+def is_nought(x: Term) -> bool:
+    """Whether each entry is known to be a zero of either sign, or else NaN."""
+    return uniform(x) == 0 or _source(x) in x.scope.table.noughts
+
+
+def _source(x: Term) -> Term:
+    return x.inputs[0] if x.kind == "view" else x
+
+
+def bilinear(product: Callable[[Term, Term], Term], x: Value, y: Value, signed_zeros: bool = False) -> Value:
+    """A product of values. The zero part of a real or imaginary factor is left out, unless `signed_zeros` matter."""
     if isinstance(x, Term) and isinstance(y, Term):
         return product(x, y)
     (a, b), (c, d) = parts(x), parts(y)
 
     def total(*signed: tuple[int, Term, Term]) -> Term:
-        live = [entry for entry in signed if uniform(entry[1]) != 0 and uniform(entry[2]) != 0] or signed[:1]
-        terms = [product(p, q) if sign > 0 else negative(product(p, q)) for sign, p, q in live]
-        return add(*terms) if len(terms) == 2 else terms[0]
+        live = [entry for entry in signed if not is_nought(entry[1]) and not is_nought(entry[2])]
+        kept = signed if signed_zeros else live or signed[:1]
+        found = fold(add, [product(p, q) if sign > 0 else negative(product(p, q)) for sign, p, q in kept])
+        if not live:
+            found.scope.table.noughts.add(_source(found))
+        return found
 
     return Pair(total((1, a, c), (-1, b, d)), total((1, a, d), (1, b, c)))
 
 
 def times(x: Value, y: Value) -> Value:
-    return bilinear(lambda p, q: apply("multiply", p, q), x, y)
+    return bilinear(lambda p, q: apply("multiply", p, q), x, y, signed_zeros=True)
 
 
 def minus(x: Value, y: Value) -> Value:
@@ -117,8 +130,12 @@ def choose(condition: Term, x: Value, y: Value) -> Value:
 
 
 def over(x: Value, y: Value) -> Value:
-    if isinstance(y, Term) or uniform(y.imag) == 0:
-        return each(lambda part: apply("divide", part, parts(y)[0]), x)
+    if isinstance(y, Term):
+        return each(lambda part: apply("divide", part, y), x)
+    if uniform(y.imag) == 0:  # the zero still has a say in the signs of zeros
+        zero = apply("copysign", 0, y.real)
+        turn = Pair(full(zero.scope.table, (), 1, zero.dtype), zero if np.signbit(uniform(y.imag)) else negative(zero))
+        return over(times(x, turn), y.real)
     # Smith's method, as in NumPy: it never squares the divisor, which could overflow.
     (a, b), (c, d) = parts(x), y
     tall = greater(absolute(d), absolute(c))
@@ -133,62 +150,5 @@ def magnitude(x: Value) -> Term:
     return apply("hypot", *x) if isinstance(x, Pair) else absolute(x)
 
 
-def _scaled(size: Term, factor: Term) -> Term:
-    """`size * factor`, where a zero factor wins over an overflowed size."""
-    return where(apply("equal", factor, 0), factor, apply("multiply", size, factor))
-
-
-def _exp(x: Pair) -> Pair:
-    size = apply("exp", x.real)
-    return Pair(apply("multiply", size, apply("cos", x.imag)), _scaled(size, apply("sin", x.imag)))
-
-
-def _wave(x: Pair, first: str, second: str) -> Pair:
-    return Pair(
-        _scaled(apply("cosh", x.imag), apply(first, x.real)), _scaled(apply("sinh", x.imag), apply(second, x.real))
-    )
-
-
-def _conjugate(x: Pair) -> Pair:
-    return Pair(x.real, negative(x.imag))
-
-
-def _power(x: Pair, y: Pair) -> Value:
-    exponent = uniform(y.real)
-    if uniform(y.imag) != 0 or exponent not in range(1, 9):
-        raise NoKernel
-    result: Value = x
-    for _ in range(int(exponent) - 1):
-        result = times(result, x)
-    return result
-
-
-def _by_parts(name: str, join: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *values: join(*(real_function(name, list(terms)) for terms in zip(*values)))
-
-
-_COMPLEX: dict[str, Callable[..., Value]] = {
-    **{name: _by_parts(name, Pair) for name in ("add", "subtract", "negative", "positive")},
-    **{name: _by_parts(name, either) for name in ("not_equal", "isnan", "isinf")},
-    **{name: _by_parts(name, both) for name in ("equal", "isfinite")},
-    "multiply": times,
-    "divide": over,
-    "square": lambda x: times(x, x),
-    "power": _power,
-    "conjugate": _conjugate,
-    "real": lambda x: x.real,
-    "imag": lambda x: x.imag,
-    "absolute": magnitude,
-    "where": choose,
-    "exp": _exp,
-    "sin": lambda x: _wave(x, "sin", "cos"),
-    "cos": lambda x: _conjugate(_wave(x, "cos", "sin")),
-}
-
-
-def elementwise(name: str, operands: list[Any]) -> Value:
-    if not any(isinstance(x, Pair) for x in operands):
-        return real_function(name, operands)
-    if name not in _COMPLEX:
-        raise NoKernel
-    return _COMPLEX[name](*operands)
+def conjugate(x: Value) -> Value:
+    return Pair(x.real, negative(x.imag)) if isinstance(x, Pair) else x

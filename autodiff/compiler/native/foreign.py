@@ -105,14 +105,16 @@ def patch_from_c(result: Value, unusual: Value, name: str, *operands: Value) -> 
     return patched.get()
 
 
-def call_fortran(library: str, name: str, element: Type, *arguments: Array | str | int | float) -> None:
+def call_fortran(
+    library: str, name: str, element: Type, *arguments: Array | str | int | float, letter: str = ""
+) -> None:
     """Call a routine of "blas" or "lapack". Letters, integers and floats go by reference, as Fortran takes them."""
     function = next(argument.function for argument in arguments if isinstance(argument, Array))
-    pointers = []
+    pointers, letter = [], letter or ("d" if element.bits == 64 else "s")
     for argument in arguments:
         if not isinstance(argument, Array):
             cell = function.allocate(element if isinstance(argument, float) else INT32)
             cell[0] = int.from_bytes(argument.encode() * 4) if isinstance(argument, str) else argument
             argument = cell
         pointers.append(argument.pointer)
-    function.external(VOID, f"@scipy.linalg.cython_{library}.{'d' if element.bits == 64 else 's'}{name}", *pointers)
+    function.external(VOID, f"@scipy.linalg.cython_{library}.{letter}{name}", *pointers)

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from autodiff.compiler.native import (
     cholesky,
+    complex_systems,
     exponential,
     factorizations,
     foreign,
@@ -73,6 +74,8 @@ class Library(Module):
     lu_bytes = factorizations.lu_bytes
     lu_slogdet = factorizations.lu_slogdet
     lu_det = factorizations.lu_det
+    complex_lu = complex_systems.complex_lu
+    complex_solve = complex_systems.complex_solve
     cholesky = cholesky.cholesky
     lu_solve = substitution.lu_solve
     lu_inverse = substitution.lu_inverse

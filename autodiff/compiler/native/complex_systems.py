@@ -1,0 +1,35 @@
+"""Complex linear systems, by LAPACK. A matrix is stored by columns, and each entry is a pair of doubles."""
+
+from numpy.typing import DTypeLike
+
+from autodiff.compiler.native.assembler import INT32, Array, Module, Type, Value
+from autodiff.compiler.native.foreign import call_fortran
+from autodiff.compiler.native.tiles import Routine, routine
+
+
+def _copy(source: Array, target: Array, pairs: int) -> None:
+    with source.function.loop(0, 2 * pairs, 2) as at:
+        (target + at).store((source + at).load(2))
+
+
+def complex_lu(module: Module, dtype: DTypeLike, n: int) -> Routine:
+    """`(a, factors)`, where `factors` has room for the row swaps after the matrix. A singular matrix fails."""
+
+    def write(a: Array, factors: Array, *_: object) -> Value:
+        status = a.function.allocate(INT32)
+        _copy(a, factors, n * n)
+        call_fortran("lapack", "getrf", a.element, n, n, factors, n, factors + 2 * n * n, status, letter="z")
+        return status[0] > 0
+
+    return routine(module, ("complex_lu", n), Type.of(dtype), 2, write)
+
+
+def complex_solve(module: Module, dtype: DTypeLike, n: int, columns: int, transposed: bool) -> Routine:
+    """`(factors, b, x)`: solve with the factorised matrix, or its transpose."""
+
+    def write(factors: Array, b: Array, x: Array, *_: object) -> None:
+        _copy(b, x, n * columns)
+        arguments = "NT"[transposed], n, columns, factors, n, factors + 2 * n * n, x, n, x.function.allocate(INT32)
+        call_fortran("lapack", "getrs", x.element, *arguments, letter="z")
+
+    return routine(module, ("complex_solve", n, columns, transposed), Type.of(dtype), 3, write)

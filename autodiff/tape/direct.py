@@ -26,7 +26,9 @@ Step = tuple[int, Record, list[int]]
 def direct_steps(recording: Any, sources: Sequence[Any], targets: Sequence[Any]) -> list[Step] | None:
     """The records that lead to `targets`, or None if one of them is of another kind."""
     records, needed, steps = recording.records, set(recording.indices(targets)), []
-    if recording.indices(sources) != recording.source_indices or any(map(is_complex, targets)):
+    if recording.sweeps_are_recorded or recording.indices(sources) != recording.source_indices:
+        return None
+    if any(map(is_complex, targets)):
         return None
     for index in range(len(records) - 1, OUTSIDE, -1):
         if index in needed and (record := records[index])[1]:

@@ -148,9 +148,11 @@ def in_kind(block: Any, target: Any, source: Any) -> Any:
     return block if is_complex(target) or is_complex(source) or not is_complex(block) else block.real
 
 
-def jacobian_blocks(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> list[list[Any]]:
+def jacobian_blocks(
+    recording: Recording, targets: Sequence[Any], sources: Sequence[Any], care: Care | None = None
+) -> list[list[Any]]:
     """`blocks[t][s]`, of shape `targets[t].shape + sources[s].shape`."""
-    sweeps = Sweeps(recording, targets, sources)
+    sweeps = Sweeps(recording, targets, sources, care)
     rows, columns = sweeps.rows, sweeps.columns
     _refuse_if_too_large(rows, columns)
     if len(targets) == 1 and not targets[0].shape and targets[0].dtype.kind == "f":

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from autodiff.tape import boundary
 from autodiff.tape.forward import pushforward
 from autodiff.tape.jacobians import jacobian_blocks
+from autodiff.tape.sweep import Care
 from autodiff.tensor.tensor import Tensor, wrap
 from autodiff.tensor.trees import flatten_like, map_leaves
+from autodiff.transforms import staging
 from autodiff.transforms.recorded import Argnums, RecordedCall
+from autodiff.transforms.second import differentiate_twice, needs_two_levels
 from autodiff.transforms.transformed import Transformed
 from gradients import Error, Traced
 from gradients.base import arithmetic
@@ -24,13 +28,18 @@ class Gradient(Transformed):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         argnums, has_aux, with_value = self.options
         with RecordedCall(self.function, args, kwargs, argnums, has_aux) as call:
-            value = call.value()
-            if getattr(value, "shape", None) != () or value.dtype.kind == "c":
-                raise _not_scalar(value)
+            value = _scalar_value(call)
             gradient = call.gradients([value.dtype.type(1)] * len(call.targets))  # A bundle has one for each part.
             if with_value:
                 return ((value, call.aux()) if has_aux else value), gradient
             return (gradient, call.aux()) if has_aux else gradient
+
+
+def _scalar_value(call: RecordedCall) -> Any:
+    value = call.value()
+    if getattr(value, "shape", None) != () or value.dtype.kind == "c":
+        raise _not_scalar(value)
+    return value
 
 
 def _not_scalar(value: Any) -> Error:
@@ -93,9 +102,29 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
 
 
 class HessianProduct(Transformed):
+    _nests = False
+
     def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self._nests and staging.active.get() is None:
+            with RecordedCall(self.function, (x, *args), kwargs, 0, False) as call:
+                if not needs_two_levels(call):
+                    return _product(call, _seeds("The vector", x, v, call.sources))
+            self._nests = True
         with RecordedCall(grad(self.function), (x, *args), kwargs, 0, False) as call:
             return call.gradients([conjugated(seed) for seed in _seeds("The vector", x, v, call.sources)])
+
+
+def _product(call: RecordedCall, vector: list[Any]) -> Any:
+    one, pull, sources = _scalar_value(call).dtype.type(1), call.recording.pullback, call.sources
+
+    def first(care: Care | None) -> list[Any]:
+        found = pull(call.targets, [one] * len(call.targets), sources, care=care)
+        return [zeros(x) if g is None else conjugated(g) for g, x in zip(found, sources)]
+
+    def second(slopes: list[Any], care: Care | None) -> list[Any]:
+        return pull(slopes, list(map(conjugated, vector)), sources, care=care)
+
+    return call.in_arguments(boundary.as_gradients(differentiate_twice(call, first, second), sources))
 
 
 def hvp(f: Function) -> Function:
@@ -104,8 +133,17 @@ def hvp(f: Function) -> Function:
 
 
 class Jacobian(Transformed):
+    _nests = False
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         argnums, has_aux, sparse = self.options
+        inner: Any = self.function
+        is_hessian = type(inner) is Jacobian and inner.options == self.options and not sparse
+        if is_hessian and not self._nests and staging.active.get() is None:
+            with RecordedCall(inner.function, args, kwargs, argnums, has_aux) as call:
+                if not needs_two_levels(call):
+                    return (_hessian(call), call.aux()) if has_aux else _hessian(call)
+            self._nests = True
         with RecordedCall(self.function, args, kwargs, argnums, has_aux) as call:
             if sparse:
                 from autodiff.transforms.sparse import sparse_blocks  # It brings SciPy with it.
@@ -115,6 +153,16 @@ class Jacobian(Transformed):
                 rows = list(map(boundary.export, jacobian_blocks(call.recording, call.targets, call.sources)))
             result = call.rebuild_result(list(map(call.in_arguments, rows)))
             return (result, call.aux()) if has_aux else result
+
+
+def _hessian(call: RecordedCall) -> Any:
+    def blocks(targets: list[Any], care: Care | None) -> list[Any]:
+        return [block for row in jacobian_blocks(call.recording, targets, call.sources, care) for block in row]
+
+    found = iter(boundary.export(differentiate_twice(call, partial(blocks, call.targets), blocks)))
+    arguments, sources = call.in_arguments, call.sources
+    rows = [[arguments([next(found) for _ in sources]) for _ in sources] for _ in call.targets]
+    return call.rebuild_result(list(map(arguments, rows)))
 
 
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False) -> Function:

@@ -16,6 +16,7 @@ from autodiff.tensor.trees import flatten, flatten_like
 from autodiff.transforms import staging
 from autodiff.transforms.transformed import Transformed
 from gradients import Error, Traced
+from gradients.base.indexing import BOUNDS
 
 
 def _axes(name: str, tree: Any, axes: Any) -> list[int | None]:
@@ -23,6 +24,15 @@ def _axes(name: str, tree: Any, axes: Any) -> list[int | None]:
         return flatten_like(tree, axes)
     except ValueError as mismatch:
         raise Error(f"{name} does not fit: {mismatch}.", "give one axis, or None, for each value.") from None
+
+
+def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> tuple[list[Any], Any, list[int | None]]:
+    """The leaves, the way back to `(args, kwargs)`, and each leaf's axis."""
+    axes = in_axes if type(in_axes) is tuple else (in_axes,) * len(args)
+    is_flat = not kwargs and {np.ndarray}.issuperset(map(type, args)) and BOUNDS.issuperset(map(type, axes))
+    if is_flat and len(axes) == len(args):
+        return list(args), lambda leaves: (leaves, {}), list(axes)
+    return *flatten((args, kwargs)), _axes("in_axes", (args, kwargs), (in_axes, 0))
 
 
 def _batch_first(leaf: Any, axis: int) -> Any:
@@ -38,8 +48,7 @@ def _batch_first(leaf: Any, axis: int) -> Any:
 class Vmap(Transformed):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         in_axes, out_axes = self.options
-        leaves, rebuild = flatten((args, kwargs))
-        axes = _axes("in_axes", (args, kwargs), (in_axes, 0))
+        leaves, rebuild, axes = _arguments(args, kwargs, in_axes)
         places = [at for at, axis in enumerate(axes) if axis is not None]
         batches = [_batch_first(leaves[at], axes[at]) for at in places]  # type: ignore[arg-type]
         sizes = {len(batch) for batch in batches}
@@ -62,7 +71,8 @@ class Vmap(Transformed):
             if not size:
                 raise
             outputs = [np.stack(rows) for rows in zip(*[run([x[row] for x in batches]) for row in range(size)])]
-        for at, axis in enumerate(_axes("out_axes", rebuild_result[0](range(len(outputs))), out_axes)):
+        moves = () if out_axes == 0 else _axes("out_axes", rebuild_result[0](range(len(outputs))), out_axes)
+        for at, axis in enumerate(moves):
             if axis is None and size and not np.all(outputs[at] == outputs[at][0]):
                 raise Error("out_axes is None for a result that differs across the batch.", "give it an axis.")
             if axis != 0:

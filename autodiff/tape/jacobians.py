@@ -48,7 +48,7 @@ FORWARD_FAILURES = (NaNGradientError, NoRuleError)
 
 def _refuse_if_too_large(rows: int, columns: int) -> None:
     needed = 8 * rows * columns
-    if needed > 2**30 and needed > (memory := _physical_memory()) / 2:
+    if needed > 2**30 and needed > (memory := physical_memory()) / 2:
         raise Error(
             f"A dense Jacobian of {rows:,} by {columns:,} takes {needed / 1e9:,.0f} GB, and its sweep as much again; "
             f"this machine has {memory / 1e9:,.0f} GB.",
@@ -56,7 +56,7 @@ def _refuse_if_too_large(rows: int, columns: int) -> None:
         )
 
 
-def _physical_memory() -> float:
+def physical_memory() -> float:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**37
 
 

@@ -21,11 +21,12 @@ from autodiff.graph.stage import Stage
 from autodiff.tape.borrowed import SMALL, compact
 from autodiff.tape.recording import Taped
 from autodiff.tape.sweep import Care
+from autodiff.tape.variable import open_tapes
 from autodiff.tensor import escapes
 from autodiff.tensor.batched import Batched, map_batch
 from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.value import Layer, Value
-from gradients import Op, Spec, Traced, new_level
+from gradients import Op, Spec, Traced, UnsupportedError, new_level
 from gradients.custom import custom_op
 from gradients.errors import user_site
 from gradients.op import Flags, Params, is_inexact
@@ -114,6 +115,7 @@ class Segment:
         self.alive: WeakValueDictionary[int, Transient] = WeakValueDictionary()
         self.numbers = itertools.count()
         self.is_open = True
+        self.tapes = [(tape.recording, tape.recording.state) for tape in open_tapes.stack]
 
     def enter(self, x: Any) -> Any:
         """`x` as a value of this segment. A graph's value stays as it is: the compiler plans its own memory."""
@@ -138,6 +140,10 @@ class Segment:
             self.flush()
             out = getattr(op, "copying", op)(*map(self.leave, operands), **params)
             return tuple(map(self.enter, out)) if op.multiple else self.enter(out)
+        if any(recording.state is not state for recording, state in self.tapes):
+            raise UnsupportedError(
+                "A tape was paused inside a checkpoint, whose ops it sees only at the end.", "use stop_gradient(...)."
+            )
         if not op.differentiable:
             return op(*map(_bare, operands), **params)
         inputs = tuple(map(self._node, operands))  # First, since a write may reuse the buffer of a constant.

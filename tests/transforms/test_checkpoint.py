@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 
 import autodiff as ad
-from autodiff.transforms.checkpoint import checkpoint
+from autodiff import checkpoint
 
 X = np.linspace(0.2, 1.3, 4)
 V = np.array([0.5, -1.0, 2.0, 0.3])
@@ -168,9 +168,21 @@ def test_on_a_tape_with_a_variable():
     assert_allclose(tape.gradient(y, [x, weight]), [X * np.cos(X * V), V * np.cos(X * V)])
 
 
+def test_pausing_a_tape_inside_is_refused():
+    def paused(u):
+        with tape.stop_recording():
+            scale = u * 2
+        return u * scale
+
+    with ad.Tape() as tape, pytest.raises(ad.Error, match="paused"):
+        checkpoint(paused)(tape.watch(X))
+
+
 def test_guards_hold_inside():
     with pytest.raises(ad.Error, match="exact equality"):
         ad.grad(checkpoint(lambda t: 0.0 if t * 2 == 0 else np.sin(t)))(0.0)
+    with pytest.raises(ad.Error, match="exact equality"):
+        ad.grad(checkpoint(lambda t: t * np.sin(abs(t)) / abs(t) if abs(t) > 0 else 0.0))(0.0)
     with pytest.raises(ad.LostGradientError):
         ad.grad(checkpoint(lambda t: {t * 2: t}[2.0]))(1.0)
 

@@ -252,6 +252,12 @@ def test_memory_grows_with_the_nonzeros(wrap):
     assert_allclose(found.diagonal()[1:], 12 * (x[1:] - 1) ** 2)
 
 
+@pytest.mark.parametrize("f", [lambda x: x - x.mean(), lambda x: np.sum(x) * np.ones(len(x))])
+def test_a_pattern_too_full_for_the_memory_is_refused(f):
+    with pytest.raises(ad.Error, match="too many"):
+        ad.jacobian(f, sparse=True)(np.ones(300_000))
+
+
 def test_scipy_takes_the_results():
     def rates(t, u):
         return 100 * np.diff(np.pad(u, 1), 2) - u**3

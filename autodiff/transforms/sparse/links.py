@@ -16,13 +16,26 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
+from autodiff.tape.jacobians import physical_memory
 from autodiff.tape.stencils import MARK
+from gradients import Error
 
 NOTHING = MARK(0)
+_PAIR = np.array([2], MARK)
+_BYTES_PER_NONZERO = 100  # At the peak, between the pattern, its colouring and the sweep.
 
 
 def _with_room(array: np.ndarray, size: int) -> np.ndarray:
     return array if size <= len(array) else np.concatenate([array, np.zeros(size, array.dtype)])
+
+
+def _refuse_if_too_many(count: int) -> None:
+    if count * _BYTES_PER_NONZERO > physical_memory():
+        raise Error(
+            f"The pattern of this sparse derivative has {count:,} entries, which is too many for this machine's memory.",
+            "look for a sum, a dense matrix or a solve that ties every entry to every other. Keep constant matrices "
+            "in scipy.sparse, or use jvp, vjp or hvp for products with the derivative.",
+        )
 
 
 class Links:
@@ -44,6 +57,10 @@ class Links:
 
     def join(self, first: Any, second: Any) -> Any:
         """Entry by entry, with broadcasting."""
+        if type(first) is type(second) is MARK:  # A loop over entries comes here at every op.
+            if first == second or not (first and second):
+                return max(first, second)
+            return self._add(_PAIR, np.array([first, second]))[0]
         joined = np.asarray(np.maximum(first, second, order="C"))
         lower = np.minimum(first, second)
         differ = (lower != joined) & (lower != 0)
@@ -95,7 +112,9 @@ class Links:
         numbers[order] = np.arange(len(order)) + self.sources + 1
         places = numbers.take(unions) - self.sources - 1, numbers.take(members)
         links = sparse.csr_array((np.ones(len(members), bool), places), (len(order), self.count))
-        pattern = self._resolved(links, self._depths[order])[numbers[marks]]
+        resolved = self._resolved(links, self._depths[order])
+        _refuse_if_too_many(np.diff(resolved.indptr)[numbers[marks]].sum())
+        pattern = resolved[numbers[marks]]
         pattern.sort_indices()
         return pattern
 
@@ -121,6 +140,7 @@ class Links:
             firsts = pointers.take(members)
             lengths = pointers.take(members + 1) - firsts
             ends = np.concatenate([[0], np.cumsum(lengths)])
+            _refuse_if_too_many(ends[-1])
             found = columns.take(np.repeat(firsts - ends[:-1], lengths) + np.arange(ends[-1]))
             shape = stop - start, self.sources
             level = sparse.csr_array((np.ones(len(found), bool), found, ends[bounds - bounds[0]]), shape)

@@ -1,0 +1,38 @@
+"""For every entry of the table, the shorter and the leaner ways give what the plain ones give."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+import gradients
+from gradients.sampling import sample_case
+
+ENTRIES = {name: entry for name, entry in gradients.table().items() if entry.sample and entry.kind != "registered"}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ENTRIES)
+def test_sparse_checkpointed_and_second_derivatives(name):
+    function, point = sample_case(ENTRIES[name], 1)
+    x = np.concatenate([np.ravel(part) for part in point])
+    edges, v = np.cumsum([0, *map(np.size, point)]), np.random.default_rng(0).normal(size=x.size)
+
+    def f(flat):
+        return function(*[flat[start : start + part.size].reshape(part.shape) for start, part in zip(edges, point)])
+
+    def loss(flat):
+        return np.sum(np.real(f(flat) ** 2))
+
+    def same(found, expected):
+        assert_allclose(found, expected, rtol=0, atol=1e-7 * np.abs(expected).max(initial=1))
+
+    same(ad.jacobian(ad.checkpoint(f), sparse=True)(x).toarray(), dense := ad.jacobian(f)(x))
+    same(ad.jacobian(f, sparse=True)(x).toarray(), dense)
+    try:
+        nested = ad.vjp(ad.grad(loss), x)[1](v)[0]
+    except ad.NaNGradientError:  # The median's own deviation lies on the kink of abs.
+        with pytest.raises(ad.NaNGradientError):
+            ad.hvp(loss)(x, v)
+    else:
+        same(ad.hvp(loss)(x, v), nested)

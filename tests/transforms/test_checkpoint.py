@@ -170,7 +170,7 @@ def test_on_a_tape_with_a_variable():
 
 def test_pausing_a_tape_inside_is_refused():
     def paused(u):
-        with tape.stop_recording():
+        with tape.pause():
             scale = u * 2
         return u * scale
 

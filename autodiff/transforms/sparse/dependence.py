@@ -129,8 +129,8 @@ def _scatter_add(links: Links, op: Op, operands: list[Marked], /, key: Any) -> A
     if not any(map(shape_of, indices)):
         marks[where] = links.join(marks[where], added)
     elif operands[1].marks is not NOTHING:
-        along = [np.broadcast_to(axis, marks.shape)[where] for axis in np.indices(marks.shape, sparse=True)]
-        places = np.ravel_multi_index(along, marks.shape)
+        axes: Any = np.indices(marks.shape, sparse=True)
+        places = np.ravel_multi_index([np.broadcast_to(axis, marks.shape)[where] for axis in axes], marks.shape)
         links.absorb(marks.reshape(-1), places.ravel(), np.broadcast_to(added, places.shape).ravel())
     return marks
 

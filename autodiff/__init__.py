@@ -29,6 +29,8 @@ _LAZY = {
     "to_sympy": "symbolic",
     "from_sympy": "symbolic",
     "checkpoint": "transforms.checkpoint",
+    "ParallelDevice": "parallel",
+    "data_parallel": "parallel",
     "scan": "graph",
     "while_loop": "graph",
     "cond": "graph",

@@ -113,6 +113,8 @@ class NoRuleError(Error):
 class NaNGradientError(Error):
     """The value is finite but its derivative came out as NaN."""
 
+    at_kink = False
+
 
 class UnsupportedError(Error):
     """A function of the table was called in a way that its entry does not cover."""

@@ -60,6 +60,7 @@ class Op:
 
     family = "opaque"
     centre: Callable[..., Any] | None = None
+    overflows: Callable[..., Any] | None = None
     products: Sequence[Any] = ()
     """Where there are any: per operand, a function of `(g, *operands, out, **params)` that gives its cotangent."""
     accumulate: Callable[..., Sequence[Any]] | None = None

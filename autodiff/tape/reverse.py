@@ -92,9 +92,11 @@ def pullback(
     if care is None and any_entry(np.isnan, cotangents):
         cotangents, _ = run(recording, targets, seeds, sources, Care.THOROUGH)
         if any_entry(np.isnan, cotangents) and all_finite([*targets, *seeds]):
-            births = Births(recording.records)
-            run(recording, targets, seeds, sources, Care.THOROUGH, inspect=births)
-            raise births.error(recording.indices(sources))
+            cotangents, _ = run(recording, targets, seeds, sources, Care.FINITE)
+            if any_entry(np.isnan, cotangents):
+                births = Births(recording.records)
+                run(recording, targets, seeds, sources, Care.FINITE, inspect=births)
+                raise births.error(recording.indices(sources))
     return cotangents
 
 
@@ -119,9 +121,11 @@ class Births:
         origin = next((self.origins[index] for index in sources if index in self.origins), 0)
         op, *_, site = self.records[origin]
         name = "a kink (abs, maximum, norm)" if op.name == "kink" else op.name
-        return NaNGradientError(
+        error = NaNGradientError(
             f"The value is finite, but its derivative is NaN: the slope of {name} is infinite or undefined here.",
             "move the point off the singularity, mask the entries with np.where, or use a form that is smooth here "
             "(x @ x for norm(x)**2, a small offset under a root).",
             site,
         )
+        error.at_kink = op.name == "kink"
+        return error

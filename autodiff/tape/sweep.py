@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape import large
+from autodiff.tape import large, limits
 from autodiff.tape.large import LARGE
 from autodiff.tape.records import Record, Records, part
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
@@ -38,9 +38,8 @@ class Care(enum.IntEnum):
     """Track what masks and indices keep from the result."""
     THOROUGH = 2
     """Also take constant zeros for masks, and follow masks through products."""
-    EVEN = 3
-    """Also let the centre of an even op stop an infinite slope. A thorough sweep does so unless it meets a
-    convention, whose NaN must get through."""
+    FINITE = 3
+    """Also take the `limits` that hold because the result is known to be finite."""
 
 
 def fit(cotangent: Any, like: Any) -> Any:
@@ -122,9 +121,10 @@ def step(records: Records | Sequence[Record], totals: list[Any], index: int) -> 
 
 
 def careful_step(
-    records: Records | Sequence[Record], totals: list[Any], lives: list[Any], index: int, care: Care
+    records: Records | Sequence[Record], totals: list[Any], lives: list[Any], index: int, care: Care, even: bool
 ) -> None:
-    op, parents, operands, out, params, _ = records[index]
+    """With `even`, the centre of an even op stops an infinite slope."""
+    op, parents, operands, out, params, _ = record = records[index]
     if op is gather or op is update or op is update.in_place:
         return _careful_index_step(records, totals, lives, index)
     g, live = totals[index], lives[index]
@@ -137,12 +137,19 @@ def careful_step(
     if op is multiply and parents[0] == parents[1]:
         op, parents, operands = square, parents[:1], operands[:1]
     needed = tuple(map(bool, parents))
-    stopped = op.centre(*operands, out) & ~np.isfinite(g) if op.centre and care is Care.EVEN else None
+    stopped = op.centre(*operands, out) & ~np.isfinite(g) if op.centre and even else None
+    if even and care is Care.FINITE and limits.is_sum_of_squares(record):
+        stopped = (op(*operands, **params) == 0) & ~np.isfinite(g)
     if stopped is not None:
         g = np.where(stopped, 0, g)
     cotangents, reach = op.pull_with_care(g, live, needed, operands, out, params, care >= Care.THOROUGH)
     if stopped is not None:
-        cotangents = [c if c is None else convention(c, x, lambda: stopped) for c, x in zip(cotangents, operands)]
+        marked = stopped if op.centre else np.any(stopped) & (operands[0] == 0)
+        cotangents = [c if c is None else convention(c, x, lambda: marked) for c, x in zip(cotangents, operands)]
+    if care is Care.FINITE:
+        cotangents = limits.past_overflow(record, g, cotangents)
+        if even and op is multiply:
+            cotangents, reach = limits.past_root(records, record, cotangents, reach)
     for parent, x, cotangent, alive in zip(parents, operands, cotangents, reach):
         if parent and cotangent is not None:
             if alive is not None and shape_of(cotangent) != x.shape:
@@ -235,8 +242,7 @@ def sweep(
     after each step. If a source is the result of an op, pass `records` as a list.
     """
     found: dict[int, tuple[Any, Any]] = dict.fromkeys(sources, (None, None))
-    if care is Care.THOROUGH and not any(record[0] is kink for record in records):
-        care = Care.EVEN
+    even = care >= Care.THOROUGH and not any(record[0] is kink for record in records)  # Its NaN must get through.
     token = PINNED_SITE.set(PINNED_SITE.get()) if pin else None
     if type(records) is Records and not (care or pin or inspect):
         left = _past_short_records(records.cells, totals)
@@ -250,7 +256,7 @@ def sweep(
                 PINNED_SITE.set(records[index][5])
             try:
                 if care:
-                    careful_step(records, totals, lives, index, care)  # type: ignore[arg-type]
+                    careful_step(records, totals, lives, index, care, even)  # type: ignore[arg-type]
                 else:
                     step(records, totals, index)
             except Error as error:

@@ -12,7 +12,11 @@ from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.sweep import Care
 from autodiff.tensor.tensor import Tensor, wrap
 from autodiff.tensor.trees import flatten_like, map_leaves
+<<<<<<< HEAD
 from autodiff.transforms import staging
+=======
+from autodiff.transforms.kinks import at_limit
+>>>>>>> 854273c (Answer where a limit is known: overflow, x * sqrt(x), kinks that cancel)
 from autodiff.transforms.recorded import Argnums, RecordedCall
 from autodiff.transforms.second import differentiate_twice, needs_two_levels
 from autodiff.transforms.transformed import Transformed
@@ -105,6 +109,7 @@ class HessianProduct(Transformed):
     _nests = False
 
     def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+<<<<<<< HEAD
         if not self._nests and staging.active.get() is None:
             with RecordedCall(self.function, (x, *args), kwargs, 0, False) as call:
                 if not needs_two_levels(call):
@@ -112,6 +117,16 @@ class HessianProduct(Transformed):
             self._nests = True
         with RecordedCall(grad(self.function), (x, *args), kwargs, 0, False) as call:
             return call.gradients([conjugated(seed) for seed in _seeds("The vector", x, v, call.sources)])
+=======
+        def gradient(x: Any) -> Any:
+            return grad(self.function)(x, *args, **kwargs)
+
+        def product(x: Any, v: Any) -> Any:
+            with RecordedCall(grad(self.function), (x, *args), kwargs, 0, False) as call:
+                return call.gradients([conjugated(seed) for seed in _seeds("The vector", x, v, call.sources)])
+
+        return at_limit(lambda x: product(x, v), gradient, product, x)
+>>>>>>> 854273c (Answer where a limit is known: overflow, x * sqrt(x), kinks that cancel)
 
 
 def _product(call: RecordedCall, vector: list[Any]) -> Any:
@@ -173,11 +188,27 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: b
     return Jacobian(f, argnums, has_aux, sparse)
 
 
+class Hessian(Transformed):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        first = jacobian(self.function)
+
+        def on_first(function: Function) -> Function:
+            return lambda x: function(x, *args[1:], **kwargs)
+
+        def change(x: Any, v: Any) -> Any:
+            return jvp(on_first(first), (x,), (v,))[1]
+
+        second = jacobian(first)
+        return at_limit(on_first(second), on_first(first), change, args[0]) if args else second(**kwargs)
+
+
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False) -> Function:
     """The Hessian of `f`, of shape `result.shape + 2 * argument.shape`.
 
     With `sparse` it is a `scipy.sparse.csr_array` of `result.size * argument.size` by `argument.size`.
     """
+    if argnums == 0 and not has_aux and not sparse:
+        return Hessian(f)
     return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux, sparse)
 
 

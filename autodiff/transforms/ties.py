@@ -21,6 +21,10 @@ def _random_like(rng: np.random.Generator, x: Any) -> Any:
     return np.asarray(draw() + 1j * draw() if x.dtype.kind == "c" else draw(), x.dtype)[()]
 
 
+def random_direction(rng: np.random.Generator, x: Any) -> Any:
+    return _random_like(rng, x) * np.where(x == 0, 1, np.abs(x)).astype(x.dtype)
+
+
 def _weighted(weights: list[Any], values: list[Any]) -> float:
     return sum(float(np.sum(w * observe(y)).real) for w, y in zip(weights, values) if y is not None)
 
@@ -30,7 +34,7 @@ def confirm(call: Any) -> None:
     rng = np.random.default_rng(0)
     point = [x.observe() for x in call.sources]
     inexact = [y if y.dtype.kind in "fc" else y * 1.0 for y in call.targets]
-    direction = [_random_like(rng, x) * np.where(x == 0, 1, np.abs(x)).astype(x.dtype) for x in point]
+    direction = [random_direction(rng, x) for x in point]
     weights = [_random_like(rng, y) for y in inexact]
     cotangents = call.recording.pullback(call.targets, weights, call.sources)
     claim = _weighted(direction, cotangents)

@@ -38,8 +38,10 @@ def _power_in_exponent(x: Operand, y: Spec, out: Array) -> Array:
     return out * np.log(np.where(x != 0 if is_complex(out) else (x > 0) & (out != 0), x, 1))
 
 
-def _power_centre(x: Operand, y: Operand, out: Array) -> Array:
-    return (out == 0) & (x == 0) & (np.real(y) % 2 == 0)
+def _power_centre(x: Operand, y: Operand, out: Spec) -> Array:
+    if isinstance(y, Spec):  # Only the exponent is differentiated.
+        return np.False_
+    return (x == 0) & (np.real(y) > 0) & (np.real(y) % 2 == 0)
 
 
 add = elementwise(np.add, 1, 1, complex=True, operator=operator.add)
@@ -65,6 +67,7 @@ divide = elementwise(
     depends=_nonzero_numerator,
     overflows=lambda at, x, y: at == 0 or y != 0,
 )
+divide.also_read((False, True), 0)  # A constant numerator of zero is a mask.
 power = elementwise(
     np.power,
     _power_in_base,

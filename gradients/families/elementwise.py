@@ -76,6 +76,11 @@ class Elementwise(Op):
             return lambda g, x, out: g * partial(x, out)
         return lambda g, *values, **params: g * partial(*values, **params)
 
+    def also_read(self, needed: Flags, position: int) -> None:
+        """Keep an operand for `depends`, though no rule of the `needed` operands reads it."""
+        operands, out = self.reads(needed)
+        self._reads[needed] = (*operands[:position], True, *operands[position + 1 :]), out
+
     def _refuse(self, position: int, *_: Any) -> None:
         raise NoRuleError(
             f"{self.name} has no gradient rule for its argument {position + 1}.",

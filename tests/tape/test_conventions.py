@@ -36,6 +36,11 @@ CASES = {
 }
 REVERSE_ONLY = {
     "root of abs": (lambda x: np.sum(x * np.sqrt(np.abs(x))), [0, 4], [0, 3]),
+    "zero times a root": (lambda x: np.sum(x * np.cbrt(x) + np.sqrt(x) * x**2), [0, 1], [0, 4 / 3 + 2.5]),
+    "length by a product": (lambda x: np.sqrt(x @ x) + x[0], [0, 0], [1, 0]),
+    "overflow": (lambda x: np.sum(1 / (1 + np.exp(-x))), [-800, 0], [0, 0.25]),
+    "infinite data": (lambda x: np.sum(np.exp(-x[0] * np.array([np.inf, 1]))), [1], [-1 / np.e]),
+    "division by a constant zero": (lambda x: np.sum(np.arctan(x[0] / np.array([0, 1]))), [1], [0.5]),
     "distance to itself": (lambda x: np.sum(np.sqrt((x[:, None] - x) ** 2)), [0, 4], [-2, 2]),
 }
 
@@ -78,6 +83,44 @@ def test_a_nan_value_is_passed_on_quietly():
 @pytest.mark.parametrize(
     "f",
     [
+        lambda x: np.abs(x[0]) + x @ x,
+        lambda x: x[0] * np.abs(x[0]),
+        lambda x: np.abs(x[0] * x[1]),
+        lambda x: np.max(x) ** 2,
+        lambda x: np.linalg.norm(x) ** 1.5,
+        lambda x: 1e-9 * np.abs(x[0]) + np.sum((x - 1) ** 2),
+    ],
+)
+def test_a_true_kink_has_no_hessian(f):
+    with pytest.raises(ad.NaNGradientError):
+        ad.hessian(f)(np.zeros(2))
+
+
+@pytest.mark.parametrize("finish", [lambda f: f, lambda f: ad.jit(f)], ids=["tape", "jit"])
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda x: np.exp(-(np.linalg.norm(x + 1 - 1) ** 2)), -2 * np.eye(2)),
+        (lambda x: np.sum(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))), np.eye(2) / 4),
+        (lambda x: np.max(x) + np.log(np.sum(np.exp(x - np.max(x)))), [[0.25, -0.25], [-0.25, 0.25]]),
+    ],
+)
+def test_kinks_that_cancel_leave_a_hessian(f, expected, finish):
+    assert_allclose(finish(ad.hessian(f))(np.zeros(2)), expected, rtol=1e-12, atol=1e-14)
+    assert_allclose(finish(ad.hvp(f))(np.zeros(2), np.array([1.0, 3])), np.dot(expected, [1, 3]), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: np.sqrt(x) * np.sqrt(2 * x), lambda x: 1 / np.exp(-np.log(x)), lambda x: 1 / (1 + 2 / x)]
+)
+def test_a_pole_or_two_roots_are_not_taken_for_a_limit(f):
+    with pytest.raises(ad.NaNGradientError):
+        ad.grad(f)(np.float64(0))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
         lambda x: np.abs(x[0]) ** 2,
         lambda x: np.abs(x[0] ** 2),
         lambda x: np.sqrt((2 * x[0]) ** 2) ** 2,
@@ -90,7 +133,7 @@ def test_a_nan_value_is_passed_on_quietly():
 )
 def test_a_convention_has_no_derivative_of_its_own(f):
     with pytest.raises(ad.NaNGradientError):
-        ad.hessian(f)(np.zeros(2))
+        ad.jacobian(ad.grad(f))(np.zeros(2))
 
 
 def test_a_hessian_ignores_masked_singularities():

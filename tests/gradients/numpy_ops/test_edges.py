@@ -39,6 +39,11 @@ GRADIENTS = {
     "running maximum": (lambda x: np.maximum.accumulate(x) @ W, [2, 1, 4, 3], [3, 0, 12, 0]),
     "unread triangle": (lambda x: np.linalg.cholesky(np.sqrt(x))[0, 0], [[1, -1], [0.25, 4]], [[0.25, 0], [0, 0]]),
     "power of infinity": (lambda x: np.sum(np.array([np.inf, np.e]) ** x[0]), [-1], [1 / np.e]),
+    "many zero numerators": (
+        lambda x: np.sum(np.sqrt(np.eye(300) / x[0])) + np.sum(np.zeros(2**16) ** np.tile(x, 2**16)),
+        [4],
+        [-300 / 16],
+    ),
     "empty product": (lambda x: np.prod(x[:0]) * x[0] + np.sum(np.cumprod(x[:0])), [3], [1]),
 }
 
@@ -73,7 +78,7 @@ def test_second_derivatives_at_zeros():
 def test_a_shared_tie_has_no_second_derivative_unless_it_is_unused():
     x = np.array([1.0, 1, 3])
     with pytest.raises(ad.Error):
-        ad.hessian(lambda x: np.sum(np.sort(x) ** 2))(x)
+        ad.hessian(lambda x: np.sort(x) ** 2 @ W[:3])(x)
     assert_allclose(ad.hessian(lambda x: np.sort(x)[-1] ** 2)(x), np.diag([0, 0, 2]))
 
 

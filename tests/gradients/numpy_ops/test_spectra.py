@@ -151,4 +151,4 @@ def test_determinant_to_third_order_at_any_rank(size, rank):
 def test_a_norm_is_flat_at_zero_and_its_hessian_is_refused(f):
     assert_allclose(ad.grad(f)(np.zeros(4)), 0)
     with pytest.raises(ad.Error):
-        ad.hessian(lambda x: f(x) ** 2)(np.zeros(4))
+        ad.hessian(f)(np.zeros(4))

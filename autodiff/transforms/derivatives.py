@@ -12,11 +12,8 @@ from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.sweep import Care
 from autodiff.tensor.tensor import Tensor, wrap
 from autodiff.tensor.trees import flatten_like, map_leaves
-<<<<<<< HEAD
 from autodiff.transforms import staging
-=======
 from autodiff.transforms.kinks import at_limit
->>>>>>> 854273c (Answer where a limit is known: overflow, x * sqrt(x), kinks that cancel)
 from autodiff.transforms.recorded import Argnums, RecordedCall
 from autodiff.transforms.second import differentiate_twice, needs_two_levels
 from autodiff.transforms.transformed import Transformed
@@ -109,7 +106,15 @@ class HessianProduct(Transformed):
     _nests = False
 
     def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-<<<<<<< HEAD
+        def gradient(x: Any) -> Any:
+            return grad(self.function)(x, *args, **kwargs)
+
+        def product(x: Any, v: Any) -> Any:
+            return self._times(x, v, args, kwargs)
+
+        return at_limit(lambda x: product(x, v), gradient, product, x)
+
+    def _times(self, x: Any, v: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not self._nests and staging.active.get() is None:
             with RecordedCall(self.function, (x, *args), kwargs, 0, False) as call:
                 if not needs_two_levels(call):
@@ -117,29 +122,6 @@ class HessianProduct(Transformed):
             self._nests = True
         with RecordedCall(grad(self.function), (x, *args), kwargs, 0, False) as call:
             return call.gradients([conjugated(seed) for seed in _seeds("The vector", x, v, call.sources)])
-=======
-        def gradient(x: Any) -> Any:
-            return grad(self.function)(x, *args, **kwargs)
-
-        def product(x: Any, v: Any) -> Any:
-            with RecordedCall(grad(self.function), (x, *args), kwargs, 0, False) as call:
-                return call.gradients([conjugated(seed) for seed in _seeds("The vector", x, v, call.sources)])
-
-        return at_limit(lambda x: product(x, v), gradient, product, x)
->>>>>>> 854273c (Answer where a limit is known: overflow, x * sqrt(x), kinks that cancel)
-
-
-def _product(call: RecordedCall, vector: list[Any]) -> Any:
-    one, pull, sources = _scalar_value(call).dtype.type(1), call.recording.pullback, call.sources
-
-    def first(care: Care | None) -> list[Any]:
-        found = pull(call.targets, [one] * len(call.targets), sources, care=care)
-        return [zeros(x) if g is None else conjugated(g) for g, x in zip(found, sources)]
-
-    def second(slopes: list[Any], care: Care | None) -> list[Any]:
-        return pull(slopes, list(map(conjugated, vector)), sources, care=care)
-
-    return call.in_arguments(boundary.as_gradients(differentiate_twice(call, first, second), sources))
 
 
 def hvp(f: Function) -> Function:

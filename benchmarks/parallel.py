@@ -8,6 +8,7 @@ import os
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import contextlib
+import functools
 import math
 import statistics
 import sys
@@ -85,7 +86,13 @@ def local_client():
 
 def threads():
     for loss, probe in ((logistic, 500_000), (network, 1000)):
-        compare("threads", loss, rows_for(loss, 0.05, probe), ParallelDevice(1), ParallelDevice(2), 40)
+        rows, two = rows_for(loss, 0.05, probe), ParallelDevice(2)
+        compare("threads", loss, rows, ParallelDevice(1), two, 40)
+        if hasattr(os, "sched_setaffinity"):  # On a busy machine, Linux often leaves both threads on one core.
+            two.backend.run(
+                [functools.partial(os.sched_setaffinity, 0, {core}) for core in sorted(os.sched_getaffinity(0))[:2]]
+            )
+            compare("threads pinned to cores", loss, rows, ParallelDevice(1), two, 40)
 
 
 def dask():

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from typing import Any, ClassVar
 
 import numpy as np
 
 from autodiff.tape.boundary import differentiable, live_value, numeric
+from autodiff.tape.recording import State
+from autodiff.tensor.bundle import Bundle
 from autodiff.tensor.tensor import Storage, Tensor, wrap
 from gradients import Error, Op, Traced
 from gradients.base.arithmetic import cast
@@ -29,26 +32,52 @@ class Variable(Tensor):
 
     An assignment replaces the value and leaves earlier reads as they were. It passes no gradient. In a graph, reads
     and assignments are nodes, and a session changes the same value that tapes see.
+
+    Given a packed value, it holds a bundle of variables from then on, one for each component.
     """
 
-    __slots__ = ("held", "name", "trainable")
+    __slots__ = ("held", "name", "readers", "trainable")
     graphs: ClassVar[Any] = None
     """From the first `Graph` on, what reads and writes go through: see `autodiff.graph.public.variables`."""
 
     def __init__(self, initial: Any, trainable: bool = True, name: str | None = None) -> None:
         value = differentiable(initial) if trainable else live_value(numeric(initial, "A variable's value"))
         self.storage, self.trainable, self.name = Storage(), trainable, name
+        self.held: Any = None
+        self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._hold(value.concrete() if isinstance(value, Traced) and not value.level else value)
 
     def _hold(self, value: Any) -> None:
+        value = live_value(value)
         if may_vary(value):
             raise Error(
                 "A value being differentiated was assigned to a Variable, which would drop its gradient.",
                 "assign stop_gradient(value), or assign after the tape's block.",
             )
-        self.held = value if isinstance(value, Traced) else np.array(value)[()]
+        if isinstance(self.held, Bundle):
+            for variable, part in zip(self.held.parts, self.held.parts_of(value)):
+                variable._hold(part)
+        elif isinstance(value, Bundle):
+            self._split(value)
+        else:
+            self.held = value if isinstance(value, Traced) else np.array(value)[()]
+
+    def _split(self, value: Bundle) -> None:
+        if any(tape.recording.state is not State.FINISHED for tape in self.readers):
+            raise Error(
+                "A packed value was assigned to a plain Variable that a tape has read, and may still differentiate.",
+                "make it packed from the start: Variable(device.pack([x] * len(device))).",
+            )
+        self.held = value.with_parts([Variable(part, self.trainable, self.name) for part in value.parts])
+
+    def bundle(self) -> Bundle | None:
+        return self.held if isinstance(self.held, Bundle) else None
 
     def _read(self) -> Any:
+        if isinstance(self.held, Bundle):
+            return self.held.with_parts(
+                [part._read() if part.bundle() is not None else part.held for part in self.held.parts]
+            )
         return self.held if self.graphs is None or isinstance(self.held, Traced) else self.graphs.read(self)
 
     def _store(self, value: Any) -> Any:
@@ -61,7 +90,10 @@ class Variable(Tensor):
     @property
     def value(self) -> Any:  # type: ignore[override]
         value = self._read()
+        if isinstance(value, Bundle):
+            return value.with_parts([part.value for part in self.held.parts]) if open_tapes.stack else value
         for tape in open_tapes.stack:
+            self.readers.add(tape)
             value = tape.read_variable(self, value)
         return value
 
@@ -106,7 +138,7 @@ class Variable(Tensor):
         return Variable, (self.held, self.trainable, self.name)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return Variable(self.held, self.trainable, self.name)
+        return Variable(self.held if self.bundle() is None else self._read(), self.trainable, self.name)
 
     def __repr__(self) -> str:
         return f"Variable({self.held})"

@@ -124,6 +124,19 @@ class HessianProduct(Transformed):
             return call.gradients([conjugated(seed) for seed in _seeds("The vector", x, v, call.sources)])
 
 
+def _product(call: RecordedCall, vector: list[Any]) -> Any:
+    one, pull, sources = _scalar_value(call).dtype.type(1), call.recording.pullback, call.sources
+
+    def first(care: Care | None) -> list[Any]:
+        found = pull(call.targets, [one] * len(call.targets), sources, care=care)
+        return [zeros(x) if g is None else conjugated(g) for g, x in zip(found, sources)]
+
+    def second(slopes: list[Any], care: Care | None) -> list[Any]:
+        return pull(slopes, list(map(conjugated, vector)), sources, care=care)
+
+    return call.in_arguments(boundary.as_gradients(differentiate_twice(call, first, second), sources))
+
+
 def hvp(f: Function) -> Function:
     """The function `(x, v, *args)` that gives the Hessian of `f` at `x` times `v`, as SciPy's `hessp` expects."""
     return HessianProduct(f)
@@ -171,8 +184,13 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: b
 
 
 class Hessian(Transformed):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self._first = jacobian(function)
+        self._second = jacobian(self._first)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        first = jacobian(self.function)
+        first, second = self._first, self._second
 
         def on_first(function: Function) -> Function:
             return lambda x: function(x, *args[1:], **kwargs)
@@ -180,7 +198,6 @@ class Hessian(Transformed):
         def change(x: Any, v: Any) -> Any:
             return jvp(on_first(first), (x,), (v,))[1]
 
-        second = jacobian(first)
         return at_limit(on_first(second), on_first(first), change, args[0]) if args else second(**kwargs)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+WRITER = ROOT / "tools" / "write_op_reference.py"
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text("utf-8"))
@@ -26,3 +27,9 @@ def test_page(page, tmp_path, monkeypatch):
 def test_example_succeeds_and_draws_its_plot(example, tmp_path):
     assert runpy.run_path(str(example))["main"](tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_list_of_functions_names_the_whole_table():
+    page = (ROOT / "docs" / "ops.md").read_text("utf-8")
+    listed, due = (set(re.findall("`(.*?)`", text)) for text in (page, runpy.run_path(str(WRITER))["render"]()))
+    assert due <= listed, "run tools/write_op_reference.py"

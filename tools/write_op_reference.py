@@ -25,7 +25,8 @@ def module_of(entry):
 
 
 def render():
-    entries = sorted((entry for entry in gradients.table().values() if entry.kind not in ("registered", "internal")), key=module_of)
+    public = [entry for entry in gradients.table().values() if entry.kind not in ("registered", "internal")]
+    entries = sorted(public, key=module_of)
     sections = [HEAD]
     for module, group in itertools.groupby(entries, module_of):
         names = {entry.name.removeprefix(f"{module}.").rstrip("'"): entry.kind == "discrete" for entry in group}

@@ -281,7 +281,7 @@ def test_changing_an_array_after_it_was_read_leaves_the_gradient(size):
         x = tape.watch(np.ones(size))
         y = 0
         for _ in range(3):
-            y = y + weights @ x + tape.call(lambda: np.sum(weights * x))
+            y = y + weights @ x + tape.call(np.dot, weights, x)
             weights *= 2
     assert_array_equal(tape.gradient(y, x), np.full(size, 14))
 

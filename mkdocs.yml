@@ -1,0 +1,34 @@
+site_name: autodiff-tape
+site_description: Exact, compiled derivatives of NumPy and SciPy code as it is written
+theme: readthedocs
+nav:
+  - Tutorial: index.md
+  - Coming from another library: coming-from.md
+  - Derivatives:
+      - transforms.md
+      - tape.md
+      - jit.md
+      - sparse.md
+      - checkpoints.md
+      - control-flow.md
+      - rules.md
+  - Checking gradients:
+      - checker.md
+      - cli.md
+  - Graphs and clusters:
+      - graphs.md
+      - sympy.md
+      - parallel.md
+  - What works:
+      - conventions.md
+      - capture.md
+      - numpy.md
+      - scipy.md
+      - solvers.md
+      - ops.md
+      - limits.md
+      - performance.md
+  - Internals:
+      - architecture.md
+      - compiler.md
+      - native.md

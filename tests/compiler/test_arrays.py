@@ -52,6 +52,29 @@ def test_long_sums_lose_no_more_digits_than_numpys(size, compiled):
     assert abs(total - exact) <= max(abs(x.sum() - exact), np.spacing(total))
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1000,), 0), ((300_007,), 0), ((500, 700), None), ((20_000, 10), None), ((20, 50_000), 1)]
+)
+def test_sums_of_equal_entries_lose_no_more_digits_than_numpys(shape, axis, dtype, compiled):
+    x, errors = np.empty(shape, dtype), []
+    plan = compiled(lambda x: x.sum(axis), x)
+    for value in np.random.default_rng(0).uniform(0.1, 1, 20).astype(dtype):
+        x[...] = value
+        totals = np.array([plan.call(x)[0], x.sum(axis)])
+        exact = value * (x.size // totals[0].size)  # rounded once
+        errors.append(abs(totals - exact).reshape(2, -1).max(1) / np.spacing(exact))
+    ours, numpys = np.transpose(errors)
+    assert ours.max() <= numpys.max() and ours.mean() <= numpys.mean()
+
+
+@pytest.mark.parametrize("extremes", [[np.inf], [-np.inf, 1e308], [np.inf, -np.inf], [np.nan], [1e308, 1e308]])
+def test_long_sums_keep_infinities(extremes, agrees, normal):
+    x = normal(50_000)
+    x[[100, 40_000][: len(extremes)]] = extremes
+    agrees(np.sum, x)
+
+
 def test_a_recomputed_value_still_equals_its_maximum(compiled, normal):
     def ties(x):
         y = np.sin(x) * x + x

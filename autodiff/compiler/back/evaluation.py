@@ -88,8 +88,8 @@ class Evaluation:
         if op == "previous":
             width = self.schedule.width
             return Value(self.out.let(f"load {type_of(expr.dtype, width)}, ptr {self.previous}"), width > 1)
-        if op == "task":
-            return Value("%task")
+        if op in ("task", "tile"):
+            return Value(f"%{op}")
         if op in ("within", "div", "mod"):
             return self._index_function(expr, number)
         values = [self.get(arg, number) for arg in args]

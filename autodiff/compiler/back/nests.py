@@ -18,12 +18,12 @@ from autodiff.compiler.back.writer import constant_of, type_of
 from autodiff.compiler.front.algebra import neutral
 from autodiff.compiler.front.terms import BOOL
 from autodiff.compiler.middle.costs import cycles_of
-from autodiff.compiler.middle.expressions import Expr, just, variables_of
+from autodiff.compiler.middle.expressions import OVER_PARTS, Expr, just, variables_of
 from autodiff.compiler.middle.program import Nest, Statement
 
 DEAREST_REPEATED_BODY = 60  # cycles; in a longer body the masks are lost in the noise
 FEWEST_PLAIN_PASSES, LONGEST_UNROLLED_BODY = 4, 24
-LONGEST_CHAIN = 16  # of additions, as in NumPy's pairwise sum
+LONGEST_CHAIN = 12  # of plain additions, as in NumPy's pairwise sum; a longer one is cut into thirds of this
 
 
 class Span(NamedTuple):
@@ -32,10 +32,6 @@ class Span(NamedTuple):
     start: int | str
     stop: int | str
     size: int
-
-
-def _is_product(value: Expr) -> bool:
-    return value.op in ("product", "fma")
 
 
 def _holds(condition: Expr, position: int) -> bool:
@@ -67,6 +63,8 @@ class NestWriter:
             for statement, picking in zip(nest.statements, self.picking)
         ]
         self.sums: dict[int, list[str]] = {}
+        self.errors: dict[int, list[str]] = {}
+        self.cut, self.block = self.longest_chains()
         start = Evaluation(memory, scalars, nest.schedule, nest.forward, hot)
         if self.order:
             for access in nest.accesses:
@@ -98,13 +96,17 @@ class NestWriter:
         for position, statement in held:
             type, start = type_of(statement.value.dtype, self.width), self.neutral(statement)
             self.sums[position] = [self.out.slot(type, start) for _ in state.copies(self.picking[position])]
+            if self.is_blocked(position):
+                self.errors[position] = [self.out.slot(type, start) for _ in self.sums[position]]
         if self.order[level] is self.nest.serial:
             first = next(expr.args[0] for expr in self.nest.exprs if expr.op == "previous")
             state.previous = self.out.slot(type_of(first.dtype, self.width), state.text(first, 0, self.width > 1))
         self.loop(level, state)
         for position, statement in held:
+            type, errors = type_of(statement.value.dtype, self.width), self.errors.pop(position, None)
             for number, slot in enumerate(self.sums[position]):
-                total = self.out.let(f"load {type_of(statement.value.dtype, self.width)}, ptr {slot}")
+                total = self.out.let(f"load {type}, ptr {slot}")
+                total = self.corrected(type, total, errors[number]) if errors else total
                 self.flush(statement, Value(total, self.width > 1), number, state)
 
     def neutral(self, statement: Statement) -> str:
@@ -117,16 +119,15 @@ class NestWriter:
         starts = range(0, span.size, step)
         with ExitStack() as stack:
             start, stop = span.start, span.stop
-            for block in self.blocks(level):
-                if block < span.size:
-                    start, limit = stack.enter_context(self.out.loop(start, stop, block)), stop
-                    stop = self.out.least(self.out.let(f"add i64 {start}, {block}"), limit)
-                stack.enter_context(self.partial_sums(level))
+            if is_cut := level == self.cut and self.errors:
+                start, limit = stack.enter_context(self.out.loop(start, stop, self.block)), stop
+                stop = self.out.least(self.out.let(f"add i64 {start}, {self.block}"), limit)
+                stack.enter_context(self.partial_sums())
             if variable is not self.vector:
                 self.scalar_loop(level, state, start, stop)
             elif len(starts) == 1:
                 self.vector_pass(level, state, str(start), span)
-            elif self.is_unrolled(variable, len(starts)):
+            elif not is_cut and self.is_unrolled(variable, len(starts)):
                 for position in starts:
                     self.vector_pass(level, state, str(position), span)
             else:
@@ -157,37 +158,45 @@ class NestWriter:
         short = passes <= FEWEST_PLAIN_PASSES and passes * len(self.levels[-1]) <= LONGEST_UNROLLED_BODY
         return short and variable is self.order[-1] and variable not in self.tile
 
-    def rounded_sums(self, level: int) -> list[int]:
-        """The statements that add up floats in registers across this loop. Products are left to round as in BLAS."""
-        return [
-            position
-            for position, (_, _, value, name, _) in enumerate(self.nest.statements)
-            if self.flushes[position] <= level and name == "add" and value.dtype.kind == "f" and not _is_product(value)
-        ]
+    def longest_chains(self) -> tuple[int, int]:
+        """The loop that is cut into blocks, so that no sum adds a long chain of terms, and the size of a block."""
+        sums = [loops for each, loops in zip(self.nest.statements, self.picking) if each.is_rounded_sum]
+        chain = self.copies if any(self.jammed not in loops for loops in sums) else 1
+        for level, variable in reversed(list(enumerate(self.order))):
+            step = self.step(variable)
+            passes = -(-self.span(variable).size // step)
+            longest = 3 if variable.data[1] == OVER_PARTS else LONGEST_CHAIN  # parts have had their chain already
+            if chain * passes > longest and passes > 1:
+                return level, step * max(1, longest // 3 // chain)
+            chain *= passes
+        return -1, 0
 
-    def blocks(self, level: int) -> list[int]:
-        """The sizes, from the largest, of the blocks in which the loop's sums are formed."""
-        variable, sums = self.order[level], self.rounded_sums(level)
-        size, block, blocks = self.span(variable).size, self.step(variable) * LONGEST_CHAIN, list[int]()
-        while sums and 2 * block <= size:
-            blocks.insert(0, block)
-            block *= LONGEST_CHAIN
-        continues = any(self.flushes[position] < level for position in sums) and size > 2 * self.step(variable)
-        return [size] * continues + blocks
+    def is_blocked(self, position: int) -> bool:
+        return self.flushes[position] <= self.cut and self.nest.statements[position].is_rounded_sum
 
     @contextmanager
-    def partial_sums(self, level: int) -> Iterator[None]:
-        """Within the block, sums start from zero. They join the running totals at its end."""
-        totals = {position: self.sums[position] for position in self.rounded_sums(level)}
+    def partial_sums(self) -> Iterator[None]:
+        """Within the block, sums start from zero. They join the totals at its end, and what that rounds off is kept."""
+        out, totals = self.out, {position: self.sums[position] for position in self.errors}
         types = {position: type_of(self.nest.statements[position].value.dtype, self.width) for position in totals}
         for position, slots in totals.items():
-            self.sums[position] = [self.out.slot(types[position], "zeroinitializer") for _ in slots]
+            self.sums[position] = [out.slot(types[position], "zeroinitializer") for _ in slots]
         yield
         for position, type in types.items():
-            for pair in zip(totals[position], self.sums[position]):
-                total, part = (self.out.let(f"load {type}, ptr {slot}") for slot in pair)
-                self.out.do(f"store {type} {self.out.let(f'fadd {type} {total}, {part}')}, ptr {pair[0]}")
+            for slots in zip(totals[position], self.errors[position], self.sums[position]):
+                before, error, part = (out.let(f"load {type}, ptr {slot}") for slot in slots)
+                after = out.let(f"fadd {type} {before}, {part}")
+                lost = out.let(f"fsub {type} {part}, {out.let(f'fsub {type} {after}, {before}')}")
+                out.do(f"store {type} {after}, ptr {slots[0]}")
+                out.do(f"store {type} {out.let(f'fadd {type} {error}, {lost}')}, ptr {slots[1]}")
         self.sums.update(totals)
+
+    def corrected(self, type: str, total: str, slot: str) -> str:
+        """An infinite total has no meaningful error."""
+        out = self.out
+        better = out.let(f"fadd {type} {total}, {out.let(f'load {type}, ptr {slot}')}")
+        is_nan = out.let(f"fcmp uno {type} {better}, {better}")
+        return out.let(f"select {type_of(BOOL, self.width)} {is_nan}, {type} {total}, {type} {better}")
 
     def is_whole(self, variable: Expr, span: Span) -> bool:
         return variable.extent % self.width == span.size % self.width == 0

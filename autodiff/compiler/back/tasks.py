@@ -65,6 +65,7 @@ class Tasks:
             for task in ("%task", out.let("add i64 %task, 1"))
         )
         with out.loop(first, last) as tile:
+            out.do(f"%tile = add i64 {tile}, 0")
             start = out.let(f"mul i64 {tile}, {size}")
             stop = out.let(f"add i64 {start}, {size}")
             stop = out.least(stop, extent) if extent % size else stop

@@ -19,11 +19,11 @@ from autodiff.compiler.native.library import Library
 
 SIMPLE, MEMORY, LATENCY, ACROSS_LANES, THROUGH_MEMORY, CALLBACK_CYCLES = 0.35, 0.55, 4, 6, 16, 10_000
 CYCLES = {"divide": 5, "sqrt": 9, "quotient": 40, "div": 4, "mod": 5, "maximum": 1, "minimum": 1, "load": MEMORY}
-FREE = ("literal", "variable", "index", "task")
+FREE = ("literal", "variable", "index", "task", "tile")
 MATH_CYCLES, MATH_INSTRUCTIONS, HELPER_INSTRUCTIONS = 12, 40, 40
 MATH_WAIT = 5  # cycles lost to a long formula's latency on each pass, however wide
 MOST_COPIES, MOST_UNROLLINGS = 8, 24
-WIDEST_SHUFFLED_STRIDE = 4
+WIDEST_SHUFFLED_STRIDE, FEW_SUMS = 4, 32
 FIRST_CACHE_BYTES = 32 * 1024
 
 
@@ -195,6 +195,11 @@ def choose(nest: Nest, tile: Mapping[Expr, int], price: float, packs: Container 
         return Choice(work(nest), Schedule(nest.variables), [])
     extents = {x: tile.get(x, x.extent) for x in nest.variables}
     orders, options = list(_orders(nest)), []
+    if not nest.serial and all(each.is_rounded_sum for each in nest.statements):
+        # A few long sums stay in registers, where their rounding errors are kept.
+        loops, *others = {variables_of(each.at) for each in nest.statements}
+        if not others and math.prod(x.extent for x in loops) <= FEW_SUMS:
+            orders = [order for order in orders if set(order[: len(loops)]) == loops] or orders
     for vector in [x for x in reversed(nest.variables) if x is not nest.serial] + [None]:
         model = Model(nest, vector, extents, price, packs)
         widths = (

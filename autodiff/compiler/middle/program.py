@@ -97,6 +97,11 @@ class Statement(NamedTuple):
     combine: str | None = None
     fresh: bool = False
 
+    @property
+    def is_rounded_sum(self) -> bool:
+        """Whether it must be as accurate as NumPy's sum. Products are left to round as in BLAS."""
+        return self.combine == "add" and self.value.dtype.kind == "f" and self.value.op not in ("product", "fma")
+
 
 class Schedule(NamedTuple):
     """Loops from the outermost in; the one that takes `width` entries at a time; the one unrolled `copies` times."""

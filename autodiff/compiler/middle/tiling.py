@@ -1,7 +1,7 @@
 """Runs nests that share a long axis tile by tile, which joins a forward pass to its backward pass.
 
 What passes between them shrinks to one tile and stays in cache. Runs of tiles are the threads' tasks. A sum across
-tiles has one partial result for each task, and the number of tasks depends only on shapes, so no result depends on
+tiles has one partial result for each task or tile, and their number depends only on shapes, so no result depends on
 the number of threads.
 """
 
@@ -13,8 +13,18 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from autodiff.compiler.front.algebra import neutral
-from autodiff.compiler.middle.costs import FIRST_CACHE_BYTES, lanes_of, stride_along, work
-from autodiff.compiler.middle.expressions import Affine, Expr, atom, just, literal, load, variable, variables_of
+from autodiff.compiler.middle.costs import FEW_SUMS, FIRST_CACHE_BYTES, lanes_of, stride_along, work
+from autodiff.compiler.middle.expressions import (
+    OVER_PARTS,
+    Affine,
+    Expr,
+    atom,
+    just,
+    literal,
+    load,
+    variable,
+    variables_of,
+)
 from autodiff.compiler.middle.fusion import fuse
 from autodiff.compiler.middle.kernels import Kernels, Setting
 from autodiff.compiler.middle.program import Access, Buffer, Nest, Statement, Step, Tiles
@@ -167,37 +177,46 @@ class Tiling:
         self._lay_out(matters and min(False, True, key=cycles))
 
     def _split_sums(self) -> tuple[list[Nest], list[Nest]]:
-        """Redirect sums across tiles. Returns the nests that start the partial sums, and those that add them up."""
+        """Redirect sums across tiles. Returns the nests that start a task's sums, and those that add them up."""
         first: dict[Buffer, Statement] = {}
         for each in (each for nest in self.nests for each in nest.statements):
             if self.uses[each.buffer.root].is_shared_sum:
                 first.setdefault(each.buffer.root, each)
-        starts, ends, partials = [], [], {}
-        task = (just(atom("task", (), self.tasks, self.tasks - 1)),) if self.tasks > 1 else ()
-        for root, (buffer, _, _, name, fresh) in first.items():
+        starts: dict[str, list[Nest]] = {"task": [], "tile": []}
+        ends, partials = [], {}
+        for root, each in first.items():
+            buffer, _, _, name, fresh = each
             assert name is not None
+            # A running sum over many tiles would lose more digits than NumPy's does.
+            is_long = each.is_rounded_sum and root.size <= FEW_SUMS and self.count > 2 * self.tasks
+            owner, count = ("tile", self.count) if is_long else ("task", self.tasks)
+            which = (just(atom(owner, (), count, count - 1)),) if count > 1 else ()
             # Starting and adding up need not know the layout, so they run over flat storage.
             space, partial, size = self.spaces[(root.size,)], buffer, root.size
             flat = total = buffer.alias((size,))
-            if task:
-                apart = -(-root.nbytes // CACHE_LINES_BYTES) * CACHE_LINES_BYTES // root.dtype.itemsize
-                partial = Buffer((self.tasks, *buffer.shape), buffer.dtype, self.setting.block)
-                partial.own_strides, partial.size = (apart, *buffer.strides), self.tasks * apart
-                flat = partial.alias((self.tasks, apart)) if partial.shape != (self.tasks, size) else partial
-                tasks = variable(self.tasks, -1)
-                sums = [Statement(total, at, load(flat, (just(tasks), *at)), name, fresh) for at in space.indices]
-                ends.append(Nest((tasks, *space.variables), sums))
-            if task or fresh:
+            if which:
+                lines = -(-root.nbytes // CACHE_LINES_BYTES)
+                apart = size if is_long else lines * CACHE_LINES_BYTES // root.dtype.itemsize
+                partial = Buffer((count, *buffer.shape), buffer.dtype, self.setting.block)
+                partial.own_strides, partial.size = (apart, *buffer.strides), count * apart
+                flat = partial.alias((count, apart)) if partial.shape != (count, size) else partial
+                owners = variable(count, OVER_PARTS)
+                sums = [Statement(total, at, load(flat, (just(owners), *at)), name, fresh) for at in space.indices]
+                ends.append(Nest((owners, *space.variables), sums))
+            if which or fresh:
                 start = literal(neutral(name, buffer.dtype), buffer.dtype)
-                starts.append(Nest(space.variables, [Statement(flat, task + at, start) for at in space.indices]))
-            partials[root] = partial
+                starts[owner].append(
+                    Nest(space.variables, [Statement(flat, which + at, start) for at in space.indices])
+                )
+            partials[root] = partial, which
 
         def redirected(each: Statement) -> Statement:
-            partial = partials.get(each.buffer.root)
-            return each._replace(buffer=partial, at=task + each.at, fresh=False) if partial else each
+            partial, which = partials.get(each.buffer.root, (None, ()))
+            return each._replace(buffer=partial, at=which + each.at, fresh=False) if partial else each
 
-        self.nests = [replace(nest, statements=[*map(redirected, nest.statements)]) for nest in self.nests]
-        return cast(list[Nest], fuse(starts)), cast(list[Nest], fuse(ends))
+        nests = [replace(nest, statements=[*map(redirected, nest.statements)]) for nest in self.nests]
+        self.nests = cast(list[Nest], fuse(starts["tile"])) + nests
+        return cast(list[Nest], fuse(starts["task"])), cast(list[Nest], fuse(ends))
 
     def steps(self) -> list[Step]:
         starts, ends = self._split_sums()

@@ -184,13 +184,12 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: b
 
 
 class Hessian(Transformed):
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self._first = jacobian(function)
-        self._second = jacobian(self._first)
+    _second: Any = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        first, second = self._first, self._second
+        if self._second is None or self._second.function.function is not self.function:  # jit swaps in a stand-in.
+            self._second = jacobian(jacobian(self.function))
+        first, second = self._second.function, self._second
 
         def on_first(function: Function) -> Function:
             return lambda x: function(x, *args[1:], **kwargs)

@@ -1,5 +1,6 @@
 """Forward mode, batches and second derivatives through control flow and solvers, held against differences."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -103,3 +104,13 @@ def test_scipy_takes_derivatives_with_no_adapter(wrap):
     assert_allclose(
         optimize.curve_fit(model, t, model(t, 2, 3), jac=lambda t, *p: in_parameters(t, np.array(p)))[0], [2, 3]
     )
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_compiled_hessian_reads_what_its_function_holds(sparse):
+    weights = X.copy()
+    fast = ad.jit(ad.hessian(ad.checkpoint(partial(lambda x, w: np.sum(w * x**3), w=weights)), sparse=sparse))
+    direct = ad.jit(ad.hessian(partial(lambda x, w: np.sum(w * x**3), w=weights), sparse=sparse))
+    for _ in range(3):
+        weights += 1
+        assert_allclose([fast(V).diagonal(), direct(V).diagonal()], [6 * weights * V] * 2)

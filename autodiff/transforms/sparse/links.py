@@ -32,7 +32,7 @@ def _with_room(array: np.ndarray, size: int) -> np.ndarray:
 def _refuse_if_too_many(count: int) -> None:
     if count * _BYTES_PER_NONZERO > physical_memory():
         raise Error(
-            f"The pattern of this sparse derivative has {count:,} entries, which is too many for this machine's memory.",
+            f"The pattern of this sparse derivative has {count:,} entries, too many for this machine's memory.",
             "look for a sum, a dense matrix or a solve that ties every entry to every other. Keep constant matrices "
             "in scipy.sparse, or use jvp, vjp or hvp for products with the derivative.",
         )

@@ -8,7 +8,6 @@ import os
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import contextlib
-import functools
 import math
 import statistics
 import sys
@@ -60,12 +59,12 @@ def rows_for(loss, seconds, probe):
     return round(probe * seconds / medians([lambda: fast(*arguments)], 5)[0] / 2) * 2
 
 
-def compare(label, loss, rows, one, two, repeats):
+def compare(loss, rows, one, two, repeats):
     point, halves = start(loss), [load(seed, rows // 2) for seed in range(2)]
     steps = [data_parallel(ad.value_and_grad(loss), device, halves) for device in (one, two)]
     alone, both = medians([lambda step=step: step(point) for step in steps], repeats)
     print(
-        f"{label}, {loss.__name__}, {rows:,} rows: one replica {alone * 1e3:.0f} ms, two {both * 1e3:.0f} ms, "
+        f"threads, {loss.__name__}, {rows:,} rows: one replica {alone * 1e3:.0f} ms, two {both * 1e3:.0f} ms, "
         f"{alone / both:.2f}x"
     )
 
@@ -86,13 +85,7 @@ def local_client():
 
 def threads():
     for loss, probe in ((logistic, 500_000), (network, 1000)):
-        rows, two = rows_for(loss, 0.05, probe), ParallelDevice(2)
-        compare("threads", loss, rows, ParallelDevice(1), two, 40)
-        if hasattr(os, "sched_setaffinity"):  # On a busy machine, Linux often leaves both threads on one core.
-            two.backend.run(
-                [functools.partial(os.sched_setaffinity, 0, {core}) for core in sorted(os.sched_getaffinity(0))[:2]]
-            )
-            compare("threads pinned to cores", loss, rows, ParallelDevice(1), two, 40)
+        compare(loss, rows_for(loss, 0.05, probe), ParallelDevice(1), ParallelDevice(2), 40)
 
 
 def dask():

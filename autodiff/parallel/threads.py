@@ -24,9 +24,17 @@ Task = Callable[[], Any]
 _within_task = contextvars.ContextVar("within_task", default=False)
 
 
-def _as_task(task: Task) -> Any:
+def _as_task(task: Task, component: int, cores: Sequence[int]) -> Any:
+    """Linux often wakes several threads on one core, and is slow to part them. So each sleeps tied to one of `cores`,
+    if any are given. It runs untied, since the threads that a task starts would inherit the tie."""
     _within_task.set(True)
-    return task()
+    if not cores:
+        return task()
+    os.sched_setaffinity(0, cores)
+    try:
+        return task()
+    finally:
+        os.sched_setaffinity(0, [cores[component % len(cores)]])
 
 
 def named(tasks: Sequence[Task]) -> list[Task]:
@@ -41,6 +49,8 @@ class Threads:
 
     def _start(self) -> None:
         self._process = os.getpid()
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        self._cores = cores if len(cores) <= self.count else []  # With cores to spare, the system chooses better.
         self._executors = [ThreadPoolExecutor(1, f"autodiff-component-{at}") for at in range(self.count)]
 
     def run(self, tasks: Sequence[Task]) -> list[Any]:
@@ -53,7 +63,8 @@ class Threads:
         try:
             for at, task in enumerate(tasks):
                 # The caller's context holds its np.errstate.
-                futures.append(self._executors[at % self.count].submit(contextvars.copy_context().run, _as_task, task))
+                component, context = at % self.count, contextvars.copy_context()
+                futures.append(self._executors[component].submit(context.run, _as_task, task, component, self._cores))
             done, _ = wait(futures, return_when=FIRST_EXCEPTION)
             # Those that have finished come first, so that an error does not wait for the others.
             for future in filter(done.__contains__, futures):

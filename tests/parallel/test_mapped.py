@@ -1,4 +1,5 @@
 import functools
+import os
 import subprocess
 import sys
 import threading
@@ -96,12 +97,22 @@ def test_a_replica_may_use_its_own_device():
     assert data_parallel(work, device, [1.0, 2.0], compile=False)() == 12
 
 
-def test_blas_gets_its_threads_back():
-    total = data_parallel(lambda x: x, ParallelDevice(64), range(64), compile=False)
-    total()
-    before = threadpoolctl.threadpool_info()
-    total()
-    assert threadpoolctl.threadpool_info() == before
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux ties threads to cores")
+def test_a_running_replica_is_tied_to_no_core():
+    cores = os.sched_getaffinity(0)
+    count = data_parallel(lambda _: len(os.sched_getaffinity(0)), ParallelDevice(len(cores)), [0], compile=False)
+    assert count() == count() == len(cores) and os.sched_getaffinity(0) == cores
+
+
+def test_replicas_share_out_the_threads_of_blas_and_give_them_back():
+    blas, count = threadpoolctl.ThreadpoolController().select(user_api="blas"), os.cpu_count()
+
+    def most_threads(*_):
+        return max([library["num_threads"] for library in blas.info()], default=1)
+
+    before = most_threads()
+    assert data_parallel(most_threads, ParallelDevice(count), range(count), compile=False)() == count
+    assert most_threads() == before
 
 
 @pytest.mark.parametrize("shards", [[], np.ones((4, 2)), 3, {"x": np.ones(2)}])

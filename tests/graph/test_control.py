@@ -248,9 +248,10 @@ def test_one_forward_loop_serves_value_and_gradient_and_saves_no_buffer():
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_a_loop_past_the_memory_budget_saves_one_state_for_each_block(monkeypatch, reverse):
-    monkeypatch.setattr(scan_module, "MEMORY_BUDGET", 20_000)
-    monkeypatch.setattr(fission, "MEMORY_BUDGET", 20_000)
+@pytest.mark.parametrize(("budget", "states"), [(20_000, 10), (5000, 5)])
+def test_a_loop_past_the_memory_budget_saves_one_state_for_each_block(monkeypatch, reverse, budget, states):
+    monkeypatch.setattr(scan_module, "MEMORY_BUDGET", budget)
+    monkeypatch.setattr(fission, "MEMORY_BUDGET", budget)
 
     def f(flow, x):
         last, ys = flow.scan(lambda u, h: (u + h * np.sin(u), u[0]), x, np.linspace(0, 0.02, 103), reverse=reverse)
@@ -259,7 +260,7 @@ def test_a_loop_past_the_memory_budget_saves_one_state_for_each_block(monkeypatc
     x = np.linspace(0, 1, 50)
     gradient = staged(lambda x: ad.symbolic_gradients(f(ad, x), x), x)
     close(replay(gradient, [x])[0], ad.grad(f, 1)(Plain, x))
-    assert max(spec.size for loop in loops_of(gradient) for spec in loop.specs) == 10 * 50
+    assert max(spec.size for loop in loops_of(gradient) for spec in loop.specs) == states * 50
 
 
 def test_nested_values_and_plain_results():

@@ -211,13 +211,15 @@ def _in_blocks(
     size = math.isqrt(length)
     if made * length <= MEMORY_BUDGET or size < 4:
         return scan(*operands, length=length, **params)
+    if size * sum(map(size_of, body.outputs[:carries])) > MEMORY_BUDGET // 4:
+        size = max(round(length ** (1 / 3)), 4)  # One more level of blocks, whose states stay in the cache.
     blocks, spare = divmod(length, size)
     state, arrays, fixed = operands[:carries], operands[carries : carries + sequences], operands[carries + sequences :]
     head, tail = (slice(spare, None), slice(spare)) if reverse else (slice(length - spare), slice(length - spare, None))
     grouped = [x[head].reshape(blocks, size, *x.shape[1:]) for x in arrays]
     specs = [*state, *[Spec(x.shape[1:], x.dtype) for x in grouped], *fixed]
     block, _ = stage_function(lambda *values: scan(*values, length=size, **params), specs)
-    results = scan(*state, *grouped, *fixed, length=blocks, **{**params, "body": block})
+    results = _in_blocks(block, [*state, *grouped, *fixed], carries, sequences, blocks, reverse)
     stacks = [y.reshape(blocks * size, *y.shape[2:]) for y in results[carries:]]
     if not spare:
         return [*results[:carries], *stacks]

@@ -27,7 +27,9 @@ nav:
       - solvers.md
       - ops.md
       - limits.md
+  - Speed:
       - performance.md
+      - derivative-speed.md
   - Internals:
       - architecture.md
       - compiler.md

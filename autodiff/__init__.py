@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import Tensor
@@ -13,6 +13,17 @@ from autodiff.transforms.tape import Tape
 from autodiff.transforms.vmap import vmap
 from gradients import Error, LostGradientError, NaNGradientError, NoRuleError, UnsupportedError
 from gradients.registry import load_on_use
+
+if TYPE_CHECKING:
+    from autodiff import ops
+    from autodiff.check import check_gradient, numerical_gradient
+    from autodiff.check.graphs import check_graph
+    from autodiff.graph import Graph, cond, scan, symbolic_gradients, while_loop
+    from autodiff.parallel import ParallelDevice, data_parallel
+    from autodiff.runtime.session import Session
+    from autodiff.symbolic import from_sympy, to_sympy
+    from autodiff.transforms.checkpoint import checkpoint
+    from autodiff.transforms.jit import jit
 
 load_on_use("scipy.optimize", "autodiff.solvers.optimize")
 load_on_use("scipy.integrate", "autodiff.solvers.integrate")
@@ -53,21 +64,37 @@ def __dir__() -> list[str]:
 
 __all__ = [
     "Error",
+    "Graph",
     "LostGradientError",
     "NaNGradientError",
     "NoRuleError",
+    "ParallelDevice",
+    "Session",
     "Tape",
     "Tensor",
     "UnsupportedError",
     "Variable",
+    "check_gradient",
+    "check_graph",
+    "checkpoint",
+    "cond",
     "custom_gradient",
+    "data_parallel",
+    "from_sympy",
     "grad",
     "hessian",
     "hvp",
     "jacobian",
+    "jit",
     "jvp",
+    "numerical_gradient",
+    "ops",
+    "scan",
     "stop_gradient",
+    "symbolic_gradients",
+    "to_sympy",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]

@@ -9,7 +9,8 @@ import numpy as np
 
 from autodiff.tape.recording import Recording, State, Taped
 from autodiff.tensor.ownership import SOLE
-from autodiff.tensor.tensor import Storage, Tensor, unwrap
+from autodiff.tensor.storage import Storage
+from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.value import Value
 from gradients import Error, Traced
 from gradients.arrays import as_array

@@ -1,8 +1,8 @@
 """The mutable handle that user code holds in place of an array.
 
-A `Tensor` holds an immutable value, and a write replaces that value by `update(value, ...)`, which reuses the buffer
-when nothing else can see it. A `View` holds the way to read itself from its parent and to write itself back. A
-tensor whose value is a plain array is passive: it converts freely until a tracked value is written into it.
+A `Tensor` holds an immutable value, which a write replaces (`storage`). A `View` holds the way to read itself from its
+parent and to write itself back (`links`). A tensor whose value is a plain array is passive: it converts freely until a
+tracked value is written into it.
 """
 
 from __future__ import annotations
@@ -15,33 +15,22 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tensor import dispatch, escapes, links
+from autodiff.tensor import dispatch, links
 from autodiff.tensor.bundle import Bundle
 from autodiff.tensor.comparisons import COMPARING_OPS, compare
-from autodiff.tensor.mutators import Mutators
-from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
-from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Value, foreign_operand, innermost
-from gradients import Entry, LostGradientError, Op, Traced, UnsupportedError
+from autodiff.tensor.operators import install_operators
+from autodiff.tensor.ownership import SOLE
+from autodiff.tensor.storage import WHOLE, Storage, Stored
+from autodiff.tensor.value import PLAIN, Value
+from gradients import Entry, Op, Traced, UnsupportedError
 from gradients.arrays import as_array
 from gradients.base import arithmetic, shapes
 from gradients.base.indexing import BOUNDS, gather, split_key, update
 from gradients.keys import Key
-from gradients.registry import UFUNC_OPS
-from gradients.traced import detached, map_nested, may_vary, shape_of, traced_within
+from gradients.traced import detached, map_nested, shape_of, traced_within
 
 _new = object.__new__
 _LEVEL = operator.attrgetter("level")
-_WHOLE = ((Ellipsis,), (slice(None),))
-
-
-class Storage:
-    """What a tensor and its views share. It is made at the first view or write, and marks a 0-d array as mutable."""
-
-    __slots__ = ("layout", "lent", "written")
-
-    def __init__(self) -> None:
-        self.layout: np.ndarray | None = None
-        self.lent = self.written = False
 
 
 def wrap(x: Any) -> Any:
@@ -71,15 +60,15 @@ def _unwrapped(items: Any, found: list[Any]) -> list[Any]:
     return values
 
 
-class Tensor(Mutators):
+class Tensor(Stored):
     """An array that can be differentiated. NumPy's functions, operators, views and writes all work on it."""
 
-    __slots__ = ("__weakref__", "storage", "value")
+    __slots__ = ("__weakref__",)
     level = math.inf
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self.storage: Any = Storage() if type(value) is np.ndarray and not value.shape else None
+        self.storage = Storage() if type(value) is np.ndarray and not value.shape else None
 
     shape = property(operator.attrgetter("value.shape"), lambda self, shape: self._reshape_in_place(shape))
     dtype = property(operator.attrgetter("value.dtype"))
@@ -90,18 +79,6 @@ class Tensor(Mutators):
     def __class__(self) -> type:  # type: ignore[override]
         # This answers isinstance. C code looks at the real type, and is not fooled.
         return self.dtype.type if self.is_scalar else np.ndarray
-
-    @property
-    def is_scalar(self) -> bool:
-        return self.storage is None and not self.value.ndim
-
-    @property
-    def passive(self) -> bool:
-        return not isinstance(self.root.value, Traced)
-
-    @property
-    def root(self) -> Tensor:
-        return self
 
     def bundle(self) -> Bundle | None:
         """The bundle that this tensor holds, if it holds one."""
@@ -176,15 +153,6 @@ class Tensor(Mutators):
         return map_nested(_wrap_plain, results)
 
     # Views
-
-    def layout(self) -> np.ndarray:
-        if self.storage is not None and self.storage.layout is not None:
-            return self.storage.layout
-        value = self.value
-        layout = value.layout() if isinstance(value, Value) else np.empty_like(value)
-        if self.storage is not None:
-            self.storage.layout = layout
-        return layout
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is int:
@@ -298,52 +266,6 @@ class Tensor(Mutators):
     def _fitted(self, new: Any) -> Any:
         return arithmetic.cast(unwrap(as_array(new)), self.dtype)
 
-    def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
-        """Set the entries at `key` to the value `new`, which has this tensor's dtype."""
-        storage = self.storage = self.storage or Storage()
-        storage.written = True
-        if not self.layout().flags.writeable:
-            raise ValueError("assignment destination is read-only")
-        traced = isinstance(new, Traced) or any(isinstance(index, Traced) for index in indices)
-        if storage.lent and not self._reclaim():
-            if traced and (may_vary(new) or not all_eager(new, *indices)):
-                raise escapes.remember(LostGradientError(*_LENT))
-            self.tell_readers()
-            update.in_place.evaluate(self.value, innermost(new), *indices, key=key)
-        elif key in _WHOLE and isinstance(new, Traced) and (self.shape or key == _WHOLE[0]) and self._lies_like(new):
-            self.value = new if new.shape == self.shape else shapes.broadcast(new, self.shape)
-        elif getrefcount(self.value) == SOLE and owns_buffer(self.value) and (not traced or all_eager(new, *indices)):
-            self.value = update.in_place(self.value, new, *indices, key=key)
-        else:
-            self.value = update(self.value, new, *indices, key=key)
-
-    def _lies_like(self, new: Any) -> bool:
-        """Whether `new` can take the place of the buffer: later results get their order in memory from it."""
-        data = innermost(new)
-        return len(self.shape) < 2 or isinstance(data, Traced) or data.strides == self.layout().strides
-
-    def tell_readers(self) -> None:
-        for listener in dispatch.WRITE_LISTENERS:
-            listener(self.value)
-
-    def lend(self) -> np.ndarray:
-        """The buffer of a passive tensor, for code that we cannot follow. It may be written to, and kept."""
-        storage = self.storage = self.storage or Storage()
-        if storage.lent:
-            self.tell_readers()
-        elif getrefcount(self.value) != SOLE or not owns_buffer(self.value):
-            layout = self.layout()
-            layout[...] = self.value
-            self.value = layout.copy("K")
-        storage.lent = storage.written = True
-        return self.value
-
-    def _reclaim(self) -> bool:
-        """End a loan if the borrower kept nothing."""
-        self.tell_readers()  # Tapes take their own copies, and so let go.
-        self.storage.lent = getrefcount(self.value) != SOLE
-        return not self.storage.lent
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.passive and not copy and not self.is_scalar:
             return np.asarray(self.lend(), dtype)
@@ -359,31 +281,13 @@ class Tensor(Mutators):
         """A copy of the value as a plain array or NumPy scalar. It carries no gradient."""
         return np.array(self.observe())[()]
 
-    def resize(self, *shape: Any, refcheck: bool = True) -> None:
-        sizes = shapes.as_shape(shape[0] if len(shape) == 1 else shape)
-        if self.root is not self:
-            raise ValueError("cannot resize this array: it does not own its data")
-        flat = np.concatenate([self.value.reshape(-1), np.zeros(max(math.prod(sizes) - self.size, 0), self.dtype)])
-        self.value, self.storage = flat[: math.prod(sizes)].reshape(sizes), Storage()
-
-    def _reshape_in_place(self, shape: Any) -> None:
-        shape = self.layout().reshape(shape, copy=False).shape
-        if type(self) is not Tensor or (self.storage and getrefcount(self.storage) != SOLE):
-            raise UnsupportedError("The shape of an array that has views was set.", "write x = x.reshape(...).")
-        self.value, self.storage = self.value.reshape(shape), Storage()
-
-    def setflags(self, write: Any = None) -> None:
-        if write is not None and not self.is_scalar:
-            self.storage = self.storage or Storage()
-            self.layout().setflags(write=write)
-
     @property
     def T(self) -> Any:  # type: ignore[override]
         return self.viewed(shapes.transpose, {"axes": shapes.reversed_axes(len(self.shape))})
 
     def __getattr__(self, name: str) -> Any:
         # The rest of ndarray and float (tobytes, ctypes, is_integer ...) is for plain data.
-        if name.startswith("_") or name in Tensor.__slots__ or not hasattr(self.__class__, name):
+        if name.startswith("_") or name in Stored.__slots__ or not hasattr(self.__class__, name):
             raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
         if self.is_scalar:
             return getattr(self.observe() if name == "is_integer" else self.escape(f"read by .{name}"), name)
@@ -401,12 +305,6 @@ class Tensor(Mutators):
 
     def __repr__(self) -> str:
         return f"Tensor({self})"
-
-
-_LENT = (
-    "A value being differentiated was written into an array that other code still holds, and that would not see it.",
-    "write into a copy of the array, or hand the other code a copy.",
-)
 
 
 def _wrap_plain(x: Any) -> Any:
@@ -466,7 +364,7 @@ class View(Tensor):
         if not self.layout().flags.writeable:
             raise ValueError("assignment destination is read-only")
         self.first_value, self.storage.written = None, True
-        if key in _WHOLE and new.shape in (self.shape, ()):
+        if key in WHOLE and new.shape in (self.shape, ()):
             links.write_back(self.link, self.params, self.parent, new)
         elif (place := self._place_in_root(key)) is not None:
             self.root.write(place, (), new)
@@ -485,46 +383,4 @@ class View(Tensor):
         return None if type(tensor) is View else links.place_in_root(self.layout(), tensor.layout(), key)
 
 
-def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
-    """The same as `Value`'s operators, flattened: this is the hottest code of the eager tape."""
-    find_op, compares = UFUNC_OPS.get, ufunc in COMPARISONS.values()
-
-    def method(self: Any, other: Any) -> Any:
-        x = self.value
-        kind = type(other)
-        if kind is Tensor or kind is View:
-            y = other.value
-        elif kind in PLAIN:
-            y = other
-        elif (y := unwrap(foreign_operand(other))) is NotImplemented:
-            return y
-        op = find_op(ufunc)
-        if op is None:
-            return dispatch.call_function(ufunc, (other, self) if reflected else (self, other), {})
-        if type(x) not in PLAIN and isinstance(x, Value) and not compares:
-            out = x.binary(op, y, x) if reflected else x.binary(op, x, y)
-            if type(out) is type(x):
-                handle = _new(Tensor)
-                handle.value, handle.storage = out, None
-                return handle
-            return wrap(out)
-        return self.binary(op, y, x) if reflected else self.binary(op, x, y)
-
-    return method
-
-
-def _in_place(name: str) -> Callable[[Any, Any], Any]:
-    def method(self: Any, other: Any) -> Any:
-        result = getattr(self, name)(other)
-        return result if result is NotImplemented or self.is_scalar else dispatch.write_out(self, result)
-
-    return method
-
-
-_REFLECTED = {ufunc: _operator(ufunc, True) for ufunc in ARITHMETIC.values()}
-for _name, _ufunc in ARITHMETIC.items():
-    setattr(Tensor, f"__r{_name}__", _REFLECTED[_ufunc])
-    setattr(Tensor, f"__i{_name}__", _in_place(f"__{_name}__"))
-for _name, _ufunc in (ARITHMETIC | COMPARISONS).items():
-    if _name != "pow":
-        setattr(Tensor, f"__{_name}__", _operator(_ufunc, False))
+_REFLECTED = install_operators(Tensor, View, wrap)

@@ -1,0 +1,64 @@
+"""A tensor's operators: those of `Value`, flattened, since they are the hottest code of the eager tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.tensor import dispatch
+from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Value, foreign_operand
+from gradients.registry import UFUNC_OPS
+
+Method = Callable[[Any, Any], Any]
+_new = object.__new__
+
+
+def _in_place(name: str) -> Method:
+    def method(self: Any, other: Any) -> Any:
+        result = getattr(self, name)(other)
+        return result if result is NotImplemented or self.is_scalar else dispatch.write_out(self, result)
+
+    return method
+
+
+def install_operators(tensor: Any, view: type, wrap: Callable[[Any], Any]) -> dict[np.ufunc, Method]:
+    """Give the class `tensor` its operators, and return the reflected ones by ufunc."""
+
+    def operator(ufunc: np.ufunc, reflected: bool) -> Method:
+        find_op, compares = UFUNC_OPS.get, ufunc in COMPARISONS.values()
+
+        def method(self: Any, other: Any) -> Any:
+            x = self.value
+            kind = type(other)
+            if kind is tensor or kind is view:
+                y = other.value
+            elif kind in PLAIN:
+                y = other
+            elif (y := foreign_operand(other)) is NotImplemented:
+                return y
+            elif isinstance(y, tensor):
+                y = y.value
+            op = find_op(ufunc)
+            if op is None:
+                return dispatch.call_function(ufunc, (other, self) if reflected else (self, other), {})
+            if type(x) not in PLAIN and isinstance(x, Value) and not compares:
+                out = x.binary(op, y, x) if reflected else x.binary(op, x, y)
+                if type(out) is type(x):
+                    handle = _new(tensor)
+                    handle.value, handle.storage = out, None
+                    return handle
+                return wrap(out)
+            return self.binary(op, y, x) if reflected else self.binary(op, x, y)
+
+        return method
+
+    reflected = {ufunc: operator(ufunc, True) for ufunc in ARITHMETIC.values()}
+    for name, ufunc in ARITHMETIC.items():
+        setattr(tensor, f"__r{name}__", reflected[ufunc])
+        setattr(tensor, f"__i{name}__", _in_place(f"__{name}__"))
+    for name, ufunc in (ARITHMETIC | COMPARISONS).items():
+        if name != "pow":
+            setattr(tensor, f"__{name}__", operator(ufunc, False))
+    return reflected

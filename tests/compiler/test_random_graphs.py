@@ -179,8 +179,8 @@ def test_a_random_program_and_its_gradient_match_numpy(seed, agrees):
 
 
 @pytest.mark.parametrize("seed", range(30, 40))
-def test_the_way_of_compiling_long_graphs_gives_the_same(seed, agrees, monkeypatch):
-    monkeypatch.setattr(module, "LONGEST_OPTIMISED", 0)
+def test_a_main_function_that_is_not_optimised_gives_the_same(seed, agrees, monkeypatch):
+    monkeypatch.setattr(module, *[("LONGEST_OPTIMISED", 0), ("IDLE_SHARE", math.inf)][seed % 2])
     f, args = random_case(seed)
     agrees(f, *args)
 

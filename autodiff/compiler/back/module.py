@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Sequence
 from functools import cache
 
@@ -25,7 +26,9 @@ from autodiff.compiler.native.library import Library
 
 # In cycles.
 LONGEST_WITH_GIL, POLL_INTERVAL, HOT, SHORT_JOB = 50_000, 50_000_000, 1_000, 150_000
+CALL = 20
 LONGEST_OPTIMISED = 10_000  # expressions
+IDLE_SHARE = 0.01
 PYTHON = (
     "declare ptr @PyEval_SaveThread()",
     "declare void @PyEval_RestoreThread(ptr)",
@@ -40,7 +43,19 @@ def write_module(block: Block, spaces: Spaces, interface: Interface, timed: Sequ
 
     Each run of steps in `timed` gets a clock.
     """
-    return ModuleWriter(spaces, interface, _length(block) > LONGEST_OPTIMISED).text(block, timed)
+    is_idle = _own_cycles(block) < IDLE_SHARE * duration(block)
+    return ModuleWriter(spaces, interface, _length(block) > LONGEST_OPTIMISED, is_idle).text(block, timed)
+
+
+def _own_cycles(step: Step | Block) -> float:
+    """The time that the step spends in the main function itself."""
+    if isinstance(step, Block):
+        return sum(map(_own_cycles, step.steps))
+    if isinstance(step, Flow):
+        return step.trips * max(map(_own_cycles, step.bodies))
+    if isinstance(step, Call) and isinstance(step.callee, Routine):
+        return CALL * math.prod(step.callee.batch)
+    return duration(step) if isinstance(step, Nest) else CALL
 
 
 def _length(step: Step | Block) -> int:
@@ -56,10 +71,11 @@ def _may_not_end(block: Block) -> bool:
 
 
 class ModuleWriter:
-    def __init__(self, spaces: Spaces, interface: Interface, is_long: bool) -> None:
+    def __init__(self, spaces: Spaces, interface: Interface, is_long: bool, is_idle: bool) -> None:
         self.interface, self.library, self.is_long = interface, Library(), is_long
         # Optimising one function takes more than linear time, so a long one is not optimised and its nests move out.
-        self.out = Writer(f"i64 @{abi.ENTRY}(ptr %items){' noinline optnone' * is_long}")
+        # Nor is one that leaves nearly all the work to others, which makes it four times quicker to compile.
+        self.out = Writer(f"i64 @{abi.ENTRY}(ptr %items){' noinline optnone' * (is_long or is_idle)}")
         self.memory, self.scalars = MainMemory(self.out, self.library, spaces, not is_long), Scalars(self.library)
         self.tasks = Tasks(self.memory, self.scalars)
         self.cycles = cache(duration)

@@ -133,7 +133,7 @@ class Model:
         levels, floors = [0.0] * (last + 1), [0.0] * (last + 1)  # cycles of one pass; the least that latency allows
 
         def level(variables: frozenset[Expr]) -> int:
-            return max([depth[x] for x in variables], default=0)
+            return max(map(depth.__getitem__, variables)) if variables else 0
 
         def times(variables: Container[Expr]) -> int:
             return (registers if vector in variables else 1) * (copies if jammed in variables else 1)

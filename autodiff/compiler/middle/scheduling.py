@@ -15,7 +15,7 @@ from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.middle.tiling import Group, Tiling, are_threads_worthwhile, groups_for, weight
 
 # Code takes time to compile. This many more instructions are worth it only if they halve the plan's running time.
-INSTRUCTIONS_PER_RUN = 20_000
+INSTRUCTIONS_PER_RUN = 10_000
 
 
 def schedule(block: Block, spaces: Spaces) -> None:

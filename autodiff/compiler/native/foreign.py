@@ -8,7 +8,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -89,11 +89,12 @@ def lane_by_lane(scalar: Callable[..., Value], *operands: Value) -> Value:
 
 
 def patch_from_c(result: Value, unusual: Value, name: str, *operands: Value) -> Value:
-    """`result`, with the C library's answer in the `unusual` lanes only, so that no lane depends on its neighbours."""
+    """`result`, with C's or SciPy's answer in the `unusual` lanes only, so that no lane depends on its neighbours."""
     function = result.function
 
     def write(result: Value, unusual: Value, *operands: Value) -> Value:
-        exact = lane_by_lane(lambda *lane: call_c(name, *lane), *operands)
+        special = None if name in C_FUNCTIONS else special_function(name)
+        exact = lane_by_lane(partial(call_special, special[0]) if special else partial(call_c, name), *operands)
         return result.function.emit(result.type, f"select {unusual}, {exact}, {result}")
 
     arguments = result, unusual, *operands

@@ -1,7 +1,7 @@
 """The facts about this processor that shape generated code."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,11 +26,11 @@ class Host:
     def arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
-    @property
+    @cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
-    @property
+    @cached_property
     def registers(self) -> int:
         """The number of vector registers."""
         return 16 if self.x86 and not self.has("avx512f") else 32

@@ -18,6 +18,7 @@ from autodiff.compiler.native import (
     workers,
 )
 from autodiff.compiler.native.assembler import Module, Type, Value
+from autodiff.compiler.native.special import SINGLE_FORMULAS
 
 FORMULAS: dict[str, Callable[..., Value]] = {
     formula.__name__: formula
@@ -52,6 +53,8 @@ class Library(Module):
         # The formulas need fused multiply-adds. Without the instruction, the C library's functions are faster.
         if name in FORMULAS and (self.host.fma or name not in foreign.C_FUNCTIONS):
             write, arity = FORMULAS[name], FORMULAS[name].__code__.co_argcount
+        elif name in SINGLE_FORMULAS and type.bits == 32 and self.host.fma:
+            write, arity = SINGLE_FORMULAS[name], 1
         elif name in foreign.C_FUNCTIONS:
             write, arity = partial(foreign.lane_by_lane, partial(foreign.call_c, name)), foreign.C_FUNCTIONS[name][1]
         elif special := foreign.special_function(name):

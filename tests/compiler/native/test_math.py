@@ -12,6 +12,7 @@ from autodiff.compiler.native.assembler import Type
 from autodiff.compiler.native.foreign import C_FUNCTIONS, special_function
 from autodiff.compiler.native.host import host
 from autodiff.compiler.native.library import FORMULAS, Library
+from autodiff.compiler.native.special import SINGLE_FORMULAS
 from autodiff.runtime.loader import load
 
 DTYPES = [np.float32, np.float64]
@@ -104,6 +105,17 @@ def edges(name, dtype):
 def assert_same_bits(got, want):
     np.testing.assert_array_equal(got, want)
     np.testing.assert_array_equal(np.signbit(got)[~np.isnan(want)], np.signbit(want)[~np.isnan(want)])
+
+
+@pytest.mark.parametrize("name", SINGLE_FORMULAS)
+def test_special_functions_of_single_precision_match_scipys_double(name):
+    zeros = np.float32([[1], [2], [1.4616321]]) + np.arange(-50, 50, dtype=np.float32) * 2**-24
+    (x,), (extremes,) = points(name, np.float32, 3000), edges(name, np.float32)
+    x = np.concatenate([x, extremes, zeros.ravel()])
+    got, want = kernel(name, np.float32)(x), ufunc(name)(x.astype(float)).astype(np.float32)
+    finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~finite], want[~finite])
+    np.testing.assert_array_max_ulp(got[finite], want[finite], 2)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -17,6 +17,8 @@ _TESTING = (
 )
 EXPOSING = (*_SPREADING, *_ENTERING_OR_FORMATTING, *_TESTING)
 
+JUMP_IF_NONE = "POP_JUMP_FORWARD_IF_NONE" if VERSION < (3, 12) else "POP_JUMP_IF_NONE"
+
 Spelled = list[tuple[str, Any]]  # Instructions that have no source position yet.
 
 

@@ -79,6 +79,21 @@ class Observer:
         """
         return run(*args, **kwargs)
 
+    # Branches whose arms only compute. See `merging`.
+
+    merges = False
+    """Whether such a branch may run all its arms."""
+
+    def open_flag(self, test: Any) -> Any:
+        """`test` as a flag whose value the program need not learn, or None."""
+
+    def only_where(self, condition: Any) -> None:
+        """What runs from now on counts only if the flag `condition` holds. None ends that."""
+
+    def merge(self, condition: Any, x: Any, y: Any) -> Any:
+        """The scalar `x if condition else y`. It raises `TypeError` if no one value can stand for both."""
+        raise TypeError
+
     # Loops. Marks nest properly, and every entry gets its exit, also after a `return` or an exception. A loop in a
     # generator is left and entered again if its consumer passes a mark in between.
 
@@ -91,6 +106,10 @@ class Observer:
         In a `for` loop the head is before the next item is fetched. Up to Python 3.13 a `while` loop has its first
         test before `loop_enter`, and each later test at the end of a pass.
         """
+
+    def count(self, number: float, step: Any, frame: FrameType) -> Any:
+        """A Python number is about to be updated, as in `t += step`. The program uses what this returns."""
+        return number
 
     def loop_exit(self, loop: Loop, frame: FrameType) -> None:
         pass

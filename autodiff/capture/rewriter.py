@@ -10,10 +10,11 @@ from collections.abc import Callable
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from bytecode import UNSET, BinaryOp, Bytecode, Instr
+from bytecode import UNSET, BinaryOp, Bytecode, Instr, Label
 
 from autodiff.capture import dialect
 from autodiff.capture.dialect import Spelled
+from autodiff.capture.forks import RETURNED, Fork, find_forks
 from autodiff.capture.loops import find_marks
 from autodiff.capture.observer import DELETED
 
@@ -37,6 +38,7 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
     items: list[Any] = list(program)
     callables = dialect.find_callables(items)
     marks = find_marks(original, items) if observed else {}
+    forks = find_forks(original, items) if observed else {}
     spliced: list[Any] = []
     location = None
     for index, item in enumerate(items):
@@ -44,6 +46,11 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
         after: Spelled = []
         if isinstance(item, Instr):
             location = item.location
+            if index in forks:
+                unmerged = Label()
+                before += _merge(forks[index], hooks.fork, items, unmerged)
+                spliced += [*[Instr(name, argument, location=location) for name, argument in before], unmerged]
+                before = [("POP_TOP", UNSET)]
             if index in callables:
                 before += _replace(callables[index], hooks.callee)
             is_method = dialect.loads_for_call(item)
@@ -69,7 +76,8 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
         spliced += [Instr(name, argument, location=location) for name, argument in after]
     program[:] = spliced
     program.argnames = list(code.co_varnames)  # Keeps every local in its slot, not the arguments alone.
-    twin = program.to_code(stacksize=code.co_stacksize + HOOK_STACK, compute_exception_stack_depths=False)
+    room = HOOK_STACK + max([len(x.stored) + len(x.cells) + x.results for x in forks.values()], default=0)
+    twin = program.to_code(stacksize=code.co_stacksize + room, compute_exception_stack_depths=False)
     return twin.replace(co_freevars=original.co_freevars)
 
 
@@ -94,6 +102,18 @@ def _replace(depth: int, hook: Callable[..., Any], *others: int | Constant | Spe
 
 def _notify(hook: Callable[..., Any], *arguments: int | Constant | Spelled) -> Spelled:
     return [*_call(hook, arguments), ("POP_TOP", UNSET)]
+
+
+def _merge(fork: Fork, hook: Callable[..., Any], items: list[Any], unmerged: Label) -> Spelled:
+    """Offer the branch to `hook`. Go on at its end with what that gives, or else at `unmerged` with a None on top."""
+    operands: Spelled = [("COPY", fork.operands + 1)] * fork.operands + [("BUILD_TUPLE", fork.operands)]
+    cells = [load for name in fork.cells for load in dialect.load_cell(name)] + [("BUILD_TUPLE", len(fork.cells))]
+    spelled = [*_call(hook, (operands, cells, Constant(fork))), ("COPY", 1), (dialect.JUMP_IF_NONE, unmerged)]
+    spelled += [("SWAP", 2), ("POP_TOP", UNSET)] * fork.operands
+    spelled += [("UNPACK_SEQUENCE", len(fork.stored) + fork.results), *[("STORE_FAST", name) for name in fork.stored]]
+    if fork.join == RETURNED:
+        return [*spelled, ("RETURN_VALUE", UNSET)]
+    return [*spelled, ("JUMP_FORWARD" if fork.join < RETURNED else "JUMP_BACKWARD", items[fork.join % RETURNED])]
 
 
 def _before(instruction: Instr, hooks: Any) -> Spelled:

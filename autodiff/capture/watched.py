@@ -11,11 +11,13 @@ from autodiff.capture import eager
 from autodiff.capture.attributes import Owner
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.handles import TENSORS
+from autodiff.capture.merging import Merger
 from autodiff.capture.observer import Loop, Observer, current
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.resolver import resolve
 
 if TYPE_CHECKING:
+    from autodiff.capture.forks import Fork
     from autodiff.capture.loops import Mark
 
 _NOBODY = Observer()  # A generator may be resumed after its trace has ended.
@@ -35,7 +37,10 @@ def left(x: Any, y: Any) -> Any:
     return x if type(x) in SCALARS_AND_TENSORS and type(y) in SCALARS_AND_TENSORS else Operand(x)
 
 
-updated = left
+def updated(x: Any, y: Any) -> Any:
+    if type(x) in (int, float) and type(y) in SCALARS_AND_TENSORS:
+        return _observer().count(x, y, sys._getframe(1))
+    return left(x, y)
 
 
 def operand(x: Any) -> Any:
@@ -89,6 +94,13 @@ def store_variable(value: Any, variable: str | CellType) -> Any:
     if isinstance(variable, str):
         return _observer().store_global(sys._getframe(1).f_globals, variable, value)
     return _observer().store_cell(variable, value)
+
+
+def fork(operands: tuple[Any, ...], cells: tuple[CellType, ...], found: "Fork") -> list[Any] | None:
+    observer = _observer()
+    if observer.merges and any(type(x) in TENSORS for x in operands):
+        return Merger(observer, found, sys._getframe(1), cells).run(operands)
+    return None
 
 
 def mark(place: "Mark") -> None:

@@ -122,6 +122,9 @@ class Log(Stage):
         self.nodes: list[Node] = []
 
     def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
+        if not op.multiple and op is not guard:  # Long loops spend their trace here, and `super` is slow.
+            self.nodes.append(node := Node(op, inputs, params, spec.shape, spec.dtype, site, self))
+            return node
         made = super().add(op, inputs, params, spec, site)
         if not op.multiple:
             self.nodes.append(made)

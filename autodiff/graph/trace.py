@@ -72,4 +72,6 @@ class Trace(Log):
         while self._open:
             self.exit_loop(self._open[-1].key)
         function, captured = super().finish(inputs, outputs)
-        return simplify(roll(self.nodes, self._spans, function, self._settled)), captured
+        nodes, spans = self.nodes, self._spans
+        self.nodes, self._spans = [], []  # Nodes refer to their stage. Without the cycle they are freed far sooner.
+        return simplify(roll(nodes, spans, function, self._settled)), captured

@@ -102,7 +102,7 @@ def with_attributes(kind: type, values: dict[str, Any]) -> Any:
 
 def is_table(thing: Any) -> bool:
     """Whether it is a frame, a series or an index of pandas."""
-    return type(thing).__module__.partition(".")[0] == "pandas" and hasattr(thing, "to_numpy")
+    return module_name(type(thing)).partition(".")[0] == "pandas" and hasattr(thing, "to_numpy")
 
 
 def is_record(thing: Any) -> bool:
@@ -115,7 +115,8 @@ def module_name(thing: Any) -> str:
         return thing.__name__
     if type(thing) is FunctionType:  # `__module__` may have been copied from a wrapped function.
         return thing.__globals__.get("__name__") or ""
-    return getattr(thing, "__module__", None) or ""
+    name = getattr(thing, "__module__", None)
+    return name if type(name) is str else ""  # The type of Cython's functions has a descriptor there.
 
 
 def in_toolkit(thing: Any) -> bool:
@@ -139,7 +140,7 @@ def is_stateless(thing: Any) -> bool:
         return thing.name.startswith("numpy")  # What `np.errstate` sets and resets.
     if type(thing).__name__ == "SuperLU":  # A finished factorisation.
         return True
-    module = type(thing).__module__
+    module = module_name(type(thing))
     if module.startswith(("numpy", "scipy")) and not module.startswith("numpy.random"):
         return any(thing is x for x in vars(sys.modules[module]).values())
     return type(thing) in GETTERS

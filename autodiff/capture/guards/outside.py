@@ -138,7 +138,7 @@ class Outside:
             return
         self._classes.add(kind)
         for base in kind.__mro__:
-            for name, member in () if kinds.is_installed(base.__module__) else vars(base).items():
+            for name, member in () if kinds.is_installed(kinds.module_name(base)) else vars(base).items():
                 home = kind if special(kind, name) is member else base
                 source = self.checks.root(home, home.__name__).attribute(name)
                 if type(member) is property:
@@ -253,7 +253,9 @@ def _is_replaceable(thing: Any) -> bool:
     kind = type(thing)
     if kinds.is_code(thing) or isinstance(thing, Enum) or not kinds.holds_only_attributes(kind):
         return False
-    return not kinds.is_installed(kind.__module__) or kind.__name__ == "SimpleNamespace" or kinds.is_record(thing)
+    return (
+        not kinds.is_installed(kinds.module_name(kind)) or kind.__name__ == "SimpleNamespace" or kinds.is_record(thing)
+    )
 
 
 def _inert(x: Any) -> Any:

@@ -116,4 +116,4 @@ def _home(function: Any) -> str:
         return kinds.module_name(function) or kinds.module_name(owner or type(function))
     kind = owner if isinstance(owner, type) else type(owner)
     name = getattr(function, "__name__", "")
-    return next((base for base in kind.__mro__ if name in vars(base)), kind).__module__
+    return kinds.module_name(next((base for base in kind.__mro__ if name in vars(base)), kind))

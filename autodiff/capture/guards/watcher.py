@@ -105,7 +105,7 @@ class Watcher(Observer):
         if base is None:
             return value
         member = vars(base)[name]
-        if member is value or type(member) is FunctionType and not kinds.is_installed(base.__module__):
+        if member is value or type(member) is FunctionType and not kinds.is_installed(kinds.module_name(base)):
             found = self.read_attribute(base if kind is super else kind, name, member)
             return found if member is value else value
         return value
@@ -255,7 +255,7 @@ class Watcher(Observer):
             if isinstance(owner, dict) or name not in purity.STORES:  # The others compare or hash.
                 self.exposure.operand(args[:1] if isinstance(owner, dict) else (owner, args))
             return None
-        if id(owner) in self._adopted and type(owner).__module__.startswith(("numpy.random", "random")):
+        if id(owner) in self._adopted and kinds.module_name(type(owner)).startswith(("numpy.random", "random")):
             raise Declined(f"draws from the shared generator {self._adopted[id(owner)].source.label}")
         entry = gradients.find(function)
         if entry is None or entry.kind == "registered" and not survey_call(args, kwargs) & TRACED:

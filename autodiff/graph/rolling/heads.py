@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture.guards.kinds import module_name
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node
 from autodiff.graph.rolling.code import code_of, is_resumable
@@ -215,7 +216,7 @@ class _Walk:
             return [x.__code__, x.__closure__, x.__defaults__, x.__kwdefaults__, x.__dict__]
         if kind is types.BuiltinFunctionType:
             return [x.__name__, x.__self__]
-        if issubclass(kind, _UNCHANGING) or kind.__module__.startswith("autodiff.transforms"):
+        if issubclass(kind, _UNCHANGING) or module_name(kind).startswith("autodiff.transforms"):
             note(Identity(x))
             return ()
         if kind is dict:

@@ -289,4 +289,5 @@ class Recorder:
             for result in self._risky:
                 if result.node not in live:
                     self.assume(not_equal(result, result).any(), False)
+            self._risky.clear()
         return self.trace.finish(self.origins, nodes)[0]

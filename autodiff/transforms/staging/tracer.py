@@ -13,7 +13,9 @@ from autodiff.tensor.value import Value
 from autodiff.transforms.staging.deferred import Deferred
 from autodiff.transforms.staging.selection import Selection
 from gradients import Op
+from gradients.base.indexing import gather
 from gradients.errors import user_site
+from gradients.keys import Key
 from gradients.registry import UFUNC_OPS
 
 if TYPE_CHECKING:
@@ -74,6 +76,19 @@ class Tracer(Value):
         except Exception:
             return op(x, y)
         return Tracer(recorder.trace.add(op, tuple(nodes), NO_PARAMS, known, user_site(3)), known, recorder, varies)
+
+    def picked(self, key: Key) -> Any:
+        """As `apply`, flattened for the same reason."""
+        recorder = self.recorder.tracing.innermost
+        if type(recorder) is not type(self.recorder) or recorder.replaying or type(self.known) is Deferred:
+            return gather(self, key=key)
+        x = self if self.recorder is recorder else recorder.own(self)
+        try:
+            known = x.known[key]
+        except Exception:
+            return gather(self, key=key)
+        node = recorder.trace.add(gather, (x.node,), {"key": key}, known, user_site(3))
+        return Tracer(node, known, recorder, x.varies)
 
     def observe(self) -> Any:
         return self.recorder.tracing.innermost.observe(self)

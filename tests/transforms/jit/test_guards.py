@@ -18,6 +18,7 @@ import scipy.stats
 
 import autodiff as ad
 import gradients
+from autodiff.capture.guards import kinds
 
 pytestmark = pytest.mark.filterwarnings("error::autodiff.transforms.jit.NotCompiledWarning")
 X = np.array([0.3, -0.7, 1.1, 0.5])
@@ -331,3 +332,12 @@ def test_a_rule_that_is_registered_later():
         assert fast(1.0) == 7
     finally:
         gradients.registry.remove(halve)
+
+
+def test_an_object_whose_class_names_no_module_is_still_classified():
+    class Compiled:  # As the type of Cython's functions.
+        __slots__ = ("name",)
+
+    Compiled.__module__ = Compiled.name
+    thing = Compiled()
+    assert not (kinds.is_table(thing) or kinds.is_stateless(thing) or kinds.in_toolkit(thing))

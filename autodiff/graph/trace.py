@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Iterable
 from types import FrameType
 from typing import Any
 
+from autodiff import capture
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node
 from autodiff.graph.rolling.heads import Heads, Unknown
@@ -47,6 +48,12 @@ class Trace(Log):
             span.inner.append([])
         if span.is_watched and frame is not None and len(self.guards) > self._guards_before[-1]:
             self._note_head(span, frame)
+
+    def is_in_tested_while(self, frame: FrameType) -> bool:
+        """Whether the innermost loop is a `while` of this frame's code that has already tested a traced value."""
+        loop = self._open[-1].key if self._open else None
+        is_own = loop is not None and not loop.is_for and loop.code is capture.original(frame.f_code)
+        return is_own and len(self.guards) > self._guards_before[-1]
 
     def _note_head(self, span: Span, frame: FrameType) -> None:
         number = len(span.cuts) - 1

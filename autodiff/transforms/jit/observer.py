@@ -16,18 +16,21 @@ from autodiff.transforms.derivatives import Gradient, HessianProduct, Jacobian
 from autodiff.transforms.staging.numbers import as_integer, require_finite
 from autodiff.transforms.staging.tracer import Tracer
 from autodiff.transforms.staging.tracing import Tracing
+from gradients.base.selection import where
 
 _ROUNDINGS: dict[int, Any] = {id(int): np.trunc, id(round): np.rint, id(math.floor): np.floor, id(math.ceil): np.ceil}
+_PYTHON_NUMBERS = (bool, int, float)
 _NEVER_RAISE = {"fabs", "atan", "atan2", "tanh", "erf", "erfc", "asinh", "copysign", "degrees", "radians", "cbrt"}
 
 
 class TraceObserver(Watcher):
-    """With `integers`, `int(x)` and its kin give traced values, so that a table lookup needs no guard."""
+    """With `integers`, `int(x)` and its kin give traced values, so that a table lookup needs no guard, and
+    branches that only compute are merged."""
 
     def __init__(self, tracing: Tracing, integers: bool) -> None:
         super().__init__(tracing.outside)
         self._tracing = tracing
-        self._integers = integers
+        self._integers = self.merges = integers
 
     def iterate(self, iterable: Any) -> Any:
         self._tracing.innermost.trace.iterate(iterable)
@@ -41,6 +44,28 @@ class TraceObserver(Watcher):
 
     def loop_exit(self, loop: Loop, frame: FrameType) -> None:
         self._tracing.innermost.trace.exit_loop(loop, frame)
+
+    def count(self, number: float, step: Any, frame: FrameType) -> Any:
+        # A loop can only test natively if its clocks and counters are carried along as traced values.
+        recorder = self._tracing.innermost
+        if self._integers and recorder.trace.is_in_tested_while(frame) and _is_small(number):
+            return Tensor(recorder.own(np.asarray(number)[()]).with_weakness(True))
+        return number
+
+    def open_flag(self, test: Any) -> Any:
+        flag = test.value if type(test) is Tensor else None
+        is_open = type(flag) is Tracer and not flag.shape and flag.dtype == bool
+        return flag.as_strong() if is_open and flag.node not in self._tracing.untied else None  # type: ignore[union-attr]
+
+    def only_where(self, condition: Any) -> None:
+        self._tracing.condition = condition
+
+    def merge(self, condition: Any, x: Any, y: Any) -> Any:
+        values = [_number(x), _number(y)]
+        if len({value.dtype == bool for value in values}) > 1:
+            raise TypeError
+        is_weak = all(type(z) in _PYTHON_NUMBERS or _is_weak(z) for z in (x, y))
+        return Tensor(where(condition, *values).with_weakness(is_weak))
 
     def takes_apart(self, function: Any, argument: int | str) -> bool:
         if type(function) is HessianProduct:
@@ -71,6 +96,23 @@ class TraceObserver(Watcher):
             strong.storage = result.storage
             return strong
         return result
+
+
+def _is_small(x: float) -> bool:
+    return abs(x) < 2**31
+
+
+def _number(x: Any) -> Any:
+    """A double, a small integer or a flag, as a traced or NumPy scalar."""
+    if type(x) is Tensor and x.is_scalar and type(x.value) is Tracer:
+        value = x.value.as_strong()
+    elif type(x) in (bool, float, np.bool_, np.float64) or (type(x) is int and _is_small(x)):
+        value = np.asarray(x)[()]
+    else:
+        raise TypeError
+    if value.dtype not in (bool, np.int64, np.float64):
+        raise TypeError
+    return value
 
 
 def _is_real_scalar(x: Any) -> bool:

@@ -69,5 +69,7 @@ def require_finite(result: Tracer) -> None:
 
 
 def _require(flag: Any) -> None:
+    if type(flag) is Tracer and flag.recorder.tracing.condition is not None:
+        flag = flag.as_strong() | ~flag.recorder.tracing.condition
     if not (flag.recorder.batched or flag.assume(True) if type(flag) is Tracer else flag):
         raise NeedsRealNumbers

@@ -32,6 +32,7 @@ class Tracing:
         self.assumed = False
         self.branched = False
         self.is_over = False
+        self.condition: Any = None  # While an arm of a merged branch runs, the flag under which it counts.
         self.settled: set[Node] = set()  # Nodes whose value the guards so far fix.
         self.untied: dict[Node, Any] = {}  # What flags would be without ties.
         self.outermost = Recorder(self)

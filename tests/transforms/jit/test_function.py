@@ -475,7 +475,7 @@ def test_a_traced_int_is_a_python_int(use):
 
 
 def test_a_path_that_was_not_taken_for_long_is_still_compiled():
-    fast = ad.jit(lambda a: a if a < 0 else 2 * a if a < 1 else 3 * a)
+    fast = ad.jit(lambda a: a * (1 if bool(a < 0) else 2 if bool(a < 1) else 3))  # A call keeps it from merging.
     for a in (-1.0, *[0.5, 2.0] * 10, -1.0):
         assert fast(a) in (-1, 1, 6)
     assert fast.explain(-1.0).traces == 3

@@ -19,6 +19,7 @@ from autodiff.solvers.slopes import Linearized
 from gradients import Traced, UnsupportedError
 from gradients.base.arithmetic import cast
 from gradients.base.selection import where
+from gradients.declare import discrete
 from gradients.traced import Array, map_nested, observe
 
 _LOSSES: dict[str, Callable[[Array], Array]] = {
@@ -27,6 +28,9 @@ _LOSSES: dict[str, Callable[[Array], Array]] = {
     "cauchy": np.log1p,
     "arctan": np.arctan,
 }
+
+
+discrete(optimize.linear_sum_assignment)  # It gives indices only.
 
 
 def _floats(x: Any) -> Array:

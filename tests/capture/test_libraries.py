@@ -5,6 +5,8 @@ import pytest
 from scipy import integrate, linalg, optimize, stats
 from scipy.spatial import distance
 
+import autodiff as ad
+
 GRID = np.linspace(0.1, 0.9, 5)
 
 
@@ -26,3 +28,12 @@ GRID = np.linspace(0.1, 0.9, 5)
 )
 def test_library_python(agrees, f):
     agrees(lambda x: np.sum(f(x)))
+
+
+def test_compiled_code_that_gives_only_indices_needs_no_rule():
+    from scipy import optimize, signal
+
+    x = np.array([0.0, 3.0, 1.0, 2.0, 0.0])
+    assert ad.grad(lambda x: x[signal.find_peaks(x)[0]].sum())(x).tolist() == [0, 1, 0, 1, 0]
+    matched = ad.grad(lambda cost: cost[optimize.linear_sum_assignment(cost)].sum())
+    assert matched(np.array([[4.0, 1.0], [2.0, 9.0]])).tolist() == [[0, 1], [1, 0]]

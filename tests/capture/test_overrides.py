@@ -122,3 +122,9 @@ def test_draws_are_the_plain_ones_and_differentiable(agrees, generator, draw):
 def test_a_draw_with_no_smooth_form_is_refused():
     with pytest.raises(ad.Error, match="beta"):
         ad.grad(lambda a: np.random.default_rng(0).beta(a, 2.0))(1.5)
+
+
+@pytest.mark.parametrize("finish", [lambda f: f, ad.jit], ids=["tape", "jit"])
+def test_items_that_tie_in_max_share_equally(finish):
+    gradient = finish(ad.grad(lambda x: max(x) + 2 * min(1, x[0], x[1], np.nan)))
+    np.testing.assert_allclose(gradient(np.array([1.0, 1.0, 1.0, 0.0])), [1, 1, 1 / 3, 0])

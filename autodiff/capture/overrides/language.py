@@ -3,7 +3,7 @@
 import functools
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -94,6 +94,17 @@ def _extreme(builtin: Any, ufunc: np.ufunc, beats: Callable[[Any, Any], Any]) ->
             return np.where(np.isnan(other), best, ufunc(best, other))[()]  # No branch, so nothing to guard.
         return other if beats(y, x) else ufunc(best, other) if x == y else best  # A tie shares the gradient.
 
+    def best_of_many(items: Sequence[Any]) -> Any:
+        """Taken two at a time, three that tie would not get equal shares."""
+        values: list[Any] = list(map(peek, items))
+        if any(x is None for x in values):
+            row = np.stack(items)
+            worst = -np.inf if builtin is max else np.inf  # Python passes over every NaN but a leading one.
+            return ufunc.reduce(np.where(np.isnan(row) & (np.arange(len(row)) > 0), worst, row))
+        best = builtin(range(len(items)), key=values.__getitem__)
+        tied = [x for x, value in zip(items, values) if value == values[best]]
+        return ufunc.reduce(np.stack(tied)) if len(tied) > 1 and any(map(is_traced, tied)) else items[best]
+
     @override(builtin)
     def run(*args: Any, **kwargs: Any) -> Any:
         if kwargs.get("key") is not None:
@@ -104,7 +115,8 @@ def _extreme(builtin: Any, ufunc: np.ufunc, beats: Callable[[Any, Any], Any]) ->
         if NUMBERS.issuperset(map(type, items)) or not any(map(is_traced, items)):
             return builtin(*args, **kwargs)
         if all(type(x) in SCALARS_AND_TENSORS and not getattr(x, "shape", ()) for x in items):
-            return functools.reduce(better, items)
+            is_float = len(items) > 2 and all(np.result_type(x, 1) == float for x in items if is_traced(x))
+            return best_of_many(items) if is_float else functools.reduce(better, items)
         return builtin(*args, **kwargs)
 
 

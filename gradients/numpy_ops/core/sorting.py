@@ -87,7 +87,9 @@ def partitioning_order(a: Array, kth: Any, axis: int | None = -1, kind: str = ""
 @composite(np.sort, sample=lambda f, draw: f(draw.array((3, 4), complex=True), draw.pick(None, 0, -1)))
 def sort(a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Array:
     a, axis = _lanes(a, axis)
-    return share_ties(take_along_axis(a, argsort(a, axis=axis, kind=None), axis), axis=axis)
+    # The order of ties does not show here, and a short stable sort compiles to a kernel without branches.
+    kind = "stable" if a.shape[axis] <= 32 else None
+    return share_ties(take_along_axis(a, argsort(a, axis=axis, kind=kind), axis), axis=axis)
 
 
 @composite(np.sort_complex, sample=lambda f, draw: f(draw.array((4,), complex=True)))

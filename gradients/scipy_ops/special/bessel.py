@@ -108,9 +108,12 @@ elementwise(
 
 def _cylinder(function: Any, below: float, above: float, sample: Any) -> None:
     """A function whose slope is `below` times that of the order below, plus `above` times that of the one above."""
-    elementwise(
-        function, None, lambda v, x, out: below * function(v - 1, x) + above * function(v + 1, x), sample=sample
-    )
+
+    def slope(v: Operand, x: Operand) -> Array:
+        v = np.trunc(v) if function in (special.yn, special.kn) else v  # They drop the fraction of their order.
+        return below * function(v - 1, x) + above * function(v + 1, x)
+
+    elementwise(function, None, lambda v, x, out: slope(v, x), sample=sample)
 
 
 for _function in (jv, special.yv, special.hankel1, special.hankel2):

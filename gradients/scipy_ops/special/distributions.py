@@ -50,7 +50,7 @@ def _same_as(function: Any, formula: Any, *arguments: Any) -> None:
 
 def _binomial_tail(function: Any, beyond: float) -> Any:
     def tail(k: Operand, n: Operand, p: Operand) -> Array:
-        k = np.floor(k)
+        k, n = np.floor(k), np.floor(n)
         return where(k < n, function(k + 1, where(k < n, n - k, 1), p), beyond)
 
     return tail

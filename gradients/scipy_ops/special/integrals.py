@@ -78,7 +78,7 @@ elementwise(
     special.expn,
     None,
     lambda n, x, out: either(
-        (n == 0) & (x == x),
+        (n < 1) & (x == x),
         x,
         lambda x: -np.exp(-x) * (1 + x) / (x * x),
         lambda x: -special.expn(np.maximum(n - 1, 0), x),

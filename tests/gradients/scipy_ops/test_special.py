@@ -117,3 +117,9 @@ def test_scaled_bessel_slopes_far_out():
 def test_polynomial_gamma_ratios_curve_at_their_zeros():
     np.testing.assert_allclose(ad.hessian(lambda n: special.binom(n, 3))(2.0), 1)
     np.testing.assert_allclose(ad.hessian(lambda x: special.poch(x, 3))(0.0), 6)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_order_that_scipy_truncates_is_truncated_in_the_slope():
+    for f in (special.yn, special.kn, special.expn):
+        assert ad.grad(f, 1)(0.5, 2.0) == ad.grad(f, 1)(0, 2.0)

@@ -6,13 +6,15 @@ Python versions share, and a branch with one that is not recognised is left alon
 
 from __future__ import annotations
 
+import functools
+import inspect
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any, NamedTuple
 
-from bytecode import BinaryOp, Compare, FreeVar, Instr, Label, TryBegin
+from bytecode import BinaryOp, Bytecode, Compare, FreeVar, Instr, Label, TryBegin
 
 from autodiff.capture import dialect
 
@@ -20,7 +22,7 @@ MOST_STEPS = 200
 RETURNED = 1 << 30
 """The place after a `return`. A jump back to the head of a loop leads to this plus the head's index."""
 
-_SILENT = frozenset({"NOP", "NOT_TAKEN", "PRECALL", "TO_BOOL"})
+_SILENT = frozenset({"NOP", "NOT_TAKEN", "PRECALL", "TO_BOOL", "RESUME", "COPY_FREE_VARS"})
 _SEES_LOCALS = frozenset({"locals", "vars", "eval", "exec"})
 _OPERATORS = {"ADD": "add", "SUBTRACT": "sub", "MULTIPLY": "mul", "TRUE_DIVIDE": "truediv", "POWER": "pow"}
 _OPERATORS |= {"REMAINDER": "mod", "FLOOR_DIVIDE": "floordiv", "MATRIX_MULTIPLY": "matmul"}
@@ -159,6 +161,19 @@ def _is_read(name: str, items: list[Any], start: int, labels: dict[Label, int]) 
                 continue
         pending.append(index + 1)
     return False
+
+
+@functools.lru_cache(maxsize=256)
+def whole_function(code: CodeType) -> Fork | None:
+    """A function that an arm calls, if it only computes too."""
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or code.co_kwonlyargcount:
+        return None
+    items = list(Bytecode.from_code(code))
+    labels = {item: index for index, item in enumerate(items) if isinstance(item, Label)}
+    steps: Any = {index: _steps(item, index, labels) for index, item in enumerate(items)}
+    if len(steps) > MOST_STEPS or None in steps.values() or any("BACKWARD" in getattr(x, "name", "") for x in items):
+        return None
+    return Fork(steps, 0, RETURNED, [], 1, list(code.co_freevars))
 
 
 def find_forks(code: CodeType, items: list[Any]) -> dict[int, Fork]:

@@ -1,8 +1,8 @@
 """Runs every arm of a branch on a traced flag, and merges what they assign with `np.where`.
 
-An arm may compute with numbers and arrays, call mathematical functions, assign local scalars, and write into float
-arrays, which it does under its condition. Anything else has effects that cannot be merged, and the branch is then
-taken in the ordinary way.
+An arm may compute with numbers and arrays, call mathematical functions and helpers like itself, assign local scalars,
+and write into float arrays, which it does under its condition. Anything else has effects that cannot be merged, and
+the branch is then taken in the ordinary way.
 """
 
 from __future__ import annotations
@@ -10,23 +10,26 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from types import CellType, FrameType
+from dataclasses import dataclass, field, replace
+from types import CellType, FrameType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from autodiff.capture.attributes import Owner
 from autodiff.capture.eager import SCALARS_AND_TENSORS
-from autodiff.capture.forks import Fork, Step
+from autodiff.capture.forks import Fork, Step, whole_function
 from autodiff.capture.guards.checks import Declined
 from autodiff.capture.handles import TENSORS
 from autodiff.capture.observer import Observer
 from autodiff.capture.operators import binary, get_item, set_item
 from autodiff.capture.resolver import resolve
+from autodiff.capture.twins import Treatment, know
+from gradients import find
 from gradients.traced import may_vary
 
 _MOST_PATHS = 16
+_DEEPEST = 3
 _NULL = object()
 _NUMERIC = SCALARS_AND_TENSORS | {np.ndarray}
 _PURE = [abs, min, max, pow, float, np.sum, np.dot, np.clip, np.linalg.norm, *filter(callable, vars(math).values())]
@@ -53,36 +56,62 @@ def _require(holds: bool) -> None:
         raise TypeError
 
 
-class Merger:
-    def __init__(self, observer: Observer, fork: Fork, frame: FrameType, cells: Sequence[CellType]) -> None:
-        self.observer, self.fork, self.frame = observer, fork, frame
-        self.cells, self.outside = dict(zip(fork.cells, cells)), dict(frame.f_locals)
-        self.paths: dict[int, list[_Path]] = {}
-        self.has_written = False
+def merge_branch(
+    observer: Observer, fork: Fork, frame: FrameType, cells: Sequence[CellType], operands: Sequence[Any]
+) -> list[Any] | None:
+    """The stored variables and then the stack, top first; or None if the branch has to be taken as it is."""
+    merger = _Merger(observer, fork, dict(frame.f_locals), frame.f_globals, frame.f_builtins, cells, [])
+    try:
+        with np.errstate(all="ignore"):
+            return merger.run(_Path(None, list(operands), {}))
+    except (Exception, Declined) as error:  # It may belong to an arm that the program never takes here.
+        if merger.written or isinstance(error, Declined):
+            raise CannotMerge from error
+        return None
+    finally:
+        observer.only_where(None)
 
-    def run(self, operands: Sequence[Any]) -> list[Any] | None:
-        """The stored variables and then the stack, top first; or None if the branch has to be taken as it is."""
-        self.paths[min(self.fork.steps)] = [_Path(None, list(operands), {})]
-        try:
-            with np.errstate(all="ignore"):
-                while (index := min(self.paths)) != self.fork.join:
-                    for path in self.paths.pop(index):
-                        self._advance(path, index)
-            self.observer.only_where(None)
-            ends = [
-                (path.condition, [*[self.load(path, name) for name in self.fork.stored], *path.stack[::-1]])
-                for path in self.paths[self.fork.join]
-            ]
-            merged = ends.pop()[1]
-            for condition, values in ends:
-                merged = [self._merged(condition, *pair) for pair in zip(values, merged)]
-            return merged
-        except (Exception, Declined) as error:  # It may belong to an arm that the program never takes here.
-            if self.has_written or isinstance(error, Declined):
-                raise CannotMerge from error
-            return None
-        finally:
-            self.observer.only_where(None)
+
+@dataclass
+class _Merger:
+    observer: Observer
+    fork: Fork
+    outside: dict[str, Any]
+    globals: dict[str, Any]
+    builtins: dict[str, Any]
+    cells: Sequence[CellType]
+    written: list[Any]
+    depth: int = 0
+    paths: dict[int, list[_Path]] = field(default_factory=dict)
+
+    def run(self, start: _Path) -> list[Any]:
+        self.paths[min(self.fork.steps)] = [start]
+        while (index := min(self.paths)) != self.fork.join:
+            for path in self.paths.pop(index):
+                self._advance(path, index)
+        self.observer.only_where(start.condition)
+        ends = [
+            (path.condition, [*[self.load(path, name) for name in self.fork.stored], *path.stack[::-1]])
+            for path in self.paths[self.fork.join]
+        ]
+        merged = ends.pop()[1]
+        for condition, values in ends:
+            merged = [self._merged(condition, *pair) for pair in zip(values, merged)]
+        return merged
+
+    def _enter(self, path: _Path, function: FunctionType, *arguments: Any) -> list[Any]:
+        """Run a helper under the condition of `path`. One that calls itself might never stop off its own path."""
+        _require(find(function) is None and know(function).treatment is Treatment.FOLLOW and self.depth < _DEEPEST)
+        function = self.observer.enter(function)
+        code, defaults = function.__code__, function.__defaults__ or ()
+        fork, missing = whole_function(code), code.co_argcount - len(arguments)
+        if fork is None or not 0 <= missing <= len(defaults):
+            raise TypeError
+        variables = dict(zip(code.co_varnames, [*arguments, *defaults[len(defaults) - missing :]]))
+        inner = replace(self, fork=fork, outside=variables, paths={}, depth=self.depth + 1)
+        inner.globals, inner.builtins = function.__globals__, function.__builtins__
+        inner.cells = function.__closure__ or ()
+        return inner.run(_Path(path.condition, [], {}))
 
     def _merged(self, condition: Any, x: Any, y: Any) -> Any:
         if type(x) is type(y) is tuple and x is not y:
@@ -130,6 +159,8 @@ class Merger:
             case "update" if not _is_number(taken[0]):
                 self._write(path, taken[0], ..., _arithmetic(step.argument, *taken))
                 return taken[:1]
+            case "call" if FunctionType in map(type, taken[:2]):
+                return self._enter(path, *[x for x in taken if x is not _NULL])
             case "copy":
                 return [*taken, taken[0]]
             case "swap":
@@ -150,11 +181,11 @@ class Merger:
         kind, argument = step.kind, step.argument
         match kind:
             case "variable":
-                names = self.frame.f_globals
-                value = names[argument] if argument in names else self.frame.f_builtins[argument]
-                return self.observer.read_global(names, argument, value)
+                value = (self.globals if argument in self.globals else self.builtins)[argument]
+                return self.observer.read_global(self.globals, argument, value)
             case "cell":
-                return self.observer.read_cell(self.cells[argument], self.cells[argument].cell_contents)
+                cell = self.cells[self.fork.cells.index(argument)]
+                return self.observer.read_cell(cell, cell.cell_contents)
             case "attribute":
                 return getattr(taken[0] if type(taken[0]) in SCALARS_AND_TENSORS else Owner(taken[0]), argument)
             case "item":
@@ -174,7 +205,7 @@ class Merger:
         _require(type(array) in TENSORS and array.dtype == float and type(value) in _NUMERIC)
         chosen = np.where(path.condition, value, array[key])
         _require(chosen.dtype == float)
-        self.has_written = True
+        self.written.append(array)
         set_item(array, key, chosen)
 
 

@@ -11,7 +11,7 @@ from autodiff.capture import eager
 from autodiff.capture.attributes import Owner
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.handles import TENSORS
-from autodiff.capture.merging import Merger
+from autodiff.capture.merging import merge_branch
 from autodiff.capture.observer import Loop, Observer, current
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.resolver import resolve
@@ -99,7 +99,7 @@ def store_variable(value: Any, variable: str | CellType) -> Any:
 def fork(operands: tuple[Any, ...], cells: tuple[CellType, ...], found: "Fork") -> list[Any] | None:
     observer = _observer()
     if observer.merges and any(type(x) in TENSORS for x in operands):
-        return Merger(observer, found, sys._getframe(1), cells).run(operands)
+        return merge_branch(observer, found, sys._getframe(1), cells, operands)
     return None
 
 

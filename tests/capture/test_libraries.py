@@ -37,3 +37,12 @@ def test_compiled_code_that_gives_only_indices_needs_no_rule():
     assert ad.grad(lambda x: x[signal.find_peaks(x)[0]].sum())(x).tolist() == [0, 1, 0, 1, 0]
     matched = ad.grad(lambda cost: cost[optimize.linear_sum_assignment(cost)].sum())
     assert matched(np.array([[4.0, 1.0], [2.0, 9.0]])).tolist() == [[0, 1], [1, 0]]
+
+
+def test_an_array_of_objects_converts_to_floats():
+    def f(x):
+        items = np.empty(2, object)
+        items[0], items[1] = x * x, 1.0
+        return items.astype(float).sum()
+
+    assert ad.grad(f)(3.0) == 6

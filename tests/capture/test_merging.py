@@ -59,6 +59,27 @@ def outside_the_domain(p):
     return total + p[0]
 
 
+def helper_within_an_arm(p):
+    def well(r, depth=2.0):
+        return depth * huber(r) * p[0]
+
+    total = 0.0
+    for x in p:
+        if x < 0.3:
+            total += well(x) - well(0.3, 1.0)
+    return total
+
+
+def helper_with_an_effect(p):
+    seen = []
+
+    def note(x):
+        seen.append(x)
+        return x
+
+    return sum(note(x) if x > 0 else 0.5 * x for x in p) * len(seen)
+
+
 def swap(p):
     a, b = p[0], p[1]
     for x in p[2:]:
@@ -111,14 +132,18 @@ def compare_with_the_tape(f):
     return fast.explain(rng.normal(size=6))
 
 
-@pytest.mark.parametrize("f", [helper_in_a_generator, comprehension, cutoff, clamp_and_count, outside_the_domain, swap])
+@pytest.mark.parametrize(
+    "f", [helper_in_a_generator, comprehension, cutoff, clamp_and_count, outside_the_domain, helper_within_an_arm, swap]
+)
 def test_arms_that_only_compute_are_merged(f):
     plan = compare_with_the_tape(f)
     assert plan.compiled
     assert plan.traces <= 2
 
 
-@pytest.mark.parametrize("f", [appends, picks_an_array_after_a_write, raises_on_one_side, raises_within_an_arm])
+@pytest.mark.parametrize(
+    "f", [appends, helper_with_an_effect, picks_an_array_after_a_write, raises_on_one_side, raises_within_an_arm]
+)
 def test_other_arms_stay_right(f):
     compare_with_the_tape(f)
 
@@ -136,7 +161,7 @@ def test_a_while_loop_carries_its_clock_and_counter():
 
 
 def test_what_an_arm_reads_is_guarded(monkeypatch):
-    fast = ad.jit(helper_in_a_generator)
+    fast = ad.jit(helper_within_an_arm)
     for limit, p in zip([0.5, 0.5, 0.5, 1.5, 0.1], np.random.default_rng(0).normal(size=(5, 6))):
         monkeypatch.setitem(globals(), "LIMIT", limit)
-        assert_allclose(fast(p), helper_in_a_generator(p))
+        assert_allclose(fast(p), helper_within_an_arm(p))

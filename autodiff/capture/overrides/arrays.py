@@ -60,6 +60,8 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
             args = map_nested(functools.partial(operators.plain_for, array), args)
     if (len(args) > (name == "dot") or kwargs) and name != "__deepcopy__":
         report_write((args[name == "dot" :], kwargs.get("out")))
+    if name == "astype" and array.dtype == object and survey(array.ravel().tolist()) & TRACED:
+        return as_array(array.tolist()).astype(*args, **kwargs)
     if name == "__deepcopy__" or not survey_call(args, kwargs) & (TRACED | PASSIVE):
         return adopt([method(*args, **kwargs)])
     if name in ("choose", "clip", "dot", "repeat", "searchsorted", "take") and type(array) is np.ndarray:

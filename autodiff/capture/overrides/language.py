@@ -115,7 +115,7 @@ def _extreme(builtin: Any, ufunc: np.ufunc, beats: Callable[[Any, Any], Any]) ->
         if NUMBERS.issuperset(map(type, items)) or not any(map(is_traced, items)):
             return builtin(*args, **kwargs)
         if all(type(x) in SCALARS_AND_TENSORS and not getattr(x, "shape", ()) for x in items):
-            is_float = len(items) > 2 and all(np.result_type(x, 1) == float for x in items if is_traced(x))
+            is_float = len(items) > 2 and all(x.dtype == float for x in items if is_traced(x))
             return best_of_many(items) if is_float else functools.reduce(better, items)
         return builtin(*args, **kwargs)
 

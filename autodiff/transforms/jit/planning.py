@@ -50,7 +50,7 @@ class Style:
 
 def trace(call: Call, style: Style) -> Entry:
     """The entry for `call`: a plan, or a refusal that holds while what the function read so far stays the same."""
-    tracing = Tracing(style.floats, style.hopeful)
+    tracing = Tracing(style.floats, style.hopeful, style.integers)
     outside = tracing.outside
     results = Results(outside)
     try:

@@ -12,7 +12,7 @@ from autodiff.graph.node import Node
 from autodiff.tensor.value import Value
 from autodiff.transforms.staging.deferred import Deferred
 from autodiff.transforms.staging.selection import Selection
-from gradients import Op
+from gradients import Entry, Op
 from gradients.base.indexing import gather
 from gradients.errors import user_site
 from gradients.keys import Key
@@ -25,6 +25,7 @@ LARGE = 2048  # From this size up it is cheaper to infer a result's shape than t
 _SMALL = 256  # Even an outer product of two such arrays is cheap.
 NO_PARAMS: dict[str, Any] = {}
 _QUICK = frozenset(UFUNC_OPS[ufunc] for ufunc in (np.add, np.subtract, np.multiply, np.divide))
+_NONZERO = (np.nonzero, np.flatnonzero, np.where)
 TIE = "branches on an exact equality, where only the tape can confirm the gradient"
 
 
@@ -132,7 +133,14 @@ class Tracer(Value):
             node = node.inputs[0]
 
     def pick_from(self, x: Any) -> Any:
-        return Selection.of(x, self)
+        return Selection.of(x, self) if x.ndim == self.ndim or self.recorder.tracing.unsettled else super().pick_from(x)
+
+    def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+        finds_places = entry.function in _NONZERO and len(args) == 1 and not kwargs and self.dtype == bool
+        tracing = self.recorder.tracing
+        if finds_places and self.shape and tracing.unsettled and tracing.innermost is self.recorder:
+            return Selection.places(self.reshape(-1))[0] if entry.function is np.flatnonzero else Selection.places(self)
+        return super().call_known(entry, args, kwargs)
 
     def as_constant(self) -> Tracer:
         return Tracer(self.node, self.known, self.recorder, False, self.weak)

@@ -25,10 +25,14 @@ from gradients import Error, Op, Traced
 
 
 class Tracing:
-    """While `hopeful`, a flag that has not been computed is taken to have its usual value."""
+    """While `hopeful`, a flag that has not been computed is taken to have its usual value.
 
-    def __init__(self, floats: Floats, hopeful: bool) -> None:
+    If `unsettled`, an earlier plan has left its path, so it is worth working on rows that a mask leaves out.
+    """
+
+    def __init__(self, floats: Floats, hopeful: bool, unsettled: bool) -> None:
         self.hopeful = hopeful
+        self.unsettled = unsettled
         self.assumed = False
         self.branched = False
         self.is_over = False

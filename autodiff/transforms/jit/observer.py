@@ -105,7 +105,7 @@ def _is_small(x: float) -> bool:
 def _number(x: Any) -> Any:
     """A double, a small integer or a flag, as a traced or NumPy scalar."""
     if type(x) is Tensor and x.is_scalar and type(x.value) is Tracer:
-        value = x.value.as_strong()
+        value: Any = x.value.as_strong()
     elif type(x) in (bool, float, np.bool_, np.float64) or (type(x) is int and _is_small(x)):
         value = np.asarray(x)[()]
     else:

@@ -52,7 +52,9 @@ def _in_words(step: program.Step, depth: int) -> Step:
         return Step("kernel", _loops(step), _sites([step]), depth)
     if isinstance(step, Tiles):
         text = f"{step.variable.extent} rows in tiles of {step.size}, as {_counted(step.tasks, 'task')}"
-        return Step("kernel", f"{text}: {'; '.join(map(_loops, step.nests))}", _sites(step.nests), depth)
+        return Step(
+            "kernel", f"{text}: {'; '.join(_loops(x) for x in step.nests if x.variables)}", _sites(step.nests), depth
+        )
     if isinstance(step, Call):
         return Step("callback" if isinstance(step.callee, Callback) else "blas", step.callee.name, step.sites, depth)
     assert isinstance(step, Flow)

@@ -168,6 +168,23 @@ def test_a_complex_solve_shares_its_factors_with_its_gradient(shape, agrees, com
         compiled(f, a, b).call(np.full(shape, 1 + 1j), b)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (70, 3, 3), (2, 5, 9), (24, 24), (24, 7)])
+def test_small_decompositions_have_numpys_signs(shape, agrees, normal):
+    def f(a):
+        square = a[..., : min(shape[-2:]), : min(shape[-2:])]
+        return [*np.linalg.svd(a), *np.linalg.svd(a, False), *np.linalg.eigh(square), *np.linalg.eigh(square, "U")]
+
+    plan = agrees(f, normal(*shape), callbacks={"svd", "eigh"}, tolerance=1e-10)
+    assert all(step.depth for step in plan.steps if step.kind == "callback")  # only in case LAPACK cannot be used
+
+
+def test_decompositions_of_nan_are_left_to_numpy(agrees, compiled):
+    a = np.array([[2, np.nan], [1, 3]], np.float32)
+    agrees(lambda a: [*np.linalg.eigh(a)], a, callbacks={"eigh"})
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(lambda a: np.linalg.svd(a)[1], a).call(a)
+
+
 @pytest.mark.parametrize("n", [3, 8])
 def test_a_singular_matrix_raises_only_where_numpy_does(n, agrees, compiled):
     a = np.ones((n, n))

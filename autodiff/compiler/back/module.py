@@ -234,7 +234,7 @@ class ModuleWriter:
                 position = loops.enter_context(out.loop(0, extent))
                 steps = [out.let(f"mul i64 {position}, {x.strides[axis] * x.buffer.dtype.itemsize}") for x in arrays]
                 pointers = [out.offset(pointer, step) for pointer, step in zip(pointers, steps)]
-            status = pointers.pop() if routine.results[-1][1] == STATUS else None
+            status = pointers.pop() if routine.results[-1] == (routine.batch, STATUS) else None
             arguments = ", ".join(f"ptr {pointer}" for pointer in (*pointers, out.offset("%arena", offset)))
             result = out.let(f"call i32 {native.symbol}({arguments}, i64 %threads)")
             if status:

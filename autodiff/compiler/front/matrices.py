@@ -51,7 +51,7 @@ from autodiff.compiler.front.views import (
     full,
     piece,
     reshape,
-    transpose,
+    swap_last,
     varying_axes,
 )
 from autodiff.compiler.native.library import Library
@@ -144,13 +144,8 @@ def _real(a: Value) -> Term:
     return a
 
 
-def _swap_last(x: Term) -> Term:
-    rank = len(x.shape)
-    return transpose(x, [*range(rank - 2), rank - 1, rank - 2])
-
-
 def _untransposed(a: Term) -> tuple[Term, bool]:
-    flipped = a.kind == "view" and _swap_last(a) is a.inputs[0]
+    flipped = a.kind == "view" and swap_last(a) is a.inputs[0]
     return (a.inputs[0] if flipped else a), flipped
 
 
@@ -191,7 +186,7 @@ def solve(a: Value, b: Value) -> Value:
 
 def _solve_complex(a: Pair, b: Value) -> Value:
     """A solve with a transpose, as in a gradient, shares the factors of the matrix that was there first."""
-    turned = Pair(*map(_swap_last, a))
+    turned = Pair(*map(swap_last, a))
     flipped = sum(part.serial for part in turned) < sum(part.serial for part in a)
     (real, imag), (n, columns) = turned if flipped else a, b.shape[-2:]
     if n > LARGEST_EMBEDDED and 0 not in b.shape:
@@ -199,17 +194,17 @@ def _solve_complex(a: Pair, b: Value) -> Value:
         packed, singular = _run("complex_lu", options, [matrix], (1, 2 * n * n + n))
         _check(SINGULAR, singular)
         x = _run("complex_solve", (*options, columns, flipped), [packed, _by_columns(b)], (columns, 2 * n))[0]
-        return each(_swap_last, from_memory(reshape(x, (*x.shape[:-1], n, 2)), np.result_type(x.dtype, 1j)))
+        return each(swap_last, from_memory(reshape(x, (*x.shape[:-1], n, 2)), np.result_type(x.dtype, 1j)))
     # A real system of twice the size, whose transpose stands for the conjugate transpose.
     matrix = concatenate([concatenate([real, negative(imag)], -1), concatenate([imag, real], -1)], -2)
-    x = _real(solve(_swap_last(matrix) if flipped else matrix, concatenate(parts(conjugate(b) if flipped else b), -2)))
+    x = _real(solve(swap_last(matrix) if flipped else matrix, concatenate(parts(conjugate(b) if flipped else b), -2)))
     found = Pair(piece(x, -2, 0, n), piece(x, -2, n, n))
     return conjugate(found) if flipped else found
 
 
 def _by_columns(x: Value) -> Term:
     """A complex matrix as LAPACK takes it."""
-    stored = to_memory(each(_swap_last, x))
+    stored = to_memory(each(swap_last, x))
     return reshape(stored, (*stored.shape[:-2], 2 * stored.shape[-2]))
 
 
@@ -232,7 +227,7 @@ def inv(a: Value, excused: Term | None = None) -> Value:
     packed, singular, flipped, options = _factorise(a)
     _check(SINGULAR, singular, excused)
     inverse = _run("lu_inverse", options, [packed], a.shape[-2:])[0]
-    return _swap_last(inverse) if flipped else inverse
+    return swap_last(inverse) if flipped else inverse
 
 
 def det(a: Value) -> Value:
@@ -262,10 +257,10 @@ def cofactors(a: Value) -> Tentative:
     determinant, first = det(a), parts(a)[0]
     inverse = inv(a, full(first.scope.table, a.shape[:-2], True, BOOL))
     weight = each(lambda part: reshape(part, (*part.shape, 1, 1)), determinant)
-    found = times(weight, each(_swap_last, inverse))
+    found = times(weight, each(swap_last, inverse))
     normal = apply("greater_equal", magnitude(determinant), np.finfo(first.dtype).tiny)
     finite = fold(both, [real_function("isfinite", [part]) for part in parts(found)])
-    return Tentative(found, both(reduce("bitwise_and", normal), reduce("bitwise_and", finite)))
+    return Tentative([found], both(reduce("bitwise_and", normal), reduce("bitwise_and", finite)))
 
 
 def cholesky(a: Value) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.front import fourier, indexing, matrices, signals, sorting, views
+from autodiff.compiler.front import fourier, indexing, matrices, signals, sorting, spectra, views
 from autodiff.compiler.front.algebra import cumulate, keep_axes, position_of_extreme, reduce
 from autodiff.compiler.front.callbacks import result_specs
 from autodiff.compiler.front.complexes import elementwise
@@ -29,6 +29,8 @@ MATRIX: dict[str, tuple[Callable[..., Any], set[str]]] = {
     "cofactors": (matrices.cofactors, set()),
     "slogdet": (matrices.slogdet, set()),
     "cholesky": (matrices.cholesky, set()),
+    "eigh": (spectra.eigh, {"lower"}),
+    "svd": (spectra.svd, {"full"}),
     "solve_triangular": (matrices.solve_triangular, {"lower", "unit_diagonal"}),
 }
 
@@ -89,7 +91,7 @@ def _along_axis(node: Node, operand: Operand) -> Value | Tentative:
     if name == "argsort" and node.inputs[0].dtype.kind != "c":
         order, distinct = sorting.short_order(operand(node.inputs[0]), node.params["axis"])
         # Only NumPy knows the order in which its unstable sort leaves ties.
-        return order if node.params["kind"] in ("stable", "mergesort") else Tentative(order, distinct)
+        return order if node.params["kind"] in ("stable", "mergesort") else Tentative([order], distinct)
     if name == "recurrence" and node.dtype.kind == "f":
         factors, terms = (views.broadcast(operand(x, node.dtype), node.shape) for x in node.inputs)
         return cumulate("add", terms, node.params["axis"], factors)
@@ -115,7 +117,7 @@ def _matrix(node: Node, operand: Operand) -> Any:
     working = dtypes[0] if function is matrices.solve_triangular else np.promote_types(dtypes[0], np.float64)
     found = function(*(operand(x, working) for x in node.inputs), **node.params)
     if isinstance(found, Tentative):
-        return found._replace(value=convert(found.value, dtypes[0]))
+        return found._replace(results=[*map(convert, found.results, dtypes)])
     return [*map(convert, found, dtypes)] if node.op.multiple else convert(found, dtypes[0])
 
 

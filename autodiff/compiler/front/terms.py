@@ -34,7 +34,7 @@ import numpy as np
 
 Shape = tuple[int, ...]
 BOOL, INDEX, BYTE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint8)
-STATUS = np.dtype(np.int32)  # of a routine's last result, if it can fail
+STATUS = np.dtype(np.int32)  # a routine's last result may be what it returns, in this dtype
 
 
 class Axis(NamedTuple):

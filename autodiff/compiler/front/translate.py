@@ -188,14 +188,15 @@ class Walk:
             self.table.scope.effects.append(term)
         return [self.table.pick(term, position, *layout) for position, layout in enumerate(control.results)]
 
-    def or_called_back(self, node: Node, found: Tentative) -> Value:
-        first, bodies = [found.holds, found.value], []
+    def or_called_back(self, node: Node, found: Tentative) -> Any:
+        first, bodies = [found.holds, *found.results], []
         for holds in (True, False):
             with self.body(first, conditional=True) as (scope, arguments):
                 scope.close(_flat(arguments if holds else [arguments[0], *call_back(self.table, node, self.value)]))
             bodies.append(scope)
         layouts = tuple((term.shape, term.dtype) for term in _flat(first))
-        return _like(first, self.finish(Control("cond", bodies, layouts), first))[1]
+        _, *results = _like(first, self.finish(Control("cond", bodies, layouts), first))
+        return results if node.op.multiple else results[0]
 
     def zeros(self, node: Node) -> list[Value]:
         specs = result_specs(node)

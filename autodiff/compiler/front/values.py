@@ -34,9 +34,9 @@ Value = Term | Pair
 
 
 class Tentative(NamedTuple):
-    """An op's value wherever the scalar `holds` is true. Where it is not, the op is called back."""
+    """An op's results wherever the scalar `holds` is true. Where it is not, the op is called back."""
 
-    value: Value
+    results: list[Value]
     holds: Term
 
 

@@ -84,6 +84,11 @@ def transpose(x: Term, order: Sequence[int]) -> Term:
     return place(x, [order.index(axis) for axis in range(len(order))], tuple(x.shape[axis] for axis in order))
 
 
+def swap_last(x: Term) -> Term:
+    rank = len(x.shape)
+    return transpose(x, [*range(rank - 2), rank - 1, rank - 2])
+
+
 def piece(x: Term, axis: int, start: int, length: int) -> Term:
     axes, shape = list(identity(x.shape)), list(x.shape)
     axes[axis], shape[axis] = Axis(start, ((axis % len(shape), 1),)), length

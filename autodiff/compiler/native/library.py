@@ -13,6 +13,7 @@ from autodiff.compiler.native import (
     foreign,
     fourier,
     products,
+    spectra,
     substitution,
     trigonometric,
     workers,
@@ -80,6 +81,8 @@ class Library(Module):
     complex_lu = complex_systems.complex_lu
     complex_solve = complex_systems.complex_solve
     cholesky = cholesky.cholesky
+    eigh = spectra.eigh
+    svd = spectra.svd
     lu_solve = substitution.lu_solve
     lu_inverse = substitution.lu_inverse
     solve_triangular = substitution.solve_triangular

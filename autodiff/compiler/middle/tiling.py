@@ -52,6 +52,7 @@ class Group:
     def __init__(self, along: Expr, preference: float) -> None:
         self.along, self.preference = along, preference
         self.nests: list[Nest] = []
+        self.cycles = 0.0
         self.uses: dict[Buffer, Use] = {}
 
     def _use(self, access: Access, before: Use | None) -> Use:
@@ -67,6 +68,10 @@ class Group:
     def add(self, nest: Nest) -> bool:
         if self.along not in nest.variables or self.along is nest.serial or len(self.nests) == MOST_NESTS:
             return False
+        if self.nests and work(nest) > 20 * self.cycles:  # light nests must not choose a bad axis for a heavy one
+            preferences = _preferences(nest)
+            if preferences[self.along] < max(preferences.values()) / 2:
+                return False
         uses: dict[Buffer, Use] = {}
         for access in nest.accesses:
             root = access.buffer.root
@@ -75,15 +80,12 @@ class Group:
             return False
         self.uses.update(uses)
         self.nests.append(nest)
+        self.cycles += work(nest)
         return True
 
     @property
     def shared_size(self) -> int:
         return sum(root.size for root, use in self.uses.items() if use.is_shared_sum)
-
-    @property
-    def cycles(self) -> float:
-        return sum(map(work, self.nests))
 
     def score(self) -> float:
         return self.preference * self.cycles - self.shared_size
@@ -96,17 +98,19 @@ def weight(nest: Nest) -> float:
 
 def _runs_along(nest: Nest, along: Expr) -> bool:
     """Whether a cut along this loop would divide the rows of one of the nest's largest arrays."""
-    every = set(nest.variables)
-    return len(every) > 1 and any(
-        variables_of(index or ()) == every and stride_along(buffer.address(index or ()), along) == 1
-        for buffer, index, _, _ in nest.accesses
-    )
+    arrays = [(variables_of(index or ()), buffer.address(index or ())) for buffer, index, _, _ in nest.accesses]
+    most = max(2, *(len(variables) for variables, _ in arrays))
+    return any(len(variables) == most and stride_along(address, along) == 1 for variables, address in arrays)
+
+
+def _preferences(nest: Nest) -> dict[Expr, float]:
+    """Outer axes are better to cut along, unless they are too short to give many tiles."""
+    enough = [LONG_ROW if _runs_along(nest, x) else 32 for x in nest.variables]
+    return {x: min(1, x.extent / enough[at]) * 0.95**at for at, x in enumerate(nest.variables)}
 
 
 def groups_for(nest: Nest) -> list[Group]:
-    """Outer axes are better to cut along, unless they are too short to give many tiles."""
-    enough = [LONG_ROW if _runs_along(nest, x) else 32 for x in nest.variables]
-    return [Group(x, min(1, x.extent / enough[at]) * 0.95**at) for at, x in enumerate(nest.variables)]
+    return [Group(*pair) for pair in _preferences(nest).items()]
 
 
 def are_threads_worthwhile(groups: list[Group], serial: float) -> bool:

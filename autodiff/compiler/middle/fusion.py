@@ -12,6 +12,7 @@ from autodiff.compiler.middle.program import Access, Block, Buffer, Nest, Step
 
 MOST_EXPRESSIONS = 800
 MOST_ACCUMULATORS = 24
+LARGE_PRODUCT = 2**22
 LEAVES = ("load", "literal", "variable", "index")
 
 
@@ -53,11 +54,12 @@ class Fused:
         sums = sum(bool(statement.combine) for statement in self.nest.statements + nest.statements)
         if len(self.exprs) + len(nest.exprs) > MOST_EXPRESSIONS or sums > MOST_ACCUMULATORS:
             return False
-        # Products that keep different axes want different loop orders, and have only loads to share.
+        # Products have only loads to share. Those that keep different axes want different loop orders, and a large
+        # one wants all the registers.
         kept = {variables_of(each.at) for each in self.nest.statements + nest.statements if each.combine}
         if (
             len(nest.variables) > 2
-            and len(kept) > 1
+            and (len(kept) > 1 or (sums > 2 and math.prod(x.extent for x in nest.variables) > LARGE_PRODUCT))
             and all(x.op in LEAVES for x in self.exprs.intersection(nest.exprs))
         ):
             return False

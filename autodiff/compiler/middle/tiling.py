@@ -140,7 +140,8 @@ class Tiling:
         # Next to threaded work, even light work is split, or its data would have to cross between the cores' caches.
         tasks = max(cycles / LIGHTEST_TASK, 2) if threaded else 1
         # More tasks serve more processors, and keep each task's running sums short.
-        useful = min(max(USUAL_TASKS, cycles / LONG_TASK, self.count / USUAL_TASKS), MOST_TASKS)
+        more = min(max(cycles / LONG_TASK, self.count / USUAL_TASKS), cycles / (200 * group.shared_size + 1))
+        useful = min(max(USUAL_TASKS, more), MOST_TASKS)
         most = min(self.count, useful, tasks, cycles / (4 * group.shared_size + 1))
         self.tasks = 2 ** int(math.log2(most)) if most >= 2 else 1
 

@@ -18,7 +18,12 @@ _new = object.__new__
 def _in_place(name: str) -> Method:
     def method(self: Any, other: Any) -> Any:
         result = getattr(self, name)(other)
-        return result if result is NotImplemented or self.is_scalar else dispatch.write_out(self, result)
+        if result is NotImplemented or self.is_scalar:
+            return result
+        if self.storage is None and isinstance(self.value, Value) and self.value.is_like(getattr(result, "value", 0)):
+            self.value = result.value  # As in `x[mask] -= 1`.
+            return self
+        return dispatch.write_out(self, result)
 
     return method
 

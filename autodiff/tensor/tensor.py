@@ -27,7 +27,7 @@ from gradients.arrays import as_array
 from gradients.base import arithmetic, shapes
 from gradients.base.indexing import BOUNDS, gather, split_key, update
 from gradients.keys import Key
-from gradients.traced import detached, map_nested, shape_of, traced_within
+from gradients.traced import detached, map_nested, traced_within
 
 _new = object.__new__
 _LEVEL = operator.attrgetter("level")
@@ -161,19 +161,28 @@ class Tensor(Stored):
             return self.picked((key,))
         if self._is_mask(key):
             return wrap(key.value.pick_from(self.value))
+        if self._starts_with_mask(key):
+            return self[:, *key[1:]][key[0]]
         entries, indices = split_key(key, self.shape)
         if not indices:
             return self.picked(entries)
         indices = tuple(map(unwrap, indices))
         gives_array = len(entries) < len(self.shape) + (Ellipsis in entries)
-        if gives_array and not any(map(shape_of, indices)) and traced_within(indices):
+        if gives_array and not any(x.ndim for x in indices) and traced_within(indices):
             # NumPy would give a view for the plain values of these integers.
             link = links.at_traced_integers(entries, indices)
             return View(self, link, {}, link(self.value))
         return wrap(gather(self.value, *indices, key=entries))
 
     def _is_mask(self, key: Any) -> bool:
-        return isinstance(key, Tensor) and key.dtype == bool and not key.passive and key.shape == self.shape != ()
+        is_traced = isinstance(key, Tensor) and key.dtype == bool and not key.passive
+        return is_traced and key.shape == self.shape[: key.ndim] != ()
+
+    def _starts_with_mask(self, key: Any) -> bool:
+        """Whether `key` is as in `x[mask, 0]`, which is `x[:, 0][mask]`."""
+        if type(key) is not tuple or not key or type(key[0]) is not Tensor or not self._is_mask(key[0]):
+            return False
+        return key[0].ndim == 1 and all(type(part) is slice or type(part) in BOUNDS for part in key[1:])
 
     def picked(self, key: Key) -> Any:
         """The entry or the view at a static key."""
@@ -248,12 +257,15 @@ class Tensor(Stored):
     def __setitem__(self, key: Any, new: Any) -> None:
         if self.is_scalar:
             raise TypeError(f"'numpy.{self.dtype}' object does not support item assignment")
-        whole = part.spread(key.value) if self._is_mask(key) and isinstance(part := unwrap(new), Value) else None
-        if whole is not None:
-            return self.write((Ellipsis,), (), np.where(key.value, self._fitted(whole), self.value))
-        if isinstance(key, Traced) and key.dtype == bool and key.shape == self.shape and not np.shape(new):
-            # No count of the mask is needed, so compiled code serves every mask.
-            return self.write((Ellipsis,), (), np.where(unwrap(key), self._fitted(new), self.value))
+        if self._starts_with_mask(key):
+            return self[:, *key[1:]].__setitem__(key[0], new)
+        if self._is_mask(key):
+            # No count of the mask is needed for these, so compiled code serves every mask.
+            whole = part.spread(key.value) if isinstance(part := unwrap(new), Value) else None
+            if whole.shape == self.shape if whole is not None else not np.shape(new):
+                mask = key.value[..., *[None] * (self.ndim - key.ndim)] if self.ndim > key.ndim else key.value
+                chosen = np.where(mask, self._fitted(new if whole is None else whole), self.value)
+                return self.write((Ellipsis,), (), chosen)
         entries, indices = ((key,), ()) if type(key) is int else split_key(key, self.shape)
         if type(new) is View and new.parent is self and new.params == {"key": entries} and not indices:
             return None  # The last step of `x[key] += y`, which has already written through the view.

@@ -59,12 +59,16 @@ class Value(Traced):
         return self
 
     def pick_from(self, x: Any) -> Any:
-        """`x[self]`, for a mask of the same shape. `jit` puts off counting it."""
+        """`x[self]`, for a mask over its leading axes. `jit` puts off counting it."""
         return getitem(x, self)
 
     def spread(self, mask: Any) -> Any:
         """An array `x` for which this is `x[mask]`, if one is at hand."""
         return None
+
+    def is_like(self, other: Any) -> bool:
+        """Whether `other` is known to have this shape and dtype, where asking for the shape would count a mask."""
+        return False
 
     def lineage(self) -> Iterator[Op]:
         """The op that made this value, the one that made its first operand, and so on, as far as they are known."""

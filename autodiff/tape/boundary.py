@@ -30,10 +30,12 @@ def live_value(x: Any) -> Any:
 
 def numeric(x: Any, what: str) -> Any:
     """`x` as an array or traced value of numbers."""
-    value = unwrap(as_array(x)) if x is not None else np.array(None)
+    huge = type(x) is int and abs(x) >= 2**63
+    value = unwrap(as_array(float(x) if huge else x)) if x is not None else np.array(None)
     if value.dtype.kind not in "biufc":
+        found = f"an array of dtype {value.dtype}" if isinstance(x, np.ndarray) else f"a {type(x).__name__}"
         raise Error(
-            f"{what} is a {type(x).__name__}, not a number or an array of numbers.",
+            f"{what} is {found}, not a number or an array of numbers.",
             "use floats, arrays, or lists, tuples, dicts and dataclasses of them.",
         )
     return value

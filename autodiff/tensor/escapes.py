@@ -12,9 +12,9 @@ E = TypeVar("E", bound=Error)
 raised: ContextVar[list[Error] | None] = ContextVar("raised", default=None)
 
 _FIX = (
-    "inside a `with Tape()` block, run this code through tape.call(f, ...). If the value goes to compiled code, give "
-    "that function a rule with gradients.register or custom_gradient. If it is meant as a constant, pass it through "
-    "stop_gradient(...)."
+    "if the value goes to compiled code, give that function a rule with gradients.register or custom_gradient. If it "
+    "is meant as a constant, pass it through stop_gradient(...). Directly in a `with Tape()` block, run this code "
+    "through tape.call(f, ...)."
 )
 
 

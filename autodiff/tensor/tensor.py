@@ -21,7 +21,7 @@ from autodiff.tensor.comparisons import COMPARING_OPS, compare
 from autodiff.tensor.operators import install_operators
 from autodiff.tensor.ownership import SOLE
 from autodiff.tensor.storage import WHOLE, Storage, Stored
-from autodiff.tensor.value import PLAIN, Value
+from autodiff.tensor.value import PLAIN, Value, innermost
 from gradients import Entry, Op, Traced, UnsupportedError
 from gradients.arrays import as_array
 from gradients.base import arithmetic, shapes
@@ -30,6 +30,7 @@ from gradients.keys import Key
 from gradients.traced import detached, map_nested, traced_within
 
 _new = object.__new__
+_MANY_ENTRIES = 4096
 _LEVEL = operator.attrgetter("level")
 
 
@@ -384,9 +385,16 @@ class View(Tensor):
             links.write_back(self.link, self.params, self.parent, update(self.value, new, *indices, key=key))
 
     def picked(self, key: Key) -> Any:
-        if self.storage.written and (place := self._place_in_root(key)) is not None:
+        if self._is_costly_to_pick(key) and (place := self._place_in_root(key)) is not None:
             return self.root.picked(place)
         return Tensor.picked(self, key)
+
+    def _is_costly_to_pick(self, key: Key) -> bool:
+        """Whether going through this view would copy it, or give it a large cotangent for the sake of one entry."""
+        if self.storage.written:
+            return True
+        data = innermost(self.first_value)
+        return type(data) is np.ndarray and data.size > _MANY_ENTRIES and len(key) == data.ndim
 
     def _place_in_root(self, key: Key) -> Key | None:
         tensor: Tensor = self

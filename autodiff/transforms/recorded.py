@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,9 +18,9 @@ from gradients import Error
 Argnums = int | Sequence[int]
 
 
-def _positions(argnums: Argnums, count: int) -> list[int]:
-    given = list(argnums) if isinstance(argnums, (tuple, list, range)) else [operator.index(argnums)]  # type: ignore[arg-type]
-    positions = [at % count for at in given if -count <= at < count]
+def _positions(argnums: Any, count: int) -> list[int]:
+    given = list(argnums) if isinstance(argnums, (tuple, list, range)) else [argnums]
+    positions = [int(at) % count for at in given if isinstance(at, numbers.Integral) and -count <= int(at) < count]
     if len(set(positions)) != len(given):
         raise Error(
             f"argnums={argnums} does not fit a call with {count} positional argument{'s' * (count != 1)}.",

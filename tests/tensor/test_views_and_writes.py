@@ -145,6 +145,15 @@ def test_a_write_does_not_copy_the_array(step):
     assert_allclose(gradient, slope)
 
 
+def test_entries_read_through_large_views_reach_their_places():
+    def f(x):
+        return x.T[3, 1] + 2 * x.reshape(-1)[-1] + 3 * x[1:, ::-2][0, 2] + 4 * np.broadcast_to(x, (2, 90, 100))[1, 0, 0]
+
+    expected = np.zeros((90, 100))
+    expected[[1, 89, 1, 0], [3, 99, 95, 0]] = 1, 2, 3, 4
+    assert_allclose(ad.grad(f)(np.ones((90, 100))), expected)
+
+
 def test_a_tensor_passes_for_the_plain_value():
     def f(x):
         assert isinstance(x, np.ndarray) and not np.isscalar(x)

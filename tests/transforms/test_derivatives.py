@@ -114,6 +114,10 @@ def test_nesting_does_not_confuse_perturbations(outer, inner):
     assert outer(lambda x: x * inner(lambda y: x * y, x), 3.0) == 6
 
 
+def test_an_integer_of_any_size_is_a_float():
+    assert ad.grad(lambda x: x * x)(10**30) == 2e30
+
+
 def test_high_orders():
     derivative = np.tanh
     for _ in range(3):
@@ -132,6 +136,8 @@ def test_high_orders():
         (lambda: ad.grad(np.sin)("1.5"), "str"),
         (lambda: ad.grad(np.sin)(None), "NoneType"),
         (lambda: ad.grad(np.sin, 1)(1.0), "argnums=1"),
+        (lambda: ad.grad(np.sin, "a")(1.0), "argnums=a"),
+        (lambda: ad.grad(np.sum)(np.array(["a"])), "dtype <U1"),
         (lambda: ad.grad(np.sin, has_aux=True)(1.0), "pair"),
         (lambda: ad.grad(3.0), "not a function"),
         (lambda: ad.jvp(np.sin, (np.ones(2),), (np.ones(3),)), "shape"),

@@ -140,7 +140,8 @@ def _explore(items: list[Any], start: int, operands: int, labels: dict[Label, in
 
 def _is_read(name: str, items: list[Any], start: int, labels: dict[Label, int]) -> bool:
     """Whether some path from `start`, or from an exception handler, may use the variable before it assigns it."""
-    pending, seen = [labels[x.target] for x in items if isinstance(x, TryBegin)], set()
+    handlers: list[Any] = [x.target for x in items if isinstance(x, TryBegin)]
+    pending, seen = [labels[label] for label in handlers], set()
     pending += [] if start == RETURNED else [start % RETURNED]
     while pending:
         index = pending.pop()

@@ -172,7 +172,7 @@ class _Merger:
     def _made_safe(self, path: _Path, step: Step, taken: list[Any]) -> list[Any]:
         """Off its path, what could give a NaN gets a harmless number. A NaN would call for the careful sweep."""
         at = -1 if step.kind == "call" or step.argument is operator.truediv else 0
-        x = taken[at] if at or step.argument is operator.pow else None
+        x: Any = taken[at] if at or step.argument is operator.pow else None
         if type(x) in TENSORS and x.is_scalar and x.dtype == float and may_vary(x):
             taken[at] = self.observer.merge(path.condition, x, 0.5)
         return taken

@@ -59,47 +59,38 @@ def rows_for(loss, seconds, probe):
     return round(probe * seconds / medians([lambda: fast(*arguments)], 5)[0] / 2) * 2
 
 
-def compare(loss, rows, one, two, repeats):
+def compare(label, loss, rows, one, two, repeats):
     point, halves = start(loss), [load(seed, rows // 2) for seed in range(2)]
     steps = [data_parallel(ad.value_and_grad(loss), device, halves) for device in (one, two)]
     alone, both = medians([lambda step=step: step(point) for step in steps], repeats)
     print(
-        f"threads, {loss.__name__}, {rows:,} rows: one replica {alone * 1e3:.0f} ms, two {both * 1e3:.0f} ms, "
+        f"{label}, {loss.__name__}, {rows:,} rows: one replica {alone * 1e3:.0f} ms, two {both * 1e3:.0f} ms, "
         f"{alone / both:.2f}x"
     )
 
 
 @contextlib.contextmanager
-def local_client():
+def local_client(workers=2):
     from distributed import Client, LocalCluster
 
     options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, scheduler_kwargs=options
+            n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, scheduler_kwargs=options
         ) as cluster,
-        Client(cluster) as client,
+        Client(cluster, set_as_default=False) as client,
     ):
         yield client
 
 
 def threads():
     for loss, probe in ((logistic, 500_000), (network, 1000)):
-        compare(loss, rows_for(loss, 0.05, probe), ParallelDevice(1), ParallelDevice(2), 40)
+        compare("threads", loss, rows_for(loss, 0.05, probe), ParallelDevice(1), ParallelDevice(2), 40)
 
 
 def dask():
-    rows = rows_for(network, 1.0, 4000)
-    point, halves = start(network), [load(seed, rows // 2) for seed in range(2)]
-    with local_client() as client:
-        step, times = data_parallel(ad.value_and_grad(network), ParallelDevice(client), halves), []
-        times += medians([lambda: step(point)], 7)
-        client.retire_workers([min(client.nthreads())], close_workers=True)  # Its shard moves to the other.
-        times += medians([lambda: step(point)], 7)
-    both, alone = times
-    print(
-        f"dask, network, {rows:,} rows: one worker {alone * 1e3:.0f} ms, two {both * 1e3:.0f} ms, {alone / both:.2f}x"
-    )
+    with local_client(1) as one, local_client(2) as two:
+        compare("dask", network, rows_for(network, 1.0, 16_000), ParallelDevice(one), ParallelDevice(two), 11)
 
 
 def ridge(w, scale):
@@ -125,7 +116,7 @@ def step_and_bare(client, size, count, repeats):
 
 def overhead():
     with local_client() as client:
-        for size in (100, 10_000, 100_000, 1_000_000):
+        for size in (100, 10_000, 50_000, 70_000, 1_000_000):
             ours, bare = step_and_bare(client, size, 2, 40)
             print(
                 f"overhead, {size:,} parameters: step {ours * 1e3:.1f} ms, bare {bare * 1e3:.1f} ms, {ours / bare:.2f}x"

@@ -1,6 +1,7 @@
 """Components as the workers of a Dask cluster. Dask does all scheduling, transport and recomputing.
 
 Functions and parameters travel as pickles of our own making, since Dask would look inside containers for its keys.
+They are never keywords of `Client.map`, which files a large one under its bare name, where it clashes.
 """
 
 from __future__ import annotations
@@ -27,7 +28,8 @@ from autodiff.transforms.transformed import Transformed
 
 FAN_IN = 16
 """Results that one task, or the client, adds. A power of two, so that the tree is that of `add_results`."""
-_INLINE_BYTES = 2**16  # Larger parameters go to the workers once, and not inside each task's description.
+_INLINE_BYTES = 2**20
+"""Up to this much in all, parameters ride in each task's description, which saves a round trip. More are scattered."""
 _ATTEMPTS = 4
 
 
@@ -117,7 +119,9 @@ class ClusterShards:
 
     def _load(self, indices: Sequence[int]) -> None:
         recipe = self._name, self._pickled, self.compiled
-        programs = self.client.map(worker.load_beside, [self.shards[at] for at in indices], recipe=recipe, pure=False)
+        programs = self.client.map(
+            worker.load_beside, [self.shards[at] for at in indices], [recipe] * len(indices), pure=False
+        )
         self.programs.update(zip(indices, programs))
 
     def step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -138,9 +142,10 @@ class ClusterShards:
 
     def _attempt(self, arguments: bytes) -> Any:
         indices = range(len(self.sources))
-        sent = arguments if len(arguments) <= _INLINE_BYTES else self.client.scatter([arguments], hash=False)[0]
+        is_small = len(arguments) * len(indices) <= _INLINE_BYTES
+        sent = arguments if is_small else self.client.scatter([arguments], hash=False)[0]
         programs, shards = [self.programs[at] for at in indices], [self.shards[at] for at in indices]
-        level = tasks = self.client.map(worker.step, indices, programs, shards, arguments=sent, pure=False)
+        level = tasks = self.client.map(worker.step, indices, programs, shards, [sent] * len(indices), pure=False)
         while len(level) > FAN_IN:
             groups = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
             level = [self.client.submit(add_results, *group, pure=False) for group in groups]

@@ -143,6 +143,14 @@ def test_a_change_to_the_closure_reaches_the_workers(device):
     assert total() == 12
 
 
+@pytest.mark.parametrize("size", [30_000, 100_000])
+def test_large_parameters_and_closures(device, size):
+    weights = np.arange(float(size))
+    total = data_parallel(lambda w, x: w @ weights * x, device, [1.0, 2.0], compile=False)
+    for w in (1.0, 2.0):
+        assert total(np.full(size, w)) == 3 * w * weights.sum()
+
+
 def test_a_decorated_function_of_a_notebook_reaches_the_workers(device, monkeypatch):
     def square(w, x):
         return w * w * x

@@ -21,7 +21,7 @@ from gradients.traced import Array, Spec, is_complex
 def _pull_slogdet(g: list[Any], needed: Flags, operands: Sequence[Any], out: Any) -> list[Array]:
     (a,), (sign, _), (to_sign, weight) = operands, out, g
     if to_sign is not None and is_complex(a):
-        turn = 1j * np.imag(to_sign * sign)
+        turn = np.imag(to_sign * sign) * 1j  # The other way round, a scalar would turn into a Python complex.
         weight = turn if weight is None else weight + turn
     if weight is None:
         return [None]

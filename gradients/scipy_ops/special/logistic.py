@@ -36,6 +36,11 @@ def _log_ratio(x: Operand, y: Operand) -> Array:
     return np.log(x) - np.log(y)  # x / y may overflow.
 
 
+def _in_weight(position: int, *operands: Operand) -> bool:
+    """The pole of `x * log(y)` belongs to `y`."""
+    return position == 0
+
+
 def _pseudo_huber_in_delta(delta: Operand, r: Operand, out: Array) -> Array:
     radius = np.hypot(delta, r)
     return np.square(r * (r / (radius + delta))) / radius
@@ -62,8 +67,21 @@ for _name in ("log1p", "expm1", "cbrt"):
     alias(getattr(np, _name), getattr(special, _name))
 alias(np.rint, special.round)
 
-elementwise(special.xlogy, lambda x, y, out: np.log(y), lambda x, y, out: ratio(x, y), domain=POSITIVE, complex=True)
-elementwise(special.xlog1py, lambda x, y, out: np.log1p(y), lambda x, y, out: ratio(x, 1 + y), domain=POSITIVE)
+elementwise(
+    special.xlogy,
+    lambda x, y, out: np.log(y),
+    lambda x, y, out: ratio(x, y),
+    domain=POSITIVE,
+    complex=True,
+    overflows=_in_weight,
+)
+elementwise(
+    special.xlog1py,
+    lambda x, y, out: np.log1p(y),
+    lambda x, y, out: ratio(x, 1 + y),
+    domain=POSITIVE,
+    overflows=_in_weight,
+)
 elementwise(special.entr, lambda x, out: -1 - np.log(x), domain=POSITIVE)
 elementwise(special.rel_entr, lambda x, y, out: _log_ratio(x, y) + 1, lambda x, y, out: -ratio(x, y), domain=POSITIVE)
 elementwise(special.kl_div, lambda x, y, out: _log_ratio(x, y), lambda x, y, out: 1 - ratio(x, y), domain=POSITIVE)

@@ -58,6 +58,11 @@ def test_gradient_at_an_edge(name):
         assert_allclose(ad.jvp(f, (x,), (tangent,))[1], np.vdot(wanted, tangent), **tolerance)
 
 
+def test_the_phase_of_one_complex_determinant():
+    gradient = ad.grad(lambda a: np.linalg.slogdet(a).sign.imag)(np.diag([2.0 + 0j, 4.0]))
+    assert_allclose(gradient, np.diag([0.5j, 0.25j]))
+
+
 def test_a_half_precision_mean_of_many():
     x = np.ones(2**16, np.float16)
     value, gradient = ad.value_and_grad(np.mean)(x)

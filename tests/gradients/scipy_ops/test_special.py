@@ -123,3 +123,9 @@ def test_polynomial_gamma_ratios_curve_at_their_zeros():
 def test_an_order_that_scipy_truncates_is_truncated_in_the_slope():
     for f in (special.yn, special.kn, special.expn):
         assert ad.grad(f, 1)(0.5, 2.0) == ad.grad(f, 1)(0, 2.0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_density_that_vanishes_at_a_datum_of_zero_has_a_slope():
+    gradient = ad.grad(lambda a: np.sum(np.exp(special.xlogy(a, np.array([0.0, np.e])))))(2.0)
+    np.testing.assert_allclose(gradient, np.e**2)

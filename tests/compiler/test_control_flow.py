@@ -113,3 +113,26 @@ def test_a_long_unrolled_chain_compiles(agrees, normal):
         return x
 
     agrees(f, normal())
+
+
+def assemble(x):
+    matrix = np.zeros((300, 300))
+    for i in range(len(x)):
+        matrix[np.ix_([i, i + 1], [i, i + 1])] += x[i]
+    return np.sum(matrix**2)
+
+
+def fill_columns(x):
+    matrix = np.zeros((200, 300))
+    for i in range(1, len(x)):
+        matrix.T[i] = matrix[:, i - 1] / 2 + x[i]
+    return np.sum(matrix**2)
+
+
+@pytest.mark.parametrize("f", [assemble, fill_columns])
+def test_a_loop_that_writes_a_few_entries_never_passes_over_the_matrix(f, normal, capsys):
+    x, fast = normal(120), ad.jit(ad.grad(f))
+    np.testing.assert_allclose(fast(x), ad.grad(f)(x))
+    fast.explain(x)
+    in_loops = [line for line in capsys.readouterr().out.splitlines() if line.startswith("    kernel")]
+    assert in_loops and not any("x 300" in line for line in in_loops)

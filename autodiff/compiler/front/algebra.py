@@ -1,7 +1,7 @@
 """Elementwise terms and reductions, simplified as they are built.
 
 A rewrite here gives NumPy's result for infinities, NaN and signed zeros too. Only powers with a small constant
-exponent, and one factoring of a sum, may round differently.
+exponent, and one factoring of a sum, may round differently, and adding the gradient of a read keeps a negative zero.
 """
 
 from __future__ import annotations
@@ -49,6 +49,13 @@ def is_map(x: Term, name: str) -> bool:
     return x.kind == "map" and x.params == name
 
 
+def _is_lone_row(x: Term) -> bool:
+    """Whether `x` is the gradient of a read at a variable index. Adding it need not touch the other entries."""
+    if x.kind != "write" or x.params[1] != "add" or uniform(x.inputs[0]) != 0:
+        return False
+    return not any(map(varying_axes, x.inputs[2:]))
+
+
 def _simplified(name: str, inputs: list[Term], dtype: np.dtype) -> Term | None:
     x, y, last = inputs[0], inputs[-1], uniform(inputs[-1])
     if name == "where":
@@ -63,6 +70,9 @@ def _simplified(name: str, inputs: list[Term], dtype: np.dtype) -> Term | None:
     elif name == "add" and (is_map(y, "negative") or is_map(x, "negative")):
         x, y = (x, y) if is_map(y, "negative") else (y, x)
         return apply("subtract", x, y.inputs[0])
+    elif name == "add" and (_is_lone_row(x) or _is_lone_row(y)):
+        x, row = (x, y) if _is_lone_row(y) else (y, x)
+        return x.scope.table.make("write", (x, *row.inputs[1:]), row.params, x.shape, dtype)
     elif name == "subtract" and is_map(y, "negative"):
         return apply("add", x, y.inputs[0])
     elif last is not None and len(inputs) == 2:

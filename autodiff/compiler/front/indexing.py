@@ -93,7 +93,24 @@ def gather(x: Term, selection: Selection) -> Term:
         return full(x.scope.table, shape, 0 if uniform(x) is None else uniform(x), x.dtype)
     if not indices:
         return view(x, [axis for axis in axes if isinstance(axis, Axis)], shape)
-    return x.scope.table.make("gather", (x, *indices), axes, shape, x.dtype)
+    if order := _transposition(x):
+        return gather(x.inputs[0], selection._replace(axes=tuple(axes[at] for at in order)))
+    table = x.scope.table
+    if x.kind == "write" and x.params == (axes, None) and x.inputs[2:] == indices and uniform(x.inputs[0]) is not None:
+        # A gradient finds in this way which of repeated indices won. Only what was just written is read.
+        x = table.make(
+            "write", (table.make("unset", (), None, x.shape, x.dtype), *x.inputs[1:]), x.params, x.shape, x.dtype
+        )
+    return table.make("gather", (x, *indices), axes, shape, x.dtype)
+
+
+def _transposition(x: Term) -> list[int]:
+    """If `x` only reorders the axes of another term, where each of them goes."""
+    if x.kind != "view" or not all(len(axis.steps) == 1 for axis in x.params):
+        return []
+    order, source = [axis.steps[0][0] for axis in x.params], x.inputs[0]
+    is_whole = sorted(order) == list(range(len(x.shape))) and source.shape == tuple(x.shape[at] for at in order)
+    return order if is_whole and not any(axis.offset for axis in x.params) else []
 
 
 def write(x: Term, values: Term, selection: Selection, accumulate: bool) -> Term:
@@ -101,6 +118,9 @@ def write(x: Term, values: Term, selection: Selection, accumulate: bool) -> Term
     shape, axes, indices = selection
     if 0 in shape or x.size == 0:
         return x
+    if order := _transposition(x):  # write to what it is a view of, which can be done in place
+        unturned = tuple(axes[at] for at in order)
+        return view(write(x.inputs[0], values, selection._replace(axes=unturned), accumulate), x.params, x.shape)
     if (extra := len(values.shape) - len(shape)) > 0:  # NumPy drops leading axes of length 1
         values = place(values, [None] * extra + list(range(len(shape))), values.shape[extra:])
     values = broadcast(values, shape)

@@ -8,6 +8,7 @@ literal      -                       a NumPy scalar
 constant     -                       a contiguous array
 input        -                       its position
 argument     -                       None; a loop's carry or counter
+unset        -                       None; the start of a write whose other entries are never read
 view         x                       `Axes`: slices, transposes, broadcasts and splits of axes
 reshape      x                       None; merges axes
 map          operands of one shape   the name of a scalar function

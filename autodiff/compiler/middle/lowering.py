@@ -144,7 +144,10 @@ class Lowering:
 
     def _write(self, term: Term, out: Buffer) -> Buffer:
         (x, values, *indices), (axes, name) = term.inputs, term.params
-        self.assign(out.pin() if any(map(varying_axes, indices)) else out, x)  # a scattered row is one cache line
+        if any(map(varying_axes, indices)):
+            out.pin()  # a scattered row is one cache line
+        if x.kind != "unset":
+            self.assign(out, x)
         # Where an index is repeated, NumPy keeps the last value.
         ordered = name is None and any(map(varying_axes, indices))
         space = looped_space(values.shape) if ordered else self.spaces[values.shape]

@@ -14,7 +14,7 @@ from autodiff.compiler.front.views import varying_axes
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.native.library import Library
 
-LEAVES = ("literal", "constant", "input", "argument", "pick", "call", "control", "check")
+LEAVES = ("literal", "constant", "input", "argument", "unset", "pick", "call", "control", "check")
 MOST_INLINE_TERMS = 16  # of a reduction
 MOST_INLINE_PIECES = 3
 # Costs count simple operations.

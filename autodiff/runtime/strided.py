@@ -47,5 +47,5 @@ class Strided:
             self.variants[key] = self.compile(layouts)
         variant = self.variants.get(key)
         for at in self.arrays:
-            passed[at] = _flat(inputs[at]) if variant and at in layouts else np.require(inputs[at], None, "CA")
+            passed[at] = _flat(inputs[at]) if variant and at in layouts else np.require(inputs[at], None, ["C", "A"])
         return (variant.call if variant else call)(*passed, deadline=deadline)

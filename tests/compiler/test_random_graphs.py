@@ -10,7 +10,7 @@ import autodiff as ad
 from autodiff.compiler.back import module
 from autodiff.compiler.middle import costs, tiling
 from autodiff.compiler.native import assembler, host
-from autodiff.runtime import loader
+from autodiff.runtime import loader, strided
 
 # On both sides of each threshold: unrolling, the vector width, tiling and threads.
 EXTENTS = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 70, 130, 600, 2100]
@@ -210,3 +210,11 @@ def test_the_code_for_older_processors(cpu, features, agrees, monkeypatch):
     for seed in range(55, 59):
         f, args = random_case(seed)
         agrees(f, *args)
+    agrees(np.fft.rfft2, np.random.default_rng(0).normal(size=(15, 22)))
+
+
+@pytest.mark.parametrize("seed", range(59, 63))
+def test_inputs_in_fortran_order_give_the_same(seed, agrees, monkeypatch):
+    monkeypatch.setattr(strided, "SMALLEST_IN_PLACE", 0)
+    f, args = random_case(seed)
+    agrees(f, *map(np.asfortranarray, args))

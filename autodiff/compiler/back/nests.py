@@ -183,12 +183,12 @@ class NestWriter:
             self.sums[position] = [out.slot(types[position], "zeroinitializer") for _ in slots]
         yield
         for position, type in types.items():
-            for slots in zip(totals[position], self.errors[position], self.sums[position]):
-                before, error, part = (out.let(f"load {type}, ptr {slot}") for slot in slots)
+            for trio in zip(totals[position], self.errors[position], self.sums[position]):
+                before, error, part = (out.let(f"load {type}, ptr {slot}") for slot in trio)
                 after = out.let(f"fadd {type} {before}, {part}")
                 lost = out.let(f"fsub {type} {part}, {out.let(f'fsub {type} {after}, {before}')}")
-                out.do(f"store {type} {after}, ptr {slots[0]}")
-                out.do(f"store {type} {out.let(f'fadd {type} {error}, {lost}')}, ptr {slots[1]}")
+                out.do(f"store {type} {after}, ptr {trio[0]}")
+                out.do(f"store {type} {out.let(f'fadd {type} {error}, {lost}')}, ptr {trio[1]}")
         self.sums.update(totals)
 
     def corrected(self, type: str, total: str, slot: str) -> str:

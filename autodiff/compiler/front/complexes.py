@@ -112,7 +112,7 @@ def _whole_power(x: Value, exponent: int) -> Value:
 
 
 def _power(x: Pair, y: Pair) -> Value:
-    exponent = uniform(y.real) if uniform(y.imag) == 0 else None
+    exponent: Any = uniform(y.real) if uniform(y.imag) == 0 else None
     if exponent == 0.5:
         return _sqrt(x)
     if exponent in range(1, LARGEST_EXPANDED_POWER + 1):

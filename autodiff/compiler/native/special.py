@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def psi(x: Value) -> Value:
 def _erfcx_coefficients() -> list[float]:
     from scipy import special
 
-    def smooth(t: np.ndarray) -> np.ndarray:
+    def smooth(t: Any) -> Any:
         x = _PIVOT * (1 + t) / (1 - t)
         return special.erfcx(x) * (x + _PIVOT)
 

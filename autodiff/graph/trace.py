@@ -18,12 +18,19 @@ class Trace(Log):
 
     With frames, and keys that are capture's `Loop`s, guards in a loop may become native control flow. For that
     `outer_state` has to give the present values of the arrays that the traced code can reach without a variable,
-    and `settled` has to hold the nodes whose values Python has used without a guard on them.
+    and `settled` has to hold the nodes whose values Python has used without a guard on them. `cut` gathers the
+    loops that a test cut short at a length that stayed a guard, and may come from an earlier trace.
     """
 
-    def __init__(self, outer_state: Callable[[], Iterable[Any]] = tuple, settled: Container[Node] = ()) -> None:
+    def __init__(
+        self,
+        outer_state: Callable[[], Iterable[Any]] = tuple,
+        settled: Container[Node] = (),
+        cut: set[Any] | None = None,
+    ) -> None:
         super().__init__()
         self._outer_state, self._settled = outer_state, settled
+        self._cut = set() if cut is None else cut
         self._spans: list[Span] = []
         self._open: list[Span] = []
         self._guards_before: list[int] = []
@@ -55,6 +62,9 @@ class Trace(Log):
         is_own = loop is not None and not loop.is_for and loop.code is capture.original(frame.f_code)
         return is_own and len(self.guards) > self._guards_before[-1]
 
+    def is_in_cut_loop(self, iterable: range) -> bool:
+        return bool(self._open) and self._open[-1].iterable is iterable and self._open[-1].key in self._cut
+
     def _note_head(self, span: Span, frame: FrameType) -> None:
         number = len(span.cuts) - 1
         try:
@@ -81,4 +91,4 @@ class Trace(Log):
         function, captured = super().finish(inputs, outputs)
         nodes, spans = self.nodes, self._spans
         self.nodes, self._spans = [], []  # Nodes refer to their stage. Without the cycle they are freed far sooner.
-        return simplify(roll(nodes, spans, function, self._settled)), captured
+        return simplify(roll(nodes, spans, function, self._settled, self._cut)), captured

@@ -51,13 +51,16 @@ class Span:
     """The passes before the first noted head that built nothing, and so were joined to the next."""
 
 
-def roll(nodes: list[Node], spans: list[Span], function: Function, settled: Container[Node]) -> Function:
-    """`function`, with loops in place of passes. `nodes` are all that its stage built, in order."""
+def roll(nodes: list[Node], spans: list[Span], function: Function, settled: Container[Node], cut: set[Any]) -> Function:
+    """`function`, with loops in place of passes. `nodes` are all that its stage built, in order.
+
+    The keys of loops that a test cut short, and whose length remains a guard, are added to `cut`.
+    """
     if not spans and len(nodes) < FEWEST_NODES:
         return function
     splicer = Splicer(nodes, function.outputs)
     try:
-        sequence = Roller(splicer, settled).stretch(0, len(nodes), spans)
+        sequence = Roller(splicer, settled, cut).stretch(0, len(nodes), spans)
         if not splicer.templates:
             return function
         return _expanded(function, [node for node in sequence if is_guarded(node.op, node.params)])
@@ -79,8 +82,8 @@ def _expanded(function: Function, guards: list[Node]) -> Function:
 
 
 class Roller:
-    def __init__(self, splicer: Splicer, settled: Container[Node]) -> None:
-        self.settled = settled
+    def __init__(self, splicer: Splicer, settled: Container[Node], cut: set[Any]) -> None:
+        self.settled, self.cut = settled, cut
         self.splicer, self.nodes, self.forms = splicer, splicer.nodes, splicer.forms
 
     def stretch(self, start: int, stop: int, spans: list[Span]) -> list[Node]:
@@ -127,7 +130,10 @@ class Roller:
             return None  # Python has used a value that holds on the traced path only.
         if len(bodies) in heads.heads:  # It came back to its head after the last pass.
             return roll_branches(self.splicer, heads, span.cuts, bodies)
-        return roll_trips(self.splicer, heads, span.cuts, bodies, span.iterable and span.iterable[span.skipped :])
+        native = roll_trips(self.splicer, heads, span.cuts, bodies, span.iterable and span.iterable[span.skipped :])
+        if native is None:
+            self.cut.add(span.key)
+        return native
 
     def _passes(self, passes: list[Pass], ends: Sequence[int]) -> list[Node]:
         """Roll what can be rolled. `ends` has the position in the trace at which each pass ends."""

@@ -21,7 +21,8 @@ class Budget:
     def allows(self, streak: int, new_path: bool) -> bool:
         """Whether to trace a call that no plan serves. `streak` calls have run compiled since the last such call."""
         self._savings += streak + _TAPE_CALL
-        if streak >= 2 and self._rewards < _MOST_REWARDS:
+        # Data that wander between many paths stay on one for a few calls by chance.
+        if streak >= (_FIRST_PRICE if new_path else 2) and self._rewards < _MOST_REWARDS:
             self._rewards += 1
         elif new_path and self._paths < _FREE_PATHS:
             self._paths += 1

@@ -1,8 +1,8 @@
 """What a trace does at the hooks beyond collecting guards: it marks loops, and keeps Python's own numbers Python's."""
 
 import math
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Iterator
+from types import FrameType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,12 @@ import numpy as np
 from autodiff.capture.guards.watcher import Watcher
 from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.observer import Loop
-from autodiff.tensor.tensor import Tensor
+from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.transforms.custom_gradient import CustomGradient
 from autodiff.transforms.derivatives import Gradient, HessianProduct, Jacobian
 from autodiff.transforms.staging.numbers import as_integer, require_finite
+from autodiff.transforms.staging.recorder import Recorder
+from autodiff.transforms.staging.selection import Selection
 from autodiff.transforms.staging.tracer import Tracer
 from autodiff.transforms.staging.tracing import Tracing
 from gradients.base.selection import where
@@ -34,7 +36,22 @@ class TraceObserver(Watcher):
 
     def iterate(self, iterable: Any) -> Any:
         self._tracing.innermost.trace.iterate(iterable)
+        may_be_cut = self._integers and self._tracing.cut and type(iterable) is range
+        if may_be_cut and all(map(_is_small, (iterable.start, iterable.stop, iterable.step))):
+            return self._counted(iterable)
         return super().iterate(iterable)
+
+    def _counted(self, numbers: range) -> Iterator[Any]:
+        """Each number is traced as the last plus the step, so that a native loop can go on where the trace stopped."""
+        last = None
+        for number in numbers:
+            recorder = self._tracing.innermost
+            if type(recorder) is not Recorder or not recorder.trace.is_in_cut_loop(numbers):
+                last = None
+                yield number
+            else:
+                last = (recorder.own(np.int64(number - numbers.step)) if last is None else last) + numbers.step
+                yield Tensor(last.with_weakness(True))
 
     def loop_enter(self, loop: Loop, frame: FrameType) -> None:
         self._tracing.innermost.trace.enter_loop(loop, frame)
@@ -81,6 +98,12 @@ class TraceObserver(Watcher):
         if self._integers and id(function) in _ROUNDINGS and len(args) == 1 and _is_real_scalar(args[0]):
             value = args[0].value.as_strong()
             return Tensor(as_integer(_ROUNDINGS[id(function)](value) if value.dtype.kind == "f" else value))
+        if self._integers and function is len and len(args) == 1 and type(chosen := unwrap(args[0])) is Selection:
+            return Tensor(as_integer(np.sum(chosen.mask)))
+        if self._integers and function is sorted and len(args) == 1 and kwargs.keys() <= {"reverse"}:
+            args = (list(args[0]),) if type(args[0]) is GeneratorType else args
+            if type(args[0]) is list and (ordered := _sorted(args[0], **kwargs)):
+                return ordered
         if type(function) is CustomGradient and not survey_call(args, {}) & TRACED:
             self.exposure.within((function.function, args, kwargs), calls=True)  # It runs at once, unfollowed.
         result = super().call(function, run, args, kwargs)
@@ -96,6 +119,20 @@ class TraceObserver(Watcher):
             strong.storage = result.storage
             return strong
         return result
+
+
+def _sorted(items: list[Any], reverse: Any = False) -> list[Any] | None:
+    """`sorted(items)` with no guard on their order, if all are traced doubles of one kind."""
+    if not all(_is_real_scalar(x) and x.is_scalar and x.dtype == float for x in items):
+        return None
+    weakness = set(map(_is_weak, items))
+    if len(weakness) != 1 or type(reverse) is not bool:
+        return None
+    row = np.stack([x.value.as_strong() for x in items])
+    if np.isnan(row).any():  # Python leaves a NaN wherever it happens to be.
+        return None
+    ordered: Any = row[np.argsort(-row if reverse else row, kind="stable")]
+    return [Tensor(ordered[at].with_weakness(True in weakness)) for at in range(len(items))]
 
 
 def _is_small(x: float) -> bool:

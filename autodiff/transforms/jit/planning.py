@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -46,11 +46,12 @@ class Style:
     floats: Floats = Floats.NAMED
     integers: bool = False  # Whether `int(x)` stays traced.
     hopeful: bool = True  # Until a flag that a trace took for granted has turned out otherwise.
+    cut: set[Any] = field(default_factory=set)  # Loops whose counters have to be traced for `break` to be native.
 
 
 def trace(call: Call, style: Style) -> Entry:
     """The entry for `call`: a plan, or a refusal that holds while what the function read so far stays the same."""
-    tracing = Tracing(style.floats, style.hopeful, style.integers)
+    tracing = Tracing(style.floats, style.hopeful, style.integers, style.cut)
     outside = tracing.outside
     results = Results(outside)
     try:

@@ -60,7 +60,7 @@ def untaped(x: Any) -> Any:
 class Recorder:
     def __init__(self, tracing: Tracing) -> None:
         self.tracing = tracing
-        self.trace = Trace(lambda: [found.current() for found in tracing.outside.inputs], tracing.settled)
+        self.trace = Trace(lambda: [found.current() for found in tracing.outside.inputs], tracing.settled, tracing.cut)
         self.is_open = True
         self.batched = False
         self.level_of_transform = 0

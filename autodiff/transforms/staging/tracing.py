@@ -30,7 +30,8 @@ class Tracing:
     If `unsettled`, an earlier plan has left its path, so it is worth working on rows that a mask leaves out.
     """
 
-    def __init__(self, floats: Floats, hopeful: bool, unsettled: bool) -> None:
+    def __init__(self, floats: Floats, hopeful: bool, unsettled: bool, cut: set[Any]) -> None:
+        self.cut = cut  # See `Trace`.
         self.hopeful = hopeful
         self.unsettled = unsettled
         self.assumed = False

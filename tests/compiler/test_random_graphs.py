@@ -194,7 +194,7 @@ def choose_blindly(monkeypatch, seed):
     monkeypatch.setattr(costs.Model, "cycles", lambda model, schedule: rng.random())
 
 
-@pytest.mark.parametrize("seed", range(40, 55))
+@pytest.mark.parametrize("seed", [*range(40, 55), 1047, 1194])  # these two tile an axis as long as a shared sum
 def test_every_schedule_gives_the_same(seed, agrees, monkeypatch):
     choose_blindly(monkeypatch, seed)
     f, args = random_case(seed)

@@ -77,7 +77,7 @@ def atom(op: str, args: tuple[Expr, ...], data: Any, high: int) -> Expr:
     return expr
 
 
-OVER_PARTS = -1  # the ordinal of a loop that adds up partial sums
+OVER_PARTS = -1  # the ordinal of a loop over partial sums
 _variables: dict[tuple[int, int], Expr] = {}
 
 

@@ -210,9 +210,11 @@ class Tiling:
                 ends.append(Nest((owners, *space.variables), sums))
             if which or fresh:
                 start = literal(neutral(name, buffer.dtype), buffer.dtype)
-                starts[owner].append(
-                    Nest(space.variables, [Statement(flat, which + at, start) for at in space.indices])
-                )
+                if is_long and space.variables:  # within a tile, a loop named like the tiled one would be cut too
+                    entries = variable(size, OVER_PARTS)
+                    space = space._replace(variables=(entries,), indices=[(just(entries),)])
+                fills = [Statement(flat, which + at, start) for at in space.indices]
+                starts[owner].append(Nest(space.variables, fills))
             partials[root] = partial, which
 
         def redirected(each: Statement) -> Statement:

@@ -109,7 +109,7 @@ class _Merger:
             raise TypeError
         variables = dict(zip(code.co_varnames, [*arguments, *defaults[len(defaults) - missing :]]))
         inner = replace(self, fork=fork, outside=variables, paths={}, depth=self.depth + 1)
-        inner.globals, inner.builtins = function.__globals__, function.__builtins__
+        inner.globals, inner.builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
         inner.cells = function.__closure__ or ()
         return inner.run(_Path(path.condition, [], {}))
 

@@ -16,7 +16,7 @@ from gradients.base.shapes import broadcast_to, ravel, reshape
 from gradients.base.summing import fast_sum
 from gradients.declare import composite
 from gradients.families import AlongAxis, Reduction
-from gradients.families.axes import restore_axes
+from gradients.families.axes import kept_shape, restore_axes
 from gradients.op import Flags, Params
 from gradients.traced import Array, Operand, Shape, Spec, may_vary, shape_of
 
@@ -156,6 +156,14 @@ def _declare_extreme(op: Reduction, pairwise: np.ufunc, *functions: Any) -> None
         start = cast(initial, a.dtype)
         if 0 in a.shape:
             return start + total(a, axis=axes, keepdims=bool(keepdims))
+        if may_vary(a):  # As one more entry of each row, it shares a tie equally with the others.
+            losing = -np.inf if op is maximum else np.inf
+            rows = np.moveaxis(a if where is True else select(where, a, losing), axes, range(len(axes)))
+            rows = rows.reshape(-1, *rows.shape[len(axes) :])
+            found = op(
+                np.concatenate([rows, broadcast_to(start, shape=(1, *rows.shape[1:]))]), axis=(0,), keepdims=False
+            )
+            return found.reshape(kept_shape(a.shape, axes)) if keepdims else found
         return pairwise(op(a if where is True else select(where, a, start), axis=axes, keepdims=bool(keepdims)), start)
 
 

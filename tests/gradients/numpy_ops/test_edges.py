@@ -44,6 +44,11 @@ GRADIENTS = {
         [4],
         [-300 / 16],
     ),
+    "tie with the initial value": (
+        lambda x: np.max(x, 1, keepdims=True, initial=1, where=[True, True, False])[0, 0],
+        [[1, 1, 5]],
+        [[1 / 3, 1 / 3, 0]],
+    ),
     "empty product": (lambda x: np.prod(x[:0]) * x[0] + np.sum(np.cumprod(x[:0])), [3], [1]),
 }
 

@@ -60,7 +60,7 @@ class Wiring:
     scanned: dict[Any, Column] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._made = {x: (time, step) for time, one in enumerate(self.passes) for step, x in enumerate(one.nodes)}
+        self._made = {x: time for time, one in enumerate(self.passes) for x in one.nodes}
         self._reads: dict[Register, list[tuple[int, Any]]] = {}
         self._delays: dict[Any, list[Register]] = {}
         for time, one in enumerate(self.passes):
@@ -89,20 +89,23 @@ class Wiring:
         self.registers.append(Register(spec_of(node), {form: step}))
         return self.registers[-1]
 
+    def _step_of(self, node: Node) -> int:
+        return next(step for step, x in enumerate(self.passes[self._made[node]].nodes) if x is node)
+
     def _source(self, form: Form, slot: int, column: tuple[Any, ...]) -> Register | Column:
         first, times = column[0], self.times[form]
         if type(first) is int:
             return self._outside(form, Spec((), INTEGER), column)
-        inside = [self._made.get(x) for x in column]
         spec = Spec(first.shape, operand_dtype(self.passes[times[-1]], slot))
-        usual = column[-1].dtype, is_weak(column[-1])
+        dtype, weak = column[-1].dtype, is_weak(column[-1])
         for time, x in zip(times, column):
-            if (x.dtype, is_weak(x)) != usual and operand_dtype(self.passes[time], slot) != spec.dtype:
+            is_usual = x.dtype == dtype and is_weak(x) == weak
+            if not is_usual and operand_dtype(self.passes[time], slot) != spec.dtype:
                 raise Mismatch(max(time, 1))
-        if not any(inside):
+        if self._made.keys().isdisjoint(column):
             return self._outside(form, spec, column)
         if len(self.times) == 1:
-            return self._delayed(form, spec, column, inside)
+            return self._delayed(form, spec, column)
         return self._held(spec, list(zip(times, column)))
 
     def _outside(self, form: Form, spec: Spec, column: tuple[Any, ...]) -> Column:
@@ -120,13 +123,14 @@ class Wiring:
         key = (*(values if type(first) is int else map(id, values)), type(first) is int, spec.dtype)
         return self.scanned.setdefault(key, Column(spec, values))
 
-    def _delayed(self, form: Form, spec: Spec, column: tuple[Node, ...], inside: list[Any]) -> Register:
+    def _delayed(self, form: Form, spec: Spec, column: tuple[Node, ...]) -> Register:
         """With one form, an operand may lag any fixed number of passes behind: a chain of registers."""
-        delay, (origin, step) = next((time, made) for time, made in enumerate(inside) if made)
-        if origin or delay > LONGEST_DELAY:
+        delay = next(time for time, x in enumerate(column) if x in self._made)
+        if self._made[column[delay]] or delay > LONGEST_DELAY:
             raise Mismatch(delay)
+        step = self._step_of(column[delay])
         for time in range(delay, len(column)):
-            if inside[time] != (time - delay, step):
+            if column[time] is not self.passes[time - delay].nodes[step]:
                 raise Mismatch(time)
         writer: Any = step
         for initial in reversed(column[:delay]):
@@ -142,10 +146,13 @@ class Wiring:
     def _held(self, spec: Spec, reads: list[tuple[int, Node]]) -> Register:
         """With several forms, a register keeps its value through the passes that do not write it."""
         register = Register(spec, {})
+        steps: dict[Form, int] = {}
         for time, x in reads:
             if x in self._made:
-                origin, step = self._made[x]
-                if register.writers.setdefault(self.passes[origin].form, step) != step:
+                origin = self.passes[self._made[x]]
+                if origin.form not in steps:
+                    steps[origin.form] = register.writers[origin.form] = self._step_of(x)
+                if origin.nodes[steps[origin.form]] is not x:
                     raise Mismatch(time)
         self._check(register, reads)
         for other in self.registers:

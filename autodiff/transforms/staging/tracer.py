@@ -25,6 +25,7 @@ LARGE = 2048  # From this size up it is cheaper to infer a result's shape than t
 _SMALL = 256  # Even an outer product of two such arrays is cheap.
 NO_PARAMS: dict[str, Any] = {}
 _QUICK = frozenset(UFUNC_OPS[ufunc] for ufunc in (np.add, np.subtract, np.multiply, np.divide))
+_QUICK_UNARY = frozenset(UFUNC_OPS[f] for f in (np.negative, np.exp, np.log, np.sqrt, np.sin, np.cos, np.tanh))
 _NONZERO = (np.nonzero, np.flatnonzero, np.where)
 TIE = "branches on an exact equality, where only the tape can confirm the gradient"
 
@@ -77,6 +78,19 @@ class Tracer(Value):
         except Exception:
             return op(x, y)
         return Tracer(recorder.trace.add(op, tuple(nodes), NO_PARAMS, known, user_site(3)), known, recorder, varies)
+
+    def unary(self, op: Op) -> Any:
+        """As `apply`, flattened for the same reason."""
+        recorder, known = self.recorder, self.known
+        is_quick = op in _QUICK_UNARY and recorder.tracing.innermost is recorder and not recorder.replaying
+        if not is_quick or self.weak or self.dtype.kind != "f" or type(known) is Deferred or known.size >= LARGE:
+            return self.apply(op, (self,), NO_PARAMS)
+        try:
+            known = op.evaluate(known)
+        except Exception:
+            return self.apply(op, (self,), NO_PARAMS)
+        node = recorder.trace.add(op, (self.node,), NO_PARAMS, known, user_site(3))
+        return Tracer(node, known, recorder, self.varies)
 
     def picked(self, key: Key) -> Any:
         """As `apply`, flattened for the same reason."""

@@ -43,7 +43,7 @@ class TraceObserver(Watcher):
 
     def _counted(self, numbers: range) -> Iterator[Any]:
         """Each number is traced as the last plus the step, so that a native loop can go on where the trace stopped."""
-        last = None
+        last: Any = None
         for number in numbers:
             recorder = self._tracing.innermost
             if type(recorder) is not Recorder or not recorder.trace.is_in_cut_loop(numbers):

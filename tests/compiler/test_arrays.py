@@ -178,6 +178,12 @@ def test_small_decompositions_have_numpys_signs(shape, agrees, normal):
     assert all(step.depth for step in plan.steps if step.kind == "callback")  # only in case LAPACK cannot be used
 
 
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
+def test_decompositions_keep_imaginary_parts(dtype, agrees, normal):
+    a = (normal(3, 3) + 1j * normal(3, 3)).astype(dtype)
+    agrees(lambda a: [*np.linalg.eigh(a), *np.linalg.svd(a)], a, callbacks={"eigh", "svd"})
+
+
 def test_decompositions_of_nan_are_left_to_numpy(agrees, compiled):
     a = np.array([[2, np.nan], [1, 3]], np.float32)
     agrees(lambda a: [*np.linalg.eigh(a)], a, callbacks={"eigh"})

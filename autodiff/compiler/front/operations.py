@@ -114,7 +114,7 @@ def _matrix(node: Node, operand: Operand) -> Any:
         raise NoKernel
     dtypes = [spec.dtype for spec in result_specs(node)]
     # numpy.linalg works in double precision, whatever it is given.
-    working = dtypes[0] if function is matrices.solve_triangular else np.promote_types(dtypes[0], np.float64)
+    working = dtypes[0] if function is matrices.solve_triangular else np.result_type(*dtypes, np.float64)
     found = function(*(operand(x, working) for x in node.inputs), **node.params)
     if isinstance(found, Tentative):
         return found._replace(results=[*map(convert, found.results, dtypes)])

@@ -18,6 +18,7 @@ from autodiff.transforms.staging.recorder import Recorder
 from autodiff.transforms.staging.selection import Selection
 from autodiff.transforms.staging.tracer import Tracer
 from autodiff.transforms.staging.tracing import Tracing
+from gradients.base.arithmetic import add
 from gradients.base.selection import where
 
 _ROUNDINGS: dict[int, Any] = {id(int): np.trunc, id(round): np.rint, id(math.floor): np.floor, id(math.ceil): np.ceil}
@@ -50,7 +51,8 @@ class TraceObserver(Watcher):
                 last = None
                 yield number
             else:
-                last = (recorder.own(np.int64(number - numbers.step)) if last is None else last) + numbers.step
+                last = recorder.own(np.int64(number - numbers.step)) if last is None else last
+                last = add(last, numbers.step)
                 yield Tensor(last.with_weakness(True))
 
     def loop_enter(self, loop: Loop, frame: FrameType) -> None:

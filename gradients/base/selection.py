@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -61,9 +62,13 @@ kink = Elementwise(
 )
 
 
+MARKS_KINKS = ContextVar("marks_kinks", default=True)
+"""False only for a caller who knows that the function stays on each kink that it meets, as `abs(x - x)` does."""
+
+
 def convention(slope: Array, x: Array, at: Callable[[], Array]) -> Array:
     """`slope`, marked as only a convention where `at()`: there its own derivative in `x` is NaN, not zero."""
-    return kink(slope, x, at()) if may_vary(x) else slope
+    return kink(slope, x, at()) if may_vary(x) and MARKS_KINKS.get() else slope
 
 
 def _at_zero(x: Array, out: Any) -> Array:

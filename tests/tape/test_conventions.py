@@ -193,3 +193,11 @@ def test_complex_and_casts():
     assert ad.grad(lambda z: abs(z) ** 2)(3 + 4j) == pytest.approx(6 + 8j)
     assert ad.grad(lambda x: np.sum(x.astype(np.float32)))(np.ones(2)).dtype == np.float64
     assert ad.grad(lambda x: x * x.astype(int))(2.5) == 2
+
+
+@pytest.mark.parametrize("finish", [lambda f: f, lambda f: ad.jit(f)], ids=["tape", "jit"])
+def test_distances_to_oneself_leave_a_hessian_but_coincident_points_do_not(finish):
+    hessian = finish(ad.hessian(lambda x: np.sum(np.exp(-np.abs(x[:, None] - x)))))
+    assert_allclose(hessian(np.array([0.0, 1.0])), 2 / np.e * np.array([[1, -1], [-1, 1]]), rtol=1e-12)
+    with pytest.raises(ad.NaNGradientError):
+        hessian(np.ones(2))

@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# The tests' matrices are tiny, and the spinning threads of two BLAS libraries would starve the other test processes.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 @pytest.fixture(autouse=True, scope="session")
 def private_compile_cache(tmp_path_factory):

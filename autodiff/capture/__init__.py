@@ -12,7 +12,6 @@ from autodiff.capture.labelled import strip_labels
 from autodiff.capture.observer import Loop, Observer, current, observing
 from autodiff.capture.resolver import call_past_entry, report, resolve
 from autodiff.capture.twins import KNOWN_BYTECODE, original, warn_of_unknown_bytecode
-from autodiff.capture.watched import closing_loops
 from gradients.scipy_ops.following import FOLLOWERS
 
 __all__ = ["AVAILABLE", "Loop", "Observer", "call", "observing", "original", "resolve"]
@@ -29,5 +28,7 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return report(function, function, *args, **kwargs)
     if current.get() is None:
         return strip_labels(resolve(function)(*args, **kwargs))
+    from autodiff.capture.watched import closing_loops  # Only `jit` needs it, and it is slow to load.
+
     with closing_loops():
         return strip_labels(resolve(function)(*args, **kwargs))

@@ -21,6 +21,7 @@ from autodiff.graph.stage import Stage
 from autodiff.tape.borrowed import SMALL, compact
 from autodiff.tape.recording import Taped
 from autodiff.tape.sweep import Care
+from autodiff.tape.tape import BareTape
 from autodiff.tape.variable import open_tapes
 from autodiff.tensor import escapes
 from autodiff.tensor.batched import Batched, map_batch
@@ -115,7 +116,7 @@ class Segment:
         self.alive: WeakValueDictionary[int, Transient] = WeakValueDictionary()
         self.numbers = itertools.count()
         self.is_open = True
-        self.tapes = [(tape.recording, tape.recording.state) for tape in open_tapes.stack]
+        self.tapes = [(tape.recording, tape.recording.state) for tape in open_tapes.stack if isinstance(tape, BareTape)]
 
     def enter(self, x: Any) -> Any:
         """`x` as a value of this segment. A graph's value stays as it is: the compiler plans its own memory."""

@@ -10,7 +10,7 @@ from gradients.base.arithmetic import POSITIVE
 from gradients.base.selection import convention, where
 from gradients.declare import elementwise
 from gradients.families.elementwise import everywhere
-from gradients.traced import Array, Operand, Spec, Traced
+from gradients.traced import Array, Operand, Spec, Traced, may_vary
 
 INSIDE_ONE = (-0.8, 0.8)
 
@@ -20,13 +20,15 @@ def _decay(x: Array) -> Array:
     return np.exp(where(np.real(x) < 0, x, -x))
 
 
-def _tanh_slope(x: Array, out: Spec) -> Array:
+def tanh_slope(x: Array, out: Spec) -> Array:
     # 1 - out**2 would be cheaper, but it is 0 from x = 19 on, where the slope is still 1e-16.
     if not isinstance(x, Traced) and x.dtype.kind == "f":
         return 1 / np.square(np.cosh(x))
     # cosh overflows, which is harmless above but NaN in a second derivative.
     decay = _decay(2 * x)
-    return 4 * decay / np.square(1 + decay)
+    far = 4 * decay / np.square(1 + decay)
+    # The slope of that formula cancels near 0, where the plain one has nothing to lose.
+    return where(np.abs(np.real(x)) < 0.5, 1 - np.square(np.tanh(x)), far) if may_vary(x) else far
 
 
 def _weight(x: Operand, y: Operand, scale: float = 1.0) -> Array:
@@ -85,7 +87,7 @@ elementwise(
 )
 elementwise(np.sinh, lambda x, out: np.cosh(x), complex=True, overflows=everywhere)
 elementwise(np.cosh, lambda x, out: np.sinh(x), complex=True, overflows=everywhere)
-elementwise(np.tanh, _tanh_slope, complex=True)
+elementwise(np.tanh, tanh_slope, complex=True)
 elementwise(
     np.arcsinh, lambda x, out: 1 / (np.hypot(x, 1) if x.dtype.kind == "f" else np.sqrt(1 + x * x)), complex=True
 )

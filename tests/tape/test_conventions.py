@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 import autodiff as ad
 
@@ -187,6 +188,11 @@ def test_an_exact_equality_in_other_words_is_confirmed_too(f, finish):
         assert_allclose(gradient(x), 1)
     with pytest.raises(ad.Error, match="exact equality"):
         gradient(np.zeros(2))
+
+
+def test_the_curvature_of_a_sigmoid_keeps_its_digits_near_zero():
+    assert ad.hessian(np.tanh)(1e-10) == pytest.approx(-2e-10, rel=1e-12, abs=0)
+    assert ad.hessian(special.expit)(1e-10) == pytest.approx(-1e-10 / 8, rel=1e-12, abs=0)
 
 
 def test_complex_and_casts():

@@ -36,3 +36,18 @@ def test_sparse_checkpointed_and_second_derivatives(name):
             ad.hvp(loss)(x, v)
     else:
         same(ad.hvp(loss)(x, v), nested)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ENTRIES)
+def test_compiled_code_gives_the_tapes_value_and_gradient(name):
+    function, point = sample_case(ENTRIES[name], 2, np.complex128 if len(name) % 2 else np.float64)
+
+    def value_and_gradients(*xs):
+        value, pullback = ad.vjp(function, *xs)
+        return value, *pullback(value)
+
+    fast = ad.jit(value_and_gradients)
+    for xs in (point, [x * 1.001 for x in point]):
+        for found, expected in zip(fast(*xs), value_and_gradients(*xs), strict=True):
+            assert_allclose(found, expected, rtol=0, atol=1e-7 * np.abs(expected).max(initial=1))

@@ -11,9 +11,10 @@ from scipy.special import _ufuncs, expit, exprel
 
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
+from gradients.base.smooth import tanh_slope
 from gradients.declare import alias, composite, elementwise
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, drawn, either, ratio, series
-from gradients.traced import Array, Operand, is_complex
+from gradients.traced import Array, Operand, is_complex, may_vary
 
 _EXPREL_SLOPE = [(k + 1) / math.factorial(k + 2) for k in range(14)]
 
@@ -47,7 +48,7 @@ def _pseudo_huber_in_delta(delta: Operand, r: Operand, out: Array) -> Array:
 
 
 # out * (1 - out) is 0 from x = 37 on, where the slope is still 1e-16.
-elementwise(expit, lambda x, out: out * expit(-x))
+elementwise(expit, lambda x, out: tanh_slope(x / 2, out) / 4 if may_vary(x) else out * expit(-x))
 elementwise(special.log_expit, lambda x, out: expit(-x))
 elementwise(special.logit, lambda x, out: 1 / (x * (1 - x)), domain=UNIT)
 elementwise(exprel, lambda x, out: _exprel_slope(x))

@@ -58,17 +58,18 @@ def survey_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
 
 @lru_cache(maxsize=1024)
 def _flags_of(kind: type) -> int:
-    if issubclass(kind, Traced) or kind.__module__.startswith("gradients.scipy_ops"):
+    module = str(kind.__module__)  # That of a Cython function type may be a descriptor.
+    if issubclass(kind, Traced) or module.startswith("gradients.scipy_ops"):
         return TRACED
-    if kind.__module__ == "autodiff.capture.labelled":
+    if module == "autodiff.capture.labelled":
         return TRACED | LABELLED
-    if kind.__module__.partition(".")[0] == "pandas" and hasattr(kind, "__array_ufunc__"):
+    if module.partition(".")[0] == "pandas" and hasattr(kind, "__array_ufunc__"):
         return FOREIGN | LABELLED
     if issubclass(kind, np.ndarray):
         return FOREIGN
     if getattr(kind, "__array_ufunc__", None) or hasattr(kind, "__array_function__"):
         return FOREIGN | OPAQUE
-    return 0 if issubclass(kind, (np.dtype, np.ufunc)) or kind.__module__.startswith("numpy.random") else OPAQUE
+    return 0 if issubclass(kind, (np.dtype, np.ufunc)) or module.startswith("numpy.random") else OPAQUE
 
 
 def adopt(box: list[Any], at: int = 0) -> Any:
@@ -84,7 +85,7 @@ def adopt(box: list[Any], at: int = 0) -> Any:
 
 def _is_plain_sequence(kind: type) -> bool:
     # SciPy's result tuples carry further attributes, which rebuilding would lose.
-    return kind is tuple or kind is list or (issubclass(kind, tuple) and kind.__module__.startswith("numpy.linalg"))
+    return kind is tuple or kind is list or (issubclass(kind, tuple) and module.startswith("numpy.linalg"))
 
 
 def _has_memory_to_itself(array: np.ndarray) -> bool:

@@ -137,7 +137,7 @@ def _axes(x: Any) -> list[Any]:
 
 
 def _is_pandas(x: Any) -> bool:
-    return type(x).__module__.startswith("pandas") and hasattr(x, "__array__")
+    return str(type(x).__module__).startswith("pandas") and hasattr(x, "__array__")
 
 
 def strip_labels(x: Any) -> Any:

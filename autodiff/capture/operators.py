@@ -110,7 +110,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     elif issubclass(type(array), np.ndarray):
         before_write(array)
         owner[key] = plain_for(array, value)
-    elif type(owner).__module__.startswith("pandas"):
+    elif str(type(owner).__module__).startswith("pandas"):
         before_write()
         call_compiled(owner.__setitem__, (key, labelled.strip_labels(value)), {})
     else:

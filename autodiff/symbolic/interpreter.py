@@ -64,21 +64,21 @@ def _elementwise(node: Node, *operands: np.ndarray) -> np.ndarray:
     if name not in ("where", "kink", "stop_gradient"):
         operands = tuple(map(_numbers, operands))
     result = _each(FORMULAS[name], operands)
-    return _each(_tidied, [result]) if name == "divide" else result
+    return _each(_tidied, [result]) if name in ("divide", "where") else result
 
 
 def _numbers(x: np.ndarray) -> np.ndarray:
     return _each(as_number, [x])
 
 
-def _tidied(quotient: Any) -> Any:
-    """Rules avoid overflow with one formula for each sign of an operand. Where both are the same, one is enough."""
-    conditions = {choice.args[0].cond for choice in quotient.atoms(sp.Piecewise)}
-    if len(conditions) != 1 or not quotient.has(sp.exp) or sp.count_ops(quotient) > _LARGEST_TIDIED:
-        return quotient
+def _tidied(formula: Any) -> Any:
+    """Rules keep their digits with one formula for each range of an operand. Where both are equal, one is enough."""
+    conditions = {choice.args[0].cond for choice in formula.atoms(sp.Piecewise)}
+    if len(conditions) != 1 or not formula.has(sp.exp) or sp.count_ops(formula) > _LARGEST_TIDIED:
+        return formula
     (condition,) = conditions
-    first, second = (quotient.xreplace({condition: truth}) for truth in (sp.true, sp.false))
-    return first if sp.cancel(sp.expand_power_exp(first - second)) == 0 else quotient
+    first, second = (formula.xreplace({condition: truth}) for truth in (sp.true, sp.false))
+    return first if sp.cancel(sp.expand_power_exp((first - second).rewrite(sp.tanh, sp.exp))) == 0 else formula
 
 
 def _astype(node: Node, x: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -85,7 +85,7 @@ def adopt(box: list[Any], at: int = 0) -> Any:
 
 def _is_plain_sequence(kind: type) -> bool:
     # SciPy's result tuples carry further attributes, which rebuilding would lose.
-    return kind is tuple or kind is list or (issubclass(kind, tuple) and module.startswith("numpy.linalg"))
+    return kind is tuple or kind is list or (issubclass(kind, tuple) and kind.__module__.startswith("numpy.linalg"))
 
 
 def _has_memory_to_itself(array: np.ndarray) -> bool:

@@ -209,6 +209,7 @@ class Recording:
 
     def long(self, op: Op, first: int, second: int | None, x: Any, y: Any) -> Any:
         """Evaluate and record a unary or binary op on long arrays, keeping only what its rules read."""
+        large.reuse_buffers()
         if self.transposing:
             operands = [Taped(x, self, first) if first else x, Taped(y, self, second) if second else y]
             return self.apply(op, operands[:1], y) if second is None else self.apply(op, operands, NO_PARAMS)
@@ -221,7 +222,6 @@ class Recording:
         if out.dtype.kind not in "fc":
             return out
         if out.size > LARGE or (type(x) is _ndarray and x.size > LARGE) or (type(y) is _ndarray and y.size > LARGE):
-            large.reuse_buffers()
             if second is None:
                 return self._enter(op, [first], [x], out, y)
             return self._enter(op, [first, second], [x, y], out, NO_PARAMS)

@@ -11,6 +11,7 @@ from autodiff.compiler.back.module import write_module
 from autodiff.compiler.description import Step, describe
 from autodiff.compiler.front.terms import INDEX
 from autodiff.compiler.front.translate import Layouts, translate
+from autodiff.compiler.middle.expressions import own_expressions
 from autodiff.compiler.middle.lowering import Lowering
 from autodiff.compiler.middle.scheduling import schedule
 from autodiff.compiler.middle.spaces import Spaces
@@ -26,6 +27,7 @@ class Compiled(NamedTuple):
     steps: list[Step]
 
 
+@own_expressions()
 def compile_graph(function: Function, timed: bool, layouts: Layouts) -> Compiled:
     """A `timed` module takes one more input, to which it adds the time and the number of runs of each step."""
     root = translate(function, layouts)

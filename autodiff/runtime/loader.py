@@ -8,6 +8,7 @@ import functools
 import itertools
 import os
 import re
+import weakref
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -22,6 +23,7 @@ _CODEGEN_LEVEL = 2
 
 _EXPORT = re.compile(r"^\s*define (?!internal|private)[^@]*@\"?([\w.$-]+)", re.MULTILINE)
 _library_numbers = itertools.count()
+_LIBRARIES_PER_LINKER = 64  # A linker keeps 8 kB of each library that it has unloaded, until it goes itself.
 
 # llvmlite takes this lock around each call, finalizers included. A second lock of our own could deadlock against it.
 _lock = llvm.ffi.lib._lock
@@ -37,9 +39,11 @@ if os.name == "posix":
 class Code:
     """Loaded machine code. Keep it for as long as any of its addresses may be called."""
 
-    def __init__(self, library: llvm.ResourceTracker, cached: bool) -> None:
+    def __init__(self, library: llvm.ResourceTracker, linker: llvm.LLJIT, cached: bool) -> None:
         self._library = library
         self.cached = cached
+        # The collector finalises in any order, and a library must go before its linker. At exit, threads may run it.
+        weakref.finalize(self, lambda _: library.close(), linker).atexit = False
 
     def address(self, name: str) -> int:
         """Where a function that is not `internal` starts."""
@@ -54,7 +58,7 @@ def load(text: str) -> Code:
     image = stored or compile_object(text, target)
     if not stored:
         cache.write(key, image)
-    return Code(_link(image, text), cached=bool(stored))
+    return Code(*_link(image, text), cached=bool(stored))
 
 
 def compile_object(text: str, target: Host) -> bytes:
@@ -65,10 +69,7 @@ def compile_object(text: str, target: Host) -> bytes:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as builder:
-            manager = llvm.create_new_module_pass_manager()
-            for name in _PASSES:
-                getattr(manager, f"add_{name}_pass")()
-            manager.run(module, builder)
+            _pass_manager().run(module, builder)
         return machine.emit_object(module)
 
 
@@ -83,7 +84,7 @@ def _load_pool() -> Code:
     return load(workers.pool_text(host()))
 
 
-def _link(image: bytes, text: str) -> llvm.ResourceTracker:
+def _link(image: bytes, text: str) -> tuple[llvm.ResourceTracker, llvm.LLJIT]:
     builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
     for symbol in set(foreign.SYMBOL.findall(text)):
         builder.import_symbol(symbol, foreign.address(symbol))
@@ -93,7 +94,18 @@ def _link(image: bytes, text: str) -> llvm.ResourceTracker:
     for symbol in exports:
         builder.export_symbol(symbol)
     with _lock:
-        return builder.link(_linker(), f"module{next(_library_numbers)}")
+        number = next(_library_numbers)
+        linker = _linker(number // _LIBRARIES_PER_LINKER)
+        return builder.link(linker, f"module{number}"), linker
+
+
+@functools.cache
+def _pass_manager() -> llvm.ModulePassManager:
+    """llvmlite never frees one, so there is only one."""
+    manager = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(manager, f"add_{name}_pass")()
+    return manager
 
 
 @functools.cache
@@ -105,7 +117,7 @@ def _machine(target: Host) -> llvm.TargetMachine:
     )
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
+@functools.lru_cache(1)
+def _linker(generation: int) -> llvm.LLJIT:
     # JITLink keeps a module's sections together, which the small code model needs; the older linker does not.
     return llvm.create_lljit_compiler(_machine(host()), use_jit_link=True)

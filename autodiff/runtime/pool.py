@@ -11,10 +11,12 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
 from autodiff.compiler.native.workers import MAX_THREADS
 from autodiff.runtime.loader import pool_code
 
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _limit = ContextVar("thread_limit", default=MAX_THREADS)
 _started = 1
 _starting = threading.Lock()
@@ -45,12 +47,24 @@ def limit(threads: int) -> Iterator[None]:
 
 @functools.cache
 def available_threads() -> int:
-    """The processors that this process may run on, or `OMP_NUM_THREADS` if that is less. Read once per process."""
-    processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The processors that this process may use, or `OMP_NUM_THREADS` if that is less. Read once per process."""
+    # Frames have room for `cpu_count` threads, which PYTHON_CPU_COUNT can set below the affinity.
+    processors = min(os.cpu_count() or 1, _quota())
+    if hasattr(os, "sched_getaffinity"):
+        processors = min(processors, len(os.sched_getaffinity(0)))
     # OpenMP's variable is a list, with the outermost level first.
     setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     requested = int(setting) if setting.isdecimal() else 0
     return min(processors, requested or processors, MAX_THREADS)
+
+
+def _quota() -> int:
+    """The processors' worth of time that a container may use. More threads would spin it away and be paused."""
+    try:
+        allowed, period = map(int, _CPU_QUOTA.read_text().split())
+    except (OSError, ValueError):  # no such file, or "max"
+        return MAX_THREADS
+    return -(-allowed // period)
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from autodiff.runtime import loader
 from autodiff.runtime.loader import load
 
 
@@ -50,3 +51,19 @@ def test_bad_text_raises_and_leaves_the_loader_working():
     with pytest.raises(RuntimeError, match="undefined value"):
         load("define i64 @add() {\nret i64 %missing\n}")
     assert add(load(adder(5)), 0) == 5
+
+
+def test_a_linker_lasts_just_as_long_as_its_code(monkeypatch):
+    linkers, create = [], loader._linker.__wrapped__
+
+    def fresh_linker(generation):
+        linkers.append(weakref.ref(linker := create(generation)))
+        return linker
+
+    monkeypatch.setattr(loader, "_linker", fresh_linker)
+    kept, dropped = load(adder(1)), load(adder(2))
+    dropped.cycle = dropped
+    del dropped
+    gc.collect()
+    assert [linker() is None for linker in linkers] == [False, True]
+    assert add(kept, 1) == 2

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff.compiler.middle.expressions import Expr
+from autodiff.compiler.middle.program import Buffer
 from autodiff.graph.leaves import guard
 from autodiff.graph.stage import stage_function
 from autodiff.runtime.plan import TimedPlan, compile_function
@@ -150,3 +152,13 @@ def test_a_timed_plan_counts_the_runs_of_each_step():
     result, timings = plan.profile([X])
     np.testing.assert_equal(result, compile_function(function).call(X))
     assert [runs for _, runs in timings] == [len(X) if step.depth else 1 for step in plan.steps]
+
+
+def test_compiling_leaves_nothing_behind():
+    def remains():
+        gc.collect()
+        return sum(type(x) in (Buffer, Expr) for x in gc.get_objects())
+
+    before = remains()
+    plan_of(lambda x: [np.sum(x * x[::-1])], np.ones(71))
+    assert remains() == before

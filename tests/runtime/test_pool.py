@@ -86,8 +86,20 @@ def test_the_child_of_a_fork_gets_new_workers(four_processors):
     assert workers_that_meet(4) == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize(("setting", "expected"), [("1", 1), ("2,1", 2), ("64", 3), ("", 3), ("0", 3), ("many", 3)])
-def test_affinity_and_the_environment_cap_the_threads(monkeypatch, setting, expected):
+@pytest.mark.parametrize(
+    ("setting", "count", "quota", "expected"),
+    [
+        *[(setting, 8, "max 100000", 3) for setting in ("64", "", "0", "many")],
+        ("1", 8, "max 100000", 1),
+        ("2,1", 8, "max 100000", 2),
+        ("", 2, "max 100000", 2),
+        ("", 8, "150000 100000", 2),
+    ],
+)
+def test_affinity_quota_and_the_environment_cap_the_threads(monkeypatch, tmp_path, setting, count, quota, expected):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(pool, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "cpu_count", lambda: count)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 5}, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
     assert pool.available_threads.__wrapped__() == expected

@@ -21,7 +21,8 @@ from autodiff.compiler.middle.program import Call
 from gradients import Spec
 
 ENTRY = "run"
-THREADS, SCRATCH, PAYLOAD, HEADER_WORDS = range(4)
+# Python sets the first two words of the header, and the code the others.
+THREADS, SCRATCH, PAYLOAD, HANDLER, THREAD_STATE, POLLED_AT, STOPPED, HEADER_WORDS = range(8)
 # The status is one of these, or one more than the position of a failure.
 DONE, RAISED, NOT_CONTIGUOUS = 0, -1, -2
 POLL = -1

@@ -12,6 +12,7 @@ from autodiff.compiler.back.evaluation import Evaluation
 from autodiff.compiler.back.interface import Interface
 from autodiff.compiler.back.memory import MainMemory
 from autodiff.compiler.back.nests import NestWriter
+from autodiff.compiler.back.polling import LONG_STEP, Polling, handler
 from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.tasks import Tasks
 from autodiff.compiler.back.timers import Timers
@@ -25,17 +26,10 @@ from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.native.library import Library
 
 # In cycles.
-LONGEST_WITH_GIL, POLL_INTERVAL, HOT, SHORT_JOB = 50_000, 50_000_000, 1_000, 150_000
+LONGEST_WITH_GIL, SHORTEST_COUNTED, HOT, SHORT_JOB = 50_000, 1_000_000, 1_000, 150_000
 CALL = 20
 LONGEST_OPTIMISED = 10_000  # expressions
 IDLE_SHARE = 0.01
-PYTHON = (
-    "declare ptr @PyEval_SaveThread()",
-    "declare void @PyEval_RestoreThread(ptr)",
-    "declare ptr @PyObject_CallFunction(ptr, ptr, ...)",
-    "declare void @Py_DecRef(ptr)",
-)
-TWO_INTEGERS = '@two_integers = private constant [3 x i8] c"LL\\00"'
 
 
 def write_module(block: Block, spaces: Spaces, interface: Interface, timed: Sequence[Sequence[Step]]) -> str:
@@ -83,22 +77,27 @@ class ModuleWriter:
 
     def text(self, block: Block, timed: Sequence[Sequence[Step]]) -> str:
         out = self.out
-        for declaration in PYTHON:
-            self.library.declare(declaration)
-        self.status, self.budget = out.slot("i64", str(abi.DONE)), out.slot("i64", str(POLL_INTERVAL))
+        self.status = out.slot("i64", str(abi.DONE))
         self.read_arguments()
+        self.polling = Polling(out, self.library, self.frame, "0")
         table = self.memory.external["input", len(self.interface.inputs) - 1] if timed else ""
         self.timers = Timers(out, self.library, timed, table)
         releases_gil = self.cycles(block) > LONGEST_WITH_GIL or _may_not_end(block)
-        self.thread = out.let("call ptr @PyEval_SaveThread()") if releases_gil else None
+        if releases_gil:
+            thread = out.let(f"call ptr {self.library.declare('declare ptr @PyEval_SaveThread()')}()")
+            out.do(f"store ptr {thread}, ptr {self.word(abi.THREAD_STATE)}")
         self.block(block)
         out.enter("exit")
-        if self.thread:
-            out.do(f"call void @PyEval_RestoreThread(ptr {self.thread})")
+        if releases_gil:
+            out.do(f"call void {self.library.declare('declare void @PyEval_RestoreThread(ptr)')}(ptr {thread})")
         out.do(f"ret i64 {out.let(f'load i64, ptr {self.status}')}")
-        out.lines += ["raised:", f"ret i64 {abi.RAISED}", "strided:", f"ret i64 {abi.NOT_CONTIGUOUS}"]
+        out.lines += ["stopped:", f"store i64 {abi.RAISED}, ptr {self.status}", "br label %exit"]
+        out.lines += ["strided:", f"ret i64 {abi.NOT_CONTIGUOUS}"]
         self.interface.arena_bytes, self.interface.scratch_bytes = self.memory.arena.size, self.tasks.scratch_bytes
-        return "\n".join([out.text(), TWO_INTEGERS, self.tasks.text(), self.library.text()])
+        return "\n".join([out.text(), self.tasks.text(), self.library.text()])
+
+    def word(self, position: int) -> str:
+        return self.out.offset(self.frame, 8 * position)
 
     def read_arguments(self) -> None:
         out, interface, external = self.out, self.interface, self.memory.external
@@ -106,13 +105,14 @@ class ModuleWriter:
         def field(pointer: str, offset: int, type: str = "ptr") -> str:
             return out.let(f"load {type}, ptr {out.offset(pointer, offset)}")
 
-        frame, self.handler, *arrays = (
+        frame, python_handler, *arrays = (
             field("%items", abi.TUPLE_ITEMS + 8 * at) for at in range(2 + len(interface.arrays))
         )
         self.frame = field(frame, abi.ARRAY_DATA)
+        out.do(f"store ptr {python_handler}, ptr {self.word(abi.HANDLER)}")
         out.do(f"%arena = getelementptr i8, ptr {self.frame}, i64 {interface.arena_offset}")
-        out.do(f"%threads = load i64, ptr {out.offset(self.frame, 8 * abi.THREADS)}")
-        out.do(f"%scratch = load ptr, ptr {out.offset(self.frame, 8 * abi.SCRATCH)}")
+        out.do(f"%threads = load i64, ptr {self.word(abi.THREADS)}")
+        out.do(f"%scratch = load ptr, ptr {self.word(abi.SCRATCH)}")
         flags = str(abi.CONTIGUOUS_AND_ALIGNED)
         for key, array in zip(interface.arrays, arrays):
             external[key] = field(array, abi.ARRAY_DATA)
@@ -133,7 +133,7 @@ class ModuleWriter:
                 else:
                     NestWriter(step, self.memory, self.scalars, {}, hot and not self.is_long)
             elif isinstance(step, Tiles):
-                self.tasks.tiles(step)
+                self.tasks.tiles(step, self.frame if self.cycles(step) > LONG_STEP else None)
                 self.interface.threaded |= step.tasks > 1
                 self.interface.short_jobs += self.repeats * (step.tasks > 1 and self.cycles(step) < SHORT_JOB)
             elif isinstance(step, Check):
@@ -143,8 +143,8 @@ class ModuleWriter:
             elif isinstance(step, Call):
                 self.call(step)
             self.timers.after(step)
-            if not block.carries and not isinstance(step, Flow) and self.cycles(step) > POLL_INTERVAL / 50:
-                self.spend(self.cycles(step))
+            if not isinstance(step, Flow) and self.cycles(step) > SHORTEST_COUNTED:
+                self.polling.spend(self.cycles(step))
         for carry in block.swaps:
             self.memory.swap(carry)
 
@@ -155,7 +155,7 @@ class ModuleWriter:
         self.interface.failures.append(check.failure)
         with out.when(failed):
             for value in payload:
-                out.do(f"store i64 {value}, ptr {out.offset(self.frame, 8 * abi.PAYLOAD)}")
+                out.do(f"store i64 {value}, ptr {self.word(abi.PAYLOAD)}")
             out.do(f"store i64 {len(self.interface.failures)}, ptr {self.status}")
             out.branch("true", "exit")
 
@@ -174,51 +174,32 @@ class ModuleWriter:
             with out.loop(*((control.length - 1, -1, -1) if control.reverse else (0, control.length, 1))) as position:
                 write(out, self.library, Place(self.memory.pointer(flow.counter), INDEX), position)
                 self.block(body)
-                if self.cycles(flow) > POLL_INTERVAL / 50:
-                    self.spend(self.cycles(body))
+                if self.cycles(flow) > SHORTEST_COUNTED:
+                    self.polling.spend(self.cycles(body))
         else:
             top = out.name("b")
             out.enter(top)
             with out.when(first_carry()):
                 self.block(body)
-                self.spend(self.cycles(body))
+                self.polling.spend(self.cycles(body))
                 out.branch("true", top)
         self.repeats = repeats
-
-    def spend(self, cycles: float) -> None:
-        """Count work done, and let Python look for signals and timeouts when enough has passed."""
-        out = self.out
-        charge = int(min(cycles + 4, POLL_INTERVAL))
-        left = out.let(f"sub i64 {out.let(f'load i64, ptr {self.budget}')}, {charge}")
-        out.do(f"store i64 {left}, ptr {self.budget}")
-        with out.when(out.let(f"icmp slt i64 {left}, 0")):
-            out.do(f"store i64 {POLL_INTERVAL}, ptr {self.budget}")
-            self.python(abi.POLL, "0")
-
-    def python(self, number: int, address: str) -> None:
-        out = self.out
-        if self.thread:
-            out.do(f"call void @PyEval_RestoreThread(ptr {self.thread})")
-        arguments = f"ptr {self.handler}, ptr @two_integers, i64 {number}, i64 {address}"
-        result = out.let(f"call ptr (ptr, ptr, ...) @PyObject_CallFunction({arguments})")
-        out.branch(out.let(f"icmp eq ptr {result}, null"), "raised")
-        out.do(f"call void @Py_DecRef(ptr {result})")
-        if self.thread:
-            out.let("call ptr @PyEval_SaveThread()")
 
     def call(self, call: Call) -> None:
         out, arrays = self.out, call.operands + call.results
         pointers = [out.offset(self.memory.pointer(x.buffer.root), x.offset * x.buffer.dtype.itemsize) for x in arrays]
         if isinstance(call.callee, Routine):
-            self.routine(call.callee, arrays, pointers)
+            self.routine(call.callee, arrays, pointers, self.cycles(call))
             return
         table = out.slot(f"[{len(arrays)} x ptr]")
         for position, pointer in enumerate(pointers):
             out.do(f"store ptr {pointer}, ptr {out.offset(table, position, 'ptr')}")
-        self.python(len(self.interface.callbacks), out.let(f"ptrtoint ptr {table} to i64"))
+        address = out.let(f"ptrtoint ptr {table} to i64")
+        arguments = f"ptr {self.frame}, i64 {len(self.interface.callbacks)}, i64 {address}"
+        out.branch(out.let(f"call i1 {handler(self.library)}({arguments})"), "stopped")
         self.interface.callbacks.append(call)
 
-    def routine(self, routine: Routine, arrays: list[Strided], pointers: list[str]) -> None:
+    def routine(self, routine: Routine, arrays: list[Strided], pointers: list[str], cycles: float) -> None:
         out, is_product = self.out, routine.name == "gemm"
         if is_product:
             a, b, c = arrays
@@ -239,4 +220,6 @@ class ModuleWriter:
             result = out.let(f"call i32 {native.symbol}({arguments}, i64 %threads)")
             if status:
                 out.do(f"store i32 {result}, ptr {status}")
+            if routine.batch and cycles > LONG_STEP:
+                self.polling.spend(cycles / math.prod(routine.batch))
         self.memory.arena.give_back(offset)

@@ -6,18 +6,20 @@ body for its interior and a masked one for its edges and tail.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from autodiff.compiler.back.evaluation import Evaluation, Value
 from autodiff.compiler.back.memory import Memory
+from autodiff.compiler.back.polling import LONG_STEP, Polling
 from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.transfers import Place, read, write
 from autodiff.compiler.back.writer import constant_of, type_of
 from autodiff.compiler.front.algebra import neutral
 from autodiff.compiler.front.terms import BOOL
-from autodiff.compiler.middle.costs import cycles_of
+from autodiff.compiler.middle.costs import cycles_of, work
 from autodiff.compiler.middle.expressions import OVER_PARTS, Expr, just, variables_of
 from autodiff.compiler.middle.program import Nest, Statement
 
@@ -50,8 +52,17 @@ def _interior(variable: Expr, conditions: list[Expr]) -> range:
 
 
 class NestWriter:
-    def __init__(self, nest: Nest, memory: Memory, scalars: Scalars, tile: Mapping[Expr, Span], hot: bool) -> None:
+    def __init__(
+        self,
+        nest: Nest,
+        memory: Memory,
+        scalars: Scalars,
+        tile: Mapping[Expr, Span],
+        hot: bool,
+        polling: Polling | None = None,
+    ) -> None:
         self.nest, self.memory, self.out, self.scalars, self.tile = nest, memory, memory.out, scalars, tile
+        self.polling = polling
         self.order, self.vector, self.width, self.jammed, self.copies = nest.schedule
         self.levels: list[list[Expr]] = [[] for _ in range(len(self.order) + 1)]
         for expr in nest.exprs:
@@ -75,6 +86,11 @@ class NestWriter:
     def level(self, variables: frozenset[Expr]) -> int:
         return max([self.order.index(x) + 1 for x in variables], default=0)
 
+    def cycles(self, level: int) -> float:
+        """About how long one pass of the body at this level takes."""
+        shares = [self.step(x) / x.extent for x in self.order[:level]]
+        return work(self.nest) * math.prod(shares + [self.span(x).size / x.extent for x in self.order[level:]])
+
     def body(self, level: int, state: Evaluation) -> None:
         state.compute(self.levels[level])
         copies = state.schedule.copies
@@ -92,6 +108,8 @@ class NestWriter:
                         total = self.including(statement, total, number, state)
                     self.flush(statement, Value(total, self.width > 1), 0, state)
             return
+        if self.polling and level and self.cycles(level - 1) > LONG_STEP:
+            self.polling.spend(self.cycles(level))
         held = [(at, each) for at, each in enumerate(self.nest.statements) if self.flushes[at] == level]
         for position, statement in held:
             type, start = type_of(statement.value.dtype, self.width), self.neutral(statement)

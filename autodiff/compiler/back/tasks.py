@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from autodiff.compiler.back.memory import Arena, MainMemory, Memory, padded_bytes
 from autodiff.compiler.back.nests import NestWriter, Span
+from autodiff.compiler.back.polling import Polling
 from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.writer import Writer
+from autodiff.compiler.middle.costs import duration
 from autodiff.compiler.middle.program import Access, Nest, Tiles
 
 SIGNATURE = "internal void @NAME(ptr %context, i64 %task, i64 %worker) noinline"
@@ -25,20 +27,21 @@ class Tasks:
     def text(self) -> str:
         return "\n".join(text.replace("@NAME", name) for text, name in self.names.items())
 
-    def _open(self, accesses: Sequence[Access]) -> tuple[Memory, str, str]:
-        """A new function that knows the accessed buffers; its scratch memory; and the context to call it with."""
+    def _open(self, accesses: Sequence[Access], *extra: str) -> tuple[Memory, str, list[str]]:
+        """A new function that knows the accessed buffers; the context to call it with; its names for `extra`."""
         main, out = self.main, Writer(SIGNATURE)
         memory, shared = Memory(out, main.library), list(dict.fromkeys(access.buffer.root for access in accesses))
-        count = len(shared) + 1
+        count = len(shared) + len(extra)
         if count not in self.contexts:
             self.contexts[count] = main.out.slot(f"[{count} x ptr]")
-        for position, pointer in enumerate([*map(main.pointer, shared), "%scratch"]):
+        for position, pointer in enumerate([*map(main.pointer, shared), *extra]):
             main.out.do(f"store ptr {pointer}, ptr {main.out.offset(self.contexts[count], position, 'ptr')}")
-        *pointers, scratch = (out.let(f"load ptr, ptr {out.offset('%context', at, 'ptr')}") for at in range(count))
+        pointers = [out.let(f"load ptr, ptr {out.offset('%context', at, 'ptr')}") for at in range(count)]
         memory.pointers.update(zip(shared, pointers))
-        return memory, scratch, self.contexts[count]
+        return memory, self.contexts[count], pointers[len(shared) :]
 
     def _call(self, memory: Memory, context: str, tasks: int) -> None:
+        memory.out.enter("stopped")
         memory.out.do("ret void")
         name, out = self.names.setdefault(memory.out.text(), f"@task{len(self.names)}"), self.main.out
         if tasks > 1:
@@ -47,13 +50,15 @@ class Tasks:
             out.do(f"call void {name}(ptr {context}, i64 0, i64 0)")
 
     def nest(self, nest: Nest, hot: bool) -> None:
-        memory, _, context = self._open(nest.accesses)
+        memory, context, _ = self._open(nest.accesses)
         NestWriter(nest, memory, self.scalars, {}, hot)
         self._call(memory, context, 1)
 
-    def tiles(self, tiles: Tiles) -> None:
-        memory, scratch, context = self._open(tiles.accesses)
+    def tiles(self, tiles: Tiles, frame: str | None) -> None:
+        """With a `frame` the tasks poll, and may stop half done. The caller must then poll too."""
+        memory, context, (scratch, *frames) = self._open(tiles.accesses, "%scratch", *filter(None, [frame]))
         out, arena = memory.out, Arena()
+        polling = Polling(out, memory.library, frames[0], "%worker") if frames else None
         offsets = {root: arena.take(padded_bytes(root)) for root in tiles.local}
         self.scratch_bytes = max(self.scratch_bytes, arena.size)
         scratch = out.offset(scratch, out.let(f"mul i64 %worker, {arena.size}"))
@@ -66,6 +71,8 @@ class Tasks:
         )
         with out.loop(first, last) as tile:
             out.do(f"%tile = add i64 {tile}, 0")
+            if polling:
+                polling.spend(duration(tiles) * size / extent)
             start = out.let(f"mul i64 {tile}, {size}")
             stop = out.let(f"add i64 {start}, {size}")
             stop = out.least(stop, extent) if extent % size else stop
@@ -75,5 +82,5 @@ class Tasks:
                 back = out.let(f"mul i64 {start}, {-root.strides[root.tiled_axis] * root.dtype.itemsize}")
                 memory.pointers[root] = out.offset(out.offset(scratch, offset), back)
             for nest in tiles.nests:
-                NestWriter(nest, memory, self.scalars, {tiles.variable: Span(start, stop, size)}, True)
+                NestWriter(nest, memory, self.scalars, {tiles.variable: Span(start, stop, size)}, True, polling)
         self._call(memory, context, tiles.tasks)

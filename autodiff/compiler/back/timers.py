@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from autodiff.compiler.back.polling import clock
 from autodiff.compiler.back.writer import Writer
 from autodiff.compiler.middle.program import Step
 from autodiff.compiler.native.library import Library
@@ -17,12 +18,7 @@ class Timers:
         self.starts: dict[int, str] = {}
 
     def _now(self) -> str:
-        out = self.out
-        time = out.slot("[2 x i64]")
-        out.let(f"call i32 {self.library.declare('declare i32 @timespec_get(ptr, i32)')}(ptr {time}, i32 1)")
-        whole = out.let(f"mul i64 {out.let(f'load i64, ptr {time}')}, 1000000000")
-        part = out.let(f"load i32, ptr {out.offset(time, 8)}")  # a C long, which may have only 32 bits
-        return out.let(f"add i64 {whole}, {out.let(f'zext i32 {part} to i64')}")
+        return self.out.let(f"call i64 {clock(self.library)}(ptr {self.out.slot('[2 x i64]')})")
 
     def before(self, step: Step) -> None:
         if step in self.firsts:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.native.assembler import RARELY
+
 
 @cache
 def type_of(dtype: np.dtype, width: int = 1) -> str:
@@ -93,9 +95,9 @@ class Writer:
         self.lines += [f"br i1 {condition}, label %{label}, label %{onwards}", f"{onwards}:"]
 
     @contextmanager
-    def when(self, condition: str) -> Iterator[None]:
+    def when(self, condition: str, rarely: bool = False) -> Iterator[None]:
         inside, end = self.name("b"), self.name("b")
-        self.lines += [f"br i1 {condition}, label %{inside}, label %{end}", f"{inside}:"]
+        self.lines += [f"br i1 {condition}, label %{inside}, label %{end}{RARELY * rarely}", f"{inside}:"]
         yield
         self.enter(end)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def uniform(x: Term) -> Any:
     return source.params if source.kind == "literal" else None
 
 
-@cache
+@lru_cache(1024)
 def identity(shape: Shape) -> tuple[Axis, ...]:
     return tuple(Axis(0, ((axis, 1),) if extent > 1 else ()) for axis, extent in enumerate(shape))
 

@@ -11,6 +11,8 @@ from collections.abc import Container, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from autodiff.compiler.front.terms import Callback
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, variables_of
 from autodiff.compiler.middle.program import Block, Buffer, Call, Flow, Nest, Schedule, Step, Tiles
@@ -21,6 +23,7 @@ SIMPLE, MEMORY, LATENCY, ACROSS_LANES, THROUGH_MEMORY, CALLBACK_CYCLES = 0.35, 0
 CYCLES = {"divide": 5, "sqrt": 9, "quotient": 40, "div": 4, "mod": 5, "maximum": 1, "minimum": 1, "load": MEMORY}
 FREE = ("literal", "variable", "index", "task", "tile")
 MATH_CYCLES, MATH_INSTRUCTIONS, HELPER_INSTRUCTIONS = 12, 40, 40
+FOREIGN_CYCLES = 80  # for each lane of a function that C or SciPy computes
 MATH_WAIT = 5  # cycles lost to a long formula's latency on each pass, however wide
 MOST_COPIES, MOST_UNROLLINGS = 8, 24
 WIDEST_SHUFFLED_STRIDE, FEW_SUMS = 4, 32
@@ -38,14 +41,21 @@ def _cycles(op: str) -> float:
     return 0 if op in FREE else CYCLES.get(op) or (MATH_CYCLES if Library.has_math(op) else SIMPLE)
 
 
+@cache
+def _is_foreign(op: str, dtype: np.dtype) -> bool:
+    return _cycles(op) == MATH_CYCLES and not Library().formula(op, dtype)
+
+
 def cycles_of(expr: Expr) -> float:
     return _cycles(expr.op)
 
 
 def work(nest: Nest) -> float:
     """About how many cycles the nest takes."""
-    body = sum(cycles_of(expr) for expr in nest.exprs if expr.variables) + 2 * MEMORY * len(nest.statements)
-    return body * math.prod(x.extent for x in nest.variables) / (lanes_of(nest) if nest.variables else 1)
+    body = sum(cycles_of(expr) for expr in nest.exprs if expr.variables or not nest.variables)
+    body = (body + 2 * MEMORY * len(nest.statements)) / (lanes_of(nest) if nest.variables else 1)
+    calls = sum(_is_foreign(expr.op, expr.dtype) for expr in nest.exprs if expr.variables or not nest.variables)
+    return (body + FOREIGN_CYCLES * calls) * math.prod(x.extent for x in nest.variables)
 
 
 def duration(step: Step | Block) -> float:

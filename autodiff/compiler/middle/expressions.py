@@ -7,10 +7,10 @@ any index: it gives an arbitrary value outside its buffer, so both sides of a `w
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Expr:
     previous  what the nest stored on the last pass of its serial loop, or on the first pass its first argument
     """
 
-    __slots__ = ("op", "dtype", "args", "data", "variables", "low", "high", "rank", "__weakref__")
+    __slots__ = ("op", "dtype", "args", "data", "variables", "low", "high", "rank")
 
     def __init__(self, op: str, dtype: np.dtype, args: tuple[Expr, ...], data: Any) -> None:
         self.op, self.dtype, self.args, self.data = op, dtype, args, data
@@ -53,22 +53,30 @@ class Expr:
         return f"v{self.data}" if self.op == "variable" else f"<{self.op}>"
 
 
-_known: WeakValueDictionary[tuple, Expr] = WeakValueDictionary()
+_known: ContextVar[dict[tuple, Expr]] = ContextVar("expressions")
+TRUE, FALSE = (Expr("literal", BOOL, (), np.bool_(value)) for value in (True, False))
+
+
+@contextmanager
+def own_expressions() -> Iterator[None]:
+    """Expressions are made within this block. They refer to their whole program, so none may outlast it."""
+    token = _known.set({("literal", BOOL.char, (), x.data.tobytes()): x for x in (TRUE, FALSE)})
+    try:
+        yield
+    finally:
+        _known.reset(token)
 
 
 def make(op: str, dtype: np.dtype, args: tuple[Expr, ...] = (), data: Any = None) -> Expr:
-    key = op, dtype.char, args, data.tobytes() if op == "literal" else data
-    found = _known.get(key)
+    key, known = (op, dtype.char, args, data.tobytes() if op == "literal" else data), _known.get()
+    found = known.get(key)
     if found is None:
-        found = _known[key] = Expr(op, dtype, args, data)
+        found = known[key] = Expr(op, dtype, args, data)
     return found
 
 
 def literal(value: Any, dtype: np.dtype) -> Expr:
     return make("literal", dtype, (), dtype.type(value))
-
-
-TRUE, FALSE = literal(True, BOOL), literal(False, BOOL)
 
 
 def atom(op: str, args: tuple[Expr, ...], data: Any, high: int) -> Expr:
@@ -78,16 +86,14 @@ def atom(op: str, args: tuple[Expr, ...], data: Any, high: int) -> Expr:
 
 
 OVER_PARTS = -1  # the ordinal of a loop over partial sums
-_variables: dict[tuple[int, int], Expr] = {}
 
 
 def variable(extent: int, ordinal: int) -> Expr:
     """Nests name their loops alike, by extent, so that nests over one space can merge without renaming."""
-    if (extent, ordinal) not in _variables:
-        expr = Expr("variable", INDEX, (), (extent, ordinal))
-        expr.high, expr.variables, expr.rank = extent - 1, frozenset([expr]), (0, -extent, ordinal)
-        _variables.setdefault((extent, ordinal), expr)
-    return _variables[extent, ordinal]
+    expr = atom("variable", (), (extent, ordinal), extent - 1)
+    if not expr.variables:
+        expr.variables, expr.rank = frozenset([expr]), (0, -extent, ordinal)
+    return expr
 
 
 class Affine(NamedTuple):
@@ -108,7 +114,6 @@ class Affine(NamedTuple):
 Index = tuple[Affine, ...]
 
 
-@cache
 def fixed(offset: int) -> Affine:
     return Affine(offset)
 

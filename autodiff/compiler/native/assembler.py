@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from autodiff.compiler.native.host import Host, host
 
 _FLOATS = {"float": 32, "double": 64}
+RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 
 
 class Type(NamedTuple):
@@ -258,8 +259,7 @@ class Function:
     @contextmanager
     def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:
         label = f"if{next(self._numbers)}"
-        weights = ', !prof !{!"branch_weights", i32 1, i32 100000}' if rarely else ""
-        self.do(f"br {condition}, label %{label}, label %{label}.end{weights}\n{label}:")
+        self.do(f"br {condition}, label %{label}, label %{label}.end{RARELY * rarely}\n{label}:")
         yield
         self.do(f"br label %{label}.end\n{label}.end:")
 

@@ -7,8 +7,8 @@ from functools import partial
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import INT32, Array, Module, Type, Value, Variable, at_most, where
-from autodiff.compiler.native.foreign import call_fortran
+from autodiff.compiler.native.assembler import Array, Module, Type, Value, Variable, at_most, where
+from autodiff.compiler.native.foreign import call_lapack
 from autodiff.compiler.native.substitution import Triangle, sweep
 from autodiff.compiler.native.tiles import Routine, Tile, blocks, routine
 
@@ -20,11 +20,10 @@ def cholesky(module: Module, dtype: DTypeLike, n: int) -> Routine:
     element = Type.of(dtype)
 
     def by_lapack(a: Array, lower: Array, *_: object) -> Value:
-        function, status = a.function, a.function.allocate(INT32)
+        function = a.function
         with function.loop(0, n) as i, function.loop(0, n) as j:
             lower[i * n + j] = where(j <= i, a[i * n + j], 0)
-        call_fortran("lapack", "potrf", element, "U", n, lower, n, status)
-        return status[0] > 0
+        return call_lapack("potrf", element, "U", n, lower, n) > 0
 
     def by_loops(a: Array, lower: Array, *_: object) -> Value:
         function, failed = a.function, Variable(a.function.constant(Type("i1"), 0))

@@ -2,8 +2,8 @@
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import INT32, Array, Module, Type, Value
-from autodiff.compiler.native.foreign import call_fortran
+from autodiff.compiler.native.assembler import Array, Module, Type, Value
+from autodiff.compiler.native.foreign import call_lapack
 from autodiff.compiler.native.tiles import Routine, routine
 
 
@@ -16,10 +16,8 @@ def complex_lu(module: Module, dtype: DTypeLike, n: int) -> Routine:
     """`(a, factors)`, where `factors` has room for the row swaps after the matrix. A singular matrix fails."""
 
     def write(a: Array, factors: Array, *_: object) -> Value:
-        status = a.function.allocate(INT32)
         _copy(a, factors, n * n)
-        call_fortran("lapack", "getrf", a.element, n, n, factors, n, factors + 2 * n * n, status, letter="z")
-        return status[0] > 0
+        return call_lapack("getrf", a.element, n, n, factors, n, factors + 2 * n * n, letter="z") > 0
 
     return routine(module, ("complex_lu", n), Type.of(dtype), 2, write)
 
@@ -29,7 +27,7 @@ def complex_solve(module: Module, dtype: DTypeLike, n: int, columns: int, transp
 
     def write(factors: Array, b: Array, x: Array, *_: object) -> None:
         _copy(b, x, n * columns)
-        arguments = "NT"[transposed], n, columns, factors, n, factors + 2 * n * n, x, n, x.function.allocate(INT32)
-        call_fortran("lapack", "getrs", x.element, *arguments, letter="z")
+        arguments = "NT"[transposed], n, columns, factors, n, factors + 2 * n * n, x, n
+        call_lapack("getrs", x.element, *arguments, letter="z")
 
     return routine(module, ("complex_solve", n, columns, transposed), Type.of(dtype), 3, write)

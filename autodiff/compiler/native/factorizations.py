@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import INDEX, INT32, Array, Module, Type, Value, Variable, at_most, where
-from autodiff.compiler.native.foreign import call_c, call_fortran
+from autodiff.compiler.native.assembler import INDEX, Array, Module, Type, Value, Variable, at_most, where
+from autodiff.compiler.native.foreign import call_c, call_lapack, fortran_integer
 from autodiff.compiler.native.tiles import Routine, Tile, blocks, routine
 from autodiff.compiler.native.workers import parallel_for
 
@@ -38,13 +38,18 @@ class Factors(NamedTuple):
         return self.n * max(self.down, self.across)
 
     def swaps(self, buffer: Array) -> Array:
-        return Array((buffer + self.size).pointer, INT32)
+        return Array((buffer + self.size).pointer, fortran_integer() if self.n >= LAPACK_LU else INDEX)
+
+    def swap(self, buffer: Array, row: Value) -> Value:
+        """The row that `row` was exchanged with."""
+        other = self.swaps(buffer)[row]
+        return (other if other.type == INDEX else other.cast("sext", "i64")) - 1
 
 
 def lu_bytes(module: Module, dtype: DTypeLike, n: int) -> int:
     """The size of the buffer that `lu` fills."""
     element = Type.of(dtype)
-    return Factors.of(module, element, n).size * element.bits // 8 + 4 * n
+    return Factors.of(module, element, n).size * element.bits // 8 + 8 * n
 
 
 def lu(module: Module, dtype: DTypeLike, n: int) -> Routine:
@@ -60,7 +65,7 @@ def lu(module: Module, dtype: DTypeLike, n: int) -> Routine:
                 stop = at_most(left + 16, n)
                 with function.loop(left, stop) as j:
                     factors[j * n + i] = a[i * n + j]
-            call_fortran("lapack", "getrf", element, n, n, factors, n, form.swaps(factors), function.allocate(INT32))
+            call_lapack("getrf", element, n, n, factors, n, form.swaps(factors))
         else:
             with function.loop(0, n) as i, function.loop(0, n, tile.width) as j:
                 row = (a + (i * n + j)).load(tile.width, function.first_lanes(tile.width, n - j))
@@ -86,7 +91,7 @@ def _factor_panel(tile: Tile, form: Factors, factors: Array, corner: Value) -> N
             with function.when(size > largest.get(), rarely=True):
                 best.set(i)
                 largest.set(size)
-        form.swaps(factors)[j] = (best.get() + 1).cast("trunc", "i32")
+        form.swaps(factors)[j] = best.get() + 1
         with function.loop(0, n, width) as left:
             upper, lower = factors + (j * step + left), factors + (best.get() * step + left)
             held = upper.load(width)
@@ -132,7 +137,7 @@ def _slogdet(form: Factors, factors: Array) -> tuple[Value, Value]:
     sign, total = Variable(function.constant(factors.element, 1)), Variable(function.constant(Type("double"), 0))
     with function.loop(0, form.n) as i:
         pivot = factors[i * (form.down + form.across)]
-        stayed = form.swaps(factors)[i].cast("sext", INDEX.element).equals(i + 1)
+        stayed = form.swap(factors, i).equals(i)
         sign.set(where(pivot.equals(0), 0, where(stayed ^ (pivot < 0), sign.get(), 0 - sign.get())))
         total.set(total.get() + call_c("log", abs(pivot.cast("fpext", "double") if single else pivot)))
     return sign.get(), total.get()

@@ -12,7 +12,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from autodiff.compiler.native.assembler import INT32, VOID, Array, Type, Value, Variable
+from autodiff.compiler.native.assembler import INDEX, INT32, VOID, Array, Type, Value, Variable
 
 SYMBOL = re.compile(r"@(scipy\.[\w.]+)")
 
@@ -106,6 +106,21 @@ def patch_from_c(result: Value, unusual: Value, name: str, *operands: Value) -> 
     return patched.get()
 
 
+@cache
+def fortran_integer() -> Type:
+    """The integers of SciPy's BLAS and LAPACK, which have 64 bits in some builds from source."""
+    import scipy
+
+    return INDEX if scipy.show_config("dicts")["Build Dependencies"]["blas"].get("cython blas ilp64") else INT32
+
+
+def call_lapack(name: str, element: Type, *arguments: Array | str | int | float, letter: str = "") -> Value:
+    """As `call_fortran`, less the last argument, which is the status. Returns that."""
+    status = next(x.function for x in arguments if isinstance(x, Array)).allocate(fortran_integer())
+    call_fortran("lapack", name, element, *arguments, status, letter=letter)
+    return status[0]
+
+
 def call_fortran(
     library: str, name: str, element: Type, *arguments: Array | str | int | float, letter: str = ""
 ) -> None:
@@ -114,7 +129,7 @@ def call_fortran(
     pointers, letter = [], letter or ("d" if element.bits == 64 else "s")
     for argument in arguments:
         if not isinstance(argument, Array):
-            cell = function.allocate(element if isinstance(argument, float) else INT32)
+            cell = function.allocate(element if isinstance(argument, float) else fortran_integer())
             cell[0] = int.from_bytes(argument.encode() * 4) if isinstance(argument, str) else argument
             argument = cell
         pointers.append(argument.pointer)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from autodiff.compiler.native import (
@@ -45,17 +46,22 @@ class Library(Module):
     def has_math(name: str) -> bool:
         return name in FORMULAS or name in foreign.C_FUNCTIONS or foreign.special_function(name) is not None
 
+    def formula(self, name: str, dtype: DTypeLike) -> Callable[..., Value] | None:
+        """Our own vector code for a ufunc, if we have some."""
+        # The formulas need fused multiply-adds. Without the instruction, the C library's functions are faster.
+        if name in FORMULAS and (self.host.fma or name not in foreign.C_FUNCTIONS):
+            return FORMULAS[name]
+        return SINGLE_FORMULAS.get(name) if dtype == np.float32 and self.host.fma else None
+
     def math(self, name: str, dtype: DTypeLike, width: int, inline: bool = True) -> str | None:
         """A real ufunc of NumPy or `scipy.special` whose operands and result have one type, or None if we lack it.
 
         A lane's result depends on neither the width nor the other lanes, so a recomputed value has the same bits.
         """
         type = Type.of(dtype, width)
-        # The formulas need fused multiply-adds. Without the instruction, the C library's functions are faster.
-        if name in FORMULAS and (self.host.fma or name not in foreign.C_FUNCTIONS):
-            write, arity = FORMULAS[name], FORMULAS[name].__code__.co_argcount
-        elif name in SINGLE_FORMULAS and type.bits == 32 and self.host.fma:
-            write, arity = SINGLE_FORMULAS[name], 1
+        write: Callable[..., Value]
+        if formula := self.formula(name, dtype):
+            write, arity = formula, formula.__code__.co_argcount if name in FORMULAS else 1
         elif name in foreign.C_FUNCTIONS:
             write, arity = partial(foreign.lane_by_lane, partial(foreign.call_c, name)), foreign.C_FUNCTIONS[name][1]
         elif special := foreign.special_function(name):

@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from autodiff.compiler.native.assembler import INT32, Array, Module, Type, Value, at_most
-from autodiff.compiler.native.foreign import call_fortran
+from autodiff.compiler.native.foreign import call_lapack, fortran_integer
 from autodiff.compiler.native.tiles import Routine, blocks, routine
 from autodiff.compiler.native.workers import parallel_for
 
@@ -19,21 +19,21 @@ _WORK, _TASK_ENTRIES = 8192, 256  # the workspace is more than either routine as
 
 
 def _batched(
-    module: Module, name: tuple[object, ...], dtype: DTypeLike, count: int, sizes: list[int], one: Callable[..., None]
+    module: Module, name: tuple[object, ...], dtype: DTypeLike, count: int, sizes: list[int], one: Callable[..., Value]
 ) -> Routine:
-    """`(a, *results, statuses)`, from `one(copy of a, *results, work, integer work, status)` for each matrix."""
+    """`(a, *results, statuses)`, from `one(copy of a, *results, work, integer work)`, which gives a status."""
     element, share = Type.of(dtype), blocks(_TASK_ENTRIES, sizes[0])
     tasks = blocks(count, share)
 
     def task(index: Value, *pointers: Value) -> None:
         function = index.function
         copy, work = function.allocate(element, sizes[0]), function.allocate(element, _WORK)
-        integers = function.allocate(INT32, 8 * LARGEST)
+        integers = function.allocate(fortran_integer(), 8 * LARGEST)
         with function.loop(index * share, at_most((index + 1) * share, count)) as at:
             a, *results = (Array(pointer, element) + at * size for pointer, size in zip(pointers, sizes))
             with function.loop(0, sizes[0]) as entry:
                 copy[entry] = a[entry]
-            one(copy, *results, work, integers, Array(pointers[-1], INT32) + at)
+            Array(pointers[-1], INT32)[at] = (~one(copy, *results, work, integers).equals(0)).cast("zext", "i32")
 
     def write(*parameters: Any) -> None:
         *arrays, _, threads = parameters
@@ -45,11 +45,11 @@ def _batched(
 def eigh(module: Module, dtype: DTypeLike, count: int, n: int, lower: bool) -> Routine:
     """`(a, values, vectors, statuses)`."""
 
-    def one(a: Array, values: Array, vectors: Array, work: Array, integers: Array, status: Array) -> None:
-        arguments = "V", "UL"[lower], n, a, n, values, work, _WORK, integers, 8 * LARGEST, status
-        call_fortran("lapack", "syevd", a.element, *arguments)
+    def one(a: Array, values: Array, vectors: Array, work: Array, integers: Array) -> Value:
+        status = call_lapack("syevd", a.element, "V", "UL"[lower], n, a, n, values, work, _WORK, integers, 8 * LARGEST)
         with a.function.loop(0, n * n) as entry:
             vectors[entry] = a[entry]
+        return status
 
     return _batched(module, ("eigh", n, lower), dtype, count, [n * n, n, n * n], one)
 
@@ -58,8 +58,7 @@ def svd(module: Module, dtype: DTypeLike, count: int, m: int, n: int, full: bool
     """`(a, u, s, vh, statuses)`."""
     columns, rows = (m, n) if full else (min(m, n),) * 2
 
-    def one(a: Array, u: Array, s: Array, vh: Array, work: Array, integers: Array, status: Array) -> None:
-        arguments = "SA"[full], m, n, a, m, s, u, m, vh, rows, work, _WORK, integers, status
-        call_fortran("lapack", "gesdd", a.element, *arguments)
+    def one(a: Array, u: Array, s: Array, vh: Array, work: Array, integers: Array) -> Value:
+        return call_lapack("gesdd", a.element, "SA"[full], m, n, a, m, s, u, m, vh, rows, work, _WORK, integers)
 
     return _batched(module, ("svd", m, n, full), dtype, count, [m * n, m * columns, min(m, n), rows * n], one)

@@ -104,7 +104,7 @@ def _solver(
     def write(*parameters: Any) -> Value | None:
         *arrays, threads = parameters
         if pivoted:
-            _order_rows(pivoted.swaps(arrays[0]), n, row_order(arrays[-1]))
+            _order_rows(pivoted, arrays[0], row_order(arrays[-1]))
         label = ".".join(map(str, (*name, element, "task")))
         parallel_for(label, task, panels, threads, *(array.pointer for array in arrays))
         return None if pivoted or triangles[0].unit else has_zero(arrays[0], n, n + 1)
@@ -114,12 +114,12 @@ def _solver(
     return routine(module, name, element, 2 if identity else 3, write, scratch_bytes, parallel)
 
 
-def _order_rows(swaps: Array, n: int, order: Array) -> None:
+def _order_rows(form: Factors, factors: Array, order: Array) -> None:
     """Find which row of the matrix became each row of its factors."""
-    with order.function.loop(0, n) as i:
+    with order.function.loop(0, form.n) as i:
         order[i] = i
-    with order.function.loop(0, n) as i:
-        other = swaps[i].cast("sext", "i64") - 1
+    with order.function.loop(0, form.n) as i:
+        other = form.swap(factors, i)
         order[i], order[other] = order[other], order[i]
 
 

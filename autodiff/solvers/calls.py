@@ -1,7 +1,8 @@
 """Running SciPy's own solver on plain numbers, so that every value and field is the one that it gives.
 
 On the tape it gets the user's callbacks, with the recordings paused. Under `jit` the run is an op of the graph, and
-its callbacks are graphs too. Under `vmap` it looks at its numbers, which makes `vmap` loop.
+its callbacks are graphs too; so it is in a `Graph`, a `scan` or a `cond`. Under `vmap` it looks at its numbers,
+which makes `vmap` loop.
 """
 
 from __future__ import annotations
@@ -9,7 +10,8 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ import numpy as np
 from autodiff import capture
 from autodiff.capture.guards.checks import Declined
 from autodiff.capture.unfollowed import call_compiled
+from autodiff.graph.function import Function
 from autodiff.graph.node import Node
 from autodiff.solvers.attached import without_derivative
 from autodiff.solvers.closures import count_stored, holding, in_state, is_live, open_recordings, reachable, root_tensors
@@ -30,7 +33,7 @@ from autodiff.transforms import staging
 from autodiff.transforms.staging.deferred import force
 from autodiff.transforms.staging.recorder import untaped
 from autodiff.transforms.staging.tracer import Tracer
-from gradients import Op, Traced, UnsupportedError
+from gradients import Error, Op, Spec, Traced, UnsupportedError
 from gradients.declare import composite
 from gradients.registry import Sample
 from gradients.traced import map_nested, observe, spec_of
@@ -91,12 +94,12 @@ def _disguised(function: Callable[..., Any], callback: Callback) -> Callable[...
 
 
 class NotKept:
-    """Stands under `jit` for a field of a result that no graph can hold. Any use sends the call to the tape."""
+    """Stands for a field of a result that no graph can hold. Any use is an error, or under `jit` goes to the tape."""
 
     reason = "uses a field of a solver's result that is not an array"
 
     def decline(self, *args: Any, **kwargs: Any) -> Any:
-        raise Declined(self.reason)
+        raise _not_in_graphs(self.reason) if staging.active.get() is None else Declined(self.reason)
 
     __getattr__ = __getitem__ = __len__ = __iter__ = __bool__ = __eq__ = __ne__ = __repr__ = __array__ = decline
     __hash__ = object.__hash__
@@ -105,12 +108,20 @@ class NotKept:
 class _StagedRun:
     """A solver's run as a function of `operands`. A rehearsal finds out how SciPy calls each callback."""
 
-    def __init__(self, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
-        self.function = function
+    keeps_texts = True
+
+    def __init__(self, function: Callable[..., Any], arguments: dict[str, Any], name: str) -> None:
+        self.function, self.name = function, name
         self.operands: list[Any] = []
-        self.graphs: dict[Any, tuple[Callable[..., list[Any]], slice]] = {}
+        self.graphs: dict[Any, tuple[Callable[..., list[Any]], Function, slice]] = {}
         self.arguments = map_fields(self._take, arguments)
-        self.rehearsed: list[Any] | None = [_peek(x) for x in self.operands]
+        self.rehearsed: Any = list(map(self._number, self.operands))
+
+    def _number(self, x: Any) -> Any:
+        return _peek(x)
+
+    def _answer(self, run: Callable[..., list[Any]], graph: Function, *values: Any) -> list[Any]:
+        return run(*values)
 
     def _take(self, x: Any) -> Any:
         if isinstance(x, Traced) or type(x) is np.ndarray and _is_numeric(x):
@@ -120,20 +131,33 @@ class _StagedRun:
             raise Declined("gives a solver a function that is called for its effects")
         return x
 
+    def _stage(self, callback: Callback, specs: Sequence[Spec], values: list[Any], required: bool = True) -> None:
+        if not (found := staged(callback.results, specs, required)):
+            return
+        graph, captured = found
+        self.graphs[callback, *specs] = interpreted(graph), graph, slice(len(values), len(values) + len(captured))
+        self.operands += captured
+        values.extend(map(self._number, captured))
+
     def _stand_in(self, callback: Callback, values: list[Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
             arrays = [np.asarray(x)[()] for x in arguments]
             key = callback, *[(x.shape, x.dtype) for x in arrays]
-            if key not in self.graphs and self.rehearsed is not None:
-                graph, captured = staged(callback.results, [spec_of(x) for x in arrays])  # type: ignore[misc]
-                self.graphs[key] = interpreted(graph), slice(len(values), len(values) + len(captured))
-                self.operands += captured
-                values.extend(map(_peek, captured))
-            run, places = self.graphs[key]
-            results = [y.copy() for y in run(*arrays, *values[places])]
+            if key not in self.graphs:
+                if self.rehearsed is None:
+                    raise self._changed("called a callback with other shapes or dtypes")
+                self._stage(callback, list(map(spec_of, arrays)), values)
+            run, graph, places = self.graphs[key]
+            results = [y.copy() for y in self._answer(run, graph, *arrays, *values[places])]
             return tuple(results) if callback.pair else results[0]
 
         return _disguised(call, callback)
+
+    def _changed(self, how: str) -> Error:
+        """Under `jit`, any error sends the call to the tape."""
+        return Error(
+            f"{self.name} {how} than when its graph was built.", "give it a float start, and see that it succeeds."
+        )
 
     def _run(self, values: list[Any]) -> Any:
         def fill(x: Any) -> Any:
@@ -144,27 +168,81 @@ class _StagedRun:
         with np.errstate(all="ignore"):  # Both sides of each branch are computed.
             return self.function(**map_fields(fill, self.arguments))
 
-    def result(self, name: str) -> Any:
+    def _rehearse(self) -> Any:
         try:
-            model = self._run(self.rehearsed)  # type: ignore[arg-type]
+            return self._run(self.rehearsed)
         except (ValueError, RuntimeError, ArithmeticError) as error:
             # Were the function to catch it, the rest of the trace would hold only where the solver fails.
-            raise Declined(f"gets {type(error).__name__} from {name}", passing=True) from error
+            raise Declined(f"gets {type(error).__name__} from {self.name}", passing=True) from error
+
+    def result(self) -> Any:
+        model = self._rehearse()
         operands, self.operands, self.rehearsed = self.operands, [], None
         texts = [x for x in _leaves(model) if isinstance(x, str)]
         specs = tuple(spec_of(np.asarray(x)) for x in _leaves(model) if _is_numeric(x))
 
         def evaluate(*values: Any) -> tuple[Any, ...]:
-            leaves = _leaves(self._run(list(values)))
-            if [x for x in leaves if isinstance(x, str)] != texts:  # Any error sends this call to the tape.
-                raise ValueError(f"{name} ended with another message than when it was traced")
-            return tuple(np.asarray(x)[()] for x in leaves if _is_numeric(x))
+            leaves = _leaves(result := self._run(list(values)))
+            if self.keeps_texts and [x for x in leaves if isinstance(x, str)] != texts:
+                raise self._changed("ended with another message")
+            found = [np.asarray(x) for x in leaves if _is_numeric(x)]
+            same_fields = _field_names(result) == _field_names(model) and len(found) == len(specs)
+            if not (same_fields and all(map(_fits, found, specs))):
+                raise self._changed("gave a result of another form")
+            return tuple(x.astype(spec.dtype, copy=False)[()] for x, spec in zip(found, specs))
 
         if not any(isinstance(x, Traced) for x in operands):
-            return model
-        outputs = iter(Op(name, evaluate, infer=lambda *_: specs, multiple=True, differentiable=False)(*operands))
+            return model if self.keeps_texts else self._run(operands)
+        outputs = iter(Op(self.name, evaluate, infer=lambda *_: specs, multiple=True, differentiable=False)(*operands))
+        kept = (type(None), str) if self.keeps_texts else type(None)
+        return map_fields(lambda x: next(outputs) if _is_numeric(x) else x if isinstance(x, kept) else NotKept(), model)
+
+
+def _field_names(result: Any) -> list[list[str]]:
+    return [list(x) for x in (result if isinstance(result, tuple) else [result]) if isinstance(x, dict)]
+
+
+def _fits(x: np.ndarray, spec: Spec) -> bool:
+    return x.shape == spec.shape and np.can_cast(x.dtype, spec.dtype)
+
+
+def _is_node(x: Any) -> bool:
+    return isinstance(innermost(live_value(x)), Node)
+
+
+class _RunOnNodes(_StagedRun):
+    """A run whose operands have no numbers yet, so that the rehearsal has to do without.
+
+    Its callbacks then return zeros, at which every solver stops at once and gives a result of the usual form.
+    """
+
+    keeps_texts = False
+    _made_up = 0
+
+    def _number(self, x: Any) -> Any:
+        if not _is_node(x):
+            return _peek(x)
+        self._made_up += 1  # They rise, as the limits of an interval and the times of an ODE have to.
+        return (self._made_up + np.linspace(0, 0.5, x.size)).astype(x.dtype).reshape(x.shape)[()]
+
+    def _answer(self, run: Callable[..., list[Any]], graph: Function, *values: Any) -> list[Any]:
+        if self.rehearsed is None:
+            return run(*values)
+        level = (values[0] - 0.5) ** 2 if self.name == "minimize_scalar" else 0  # It fails without a bracket.
+        return [np.full(y.shape, level, y.dtype)[()] for y in graph.outputs]
+
+    def _rehearse(self) -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            model = super()._rehearse()
+        # A solver that stops at once may not have asked for a Jacobian or a Hessian. A product also takes a vector.
+        first = next((key[1:] for key in self.graphs), ())
+        called = {key[0] for key in self.graphs}
+        for callback in _leaves(self.arguments):
+            for specs in (first, 2 * first) if type(callback) is Callback and callback not in called else ():
+                self._stage(callback, specs, self.rehearsed, required=False)
+        # A matrix that the iterations would have filled may still be an identity of integers.
         return map_fields(
-            lambda x: next(outputs) if _is_numeric(x) else x if x is None or isinstance(x, str) else NotKept(), model
+            lambda x: x.astype(float) if type(x) is np.ndarray and x.ndim == 2 and x.dtype.kind == "i" else x, model
         )
 
 
@@ -184,7 +262,8 @@ class Call(Closer):
         self.recordings = open_recordings(live)
         self.started: list[Callback] = []
         self.stored = 0
-        self.is_staged = staging.active.get() is not None
+        self.is_on_nodes = any(map(_is_node, live))
+        self.is_staged = self.is_on_nodes or staging.active.get() is not None
 
     def __getitem__(self, name: str) -> Any:
         return self.given[name] if name in self.given else self.parameters[name].default
@@ -211,7 +290,7 @@ class Call(Closer):
         """What SciPy returns, without derivatives."""
         function = function or self.function
         if self.is_staged:
-            return _StagedRun(function, self.given).result(self.name)
+            return (_RunOnNodes if self.is_on_nodes else _StagedRun)(function, self.given, self.name).result()
         before_write()
         arguments = map_fields(lambda x: self._on_numbers(x) if type(x) is Callback else plain(x), self.given)
         with in_state(self.recordings, State.PAUSED):
@@ -254,15 +333,11 @@ class Call(Closer):
         return map_fields(mark, result, _REPORTS) if isinstance(solution, Traced) else result
 
 
-def _require_numbers(name: str, live: list[Any]) -> None:
-    for x in live:
-        if isinstance(innermost(live_value(x)), Node):
-            raise UnsupportedError(
-                f"{name} needs numbers, which a graph node does not have until the graph runs.",
-                "call it outside Graph, scan, while_loop and cond: a Python loop or branch does, also under jit.",
-            )
-        if x.dtype.kind in "fc":
-            x.observe()  # A batch or a symbol has none either, and tells its owner so.
+def _not_in_graphs(reason: str) -> Error:
+    return UnsupportedError(
+        f"This code {reason}, which cannot be done in a Graph, scan, while_loop or cond.",
+        "call the solver outside them: Python's own loops and branches do, also under jit.",
+    )
 
 
 def solver(*functions: Any, sample: Sample) -> Callable[[Callable[[Call], Any]], Callable[[Call], Any]]:
@@ -271,16 +346,21 @@ def solver(*functions: Any, sample: Sample) -> Callable[[Callable[[Call], Any]],
     def enter(function: Any, body: Callable[[Call], Any]) -> None:
         @composite(function, handles=True, always=True, sample=sample)
         def entry(*args: Any, **kwargs: Any) -> Any:
-            live = []
+            live = [x for x in reachable((args, kwargs)) if is_live(x)]
             if staging.active.get() is None:
-                live = [x for x in reachable((args, kwargs)) if is_live(x)]
                 if not live:
                     before_write()  # Its callbacks are not followed.
                     return call_compiled(function, args, kwargs)
-                _require_numbers(function.__name__, live)
+                for x in () if any(map(_is_node, live)) else live:
+                    if x.dtype.kind in "fc":
+                        x.observe()  # A batch or a symbol has no numbers, and tells its owner so.
             call = Call(function, args, kwargs, live)
             try:
                 return map_fields(wrap, body(call), _REPORTS)
+            except Declined as declined:
+                if staging.active.get() is None:
+                    raise _not_in_graphs(declined.reason) from declined.__cause__
+                raise
             finally:
                 call.is_over = True
 

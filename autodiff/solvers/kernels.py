@@ -158,10 +158,12 @@ class Kernel:
         return any(node in moved and _may_jump(node) for node in self.graph.nodes)
 
 
-def staged(function: Callable[..., Sequence[Array]], specs: Sequence[Spec]) -> tuple[Function, list[Any]] | None:
-    """As `graph_of`. A function with no graph sends `jit` to the tape."""
+def staged(
+    function: Callable[..., Sequence[Array]], specs: Sequence[Spec], required: bool
+) -> tuple[Function, list[Any]] | None:
+    """As `graph_of`. If the graph is `required` and there is none, the call is declined."""
     found = graph_of(function, specs, root_tensors(reachable(function)))
-    if found is None and staging.active.get() is not None:
+    if found is None and required:
         raise Declined(f"gives a solver a callback that {_NEEDS_NUMBERS}, or calls another solver")
     return found
 
@@ -169,11 +171,11 @@ def staged(function: Callable[..., Sequence[Array]], specs: Sequence[Spec]) -> t
 class Closer:
     """Makes kernels for one call of a solver, and ends the life of those without a graph."""
 
-    is_over = False
+    is_over = is_staged = False
 
     def close(self, function: Callable[..., Array], likes: Sequence[Any]) -> tuple[Kernel, list[Any]]:
         """The kernel of `function`, whose arguments are like `likes`, and the values to pass after those."""
-        found = staged(lambda *values: [function(*values)], [spec_of(x) for x in likes])
+        found = staged(lambda *values: [function(*values)], [spec_of(x) for x in likes], self.is_staged)
         if found is not None:
             return Kernel.of(found[0], staging.active.get() is not None), found[1]
         roots, count = root_tensors(reachable(function)), len(likes)

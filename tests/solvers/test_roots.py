@@ -191,14 +191,6 @@ def test_what_has_no_derivative_is_refused(name, finish):
     assert "test_roots.py" in raised.value.location
 
 
-def test_a_solver_within_scan_is_refused():
-    def step(p, _):
-        return optimize.brentq(cubic, 0, 3, args=(p, 1)), None
-
-    with pytest.raises(ad.UnsupportedError, match="brentq needs numbers"):
-        ad.grad(lambda p: ad.scan(step, p, length=2)[0])(1.0)
-
-
 def test_a_failure_that_the_program_handles_is_no_error():
     def f(p):
         result = optimize.root(lambda x: x * x + p, [0.7])

@@ -18,7 +18,7 @@ from autodiff.runtime.session import Session
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import unwrap
 from autodiff.tensor.trees import flatten
-from gradients import Error
+from gradients import Error, NaNGradientError
 
 _EXTRAPOLATIONS = 3
 
@@ -69,7 +69,14 @@ def check_graph(xs: Any, ys: Any, feeds: Mapping[Any, Any] | Sequence[Any] | Non
             key = x if isinstance(x, Variable) else graph.node_of(x, "A source")
             columns += _columns(lambda value, key=key: session.run(targets, {**given, key: value}), start, outputs)  # type: ignore[misc]
         seeds = (outputs.tree(np.eye(1, outputs.size, row)[0]) for row in range(outputs.size))
-        claimed = np.array([inputs.flat(session.run(gradients, given | dict(zip(weights, w)))) for w in seeds])
+
+        def claim(seed: Any) -> Array:
+            try:
+                return inputs.flat(session.run(gradients, given | dict(zip(weights, seed))))
+            except NaNGradientError:
+                return np.full(inputs.size, np.nan)
+
+        claimed = np.array(list(map(claim, seeds)))
 
         def label(row: int, column: int) -> str:
             y, x = _label(graph, outputs, targets, row), _label(graph, inputs, sources, column)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,9 @@ import numpy as np
 
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node, Results, as_operand, is_smooth, is_weak, topological_order
+from autodiff.graph.public import snapshots
 from autodiff.graph.public.errors import ShapeError
+from autodiff.graph.public.expansion import Gradient
 from autodiff.graph.public.unsized import Pending, UnsizedNode, dims_of, fits, handle
 from autodiff.graph.public.variables import Reading
 from autodiff.graph.stage import NO_PARAMS, Stage
@@ -54,39 +57,85 @@ def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
     if not stage.is_public:
         return rebuild(Tensor(stage.lift(g)) for g in _gradients(stage, targets, weights, groups))
     weights = [w if w is None else stage.lift(live_value(numeric(w, "A weight"))) for w in weights]
-    given = [*targets, *sources, *(w for w in weights if w is not None)]
-    order = topological_order(given) if stage.has_unsized else []
-    with stage.scope("gradients"):
-        if any(type(x) is UnsizedNode for x in order):
-            return rebuild(map(handle, _pending_gradients(stage, targets, weights, groups, order)))
-        # A gradient that is known already gets a node of its own too, so that it can be named and fed.
-        found = _gradients(stage, targets, [w if w is None else as_operand(w) for w in weights], groups)
-        return rebuild(Tensor(g) if isinstance(g, Node) else stage.constant(g) for g in found)
+    suspects = stage.suspects_among(topological_order(targets)) if stage.suspects else {}
+    snapshots.refuse_any(suspects, [x.params.get("variable", x) for x in sources])
+    found = _add_to_graph(stage, targets, weights, groups)
+    if suspects:  # A gradient may hold their constants without needing their nodes.
+        stage.suspects.update(dict.fromkeys(found, [x for some in suspects.values() for x in some]))
+    return rebuild(map(handle, found))
 
 
-def _gradients(stage: Stage, targets: Sequence[Node], weights: Sequence[Any], groups: list[list[Node]]) -> list[Any]:
-    """The gradient for each group of sources, added up."""
-    seeds = [filled(y, 1) if w is None else conjugated(as_seed(w, y)) for w, y in zip(weights, targets)]
-    found = iter(pull_back(stage, targets, seeds, [node for group in groups for node in group]))
-    return [conjugated(functools.reduce(operator.add, [next(found) for _ in group])) for group in groups]
-
-
-def _pending_gradients(
-    graph: Any, targets: Sequence[Node], weights: Sequence[Any], groups: list[list[Node]], order: Sequence[Node]
-) -> Sequence[Node]:
-    """One node for all the gradients, which are built when the shapes are known."""
-    for y, w in zip(targets, weights):
-        if w is not None and type(w) is not UnsizedNode and not fits(w.shape, dims_of(y)):
-            raise ShapeError(f"A weight has shape {w.shape}, but belongs to {y!r}.", "give it that shape.")
+def _add_to_graph(graph: Any, targets: list[Node], weights: list[Any], groups: list[list[Node]]) -> Sequence[Node]:
     inputs, rebuild = flatten([targets, weights, groups])
-    reached, between = {node for group in groups for node in group}, []
-    for node in order:
+    sources = [node for group in groups for node in group]
+    between = functools.partial(_between, inputs, sources)
+    with graph.scope("gradients") as scope:
+        if graph.has_unsized and any(type(x) is UnsizedNode for x in topological_order(inputs)):
+            for y, w in zip(targets, weights):
+                if w is not None and type(w) is not UnsizedNode and not fits(w.shape, dims_of(y)):
+                    raise ShapeError(f"A weight has shape {w.shape}, but belongs to {y!r}.", "give it that shape.")
+            op = Pending("gradient", lambda stage, nodes: _gradients(stage, *rebuild(nodes)), between())
+            specs = [Spec(dims_of(group[0]), group[0].dtype) for group in groups]  # type: ignore[arg-type]
+            found = graph.add(op, tuple(inputs), {}, specs, user_site())
+        else:
+            found = _gradients(graph, targets, [w if w is None else as_operand(w) for w in weights], groups)
+            # A gradient that is known already gets a node of its own too, so that it can be named and fed.
+            found = [g if isinstance(g, Node) else graph.constant(g).value for g in found]
+
+    def with_care(stage: Stage, nodes: list[Node], wanted: list[int]) -> Any:
+        targets, weights, groups = rebuild(nodes)
+        return _careful_gradients(stage, targets, weights, [groups[at] for at in wanted])
+
+    call = Gradient(next(graph.clock), inputs, found, between, with_care)
+    graph.gradients.update({g: call for g in found if graph.name_of(g).startswith(scope.prefix)})
+    return found
+
+
+def _between(inputs: Sequence[Node], sources: Sequence[Node]) -> list[Node]:
+    reached, between = set(sources), []
+    for node in topological_order(inputs):
         if not reached.isdisjoint(node.inputs):
             reached.add(node)
             between.append(node)
-    op = Pending("gradient", lambda stage, nodes: _gradients(stage, *rebuild(nodes)), between)
-    specs = [Spec(dims_of(group[0]), group[0].dtype) for group in groups]  # type: ignore[arg-type]
-    return graph.add(op, tuple(inputs), {}, specs, user_site())
+    return between
+
+
+def _gradients(
+    stage: Stage, targets: Sequence[Node], weights: Sequence[Any], groups: list[list[Node]], births: Any = None
+) -> list[Any]:
+    """The gradient for each group of sources, added up."""
+    seeds = [filled(y, 1) if w is None else conjugated(as_seed(w, y)) for w, y in zip(weights, targets)]
+    found = iter(pull_back(stage, targets, seeds, [node for group in groups for node in group], births))
+    return [conjugated(functools.reduce(operator.add, [next(found) for _ in group])) for group in groups]
+
+
+class _LateBirths(reverse.Births):
+    """Where each NaN of a sweep on nodes was born, which is known only once the nodes' `flags` have values."""
+
+    def __init__(self) -> None:
+        self.steps: list[tuple[int, int]] = []
+        self.flags: list[Any] = []
+        self.sources: Sequence[int] = ()
+
+    def __call__(self, index: int, totals: list[Any]) -> None:
+        for parent in filter(None, self.records[index][1]):
+            for part in totals[parent] if isinstance(totals[parent], list) else [totals[parent]]:
+                if part is not None:
+                    self.steps.append((index, parent))
+                    self.flags.append(~np.all(np.isfinite(part)))
+
+    def explain(self, flags: np.ndarray) -> Error:
+        self.origins = origins = {}
+        for index, parent in itertools.compress(self.steps, flags):
+            origins.setdefault(parent, origins.get(index, index))
+        return self.error(self.sources)
+
+
+def _careful_gradients(stage: Stage, targets: list[Node], weights: list[Any], groups: list[list[Node]]) -> Any:
+    births = _LateBirths()
+    found = _gradients(stage, targets, weights, groups, births)
+    finite = [np.all(np.isfinite(x)) for x in (*targets, *weights) if x is not None]
+    return found, functools.reduce(operator.and_, finite), np.stack([*births.flags, np.False_]), births.explain
 
 
 def _reads(stage: Any, variable: Variable) -> list[Node]:
@@ -105,8 +154,17 @@ def _node(x: Any, what: str) -> Node:
     return node
 
 
-def pull_back(stage: Stage, targets: Sequence[Node], seeds: Sequence[Any], sources: Sequence[Node]) -> list[Any]:
-    """The unconjugated cotangent of each source: a node, or a plain array where that is known already."""
+def pull_back(
+    stage: Stage,
+    targets: Sequence[Node],
+    seeds: Sequence[Any],
+    sources: Sequence[Node],
+    births: _LateBirths | None = None,
+) -> list[Any]:
+    """The unconjugated cotangent of each source: a node, or a plain array where that is known already.
+
+    With `births` the sweep takes the targets to be finite, and spares no cost.
+    """
     recording = Recording()
     recording.state, recording.traced = State.FINISHED, True
     wanted = dict.fromkeys(sources)
@@ -125,7 +183,9 @@ def pull_back(stage: Stage, targets: Sequence[Node], seeds: Sequence[Any], sourc
             indices[node] = tape.append((records.source, (), (), node, NO_PARAMS, None))
     recording.source_indices = [indices[x] for x in sources]
     ends, starts = ([Taped(x, recording, indices.get(x, 0)) for x in nodes] for nodes in (targets, sources))
-    cotangents, _ = reverse.run(recording, ends, seeds, starts, care)
+    if births:
+        births.records, births.sources, care = tape, recording.source_indices, Care.FINITE
+    cotangents, _ = reverse.run(recording, ends, seeds, starts, care, inspect=births)
     return [zeros(x) if g is None else g for g, x in zip(cotangents, sources)]
 
 

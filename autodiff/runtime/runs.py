@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import numbers
 import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,8 @@ import numpy as np
 
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node, Results
+from autodiff.graph.public import snapshots
+from autodiff.graph.public.errors import MissingFeedError
 from autodiff.graph.public.expansion import Expansion
 from autodiff.graph.public.graph import Graph
 from autodiff.graph.simplify import simplify
@@ -39,27 +41,53 @@ _VALUES = threading.Lock()
 
 
 class Run:
-    """A variable among `fed` starts the run with the fed value in place of its own."""
+    """A variable among `fed` starts the run with the fed value in place of its own.
 
-    def __init__(self, graph: Graph, fed: Mapping[Any, Spec], results: Sequence[Node], targets: Sequence[Node]) -> None:
-        self._graph, self._count = graph, len(results)
+    A run in which a gradient has a NaN is repeated by a `careful` one, as a tape repeats its sweep.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        fed: Mapping[Any, Spec],
+        results: Sequence[Node],
+        targets: Sequence[Node],
+        careful: bool = False,
+    ) -> None:
+        self._graph, self._count, self._request = graph, len(results), (fed, results, targets)
         nodes = {x: spec for x, spec in fed.items() if isinstance(x, Node)}
-        self._expansion = expansion = Expansion(graph, nodes, results, targets)
+        self._expansion = expansion = Expansion(graph, nodes, results, targets, alarm=not careful, careful=careful)
+        snapshots.refuse_any(expansion.suspects, [*fed, *expansion.written])
         self._function = simplify(expansion.function)
         self._plan = compile_function(self._function)
         places = {id(x): at for at, x in reversed(list(enumerate([*fed, *expansion.read])))}
         self._places = [places[id(x)] for x in [*nodes, *expansion.read]]
-        self._is_pure = len(nodes) == len(fed) and not expansion.read and not expansion.written
+        self._is_pure = len(nodes) == len(fed) and not (expansion.read or expansion.written or expansion.suspects)
+        self._has_alarm = expansion.has_alarm
         with _VALUES:
             self._locks = [_WRITERS.setdefault(key, threading.RLock()) for key in sorted(map(id, expansion.written))]
 
     def __call__(self, values: list[Any], timeout: float | None, threads: int | None) -> Sequence[Any]:
         if self._is_pure and timeout is None and threads is None:
             try:
-                return self._plan.call(*values)[: self._count]  # type: ignore[index]
+                outputs: Any = self._plan.call(*values)
             except Exception as error:
                 raise self._failure(error, values) from error
-        return self._execute(lambda inputs, left: self._plan.run(inputs, left, threads), values, timeout)
+            if not (self._has_alarm and outputs[-1]):
+                return outputs[: self._count]
+            return self._with_care(values, None, None)
+        return self._execute(self._plan.run, values, timeout, threads)
+
+    @cached_property
+    def _careful(self) -> Run:
+        try:
+            return Run(self._graph, *self._request, careful=True)
+        except MissingFeedError as error:
+            cause = f"A gradient is NaN. Whether it may be depends on the value that it belongs to. {error.cause}"
+            raise MissingFeedError(cause, error.fix) from None
+
+    def _with_care(self, values: list[Any], timeout: float | None, threads: int | None) -> Sequence[Any]:
+        return self._careful._execute(self._careful._plan.run, values, timeout, threads)
 
     @cached_property
     def _timed_plan(self) -> TimedPlan:
@@ -69,36 +97,46 @@ class Run:
         plan = self._timed_plan
         timings: list[tuple[float, int]] = []
 
-        def timed(inputs: list[Any], left: float | None) -> Any:
-            outputs, timings[:] = plan.profile(inputs, left, threads)
+        def timed(*arguments: Any) -> Any:
+            outputs, timings[:] = plan.profile(*arguments)
             return outputs
 
-        results = self._execute(timed, values, timeout)
+        results = self._execute(timed, values, timeout, threads)
         named = {origin: self._name(origin) for origin in self._expansion.origins.values()}
         return results, kernels_of(plan.steps, timings, named)
 
-    def _execute(self, run: Callable[[list[Any], float | None], Any], values: list[Any], timeout: float | None) -> Any:
-        if timeout is not None and not timeout > 0:
+    def _execute(self, run: Callable[..., Any], values: list[Any], timeout: float | None, threads: int | None) -> Any:
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
             raise Error(f"timeout is {timeout!r}.", "pass a positive number of seconds, or None.")
         deadline = None if timeout is None else time.monotonic() + timeout
-        written = self._expansion.written
-        with ExitStack() as turns:
+        expansion, held = self._expansion, []
+        if expansion.suspects:
+            snapshots.refuse_any(expansion.suspects)
+        try:
             for lock in self._locks:
                 if not lock.acquire(timeout=-1 if deadline is None else min(_left(deadline), threading.TIMEOUT_MAX)):
                     raise _timed_out(timeout)
-                turns.callback(lock.release)
+                held.append(lock)
             with _VALUES:
-                values = values + list(map(_held, self._expansion.read))
-            inputs = [values[at] for at in self._places]
+                given = values + list(map(_held, expansion.read))
+            inputs = [given[at] for at in self._places]
             try:
-                outputs = run(inputs, deadline and _left(deadline))
+                outputs = run(inputs, deadline and _left(deadline), threads)
             except Exception as error:
                 if isinstance(error, TimeoutError) and deadline and not _left(deadline):
                     raise _timed_out(timeout) from None
                 raise self._failure(error, inputs, timeout) from error
+            if self._has_alarm and outputs[-1]:
+                return self._with_care(values, timeout, threads)
+            for at, explain in enumerate(expansion.explanations, -len(expansion.explanations)):
+                if outputs[2 * at]:
+                    raise explain(outputs[2 * at + 1])
             with _VALUES:
-                for variable, value in zip(written, outputs[self._count :]):
+                for variable, value in zip(expansion.written, outputs[self._count :]):
                     variable.held = value
+        finally:
+            for lock in held:
+                lock.release()
         return outputs[: self._count]
 
     def _name(self, origin: Node) -> str:

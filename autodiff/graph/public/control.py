@@ -14,11 +14,13 @@ import numpy as np
 
 from autodiff import capture
 from autodiff.graph.control import public
-from autodiff.graph.node import Node, UnknownShapeError
+from autodiff.graph.node import Node, UnknownShapeError, topological_order
+from autodiff.graph.public import snapshots
 from autodiff.graph.public.graph import Graph
 from autodiff.graph.public.unsized import Unsized, defer, dims_of, handle
 from autodiff.tape.boundary import live_value, numeric
-from autodiff.tensor.tensor import unwrap
+from autodiff.tensor.batched import map_batch
+from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.trees import flatten, flatten_like, map_leaves
 from gradients import Spec, Traced
 from gradients.arrays import PYTHON_NUMBERS
@@ -34,7 +36,9 @@ class _Body(Graph):
         self.result = capture.call(function, *rebuild(map(handle, inputs)))
         self._leaves, self._rebuild = flatten(self.result)
         outputs = [self.lift(unwrap(y)) for y in self._leaves if isinstance(unwrap(y), Traced)]
-        self.closure = [value for value, _ in self.captured.values()]
+        self.closure: list[Any] = [value for value, _ in self.captured.values()]
+        if snapshots.latest:  # So that the graph around it can tell whether they came from a variable.
+            self.closure += [x for node in topological_order(outputs) for x in snapshots.floats_in(node)]
         self._function = self.function([*inputs, *(node for _, node in self.captured.values())], outputs)
 
     def lift(self, value: Any) -> Node:
@@ -49,7 +53,7 @@ class _Body(Graph):
 
     def closing_over(self, closure: Sequence[Any]) -> Callable[..., Any]:
         def call(*args: Any) -> Any:
-            made = iter(self._function(*flatten(args)[0], *closure))
+            made = iter(self._function(*flatten(args)[0], *closure[: len(self.captured)]))
             return self._rebuild(next(made) if isinstance(unwrap(y), Traced) else unwrap(y) for y in self._leaves)
 
         return call
@@ -109,6 +113,18 @@ def _cond(pred: Any, true_fun: Any, false_fun: Any, *operands: Any) -> Any:
         return public.cond(pred, *[side.closing_over(x) for side, x in zip(sides, closures)], *operands)
 
     return defer("cond", call, (pred, operands, [side.closure for side in sides]), {})
+
+
+def map_examples(function: Callable[[list[Any]], list[Any]], batches: Sequence[Any]) -> list[Any]:
+    """The values of `function` for each row of `batches`, stacked: what `vmap` does where a shape is unknown."""
+    body = _Body(lambda *examples: function(list(map(unwrap, examples))), [_Like(x, 1) for x in batches])
+
+    def call(batches: list[Tensor], closure: Any) -> Any:
+        (size,) = {len(x) for x in batches}
+        apply = body.closing_over(closure)
+        return map_batch(lambda examples: list(map(unwrap, apply(*examples))), list(map(unwrap, batches)), size)
+
+    return defer("vmap", call, (list(batches), body.closure), {})
 
 
 def _for_any_shape(sized: Callable[..., Any], unsized: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,8 +6,12 @@ the assignments that the results need count; the variables' new values are more 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import functools
+import operator
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from autodiff.graph.function import pinned
 from autodiff.graph.leaves import constant, output, placeholder
@@ -15,7 +19,7 @@ from autodiff.graph.node import Node, topological_order
 from autodiff.graph.public.errors import MissingFeedError, ShapeError, misfit
 from autodiff.graph.public.unsized import Pending, UnsizedNode, dims_of, fits, spell
 from autodiff.graph.public.variables import assign
-from autodiff.graph.stage import Log, extract
+from autodiff.graph.stage import Log, Stage, extract
 from autodiff.tape.variable import Variable
 from gradients import Error, Spec
 from gradients.base.arithmetic import positive, stop_gradient
@@ -25,15 +29,44 @@ if TYPE_CHECKING:
     from autodiff.graph.public.graph import Graph
 
 
+Explain = Callable[[np.ndarray], Error]
+
+
+class Gradient(NamedTuple):
+    """One call of `symbolic_gradients`, which gave `outputs` for the targets, weights and sources among `inputs`.
+
+    `with_care(stage, inputs, wanted)` builds the gradients at the positions `wanted` again, with all the care that a
+    tape would take after a NaN. It also gives whether their targets are finite, some flags, and the function that
+    makes of the flags' values the error for a NaN that remains.
+    """
+
+    order: int
+    inputs: Sequence[Node]
+    outputs: Sequence[Node]
+    between: Callable[[], Sequence[Node]]
+    with_care: Callable[[Stage, list[Node], list[int]], tuple[list[Any], Any, Any, Explain]]
+
+
 class Expansion:
     """`function` takes the `fed` values and then the `read` variables.
 
     It gives the `results`, then the new values of the `written` variables, and then values that only have to be run.
     `origins` has, for each of its nodes, the node of the graph that it came from.
+
+    With `alarm`, if the run holds gradients, a last output says whether one has a NaN. If so the run is to be repeated
+    by an expansion that is `careful`. That ends in two outputs for each of `explanations`: whether to raise the error,
+    and the flags to make it from.
     """
 
     def __init__(
-        self, graph: Graph, fed: Mapping[Node, Spec], results: Sequence[Node], targets: Iterable[Node] = ()
+        self,
+        graph: Graph,
+        fed: Mapping[Node, Spec],
+        results: Sequence[Node],
+        targets: Iterable[Node] = (),
+        *,
+        alarm: bool = False,
+        careful: bool = False,
     ) -> None:
         self._graph, self._fed, self._stage = graph, fed, Log()
         self._new: dict[Node, Any] = {}
@@ -43,20 +76,46 @@ class Expansion:
         self._origins: dict[Node, Node] = {}
         effects = list(targets)
         reached = self._reach(results, effects)
-        # In this order an assignment is built before every read that may see it.
-        assignments = sorted((x for x in reached if x.op is assign), key=lambda x: x.params["order"])
-        opened = {x for node in reached if isinstance(node.op, Pending) for x in node.op.between if x in fed}
+        self.suspects = graph.suspects_among(reached)
+        gradients = dict.fromkeys(x for x in reached if x in graph.gradients) if alarm or careful else {}
+        if careful:  # A target may be made of earlier gradients, which the run itself has no need of.
+            behind = topological_order([x for g in gradients for x in graph.gradients[g].inputs], fed)
+            gradients |= dict.fromkeys(x for x in behind if x in graph.gradients)
+        calls = {graph.gradients[x].order: graph.gradients[x] for x in gradients} if careful else {}
+        assignments = {x.params["order"]: x for x in reached if x.op is assign}
+        # In this order an assignment is built before every read that may see it, and a gradient after its inputs.
+        steps = sorted([*assignments, *calls])
+        first = [x for at in steps for x in (calls[at].inputs if at in calls else [assignments[at]])]
+        between = [x.op.between for x in reached if isinstance(x.op, Pending)] + [x.between() for x in calls.values()]
+        opened = {x for nodes in between for x in nodes if x in fed}
         self._new.update({node: cut for node, cut in self._cuts.items() if node not in opened})
-        order = topological_order([*assignments, *results, *effects], set(self._new))
+        order = topological_order([*first, *results, *effects], set(self._new))
         unfed = [x for x in order if x.op is placeholder and not x.params]
         if any(type(x) is UnsizedNode for x in unfed):
             raise _missing(unfed)
-        counted = set(assignments)
+        self._alarms: list[Any] = []
+        self.explanations: list[Explain] = []
+        counted, redone = set(assignments.values()), dict[Node, tuple[Any, Any]]()
         for node in order:
             self._expand(node, node in counted)
+            if careful and node in gradients:
+                redone |= {} if node in redone else self._redo(graph.gradients[node], gradients)
+                self._new[node] = np.where(*redone[node], self._new[node])
+        self.has_alarm = bool(alarm and gradients)
+        if self.has_alarm:
+            self._alarms.append(_any_nan([self._new[x] for x in gradients]))
         self.written = list(self._assigned)
         wanted = [*results, *(self._assigned[variable][-1] for variable in self.written)]
-        self._close([self._new[x] for x in [*wanted, *(x for x in effects if x.op is not assign)]], unfed)
+        outputs = [self._new[x] for x in [*wanted, *(x for x in effects if x.op is not assign)]]
+        self._close([*outputs, *map(self._stage.lift, self._alarms)], unfed)
+
+    def _redo(self, call: Gradient, needed: Container[Node]) -> dict[Node, tuple[Any, Any]]:
+        """For each needed gradient of a call: whether its careful version holds, and that version."""
+        wanted = [at for at, x in enumerate(call.outputs) if x in needed and self._graph.gradients[x] is call]
+        found, finite, flags, explain = call.with_care(self._stage, [self._new[x] for x in call.inputs], wanted)
+        self._alarms += finite & _any_nan(found), flags
+        self.explanations.append(explain)
+        return {call.outputs[at]: (finite, g) for at, g in zip(wanted, found)}
 
     def _reach(self, results: Sequence[Node], effects: list[Node]) -> list[Node]:
         """The nodes that the run needs. The control dependencies on the way are added to `effects`."""
@@ -147,6 +206,10 @@ class Expansion:
         self.function = extract([*cuts, *reads], outputs)
         old = [x for x in order if x.op is not placeholder]
         self.origins = {new: self._origins[x] for new, x in zip(self.function.nodes, old) if x in self._origins}
+
+
+def _any_nan(values: Sequence[Any]) -> Any:
+    return functools.reduce(operator.or_, [np.any(np.isnan(x)) for x in values])
 
 
 def _missing(nodes: Sequence[Node]) -> Error:

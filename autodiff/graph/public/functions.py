@@ -11,6 +11,7 @@ import numpy as np
 from autodiff.graph.function import replay
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
+from autodiff.graph.public import snapshots
 from autodiff.graph.public.errors import DTypeError, ShapeError
 from autodiff.graph.public.expansion import Expansion
 from autodiff.graph.public.unsized import UnsizedNode, defer, dims_of, fits, spell
@@ -74,6 +75,7 @@ class GraphFunction:
         specs = tuple(map(spec_of, values))
         if specs not in self._expansions:
             self._expansions[specs] = Expansion(self._graph, dict(zip(nodes, specs)), self._outputs)
+        snapshots.refuse_any(self._expansions[specs].suspects)
         return export(replay(self._expansions[specs].function, values))
 
     def _fitted(self, node: Node, value: Any) -> Any:

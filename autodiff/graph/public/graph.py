@@ -20,11 +20,13 @@ from autodiff import capture
 from autodiff.graph import picture
 from autodiff.graph.leaves import constant, output, placeholder
 from autodiff.graph.node import Node, Results, as_operand
-from autodiff.graph.public import variables
+from autodiff.graph.public import snapshots, variables
 from autodiff.graph.public.errors import DTypeError, ShapeError, misfit
+from autodiff.graph.public.expansion import Gradient
 from autodiff.graph.public.functions import GraphFunction
 from autodiff.graph.public.scopes import Names, Scope, checked_name, opened, scope_of
-from autodiff.graph.public.unsized import UnsizedNode, dims_of, fits, handle, node_like, spell
+from autodiff.graph.public.sizes import Size
+from autodiff.graph.public.unsized import UnsizedNode, defer, dims_of, fits, handle, node_like, spell
 from autodiff.graph.public.variables import Reading, private
 from autodiff.graph.stage import NO_PARAMS, Stage
 from autodiff.tape.boundary import live_value, numeric
@@ -48,8 +50,11 @@ class Graph(Stage):
         self.after: dict[Node, tuple[Node, ...]] = {}
         """The control dependencies of the nodes that have any."""
         self.reads: dict[Variable, list[Node]] = {}
+        self.suspects: dict[Node, list[snapshots.Snapshot]] = {}
+        self.gradients: dict[Node, Gradient] = {}
+        """For each node that `symbolic_gradients` gave, the call that it came from."""
         self.has_unsized = False
-        self._clock = itertools.count(1)
+        self.clock = itertools.count(1)
         self._last_assignment = 0
         self._rebuilt: dict[Any, dict[Any, Any]] = {}
         self._outputs: dict[Node, tuple[Node, ...]] = {}
@@ -139,7 +144,7 @@ class Graph(Stage):
         if type(x) is str:
             x = self[x]
         value = self.read(x) if isinstance(x, Variable) else unwrap(x)
-        if type(value) is Reading:
+        if type(value) in (Reading, Size):
             return self.lift(value)
         if not isinstance(value, Node):
             raise Error(
@@ -170,8 +175,6 @@ class Graph(Stage):
         node = node_like(spec, placeholder, (), params, user_site(), self)
         if type(node) is UnsizedNode:
             self.has_unsized = True
-        if not params:
-            variables.read_plainly.set(False)  # What was read before an input existed cannot be meant for it.
         self._enter(node, checked_name(name))
         return node
 
@@ -194,6 +197,8 @@ class Graph(Stage):
             return self.read(value)
         if type(value) is Reading:
             return variables.rebuild(self, value, self._built_since_assignment())
+        if type(value) is Size:
+            return self.lift(defer("size", lambda size: size, [value], {}).value)
         if not isinstance(live := live_value(value), Traced):
             return self.plain(live)
         raise Error(
@@ -209,7 +214,7 @@ class Graph(Stage):
         """The variable's value, after those assignments of a run that were built before this read."""
         built = self._built_since_assignment()
         if variable not in built:
-            params = {"variable": variable, "order": next(self._clock)}
+            params = {"variable": variable, "order": next(self.clock)}
             built[variable] = self.leaf(variable, params, variable.name or "variable")
             self.reads.setdefault(variable, []).append(built[variable])
         return built[variable]
@@ -219,7 +224,7 @@ class Graph(Stage):
         if not fits(variable.shape, dims_of(node)):
             raise ShapeError(f"A Variable of shape {variable.shape} was assigned {spell(node)}.", "keep its shape.")
         node = self.lift(unwrap(cast(node, variable.dtype)))
-        self._last_assignment = order = next(self._clock)
+        self._last_assignment = order = next(self.clock)
         return Tensor(
             self.add(variables.assign, (node,), {"variable": variable, "order": order}, variable, user_site())
         )
@@ -242,14 +247,14 @@ class Graph(Stage):
         return self.add(op, inputs, params, spec, site)
 
     def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
-        if variables.read_plainly.get():
-            variables.check_none_was_frozen()
         if not op.multiple:
             node = Node(op, inputs, params, spec.shape, spec.dtype, site, self)
             self._enter(node, op.name)
+            self._suspect(node)
             return node
         results = Results(op, inputs, params, (), None, site, self)
         results.specs = tuple(Spec(part.shape, part.dtype) for part in spec)
+        self._suspect(results)
         outputs = self._outputs[results] = tuple(
             node_like(part, output, (results,), {"index": at}, site, self) for at, part in enumerate(results.specs)
         )
@@ -257,6 +262,13 @@ class Graph(Stage):
         for at, node in enumerate(outputs if len(outputs) > 1 else ()):
             self.names.give(node, self.names.reserve(f"{name}:{at}"))
         return outputs
+
+    def _suspect(self, node: Node) -> None:
+        if snapshots.latest and (found := snapshots.behind(node)):
+            self.suspects[node] = found
+
+    def suspects_among(self, nodes: Iterable[Node]) -> dict[Node, list[snapshots.Snapshot]]:
+        return {node: self.suspects[node] for node in nodes if node in self.suspects} if self.suspects else {}
 
     def outputs_of(self, results: Results) -> tuple[Node, ...]:
         return self._outputs[results]

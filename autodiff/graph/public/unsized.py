@@ -15,6 +15,7 @@ import numpy as np
 from autodiff.graph.node import Node, UnknownShapeError, as_operand
 from autodiff.graph.public.errors import misfit
 from autodiff.graph.public.probing import Dims, broadcast_dims, probe
+from autodiff.graph.public.sizes import Size, nodes_behind, resolved, shape_with_sizes
 from autodiff.graph.public.variables import private
 from autodiff.graph.stage import Stage
 from autodiff.tensor import dispatch
@@ -27,16 +28,21 @@ from gradients.errors import user_site
 class Pending(Op):
     """`expand(stage, inputs)` builds the results on `stage`, from nodes whose shapes are known.
 
-    `between` are the nodes upstream that it has to see as they were built, even if they are fed.
+    `between` are the nodes upstream that it has to see as they were built, even if they are fed. `arguments` are the
+    plain values that it holds.
     """
 
     family = "pending"
 
     def __init__(
-        self, name: str, expand: Callable[[Stage, list[Node]], Sequence[Any]], between: Sequence[Node] = ()
+        self,
+        name: str,
+        expand: Callable[[Stage, list[Node]], Sequence[Any]],
+        between: Sequence[Node] = (),
+        arguments: Sequence[Any] = (),
     ) -> None:
         super().__init__(name, expand, multiple=True)
-        self.expand, self.between = expand, between
+        self.expand, self.between, self.arguments = expand, between, arguments
 
 
 class UnsizedNode(Node):
@@ -55,19 +61,22 @@ class UnsizedNode(Node):
     def refuse(self, *_: Any) -> NoReturn:
         raise UnknownShapeError(
             f"This needs the whole shape of {self!r}, which is known only once it is fed.",
-            "give the placeholder a full shape. Otherwise use np.size(x, axis) for a size, -1 in reshape, scan to "
-            "loop over rows, and symbolic_gradients to differentiate.",
+            "give the placeholder a full shape. Otherwise use x.shape[0] for len(x), scan to loop over rows, "
+            "and symbolic_gradients to differentiate.",
         )
 
     # Tapes and other stages ask these before they take a value in.
     may_vary = as_strong = layout = refuse
 
+    def __len__(self) -> int:
+        return self.refuse() if self.shape[0] is None else self.shape[0]
+
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         return defer(op.name, op, tuple(operands), params)
 
     def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
-        if entry.function in (np.shape, np.ndim):
-            return self.shape if entry.function is np.shape else len(self.shape)
+        if entry.function in (np.shape, np.ndim) and type(unwrap(args[0])) is UnsizedNode:
+            return shape_with_sizes(self) if entry.function is np.shape else len(self.shape)
         name = entry.name.rpartition(".")[2]
         return defer(name, lambda *args, **kwargs: dispatch.call_entry(entry, args, kwargs), args, kwargs)
 
@@ -90,6 +99,7 @@ class Unsized(Tensor):
 
     __slots__ = ()
     is_scalar = False  # type: ignore[assignment]
+    shape = property(lambda self: shape_with_sizes(self.value))
     T = property(lambda self: self.transpose())
     mT = property(lambda self: np.swapaxes(self, -1, -2))
     real = property(np.real)
@@ -103,7 +113,7 @@ class Unsized(Tensor):
         return self.value.apply(op, operands, params)
 
     def __len__(self) -> int:
-        return self.value.refuse() if self.shape[0] is None else self.shape[0]
+        return len(self.value)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -126,6 +136,7 @@ def _no_writes() -> Error:
 
 
 def dims_of(x: Any) -> Dims:
+    x = x.value if type(x) is Unsized else x
     return x.dims if type(x) is UnsizedNode else np.shape(x) if not hasattr(x, "shape") else x.shape
 
 
@@ -160,25 +171,29 @@ def defer(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: 
     """`function(*args, **kwargs)` as one pending node. Its results come as tensors, nested as the function's are."""
     leaves, rebuild = flatten((tuple(args), kwargs))
     leaves = [private(unwrap(x)) for x in leaves]
-    places = [at for at, x in enumerate(leaves) if isinstance(x, Traced)]
-    graph = graph_of([leaves[at] for at in places])
-    inputs = tuple([graph.lift(leaves[at]) for at in places])
+    places = [at for at, x in enumerate(leaves) if isinstance(x, Traced) and type(x) is not Size]
+    measured = nodes_behind(leaves)
+    graph = graph_of([*[leaves[at] for at in places], *measured])
+    operands = {at: graph.lift(leaves[at]) for at in places}
+    behind_sizes = {node: graph.lift(node) for node in measured}
+    inputs = tuple(dict.fromkeys([*operands.values(), *behind_sizes.values()]))
     nesting: list[Any] = []
 
     def expand(stage: Stage, nodes: list[Node]) -> list[Any]:
-        handles = [Tensor(node) for node in nodes]
-        given = dict(zip(places, handles))
-        args, kwargs = rebuild(given.get(at, x) for at, x in enumerate(leaves))
+        new = dict(zip(inputs, nodes))
+        handles = {at: Tensor(new[x]) for at, x in operands.items()}
+        sized = {node: new[x] for node, x in behind_sizes.items()}
+        args, kwargs = rebuild(handles[at] if at in handles else resolved(sized, x) for at, x in enumerate(leaves))
         results, rebuild_results = flatten(function(*args, **kwargs))
-        if any(tensor.value is not node for tensor, node in zip(handles, nodes)):
+        if any(handles[at].value is not new[x] for at, x in operands.items()):
             raise _no_writes()
         nesting[:] = [rebuild_results]
         return [y if isinstance(y, Traced) else np.asarray(y)[()] for y in map(unwrap, results)]
 
     try:
-        if isinstance(function, Op) and function.family == "elementwise":
-            operands = [as_operand(inputs[places.index(at)]) if at in places else x for at, x in enumerate(args)]
-            specs = [Spec(broadcast_dims([dims_of(x) for x in operands]), function.dtypes(*operands, **kwargs)[-1])]  # type: ignore
+        if isinstance(function, Op) and function.family == "elementwise" and not measured:
+            given = [as_operand(operands[at]) if at in operands else x for at, x in enumerate(args)]
+            specs = [Spec(broadcast_dims([dims_of(x) for x in given]), function.dtypes(*given, **kwargs)[-1])]  # type: ignore
             nesting.append(lambda results: results[0])
         else:
             specs = probe(expand, [Spec(dims_of(x), x.dtype) for x in inputs], leaves, name == "getitem")  # type: ignore[arg-type]
@@ -186,4 +201,5 @@ def defer(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: 
         if isinstance(error, Error):
             raise
         raise misfit(name, inputs, error) from None
-    return nesting[0]([handle(node) for node in graph.add(Pending(name, expand), inputs, {}, specs, user_site())])
+    op = Pending(name, expand, arguments=[x for x in leaves if not isinstance(x, Traced)])
+    return nesting[0]([handle(node) for node in graph.add(op, inputs, {}, specs, user_site())])

@@ -2,13 +2,13 @@
 
 Inside a graph's block both build nodes. Outside, `w.T` or `np.sum(w**2)` has no operand that belongs to a graph, yet
 its result may meet one later, and must not then count as a constant. So it is computed at once and also remembers how:
-a graph that meets such a `Reading` builds the same ops on its own read of the variable.
+a graph that meets such a `Reading` builds the same ops on its own read of the variable. Where the
+value leaves as plain numbers, `snapshots` takes over.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,13 +16,14 @@ import numpy as np
 from autodiff.capture.observer import current
 from autodiff.graph.leaves import Structural, output
 from autodiff.graph.node import Node
+from autodiff.graph.public import snapshots
 from autodiff.graph.public.scopes import innermost
 from autodiff.tape.variable import Variable
 from autodiff.tensor import escapes
 from autodiff.tensor.value import Value
 from gradients import Error, Op
 from gradients.errors import user_site
-from gradients.traced import spec_of
+from gradients.traced import spec_of, traced_within
 
 if TYPE_CHECKING:
     from autodiff.graph.public.graph import Graph
@@ -32,9 +33,6 @@ assign = Structural("assign", lambda value, **_: value, lambda g, x, **_: g, inf
 
 _MEMORY, _BYTES_PER_STEP = 8 << 20, 1000
 """A reading forgets its history beyond this, or an eager loop that adds up readings would hold on to every pass."""
-
-read_plainly: ContextVar[bool] = ContextVar("read_plainly", default=False)
-"""Whether a transform has taken a variable for its present value since the last node was built."""
 
 
 class Step:
@@ -47,22 +45,24 @@ class Step:
 
 
 class Reading(Value):
-    """A plain value computed from variables, and its history, which is `None` if that grew too long."""
+    """A plain value computed from `variables`, and its history, which is `None` if that grew too long."""
 
-    __slots__ = ("data", "step")
+    __slots__ = ("data", "step", "variables")
     level = 0
     shape = property(lambda self: self.data.shape)
     dtype = property(lambda self: self.data.dtype)
 
-    def __init__(self, data: Any, step: Step | None) -> None:
-        self.data, self.step = data, step
+    def __init__(self, data: Any, step: Step | None, variables: frozenset[Variable]) -> None:
+        self.data, self.step, self.variables = data, step, variables
 
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         out = op.evaluate(*[x.data if type(x) is Reading else x for x in operands], **params)
         step = _step(op, operands, params)
+        variables = self.variables.union(*[x.variables for x in operands if type(x) is Reading])
         if not op.multiple:
-            return Reading(np.asarray(out)[()], step)
-        return tuple(Reading(y, step and Step(output, [step], {"index": at}, step.memory)) for at, y in enumerate(out))
+            return Reading(np.asarray(out)[()], step, variables)
+        steps = [step and Step(output, [step], {"index": at}, step.memory) for at in range(len(out))]
+        return tuple(Reading(y, part, variables) for y, part in zip(out, steps))
 
     def concrete(self) -> Any:
         return self.data
@@ -73,9 +73,18 @@ class Reading(Value):
     def may_vary(self) -> bool:
         return False
 
+    def escape(self, how: str = "") -> Any:
+        for variable in self.variables:
+            snapshots.take(variable)
+        return self.data
+
     def as_strong(self) -> Any:
-        read_plainly.set(True)
-        return np.array(self.data)[()]
+        return np.array(self.escape())[()]
+
+    def call_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        for x in traced_within((args, kwargs)):
+            x.escape("")
+        return super().call_unknown(function, args, kwargs)
 
 
 def _step(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Step | None:
@@ -119,14 +128,18 @@ def rebuild(graph: Graph, reading: Reading, built: dict[Step, Any]) -> Node:
 
 
 def read(variable: Variable) -> Any:
-    if current.get() is not None:  # jit makes variables inputs of its own.
-        return variable.held
-    if scope := innermost.get():
+    is_tracing = current.get() is not None  # jit makes variables inputs of its own.
+    if (scope := innermost.get()) and not is_tracing:
         return scope.graph.read(variable)
-    if escapes.raised.get() is not None:  # A tape or a transform is running, and promises plain results.
-        read_plainly.set(True)
-        return variable.held
-    return Reading(variable.held, Step(None, (), {"variable": variable}))
+    if is_tracing or escapes.raised.get() is not None:  # A tape or a transform promises plain results.
+        return read_plainly(variable)
+    return Reading(variable.held, Step(None, (), {"variable": variable}), frozenset([variable]))
+
+
+def read_plainly(variable: Variable) -> Any:
+    """The value, for a use that no graph can follow."""
+    snapshots.take(variable)
+    return variable.held
 
 
 def write(variable: Variable, value: Any) -> Any:
@@ -137,13 +150,3 @@ def write(variable: Variable, value: Any) -> Any:
     if scope and current.get() is None:
         return scope.graph.assign(variable, value)
     return value.data if type(value) is Reading else value
-
-
-def check_none_was_frozen() -> None:
-    """Called before a node is built while `read_plainly` is set."""
-    read_plainly.set(False)
-    if escapes.raised.get() is not None and innermost.get() is None:
-        raise Error(
-            "A tape or transform on graph nodes read a Variable outside the graph, which would make it a constant.",
-            "call the transform inside `with graph.scope():`.",
-        )

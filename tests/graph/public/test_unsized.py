@@ -33,6 +33,12 @@ def test_one_graph_with_no_shape_serves_a_scalar_and_a_vector(graph):
         (lambda x: x[:40], (None, 3)),
         (lambda x: np.concatenate([W.T, x]), (None, 3)),
         (lambda x: special.expit(x) / np.size(x, 0), (None, 3)),
+        (lambda x: np.sum(x**2) / x.shape[0] + 2 / np.sqrt(x.shape[0] + 1), ()),
+        (lambda x: x.astype(np.float32) * (1 / x.shape[0]), (None, 3)),
+        (lambda x: x.reshape(3 * x.shape[0], -1), (None, 1)),
+        (lambda x: x[: (x.shape[0] + 1) // 2] * x[np.shape(x)[0] - 1], (None, 3)),
+        (lambda x: np.maximum(x, x.shape[0] / 9) @ (W * x.shape[0]), (None, 2)),
+        (lambda x: ad.scan(lambda c, row: (c + row / x.shape[0], None), np.zeros(3), x)[0], (3,)),
         (lambda x: np.where(x > 0.5, np.log(x - 0.5), np.zeros_like(x)), (None, 3)),
         (lambda x: np.linalg.slogdet(x.T @ x + np.eye(3))[1], ()),
         (lambda x: np.einsum("ij,kj->ik", x, x).astype(np.float32), (None, None)),
@@ -94,7 +100,8 @@ def test_feeds_that_do_not_go_together_blame_the_line(graph):
 
 @pytest.mark.parametrize(
     "misuse",
-    [len, list, ad.grad(np.sum), lambda x: x.__setitem__(0, 1), lambda x: np.add(x, 1, out=x), lambda x: x[x > 0]],
+    [len, list, ad.grad(np.sum), lambda x: x.__setitem__(0, 1), lambda x: np.add(x, 1, out=x), lambda x: x[x > 0]]
+    + [lambda x: np.zeros(x.shape), lambda x: range(x.shape[0]), lambda x: 1 if x.shape[0] > 2 else 0],
 )
 def test_what_needs_the_size_is_refused(graph, misuse):
     with pytest.raises(ad.Error):

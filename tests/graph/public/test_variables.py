@@ -1,5 +1,8 @@
+import math
+
 import numpy as np
 import pytest
+from scipy import special
 
 import autodiff as ad
 
@@ -78,11 +81,45 @@ def test_a_transform_needs_the_graphs_block_to_follow_a_variable(graph):
     slope = ad.grad(lambda x: x * w**2)
     for outside in (lambda: slope(x), lambda: ad.grad(lambda w: x * w**2)(w)):
         with pytest.raises(ad.Error, match="outside the graph"):
-            outside()
+            ad.symbolic_gradients(x * outside(), w)
     with graph.scope():
         y = slope(x)
     w.assign(3.0)
     assert ad.Session(graph).run(y) == 9
+
+
+@pytest.mark.parametrize("shape", [(2,), (None,)])
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x, w: x * float(w),
+        lambda x, w: x * (1 + math.exp(-w)),
+        lambda x, w: x @ np.array([w, 2 * w]),
+        lambda x, w: x + special.logsumexp(w * np.ones(2)),
+        lambda x, w: x + ad.grad(np.sin)(w),
+        lambda x, w: (lambda s: ad.scan(lambda c, row: (c * s + row, None), 0.0, x)[0])(float(w)),
+    ],
+)
+def test_a_variable_that_left_as_plain_numbers_is_never_frozen_quietly(graph, model, shape):
+    w, x = ad.Variable(2.0), graph.placeholder(float, shape)
+    y, session, feeds = model(x, w), ad.Session(graph), {x: np.ones(2)}
+    assert np.isfinite(session.run(y, feeds)).all()
+    with pytest.raises(ad.Error, match="plain numbers"):
+        ad.symbolic_gradients(y, w)
+    with pytest.raises(ad.Error, match="plain numbers"):
+        session.run(y, {**feeds, w: 3})
+    w.assign(3.0)
+    with pytest.raises(ad.Error, match="plain numbers"):
+        session.run(y, feeds)
+
+
+def test_the_fixes_for_a_frozen_variable(graph):
+    w, x = ad.Variable(2.0), graph.placeholder(float, ())
+    y = graph.call(lambda: x * math.exp(w)) + x * w.numpy()
+    assert float(w) == 2
+    y = 0.5 * y + w / 4  # Literals are above suspicion.
+    w.assign(0.0)
+    assert ad.Session(graph).run([y, ad.symbolic_gradients(y, w)], {x: 1}) == [1.5, 0.75]
 
 
 @pytest.mark.parametrize("transform", [ad.jit, ad.checkpoint, ad.vmap])

@@ -6,6 +6,8 @@ Each marker stands for the next of the op's index operands, so that arrays of in
 from __future__ import annotations
 
 import enum
+import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -77,3 +79,30 @@ def select(key: Key, shape: Shape, index_shapes: Sequence[Shape] = ()) -> Select
     index_axis = picks[0][1] if picks and in_place else 0
     sizes[index_axis:index_axis] = index_shape
     return Selection(tuple(entries), tuple(sizes), index_shape, index_axis, in_place)
+
+
+def flat_places(key: Key, shape: Shape, indices: Sequence[Any]) -> np.ndarray:
+    """`np.arange(size).reshape(shape)[key]`, at a cost that depends only on the size of the selection."""
+    selection = select(key, shape, [np.shape(index) for index in indices])
+    rank, start = len(selection.shape), selection.index_axis
+    stop = start + len(selection.index_shape)
+    free, supply, axis, terms = iter([*range(start), *range(stop, rank)]), iter(indices), 0, []
+    for entry in selection.entries:
+        if entry is None:
+            next(free)
+            continue
+        size, later = shape[axis], 0
+        if entry is INDEX:
+            entry, later = np.asarray(next(supply), np.intp), rank - stop
+            low, high = entry.min(initial=0), entry.max(initial=-1)
+            if low < -size or high >= size:
+                raise IndexError(
+                    f"index {low if low < -size else high} is out of bounds for axis {axis} with size {size}"
+                )
+            entry = entry % size if low < 0 else entry
+        elif isinstance(entry, range):
+            entry, later = np.arange(entry.start, entry.stop, entry.step), rank - 1 - next(free)
+        axis += 1
+        term = np.reshape(entry, np.shape(entry) + (1,) * later)
+        terms.append(term if axis == len(shape) else term * math.prod(shape[axis:]))
+    return np.broadcast_to(functools.reduce(np.add, sorted(terms, key=np.size)), selection.shape)

@@ -147,3 +147,8 @@ def traced_within(x: Any) -> list[Traced]:
     if isinstance(x, (list, tuple, dict)):
         return [found for item in (x.values() if isinstance(x, dict) else x) for found in traced_within(item)]
     return []
+
+
+def is_active(*values: Any) -> bool:
+    """Whether any of `values` is traced, as a handle on a plain array is not."""
+    return any(not getattr(x, "passive", False) for x in traced_within(values))

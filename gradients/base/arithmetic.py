@@ -11,7 +11,7 @@ from gradients.declare import composite, elementwise
 from gradients.families import Elementwise
 from gradients.families.elementwise import everywhere
 from gradients.op import Flags
-from gradients.traced import Array, Operand, Spec, dtype_of, is_complex, may_vary
+from gradients.traced import Array, Operand, Spec, dtype_of, is_active, is_complex, may_vary
 
 POSITIVE = (0.3, 2.5)
 
@@ -122,6 +122,11 @@ def cast(x: Operand, dtype: Any) -> Array:
         return x
     dtype = np.dtype(dtype)
     return cast(real(x), dtype) if is_complex(x) and dtype.kind in "fiu" else astype(x, dtype=dtype)
+
+
+def is_eager(x: Array) -> bool:
+    """Whether the ops on `x` run in NumPy one by one, rather than on a batch or in a graph."""
+    return not is_active(stop_gradient(x))
 
 
 @composite(np.real, handles=True, sample=lambda f, draw: f(draw.array(complex=True)))

@@ -13,7 +13,7 @@ from gradients.arrays import as_array
 from gradients.declare import composite
 from gradients.families import IndexMap
 from gradients.families.batching import align, example_shape, raise_rank, with_batch
-from gradients.keys import INDEX, Key, fill, select
+from gradients.keys import INDEX, Key, fill, flat_places, select
 from gradients.op import Flags, Op
 from gradients.traced import Array, Shape, Spec, Traced, detached, dtype_of, observe, shape_of, spec_of, zeros
 
@@ -140,16 +140,16 @@ def _assign(x: np.ndarray, values: Any, *indices: Any, key: Key) -> np.ndarray:
     return x
 
 
+_WORTH_FLATTENING = 1024
+"""Entries from which it pays that `np.add.at` is five times faster on a vector."""
+
+
 def _accumulate(x: np.ndarray, values: Any, *indices: Any, key: Key) -> np.ndarray:
     if not any(map(shape_of, indices)):
         x[fill(key, indices) if indices else key] += values
-    elif key == (INDEX,) and x.ndim > 1 and x.flags.c_contiguous and x.size and indices[0].size:
-        # np.add.at is many times faster on one axis than on rows.
-        (rows,), width = indices, x.size // len(x)
-        if not -len(x) <= rows.min() <= rows.max() < len(x):
-            raise IndexError(f"index is out of bounds for axis 0 with size {len(x)}")
-        places = rows.reshape(-1, 1).astype(np.intp) * width + np.arange(width)
-        np.add.at(x.reshape(-1), places.reshape(-1), np.broadcast_to(values, rows.shape + x.shape[1:]).reshape(-1))
+    elif x.ndim > 1 and x.flags.c_contiguous and max(np.size(values), indices[0].size) >= _WORTH_FLATTENING:
+        places = flat_places(key, x.shape, indices)
+        np.add.at(x.reshape(-1), places.reshape(-1), np.broadcast_to(values, places.shape).reshape(-1))
     else:
         np.add.at(x, fill(key, indices), values)
     return x

@@ -20,6 +20,8 @@ _ndarray = np.ndarray
 def _times(x: Array, y: Array) -> Array:
     if type(x) is type(y) is _ndarray and x.size < 64 and 0 < x.ndim < 3 and 0 < y.ndim < 3:
         return x.dot(y)  # On small matrices it takes half the time of `matmul`.
+    if type(x) is type(y) is _ndarray and x.ndim > 1 and y.ndim > 1 and x.shape[-1] == y.shape[-2] == 1:
+        return x * y  # An outer product, which `matmul` does without BLAS.
     return x @ y
 
 

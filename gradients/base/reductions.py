@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from gradients.base.arithmetic import cast
 from gradients.base.selection import convention
 from gradients.base.selection import where as select
-from gradients.base.shapes import broadcast_to, ravel, reshape
+from gradients.base.shapes import broadcast_to, lanes_of, ravel, reshape
 from gradients.base.summing import fast_sum
 from gradients.declare import composite
 from gradients.families import AlongAxis, Reduction
@@ -41,7 +41,7 @@ def _spread(g: Array, x: Spec, *, axis: Axes, keepdims: bool) -> Array:
     return broadcast_to(restore_axes(g, x.shape, axis), shape=x.shape)
 
 
-def _share_among_ties(g: Array, x: Array, out: Array, *, axis: Axes, keepdims: bool) -> Array:
+def share_among_ties(g: Array, x: Array, out: Array, *, axis: Axes, keepdims: bool) -> Array:
     attained = x == restore_axes(out, x.shape, axis)
     if type(attained) is np.ndarray and np.count_nonzero(attained) == out.size and not np.isnan(out).any():
         return select(attained, restore_axes(g, x.shape, axis), 0)  # No ties, as is usual, so no need to count.
@@ -68,8 +68,8 @@ def _position(function: Any) -> Any:
 
 
 total = Reduction("sum", fast_sum, _spread, moves=True)
-maximum = Extremum("max", _by(np.maximum), _share_among_ties)
-minimum = Extremum("min", _by(np.minimum), _share_among_ties)
+maximum = Extremum("max", _by(np.maximum), share_among_ties)
+minimum = Extremum("min", _by(np.minimum), share_among_ties)
 any_of = Reduction("any", _by(np.logical_or), differentiable=False)
 all_of = Reduction("all", _by(np.logical_and), differentiable=False)
 argmax = Reduction("argmax", _position(np.argmax), differentiable=False)
@@ -194,5 +194,5 @@ _declare_position(argmin, np.argmin)
 
 @composite(np.cumsum, sample=lambda f, draw: f(draw.array((2, 3), complex=True), draw.pick(None, 0, -1)))
 def running_sum(a: Array, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
-    a = ravel(a) if axis is None or not a.shape else a
-    return cumsum(a if dtype is None else cast(a, dtype), axis=normalize_axis_index(axis or 0, a.ndim))
+    a, axis = lanes_of(a, axis)
+    return cumsum(a, axis=axis) if dtype is None else cast(cumsum(cast(a, dtype), axis=axis), dtype)

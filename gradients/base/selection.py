@@ -10,14 +10,11 @@ import numpy as np
 
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import nonzero_indices
+from gradients.base.masking import fast_where
 from gradients.declare import composite, elementwise
 from gradients.families import Elementwise
 from gradients.families.elementwise import everywhere
 from gradients.traced import Array, Operand, Spec, dtype_of, is_complex, may_vary, shape_of
-
-
-def _evaluate_where(condition: Any, x: Any, y: Any) -> Any:
-    return np.where(condition, x, y)[()]
 
 
 def _where_dtypes(condition: Any, x: Any, y: Any) -> tuple[np.dtype, ...]:
@@ -27,7 +24,7 @@ def _where_dtypes(condition: Any, x: Any, y: Any) -> tuple[np.dtype, ...]:
 
 where: Elementwise = Elementwise(
     "where",
-    _evaluate_where,
+    fast_where,
     0,
     lambda g, condition, x, y, out: where(condition, g, 0),
     lambda g, condition, x, y, out: where(condition, 0, g),

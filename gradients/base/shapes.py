@@ -168,6 +168,12 @@ def ravel(a: Array, order: str = "C") -> Array:
     return reshape(a if a.flags.c_contiguous else a.copy(), shape=(a.size,))
 
 
+def lanes_of(a: Array, axis: int | None) -> tuple[Array, int]:
+    """`a` and a non-negative axis of it, for a function that flattens when it is given no axis, or a scalar."""
+    a = ravel(a) if axis is None or not a.shape else a
+    return a, normalize_axis_index(axis or 0, a.ndim)
+
+
 @composite(np.transpose, handles=True, sample=lambda f, draw: f(draw.array((2, 3, 2)), draw.pick(None, (1, -1, 0))))
 def transposed(a: Array, axes: Any = None) -> Array:
     rank = len(a.shape)

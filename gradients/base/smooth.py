@@ -51,6 +51,12 @@ def _over_radius_squared(top: Operand, x: Operand, y: Operand) -> Array:
     return top / radius / radius
 
 
+def _arcsinh_slope(x: Array, out: Spec) -> Array:
+    if x.dtype.kind == "c" or (type(x) is np.ndarray and np.isfinite(np.vdot(x, x))):
+        return 1 / np.sqrt(1 + x * x)
+    return 1 / np.hypot(x, 1)  # It takes ten times as long, but does not overflow.
+
+
 elementwise(np.exp, lambda g, x, out: g * out, complex=True, overflows=everywhere)
 elementwise(np.exp2, lambda x, out: out * math.log(2), complex=True, overflows=everywhere)
 # out + 1 would save an exp, but it cancels to 0 by x = -38, where the slope is 3e-17.
@@ -88,8 +94,6 @@ elementwise(
 elementwise(np.sinh, lambda x, out: np.cosh(x), complex=True, overflows=everywhere)
 elementwise(np.cosh, lambda x, out: np.sinh(x), complex=True, overflows=everywhere)
 elementwise(np.tanh, tanh_slope, complex=True)
-elementwise(
-    np.arcsinh, lambda x, out: 1 / (np.hypot(x, 1) if x.dtype.kind == "f" else np.sqrt(1 + x * x)), complex=True
-)
+elementwise(np.arcsinh, _arcsinh_slope, complex=True)
 elementwise(np.arccosh, lambda x, out: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)), domain=(1.3, 3.0), complex=True)
 elementwise(np.arctanh, lambda x, out: 1 / ((1 - x) * (1 + x)), domain=INSIDE_ONE, complex=True)

@@ -12,6 +12,7 @@ from gradients.base.indexing import getitem
 from gradients.base.shapes import as_shape
 from gradients.declare import composite
 from gradients.errors import UnsupportedError
+from gradients.numpy_ops.core.joining import hankel_matrix
 from gradients.numpy_ops.core.running import cut
 from gradients.traced import Array, Shape, Traced
 
@@ -23,8 +24,7 @@ def windows(x: Array, size: int, axis: int) -> Array:
     count = x.shape[axis] - size + 1
     if 0 < size <= _FEW_SLICES:  # Slices need no table of indices, and their gradient no scatter.
         return np.stack([cut(x, axis, start, start + count) for start in range(size)], -1)
-    places = np.arange(count)[:, None] + np.arange(size)
-    return np.moveaxis(getitem(x, (*(slice(None),) * axis, places)), axis + 1, -1)
+    return np.moveaxis(hankel_matrix(np.moveaxis(x, axis, -1), count, size), -2, axis)
 
 
 def _sample_windows(f: Any, draw: Any) -> Any:
@@ -67,21 +67,32 @@ def as_strided(x: Array, shape: Any = None, strides: Any = None, subok: bool = F
     return _restrided(x, shape, strides, writeable)
 
 
+def _places_within(root: Array, offsets: np.ndarray) -> np.ndarray:
+    """The flat index of the entry of `root` at each offset in bytes from its first."""
+    if root.flags.c_contiguous:
+        places, between = np.divmod(offsets, root.itemsize)
+        found = (between == 0) & (places >= 0) & (places < root.size)
+    else:
+        own = _offsets(root.shape, root.strides).ravel()
+        order = np.argsort(own)
+        places = order.take(np.searchsorted(own, offsets, sorter=order), mode="clip")
+        found = own[places] == offsets
+    if not found.all():
+        raise UnsupportedError(
+            "as_strided reaches memory that holds no entry of the array it was given.",
+            "keep its shape and strides within that array, or use sliding_window_view.",
+        )
+    return places
+
+
 def _restrided(x: Array, shape: Any, strides: Any, writeable: bool) -> Array:
     """The strides may leave `x` for the rest of the array that it views, so the result is a view of that."""
     base = getattr(x, "base", None)
     root = base if base is not None and base.dtype == x.dtype else x
     view = stride_tricks.as_strided(x.layout(), shape, strides)
     start = 0 if root is x else view.ctypes.data - root.layout().ctypes.data
-    own, wanted = _offsets(root.shape, root.strides).ravel(), start + _offsets(view.shape, view.strides)
-    if not np.isin(wanted, own).all():
-        raise UnsupportedError(
-            "as_strided reaches memory that holds no entry of the array it was given.",
-            "keep its shape and strides within that array, or use sliding_window_view.",
-        )
-    order = np.argsort(own)
-    places = order[np.searchsorted(own, wanted, sorter=order)]
-    corner = [slice(at, None) for at in np.unravel_index(np.argmax(own == start), root.shape)]
+    places = _places_within(root, start + _offsets(view.shape, view.strides))
+    corner = [slice(at, None) for at in np.unravel_index(_places_within(root, np.array(start)), root.shape)]
     return root.strided_view(
         lambda whole: stride_tricks.as_strided(whole[(*corner, ...)], view.shape, view.strides, writeable=writeable),
         lambda whole: getitem(whole.reshape(-1), places),

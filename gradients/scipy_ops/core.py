@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradients.base.selection import where
-from gradients.scipy_ops.following import beneath, follow, is_active
-from gradients.traced import Array
+from gradients.scipy_ops.following import beneath, follow
+from gradients.traced import Array, is_active
 
 # SciPy 1.18 moved the packages that it vendors.
 _VENDORED = "scipy._external" if importlib.util.find_spec("scipy._external") else "scipy._lib"

@@ -8,7 +8,6 @@ from typing import Any
 
 from gradients.declare import F, composite, converting
 from gradients.registry import Entry, Sample, add, find
-from gradients.traced import Traced, traced_within
 
 FOLLOWERS: list[Callable[..., Any]] = []
 """Capture, which lies above the table, puts its `follow` here."""
@@ -49,11 +48,6 @@ def beneath(*functions: Any, always: bool = False) -> Callable[[F], F]:
         return call
 
     return declare
-
-
-def is_active(*values: Any) -> bool:
-    """Whether any of `values` is traced, as a handle on a plain array is not."""
-    return any(isinstance(x, Traced) and not getattr(x, "passive", False) for x in traced_within(values))
 
 
 def redirect(compiled: Any, source: Any) -> None:

@@ -19,29 +19,34 @@ from gradients.op import Flags
 from gradients.traced import Array, Operand, Spec, may_vary
 
 
-def _end_slope(f: Array, near: Array, far: Array) -> Array:
-    """The slope at `f[0]` of the parabola through three rows, which lie `near` and then `far` apart."""
-    first, second = (f[1:2] - f[:1]) / near, (f[2:3] - f[1:2]) / far
+def _end_slope(f: Array, axis: int, near: Array, far: Array) -> Array:
+    """The starting slope of the parabola through the three samples `f`, which lie `near` and then `far` apart."""
+    rises = np.diff(f, axis=axis)
+    first, second = cut(rises, axis, stop=1) / near, cut(rises, axis, 1) / far
     return first - (second - first) * near / (near + far)
 
 
-def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
-    """`np.gradient` along axis 0."""
-    if len(f) <= edge_order:
+def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
+    """`np.gradient` along one non-negative axis."""
+    if f.shape[axis] <= edge_order:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
     if spacing.shape:
-        if spacing.shape != f.shape[:1]:
+        if spacing.shape != (f.shape[axis],):
             raise ValueError("when 1d, distances must match the length of the corresponding dimension")
-        steps = np.diff(spacing).reshape(-1, *(1,) * (f.ndim - 1))
-        chords, before, after = np.diff(f, axis=0) / steps, steps[:-1], steps[1:]
-        inner = (chords[:-1] * after + chords[1:] * before) / (before + after)
+        steps = np.diff(spacing).reshape(-1, *(1,) * (f.ndim - axis - 1))
+        rises, before, after = np.diff(f, axis=axis), steps[:-1], steps[1:]
+        span = before + after
+        inner = cut(rises, axis, stop=-1) * (after / before / span) + cut(rises, axis, 1) * (before / after / span)
         first, second, before_last, last = steps[:1], steps[1:2], steps[-2:-1], steps[-1:]
     else:
-        inner = (f[2:] - f[:-2]) / (2 * spacing)
+        inner = (cut(f, axis, 2) - cut(f, axis, stop=-2)) / (2 * spacing)
         first = second = before_last = last = spacing
+    head, tail = cut(f, axis, stop=edge_order + 1), cut(f, axis, None, -edge_order - 2, -1)
     if edge_order == 1:
-        return np.concatenate([(f[1:2] - f[:1]) / first, inner, (f[-1:] - f[-2:-1]) / last])
-    return np.concatenate([_end_slope(f, first, second), inner, _end_slope(f[:-4:-1], -last, -before_last)])
+        ends = np.diff(head, axis=axis) / first, np.diff(tail, axis=axis) / -last
+    else:
+        ends = _end_slope(head, axis, first, second), _end_slope(tail, axis, -last, -before_last)
+    return np.concatenate([ends[0], inner, ends[1]], axis)
 
 
 def _knots(draw: Any, count: int) -> Array:
@@ -57,16 +62,13 @@ def _sample_gradient(f: Any, draw: Any) -> Any:
 def gradient(f: Array, *varargs: Array, axis: Any = None, edge_order: int = 1) -> Any:
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
     f = f if f.dtype.kind in "fc" else cast(f, float)
-    spacings = varargs or (np.float32(1),)
+    spacings = [x if x.dtype.kind in "fc" else cast(x, float) for x in varargs] or [np.float32(1)]
     spacings = spacings * len(axes) if len(spacings) == 1 and not spacings[0].shape else spacings
     if len(spacings) != len(axes):
         raise TypeError("invalid number of arguments")
     if edge_order > 2:
         raise ValueError("'edge_order' greater than 2 not supported")
-    found = [
-        np.moveaxis(cast(_slopes(np.moveaxis(f, at, 0), spacing, edge_order), f.dtype), 0, at)
-        for at, spacing in zip(axes, spacings)
-    ]
+    found = [cast(_slopes(f, at, spacing, edge_order), f.dtype) for at, spacing in zip(axes, spacings)]
     return found[0] if len(found) == 1 else tuple(found)
 
 

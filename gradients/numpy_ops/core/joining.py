@@ -6,15 +6,17 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from gradients.arrays import as_array
-from gradients.base.arithmetic import cast
-from gradients.base.shapes import as_shape, broadcast, concatenated, ravel
+from gradients.base.arithmetic import cast, is_eager
+from gradients.base.indexing import getitem
+from gradients.base.shapes import as_shape, broadcast, concatenated, lanes_of
 from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.numpy_ops.core.running import backwards, cut
 from gradients.traced import Array, observe
+
+_WORTH_TILING = 2**13
 
 
 def _declare_stack(function: Any, raised: Any, axis: int) -> None:
@@ -73,8 +75,7 @@ def tile(A: Array, reps: Any) -> Array:
 
 @composite(np.repeat, sample=lambda f, draw: f(draw.array((2, 3)), *draw.pick((2,), (3, 0), ([2, 0, 1], -1))))
 def repeat(a: Array, repeats: Array, axis: int | None = None) -> Array:
-    a = ravel(a) if axis is None or not a.shape else a
-    axis, counts = normalize_axis_index(axis or 0, a.ndim), observe(repeats)
+    (a, axis), counts = lanes_of(a, axis), observe(repeats)
     if counts.size != 1:
         return np.take(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
     before, size, after, count = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :], int(counts.item())
@@ -82,9 +83,23 @@ def repeat(a: Array, repeats: Array, axis: int | None = None) -> Array:
     return spread.reshape(*before, size * count, *after)
 
 
+def hankel_matrix(x: Array, rows: int, columns: int) -> Array:
+    """`out[..., i, j] = x[..., i + j]`, where the last axis of `x` has `rows + columns - 1` entries."""
+    if rows > columns:
+        return hankel_matrix(x, columns, rows).mT
+    if rows * columns < _WORTH_TILING or not is_eager(x):
+        return getitem(x, (..., np.arange(rows)[:, None] + np.arange(columns)))
+    # Copies of `x`, read in rows that are one longer, start one later each. The gradient is then a sum, not a scatter.
+    *batch, size = x.shape
+    return tile(x, rows + 1)[..., : rows * (size + 1)].reshape(*batch, rows, size + 1)[..., :columns]
+
+
 @composite(np.resize, sample=lambda f, draw: f(draw.array((2, 3)), draw.pick(4, (2, 7))))
 def resize(a: Array, new_shape: Any) -> Array:
-    return np.take(a, np.resize(np.arange(a.size), new_shape)) if a.size else np.zeros(new_shape, a.dtype)
+    size = np.broadcast_to(False, new_shape).size
+    if not a.size:
+        return np.zeros(new_shape, a.dtype)
+    return tile(a.reshape(-1)[:size], -(-size // a.size))[:size].reshape(new_shape)
 
 
 _STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
@@ -109,7 +124,7 @@ def _margin(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
     if mode in _STATISTICS or mode == "edge" or size == 1:
         return np.broadcast_to(edge, shape)
     skipped = int(mode == "reflect")
-    part = cut(x, axis, stop=width) if mode == "wrap" else cut(backwards(x, axis), axis, skipped, skipped + width)
+    part = cut(x, axis, stop=width) if mode == "wrap" else cut(x, axis, -1 - skipped, -1 - skipped - width, -1)
     part = 2 * edge - part if option == "odd" else part
     if part.shape[axis] == width:
         return part
@@ -141,9 +156,9 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> 
     if any(width < 0 for pair in widths for width in pair):
         raise ValueError("index can't contain negative values")
     for axis, (before, after) in enumerate(widths):
-        head = (
-            [backwards(_margin(backwards(array, axis), axis, before, mode, options[axis, 0]), axis)] if before else []
-        )
+        # Only what the margin reads is turned round, since its cotangent is as large as that.
+        near = array if mode == "wrap" or mode in _STATISTICS else cut(array, axis, stop=before + 1)
+        head = [backwards(_margin(backwards(near, axis), axis, before, mode, options[axis, 0]), axis)] if before else []
         tail = [_margin(array, axis, after, mode, options[axis, 1])] if after else []
         array = np.concatenate([*head, array, *tail], axis) if head or tail else array
     return array

@@ -120,8 +120,9 @@ def _declare_nan_extreme(function: Any, plain: Any, position: Any, plain_positio
         if initial is not None or where is not True or a.dtype.kind != "f":
             start = {} if initial is None else {"initial": initial}
             return plain(filled_in(a, worst), axis, keepdims=keepdims, where=where, **start)
-        found = plain(filled_in(a, worst), axis, keepdims=keepdims)
-        return select(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, found)
+        gaps = np.isnan(a)
+        found = plain(select(gaps, worst, a), axis, keepdims=keepdims)
+        return select(np.all(gaps, axis, keepdims=keepdims), np.nan, found)
 
     @question(position)
     def place(a: Array, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Array:

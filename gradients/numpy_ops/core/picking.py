@@ -11,9 +11,10 @@ from gradients.arrays import as_array, as_operand
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import getitem, nonzero_indices
 from gradients.base.selection import where
-from gradients.base.shapes import ravel
+from gradients.base.shapes import lanes_of, ravel
 from gradients.declare import composite
 from gradients.numpy_ops.core.checks import holds
+from gradients.numpy_ops.core.running import cut
 from gradients.traced import Array, Operand, Shape, map_nested, observe
 
 
@@ -34,8 +35,7 @@ def _sample_take(f: Any, draw: Any) -> Any:
 
 @composite(np.take, sample=_sample_take)
 def take(a: Array, indices: Array, axis: int | None = None, out: None = None, mode: str = "raise") -> Array:
-    a = ravel(a) if axis is None else a
-    axis = normalize_axis_index(axis or 0, a.ndim)
+    a, axis = lanes_of(a, axis)
     return getitem(a, (*(slice(None),) * axis, bounded(indices, a.shape[axis], mode)))
 
 
@@ -83,10 +83,18 @@ def select(condlist: Any, choicelist: Any, default: Operand = 0) -> Array:
     return default
 
 
+def _take_runs(a: Array, places: np.ndarray, axis: int) -> Array:
+    """`take`, as a few slices where `places` are a few long runs."""
+    breaks = np.flatnonzero(np.diff(places) != 1) + 1
+    if len(breaks) >= min(len(places) // 64, 16):
+        return take(a, places, axis)
+    return np.concatenate([cut(a, axis, int(run[0]), int(run[-1]) + 1) for run in np.split(places, breaks)], axis)
+
+
 @composite(np.delete, sample=lambda f, draw: f(draw.array((3, 3)), draw.pick(1, [0, -1], slice(2)), draw.pick(None, 1)))
 def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
-    size = arr.size if axis is None else arr.shape[axis]
-    return take(arr, np.delete(np.arange(size), map_nested(observe, obj)), axis)
+    arr, axis = lanes_of(arr, axis)
+    return _take_runs(arr, np.delete(np.arange(arr.shape[axis]), map_nested(observe, obj)), axis)
 
 
 def _sample_insert(f: Any, draw: Any) -> Any:
@@ -95,9 +103,15 @@ def _sample_insert(f: Any, draw: Any) -> Any:
 
 @composite(np.insert, sample=_sample_insert)
 def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
-    own, new = np.arange(arr.size).reshape(arr.shape), np.arange(values.size).reshape(values.shape) + arr.size
-    pool = np.concatenate([ravel(arr), cast(ravel(values), arr.dtype)])
-    return getitem(pool, np.insert(own, map_nested(observe, obj), new, axis))
+    (arr, axis), obj = lanes_of(arr, axis), map_nested(observe, obj)
+    size = arr.shape[axis]
+    places = np.arange(*obj.indices(size)) if isinstance(obj, slice) else np.asarray(obj)
+    starts = np.zeros(np.count_nonzero(places) if places.dtype == bool else places.shape, int)[()]
+    # NumPy lays the new entries out, in an array that has none of its own.
+    hollow = np.empty((*arr.shape[:axis], 0, *arr.shape[axis + 1 :]), int)
+    new = take(cast(values, arr.dtype), np.insert(hollow, starts, np.arange(values.size).reshape(values.shape), axis))
+    order = np.insert(np.arange(size), obj, np.arange(size, size + new.shape[axis]))
+    return _take_runs(np.concatenate([arr, new], axis), order, axis)
 
 
 def _up_to_diagonal(m: Array, k: int) -> np.ndarray:

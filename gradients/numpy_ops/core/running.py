@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from gradients.base.arithmetic import cast
 from gradients.base.reductions import Axes, as_axes, cumsum, running_sum, sample_reduction
 from gradients.base.selection import where as select
-from gradients.base.shapes import inverse_permutation, ravel
+from gradients.base.shapes import inverse_permutation, lanes_of, ravel
 from gradients.declare import composite
 from gradients.families import AlongAxis, Reduction
 from gradients.families.axes import restore_axes
@@ -41,21 +41,26 @@ def delayed(x: Array, axis: int, first: float) -> Array:
 
 
 def _evaluate_recurrence(factors: np.ndarray, terms: np.ndarray, axis: int) -> np.ndarray:
-    factors, sums = (np.moveaxis(x, axis, 0).astype(np.result_type(factors, terms)) for x in (factors, terms))
-    span = 1
-    while span < len(sums):  # Each pass doubles the number of terms that an entry holds.
-        sums[span:] += factors[span:] * sums[:-span]
-        factors[span:] = factors[span:] * factors[:-span]
-        span *= 2
-    return np.moveaxis(sums, 0, axis)
+    """Neighbours are joined in pairs, which leaves a recurrence of half the length for the odd places."""
+    sums = terms.astype(np.result_type(factors, terms))
+    if sums.shape[axis] > 1:
+        first, second = (cut(factors, axis, *span, 2) for span in ((0, -1), (1, None)))
+        odd = _evaluate_recurrence(
+            second * first, second * cut(terms, axis, 0, -1, 2) + cut(terms, axis, 1, None, 2), axis
+        )
+        cut(sums, axis, 1, None, 2)[...] = odd
+        even = cut(sums, axis, 2, None, 2)
+        even += cut(factors, axis, 2, None, 2) * cut(odd, axis, stop=even.shape[axis])
+    return sums
 
 
-def _from_the_end(factors: Array, g: Array, axis: int) -> Array:
+def pulled_through(factors: Array, g: Array, axis: int) -> Array:
+    """The cotangent of a recurrence's terms: the same recurrence, run from the end."""
     return backwards(recurrence(delayed(backwards(factors, axis), axis, 0), backwards(g, axis), axis=axis), axis)
 
 
 def _pull_recurrence(g: Array, needed: Flags, operands: Sequence[Any], out: Array, axis: int) -> list[Array]:
-    to_terms = _from_the_end(operands[0], g, axis)
+    to_terms = pulled_through(operands[0], g, axis)
     return [to_terms * delayed(out, axis, 0) if needed[0] else None, to_terms]
 
 
@@ -74,10 +79,12 @@ def _divides_safely(out: Array) -> bool:
 def _pull_cumprod(g: Array, x: Array, out: Array, *, axis: int) -> Array:
     if _divides_safely(out):
         return backwards(cumsum(backwards(g * out, axis), axis=axis), axis) / x
-    return delayed(out, axis, 1) * _from_the_end(x, g, axis)
+    return delayed(out, axis, 1) * pulled_through(x, g, axis)
 
 
-class RunningProduct(AlongAxis):
+class Running(AlongAxis):
+    """Each result is a function of the one before it and of one entry, so later entries do not reach it."""
+
     def pull_with_care(
         self, g: Any, live: Any, needed: Flags, operands: Any, out: Any, params: Params, thorough: bool
     ) -> tuple[Any, Any]:
@@ -86,10 +93,10 @@ class RunningProduct(AlongAxis):
         axis = params["axis"]
         reach = backwards(cumsum(backwards(np.broadcast_to(live, g.shape), axis), axis=axis), axis) > 0
         x, out = (select(reach, values, 1) for values in (operands[0], out))
-        return [select(reach, _pull_cumprod(g, x, out, axis=axis), 0)], [reach]
+        return [select(reach, self.pull(g, needed, [x], out, params)[0], 0)], [reach]
 
 
-cumprod = RunningProduct("cumprod", lambda x, axis: x.cumprod(axis), _pull_cumprod)
+cumprod = Running("cumprod", lambda x, axis: x.cumprod(axis), _pull_cumprod)
 
 
 def _pull_prod(g: Array, x: Array, out: Array, *, axis: Axes, keepdims: bool) -> Array:
@@ -139,8 +146,8 @@ def _sample_cumprod(f: Any, draw: Any) -> Any:
 
 @composite(np.cumprod, sample=_sample_cumprod)
 def running_product(a: Array, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
-    a = ravel(a) if axis is None or not a.shape else a
-    return cumprod(a if dtype is None else cast(a, dtype), axis=normalize_axis_index(axis or 0, a.ndim))
+    a, axis = lanes_of(a, axis)
+    return cumprod(a, axis=axis) if dtype is None else cast(cumprod(cast(a, dtype), axis=axis), dtype)
 
 
 def _declare_variants(plain: Any, skipping: Any, standard: Any, identity: int) -> None:

@@ -29,6 +29,14 @@ def _kept(ar: Array, places: np.ndarray, axis: int | None = None) -> Array:
     return kept
 
 
+def _groups(ar: Array, axis: int | None = None, equal_nan: bool = True) -> tuple[np.ndarray, ...]:
+    """`np.unique`'s first places, inverse and counts. Asked for the first, it sorts stably, five times slower."""
+    _, inverse, counts = np.unique(observe(ar), False, True, True, axis, equal_nan=equal_nan)
+    first = np.full(len(counts), inverse.size)
+    np.minimum.at(first, inverse.reshape(-1), np.arange(inverse.size))
+    return first, inverse, counts
+
+
 @composite(np.unique, sample=lambda f, draw: (_sample_repeats(f, draw), f(draw.array((2, 2))[[1, 0, 1]], True, axis=0)))
 def unique(
     ar: Array,
@@ -40,9 +48,9 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    options: Any = {"return_inverse": return_inverse, "return_counts": return_counts, "equal_nan": equal_nan}
-    _, first, *others = np.unique(observe(ar), True, axis=axis, **options)
-    values, extras = _kept(ar, first, axis), [first, *others] if return_index else others
+    first, inverse, counts = _groups(ar, axis, equal_nan)
+    values = _kept(ar, first, axis)
+    extras = [x for x, wanted in zip((first, inverse, counts), (return_index, return_inverse, return_counts)) if wanted]
     return (values, *extras) if extras else values
 
 
@@ -66,7 +74,9 @@ def union1d(ar1: Array, ar2: Array) -> Array:
 
 @composite(np.intersect1d, sample=_sample_overlap)
 def intersect1d(ar1: Array, ar2: Array, assume_unique: bool = False, return_indices: bool = False) -> Any:
-    _, first, second = np.intersect1d(observe(ar1), observe(ar2), assume_unique, True)
+    mine, theirs = (np.arange(x.size) if assume_unique else _groups(x)[0] for x in (ar1, ar2))
+    _, first, second = np.intersect1d(np.take(observe(ar1), mine), np.take(observe(ar2), theirs), True, True)
+    first, second = mine[first], theirs[second]
     if first.size:
         note_tie(ar1, ar2)
     values = take(ar1, first).astype(np.result_type(ar1.dtype, ar2.dtype))
@@ -81,4 +91,7 @@ def setdiff1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Array:
 
 @composite(np.setxor1d, sample=_sample_overlap)
 def setxor1d(ar1: Array, ar2: Array, assume_unique: bool = False) -> Array:
-    return union1d(setdiff1d(ar1, ar2), setdiff1d(ar2, ar1))
+    if not assume_unique:
+        ar1, ar2 = unique(ar1), unique(ar2)
+    values, counts = unique(np.concatenate([ravel(ar1), ravel(ar2)]), return_counts=True, equal_nan=False)
+    return take(values, np.flatnonzero(counts == 1))

@@ -6,23 +6,24 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from gradients.arrays import as_array
-from gradients.base.arithmetic import cast, stop_gradient
-from gradients.base.indexing import added_at, getitem
-from gradients.base.reductions import as_axes
+from gradients.base.arithmetic import cast, is_eager, stop_gradient
+from gradients.base.indexing import added_at, getitem, updated
+from gradients.base.reductions import as_axes, share_among_ties
 from gradients.base.selection import convention, where
-from gradients.base.shapes import as_shape, ravel
+from gradients.base.shapes import as_shape, lanes_of, ravel
 from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.families import AlongAxis
 from gradients.families.axes import kept_shape
 from gradients.numpy_ops.core.checks import holds, question
 from gradients.numpy_ops.core.moments import with_gaps
-from gradients.numpy_ops.core.picking import take_along_axis
+from gradients.numpy_ops.core.picking import key_along, take_along_axis
 from gradients.op import Flags, Op, Params
 from gradients.traced import Array, Operand, Spec, Traced, may_vary, observe, zeros
+
+_SHORT = 32
 
 argsort = AlongAxis("argsort", np.argsort, differentiable=False)
 argpartition = AlongAxis("argpartition", np.argpartition, differentiable=False)
@@ -66,29 +67,27 @@ class ShareTies(AlongAxis):
 share_ties = ShareTies("share_ties", ShareTies.expand, _share)
 
 
-def _lanes(a: Array, axis: int | None) -> tuple[Array, int]:
-    return (ravel(a), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
-
-
 @question(np.argsort)
 def sorting_order(
     a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None
 ) -> Array:
-    a, axis = _lanes(a, axis if a.shape else None)
+    a, axis = lanes_of(a, axis)
     return argsort(a, axis=axis, kind="stable" if stable else kind)
 
 
 @question(np.argpartition)
 def partitioning_order(a: Array, kth: Any, axis: int | None = -1, kind: str = "", order: None = None) -> Array:
-    a, axis = _lanes(a, axis)
+    a, axis = lanes_of(a, axis)
     return argpartition(a, kth=as_shape(kth), axis=axis)
 
 
 @composite(np.sort, sample=lambda f, draw: f(draw.array((3, 4), complex=True), draw.pick(None, 0, -1)))
 def sort(a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Array:
-    a, axis = _lanes(a, axis)
+    a, axis = lanes_of(a, axis)
+    if axis < a.ndim - 1 and a.shape[axis] > _SHORT and is_eager(a):  # A contiguous lane is permuted in the cache.
+        return np.moveaxis(sort(np.moveaxis(a, axis, -1).copy()), -1, axis).copy()
     # The order of ties does not show here, and a short stable sort compiles to a kernel without branches.
-    kind = "stable" if a.shape[axis] <= 32 else None
+    kind = "stable" if a.shape[axis] <= _SHORT else None
     return share_ties(take_along_axis(a, argsort(a, axis=axis, kind=kind), axis), axis=axis)
 
 
@@ -99,10 +98,10 @@ def sort_complex(a: Array) -> Array:
 
 @composite(np.partition, sample=lambda f, draw: f(draw.array((3, 4)), draw.pick(1, (0, 2)), draw.pick(None, 0, -1)))
 def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "", order: None = None) -> Array:
-    a, axis = _lanes(a, axis)
+    a, axis = lanes_of(a, axis)
     # np.argpartition may order the two sides differently, so the ranks are read from np.partition itself.
-    ranks = sorting_order(sorting_order(_partitioned(a, kth=as_shape(kth), axis=axis), axis), axis)
-    return take_along_axis(sort(a, axis), ranks, axis)
+    places = sorting_order(_partitioned(a, kth=as_shape(kth), axis=axis), axis)
+    return updated(zeros(a), key_along(a.shape, places, axis), sort(a, axis))
 
 
 def _as_rows(a: Array, axes: tuple[int, ...]) -> Array:
@@ -116,12 +115,37 @@ def _count(rows: Array, skips_nan: bool) -> Array:
     return np.maximum(np.sum(~np.isnan(rows), -1), 1) if skips_nan else np.broadcast_to(rows.shape[-1], rows.shape[:-1])
 
 
-def _entries(rows: Array, places: Array) -> Array:
-    return getitem(rows, (*np.indices(rows.shape[:-1], sparse=True), places))
+def _pull_ranked(g: Array, rows: Array, value: Array, *, axis: int) -> Array:
+    return share_among_ties(g, rows, value, axis=(axis,), keepdims=True)
 
 
-def _finished(found: Array, rows: Array, skips_nan: bool, shape: Any) -> Array:
-    found = found if skips_nan or found.dtype.kind != "f" else where(np.isnan(rows[..., -1]), np.nan, found)
+class Ranked(AlongAxis):
+    """`op(rows, value, axis=)` is `value`, an entry of each row, whose gradient goes to the entries equal to it."""
+
+    def pull_with_care(
+        self, g: Any, live: Any, needed: Flags, operands: Any, out: Any, params: Params, thorough: bool
+    ) -> tuple[Any, Any]:
+        attained = operands[0] == operands[1]
+        return self.pull(g, needed, operands, out, params), [attained if live is None else attained & live, None]
+
+
+_ranked = Ranked("ranked", lambda rows, value, axis: value, _pull_ranked, None)
+
+
+def _order_statistics(rows: Array, *ranks: Array) -> list[Array]:
+    """Each row's entries at `ranks`, which broadcast against the leading axes of `rows`; then its largest entry."""
+    lanes, last = np.indices(rows.shape[:-1], sparse=True), rows.ndim - 1
+    if rows.shape[-1] <= _SHORT or any(rank.ndim > last for rank in ranks) or not is_eager(rows):
+        ordered = sort(rows)
+        return [*(getitem(ordered, (*lanes, rank)) for rank in ranks), ordered[..., -1]]
+    # A comparison finds one entry far sooner than `argsort` finds them all.
+    ordered = np.sort(stop_gradient(rows))
+    values = [getitem(ordered, (*lanes, rank))[..., None] for rank in ranks]
+    return [*(_ranked(rows, value, axis=last)[..., 0] for value in values), ordered[..., -1]]
+
+
+def _finished(found: Array, largest: Array, skips_nan: bool, shape: Any) -> Array:
+    found = found if skips_nan or found.dtype.kind != "f" else where(np.isnan(largest), np.nan, found)
     return found if shape is None else found.reshape(shape)
 
 
@@ -136,18 +160,19 @@ def _declare_median(function: Any, skips_nan: bool) -> None:
         if not a.size:
             return np.mean(a, axis, keepdims=keepdims)
         axes = as_axes(axis, a.ndim)
-        rows = sort(_as_rows(a, axes))
+        rows = _as_rows(a, axes)
         count = _count(rows, skips_nan)
-        found = (_entries(rows, (count - 1) // 2) + _entries(rows, count // 2)) / 2
-        return _finished(found, rows, skips_nan, kept_shape(a.shape, axes) if keepdims else None)
+        low, high, largest = _order_statistics(rows, (count - 1) // 2, count // 2)
+        return _finished((low + high) / 2, largest, skips_nan, kept_shape(a.shape, axes) if keepdims else None)
 
 
 def _positions(rows: Array, q: Array, method: str, weights: Any, skips_nan: bool) -> Array:
-    """Where each quantile lies in each sorted row, as a fractional index."""
+    """Where each quantile lies in each row once that is sorted, as a fractional index."""
     if method == "linear" and weights is None:
         return q.reshape(q.shape + (1,) * (rows.ndim - 1)) * (_count(rows, skips_nan) - 1)
     ranks = np.arange(rows.shape[-1], dtype=float)
-    ranks = np.where(observe(np.isnan(rows)), np.nan, ranks) if skips_nan else np.broadcast_to(ranks, rows.shape)
+    gaps = np.sort(observe(np.isnan(rows))) if skips_nan else np.broadcast_to(False, rows.shape)
+    ranks = np.where(gaps, np.nan, ranks)
     options: Any = {"method": method, "weights": observe(weights)}
     positions = np.nan_to_num((np.nanquantile if skips_nan else np.quantile)(ranks, observe(q), -1, **options))
     return _fixed_in(positions, q) if may_vary(q) else positions
@@ -186,16 +211,17 @@ def _declare_quantile(function: Any, whole: int, skips_nan: bool) -> None:
         if not holds(np.all((q >= 0) & (q <= whole)), usually=True):
             raise ValueError(f"Quantiles must be in the range [0, {whole}]")
         axes = as_axes(axis, a.ndim)
-        unsorted = _as_rows(a, axes)
+        rows = _as_rows(a, axes)
         if weights is not None:
             weights = _as_rows(weights, axes) if weights.shape == a.shape else ravel(weights)
-            weights = take_along_axis(np.broadcast_to(weights, unsorted.shape), sorting_order(unsorted))
-        rows = sort(unsorted)
+            weights = take_along_axis(np.broadcast_to(weights, rows.shape), sorting_order(rows))
         positions, last = _positions(rows, q / whole, method, weights, skips_nan), _count(rows, skips_nan) - 1
         below = np.minimum(cast(np.floor(positions), np.intp), np.maximum(last - 1, 0))
-        low, high, share = _entries(rows, below), _entries(rows, np.minimum(below + 1, last)), positions - below
+        (low, high, largest), share = _order_statistics(rows, below, np.minimum(below + 1, last)), positions - below
         found = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
-        return _finished(cast(found, dtype), rows, skips_nan, q.shape + kept_shape(a.shape, axes) if keepdims else None)
+        return _finished(
+            cast(found, dtype), largest, skips_nan, q.shape + kept_shape(a.shape, axes) if keepdims else None
+        )
 
 
 _declare_median(np.median, skips_nan=False)

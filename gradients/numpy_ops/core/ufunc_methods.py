@@ -16,9 +16,10 @@ from gradients.base.selection import where as select
 from gradients.declare import composite
 from gradients.families import AlongAxis
 from gradients.families.axes import kept_shape
-from gradients.numpy_ops.core.running import cut, recurrence
+from gradients.numpy_ops.core.running import Running, cut, prefixed, pulled_through, recurrence
 from gradients.numpy_ops.core.writes import writing
 from gradients.op import Flags, Op
+from gradients.registry import UFUNC_OPS
 from gradients.traced import Array, Operand, observe, shape_of, spec_of, zeros
 
 _REDUCTIONS: dict[np.ufunc, Any] = {
@@ -66,6 +67,17 @@ def _running_extreme(ufunc: np.ufunc, rows: Array) -> Array:
 _accumulated = AlongAxis("accumulate", lambda x, ufunc, axis: ufunc.accumulate(x, axis), differentiable=False)
 
 
+def _pull_running(g: Array, x: Array, out: Array, *, ufunc: np.ufunc, axis: int) -> Array:
+    steps = cut(out, axis, stop=-1), cut(x, axis, 1)
+    kept, added = UFUNC_OPS[ufunc].pull(g.dtype.type(1), (True, True), steps, cut(out, axis, 1), {})
+    return pulled_through(prefixed(kept, axis, 0), g, axis) * prefixed(added, axis, 1)
+
+
+_running = Running("running", _accumulated.evaluate, _pull_running)
+_SHORT = 32
+"""Up to this length a scan is a few elementwise passes, which compile; and this many segments are just slices."""
+
+
 def _scan(ufunc: np.ufunc, rows: Array) -> Array:
     """`ufunc.accumulate` over axis 0."""
     if rows.dtype.kind in "biu" or ufunc in _LOGICAL:
@@ -76,6 +88,8 @@ def _scan(ufunc: np.ufunc, rows: Array) -> Array:
         return np.concatenate(
             [rows[:1], ufunc(rows[0], (np.cumsum if ufunc is np.subtract else np.cumprod)(rows[1:], 0))]
         )
+    if len(rows) > _SHORT and ufunc in UFUNC_OPS:
+        return _running(rows, ufunc=ufunc, axis=0)
     for span in (1 << power for power in range(max(len(rows) - 1, 0).bit_length())):
         rows = np.concatenate([rows[:span], ufunc(rows[:-span], rows[span:])])
     return rows
@@ -123,7 +137,8 @@ def _declare_methods(ufunc: np.ufunc) -> None:
         axis, starts = normalize_axis_index(axis, array.ndim), observe(indices)
         np.add.reduceat(np.zeros(array.shape[axis]), starts)  # NumPy judges the indices.
         sizes = np.maximum(np.diff(starts, append=array.shape[axis]), 1)
-        if ufunc not in _SCATTERED or array.dtype.kind not in "fc":
+        few_and_long = 0 < len(starts) <= _SHORT and array.size > 1024 * len(starts)
+        if few_and_long or ufunc not in _SCATTERED or array.dtype.kind not in "fc":
             spans = zip(starts.tolist(), sizes.tolist())
             return np.stack([reduce(cut(array, axis, start, start + size), axis, dtype) for start, size in spans], axis)
         rows = np.moveaxis(array if dtype is None else cast(array, dtype), axis, 0)

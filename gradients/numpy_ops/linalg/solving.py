@@ -11,11 +11,21 @@ import numpy as np
 from gradients.base.selection import where
 from gradients.declare import composite
 from gradients.families import Matrix
-from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, fold, inexact, require_matrix, triangle
+from gradients.numpy_ops.linalg.matrices import (
+    adjoint,
+    conj,
+    diagonal_of,
+    eye_like,
+    fold,
+    inexact,
+    require_matrix,
+    triangle,
+)
 from gradients.op import Flags
 from gradients.traced import Array, Spec
 
 _BLOCK = 32
+_WIDE = 256
 
 
 def solved_dtype(*operands: Any) -> np.dtype:
@@ -74,14 +84,31 @@ def regular_or_identity(a: Array, singular: Array) -> Array:
     return where(singular[..., None, None], eye_like(a), a)
 
 
+def _substitute_in_place(a: np.ndarray, x: np.ndarray, lower: bool, unit_diagonal: bool) -> None:
+    if a.shape[-1] <= _BLOCK:
+        x[...] = _substitute(a, x, lower, unit_diagonal)
+        return
+    halves = slice(a.shape[-1] // 2), slice(a.shape[-1] // 2, None)
+    early, late = halves if lower else halves[::-1]
+    _substitute_in_place(a[..., early, early], x[..., early, :], lower, unit_diagonal)
+    x[..., late, :] -= a[..., late, early] @ x[..., early, :]
+    _substitute_in_place(a[..., late, late], x[..., late, :], lower, unit_diagonal)
+
+
 def _substitute(a: np.ndarray, b: np.ndarray, lower: bool, unit_diagonal: bool) -> np.ndarray:
     """By halves, in NumPy alone: SciPy's solver has its own threads, which fight NumPy's."""
-    if a.shape[-1] > _BLOCK:
-        halves = slice(a.shape[-1] // 2), slice(a.shape[-1] // 2, None)
-        early, late = halves if lower else halves[::-1]
-        known = _substitute(a[..., early, early], b[..., early, :], lower, unit_diagonal)
-        rest = _substitute(a[..., late, late], b[..., late, :] - a[..., late, early] @ known, lower, unit_diagonal)
-        return np.concatenate([known, rest] if lower else [rest, known], -2)
+    size = a.shape[-1]
+    if size > _BLOCK or (b.shape[-1] >= _WIDE and (unit_diagonal or diagonal_of(a).all())):
+        x = np.empty(*_infer_solution(a, b))
+        x[...] = b
+        if size > _BLOCK:
+            _substitute_in_place(a, x, lower, unit_diagonal)
+            return x
+        for row in range(size) if lower else reversed(range(size)):
+            known = slice(row) if lower else slice(row + 1, None)
+            x[..., row, None, :] -= a[..., row, None, known] @ x[..., known, :]
+            x[..., row, :] /= 1 if unit_diagonal else a[..., row, row, None]
+        return x
     a = triangle(a, lower, strict=True) + eye_like(a) if unit_diagonal else triangle(a, lower)
     # Elimination finds nothing to pivot in an upper triangle, so this is plain substitution, batched.
     return np.linalg.solve(a[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :] if lower else np.linalg.solve(a, b)
@@ -99,15 +126,31 @@ solve_triangular: Matrix = Matrix(
 )
 
 
-def _pull_cholesky(g: Array, a: Spec, out: Array) -> Array:
+def _pull_cholesky_by_halves(g: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """The steps of a factorisation by blocks, in reverse. It takes a fifth of the arithmetic of the formula."""
+    top, bottom = slice(out.shape[-1] // 2), slice(out.shape[-1] // 2, None)
+    corner, below = out[..., top, top], out[..., bottom, top]
+    found = np.zeros(out.shape, np.result_type(g, out))
+    found[..., bottom, bottom] = to_last = _pull_cholesky(g[..., bottom, bottom], out[..., bottom, bottom])
+    to_below = g[..., bottom, top] - (to_last + adjoint(to_last)) @ conj(below)
+    found[..., bottom, top] = to_below = _substitute(adjoint(corner), to_below.mT, False, False).mT
+    found[..., top, top] = _pull_cholesky(g[..., top, top] - adjoint(to_below) @ conj(below), corner)
+    return found
+
+
+def _pull_cholesky(g: Array, out: Array) -> Array:
+    if type(g) is type(out) is np.ndarray and out.shape[-1] > 2 * _BLOCK:
+        return _pull_cholesky_by_halves(g, out)
     inner = triangle(out.mT @ g, lower=True)
-    inner = where(np.eye(a.shape[-1], dtype=bool), inner / 2, inner)
+    inner = where(np.eye(out.shape[-1], dtype=bool), inner / 2, inner)
     upper = adjoint(out)
     left = solve_triangular(conj(upper), inner, lower=False, unit_diagonal=False)
     return fold(solve_triangular(upper, left.mT, lower=False, unit_diagonal=False).mT, lower=True)
 
 
-cholesky = Matrix("cholesky", np.linalg.cholesky, _pull_cholesky, infer=infer_same, triangular=True)
+cholesky = Matrix(
+    "cholesky", np.linalg.cholesky, lambda g, a, out: _pull_cholesky(g, out), infer=infer_same, triangular=True
+)
 
 
 def sample_square(f: Any, draw: Any) -> Any:

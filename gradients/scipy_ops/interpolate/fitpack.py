@@ -13,9 +13,9 @@ from gradients.base.arithmetic import cast
 from gradients.base.selection import where
 from gradients.errors import UnsupportedError
 from gradients.numpy_ops.core.checks import holds
-from gradients.scipy_ops.following import beneath, follow, is_active
+from gradients.scipy_ops.following import beneath, follow
 from gradients.scipy_ops.interpolate.splines import evaluate, evaluate_product, is_outside
-from gradients.traced import Array
+from gradients.traced import Array, is_active
 
 
 def _require_interpolation(*fit_options: Any, s: Any) -> None:

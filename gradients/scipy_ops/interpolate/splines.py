@@ -15,10 +15,10 @@ from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import added_at, getitem
 from gradients.base.selection import where
-from gradients.scipy_ops.following import beneath, follow, is_active
+from gradients.scipy_ops.following import beneath, follow
 from gradients.scipy_ops.interpolate.piecewise import interval_of
 from gradients.scipy_ops.linalg.banded import solve_band
-from gradients.traced import Array, Spec, zeros
+from gradients.traced import Array, Spec, is_active, zeros
 
 
 def _span(knots: Array, degree: int, x: Array) -> Array:

@@ -1,5 +1,5 @@
 """`scipy.linalg`. Each entry reads the same triangle or band as SciPy does, and never overwrites an argument."""
 
-from gradients.scipy_ops.linalg import banded, decompositions, equations, functions, structured, systems
+from gradients.scipy_ops.linalg import assumed, banded, decompositions, equations, functions, structured, systems
 
-__all__ = ["banded", "decompositions", "equations", "functions", "structured", "systems"]
+__all__ = ["assumed", "banded", "decompositions", "equations", "functions", "structured", "systems"]

@@ -39,6 +39,8 @@ def _evaluate_solve(band: np.ndarray, b: np.ndarray, upper: int, definite: bool)
     if definite and band.shape[-1] > 1:
         return linalg.solveh_banded(band[..., : upper + 1, :], b, check_finite=False)
     band, b = (x.astype(solved_dtype(band, b), copy=False) for x in (band, b))
+    if band.ndim == b.ndim == 2 and b.size and upper in (0, len(band) - 1) and band[upper].all():
+        return linalg.get_lapack_funcs("tbtrs", (band, b))(band, b, "U" if upper else "L")[0]  # It need not factor.
     return linalg.solve_banded((band.shape[-2] - 1 - upper, upper), band, b, check_finite=False)
 
 

@@ -252,7 +252,7 @@ def _pull_rotation(g: Array, a: Array, out: Array) -> Array:
     """By a Sylvester equation in the positive factor, which needs no gap between singular values."""
     if a.shape[-2] < a.shape[-1]:
         return _pull_rotation(g.mT, a.mT, out.mT).mT
-    positive, within = adjoint(out) @ a, adjoint(out) @ conj(g)
+    positive, within = mirrored(adjoint(out) @ a), adjoint(out) @ conj(g)
     spectrum = np.linalg.eigvalsh(stop_gradient(positive))
     undefined = ~(spectrum[..., 0] > a.shape[-2] * np.finfo(a.dtype).eps * spectrum[..., -1])
     positive = regular_or_identity(positive, undefined)

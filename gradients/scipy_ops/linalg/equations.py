@@ -63,12 +63,20 @@ def _pull_riccati(
     return [conj(part) for part in (to_a, -to_a @ adjoint(gain), to_q, gain @ spread, -2 * spread)]
 
 
+def _solve_sylvester(a: np.ndarray, b: np.ndarray, q: np.ndarray) -> np.ndarray:
+    if np.array_equal(a, b) and np.array_equal(a, adjoint(a)):
+        values, vectors = np.linalg.eigh(a)  # Several times sooner than two Schur forms and a substitution.
+        if (sums := values + values[:, None]).all():
+            return vectors @ (adjoint(vectors) @ q @ vectors / sums) @ adjoint(vectors)
+    return linalg.solve_sylvester(a, b, q)
+
+
 def _solve_riccati(a: Any, b: Any, q: Any, r: Any, s: Any, discrete: bool, balanced: bool) -> np.ndarray:
     solver = linalg.solve_discrete_are if discrete else linalg.solve_continuous_are
     return solver(a, b, q, r, None, s if s.any() else None, balanced)
 
 
-sylvester: Matrix = _equation("solve_sylvester", linalg.solve_sylvester, _pull_sylvester, 3, like=2)
+sylvester: Matrix = _equation("solve_sylvester", _solve_sylvester, _pull_sylvester, 3, like=2)
 stein: Matrix = _equation("solve_discrete_lyapunov", linalg.solve_discrete_lyapunov, _pull_stein, 2, like=1)
 _riccati = _equation("solve_riccati", _solve_riccati, _pull_riccati, 5, like=0)
 

@@ -12,6 +12,7 @@ from gradients.arrays import as_array
 from gradients.base.selection import where
 from gradients.declare import composite
 from gradients.families import Matrix
+from gradients.numpy_ops.core.joining import hankel_matrix
 from gradients.numpy_ops.linalg.matrices import conj
 from gradients.numpy_ops.linalg.solving import solved_dtype
 from gradients.op import Flags
@@ -40,19 +41,18 @@ def _sample_two(f: Any, draw: Any) -> Any:
 def toeplitz(c: Array, r: Array | None = None) -> Array:
     c = _vector(c)
     r = conj(c) if r is None else _vector(r)
-    return _diagonals(c, r)[..., np.arange(c.shape[-1])[:, None] + np.arange(r.shape[-1])[::-1]]
+    return hankel_matrix(_diagonals(c, r), c.shape[-1], r.shape[-1])[..., ::-1].copy()
 
 
 @composite(linalg.hankel, sample=_sample_two)
 def hankel(c: Array, r: Array | None = None) -> Array:
     r = zeros(c) if r is None else r
-    return np.concatenate([np.ravel(c), np.ravel(r)[1:]])[np.arange(c.size)[:, None] + np.arange(r.size)]
+    return hankel_matrix(np.concatenate([np.ravel(c), np.ravel(r)[1:]]), c.size, r.size).copy()
 
 
 @composite(linalg.circulant, sample=lambda f, draw: f(draw.array(draw.pick((3,), (2, 4)), complex=True)))
 def circulant(c: Array) -> Array:
-    places = np.arange(_vector(c).shape[-1])
-    return _vector(c)[..., places[:, None] - places]
+    return toeplitz(c, np.roll(_vector(c)[..., ::-1], 1, -1))
 
 
 def _evaluate_toeplitz_solve(diagonals: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from gradients.base.selection import where
 from gradients.declare import composite
 from gradients.families import AlongAxis, Matrix
 from gradients.numpy_ops.linalg import solving
-from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, inexact, mirrored, require_matrix, triangle
+from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, inexact, require_matrix, triangle
 from gradients.op import Flags
 from gradients.scipy_ops.following import beneath
 from gradients.traced import Array, Spec
@@ -41,63 +41,6 @@ def sample_definite(draw: Any, complex: bool = True) -> Array:
     """A matrix whose two triangles stand for different positive definite ones."""
     noise = draw.array((3, 3), -0.2, 0.2, complex) * (1 - np.eye(3, dtype=np.float32))
     return draw.positive_definite(3, complex=complex) + noise
-
-
-def _as_assumed(a: Array, assume_a: str | None, lower: bool) -> Array:
-    """The matrix that SciPy takes `a` for, of which it reads only a part."""
-    offsets = np.subtract.outer(*[np.arange(a.shape[-1])] * 2)
-    match assume_a:
-        case None | "gen" | "general" | "banded":
-            return a
-        case "diagonal" | "tridiagonal":
-            return where(np.abs(offsets) <= (assume_a == "tridiagonal"), a, 0)
-        case "upper triangular" | "lower triangular":
-            return triangle(a, assume_a == "lower triangular")
-        case "sym" | "symmetric":
-            return where(offsets >= 0 if lower else offsets <= 0, a, a.mT)
-        case "her" | "hermitian":
-            return mirrored(a, lower)
-    raise ValueError(f"{assume_a} is not a recognized matrix structure")
-
-
-def _sample_solve(f: Any, draw: Any) -> Any:
-    kinds = [None, "pos", "sym", "her", "diagonal", "tridiagonal", "upper triangular", "lower triangular"]
-    a, b = sample_definite(draw), sample_right_side(draw)
-    return [f(a, b, lower=draw.pick(False, True), assume_a=kind) for kind in kinds], f(a.real, b.real, transposed=True)
-
-
-@composite(linalg.solve, sample=_sample_solve)
-def solve(
-    a: Array,
-    b: Array,
-    lower: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-    assume_a: str | None = None,
-    transposed: bool = False,
-) -> Array:
-    a, b = a if a.ndim > 1 else a.reshape(1, -1), b if b.shape else b.reshape(1)
-    if assume_a in ("pos", "positive definite"):
-        return cho_solve((cholesky(a, lower), lower), b)
-    a = _as_assumed(require_matrix(a), assume_a, lower)
-    if a.size == 1 and b.shape[0] != 1:  # SciPy lets one number stand for a multiple of the identity.
-        return b / a.reshape(())
-    return solving.solved(a.mT if transposed else a, b)
-
-
-def _sample_inv(f: Any, draw: Any) -> Any:
-    a = sample_definite(draw)
-    return [f(a, assume_a=kind, lower=draw.pick(False, True)) for kind in (None, "pos", "upper triangular")]
-
-
-@composite(linalg.inv, sample=_sample_inv)
-def inv(
-    a: Array, overwrite_a: bool = False, check_finite: bool = True, *, assume_a: str | None = None, lower: bool = False
-) -> Array:
-    if assume_a == "pos":
-        return cho_solve((cholesky(a, lower), lower), eye_like(a))
-    return solving.inv(_as_assumed(require_matrix(a), assume_a, lower))
 
 
 @composite(linalg.det, sample=solving.sample_square)

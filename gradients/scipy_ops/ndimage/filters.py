@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.ndimage import _nd_image, _rank_filter_1d
 
-from gradients.base.arithmetic import cast, stop_gradient
+from gradients.base.arithmetic import cast, is_eager, stop_gradient
 from gradients.base.selection import where
 from gradients.scipy_ops.boundaries import extended
 from gradients.scipy_ops.following import beneath, followed
@@ -56,10 +56,13 @@ def _neighbours(x: Array, footprint: np.ndarray, origins: Sequence[int], mode: i
 def _selected(values: Array, select: Callable[[Array], Array], sources: np.ndarray) -> Array:
     """`select(values)`, which picks one at each place. An entry that a boundary repeats is not in a tie with itself."""
     attained = values == select(stop_gradient(values))
-    first = np.argmax(attained, 0, keepdims=True)
-    alone = np.any(attained, 0) & ~np.any(attained & (sources != np.take_along_axis(sources, first, 0)), 0)
-    distinct = np.arange(len(values), dtype=values.dtype).reshape(-1, *(1,) * alone.ndim)
-    return where(alone, np.take_along_axis(values, first, 0)[0], select(where(alone, distinct, values)))
+    ranks = np.arange(len(values), dtype=np.min_scalar_type(len(values))).reshape(-1, *(1,) * (values.ndim - 1))
+    last = np.max(attained * ranks, 0, keepdims=True)  # Many times sooner than `argmax` across rows.
+    alone = np.any(attained, 0) & ~np.any(attained & (sources != np.take_along_axis(sources, last, 0)), 0)
+    chosen = np.take_along_axis(values, last, 0)[0]
+    if is_eager(values) and np.all(alone):
+        return chosen
+    return where(alone, chosen, select(where(alone, ranks.astype(values.dtype), values)))
 
 
 def _sources(shape: Shape, footprint: np.ndarray, origins: Sequence[int], mode: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from gradients.op import Flags, Op
 from gradients.scipy_ops.boundaries import extended
 from gradients.scipy_ops.following import follow, followed
 from gradients.scipy_ops.signal.convolutions import along
-from gradients.scipy_ops.sliding import convolution
+from gradients.scipy_ops.sliding import convolution, slide
 from gradients.traced import Array, Spec
 
 
@@ -26,7 +26,9 @@ def _lagged_products(late: Array, early: Array, count: int) -> Array:
     """For each lag below `count`, the sum of `late[..., n] * early[..., n - lag]`."""
     size = late.shape[-1]
     if count <= 16:
-        return np.stack([np.sum(late[..., lag:] * early[..., : max(size - lag, 0)]) for lag in range(count)])
+        return np.stack(
+            [np.einsum("...n,...n", late[..., lag:], early[..., : max(size - lag, 0)]).sum() for lag in range(count)]
+        )
     backwards = early.reshape(-1, size)[::-1, ::-1]
     return convolution(_padded(late.reshape(-1, size), 0, count - 1), backwards, mode="valid", method="auto")[0]
 
@@ -34,10 +36,15 @@ def _lagged_products(late: Array, early: Array, count: int) -> Array:
 def _pull(g: Array, needed: Flags, operands: Sequence[Any], out: Array) -> list[Array]:
     b, a, x = operands
     to_drive = _from_rest(np.ones(1, a.dtype), a, g[..., ::-1])[..., ::-1] if needed[0] or needed[1] else None
+    to_x = None
+    if needed[2] and to_drive is not None and x.size:
+        to_x = slide(_padded(to_drive, 0, len(b) - 1), along(b, g.ndim))
+    elif needed[2]:
+        to_x = _from_rest(b, a, g[..., ::-1])[..., ::-1]
     return [
         _lagged_products(to_drive, x, len(b)) if needed[0] else None,
         -_lagged_products(to_drive, out, len(a)) if needed[1] else None,
-        _from_rest(b, a, g[..., ::-1])[..., ::-1] if needed[2] else None,
+        to_x,
     ]
 
 

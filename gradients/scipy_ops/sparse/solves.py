@@ -19,9 +19,9 @@ from gradients.errors import UnsupportedError
 from gradients.numpy_ops.core.checks import holds
 from gradients.numpy_ops.linalg.matrices import conj
 from gradients.op import Flags, Op
-from gradients.scipy_ops.following import beneath, follow, is_active
+from gradients.scipy_ops.following import beneath, follow
 from gradients.scipy_ops.sparse.entries import Entries, compressed, entries_of, inexact, product, summed_into
-from gradients.traced import Array, Spec, is_complex, observe
+from gradients.traced import Array, Spec, is_active, is_complex, observe
 
 _PROBED_COLUMNS = 2000
 """An operator with no more columns than this is turned into a matrix, one product a column."""

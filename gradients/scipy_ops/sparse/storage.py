@@ -16,9 +16,9 @@ from scipy.sparse._dok import _dok_base
 from gradients.arrays import as_array
 from gradients.base.indexing import getitem
 from gradients.errors import UnsupportedError
-from gradients.scipy_ops.following import beneath, follow, is_active
+from gradients.scipy_ops.following import beneath, follow
 from gradients.scipy_ops.sparse.entries import Entries, compressed, indices_of, note_zeros, summed_into
-from gradients.traced import Array, Traced, observe
+from gradients.traced import Array, Traced, is_active, observe
 
 _KEPT_DENSE = 1 << 18
 """Up to this size a dense matrix keeps its zeros as entries when it is made sparse, so that they get a gradient."""

@@ -10,13 +10,18 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from gradients.arrays import as_array
-from gradients.base.arithmetic import cast, stop_gradient
+from gradients.base.arithmetic import cast, is_eager, stop_gradient
+from gradients.base.indexing import updated
 from gradients.base.selection import where
 from gradients.declare import composite
 from gradients.errors import UnsupportedError
+from gradients.families import Elementwise
 from gradients.numpy_ops.core.checks import holds
 from gradients.scipy_ops.following import follow, followed
-from gradients.traced import Array, Operand
+from gradients.traced import Array, Operand, observe
+
+_MANY = 2**16
+_CLOSE = 1e-4
 
 
 def _total(terms: Array, w: Array | None) -> Array:
@@ -62,7 +67,7 @@ def mahalanobis(u: Array, v: Array, VI: Array) -> Array:
 
 
 def cosine(u: Array, v: Array, w: Array | None = None) -> Array:
-    distance = 1 - _total(u * v, w) / (np.sqrt(_total(u * u, w)) * np.sqrt(_total(v * v, w)))
+    distance = 1 - np.vecdot(u, v if w is None else w * v) / (np.sqrt(_total(u * u, w)) * np.sqrt(_total(v * v, w)))
     # SciPy clips to [0, 2], which only rounding can leave; the clip must not flatten the curvature at the ends.
     return distance + stop_gradient(np.clip(distance, 0, 2) - distance)
 
@@ -111,16 +116,47 @@ for _metric in _METRICS.values():
     _declare_metric(_metric)
 
 
-def _between_rows(u: Array, v: Array, metric: str, options: dict[str, Any], *sets: Array) -> Array:
+_valued = Elementwise("valued", lambda formula, exact: exact, 1, 0)
+"""The slope of the first operand with the value of the second, which differs from it by rounding."""
+
+
+def _by_products(a: Array, b: Array, pairs: Any, metric: Callable[..., Array]) -> Array:
+    """Euclidean distances, with a gradient that is a matrix product and needs no array of all the differences."""
+    plain_a, plain_b = observe(stop_gradient(a)), observe(stop_gradient(b))
+    centre, exact = plain_a.mean(0), distance.cdist(plain_a, plain_b, "sqeuclidean")
+    left, right = (np.column_stack([x, sqeuclidean(x, 0), np.ones(len(x))]) for x in (a - centre, b - centre))
+    squared = _valued(left @ np.column_stack([-2 * right[:, :-2], right[:, :-3:-1]]).T, exact)
+    # That product cancels for rows that are close beside their distance from the centre, so those are subtracted.
+    close = exact <= _CLOSE * sqeuclidean(plain_a, centre)[:, None]
+    if pairs is not None:
+        squared, close = squared[pairs], close[pairs]
+    places = np.unravel_index(np.flatnonzero(close), close.shape)
+    first, second = places if pairs is None else (side[places] for side in pairs)
+    if not len(first):
+        return squared if metric is sqeuclidean else np.sqrt(squared)
+    found = squared if metric is sqeuclidean else np.sqrt(updated(squared, places, 1.0))
+    return updated(found, places, metric(a[first], b[second]))
+
+
+def _between_rows(a: Array, b: Array, pairs: Any, metric: str, options: dict[str, Any]) -> Array:
+    """The table of distances from the rows of `a` to those of `b`, or its entries at the indices `pairs`."""
     known = distance._METRIC_ALIAS.get(metric.lower())
     name = known.canonical_name if known else metric
     if name not in _METRICS:
         raise UnsupportedError(f"The metric {metric!r} has no gradient rule.", "pass a function that computes it.")
+    a, b, options, formula = cast(a, float), cast(b, float), _converted(options), _METRICS[name]
+    rows = [a, b] if pairs is None else [a]
     if name == "seuclidean" and options.get("V") is None:
-        options["V"] = np.var(np.concatenate(sets), 0, ddof=1)
+        options["V"] = np.var(np.concatenate(rows), 0, ddof=1)
     if name == "mahalanobis" and options.get("VI") is None:
-        options["VI"] = np.linalg.inv(np.atleast_2d(np.cov(np.concatenate(sets).T))).T
-    return _METRICS[name](cast(u, float), cast(v, float), **_converted(options))
+        options["VI"] = np.linalg.inv(np.atleast_2d(np.cov(np.concatenate(rows).T))).T
+    large = len(a) * b.size > _MANY and is_eager(a) and is_eager(b) and np.isfinite(a).all() and np.isfinite(b).all()
+    if large and formula in (euclidean, sqeuclidean) and not options:
+        return _by_products(a, b, pairs, formula)
+    if pairs is None or (large and formula in (cosine, correlation)):
+        table = formula(a[:, None], b, **options)
+        return table if pairs is None else table[pairs]
+    return formula(a[pairs[0]], b[pairs[1]], **options)
 
 
 def _sample_rows(*counts: int) -> Any:
@@ -138,15 +174,14 @@ def cdist(XA: Array, XB: Array, metric: Any = "euclidean", **options: Any) -> Ar
         return follow(distance.cdist, XA, XB, metric, **options)
     if XA is XB and metric == "euclidean":  # Then the diagonal is a constant, and no kink.
         return squareform(pdist(XA, metric, **options))
-    return _between_rows(XA[:, None], XB, metric, options, XA, XB)
+    return _between_rows(XA, XB, None, metric, options)
 
 
 @composite(distance.pdist, handles=True, sample=_sample_rows(4))
 def pdist(X: Array, metric: Any = "euclidean", **options: Any) -> Array:
     if callable(metric) or X.ndim != 2:
         return follow(distance.pdist, X, metric, **options)
-    first, second = np.triu_indices(len(X), 1)
-    return _between_rows(X[first], X[second], metric, options, X)
+    return _between_rows(X, X, np.triu_indices(len(X), 1), metric, options)
 
 
 @composite(distance.squareform, sample=lambda f, draw: (f(draw.array(6)), f(draw.array((3, 3)), checks=False)))

@@ -11,7 +11,7 @@ from scipy.special import _ufuncs, betainc, betaincc, gammainc, gammaincc, xlog1
 from gradients.base.selection import where
 from gradients.declare import composite, elementwise
 from gradients.scipy_ops.special.gamma import digamma_gap
-from gradients.scipy_ops.special.incomplete import beta_in_a
+from gradients.scipy_ops.special.incomplete import beta_density, beta_in_a
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, drawn
 from gradients.traced import Array, Operand
 
@@ -48,12 +48,12 @@ def _same_as(function: Any, formula: Any, *arguments: Any) -> None:
         return formula(*operands)
 
 
-def _binomial_tail(function: Any, beyond: float) -> Any:
-    def tail(k: Operand, n: Operand, p: Operand) -> Array:
+def _binomial_tail(function: Any, sign: int) -> None:
+    def slope(k: Operand, n: Operand, p: Operand, out: Array) -> Array:
         k, n = np.floor(k), np.floor(n)
-        return where(k < n, function(k + 1, where(k < n, n - k, 1), p), beyond)
+        return where(k < n, sign * beta_density(k + 1, where(k < n, n - k, 1), p), 0)
 
-    return tail
+    elementwise(function, 0, 0, slope, sample=drawn(_COUNTS, [2, 5], UNIT))
 
 
 def _f_quantile(m: Operand, n: Operand, p: Operand) -> Array:
@@ -70,10 +70,10 @@ _same_as(special.pdtrc, lambda k, mean: gammainc(np.floor(k) + 1, mean), _COUNTS
 _same_as(special.fdtr, lambda m, n, x: betainc(m / 2, n / 2, m * x / (n + m * x)), POSITIVE, POSITIVE, POSITIVE)
 _same_as(special.fdtrc, lambda m, n, x: betainc(n / 2, m / 2, n / (n + m * x)), POSITIVE, POSITIVE, POSITIVE)
 _same_as(special.fdtri, _f_quantile, (2, 5), (2, 5), UNIT)
-_same_as(special.bdtr, _binomial_tail(betaincc, 1.0), _COUNTS, [2, 5], UNIT)
-_same_as(special.bdtrc, _binomial_tail(betainc, 0.0), _COUNTS, [2, 5], UNIT)
-_same_as(_ufuncs._binom_cdf, _binomial_tail(betaincc, 1.0), _COUNTS, [2, 5], UNIT)
-_same_as(_ufuncs._binom_sf, _binomial_tail(betainc, 0.0), _COUNTS, [2, 5], UNIT)
+_binomial_tail(special.bdtr, -1)
+_binomial_tail(special.bdtrc, 1)
+_binomial_tail(_ufuncs._binom_cdf, -1)
+_binomial_tail(_ufuncs._binom_sf, 1)
 _same_as(_ufuncs._nbinom_cdf, lambda k, n, p: betainc(n, k + 1, p), _COUNTS, POSITIVE, UNIT)
 _same_as(_ufuncs._nbinom_sf, lambda k, n, p: betaincc(n, k + 1, p), _COUNTS, POSITIVE, UNIT)
 _same_as(_ufuncs._beta_ppf, lambda p, a, b: special.betaincinv(a, b, p), UNIT, (0.8, 3), (0.8, 3))

@@ -10,10 +10,10 @@ from scipy.stats import gaussian_kde
 
 from gradients.arrays import as_array
 from gradients.numpy_ops.linalg.matrices import diagonal_of
-from gradients.scipy_ops.following import beneath, follow, followed, is_active
+from gradients.scipy_ops.following import beneath, follow, followed
 from gradients.scipy_ops.linalg.systems import substitute
 from gradients.scipy_ops.special.logistic import logsumexp
-from gradients.traced import Array
+from gradients.traced import Array, is_active
 
 
 def _log_kernels(kde: Any, points: Array) -> Array:

@@ -60,6 +60,7 @@ FITS = {
         0.1,
     ),
     "ARCTAN": ("atan(t) = t + t^3 P(t^2)", (0, 0.25), of_square(lambda t: (mp.atan(t) - t) / t**3), lambda z: z, 0.1),
+    "ARCSIN": ("asin(t) = t + t^3 P(t^2)", (0, 0.25), of_square(lambda t: (mp.asin(t) - t) / t**3), lambda z: z, 0.1),
     "ERF": ("erf(x) = x + x P(x^2)", (0, 1), of_square(lambda x: mp.erf(x) / x - 1), lambda z: 1, 0.2),
     "LOG_ERFC": ("erfc(1 + t) = exp(P(t))", (0, 5), lambda t: mp.log(mp.erfc(1 + t)), lambda t: mp.erfc(1 + t), 0.25),
 }

@@ -128,7 +128,7 @@ def _caller(
         "empty": np.empty,
         "strided": strided,
     }
-    exec(compile(source, __file__, "exec"), names)
+    exec(compile(source, "<autodiff plan>", "exec"), names)
     return names["call"]
 
 

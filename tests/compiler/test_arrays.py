@@ -274,3 +274,18 @@ def test_searching_with_ties_and_nan(size, agrees, normal):
     table = np.sort(np.append(np.round(normal(12)), np.nan))[:size]
     x = np.append(np.round(2 * normal(30)) / 2, [np.nan, np.inf, -np.inf])
     agrees(lambda t, x: [np.searchsorted(t, x), np.searchsorted(t, x, "right"), np.searchsorted(t, x[0])], table, x)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1j])
+def test_many_short_axes_are_joined_into_few_loops(unit, agrees, normal):
+    def f(gate, state):
+        moved = state
+        for axis in (0, 4, 8):
+            moved = np.moveaxis(np.tensordot(gate, moved, (1, axis)), 0, axis)
+        mixed = moved * np.roll(state, 1, 2) + np.flip(state, 5)[np.array([1, 1]), ..., ::-1]
+        value = np.sum(np.abs(mixed[0]) ** 2) + np.sum(np.real(np.einsum("ababcdefg->abcdefg", moved)))
+        return moved, np.sum(mixed, (1, 2, 6)), *ad.symbolic_gradients(value, [gate, state])
+
+    agrees(f, normal(2, 2) * unit + 1, normal(*[2] * 9) + unit)
+    (step,) = agrees(np.sin, normal(*[2] * 9)).steps
+    assert step.text.startswith("512")

@@ -8,7 +8,7 @@ import pytest
 
 import autodiff as ad
 from autodiff.compiler.back import module
-from autodiff.compiler.middle import costs, tiling
+from autodiff.compiler.middle import costs, spaces, tiling
 from autodiff.compiler.native import assembler, host
 from autodiff.runtime import loader, strided
 
@@ -181,6 +181,13 @@ def test_a_random_program_and_its_gradient_match_numpy(seed, agrees):
 @pytest.mark.parametrize("seed", range(30, 40))
 def test_a_main_function_that_is_not_optimised_gives_the_same(seed, agrees, monkeypatch):
     monkeypatch.setattr(module, *[("LONGEST_OPTIMISED", 0), ("IDLE_SHARE", math.inf)][seed % 2])
+    f, args = random_case(seed)
+    agrees(f, *args)
+
+
+@pytest.mark.parametrize("seed", range(63, 69))
+def test_joined_loops_give_the_same(seed, agrees, monkeypatch):
+    monkeypatch.setattr(spaces, "MANY_AXES", 0)
     f, args = random_case(seed)
     agrees(f, *args)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.front.terms import BOOL, INDEX, Term
-from autodiff.compiler.front.views import broadcast, constant, full, place, uniform, varying_axes
+from autodiff.compiler.front.views import broadcast, constant, full, place, uniform, varying_axes, view
 
 COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 COMMUTATIVE = {"add", "multiply", "equal", "not_equal", "bitwise_and", "bitwise_or", "bitwise_xor"}
@@ -118,6 +118,8 @@ def integer_power(x: Term, exponent: int) -> Term:
 def cast(x: Term, dtype: np.dtype) -> Term:
     if x.dtype == dtype:
         return x
+    if x.kind == "view" and x.size == x.inputs[0].size:  # a matrix and its transpose then share one factorisation
+        return view(cast(x.inputs[0], dtype), x.params, x.shape)
     return apply("not_equal", x, 0) if dtype == BOOL else apply("astype", x, dtype=dtype)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.front.algebra import apply, is_map, reduce
+from autodiff.compiler.front.algebra import apply, cast, is_map, reduce
 from autodiff.compiler.front.products import call
 from autodiff.compiler.front.reals import (
     NoKernel,
@@ -138,7 +138,7 @@ def _is_small(a: Value) -> bool:
     return a.shape[-1] <= LARGEST_UNROLLED
 
 
-def _real(a: Value) -> Term:
+def real_matrix(a: Value) -> Term:
     if not isinstance(a, Term) or a.size == 0:
         raise NoKernel
     return a
@@ -149,7 +149,7 @@ def _untransposed(a: Term) -> tuple[Term, bool]:
     return (a.inputs[0] if flipped else a), flipped
 
 
-def _run(name: str, options: tuple, operands: list[Term], *cores: Shape) -> list[Term]:
+def run_routine(name: str, options: tuple, operands: list[Term], *cores: Shape) -> list[Term]:
     """Call a routine on operands with two trailing axes each. Its results end in `cores`; last is whether it failed."""
     batch, dtype = np.broadcast_shapes(*(x.shape[:-2] for x in operands)), options[0]
     results = [((*batch, *core), BYTE if name == "lu" else dtype) for core in cores]
@@ -168,9 +168,9 @@ class Factors(NamedTuple):
 
 
 def _factorise(a: Value) -> Factors:
-    matrix, flipped = _untransposed(_real(a))
+    matrix, flipped = _untransposed(real_matrix(a))
     options = matrix.dtype, matrix.shape[-1]
-    packed, singular = _run("lu", options, [matrix], (1, Library().lu_bytes(*options)))
+    packed, singular = run_routine("lu", options, [matrix], (1, Library().lu_bytes(*options)))
     return Factors(packed, singular, flipped, options)
 
 
@@ -181,7 +181,7 @@ def solve(a: Value, b: Value) -> Value:
         return _solve_complex(a, b)
     packed, singular, flipped, options = _factorise(a)
     _check(SINGULAR, singular)
-    return _run("lu_solve", (*options, b.shape[-1], flipped), [packed, _real(b)], b.shape[-2:])[0]
+    return run_routine("lu_solve", (*options, b.shape[-1], flipped), [packed, real_matrix(b)], b.shape[-2:])[0]
 
 
 def _solve_complex(a: Pair, b: Value) -> Value:
@@ -191,13 +191,15 @@ def _solve_complex(a: Pair, b: Value) -> Value:
     (real, imag), (n, columns) = turned if flipped else a, b.shape[-2:]
     if n > LARGEST_EMBEDDED and 0 not in b.shape:
         options, matrix = (real.dtype, n), _by_columns(Pair(real, imag))
-        packed, singular = _run("complex_lu", options, [matrix], (1, 2 * n * n + n))
+        packed, singular = run_routine("complex_lu", options, [matrix], (1, 2 * n * n + n))
         _check(SINGULAR, singular)
-        x = _run("complex_solve", (*options, columns, flipped), [packed, _by_columns(b)], (columns, 2 * n))[0]
+        x = run_routine("complex_solve", (*options, columns, flipped), [packed, _by_columns(b)], (columns, 2 * n))[0]
         return each(swap_last, from_memory(reshape(x, (*x.shape[:-1], n, 2)), np.result_type(x.dtype, 1j)))
     # A real system of twice the size, whose transpose stands for the conjugate transpose.
     matrix = concatenate([concatenate([real, negative(imag)], -1), concatenate([imag, real], -1)], -2)
-    x = _real(solve(swap_last(matrix) if flipped else matrix, concatenate(parts(conjugate(b) if flipped else b), -2)))
+    x = real_matrix(
+        solve(swap_last(matrix) if flipped else matrix, concatenate(parts(conjugate(b) if flipped else b), -2))
+    )
     found = Pair(piece(x, -2, 0, n), piece(x, -2, n, n))
     return conjugate(found) if flipped else found
 
@@ -216,18 +218,20 @@ def _is_identity(x: Term) -> bool:
 
 def inv(a: Value, excused: Term | None = None) -> Value:
     first, rank = parts(a)[0], len(a.shape)
-    if a is first and is_map(first, "where") and excused is None:
+    chosen = first.inputs[0] if is_map(first, "astype") else first
+    if a is first and is_map(chosen, "where") and excused is None:
         # A determinant's gradient puts the identity in a singular matrix's place. That needs no second factorisation.
-        singular, eye, matrix = first.inputs
+        singular, eye, matrix = chosen.inputs
         if varying_axes(singular).isdisjoint([rank - 2, rank - 1]) and _is_identity(eye):
-            return choose(singular, eye, inv(matrix, piece(piece(singular, -1, 0, 1), -2, 0, 1)))
+            inverse = inv(cast(matrix, first.dtype), piece(piece(singular, -1, 0, 1), -2, 0, 1))
+            return choose(singular, cast(eye, first.dtype), inverse)
     if _is_small(a):
         eye = constant(first.scope.table, np.eye(a.shape[-1], dtype=first.dtype))
         return _solve_small(a, eye if a is first else convert(eye, np.result_type(first.dtype, 1j)), excused)
     packed, singular, flipped, options = _factorise(a)
     _check(SINGULAR, singular, excused)
-    inverse = _run("lu_inverse", options, [packed], a.shape[-2:])[0]
-    return swap_last(inverse) if flipped else inverse
+    found = run_routine("lu_inverse", options, [packed], a.shape[-2:])[0]
+    return swap_last(found) if flipped else found
 
 
 def det(a: Value) -> Value:
@@ -235,13 +239,13 @@ def det(a: Value) -> Value:
         done = _eliminate(a)
         return _signed_product(done, done.pivots, a.shape[:-2])
     factors = _factorise(a)
-    return _run("lu_det", factors.options, [factors.packed], ())[0]
+    return run_routine("lu_det", factors.options, [factors.packed], ())[0]
 
 
 def slogdet(a: Value) -> list[Value]:
     if not _is_small(a):
         factors = _factorise(a)
-        return [*_run("lu_slogdet", factors.options, [factors.packed], (), ())[:2]]
+        return [*run_routine("lu_slogdet", factors.options, [factors.packed], (), ())[:2]]
     done = _eliminate(a)
     sizes = [magnitude(pivot) for pivot in done.pivots]
     phases = [
@@ -264,9 +268,9 @@ def cofactors(a: Value) -> Tentative:
 
 
 def cholesky(a: Value) -> Value:
-    matrix, n = _real(a), a.shape[-1]
+    matrix, n = real_matrix(a), a.shape[-1]
     if not _is_small(a):
-        lower, failed = _run("cholesky", (matrix.dtype, n), [matrix], a.shape[-2:])
+        lower, failed = run_routine("cholesky", (matrix.dtype, n), [matrix], a.shape[-2:])
         _check(INDEFINITE, failed)
         return lower
     rows = [[piece(piece(matrix, -2, i, 1), -1, j, 1) for j in range(i + 1)] for i in range(n)]
@@ -282,9 +286,9 @@ def cholesky(a: Value) -> Value:
 
 def solve_triangular(a: Value, b: Value, lower: bool, unit_diagonal: bool = False) -> Value:
     if not _is_small(a):
-        matrix, flipped = _untransposed(_real(a))
+        matrix, flipped = _untransposed(real_matrix(a))
         options = matrix.dtype, *b.shape[-2:], lower != flipped, flipped, unit_diagonal
-        x, failed = _run("solve_triangular", options, [matrix, _real(b)], b.shape[-2:])
+        x, failed = run_routine("solve_triangular", options, [matrix, real_matrix(b)], b.shape[-2:])
         _check(SINGULAR, failed)
         return x
     rows: dict[int, Value] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.front import fourier, indexing, matrices, signals, sorting, spectra, views
+from autodiff.compiler.front import fourier, indexing, least_squares, matrices, signals, sorting, spectra, views
 from autodiff.compiler.front.algebra import cumulate, keep_axes, position_of_extreme, reduce
 from autodiff.compiler.front.callbacks import result_specs
 from autodiff.compiler.front.complexes import elementwise
@@ -29,6 +29,8 @@ MATRIX: dict[str, tuple[Callable[..., Any], set[str]]] = {
     "cofactors": (matrices.cofactors, set()),
     "slogdet": (matrices.slogdet, set()),
     "cholesky": (matrices.cholesky, set()),
+    "pinv": (least_squares.pinv, {"cutoff"}),
+    "lstsq": (least_squares.lstsq, {"cutoff"}),
     "eigh": (spectra.eigh, {"lower"}),
     "svd": (spectra.svd, {"full"}),
     "solve_triangular": (matrices.solve_triangular, {"lower", "unit_diagonal"}),
@@ -121,9 +123,15 @@ def _matrix(node: Node, operand: Operand) -> Any:
     return [*map(convert, found, dtypes)] if node.op.multiple else convert(found, dtypes[0])
 
 
-def _opaque(node: Node, operand: Operand) -> Value:
+def _origin(node: Node) -> str:
+    return getattr(node.op.evaluate, "__module__", "")
+
+
+def _opaque(node: Node, operand: Operand) -> Any:
     # Users name their own opaque ops, so a name alone says nothing.
     first = node.inputs[0] if node.inputs else node
+    if _origin(node) == "gradients.numpy_ops.linalg.least_squares":
+        return _matrix(node, operand)
     if node.op is nonzero and first.shape and first.dtype == np.bool_:
         return indexing.nonzero(operand(first), node.params["size"])
     if node.op.evaluate is np.searchsorted and len(first.shape) == 1 and node.params.keys() == {"side"}:
@@ -132,7 +140,7 @@ def _opaque(node: Node, operand: Operand) -> Value:
             return sorting.search_sorted(operand(first, dtype), operand(node.inputs[1], dtype), node.params["side"])
     if node.op.name == "correlate" and type(node.op).__module__.startswith("gradients.numpy_ops"):
         return bilinear(signals.correlate, *(operand(x, node.dtype) for x in node.inputs))
-    if getattr(node.op.evaluate, "__module__", "") == "gradients.scipy_ops.sliding" and node.dtype.kind in "fc":
+    if _origin(node) == "gradients.scipy_ops.sliding" and node.dtype.kind in "fc":
         return bilinear(partial(signals.convolve, **node.params), *(operand(x, node.dtype) for x in node.inputs))
     raise NoKernel
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from functools import reduce as fold
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from autodiff.compiler.front.algebra import apply, is_nan, reduce
 from autodiff.compiler.front.callbacks import call_back, result_specs
+from autodiff.compiler.front.exponentials import exponential, is_exponential
 from autodiff.compiler.front.indexing import row
 from autodiff.compiler.front.operations import FAMILIES
 from autodiff.compiler.front.reals import NoKernel, both, either, not_equal
@@ -134,19 +135,30 @@ class Walk:
 
     def operation(self, node: Node) -> Any:
         if expand := getattr(node.op, "expand", None):  # a primitive only for the sake of its derivative
-            pinned = PINNED_SITE.set(node.site)
-            try:
-                function, _ = stage_function(lambda *xs: [unwrap(expand(*xs, **node.params))], node.inputs)
-            finally:
-                PINNED_SITE.reset(pinned)
-            return Walk(self.table, function, None).run([self.value(x) for x in node.inputs])[0]
+            return self.expanded(node, lambda *xs: [unwrap(expand(*xs, **node.params))])[0]
         dtypes = [x.dtype for x in node.inputs] + [spec.dtype for spec in result_specs(node)]
-        if node.op.family in FAMILIES and NATIVE.issuperset(dtypes):
+        if is_exponential(node) and NATIVE.issuperset(dtypes):
+            holds, result = self.expanded(node, exponential)
+            return self.or_called_back(node, Tentative([result], parts(holds)[0]))
+        if node.op.family in FAMILIES and NATIVE.issuperset(dtypes) and not self.needs_singular_values(node):
             with contextlib.suppress(NoKernel):
                 found = FAMILIES[node.op.family](node, self.value)
                 return self.or_called_back(node, found) if isinstance(found, Tentative) else found
         results = call_back(self.table, node, self.value)
         return results if node.op.multiple else results[0]
+
+    def expanded(self, node: Node, expand: Callable[..., list[Node]]) -> list[Value]:
+        pinned = PINNED_SITE.set(node.site)
+        try:
+            function, _ = stage_function(expand, node.inputs)
+        finally:
+            PINNED_SITE.reset(pinned)
+        return Walk(self.table, function, None).run([self.value(x) for x in node.inputs])
+
+    def needs_singular_values(self, node: Node) -> bool:
+        """Whether this is an `lstsq` whose last result is read. Its kernel does not find that one."""
+        picks = (x for x in self.function.nodes if x.op is output and x.inputs[0] is node)
+        return node.op.name == "lstsq" and any(x.params["index"] == 2 for x in picks)
 
     def guard_position(self, node: Node) -> int | None:
         return self.guards.get(node) if self.outer_guard is None else self.outer_guard

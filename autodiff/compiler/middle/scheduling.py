@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import cast
 
 from autodiff.compiler.middle.clustering import clustered
+from autodiff.compiler.middle.collapsing import collapsed
 from autodiff.compiler.middle.costs import CALLBACK_CYCLES, duration, work
 from autodiff.compiler.middle.fusion import fuse, read_roots, without_dead_stores
 from autodiff.compiler.middle.kernels import Kernels, Setting
@@ -25,7 +26,7 @@ def schedule(block: Block, spaces: Spaces) -> None:
 def _schedule(setting: Setting, spaces: Spaces) -> None:
     block = setting.block
     runs: list[tuple[Group | None, list[Step]]] = []
-    clusters = list(clustered(block.steps, weight, groups_for))
+    clusters = list(clustered([*map(collapsed, block.steps)], weight, groups_for))
     for grouped, found in groupby(clusters, lambda each: isinstance(each, Group)):
         if grouped:
             runs += [(group, fuse(group.nests)) for group in cast(list[Group], found)]

@@ -13,6 +13,7 @@ from autodiff.compiler.middle.expressions import Affine, Expr, Index, fixed, jus
 from autodiff.compiler.middle.program import Block, Buffer, Nest, Statement
 
 LONGEST_UNROLLED, MOST_FIELDS, MOST_UNROLLED, MOST_UNROLLED_IN_ALL = 4, 12, 64, 15_000
+MANY_AXES = 7
 
 
 class Space(NamedTuple):
@@ -38,6 +39,11 @@ def looped_space(shape: Shape) -> Space:
     return _space(shape, tuple(axis for axis, extent in enumerate(shape) if extent > 1))
 
 
+def has_many_axes(shape: Iterable[int]) -> bool:
+    """Such a shape is not unrolled. Its loops are joined instead."""
+    return sum(1 < extent <= LONGEST_UNROLLED for extent in shape) >= MANY_AXES
+
+
 def _could_be_fields(shape: Shape, axis: int) -> bool:
     return [at for at, extent in enumerate(shape) if LONGEST_UNROLLED < extent <= MOST_FIELDS] == [axis]
 
@@ -54,11 +60,11 @@ class Spaces:
 
     def __getitem__(self, shape: Shape) -> Space:
         if shape not in self.known:
-            looped, copies = list[int](), 1
+            looped, copies, most = list[int](), 1, 1 if has_many_axes(shape) else MOST_UNROLLED
             for axis, extent in reversed(list(enumerate(shape))):
                 short = extent <= self.longest or (extent in self.records and _could_be_fields(shape, axis))
                 # A batch of whole matrices gains nothing by unrolling.
-                if extent <= 1 or (short and copies * extent <= MOST_UNROLLED and len(looped) < 2):
+                if extent <= 1 or (short and copies * extent <= most and len(looped) < 2):
                     copies *= extent
                 else:
                     looped.insert(0, axis)

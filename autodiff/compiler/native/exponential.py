@@ -166,6 +166,43 @@ def log1p(x: Value) -> Value:
     return where(x.equals(0), x, _with_log_limits(1 + x, _log1p(x)))
 
 
+def arctanh(x: Value) -> Value:
+    return copysign(0.5 * (log1p(abs(x)) - log1p(-abs(x))), x)
+
+
+def _area(size: Value, first: Value, second: Value, small: Value) -> Value:
+    """log(1 + first + second + small), or where the square of `size` may have overflowed, log(2 size)."""
+    huge = size > 2.0 ** layout(size).fraction
+    total, lost = exact_sum(first, second)
+    found = _log1p(where(huge, size, total), where(huge, 0, lost + small)) + where(huge, float(LN2), size.like(0))
+    return where(size < math.inf, found, size)
+
+
+def arcsinh(x: Value) -> Value:
+    root = fma(x, x, 1).intrinsic("sqrt")
+    rise = root - 1
+    return copysign(_area(abs(x), abs(x), rise, fma(-rise, rise, fma(x, x, -2 * rise)) / (2 * root)), x)
+
+
+def arccosh(x: Value) -> Value:
+    square = fma(x, x, -1)
+    root = square.intrinsic("sqrt")
+    return where(
+        x > 1, _area(x, root, x - 1, fma(-root, root, square) / (2 * root)), where(x.equals(1), 0, x.like(math.nan))
+    )
+
+
+def cbrt(x: Value) -> Value:
+    """A guess from the logarithm, and one step of Newton's method."""
+    size = abs(x)
+    root = exp(_log_of_parts(*_split_positive(size)) * (1 / 3))
+    square, square_low = exact_product(root, root)
+    inverse = 1 / square
+    quotient = size * inverse
+    gap = fma(fma(-root, square_low, fma(-quotient, square, size)), inverse, quotient - root)
+    return where((size > 0) & (size < math.inf), copysign(fma(gap, 1 / 3, root), x), x)
+
+
 def _long_log(x: Value) -> tuple[Value, Value]:
     """log(x) as a sum of two floats, with some ten bits more than one holds."""
     k, f = _split_positive(x)

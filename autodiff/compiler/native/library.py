@@ -27,8 +27,9 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     for formula in (
         *(exponential.exp, exponential.exp2, exponential.expm1, exponential.expit, exponential.erf),
         *(exponential.log, exponential.log2, exponential.log10, exponential.log1p, exponential.logaddexp),
-        *(exponential.sinh, exponential.cosh, exponential.tanh, exponential.power),
-        *(trigonometric.sin, trigonometric.cos, trigonometric.tan),
+        *(exponential.sinh, exponential.cosh, exponential.tanh, exponential.power, exponential.cbrt),
+        *(exponential.arcsinh, exponential.arccosh, exponential.arctanh),
+        *(trigonometric.sin, trigonometric.cos, trigonometric.tan, trigonometric.arcsin, trigonometric.arccos),
         *(trigonometric.arctan, trigonometric.arctan2, trigonometric.hypot),
     )
 }

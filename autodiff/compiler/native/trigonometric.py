@@ -1,4 +1,4 @@
-"""Circular functions, their inverse and `hypot`.
+"""Circular functions, their inverses and `hypot`.
 
 An angle is reduced to x = k pi / 2 + r with |r| <= pi / 4. The rare angles too large for that go to the C library.
 """
@@ -96,6 +96,27 @@ def arctan2(y: Value, x: Value) -> Value:
     eighth_turns, t = _first_quadrant(abs(y), abs(x))
     left = x.to_bits() < 0
     return copysign(_angle(where(left, 4 - eighth_turns, eighth_turns), where(left, -t, t)), y)
+
+
+def _small_arcsine(x: Value) -> tuple[Value, Value, Value]:
+    """Whether |x| > 1/2; t, which is then sin(acos(|x|) / 2) and else |x|; and asin(t) - t."""
+    size = abs(x)
+    far, square = size > 0.5, at_most(fma(size, -0.5, 0.5), x * x)
+    t = where(far, square.intrinsic("sqrt"), size)
+    return far, t, t * square * polynomial(square, polynomials.ARCSIN)
+
+
+def arcsin(x: Value) -> Value:
+    (far, t, tail), (quarter, quarter_low) = _small_arcsine(x), split_for(x, PI / 2)
+    high, low = exact_sum(x.like(quarter), -2 * t)
+    return copysign(where(far, high + fma(tail, -2, low + quarter_low), t + tail), x)
+
+
+def arccos(x: Value) -> Value:
+    (far, t, tail), (quarter, quarter_low) = _small_arcsine(x), split_for(x, PI / 2)
+    quarter_turns = where(far, where(x < 0, 2, x.like(0)), 1)
+    factor = copysign(where(far, 2, x.like(1)), where(far, x, -x))
+    return fma(quarter_turns, quarter, fma(factor, t, fma(factor, tail, quarter_turns * quarter_low)))
 
 
 def hypot(x: Value, y: Value) -> Value:

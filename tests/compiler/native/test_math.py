@@ -19,8 +19,7 @@ DTYPES = [np.float32, np.float64]
 EXACT = {
     "exp2": lambda x: 2**x,
     "log2": lambda x: mpmath.log(x, 2),
-    "arctan": mpmath.atan,
-    "arctan2": mpmath.atan2,
+    "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
     "expit": lambda x: 1 / (1 + mpmath.exp(-x)),
     "logaddexp": lambda x, y: max(x, y) + mpmath.log1p(mpmath.exp(-abs(x - y))),
 }
@@ -121,7 +120,7 @@ def test_special_functions_of_single_precision_match_scipys_double(name):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", FORMULAS)
 def test_within_two_ulp_of_mpmath(name, dtype):
-    operands, exact = points(name, dtype, 150), EXACT.get(name) or getattr(mpmath, name)
+    operands, exact = points(name, dtype, 150), EXACT.get(name) or getattr(mpmath, name.replace("arc", "a"))
     got, rough = kernel(name, dtype)(*operands), ufunc(name)(*(x.astype(float) for x in operands)).astype(dtype)
     usual = np.isfinite(rough) & (rough != 0) & np.isfinite(operands).all(axis=0)
     # SciPy's expit gives zero where the answer is subnormal.
@@ -159,6 +158,7 @@ def test_results_that_are_whole_numbers_are_exact(dtype):
     np.testing.assert_array_equal(kernel("log10", dtype)(10**k), k)
     np.testing.assert_array_equal(kernel("log2", dtype)(2 ** (9 * k - 140)), 9 * k - 140)
     np.testing.assert_array_equal(kernel("exp2", dtype)(9 * k - 140), 2 ** (9 * k - 140))
+    np.testing.assert_array_equal(kernel("cbrt", dtype)(-(k**3)), -k)
     base, exponent = np.mgrid[-25:26, :6].reshape(2, -1)
     np.testing.assert_array_equal(kernel("power", dtype)(base, exponent), base**exponent)
     np.testing.assert_array_equal(kernel("power", dtype)(k * k, 0 * k + 0.5), k)

@@ -62,6 +62,10 @@ class Constants:
         if kind is None and self.samples:
             self._check(list(self.samples))
 
+    def release(self) -> None:
+        if self.samples or self.loans or self.copies:
+            self.loans, self.samples, self.copies = {}, {}, {}
+
     def _check(self, lenders: list[int]) -> None:
         """Raise if a write that nobody reported has changed what was borrowed, as far as a sample shows."""
         for array, sample, index in filter(None, [self.samples.pop(lender, None) for lender in lenders]):

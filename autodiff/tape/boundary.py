@@ -7,29 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.recording import Recording, State, Taped
+from autodiff.tape.recording import OPEN, Recording, Taped
 from autodiff.tensor.ownership import SOLE
 from autodiff.tensor.storage import Storage
 from autodiff.tensor.tensor import Tensor, unwrap
-from autodiff.tensor.value import Value
+from autodiff.tensor.value import PLAIN, Value
 from gradients import Error, Traced
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
-from gradients.custom import conjugated
 from gradients.errors import Site
 from gradients.traced import zeros
 
 
 def live_value(x: Any) -> Any:
     """The value in `x`, less the layers of tapes that are not recording."""
-    x = unwrap(x)
-    while type(x) is Taped and x.recording.state is not State.OPEN:
+    x = x.value if isinstance(x, Tensor) else x
+    while type(x) is Taped and x.recording.state is not OPEN:
         x = x.data
     return x
 
 
 def numeric(x: Any, what: str) -> Any:
     """`x` as an array or traced value of numbers."""
+    if type(x) is Tensor and type(x.value) is Taped:
+        return x.value
     huge = type(x) is int and abs(x) >= 2**63
     value = unwrap(as_array(float(x) if huge else x)) if x is not None else np.array(None)
     if value.dtype.kind not in "biufc":
@@ -63,11 +64,13 @@ def handle_like(argument: Any, value: Any) -> Tensor:
 def export(values: list[Any]) -> list[Any]:
     """Values as results: plain and the caller's own, or tensors while an outer trace follows them."""
     for at in range(len(values)):
-        values[at] = live_value(values[at])
-        if isinstance(values[at], Traced):
+        if type(values[at]) not in PLAIN:
+            values[at] = live_value(values[at])
+        if type(values[at]) is np.ndarray:
+            if not _is_private(values, at):
+                values[at] = np.array(values[at], order="C" if 0 in values[at].strides else "K")[()]
+        elif isinstance(values[at], Traced):
             values[at] = Tensor(values[at])
-        elif type(values[at]) is np.ndarray and not _is_private(values, at):
-            values[at] = np.array(values[at], order="C" if 0 in values[at].strides else "K")[()]
     return values
 
 
@@ -83,7 +86,10 @@ def _is_private(values: list[Any], at: int) -> bool:
 def as_gradients(cotangents: list[Any], sources: list[Any]) -> list[Any]:
     """Turn the cotangents of a sweep, in place, into gradients for the user."""
     for at, x in enumerate(sources):
-        cotangents[at] = zeros(x) if cotangents[at] is None else conjugated(cotangents[at])
+        if cotangents[at] is None:
+            cotangents[at] = zeros(x)
+        elif cotangents[at].dtype.kind == "c":
+            cotangents[at] = np.conjugate(cotangents[at])
     return export(cotangents)
 
 

@@ -12,6 +12,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from sys import _getframe
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ import numpy as np
 from autodiff.tape import large, reverse
 from autodiff.tape.borrowed import SMALL, Constants
 from autodiff.tape.large import LARGE
-from autodiff.tape.records import NO_PARAMS, OUTSIDE, WIDTH, Record, Records, part, source
+from autodiff.tape.records import NO_PARAMS, OUTSIDE, SOURCE, WIDTH, Record, Records, part
 from autodiff.tensor import escapes
 from autodiff.tensor.value import PLAIN, Layer, Value
 from gradients import Op, Spec, Traced, new_level
@@ -30,8 +31,6 @@ from gradients.traced import may_vary, shape_of, zeros
 _new = object.__new__
 _ndarray = np.ndarray
 _SCALARS = PLAIN - {_ndarray}
-_SMALL_PAIR = 16 * SMALL
-"""Two small operands may still broadcast to a result of up to the product of their sizes."""
 
 
 class State(enum.Enum):
@@ -41,72 +40,71 @@ class State(enum.Enum):
     FINISHED = "has no effect on values any more"
 
 
-OPEN = State.OPEN
+OPEN, FINISHED = State.OPEN, State.FINISHED  # An enum's members are slow to look up.
 
 
 class Taped(Layer):
-    """A value that a recording follows."""
+    """A value that a recording follows. `small` is that recording too if `data` is plain and small, else None."""
 
-    __slots__ = ("index", "recording")
+    __slots__ = ("index", "recording", "small")
 
     def __init__(self, data: Any, recording: Recording, index: int) -> None:
         self.data, self.recording, self.index = data, recording, index
+        self.small = recording if type(data) in PLAIN and data.size <= SMALL else None
 
     level = property(attrgetter("recording.level"))
     shape = property(attrgetter("data.shape"))
     transposing = property(lambda self: self.recording.transposing)
 
+    # Short routes for plain data. Small operands are all kept: that is cheaper than asking what the rules read.
+
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         recording, x = self.recording, self.data
         if len(operands) > 1 or not op.products or type(x) is not _ndarray or recording.state is not OPEN:
             return recording.apply(op, operands, params)
-        if x.size > SMALL:
+        if self.small is None:
             return recording.long(op, self.index, None, x, params)
         out = op.evaluate(x, **params)
-        return recording.short(op, self.index, None, x, params, out, out) if out.dtype.kind in "fc" else out
-
-    # Short routes for plain data. Small operands are all kept: that is cheaper than asking what the rules read.
+        if out.size > SMALL or out.dtype.kind not in "fc":
+            return recording.enter_long(op, self.index, None, x, params, out)
+        return recording.short(op, self.index, None, x, params, out, 3)
 
     def unary(self, op: Op) -> Any:
-        recording, x = self.recording, self.data
-        if recording.state is not OPEN or not op.products or type(x) not in PLAIN:
-            return recording.apply(op, (self,), NO_PARAMS)
-        if type(x) is _ndarray and x.size > SMALL:
-            return recording.long(op, self.index, None, x, NO_PARAMS)
-        out = op.operator(x)
-        return recording.short(op, self.index, None, x, None, out, out)
+        recording = self.small
+        if recording is not None and recording.state is OPEN and op.products:
+            return recording.short(op, self.index, None, self.data, None, op.operator(self.data), 4)
+        return self.apply(op, (self,), NO_PARAMS)
 
     def binary(self, op: Op, x: Any, y: Any) -> Any:
-        recording = self.recording
-        left, right, first, second = x, y, 0, 0
-        if type(x) is Taped and x.recording is recording:
-            left, first = x.data, x.index
-        if type(y) is Taped and y.recording is recording:
-            right, second = y.data, y.index
-        if recording.state is not OPEN or not op.products or type(left) not in PLAIN or type(right) not in PLAIN:
-            return op(x, y)
-        x, y = left, right
-        if type(x) is _ndarray:
-            if x.size > SMALL or (type(y) is _ndarray and x.size * y.size > _SMALL_PAIR):
-                return recording.long(op, first, second, x, y)
-            if not first:
-                left = x.copy()
-        if type(y) is _ndarray:
-            if y.size > SMALL:
-                return recording.long(op, first, second, x, y)
-            if not second:
-                right = y.copy()
-        out = op.operator(x, y)  # Not on the copies: the result takes its order in memory from its operands.
-        if type(out) is complex:  # np.float64 is a Python float too, so `1j * x` leaves NumPy.
-            out = np.complex128(out)
-        return recording.short(op, first, second, left, right, out, out)
+        recording = self.small
+        if recording is None or recording.state is not OPEN or not op.products:
+            return self.recording.binary(op, x, y)
+        other = y if self is x else x
+        kind = type(other)
+        if kind is Taped and other.small is recording:
+            first, second, x, y = x.index, y.index, x.data, y.data
+            out = op.operator(x, y)
+        elif kind in _SCALARS or (kind is _ndarray and other.size <= SMALL):
+            kept = other.copy() if kind is _ndarray else other  # The result takes its layout from the original.
+            if self is x:
+                first, second, x, y, out = self.index, 0, self.data, kept, op.operator(self.data, other)
+            else:
+                first, second, x, y, out = 0, self.index, kept, self.data, op.operator(other, self.data)
+            if kind is complex and type(out) is complex:  # np.float64 is a Python float too, so `1j * x` leaves NumPy.
+                out = np.complex128(out)
+        else:
+            return recording.binary(op, x, y)
+        if out.size > SMALL:
+            return recording.enter_long(op, first, second, x, y, out)
+        return recording.short(op, first, second, x, y, out, 3)
 
     def picked(self, key: tuple[Any, ...]) -> Any:
         recording, x = self.recording, self.data
         if recording.state is not OPEN or type(x) is not _ndarray:
             return recording.apply(gather, (self,), {"key": key})
-        like = x if x.size <= SMALL else _spec((x.shape, x.dtype))
-        return recording.short(gather, self.index, None, like, key, None, x[key])
+        if self.small is not None:
+            return recording.short(gather, self.index, None, x, key, x[key], 4)
+        return recording.outline(gather, self.index, None, _spec((x.shape, x.dtype)), key, x[key], False)
 
     def concrete(self) -> Any:
         return self.data.concrete() if isinstance(self.data, Traced) else self.data
@@ -149,6 +147,8 @@ class Recording:
         self.cells = self.records.cells
         self.constants = Constants(self.records)
         self.transposing = transposing
+        self.caller: CodeType | None = None
+        """The user's code that ran the latest op. It is likely to run the next."""
         self.state: State = OPEN
         self.source_indices: list[int] = []
         self.cut = False
@@ -163,20 +163,19 @@ class Recording:
 
     def release(self) -> None:
         """Free the records. Values that outlive them act as constants."""
-        self.state = State.FINISHED
+        self.state = FINISHED
         self.cells.clear()
-        self.constants.loans.clear()
-        self.constants.samples.clear()
-        self.constants.copies.clear()
+        self.constants.release()
 
     def source(self, value: Any) -> Any:
         """Watch `value`. No one may write to its buffer afterwards."""
-        if isinstance(value, Taped) and value.level > self.level:  # Layers stay in the order of their levels.
+        if type(value) is Taped and value.level > self.level:  # Layers stay in the order of their levels.
             value.recording.nested = value.recording.traced = True
             return Taped(self.source(value.data), value.recording, value.index)
-        self._note_level(value)
-        self.source_indices.append(self.records.append((source, (), (), None, NO_PARAMS, None)))
-        return Taped(value, self, self.source_indices[-1])
+        if type(value) not in PLAIN:
+            self._note_level(value)
+        self.source_indices.append(index := self.records.append(SOURCE))
+        return Taped(value, self, index)
 
     def find(self, value: Any) -> Taped | None:
         """This recording's layer of `value`."""
@@ -193,22 +192,42 @@ class Recording:
         if self.state is OPEN and self.tie is None:
             self.tie = user_site()
 
-    def short(self, op: Op, first: int, second: int | None, x: Any, y: Any, kept: Any, out: Any) -> Taped:
-        """Add a short record (see `Records`) for the result `out`."""
-        frame: Any = _getframe(3)  # `user_site`, spelt out. The nearest frames are the value's and the tensor's.
-        try:
-            while not IS_USER_FILE[(code := frame.f_code).co_filename]:
-                frame = frame.f_back
-            offset = frame.f_lasti
-        except AttributeError:
-            code = offset = None
+    def short(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, depth: int) -> Taped:
+        """Add a short record (see `Records`) for the small result `out`. The user's frame is most often at `depth`."""
+        frame = _getframe(depth)
+        if frame.f_code is not self.caller:
+            frame = self._calling_frame()
         cells, taped = self.cells, _new(Taped)
-        taped.data, taped.recording, taped.index = out, self, len(cells) // WIDTH
-        cells += op, first, second, x, y, kept, code, offset
+        taped.data, taped.index = out, len(cells) // WIDTH
+        taped.recording = taped.small = self
+        cells += op, first, second, x, y, out, self.caller, frame.f_lasti
         return taped
 
+    def _calling_frame(self) -> FrameType:
+        nearest = frame = _getframe(4)  # The frames of a value and of its handle are nearer.
+        while not IS_USER_FILE[frame.f_code.co_filename]:
+            if (frame := frame.f_back) is None:  # type: ignore[assignment]
+                self.caller = None
+                return nearest
+        self.caller = frame.f_code
+        return frame
+
+    def outline(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, reads_out: bool) -> Taped:
+        """As `short`, for a result of any size, of which only the `Spec` is kept unless a rule reads it."""
+        taped = self.short(op, first, second, x, y, out if reads_out else _spec((out.shape, out.dtype)), 5)
+        taped.data, taped.small = out, self if out.size <= SMALL else None
+        return taped
+
+    def binary(self, op: Op, x: Any, y: Any) -> Any:
+        """`op(x, y)`, where at least one of them is this recording's."""
+        left, first = (x.data, x.index) if type(x) is Taped and x.recording is self else (x, 0)
+        right, second = (y.data, y.index) if type(y) is Taped and y.recording is self else (y, 0)
+        if self.state is OPEN and op.products and type(left) in PLAIN and type(right) in PLAIN:
+            return self.long(op, first, second, left, right)
+        return op(x, y)
+
     def long(self, op: Op, first: int, second: int | None, x: Any, y: Any) -> Any:
-        """Evaluate and record a unary or binary op on long arrays, keeping only what its rules read."""
+        """Evaluate and record a unary or binary op on long plain arrays."""
         large.reuse_buffers()
         if self.transposing:
             operands = [Taped(x, self, first) if first else x, Taped(y, self, second) if second else y]
@@ -219,6 +238,10 @@ class Recording:
             out = large.evaluate(op, x, y)
         else:
             out = op.operator(x, y)
+        return self.enter_long(op, first, second, x, y, out)
+
+    def enter_long(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any) -> Any:
+        """Record what has been evaluated on plain arrays, keeping only what its rules read."""
         if out.dtype.kind not in "fc":
             return out
         if out.size > LARGE or (type(x) is _ndarray and x.size > LARGE) or (type(y) is _ndarray and y.size > LARGE):
@@ -230,7 +253,7 @@ class Recording:
             x = _spec((x.shape, x.dtype)) if not reads[0] else x if first else self.constants.keep(x)
         if type(y) is _ndarray:
             y = _spec((y.shape, y.dtype)) if not reads[1] else y if second else self.constants.keep(y)
-        return self.short(op, first, second, x, y, out if reads_out else _spec((out.shape, out.dtype)), out)
+        return self.outline(op, first, second, x, y, out, reads_out)
 
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         data, parents = [], []
@@ -297,11 +320,7 @@ class Recording:
             return tuple(marked) if op.multiple else marked[0]
         return out
 
-    def pullback(
-        self, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any], **options: Any
-    ) -> list[Any]:
-        """The cotangent of each source, `None` for zero, given one for each target. See `reverse.pullback`."""
-        return reverse.pullback(self, targets, seeds, sources, **options)
+    pullback = reverse.pullback
 
     def visible_records(self) -> Records | list[Record]:
         """The records as a sweep needs them. One that is recorded too sees this recording's own values."""
@@ -325,8 +344,11 @@ class Recording:
         return visible
 
     def indices(self, values: Sequence[Any]) -> list[int]:
-        layers = [self.find(value) for value in values]
-        return [0 if layer is None else layer.index for layer in layers]
+        found = []
+        for value in values:
+            layer = value if type(value) is Taped and value.recording is self else self.find(value)
+            found.append(0 if layer is None else layer.index)
+        return found
 
 
 _SKIPPED_WHEN_ZERO = {"elementwise", "index_map", "reduction", "contraction"}

@@ -32,7 +32,8 @@ def _refuse(*_: Any) -> Any:
 OUTSIDE = 1
 """The index of every value that was computed from watched ones while the tape was closed."""
 
-_CONSTANT: Record = (source, (), (), None, NO_PARAMS, None)
+SOURCE: Record = (source, (), (), None, NO_PARAMS, None)
+"""The record of a watched value. Index 0, which stands for every constant, has it too."""
 _OUTSIDE: Record = (Op("outside", lambda: None, pullback=_refuse), (), (), None, NO_PARAMS, None)
 
 
@@ -51,7 +52,7 @@ class Records:
     __slots__ = ("cells",)
 
     def __init__(self) -> None:
-        self.cells: list[Any] = [None, _CONSTANT, *_PADDING, None, _OUTSIDE, *_PADDING]
+        self.cells: list[Any] = _FIRST_CELLS.copy()
 
     def __len__(self) -> int:
         return len(self.cells) // WIDTH
@@ -78,3 +79,4 @@ class Records:
 
 
 _PADDING = (None,) * (WIDTH - 2)
+_FIRST_CELLS = [None, SOURCE, *_PADDING, None, _OUTSIDE, *_PADDING]

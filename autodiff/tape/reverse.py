@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.records import OUTSIDE, Record, Records
-from autodiff.tape.sweep import Care, add_to, fit, sweep
+from autodiff.tape.sweep import Care, add_to, fit, quick_sweep, sweep
 from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.value import innermost
 from gradients import NaNGradientError, Spec, Traced
 from gradients.traced import may_vary
+
+_NONE, _MASKS = Care.NONE, Care.MASKS  # An enum's members are slow to look up.
 
 
 def any_entry(test: Any, values: Sequence[Any]) -> bool:
@@ -20,7 +22,7 @@ def any_entry(test: Any, values: Sequence[Any]) -> bool:
     flag: Any = None
     for value in values:
         if value is not None:
-            found = test(innermost(value))
+            found = test(value if type(value) is np.ndarray else innermost(value))
             found = np.count_nonzero(found) if type(found) is np.ndarray else found.any() if found.shape else found
             if isinstance(found, Traced):
                 flag = found if flag is None else flag | found
@@ -51,6 +53,7 @@ def _only_between(records: Sequence[Record], sources: Sequence[int]) -> list[Rec
     return pruned
 
 
+@np.errstate(all="ignore")
 def run(
     recording: Any,
     targets: Sequence[Any],
@@ -75,19 +78,24 @@ def run(
                 lives[index] = None
             add_to(totals, index, seed if type(seed) is type(innermost(target)) is np.float64 else fit(seed, target))
     pin = recording.traced or not all_eager(*seeds)
-    with np.errstate(all="ignore"):
+    if care or pin or inspect or type(records) is not Records:
         return sweep(records, totals, wanted, lives or None, care, pin, inspect)
+    quick_sweep(records, totals)
+    return list(map(totals.__getitem__, wanted)), [None] * len(wanted)
 
 
 def first_care(recording: Any) -> Care:
     """A sweep that is itself differentiated has to keep dead entries out of its own ops."""
-    return Care.MASKS if recording.nested or recording.sweeps_are_recorded else Care.NONE
+    return _MASKS if recording.nested or recording.sweeps_are_recorded else _NONE
 
 
 def pullback(
     recording: Any, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any], care: Care | None = None
 ) -> list[Any]:
-    """The cotangents of `sources`. With `care`, one sweep of that kind is made and its result is not looked at."""
+    """The cotangent of each source, `None` for zero, given one for each target.
+
+    With `care`, one sweep of that kind is made and its result is not looked at.
+    """
     cotangents, _ = run(recording, targets, seeds, sources, first_care(recording) if care is None else care)
     if care is None and any_entry(np.isnan, cotangents):
         cotangents, _ = run(recording, targets, seeds, sources, Care.THOROUGH)

@@ -7,7 +7,7 @@ the entries that reach the result, or `None` for all. A dead entry's cotangent i
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from sys import getrefcount
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from autodiff.tape import large, limits
 from autodiff.tape.large import LARGE
-from autodiff.tape.records import Record, Records, part
+from autodiff.tape.records import SOURCE, Record, Records, part
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from autodiff.tensor.value import PLAIN
 from gradients import Error, Spec
@@ -181,33 +181,34 @@ def _careful_index_step(records: Records | Sequence[Record], totals: list[Any], 
     step(records, totals, index)
 
 
-def _past_short_records(cells: list[Any], totals: list[Any]) -> Iterator[int]:
-    """Do what `step` would for the short records, and yield the others. A call for each would double their cost."""
-    index, cell = len(totals), reversed(cells)
-    for offset, code, out, y, x, second, first, op in zip(cell, cell, cell, cell, cell, cell, cell, cell):
-        index -= 1
-        if totals[index] is None:
-            continue
-        if op is None:
-            g = c = total = None  # So that `step` finds the buffers that it may reuse.
-            yield index
-            continue
-        g, totals[index] = totals[index], None
-        if op is gather:
-            if type(totals[first]) is _ndarray and type(g) in PLAIN and _owns_plain(totals, first):
-                totals[first][y] += g
-            else:
-                _scatter_into(totals, first, g, x, (), y)
-            continue
-        try:
+def quick_sweep(records: Records, totals: list[Any]) -> None:
+    """A sweep without care, which leaves the cotangents of all watched values in `totals`.
+
+    It does what `step` would for the short records itself, since a call for each would double their cost.
+    """
+    index, cell = len(totals), reversed(records.cells)
+    try:
+        for _, _, out, y, x, second, first, op in zip(cell, cell, cell, cell, cell, cell, cell, cell):
+            index -= 1
+            g = totals[index]
+            if g is None or first is SOURCE:
+                continue
+            if op is None:
+                g = c = total = None  # So that `step` finds the buffers that it may reuse.
+                step(records, totals, index)
+                continue
+            totals[index] = None
+            if op is gather:
+                if type(g) in PLAIN and _owns_plain(totals, first):
+                    totals[first][y] += g
+                else:
+                    _scatter_into(totals, first, g, x, (), y)
+                continue
             if first and (product := op.products[0]):
-                c = (
-                    product(g, x, y, out)
-                    if second is not None
-                    else product(g, x, out, **y)
-                    if y
-                    else product(g, x, out)
-                )
+                if second is not None:
+                    c = product(g, x, y, out)
+                else:
+                    c = product(g, x, out, **y) if y else product(g, x, out)
                 if c is not None:
                     if c.shape != x.shape or c.dtype is not x.dtype:
                         c = fit(c, x)
@@ -216,9 +217,9 @@ def _past_short_records(cells: list[Any], totals: list[Any]) -> Iterator[int]:
                 if c.shape != y.shape or c.dtype is not y.dtype:
                     c = fit(c, y)
                 totals[second] = c if (total := totals[second]) is None else total + c
-        except Error as error:
-            _blame(error, code and (code, offset))
-            raise
+    except Error as error:
+        _blame(error, records[index][5])
+        raise
 
 
 def _blame(error: Error, site: Site | None) -> None:
@@ -244,12 +245,10 @@ def sweep(
     found: dict[int, tuple[Any, Any]] = dict.fromkeys(sources, (None, None))
     even = care >= Care.THOROUGH and not any(record[0] is kink for record in records)  # Its NaN must get through.
     token = PINNED_SITE.set(PINNED_SITE.get()) if pin else None
-    if type(records) is Records and not (care or pin or inspect):
-        left = _past_short_records(records.cells, totals)
-    else:
-        left = (index for index in range(len(totals) - 1, 0, -1) if totals[index] is not None)
     try:
-        for index in left:
+        for index in range(len(totals) - 1, 0, -1):
+            if totals[index] is None:
+                continue
             if index in found:
                 found[index] = totals[index], lives and lives[index]
             if pin:

@@ -7,6 +7,7 @@ tracked value is written into it.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -122,7 +123,7 @@ class Tensor(Stored):
     def unary(self, op: Op) -> Any:
         x = self.value
         out = x.unary(op) if isinstance(x, Value) else op.evaluate(x)
-        if type(out) is not type(x) or type(out) is np.ndarray:
+        if type(out) is not type(x) or type(out) in PLAIN:
             return wrap(out)
         handle = _new(Tensor)
         handle.value, handle.storage = out, None
@@ -298,9 +299,8 @@ class Tensor(Stored):
     def T(self) -> Any:  # type: ignore[override]
         return self.viewed(shapes.transpose, {"axes": shapes.reversed_axes(len(self.shape))})
 
-    def __getattr__(self, name: str) -> Any:
-        # The rest of ndarray and float (tobytes, ctypes, is_integer ...) is for plain data.
-        if name.startswith("_") or name in Stored.__slots__ or not hasattr(self.__class__, name):
+    def _plain_attribute(self, name: str) -> Any:
+        if not hasattr(self.__class__, name):
             raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
         if self.is_scalar:
             return getattr(self.observe() if name == "is_integer" else self.escape(f"read by .{name}"), name)
@@ -318,6 +318,13 @@ class Tensor(Stored):
 
     def __repr__(self) -> str:
         return f"Tensor({self})"
+
+
+# The rest of ndarray and float (tobytes, ctypes, is_integer ...) is for plain data. A `__getattr__` would slow down
+# every other attribute of a tensor.
+for _name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64)} - set(dir(Tensor)):
+    if not _name.startswith("_"):
+        setattr(Tensor, _name, property(functools.partial(Tensor._plain_attribute, name=_name)))
 
 
 def _wrap_plain(x: Any) -> Any:

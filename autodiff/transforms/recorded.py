@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import numbers
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from autodiff import capture
 from autodiff.tape import boundary
-from autodiff.tape.recording import Recording, State
+from autodiff.tape.recording import FINISHED, Recording
 from autodiff.tensor import escapes
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import flatten
@@ -16,17 +18,23 @@ from autodiff.transforms import staging, ties
 from gradients import Error
 
 Argnums = int | Sequence[int]
+_RESULT = itertools.repeat("The function's result")
 
 
-def _positions(argnums: Any, count: int) -> list[int]:
-    given = list(argnums) if isinstance(argnums, (tuple, list, range)) else [argnums]
-    positions = [int(at) % count for at in given if isinstance(at, numbers.Integral) and -count <= int(at) < count]
+def _positions(argnums: Any, args: Sequence[Any]) -> int | list[int]:
+    """`argnums`, checked and counted from the start."""
+    several, count = isinstance(argnums, (tuple, list, range)), len(args)
+    given = argnums if several else [argnums]
+    positions = [int(at) % count for at in given if isinstance(at, (int, np.integer)) and -count <= at < count]
     if len(set(positions)) != len(given):
         raise Error(
             f"argnums={argnums} does not fit a call with {count} positional argument{'s' * (count != 1)}.",
             "pass each differentiated argument by position, and name it once in argnums.",
         )
-    return positions
+    for at in positions:
+        if args[at] is None:
+            boundary.differentiable(None)
+    return positions if several else positions[0]
 
 
 class RecordedCall:
@@ -36,22 +44,18 @@ class RecordedCall:
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: Argnums, has_aux: bool
     ) -> None:
         self.function, self.args, self.kwargs, self.has_aux = function, args, kwargs, has_aux
-        self.single = type(argnums) is int or not isinstance(argnums, (tuple, list, range))
-        self.positions = [0] if argnums == 0 and args else _positions(argnums, len(args))
-        for at in self.positions:
-            if args[at] is None:
-                boundary.differentiable(None)
+        self.positions = 0 if argnums == 0 and args and args[0] is not None else _positions(argnums, args)
         self.leaves, self.in_arguments = flatten(
-            args[self.positions[0]] if self.single else tuple([args[at] for at in self.positions])
+            args[self.positions] if isinstance(self.positions, int) else tuple([args[at] for at in self.positions])
         )
         recording = self.recording = Recording()
         try:
-            self.sources = [recording.source(boundary.differentiable(x)) for x in self.leaves]
+            self.sources = list(map(recording.source, map(boundary.differentiable, self.leaves)))
             with escapes.Watch(), recording.constants:
                 outputs = staging.call_flat(self.run, self.sources)
             if not capture.AVAILABLE:
                 recording.constants.settle()
-            recording.state = State.FINISHED
+            recording.state = FINISHED
             self.targets, self._aux_values = outputs[: self.target_count], outputs[self.target_count :]
             if recording.tie:
                 ties.confirm(self)
@@ -62,10 +66,12 @@ class RecordedCall:
     def run(self, values: list[Any], handles: bool = True) -> list[Any]:
         """The function on flat values: its results' leaves, then the tensors among its auxiliary data."""
         args = list(self.args)
-        leaves = map(boundary.handle_like, self.leaves, values) if handles else values
-        arguments = self.in_arguments(leaves)
-        for at, argument in zip(self.positions, [arguments] if self.single else arguments):
-            args[at] = argument
+        arguments = self.in_arguments(map(boundary.handle_like, self.leaves, values) if handles else values)
+        if isinstance(self.positions, int):
+            args[self.positions] = arguments
+        else:
+            for at, argument in zip(self.positions, arguments):
+                args[at] = argument
         result = capture.call(self.function, *args, **self.kwargs)
         aux = None
         if self.has_aux:
@@ -75,7 +81,7 @@ class RecordedCall:
         if result is None:
             raise Error("The function returned None.", "return the value to be differentiated.")
         results, rebuild = flatten(result)
-        targets = [boundary.numeric(y, "The function's result") for y in results]
+        targets = list(map(boundary.numeric, results, _RESULT))
         if not handles:
             return targets
         self.rebuild_result, self.target_count = rebuild, len(targets)

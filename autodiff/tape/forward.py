@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from autodiff.tape import reverse
 from autodiff.tape.direct import direct_steps, push_directly
 from autodiff.tape.recording import Recording, State
@@ -49,9 +47,9 @@ def pushforward(
 ) -> list[Any]:
     """The tangent of each target, `None` for zero. `care` is as in `reverse.pullback`."""
     pushed = _push(recording, sources, tangents, targets, reverse.first_care(recording) if care is None else care)
-    if care is None and reverse.any_entry(np.isnan, pushed):
+    if care is None and reverse.any_nan(pushed):
         pushed = _push(recording, sources, tangents, targets, Care.THOROUGH)
-        if reverse.any_entry(np.isnan, pushed) and reverse.all_finite([*targets, *tangents]):
+        if reverse.any_nan(pushed) and reverse.all_finite([*targets, *tangents]):
             raise _blame(recording, sources, targets)
     return pushed
 
@@ -63,4 +61,4 @@ def _blame(recording: Recording, sources: Sequence[Any], targets: Sequence[Any])
 
 
 def can_push(recording: Recording) -> bool:
-    return all(record[0].transposable for record in recording.records)
+    return all(op.transposable for op in recording.records.ops())

@@ -19,6 +19,7 @@ import numpy as np
 
 from autodiff.tape import large
 from autodiff.tape.basis import Basis, spelt_out
+from autodiff.tape.borrowed import SMALL
 from autodiff.tape.forward import can_push, pushforward
 from autodiff.tape.recording import Recording
 from autodiff.tape.records import part
@@ -98,7 +99,8 @@ class Sweeps:
     def _runs(
         self, sweep: Sweep, inputs: Sequence[Any], outputs: Sequence[Any], colours: np.ndarray | None, count: int
     ) -> Iterator[list[Any]]:
-        step = self._directions_at_once() if count > _FEWEST else _FEWEST
+        surely_fit = _CACHED_ENTRIES // SMALL if self.recording.all_small else _FEWEST
+        step = self._directions_at_once() if count > surely_fit else surely_fit
         is_basis = colours is None and count >= _MANY and [x.shape for x in inputs] == [(count,)]
         colours = np.arange(count) if colours is None else colours
         spans = [colours[start:stop] for start, stop in itertools.pairwise(edges_of(inputs))]

@@ -12,7 +12,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from sys import _getframe
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -20,15 +20,16 @@ import numpy as np
 from autodiff.tape import large, reverse
 from autodiff.tape.borrowed import SMALL, Constants
 from autodiff.tape.large import LARGE
-from autodiff.tape.records import NO_PARAMS, OUTSIDE, SOURCE, WIDTH, Record, Records, part
-from autodiff.tensor import escapes
+from autodiff.tape.records import NO_PARAMS, OUTSIDE, SOURCE, WIDTH, Records, part
+from autodiff.tensor import columns, escapes
 from autodiff.tensor.value import PLAIN, Layer, Value
 from gradients import Op, Spec, Traced, new_level
 from gradients.base.indexing import gather
-from gradients.errors import IS_USER_FILE, Site, user_site
+from gradients.errors import Site, user_site
 from gradients.traced import may_vary, shape_of, zeros
 
 _new = object.__new__
+_NO_SITE: Any = None, None
 _ndarray = np.ndarray
 _SCALARS = PLAIN - {_ndarray}
 
@@ -50,7 +51,9 @@ class Taped(Layer):
 
     def __init__(self, data: Any, recording: Recording, index: int) -> None:
         self.data, self.recording, self.index = data, recording, index
-        self.small = recording if type(data) in PLAIN and data.size <= SMALL else None
+        self.small: Recording | None = recording
+        if type(data) not in PLAIN or data.size > SMALL:
+            self.small, recording.all_small = None, False
 
     level = property(attrgetter("recording.level"))
     shape = property(attrgetter("data.shape"))
@@ -147,6 +150,7 @@ class Recording:
         self.cells = self.records.cells
         self.constants = Constants(self.records)
         self.transposing = transposing
+        self.all_small = True
         self.caller: CodeType | None = None
         """The user's code that ran the latest op. It is likely to run the next."""
         self.state: State = OPEN
@@ -195,27 +199,22 @@ class Recording:
     def short(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, depth: int) -> Taped:
         """Add a short record (see `Records`) for the small result `out`. The user's frame is most often at `depth`."""
         frame = _getframe(depth)
-        if frame.f_code is not self.caller:
-            frame = self._calling_frame()
+        code, offset = frame.f_code, frame.f_lasti
+        if code is not self.caller:
+            code, offset = user_site(4) or _NO_SITE
+            self.caller = code
         cells, taped = self.cells, _new(Taped)
         taped.data, taped.index = out, len(cells) // WIDTH
         taped.recording = taped.small = self
-        cells += op, first, second, x, y, out, self.caller, frame.f_lasti
+        cells += op, first, second, x, y, out, code, offset
         return taped
-
-    def _calling_frame(self) -> FrameType:
-        nearest = frame = _getframe(4)  # The frames of a value and of its handle are nearer.
-        while not IS_USER_FILE[frame.f_code.co_filename]:
-            if (frame := frame.f_back) is None:  # type: ignore[assignment]
-                self.caller = None
-                return nearest
-        self.caller = frame.f_code
-        return frame
 
     def outline(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, reads_out: bool) -> Taped:
         """As `short`, for a result of any size, of which only the `Spec` is kept unless a rule reads it."""
         taped = self.short(op, first, second, x, y, out if reads_out else _spec((out.shape, out.dtype)), 5)
-        taped.data, taped.small = out, self if out.size <= SMALL else None
+        taped.data = out
+        if out.size > SMALL:
+            taped.small, self.all_small = None, False
         return taped
 
     def binary(self, op: Op, x: Any, y: Any) -> Any:
@@ -235,7 +234,7 @@ class Recording:
         if second is None:
             out = op.evaluate(x, **y)
         elif type(x) is type(y) is _ndarray and (x.ndim > 1 or y.ndim > 1):
-            out = large.evaluate(op, x, y)
+            out = columns.evaluate(op, x, y)
         else:
             out = op.operator(x, y)
         return self.enter_long(op, first, second, x, y, out)
@@ -322,25 +321,31 @@ class Recording:
 
     pullback = reverse.pullback
 
-    def visible_records(self) -> Records | list[Record]:
+    def visible_records(self) -> Records:
         """The records as a sweep needs them. One that is recorded too sees this recording's own values."""
         if not self.sweeps_are_recorded:
             return self.records
-        visible = list(self.records)
-        for index, (op, parents, operands, out, params, site) in enumerate(visible[:]):
-            if op is part:
-                whole = visible[parents[0]]
-                if not whole[0].linearize:
-                    whole[3][params["position"]] = Taped(whole[3][params["position"]], self, index)
+
+        def seen(x: Any, index: int) -> Any:
+            return Taped(x, self, index) if index and type(x) is not Spec else x
+
+        visible = Records()
+        cells = visible.cells = self.cells.copy()
+        for index, at in enumerate(range(0, len(cells), WIDTH)):
+            op, first, second, x, y, out = cells[at : at + 6]
+            if op is not None:
+                cells[at + 3 : at + 6] = seen(x, first), seen(y, second), seen(out, index)
                 continue
-            operands = tuple(
-                Taped(x, self, parent) if parent and type(x) is not Spec else x for x, parent in zip(operands, parents)
-            )
-            if op.linearize:
-                out = op.linearize(tuple(map(bool, parents)), operands, **params)[1]
-            elif parents and type(out) is not Spec:
-                out = list(out) if op.multiple else Taped(out, self, index)
-            visible[index] = op, parents, operands, out, params, site
+            op, parents, operands, out, params, site = first
+            if op is part and not (whole := visible[parents[0]])[0].linearize:
+                whole[3][params["position"]] = seen(whole[3][params["position"]], index)
+            elif op is not part and parents:
+                operands = tuple(map(seen, operands, parents))
+                if op.linearize:
+                    out = op.linearize(tuple(map(bool, parents)), operands, **params)[1]
+                else:
+                    out = list(out) if op.multiple else seen(out, index)
+                visible[index] = op, parents, operands, out, params, site
         return visible
 
     def indices(self, values: Sequence[Any]) -> list[int]:

@@ -69,6 +69,9 @@ class Records:
             return op, (first, second), (x, y), out, NO_PARAMS, site
         return op, (first,), (x,), out, {"key": y} if op is gather else y or NO_PARAMS, site
 
+    def ops(self) -> list[Op]:
+        return [op or record[0] for op, record in zip(self.cells[::WIDTH], self.cells[1::WIDTH])]
+
     def __setitem__(self, index: int, record: Record) -> None:
         self.cells[index * WIDTH : index * WIDTH + WIDTH] = None, record, *_PADDING
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from autodiff.tape.sweep import Care, add_to, fit, quick_sweep, sweep
 from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.value import innermost
 from gradients import NaNGradientError, Spec, Traced
+from gradients.errors import PINNED_SITE
 from gradients.traced import may_vary
 
 _NONE, _MASKS = Care.NONE, Care.MASKS  # An enum's members are slow to look up.
@@ -22,13 +24,24 @@ def any_entry(test: Any, values: Sequence[Any]) -> bool:
     flag: Any = None
     for value in values:
         if value is not None:
-            found = test(value if type(value) is np.ndarray else innermost(value))
+            found = test(innermost(value))
             found = np.count_nonzero(found) if type(found) is np.ndarray else found.any() if found.shape else found
             if isinstance(found, Traced):
                 flag = found if flag is None else flag | found
             elif found:
                 return True
     return flag is not None and flag.assume(False)
+
+
+def any_nan(values: Sequence[Any]) -> bool:
+    for value in values:
+        data = value if type(value) is np.ndarray else innermost(value)
+        if type(data) is np.ndarray and data.flags.c_contiguous and data.dtype.char in "fd":
+            if math.isnan(np.vdot(data, data)):  # One pass, and no mask. Squares cannot cancel to a NaN.
+                return True
+        elif data is not None:
+            return any_entry(np.isnan, values)
+    return False
 
 
 def _not_finite(x: Any) -> Any:
@@ -77,11 +90,16 @@ def run(
             elif care:
                 lives[index] = None
             add_to(totals, index, seed if type(seed) is type(innermost(target)) is np.float64 else fit(seed, target))
-    pin = recording.traced or not all_eager(*seeds)
-    if care or pin or inspect or type(records) is not Records:
-        return sweep(records, totals, wanted, lives or None, care, pin, inspect)
-    quick_sweep(records, totals)
-    return list(map(totals.__getitem__, wanted)), [None] * len(wanted)
+    pin = recording.traced or recording.sweeps_are_recorded or not all_eager(*seeds)
+    token = PINNED_SITE.set(PINNED_SITE.get()) if pin else None
+    try:
+        if care or inspect or type(records) is not Records:
+            return sweep(records, totals, wanted, lives or None, care, pin, inspect)
+        quick_sweep(records, totals, pin)
+        return list(map(totals.__getitem__, wanted)), [None] * len(wanted)
+    finally:
+        if token:
+            PINNED_SITE.reset(token)
 
 
 def first_care(recording: Any) -> Care:
@@ -97,11 +115,11 @@ def pullback(
     With `care`, one sweep of that kind is made and its result is not looked at.
     """
     cotangents, _ = run(recording, targets, seeds, sources, first_care(recording) if care is None else care)
-    if care is None and any_entry(np.isnan, cotangents):
+    if care is None and any_nan(cotangents):
         cotangents, _ = run(recording, targets, seeds, sources, Care.THOROUGH)
-        if any_entry(np.isnan, cotangents) and all_finite([*targets, *seeds]):
+        if any_nan(cotangents) and all_finite([*targets, *seeds]):
             cotangents, _ = run(recording, targets, seeds, sources, Care.FINITE)
-            if any_entry(np.isnan, cotangents):
+            if any_nan(cotangents):
                 births = Births(recording.records)
                 run(recording, targets, seeds, sources, Care.FINITE, inspect=births)
                 raise births.error(recording.indices(sources))

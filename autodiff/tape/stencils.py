@@ -15,7 +15,7 @@ import numpy as np
 
 from autodiff.tape.direct import data_operands, direct_steps
 from autodiff.tape.recording import Recording
-from autodiff.tape.reverse import any_entry, first_care
+from autodiff.tape.reverse import any_nan, first_care
 from gradients import Traced
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import added_at, getitem, scatter_add, update
@@ -155,6 +155,6 @@ def stencil_jacobian(
     values = getitem(slopes, picks[first])
     if (again := present & ~first).any():  # Where a boundary folds back, two terms name one source.
         values = added_at(values, np.cumsum(first)[again.ravel()] - 1, getitem(slopes, picks[again]))
-    if any_entry(np.isnan, [values]):
+    if any_nan([values]):
         return None
     return Nonzeros(values, marks[first] - 1, np.concatenate([[0], np.cumsum(first.sum(1))]))

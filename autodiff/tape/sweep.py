@@ -181,18 +181,20 @@ def _careful_index_step(records: Records | Sequence[Record], totals: list[Any], 
     step(records, totals, index)
 
 
-def quick_sweep(records: Records, totals: list[Any]) -> None:
+def quick_sweep(records: Records, totals: list[Any], pin: bool) -> None:
     """A sweep without care, which leaves the cotangents of all watched values in `totals`.
 
     It does what `step` would for the short records itself, since a call for each would double their cost.
     """
     index, cell = len(totals), reversed(records.cells)
     try:
-        for _, _, out, y, x, second, first, op in zip(cell, cell, cell, cell, cell, cell, cell, cell):
+        for offset, code, out, y, x, second, first, op in zip(cell, cell, cell, cell, cell, cell, cell, cell):
             index -= 1
             g = totals[index]
             if g is None or first is SOURCE:
                 continue
+            if pin:
+                PINNED_SITE.set(code and (code, offset) if op else first[5])
             if op is None:
                 g = c = total = None  # So that `step` finds the buffers that it may reuse.
                 step(records, totals, index)
@@ -239,31 +241,26 @@ def sweep(
 ) -> tuple[list[Any], list[Any]]:
     """Carry `totals` back through `records`; return the cotangents and the masks of `sources`.
 
-    `pin` gives the ops that rules run the line of the op that they differentiate. `inspect(index, totals)` is called
-    after each step. If a source is the result of an op, pass `records` as a list.
+    `pin` sets `PINNED_SITE`, so that the ops that a rule runs get the line of the op that it differentiates.
+    `inspect(index, totals)` is called after each step.
     """
     found: dict[int, tuple[Any, Any]] = dict.fromkeys(sources, (None, None))
     even = care >= Care.THOROUGH and not any(record[0] is kink for record in records)  # Its NaN must get through.
-    token = PINNED_SITE.set(PINNED_SITE.get()) if pin else None
-    try:
-        for index in range(len(totals) - 1, 0, -1):
-            if totals[index] is None:
-                continue
-            if index in found:
-                found[index] = totals[index], lives and lives[index]
-            if pin:
-                PINNED_SITE.set(records[index][5])
-            try:
-                if care:
-                    careful_step(records, totals, lives, index, care, even)  # type: ignore[arg-type]
-                else:
-                    step(records, totals, index)
-            except Error as error:
-                _blame(error, records[index][5])
-                raise
-            if inspect:
-                inspect(index, totals)
-    finally:
-        if token:
-            PINNED_SITE.reset(token)
+    for index in range(len(totals) - 1, 0, -1):
+        if totals[index] is None:
+            continue
+        if index in found:
+            found[index] = totals[index], lives and lives[index]
+        if pin:
+            PINNED_SITE.set(records[index][5])
+        try:
+            if care:
+                careful_step(records, totals, lives, index, care, even)  # type: ignore[arg-type]
+            else:
+                step(records, totals, index)
+        except Error as error:
+            _blame(error, records[index][5])
+            raise
+        if inspect:
+            inspect(index, totals)
     return [found[index][0] for index in sources], [found[index][1] for index in sources]

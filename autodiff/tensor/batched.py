@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tensor import escapes
+from autodiff.tensor import columns, escapes
 from autodiff.tensor.value import PLAIN, Layer, Value
 from gradients import Op, UnsupportedError, new_level
 from gradients.families.batching import raise_rank, with_batch
@@ -15,6 +15,7 @@ from gradients.traced import may_vary
 
 _ndarray = np.ndarray
 _ALL = slice(None)
+_MANY = 1024
 
 
 class Batched(Layer):
@@ -25,11 +26,13 @@ class Batched(Layer):
 
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         level = self.level
-        if op.family == "elementwise" and not op.multiple:
-            if len(operands) == 1 and type(self.data) is _ndarray:
+        if op.family == "elementwise" and not op.multiple and type(self.data) is _ndarray:
+            if len(operands) == 1:
                 return Batched(op.evaluate(self.data, **params), level)
             if len(operands) == 2 and not params and (out := self._on_plain(op, *operands)) is not None:
                 return out
+        if len(operands) == 1 and not op.multiple:
+            return Batched(op.batch([self.data], (True,), self.data.shape[0], params), level)
         mapped = tuple([type(x) is Batched and x.level == level for x in operands])
         data = [x.data if is_mapped else x for x, is_mapped in zip(operands, mapped)]
         out = op.batch(data, mapped, self.data.shape[0], params)
@@ -38,16 +41,24 @@ class Batched(Layer):
     # Short routes for plain data, on which lining up the axes costs more than the op.
 
     def binary(self, op: Op, x: Any, y: Any) -> Any:
-        out = self._on_plain(op, x, y) if op.family == "elementwise" else None
+        out = self._on_plain(op, x, y) if op.family == "elementwise" and type(self.data) is _ndarray else None
         return op(x, y) if out is None else out
 
     def _on_plain(self, op: Op, x: Any, y: Any) -> Batched | None:
-        left, right = getattr(x, "shape", ()), getattr(y, "shape", ())
-        if type(x) is Batched and x.level == self.level and type(x.data) is _ndarray:
-            x = x.data if len(left) >= len(right) else raise_rank(x.data, len(right))
-        if type(y) is Batched and y.level == self.level and type(y.data) is _ndarray:
-            y = y.data if len(right) >= len(left) else raise_rank(y.data, len(left))
-        return Batched(op.operator(x, y), self.level) if type(x) in PLAIN and type(y) in PLAIN else None
+        own, other = self.data, y if x is self else x
+        kind = type(other)
+        if kind is Batched and other.level == self.level and type(other.data) is _ndarray:
+            other, kind = other.data, _ndarray
+            if other.ndim != own.ndim:
+                own, other = raise_rank(own, other.ndim - 1), raise_rank(other, own.ndim - 1)
+        elif kind not in PLAIN:
+            return None
+        elif kind is _ndarray and other.ndim >= own.ndim:
+            own = raise_rank(own, other.ndim)
+        x, y = (own, other) if x is self else (other, own)
+        if kind is _ndarray and own.size + other.size > _MANY and own.ndim > 1:
+            return Batched(columns.evaluate(op, x, y), self.level)
+        return Batched(op.operator(x, y), self.level)
 
     def picked(self, key: tuple[Any, ...]) -> Any:
         if type(self.data) is _ndarray:

@@ -8,20 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from autodiff.tape.recording import State
-from autodiff.tape.records import WIDTH
-from autodiff.tape.reverse import any_entry
+from autodiff.tape.reverse import any_nan
 from autodiff.tape.sweep import Care
 from autodiff.transforms.recorded import RecordedCall
 
 
 def needs_two_levels(call: RecordedCall) -> bool:
     """A tie has to be confirmed at each order, and a solver's rule has to be made while its callback is as it was."""
-    cells = call.recording.cells
-    ops = (op or record[0] for op, record in zip(cells[::WIDTH], cells[1::WIDTH]))
-    return bool(call.recording.tie) or any(op.linearize for op in ops)
+    return bool(call.recording.tie) or any(op.linearize for op in call.recording.records.ops())
 
 
 def differentiate_twice(
@@ -39,8 +34,8 @@ def differentiate_twice(
 
     if not recording.traced:
         slopes = recorded(Care.NONE)
-        if not recording.traced and not any_entry(np.isnan, slopes):
+        if not recording.traced and not any_nan(slopes):
             found = second(slopes, Care.NONE)
-            if not any_entry(np.isnan, found):
+            if not any_nan(found):
                 return found
     return second(recorded(None), None)

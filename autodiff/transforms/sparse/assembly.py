@@ -14,7 +14,7 @@ from scipy import sparse
 from autodiff.tape import boundary
 from autodiff.tape.jacobians import FORWARD_FAILURES, Sweeps, in_kind
 from autodiff.tape.recording import Recording
-from autodiff.tape.reverse import any_entry, first_care
+from autodiff.tape.reverse import any_nan, first_care
 from autodiff.tape.stencils import edges_of, stencil_jacobian
 from autodiff.transforms.sparse.colouring import Colouring, colourings
 from autodiff.transforms.sparse.dependence import follow
@@ -86,7 +86,7 @@ def _pattern_and_values(recording: Recording, targets: Sequence[Any], sources: S
         layout.pattern = links.pattern(marks)
     # Looking for NaNs among the nonzeros alone spares compiled code a pass over all the sums.
     values = _nonzeros(Sweeps(recording, targets, sources, first_care(recording)), layout)
-    if any_entry(np.isnan, [values]):
+    if any_nan([values]):
         values = _nonzeros(Sweeps(recording, targets, sources), layout)
     return layout.pattern, values
 

@@ -1,6 +1,21 @@
 site_name: autodiff-tape
 site_description: Exact, compiled derivatives of NumPy and SciPy code as it is written
 theme: readthedocs
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            separate_signature: true
+            merge_init_into_class: true
+            members_order: source
+            filters: ["!^_"]
 nav:
   - Tutorial: index.md
   - Coming from another library: coming-from.md
@@ -27,6 +42,7 @@ nav:
       - solvers.md
       - ops.md
       - limits.md
+  - api.md
   - Speed:
       - performance.md
       - derivative-speed.md

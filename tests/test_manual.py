@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import autodiff as ad
+
 ROOT = Path(__file__).parent.parent
 WRITER = ROOT / "tools" / "write_op_reference.py"
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -33,3 +35,8 @@ def test_the_list_of_functions_names_the_whole_table():
     page = (ROOT / "docs" / "ops.md").read_text("utf-8")
     listed, due = (set(re.findall("`(.*?)`", text)) for text in (page, runpy.run_path(str(WRITER))["render"]()))
     assert due <= listed, "run tools/write_op_reference.py"
+
+
+def test_the_api_page_has_every_public_name():
+    listed = re.findall(r"^::: autodiff\.(\w+)$", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE)
+    assert set(ad.__all__) <= set(listed)

@@ -109,6 +109,7 @@ class BareTape:
 
     @property
     def watched_variables(self) -> list[Variable]:
+        """The variables that the tape follows so far."""
         return [variable for variable, _ in self._reads.values()]
 
     def record(self, name: str, inputs: Sequence[Any], outputs: Sequence[Any], gradient: Any = None) -> list[Any]:

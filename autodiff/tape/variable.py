@@ -126,9 +126,11 @@ class Variable(Tensor):
         return self._store(value)
 
     def assign_add(self, change: Any) -> Any:
+        """`assign` the value plus `change`."""
         return self.assign(self._read() + live_value(change))
 
     def assign_sub(self, change: Any) -> Any:
+        """`assign` the value minus `change`."""
         return self.assign(self._read() - live_value(change))
 
     def __hash__(self) -> int:

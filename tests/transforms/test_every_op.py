@@ -31,11 +31,9 @@ def test_sparse_checkpointed_and_second_derivatives(name):
     same(ad.jacobian(f, sparse=True)(x).toarray(), dense)
     try:
         nested = ad.vjp(ad.grad(loss), x)[1](v)[0]
-    except ad.NaNGradientError:  # The median's own deviation lies on the kink of abs.
-        with pytest.raises(ad.NaNGradientError):
-            ad.hvp(loss)(x, v)
-    else:
-        same(ad.hvp(loss)(x, v), nested)
+    except ad.NaNGradientError:  # The median's own deviation lies on the kink of abs, and stays there.
+        nested = (ad.grad(loss)(x + 1e-6 * v) - ad.grad(loss)(x - 1e-6 * v)) / 2e-6
+    same(ad.hvp(loss)(x, v), nested)
 
 
 @pytest.mark.filterwarnings("ignore")

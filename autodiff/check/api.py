@@ -114,6 +114,7 @@ def check_gradient(
                 bound = arguments.bind(written, ours and compiled)
                 claim, transposed = _written(engine, bound, source, comparison, is_product)
             report = comparison.run(_from_numpy(engine, claim), transposed and _from_numpy(engine, transposed))
+            report = comparison.resolve_rows(report) if report else report
             weights = comparison.outputs.tree(comparison.weights)
             if report.verdict == "fail" and written is None and ours:
                 _blame(report, comparison, traceable, compiled)

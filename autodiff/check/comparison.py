@@ -1,9 +1,11 @@
 """One function against one claimed derivative, at one point: from nested arrays to the numerics, and on to a report.
 
 An array result is never just summed, since a wrong softmax rule would pass. Its entries get random weights, scaled
-so that each has an equal say, and the claim is the gradient of the weighted sum.
+so that each has an equal say, and the claim is the gradient of the weighted sum. That resolves each column of the
+Jacobian. A row with an entry too small to show in its column is then checked on its own.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +26,8 @@ Claim = Callable[[Any], Function]
 """`claim(weights)(point)` is the claimed gradient of the outputs' weighted sum."""
 
 DETAILED = 32  # Entries that a report describes in full.
+MOST_ROWS = 256  # Of a Jacobian that is resolved entry by entry. Each takes a call of the claim.
+_AGREES = "every {} of the claim agrees with the function's values"
 
 
 class Comparison:
@@ -82,7 +86,9 @@ class Comparison:
         )
         other = self._flat_claim(transposed(weights))(self.x) if transposed else None
         diagnoser = Diagnoser(self.problem, self.inputs, other)
-        survey = Survey(self.problem, lambda readings: not diagnose or diagnoser.explain(readings) is not None)
+        survey = self.survey = Survey(
+            self.problem, lambda readings: not diagnose or diagnoser.explain(readings) is not None
+        )
         survey.run()
         if survey.fault and not diagnose:
             return Report("fail", "the claim is wrong", np.inf)
@@ -94,6 +100,40 @@ class Comparison:
         report.error_curve = lambda: _error_curve(line)
         return report
 
+    def resolve_rows(self, columns: Report) -> Report:
+        """After `run` has passed the columns of a Jacobian: the report on its single entries, if that is affordable."""
+        if not 1 < self.outputs.size <= MOST_ROWS:
+            return columns
+        resolutions = np.array([self._row_resolution(row) for row in range(self.outputs.size)])
+        undecided = None
+        for row in np.argsort(-resolutions).tolist():
+            if resolutions[row] <= min(VOUCH, 1e3 * self.problem.precision.goal):
+                break
+            if self.evaluations > BUDGET:
+                return undecided if undecided is not None else columns
+            alone = copy.copy(self)
+            alone.weights = np.eye(1, self.outputs.size, row)[0]
+            report = alone.run(self.claim)
+            self.evaluations, resolutions[row] = alone.evaluations, min(resolutions[row], report.resolution)
+            if report.verdict == "fail":
+                return report
+            if resolutions[row] > VOUCH and undecided is None:
+                report.reason = f"in {self.outputs.label('f', row)}, {report.reason}"
+                undecided = report
+        columns.reason, columns.resolution = _AGREES.format("entry"), max(columns.resolution, float(resolutions.max()))
+        return undecided if undecided is not None else columns
+
+    def _row_resolution(self, row: int) -> float:
+        """How well the columns' check has resolved the entries of a row, judged as those of a gradient are."""
+        problem, weights = self.problem, np.where(np.arange(self.outputs.size) == row, self.weights, 0)
+        sizes = np.abs(self._flat_claim(self.claim(self.outputs.tree(weights)))(self.x)) * problem.length
+        # A row that is zero but for the rounding of the others, as is the imaginary part of a real root, has no digits.
+        if sizes.max() <= 1e3 * problem.precision.eps * problem.largest * min(1, abs(self.weights[row])):
+            return 0.0
+        floor = problem.precision.negligible * sizes.max() / VOUCH
+        sizes = np.where(sizes == 0, median(sizes[sizes > 0]), np.maximum(sizes, floor))
+        return float(np.max(self.survey.uncertainty * problem.length / sizes))
+
     def _label(self, position: int) -> str:
         return ("weighted d/d" if self.outputs.size > 1 else "") + self.inputs.label("x", position)
 
@@ -101,8 +141,7 @@ class Comparison:
         resolution = float(survey.resolution.max())
         unresolved = np.flatnonzero(status)
         if not len(unresolved):
-            what = "entry" if self.outputs.size == 1 else "column"
-            return Report("pass", f"every {what} of the claim agrees with the function's values", resolution)
+            return Report("pass", _AGREES.format("entry" if self.outputs.size == 1 else "column"), resolution)
         if survey.obstacles:
             position, obstacle = next(iter(survey.obstacles.items()))
             reason = f"{self.inputs.label('x', position)} cannot be checked: {obstacle}. Check at a nearby point"
@@ -142,7 +181,7 @@ class Comparison:
         if self.outputs.size > 1 and named:
             wrong, entries = self._name_rows(named[:DETAILED], wrong, entries)
         pattern = pattern or describe(entries)
-        scale = max(line.say, abs(window.error))
+        scale = max(line.say, abs(window.error), 5e-324)
         return Report(
             "fail",
             reason,

@@ -31,7 +31,8 @@ def allowance(line: Line, window: Window) -> float:
     """The error that a right claim could show here: its rounding, and its kinks or ripples inside the window."""
     problem, indices, direction = line.problem, line.indices, line.direction
     eps = problem.claim_precision.eps
-    nudge = np.copysign(4 * eps * np.abs(problem.x[indices]), direction) + eps**2 * window.step * direction
+    nudge = np.copysign(4 * eps * np.abs(problem.x[indices]), direction)
+    nudge += eps**2 * window.step * direction * (problem.x[indices] == 0)
     # The claim beside x stands in for the claim at x, so that a wrong special case at x excuses nothing.
     beside = [problem.claim_change(indices, side * nudge) * direction for side in (1, 2 if line.one_sided else -1)]
     nodes = line.nodes(window.rung)

@@ -92,6 +92,20 @@ def test_several_wrong_entries_are_all_named():
     assert "wrong in 3 of 2000" in report.reason
 
 
+@pytest.mark.parametrize("small", [1e-6, 1e-7])
+def test_an_entry_of_a_jacobian_that_is_small_in_its_column_is_resolved(small):
+    matrix = np.array([[1.0, 2.0, 0.0], [small, 3.0, 1.0], [2.0, 0.0, 1.0]])
+    report = check_gradient(lambda x: np.sin(matrix @ x), X[:3])
+    assert report and report.resolution <= 0.05 and "every entry" in report.reason
+    wrong = matrix * np.where(matrix == small, 1.3, 1)
+    assert check_gradient(lambda x: matrix @ x, X[:3], grad=lambda x: wrong).wrong_entries == [(1, 0)]
+
+
+def test_a_row_of_a_jacobian_that_its_own_value_hides_is_not_vouched_for():
+    report = check_gradient(lambda x: np.array([x, x, 1e20 + x]), 1.0, grad=lambda x: np.array([1.0, 1.0, 7.0]))
+    assert report.verdict == "inconclusive" and "in f[2]" in report.reason
+
+
 def test_a_wrong_softmax_fails_although_its_sum_is_constant():
     assert check_gradient(softmax, X, grad=lambda x: np.diag(softmax(x)) - np.outer(softmax(x), softmax(x)))
     assert check_gradient(softmax, X, grad=lambda x: np.zeros((5, 5))).verdict == "fail"

@@ -5,11 +5,11 @@ import re
 import shlex
 from argparse import Namespace
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.check import check_gradient
+from autodiff.check import Report, check_gradient
 from autodiff.check.api import Arguments, quietly
 from autodiff.check.engines import choose_engine
 from autodiff.check.layout import Layout
@@ -18,6 +18,9 @@ from autodiff.cli.output import Results, progress
 from autodiff.cli.points import read_point
 from autodiff.cli.targets import Loader
 from autodiff.tensor.trees import map_leaves
+
+if TYPE_CHECKING:
+    from autodiff.cli.judge import Judge
 
 
 def run(options: Namespace) -> Results:
@@ -119,11 +122,28 @@ def _formula(options: Namespace) -> Results:
     if not fits or not all(np.shape(x) == () and np.isrealobj(x) and np.isfinite(x) for x in given.values()):
         raise UsageError(f"--at must give one finite real number for each of {', '.join(formula.names)}")
     point = {name: float(given[name]) for name in formula.names}
-    symbolic, notes = formula.against_sympy(point)
+    formula.values(point)  # A point outside its domain need not wait for SymPy to load.
+    from autodiff.cli.judge import Judge
+
+    judge = Judge(formula, point)
+    symbolic = judge.report()
     numeric = check_gradient(formula, point, order=options.order, compiled=options.compiled, seed=options.seed)
+    if numeric.verdict == "fail" and (doubt := _doubt(judge, symbolic, numeric)):
+        numeric.verdict, numeric.reason = "inconclusive", f"the values do not bear the claim out, but {doubt}"
     symbolic.reproduce = numeric.reproduce = _command(options.words)
     title = f"{formula.text} at " + ", ".join(f"{name}={value:g}" for name, value in point.items())
-    return Results(title, {"against SymPy": symbolic, "against values": numeric}, notes)
+    return Results(title, {"against SymPy": symbolic, "against values": numeric}, judge.derivatives())
+
+
+def _doubt(judge: "Judge", symbolic: Report, numeric: Report) -> str:
+    """Why differences that contradict the tape are no proof against it, if they are not."""
+    if symbolic.verdict == "inconclusive":
+        return symbolic.reason
+    if symbolic and numeric.order == 1 and numeric.source == symbolic.source:
+        return "SymPy does, so rounding in the formula hides its slope"
+    if numeric.pattern == "not finite" and numeric.order > 1:
+        return "a part of the formula has a kink or a pole at this point"
+    return "" if judge.stays_within(1e8) else "the formula's parts differ too much in size for differences to tell"
 
 
 def _table(options: Namespace) -> Results:

@@ -5,19 +5,17 @@ The one interpreter computes with NumPy (and so on the tape) or with SymPy.
 
 import ast
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from autodiff.check.report import Entry, Report
 from autodiff.cli.errors import UsageError
-from autodiff.transforms.derivatives import grad
-from gradients import NaNGradientError
 
 LONGEST = 500
-DEEPEST = 40
-MOST_NESTED_POWERS = 3  # SymPy works out powers of integers exactly, however large.
+DEEPEST = 100
+_TOO_DEEP = f"--expr may nest at most {DEEPEST} operations"
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -45,26 +43,31 @@ class Formula:
         if len(text) > LONGEST:
             raise UsageError(f"--expr has {len(text)} characters; the limit is {LONGEST}")
         try:
-            self.tree = ast.parse(text, mode="eval").body
+            with warnings.catch_warnings(action="ignore"):  # About Python's own spelling, which is not the point.
+                self.tree = ast.parse(text, mode="eval").body
         except (SyntaxError, ValueError) as error:
-            raise UsageError(f"--expr is not a formula: {error.args[0]} (write products as 2*x)") from error
-        self.names = sorted(self._admit(self.tree, 0, 0))
+            cause = error.msg if isinstance(error, SyntaxError) else "it is not text"
+            raise UsageError(f"--expr is not a formula: {cause} (write products as 2*x)") from error
+        except (MemoryError, RecursionError) as error:
+            raise UsageError(_TOO_DEEP) from error
+        self.variables: dict[ast.expr, set[str]] = {}
+        self._admit(self.tree, 0)
+        self.names = sorted(self.variables[self.tree])
         if not self.names:
             raise UsageError("--expr has no variable to differentiate")
 
-    def _admit(self, node: ast.expr, depth: int, powers: int) -> set[str]:
-        """The variables under `node`, all of which has to be allowed."""
-        if depth > DEEPEST or powers > MOST_NESTED_POWERS:
-            raise UsageError(f"--expr may nest {DEEPEST} operations, {MOST_NESTED_POWERS} of them powers")
+    def _admit(self, node: ast.expr, depth: int) -> None:
+        """Note the variables under `node`, all of which has to be allowed."""
+        if depth > DEEPEST:
+            raise UsageError(_TOO_DEEP)
+        self.variables[node] = set()
         match node:
             case ast.Constant(value=int() | float() as value) if not isinstance(value, bool) and value < 1e308:
-                return set()
+                pass
             case ast.Name(id=name) if name not in FUNCTIONS:
-                return {name} - CONSTANTS.keys()
-            case ast.UnaryOp(op=op, operand=operand) if type(op) in OPERATORS:
-                parts = [operand]
-            case ast.BinOp(op=op, left=left, right=right) if type(op) in OPERATORS:
-                parts, powers = [left, right], powers + isinstance(op, ast.Pow)
+                self.variables[node] = {name} - CONSTANTS.keys()
+            case ast.UnaryOp(op=op) | ast.BinOp(op=op) if type(op) in OPERATORS:
+                pass
             case ast.Call(func=ast.Name(id=name), args=parts, keywords=[]) if name in FUNCTIONS:
                 if len(parts) != FUNCTIONS[name][0].nin:
                     raise UsageError(f"--expr: {name} takes {FUNCTIONS[name][0].nin} argument(s), not {len(parts)}")
@@ -75,75 +78,48 @@ class Formula:
                     f"--expr: {ast.get_source_segment(self.text, node)!r:.60} is not allowed. A formula has numbers, "
                     f"variables, + - * / **, pi, E and {', '.join(FUNCTIONS)}"
                 )
-        return set().union(*(self._admit(part, depth + 1, powers) for part in parts))
+        for part in parts_of(node):
+            self._admit(part, depth + 1)
+            self.variables[node] |= self.variables[part]
 
     def __call__(self, point: Mapping[str, Any]) -> Any:
-        return _interpret(self.tree, point, np.float64, lambda name: FUNCTIONS[name][0])
+        return interpret(self.tree, point, np.float64, _in_numpy)[self.tree]
 
-    def _refuse_overflow(self, point: Mapping[str, float]) -> None:
-        """SymPy would carry on where floats overflow, for as long as it takes."""
+    def values(self, point: Mapping[str, float]) -> dict[ast.expr, Any]:
+        """The value of each part, all of which have to be finite."""
         with np.errstate(all="raise", under="ignore"):
             try:
-                self({name: np.float64(value) for name, value in point.items()})
+                return interpret(self.tree, {name: np.float64(x) for name, x in point.items()}, np.float64, _in_numpy)
             except FloatingPointError as error:
                 at = ", ".join(f"{name}={value:g}" for name, value in point.items())
                 raise UsageError(f"--expr is not finite at {at} ({error}); choose --at or --bounds") from error
 
-    def against_sympy(self, point: dict[str, float]) -> tuple[Report, list[str]]:
-        """The tape's gradient held against SymPy's, worked out to 50 digits; and SymPy's formulas."""
-        self._refuse_overflow(point)
-        import sympy
 
-        def constant(value: float) -> Any:
-            exact = {np.pi: sympy.pi, np.e: sympy.E}.get(value)
-            return exact or (sympy.Integer(value) if value in range(101) else sympy.Float(value))
-
-        symbols = {name: sympy.Symbol(name, real=True) for name in self.names}
-        formula = _interpret(self.tree, symbols, constant, lambda name: getattr(sympy, FUNCTIONS[name][1]))
-        derivatives = [formula.diff(symbol) for symbol in symbols.values()]
-        values = {symbols[name]: sympy.Float(value, 50) for name, value in point.items()}
-        results = [derivative.xreplace(values).evalf(50) for derivative in derivatives]
-        exact = np.array([float(result) if result.is_real and result.is_number else np.nan for result in results])
-        notes = [f"d/d{name} = {sympy.sstr(d, full_prec=False)}" for name, d in zip(self.names, derivatives)]
-        return self._compare(point, exact), notes
-
-    def _compare(self, point: dict[str, float], exact: Any) -> Report:
-        def taped(factors: Any) -> Any:
-            try:
-                return np.array(
-                    list(grad(self)({name: point[name] * f for name, f in zip(self.names, factors)}).values())
-                )
-            except NaNGradientError:
-                return np.full(len(exact), np.nan)
-
-        with np.errstate(all="ignore"):
-            claimed = taped(np.ones(len(exact)))
-            # The tape works in floats, so it may be off by as much as it moves when the point does by a few ulps.
-            nudges = 1 + 2.0**-50 * np.random.default_rng(0).uniform(-4, 4, (8, len(exact)))
-            allowed = 4 * np.nan_to_num([np.abs(taped(nudge) - claimed) for nudge in nudges]).max(0)
-            allowed += 1e-12 * np.abs(exact) + 1e-30
-            wrong = np.flatnonzero(~(np.abs(claimed - exact) <= allowed))
-        resolution = float(np.max(allowed / np.where(exact == 0, 1, np.abs(exact))))
-        report = Report("pass", "the tape's gradient agrees with SymPy's", resolution, source="the tape")
-        report.entries = [Entry(name, *map(float, row)) for name, *row in zip(self.names, claimed, exact, allowed)]
-        if not np.isfinite(exact).all():
-            report.verdict, report.reason = "inconclusive", "SymPy finds no finite derivative at this point"
-        elif len(wrong):
-            report.verdict, report.reason = "fail", "the tape's gradient differs from SymPy's"
-            report.wrong_entries = [(self.names[at],) for at in wrong]
-        return report
+def _in_numpy(operation: Any) -> Callable[..., Any]:
+    return OPERATORS[operation] if operation in OPERATORS else FUNCTIONS[operation][0]
 
 
-def _interpret(
-    node: Any, point: Mapping[str, Any], constant: Callable[[Any], Any], function: Callable[[str], Any]
-) -> Any:
+def operation_of(node: Any) -> Any:
+    """A key of `FUNCTIONS` or of `OPERATORS`."""
+    return node.func.id if isinstance(node, ast.Call) else type(node.op)
+
+
+def parts_of(node: ast.expr) -> list[ast.expr]:
+    return (
+        node.args if isinstance(node, ast.Call) else [x for x in ast.iter_child_nodes(node) if isinstance(x, ast.expr)]
+    )
+
+
+def interpret(
+    node: ast.expr, point: Mapping[str, Any], constant: Callable[[Any], Any], function: Callable[[Any], Any]
+) -> dict[ast.expr, Any]:
+    """The value of `node`, and of each node under it."""
     if isinstance(node, ast.Constant):
-        return constant(node.value)
+        return {node: constant(node.value)}
     if isinstance(node, ast.Name):
-        return constant(CONSTANTS[node.id]) if node.id in CONSTANTS else point[node.id]
-    if isinstance(node, ast.Call):
-        apply, parts = function(node.func.id), node.args  # type: ignore[attr-defined]
-    else:
-        apply = OPERATORS[type(node.op)]
-        parts = [node.operand] if isinstance(node, ast.UnaryOp) else [node.left, node.right]
-    return apply(*[_interpret(part, point, constant, function) for part in parts])
+        return {node: constant(CONSTANTS[node.id]) if node.id in CONSTANTS else point[node.id]}
+    values: dict[ast.expr, Any] = {}
+    for part in parts_of(node):
+        values.update(interpret(part, point, constant, function))
+    values[node] = function(operation_of(node))(*[values[part] for part in parts_of(node)])
+    return values

@@ -10,6 +10,7 @@ import pytest
 
 import autodiff
 from autodiff.cli import main, output
+from autodiff.cli.expression import FUNCTIONS
 from gradients import registry
 
 MODEL = """\
@@ -61,6 +62,19 @@ def run(tmp_path, monkeypatch, capsys):
         ("--expr sin(x)*y", 0, "d/dx = y*cos(x)"),
         ("--expr '-atan2(x, y)**2.5 / pi + max(x, y)' --at y=2,x=1 --order 2", 0, "agrees with SymPy"),
         ("--expr abs(x) --at 0", 3, "kink"),
+        # Digits that are lost, by cancellation or in a sum, and slopes that are tiny or beyond the range of floats.
+        ("--expr x/sin(x) --at 1e-9", 0, "agrees with SymPy"),
+        ("--expr tanh(x+99)+y --at 1,1", 0, "agrees with SymPy"),
+        ("--expr cos(x+1e29) --at 1", 3, "rounding in the formula"),
+        ("--expr x**x --at 1e-200", 3, "agrees with SymPy"),
+        ("--expr 1/x --at 1e-200", 3, "range of floats"),
+        # Singular parts.
+        ("--expr sqrt(x-x)", 3, "no finite derivative"),
+        ("--expr acos(1+x) --at 0", 3, "no finite derivative"),
+        ("--expr x*max(x,x) --order 2", 3, "kink"),
+        # On the whole of these, SymPy would not finish.
+        ("--expr (x+x)**10**20 --at 0.3", 0, "agrees with SymPy"),
+        ("--expr " + "sqrt(tanh(" * 15 + "x" + "))" * 15 + " --at 1", 0, "agrees with SymPy"),
         ("--ops --only numpy.tanh?$", 0, "PASS: 2 pass"),
         ("--help", 0, "examples:"),
     ],
@@ -96,7 +110,8 @@ def test_verdicts(run, line, status, words):
         ("--expr x^2", "**"),
         ("--expr 2x", "2*x"),
         ("--expr x+9**9**9", "not finite"),
-        ("--expr x**2**2**2**2", "powers"),
+        ("--expr " + "+" * 400 + "x", "may nest"),
+        ("--expr '1if x else y'", "not allowed"),
         ("--expr " + "x+" * 300 + "x", "limit is 500"),
         ("--expr " + "~" * 400 + "x", "not allowed"),
     ],
@@ -111,6 +126,14 @@ def test_each_mistake_gets_one_message_and_no_traceback(run, line, words):
 def test_a_formula_is_never_run_as_python(run, formula):
     status, _, err = run(f"--expr {shlex.quote(formula)}")
     assert status == 2 and "not allowed" in err and not Path("made").exists()
+
+
+def test_a_formula_shows_up_a_wrong_rule(run, monkeypatch):
+    sine = autodiff.custom_gradient(lambda x: (np.sin(x), lambda g: g * np.cos(x) * (1 + 1e-9)))
+    sine.nin = 1
+    monkeypatch.setitem(FUNCTIONS, "sin", (sine, "sin"))
+    status, out, _ = run("--expr x*sin(x) --at 1")
+    assert status == 1 and "differs from SymPy" in out
 
 
 def test_a_failure_ends_with_a_command_that_repeats_it(run):

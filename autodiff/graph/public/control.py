@@ -120,7 +120,9 @@ def map_examples(function: Callable[[list[Any]], list[Any]], batches: Sequence[A
     body = _Body(lambda *examples: function(list(map(unwrap, examples))), [_Like(x, 1) for x in batches])
 
     def call(batches: list[Tensor], closure: Any) -> Any:
-        (size,) = {len(x) for x in batches}
+        size, *others = {len(x) for x in batches}
+        if others:
+            raise ValueError("the mapped axes differ in length")
         apply = body.closing_over(closure)
         return map_batch(lambda examples: list(map(unwrap, apply(*examples))), list(map(unwrap, batches)), size)
 

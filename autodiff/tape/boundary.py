@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from sys import getrefcount
 from typing import Any
 
@@ -11,6 +12,7 @@ from autodiff.tape.recording import OPEN, Recording, Taped
 from autodiff.tensor.ownership import SOLE
 from autodiff.tensor.storage import Storage
 from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.tensor.trees import flatten_like
 from autodiff.tensor.value import PLAIN, Value
 from gradients import Error, Traced
 from gradients.arrays import as_array
@@ -105,15 +107,26 @@ def as_seed(weight: Any, target: Any, what: str = "A weight") -> Any:
     return cast(seed, target.dtype)
 
 
+def seeds_like(what: str, model: Any, given: Any, values: Sequence[Any]) -> list[Any]:
+    """A seed for each of `values`, which are the leaves of `model`, or None where `given` has none."""
+    try:
+        leaves = flatten_like(model, given)
+    except ValueError as mismatch:
+        raise Error(
+            f"{what} has the wrong structure: {mismatch}.", "give it that of the value it belongs to."
+        ) from None
+    return [None if seed is None else as_seed(seed, x, what) for seed, x in zip(leaves, values)]
+
+
 def strip(recording: Recording, value: Any) -> Any:
     return value.data if type(value) is Taped and value.recording is recording else value
 
 
 def unconfirmed_tie(site: Site | None, why: str) -> Error:
     return Error(
-        f"Python compared a differentiated value for exact equality, and it held, so the code may have taken a branch "
-        f"that no neighbouring point takes. {why}",
-        "drop the special case or give it a formula that also holds nearby; if it is harmless, compare "
-        "stop_gradient(value).",
+        f"Python compared a differentiated value for equality, and it held, so the code may have taken a special case "
+        f"or a cached result that no neighbouring point takes. {why}",
+        "bypass the cache, or drop the special case or give it a formula that also holds nearby; if it is harmless, "
+        "compare stop_gradient(value).",
         site,
     )

@@ -16,7 +16,7 @@ from autodiff.tape.variable import Variable, open_tapes
 from autodiff.tensor import escapes
 from autodiff.tensor.batched import map_batch
 from autodiff.tensor.tensor import Tensor, unwrap, wrap
-from autodiff.tensor.trees import flatten, flatten_like, map_leaves
+from autodiff.tensor.trees import flatten, map_leaves
 from gradients import Error, NoRuleError, Spec
 from gradients.base.arithmetic import stop_gradient
 from gradients.custom import conjugated, custom_op
@@ -117,6 +117,8 @@ class BareTape:
 
         `gradient(*output_gradients)` returns one gradient per input. Without it, a gradient through the op is an error.
         """
+        if not isinstance(inputs, (list, tuple)) or not isinstance(outputs, (list, tuple)):
+            raise Error("record takes a list of inputs and a list of outputs.", f"write record({name!r}, [x], [y]).")
         values = [np.array(unwrap(stop_gradient(boundary.numeric(y, "An output")))) for y in outputs]
 
         def backward(gs: Sequence[Any], *_: Any) -> Sequence[Any]:
@@ -140,6 +142,8 @@ class BareTape:
             )
 
     def _targets(self, leaves: Sequence[Any]) -> list[Any]:
+        if not leaves:
+            raise Error("The target is None or empty.", "pass the value that was computed in the tape's block.")
         reads = [self._reads.get(id(y), (y, []))[1] for y in leaves]
         targets = [read[-1][1] if read else boundary.numeric(y, "A target") for y, read in zip(leaves, reads)]
         if not self.recording.cut and not all(self.recording.indices(targets)):
@@ -194,11 +198,8 @@ class BareTape:
         leaves, rebuild = flatten(sources)
         with self._sweeping():
             targets = self._targets(flatten(target)[0])
-            weights = flatten_like(target, output_gradients)
-            seeds = [
-                filled(y, 1) if weight is None else conjugated(boundary.as_seed(weight, y))
-                for y, weight in zip(targets, weights)
-            ]
+            weights = boundary.seeds_like("A weight", target, output_gradients, targets)
+            seeds = [filled(y, 1) if weight is None else conjugated(weight) for y, weight in zip(targets, weights)]
             (cotangents,) = self._differentiate(leaves, lambda xs: [self.recording.pullback(targets, seeds, xs)])
         return rebuild(boundary.as_gradients(cotangents, leaves))
 

@@ -16,6 +16,7 @@ from gradients.base.indexing import gather
 from gradients.keys import Key
 
 VIEWING_OPS = {gather, shapes.reshape, shapes.transpose, shapes.broadcast_to, arithmetic.real, arithmetic.imag}
+_BASIC = frozenset({int, slice, type(Ellipsis)})
 
 
 class Link(NamedTuple):
@@ -80,8 +81,27 @@ def write_back(link: Any, params: dict[str, Any], parent: Any, new: Any) -> None
 
 
 def place_in_root(view: np.ndarray, root: np.ndarray, key: Key) -> Key | None:
-    """Where the single entry at `key` of a view lies in its root, so that reading or writing it costs O(1)."""
-    if len(key) != view.ndim or view.dtype != root.dtype or any(type(entry) is not int for entry in key):
+    """A key that selects from the root what `key` does from its view, so that the rest of the view is not touched."""
+    if view.dtype != root.dtype or not root.size or not _BASIC.issuperset(map(type, key)):
         return None
-    offset = view[(*key, Ellipsis)].__array_interface__["data"][0] - root.__array_interface__["data"][0]
-    return tuple([offset // stride % size for stride, size in zip(root.strides, root.shape)])
+    part = view[key if Ellipsis in key else (*key, Ellipsis)]
+    offset = _address(part) - _address(root)
+    starts = [offset // stride % size for stride, size in zip(root.strides, root.shape)]
+    if not part.shape:
+        return None if Ellipsis in key else tuple(starts)
+    place: list[Any] = list(starts)
+    for size, stride in zip(part.shape, part.strides):
+        fitting = [at for at, unit in enumerate(root.strides) if root.shape[at] > 1 and unit <= abs(stride)]
+        if not fitting or not view.flags.writeable:
+            return None
+        axis = max(fitting, key=root.strides.__getitem__)
+        step = stride // root.strides[axis]
+        stop = starts[axis] + size * step
+        place[axis] = slice(starts[axis], stop if stop >= 0 else None, step)
+    found = root[tuple(place)]  # A reshape or a transpose may have no such key.
+    is_same = (found.shape, found.strides, _address(found)) == (part.shape, part.strides, _address(part))
+    return tuple(place) if is_same else None
+
+
+def _address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]

@@ -340,6 +340,10 @@ def _fresh(value: Any, layout: np.ndarray | None = None) -> Tensor:
     return tensor
 
 
+def _is_entry(key: Key, array: np.ndarray) -> bool:
+    return len(key) == array.ndim and {int}.issuperset(map(type, key))
+
+
 class View(Tensor):
     """A tensor that shares its parent's storage, through one of the `links`.
 
@@ -386,22 +390,23 @@ class View(Tensor):
         self.first_value, self.storage.written = None, True
         if key in WHOLE and new.shape in (self.shape, ()):
             links.write_back(self.link, self.params, self.parent, new)
-        elif (place := self._place_in_root(key)) is not None:
+        elif self._is_costly_for(key) and (place := self._place_in_root(key)) is not None:
             self.root.write(place, (), new)
         else:
             links.write_back(self.link, self.params, self.parent, update(self.value, new, *indices, key=key))
 
     def picked(self, key: Key) -> Any:
-        if self._is_costly_to_pick(key) and (place := self._place_in_root(key)) is not None:
+        if self._is_costly_for(key) and (place := self._place_in_root(key)) is not None:
             return self.root.picked(place)
         return Tensor.picked(self, key)
 
-    def _is_costly_to_pick(self, key: Key) -> bool:
-        """Whether going through this view would copy it, or give it a large cotangent for the sake of one entry."""
+    def _is_costly_for(self, key: Key) -> bool:
+        """Whether going through this view would copy it, or give it a large cotangent, for the sake of a part."""
         if self.storage.written:
-            return True
+            layout = self.layout()
+            return layout.size > _MANY_ENTRIES or _is_entry(key, layout)
         data = innermost(self.first_value)
-        return type(data) is np.ndarray and data.size > _MANY_ENTRIES and len(key) == data.ndim
+        return type(data) is np.ndarray and data.size > _MANY_ENTRIES and _is_entry(key, data)
 
     def _place_in_root(self, key: Key) -> Key | None:
         tensor: Tensor = self

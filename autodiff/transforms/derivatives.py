@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from autodiff.tape import boundary
 from autodiff.tape.forward import pushforward
 from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.sweep import Care
 from autodiff.tensor.tensor import Tensor, wrap
-from autodiff.tensor.trees import flatten_like, map_leaves
+from autodiff.tensor.trees import map_leaves
 from autodiff.transforms import staging
 from autodiff.transforms.kinks import at_limit
 from autodiff.transforms.recorded import Argnums, RecordedCall
@@ -68,16 +70,6 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     return Gradient(f, argnums, has_aux, True)
 
 
-def _seeds(what: str, model: Any, given: Any, values: Sequence[Any]) -> list[Any]:
-    try:
-        leaves = flatten_like(model, given)
-    except ValueError as mismatch:
-        raise Error(
-            f"{what} has the wrong structure: {mismatch}.", "give it that of the value it belongs to."
-        ) from None
-    return [None if seed is None else boundary.as_seed(seed, x, what) for seed, x in zip(leaves, values)]
-
-
 def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(f(*primals), pullback)`. `pullback(weights)` gives a tuple with the weighted gradient in each primal."""
     call = RecordedCall(f, primals, {}, range(len(primals)), has_aux)
@@ -85,7 +77,7 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     model = call.rebuild_result(range(len(call.targets)))
 
     def pullback(weights: Any) -> tuple[Any, ...]:
-        return call.gradients([conjugated(g) for g in _seeds("A cotangent", model, weights, call.targets)])
+        return call.gradients([conjugated(g) for g in boundary.seeds_like("A cotangent", model, weights, call.targets)])
 
     return (call.value(), pullback, call.aux()) if has_aux else (call.value(), pullback)
 
@@ -95,7 +87,7 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise Error("jvp takes a tuple of primals and a tuple of tangents.", "write jvp(f, (x,), (v,)).")
     with RecordedCall(f, primals, {}, range(len(primals)), has_aux) as call:
-        seeds = _seeds("A tangent", primals, tangents, call.sources)
+        seeds = boundary.seeds_like("A tangent", primals, tangents, call.sources)
         pushed = pushforward(call.recording, call.sources, seeds, call.targets)
         pushed[:] = [zeros(y) if tangent is None else tangent for tangent, y in zip(pushed, call.targets)]
         result = call.value(), call.rebuild_result(boundary.export(pushed))
@@ -118,10 +110,10 @@ class HessianProduct(Transformed):
         if not self._nests and staging.active.get() is None:
             with RecordedCall(self.function, (x, *args), kwargs, 0, False) as call:
                 if not needs_two_levels(call):
-                    return _product(call, _seeds("The vector", x, v, call.sources))
+                    return _product(call, boundary.seeds_like("The vector", x, v, call.sources))
             self._nests = True
         with RecordedCall(grad(self.function), (x, *args), kwargs, 0, False) as call:
-            return call.gradients([conjugated(seed) for seed in _seeds("The vector", x, v, call.sources)])
+            return call.gradients([conjugated(seed) for seed in boundary.seeds_like("The vector", x, v, call.sources)])
 
 
 def _product(call: RecordedCall, vector: list[Any]) -> Any:
@@ -147,6 +139,8 @@ class Jacobian(Transformed):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         argnums, has_aux, sparse = self.options
+        if type(argnums) is slice:
+            return self._in_scalars(tuple(range(len(args))[argnums]), args, kwargs)
         inner: Any = self.function
         is_hessian = type(inner) is Jacobian and inner.options == self.options and not sparse
         if is_hessian and not self._nests and staging.active.get() is None:
@@ -164,6 +158,17 @@ class Jacobian(Transformed):
             result = call.rebuild_result(list(map(call.in_arguments, rows)))
             return (result, call.aux()) if has_aux else result
 
+    def _in_scalars(self, positions: tuple[int, ...], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if any(self.options[1:]) or not positions or any(np.shape(args[at]) for at in positions):
+            raise Error(
+                "A slice for argnums takes one or more scalar arguments as a vector, and has no has_aux or sparse.",
+                "give argnums as a tuple.",
+            )
+        columns = jacobian(self.function, positions)(*args, **kwargs)
+        if type(columns) is not tuple or not all(hasattr(column, "shape") for column in columns):
+            raise Error("With a slice for argnums, the function has to return one array.", "give argnums as a tuple.")
+        return np.stack(columns, axis=-1)
+
 
 def _hessian(call: RecordedCall) -> Any:
     def blocks(targets: list[Any], care: Care | None) -> list[Any]:
@@ -175,10 +180,11 @@ def _hessian(call: RecordedCall) -> Any:
     return call.rebuild_result(list(map(arguments, rows)))
 
 
-def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False) -> Function:
+def jacobian(f: Function, argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False) -> Function:
     """The Jacobian of `f`, of shape `result.shape + argument.shape`, by whichever mode needs fewer directions.
 
-    With `sparse` it is a `scipy.sparse.csr_array` of `result.size` by `argument.size`.
+    With `sparse` it is a `scipy.sparse.csr_array` of `result.size` by `argument.size`. A slice for `argnums` takes
+    those scalar arguments as one vector, as `curve_fit` expects: `jacobian(f, slice(1, None))`.
     """
     return Jacobian(f, argnums, has_aux, sparse)
 

@@ -49,11 +49,13 @@ def confirm(call: Any) -> None:
         except (ArithmeticError, ValueError, AssertionError):
             return np.nan  # The step left the function's domain.
 
-    for step in epsilon ** np.array([0.35, 0.5, 0.25]):
+    for step in epsilon ** np.array([0.25, 0.35, 0.5]):
         ahead, behind = (value_at(float(step)) - here) / step, (here - value_at(-float(step))) / step
         slope = (ahead + behind) / 2 if np.isfinite(ahead + behind) else ahead if np.isfinite(ahead) else behind
         if abs(slope - claim) <= 10 * step * abs(claim) + 20 * epsilon * size / step + 10 * step * step * (size or 1):
             return
+        if abs(slope - claim) > abs(ahead - behind) + 0.05 * abs(slope):
+            break  # Both sides agree on another slope. A shorter step may stay within the tolerance of a cache.
     if np.isfinite(here):
         raise unconfirmed_tie(
             call.recording.tie, f"Its slope along a test direction is {claim:.6g}; nearby, {slope:.6g}."

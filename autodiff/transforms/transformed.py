@@ -17,7 +17,7 @@ class Transformed:
     def __init__(self, function: Callable[..., Any], *options: Any) -> None:
         if not callable(function):
             raise Error(
-                f"A transform was given a {function.__class__.__name__}, not a function.",
+                f"A transform was given a value of type {function.__class__.__name__}, not a function.",
                 "pass the function itself, then call the result: ad.grad(f)(x).",
             )
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]

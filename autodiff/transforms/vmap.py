@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +22,8 @@ from gradients.base.indexing import BOUNDS
 
 def _axes(name: str, tree: Any, axes: Any) -> list[int | None]:
     try:
-        return flatten_like(tree, axes)
-    except ValueError as mismatch:
+        return [None if axis is None else operator.index(axis) for axis in flatten_like(tree, axes)]
+    except (TypeError, ValueError) as mismatch:
         raise Error(f"{name} does not fit: {mismatch}.", "give one axis, or None, for each value.") from None
 
 
@@ -42,7 +43,16 @@ def _batch_first(leaf: Any, axis: int) -> Any:
             f"vmap cannot map over axis {axis} of an argument of shape {value.shape}.",
             "give that argument in_axes=None if it is the same for the whole batch.",
         )
-    return np.moveaxis(value, axis, 0) if axis else value
+    return boundary.live_value(np.moveaxis(value, axis, 0)) if axis else value
+
+
+def _stacked(rows: tuple[Any, ...]) -> Any:
+    if len(shapes := {row.shape for row in rows}) > 1:
+        raise Error(
+            f"vmap cannot stack results whose shapes differ across the batch: {sorted(shapes)}.",
+            "keep the shape fixed, with np.where in place of a mask, or call the function in a loop.",
+        )
+    return np.stack(rows)
 
 
 class Vmap(Transformed):
@@ -51,9 +61,12 @@ class Vmap(Transformed):
         leaves, rebuild, axes = _arguments(args, kwargs, in_axes)
         places = [at for at, axis in enumerate(axes) if axis is not None]
         batches = [_batch_first(leaves[at], axes[at]) for at in places]  # type: ignore[arg-type]
-        sizes = {len(batch) for batch in batches}
-        if len(sizes) != 1:
-            raise Error(f"vmap needs one batch size, but found {sorted(sizes)}.", "map over axes of one length.")
+        sizes = {batch.shape[0] for batch in batches}  # None, in a graph, for a size that is not known yet.
+        if not sizes:
+            raise Error("vmap was given nothing to map over.", "pass at least one array whose in_axes is not None.")
+        if len(sizes - {None}) > 1:
+            found = sorted(sizes - {None})
+            raise Error(f"vmap needs one batch size, but found {found}.", "map over axes of one length.")
         size, rebuild_result = sizes.pop(), [rebuild]
 
         def run(examples: list[Any]) -> list[Any]:
@@ -66,18 +79,25 @@ class Vmap(Transformed):
             return [boundary.numeric(y, "The function's result") for y in results]
 
         try:
-            outputs = map_batch(lambda examples: staging.call_flat(run, examples), batches, size)
+            if any(None in batch.shape for batch in batches):
+                from autodiff.graph.public.control import map_examples
+
+                outputs = map_examples(run, batches)
+            else:
+                outputs = map_batch(lambda examples: staging.call_flat(run, examples), batches, size)
         except BatchObserved:
             if not size:
                 raise
-            outputs = [np.stack(rows) for rows in zip(*[run([x[row] for x in batches]) for row in range(size)])]
+            outputs = list(map(_stacked, zip(*[run([x[row] for x in batches]) for row in range(size)])))
         moves = () if out_axes == 0 else _axes("out_axes", rebuild_result[0](range(len(outputs))), out_axes)
         for at, axis in enumerate(moves):
-            if axis is None and size and not np.all(outputs[at] == outputs[at][0]):
+            if axis is None and size != 0 and not np.all(outputs[at] == outputs[at][0]):
                 raise Error("out_axes is None for a result that differs across the batch.", "give it an axis.")
+            if axis is not None and not -len(outputs[at].shape) <= axis < len(outputs[at].shape):
+                raise Error(f"out_axes is {axis} for a result of shape {outputs[at].shape}.", "give one of its axes.")
             if axis != 0:
                 outputs[at] = outputs[at][0] if axis is None else np.moveaxis(outputs[at], 0, axis)
-        return rebuild_result[0](boundary.export(outputs))
+        return rebuild_result[0](outputs if None in {n for x in batches for n in x.shape} else boundary.export(outputs))
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:

@@ -157,7 +157,7 @@ def test_a_branch_on_an_exact_tie_is_confirmed_or_refused():
 
     assert ad.grad(harmless)(0.0) == 1
     for derivative in (ad.grad(shortcut), ad.hessian(harmless), ad.grad(lambda c: np.exp(c) if c else 1.0)):
-        with pytest.raises(ad.Error, match="exact equality"):
+        with pytest.raises(ad.Error, match="for equality"):
             derivative(0.0)
 
 
@@ -186,7 +186,7 @@ def test_an_exact_equality_in_other_words_is_confirmed_too(f, finish):
     gradient = finish(ad.grad(f))
     for x in (np.full(2, 1e-9), np.full(2, 2e-9)):
         assert_allclose(gradient(x), 1)
-    with pytest.raises(ad.Error, match="exact equality"):
+    with pytest.raises(ad.Error, match="for equality"):
         gradient(np.zeros(2))
 
 

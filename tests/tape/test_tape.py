@@ -317,5 +317,17 @@ def test_a_branch_on_an_exact_tie_is_refused():
     with ad.Tape() as tape:
         x = tape.watch(0.0)
         y = 0 * x if x == 0 else 3 * x
-    with pytest.raises(ad.Error, match="exact equality"):
+    with pytest.raises(ad.Error, match="for equality"):
         tape.gradient(y, x)
+
+
+def test_arguments_of_the_wrong_structure_are_explained():
+    with ad.Tape(persistent=True) as tape:
+        x = tape.watch(np.ones(2))
+        y = np.sum(x)
+        with pytest.raises(ad.Error, match="list of inputs"):
+            tape.record("twice", x, 2 * np.ones(2))
+    with pytest.raises(ad.Error, match="None or empty"):
+        tape.gradient(None, x)
+    with pytest.raises(ad.Error, match="wrong structure"):
+        tape.gradient([y, y], x, [1.0, 1.0, 1.0])

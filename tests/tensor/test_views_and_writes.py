@@ -74,7 +74,9 @@ def program(x, seed):
 
 
 @pytest.mark.parametrize("seed", range(400))
-def test_random_program(seed):
+def test_random_program(seed, monkeypatch):
+    if seed % 3 == 0:
+        monkeypatch.setattr("autodiff.tensor.tensor._MANY_ENTRIES", 0)  # The routes of large views.
     x, v = 0.3 * np.random.default_rng(seed).normal(size=(2, 3, 3))
     x = np.asfortranarray(x) if seed % 4 == 0 else x
 
@@ -119,7 +121,12 @@ def through_views(u, t, rate):
     u.T[0, t] = rate * np.sin(u.reshape(-1)[2 * t - 2])
 
 
-@pytest.mark.parametrize("step", [by_entry, by_row, by_chained_index, through_views])
+def by_row_of_a_view(u, t, rate):
+    inner = u[:-1, ::-1]
+    inner[t] = rate * np.sin(inner[t - 1, :])
+
+
+@pytest.mark.parametrize("step", [by_entry, by_row, by_chained_index, through_views, by_row_of_a_view])
 def test_a_write_does_not_copy_the_array(step):
     """A copy, forward or backward, would show as a second or third array at once."""
 

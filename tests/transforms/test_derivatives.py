@@ -158,3 +158,14 @@ def test_transformed_functions_pickle_and_bind():
     assert Model().slope(1.0) == 2
     assert pickle.loads(pickle.dumps(cube_slope))(2.0) == 12
     assert_allclose(pickle.loads(pickle.dumps(ad.hessian(rosenbrock)))(np.ones(3)), rosen_hess(np.ones(3)))
+
+
+def test_a_slice_of_scalar_arguments_is_one_vector():
+    def model(t, size, rate):
+        return size * np.exp(rate * t)
+
+    t = np.array([1.0, 2.0])
+    for derive in (ad.jacobian(model, slice(1, None)), ad.jit(ad.jacobian(model, slice(1, None)))):
+        assert_allclose(derive(t, 3.0, 0.0), [[1, 3], [1, 6]])
+    with pytest.raises(ad.Error, match="scalar arguments"):
+        ad.jacobian(model, slice(None))(t, 3.0, 0.0)

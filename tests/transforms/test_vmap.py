@@ -68,3 +68,17 @@ def test_sizes_must_agree():
         ad.vmap(np.add)(np.ones(2), np.ones(3))
     with pytest.raises(ad.Error, match="in_axes=None"):
         ad.vmap(np.add)(np.ones(2), 1.0)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: ad.vmap(np.sin, in_axes=None)(np.ones(2)), "nothing to map"),
+        (lambda: ad.vmap(np.sin, in_axes="rows")(np.ones(2)), "in_axes does not fit"),
+        (lambda: ad.vmap(np.sin, out_axes=1)(np.ones(2)), "out_axes is 1"),
+        (lambda: ad.vmap(lambda x: x[x > 0])(np.tri(2)), "shapes differ"),
+    ],
+)
+def test_bad_axes_and_ragged_results_are_explained(call, cause):
+    with pytest.raises(ad.Error, match=cause):
+        call()

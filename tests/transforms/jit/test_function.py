@@ -500,6 +500,6 @@ def test_an_equality_that_holds_throughout_is_left_to_the_tape(first, size):
             if c:
                 np.testing.assert_allclose(fast(np.full(size, c)), (np.exp(c) * (c - 1) + 1) / c**2)
             else:
-                with pytest.raises(ad.Error, match="exact equality"):
+                with pytest.raises(ad.Error, match="for equality"):
                     fast(np.full(size, c))
     assert fast.explain(np.full(size, 0.5)).compiled

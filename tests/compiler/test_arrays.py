@@ -289,3 +289,13 @@ def test_many_short_axes_are_joined_into_few_loops(unit, agrees, normal):
     agrees(f, normal(2, 2) * unit + 1, normal(*[2] * 9) + unit)
     (step,) = agrees(np.sin, normal(*[2] * 9)).steps
     assert step.text.startswith("512")
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((259, 259), np.float64), ((3, 70, 70), np.float32), ((70, 9, 9), float)])
+def test_transposes_go_by_blocks_with_any_edges(shape, dtype, agrees, normal):
+    def f(x):
+        y = x.copy()
+        y[..., 1:, :-1] = y[..., :-1, 1:].mT
+        return x.T, x + x.mT, y, np.sum(np.exp(x.mT) * x, -1)
+
+    agrees(f, normal(*shape).astype(dtype))

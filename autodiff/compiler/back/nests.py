@@ -19,9 +19,11 @@ from autodiff.compiler.back.transfers import Place, read, write
 from autodiff.compiler.back.writer import constant_of, type_of
 from autodiff.compiler.front.algebra import neutral
 from autodiff.compiler.front.terms import BOOL
-from autodiff.compiler.middle.costs import cycles_of, work
+from autodiff.compiler.middle.costs import cycles_of, stride_along, transposed_loops, work
 from autodiff.compiler.middle.expressions import OVER_PARTS, Expr, just, variables_of
 from autodiff.compiler.middle.program import Nest, Statement
+from autodiff.compiler.native.assembler import Type
+from autodiff.compiler.native.transposition import transposer
 
 DEAREST_REPEATED_BODY = 60  # cycles; in a longer body the masks are lost in the noise
 FEWEST_PLAIN_PASSES, LONGEST_UNROLLED_BODY = 4, 24
@@ -81,7 +83,25 @@ class NestWriter:
             for access in nest.accesses:
                 if access.buffer not in memory.registers or any(affine.terms for affine in access.at or ()):
                     start.base(access.buffer.root)
-        self.body(0, start)
+        if loops := transposed_loops(nest):
+            self.transpose(*loops, start)
+        else:
+            self.body(0, start)
+
+    def transpose(self, along_source: Expr, along_target: Expr, state: Evaluation) -> None:
+        out, ((buffer, at, value, _, _),) = self.out, self.nest.statements
+        with ExitStack() as loops:
+            for variable in self.order:
+                start, stop, _ = self.span(variable)
+                is_inner = variable in (along_source, along_target)
+                state = state.inside(variable, str(start) if is_inner else loops.enter_context(out.loop(start, stop)))
+            ends = (value.data, along_target), ((buffer, at), along_source)
+            pointers = [f"ptr {state.place(*access, 0).pointer}" for access, _ in ends]
+            steps = [f"i64 {stride_along(array.address(index), loop)}" for (array, index), loop in ends]
+            spans = [self.span(loop) for _, loop in ends]
+            sizes = [f"i64 {out.let(f'sub i64 {span.stop}, {span.start}')}" for span in spans]
+            symbol = transposer(self.memory.library, Type.of(buffer.dtype))
+            out.do(f"call void {symbol}({', '.join(pointers + steps + sizes)})")
 
     def level(self, variables: frozenset[Expr]) -> int:
         return max([self.order.index(x) + 1 for x in variables], default=0)

@@ -18,6 +18,7 @@ from autodiff.compiler.middle.expressions import Affine, Expr, Index, variables_
 from autodiff.compiler.middle.program import Block, Buffer, Call, Flow, Nest, Schedule, Step, Tiles
 from autodiff.compiler.native.host import host
 from autodiff.compiler.native.library import Library
+from autodiff.compiler.native.transposition import LARGEST_BLOCK
 
 SIMPLE, MEMORY, LATENCY, ACROSS_LANES, THROUGH_MEMORY, CALLBACK_CYCLES = 0.35, 0.55, 4, 6, 16, 10_000
 CYCLES = {"divide": 5, "sqrt": 9, "quotient": 40, "div": 4, "mod": 5, "maximum": 1, "minimum": 1, "load": MEMORY}
@@ -27,6 +28,9 @@ FOREIGN_CYCLES = 80  # for each lane of a function that C or SciPy computes
 MATH_WAIT = 5  # cycles lost to a long formula's latency on each pass, however wide
 MOST_COPIES, MOST_UNROLLINGS = 8, 24
 WIDEST_SHUFFLED_STRIDE, FEW_SUMS = 4, 32
+PACKING, TRANSPOSING = 1.2, 0.35  # cycles for each entry
+SMALLEST_TRANSPOSED = 4096  # entries; fewer do not repay compiling the routine
+LARGEST_TURNED = 2**18  # entries of a pack that is read only once; more would leave the cache
 FIRST_CACHE_BYTES = 32 * 1024
 
 
@@ -84,6 +88,31 @@ def _access_cycles(address: Affine, vector: Expr | None, lanes: int) -> float:
     return 1 + abs(stride) if stride is not None and abs(stride) <= WIDEST_SHUFFLED_STRIDE else 2 * lanes
 
 
+def _contiguous_loop(buffer: Buffer, index: Index) -> Expr | None:
+    """The loop that runs along this access, if it is a plain one of floats, and is long enough for a block."""
+    terms = buffer.address(index).terms
+    if buffer.dtype.kind != "f" or any(x.op != "variable" for x, _ in terms):
+        return None
+    return next((x for x, factor in terms if factor == 1 and x.extent >= LARGEST_BLOCK), None)
+
+
+def _loop_of_load(expr: Expr) -> Expr | None:
+    return _contiguous_loop(*expr.data) if expr.op == "load" and all(x.op == "variable" for x in expr.args) else None
+
+
+def transposed_loops(nest: Nest) -> tuple[Expr, Expr] | None:
+    """If the nest only copies a large array into its transpose, the loops that run along its source and its target."""
+    (buffer, at, value, combine, _), *others = nest.statements
+    if others or combine or nest.ordered or not _is_transposable(value) or value in nest.forward:
+        return None
+    source, target = _loop_of_load(value), _contiguous_loop(buffer, at)
+    return (source, target) if source and target and source is not target and target in value.variables else None
+
+
+def _is_transposable(expr: Expr) -> bool:
+    return bool(_loop_of_load(expr)) and math.prod(x.extent for x in expr.variables) >= SMALLEST_TRANSPOSED
+
+
 class Choice(NamedTuple):
     cycles: float
     schedule: Schedule
@@ -123,11 +152,14 @@ class Model:
         if cycles > MEMORY and (expr, self.vector) not in packs:
             # A pack that does not depend on the tile serves all tiles.
             share = math.prod(self.extents[x] / x.extent for x in self.extents if x not in expr.variables)
-            packing = (
-                1.2 * share * math.prod(self.extents[x] for x in expr.variables) + HELPER_INSTRUCTIONS * self.price
-            )
+            size, loops = math.prod(self.extents[x] for x in expr.variables), (_loop_of_load(expr), self.vector)
+            is_turned = _is_transposable(expr) and all(x and self.extents[x] >= LARGEST_BLOCK for x in loops)
+            packing = (TRANSPOSING if is_turned else PACKING) * share * size + HELPER_INSTRUCTIONS * self.price
             reused = len(expr.variables) < len(self.extents)
-            if not reused or packing > cycles * math.prod(self.extents.values()) / self.lanes:
+            if (
+                not (reused or (is_turned and size <= LARGEST_TURNED))
+                or packing > cycles * math.prod(self.extents.values()) / self.lanes
+            ):
                 return self._access(*expr.data)
             self.packing += packing
         if cycles > MEMORY:
@@ -204,6 +236,8 @@ def choose(nest: Nest, tile: Mapping[Expr, int], price: float, packs: Container 
     if nest.ordered or not nest.variables:
         return Choice(work(nest), Schedule(nest.variables), [])
     extents = {x: tile.get(x, x.extent) for x in nest.variables}
+    if transposed_loops(nest):
+        return Choice(TRANSPOSING * math.prod(extents.values()), Schedule(nest.variables), [])
     orders, options = list(_orders(nest)), []
     if not nest.serial and all(each.is_rounded_sum for each in nest.statements):
         # A few long sums stay in registers, where their rounding errors are kept.

@@ -9,9 +9,10 @@ from functools import partial
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import INDEX, Array, Module, Type, Value, at_most, where
+from autodiff.compiler.native.assembler import INDEX, VOID, Array, Module, Type, Value, at_most, where
 from autodiff.compiler.native.foreign import call_fortran
 from autodiff.compiler.native.tiles import PARALLEL_WORK, Routine, Tile, blocks, routine
+from autodiff.compiler.native.transposition import transposer
 from autodiff.compiler.native.workers import parallel_for
 
 Strides = tuple[int, int]
@@ -53,7 +54,10 @@ def gemm(
         out, step, add = (c, c_step, accumulate) if parts == 1 else (scratch, n, False)
         sizes = m, n, k, *a_strides, *b_strides, step, int(add), height, panels, tasks, blocks(k, parts)
         shared = a.pointer, b.pointer, out.pointer, *(function.constant(INDEX, size) for size in sizes)
-        parallel_for(f"gemm.task.{tile.row.suffix}", partial(_task, tile), tasks * parts, threads, *shared)
+        turned = b_strides[0] == 1 != b_strides[1]
+        parallel_for(
+            f"gemm.task.{tile.row.suffix}.{turned}", partial(_task, tile, turned), tasks * parts, threads, *shared
+        )
         if parts > 1:
             with function.loop(0, m) as i, function.loop(0, n) as j:
                 first, target = scratch + (i * n + j), c + (i * c_step + j)
@@ -63,8 +67,8 @@ def gemm(
     return routine(module, name, element, 3, write, (parts > 1) * parts * m * n * element.bits // 8, parallel)
 
 
-def _task(tile: Tile, index: Value, *shared: Value) -> None:
-    """Some rows of one panel of one part. The sizes are values, so every product in a module shares this code."""
+def _task(tile: Tile, turned: bool, index: Value, *shared: Value) -> None:
+    """Some rows of one panel of one part. The sizes are values, so the products in a module share this code."""
     a, b, c = (Array(pointer, tile.element) for pointer in shared[:3])
     m, n, k, a_down, a_across, b_down, b_across, c_step, add, height, panels, tasks, part_depth = shared[3:]
     function, width = index.function, tile.width
@@ -75,7 +79,7 @@ def _task(tile: Tile, index: Value, *shared: Value) -> None:
     # An empty sum still makes one pass, which writes its zeros.
     with function.loop(start, where(k.equals(0), 1, stop), _DEPTH) as p:
         depth = at_most(stop - p, _DEPTH)
-        _pack(tile, b + (p * b_down + left * b_across), b_down, b_across, depth, columns, packed)
+        _pack(tile, turned, b + (p * b_down + left * b_across), b_down, b_across, depth, columns, packed)
         kept = function.first_lanes(width, where((p > start) | (add > 0), columns, 0))
         with function.loop(top, bottom, tile.rows) as i:
             rows = at_most(bottom - i, tile.rows)
@@ -85,13 +89,19 @@ def _task(tile: Tile, index: Value, *shared: Value) -> None:
                 target.store(target.load(width, kept) + (sums + row * width).load(width), mask)
 
 
-def _pack(tile: Tile, b: Array, down: Value, across: Value, rows: Value, columns: Value, packed: Array) -> None:
-    """Copy a panel into contiguous rows, padded with zeros."""
+def _pack(
+    tile: Tile, turned: bool, b: Array, down: Value, across: Value, rows: Value, columns: Value, packed: Array
+) -> None:
+    """Copy a panel into contiguous rows, padded with zeros. It is `turned` if its columns are contiguous."""
     function, width = b.function, tile.width
     contiguous = across.equals(1)
     mask = function.first_lanes(width, where(contiguous, columns, 0))
-    with function.loop(0, rows) as row:
+    with function.loop(0, where(contiguous | (columns < width), rows, 0)) as row:
         (packed + row * width).store((b + row * down).load(width, mask))
+    if turned:
+        sizes = across, across.like(width), columns, rows
+        function.call(VOID, transposer(function.module, tile.element), b.pointer, packed.pointer, *sizes)
+        return
     with function.loop(0, where(contiguous, 0, columns)) as column, function.loop(0, rows) as row:
         packed[row * width + column] = b[row * down + column * across]
 

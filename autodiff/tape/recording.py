@@ -204,9 +204,9 @@ class Recording:
             code, offset = user_site(4) or _NO_SITE
             self.caller = code
         cells, taped = self.cells, _new(Taped)
-        taped.data, taped.index = out, len(cells) // WIDTH
-        taped.recording = taped.small = self
         cells += op, first, second, x, y, out, code, offset
+        taped.index = len(cells) // WIDTH - 1  # In this order, no other thread can come between the two.
+        taped.data, taped.recording, taped.small = out, self, self
         return taped
 
     def outline(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, reads_out: bool) -> Taped:

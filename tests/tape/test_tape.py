@@ -1,8 +1,10 @@
 import gc
 import math
+import sys
 import threading
 import tracemalloc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -331,3 +333,20 @@ def test_arguments_of_the_wrong_structure_are_explained():
         tape.gradient(None, x)
     with pytest.raises(ad.Error, match="wrong structure"):
         tape.gradient([y, y], x, [1.0, 1.0, 1.0])
+
+
+def test_threads_may_compute_with_one_watched_tensor():
+    def work(x, factor):
+        for _ in range(200):
+            x = np.sin(factor * x) + np.concatenate([x[1:], x[:1]]) / 2
+        return x.sum()
+
+    start, factors, interval = np.array([0.1, 0.5, 0.9]), [0.2, 0.3, 0.4, 0.5], sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ad.Tape() as tape, ThreadPoolExecutor(4) as pool:
+            x = tape.watch(start)
+            total = sum(pool.map(work, [x] * 4, factors))
+    finally:
+        sys.setswitchinterval(interval)
+    assert_allclose(tape.gradient(total, x), sum(ad.grad(work)(start, factor) for factor in factors))

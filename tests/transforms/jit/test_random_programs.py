@@ -1,131 +1,349 @@
-"""Seeded random programs: `jit` must agree with the plain function and with the tape, call after call.
+"""Random programs: the plain function, finite differences, the tape, `jit` and `Session` must agree, call after call.
 
-Between calls the argument, a captured array and a captured float all change, so branches flip and trip counts differ.
+Between calls the argument and all that the function captures change, so branches flip and trip counts differ.
+pytest runs a few fixed seeds. As a script, this file runs fresh ones for some minutes, or shows one program:
+
+    python tests/transforms/jit/test_random_programs.py --minutes 60
+    python tests/transforms/jit/test_random_programs.py --seed 12345
 """
 
+import argparse
+import contextlib
+import io
+import os
 import random
+import re
+import sys
+import tempfile
 import textwrap
+import time
+import traceback
+import warnings
+from collections import Counter
 
 import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff.transforms.jit import NotCompiledWarning
 
-pytestmark = pytest.mark.filterwarnings("ignore::autodiff.transforms.jit.NotCompiledWarning")
+MODULE = """\
+import math
+import numpy as np
+from scipy import special
+import autodiff as ad
 
+class Box:
+    def __init__(self, level):
+        self.level = level
+    def mix(self, y):
+        self.level = 0.5 * self.level + 0.4 * y
+        return self.level
+    @property
+    def half(self):
+        return self.level / 2
+
+def lookup(y):
+    for j in range(len(knots) - 1):
+        if y < knots[j + 1]:
+            return data[j] + 0.3 * (y - knots[j])
+    return 0.5 * np.sin(y)
+
+def ramp(y, low=-0.31):
+    if y < low:
+        return 0.0
+    elif y < 0.43:
+        return y * y
+    return math.sin(y)
+
+def relax(a, y):
+    a[1:] = 0.5 * a[1:] + 0.4 * np.sin(a[:-1] + y)
+
+def halves(y):
+    for _ in range(3):
+        y = y / 2
+        yield y
+
+def root(y):
+    guess, count = 2.0, 0
+    while abs(guess * guess - y) > 1e-7 and count < 50:
+        guess, count = (guess + y / guess) / 2, count + 1
+    return guess
+
+knots, weights, options, config = [-1.03, -0.22, 0.34, 1.07], [0.3, 0.2], {"rate": 0.4}, Box(0.6)
+order, enabled, scale, data, picks, visits = 2, True, 0.8, np.zeros(8), np.zeros(4, int), np.zeros(4)
+"""
+INPUTS = ("data", "scale", "picks")
 PROLOGUE = """\
 v = x * 1.0
 m = np.outer(x[:3], data[:4])
-u = np.zeros(4)
+u, z, tally = np.zeros(4), np.zeros(4, complex), np.zeros(4, int)
 s, t, k, flag, kept = x[0] * scale, 0.5, 0, False, [x[1]]
-row, column = m[1], m[:, 2]
+row, column, box, state = m[1], m[:, 2], Box(x[3]), {"a": 0.1, "b": x[2]}
 """
-EPILOGUE = "return s + t + 0.1 * k + flag + np.sum(np.sin(v)) + np.sum(m * m) + u @ data[:4] + sum(kept) / len(kept)"
+TERMS = [
+    *("s", "t", "0.1 * k", "flag", "np.sum(np.sin(v))", "np.sum(np.sin(m))", "u @ data[:4]", "sum(kept) / len(kept)"),
+    *("np.sum(z.real * z.imag)", "0.01 * tally @ x", "box.level", "state['a'] * state['b']"),
+]
+
+# In a template, $S is a scalar, $V a vector, $M a matrix, $I an index, $C a condition and $K a mask.
+# One that starts with ? lets Python see the data, which a Graph cannot. One that starts with ! uses `single` precision.
+# Every expression is bounded, so that rounding cannot grow into a difference.
+LEAVES = {
+    "S": "s; s; t; t; scale; 0.7; x[$I]; v[$I]; u[$I]; data[$I]; m[1, $I]; kept[-1]; kept[k % len(kept)]; box.half"
+    "; state['a']; config.level; options['rate']; weights[-1]; z[$I].imag; (k % 5 / 7); (order / 3); (tally[$I] % 3)",
+    "V": "x; v; u; row; data[:4]; data[::-2]; v[::-1]; m[2]; x[[1, 1, 3, 0]]; m[$I % 3]; v[picks]; z.real"
+    "; data[$I % 4 : $I % 4 + 4][:1] * x; m.ravel()[1::3]; m.T[:, 0]",
+    "M": "m; m[::-1]; m.T.reshape(3, 4); m[:, ::-1]; m[[2, 0, 0]]; m[:, picks]",
+    "I": "0; -1; 2; (k % 4); (len(kept) % 4); (order % 4); picks[1]; ?(int(3 * abs($S) + 0.37) % 4); ?np.argmax(x)"
+    "; ?np.searchsorted(knots[:3], $S); ?(math.floor($S + 0.37) % 4)",
+    "C": "?$S > 0.21; ?$S < 0.03; ?x[$I] < 0.03; ?data[$I] > 0.1; flag; k % 2; len(kept) > 2; enabled; k < 3"
+    "; ?-0.41 < $S <= 0.33; ?(x[$I] > 0.11 and $C); ?(v[$I] > 0.11 or $C); (not $C); ?np.any($K); ?$K.sum() > 1",
+    "K": "(x > 0.1); (data[:4] < 0.2); (v > 0.17); ((x > -0.5) & (row < 0.19)); (picks > 1); (np.abs(u) > 0.23)",
+}
+BRANCHES = {
+    "S": "np.sin($S + $S); math.tanh($S * $S); np.mean($V); np.tanh($V @ x); np.cos($M.sum()); max($S, 0.13)"
+    "; ($S if $C else $S); ?np.sin(np.sum(x[$K] * $S)); ?(v[$K].size / 5); ?(len(x[$K]) / 5); ?lookup($S); ?ramp($S)"
+    "; ?root(2 + np.sin($S)); np.max($V + x); np.log1p($S ** 2); math.exp(-abs($S + x[0])); np.std($V + 0.7 * x)"
+    "; np.tanh(np.linalg.norm($V + 1.3)); sum(halves($S)); sum(w * np.sin($S) for w in weights); special.expit($S)"
+    "; ?sorted([$S, x[1] + 0.1, 0.29])[1]; min($S, x[2] / 3, 0.9); float(np.sin($S)); np.sin($S) ** order"
+    "; np.interp($S, knots, $V); np.arctan2($S, 2.0); np.tanh(np.prod($V)); np.sin(np.trace($M)); box.mix($S)"
+    "; np.sin(special.logsumexp($V)); np.sin(np.sum(v[: $I % 4 + 1])); np.polyval(weights, np.sin($S))"
+    "; ad.cond($S > 0.27, lambda a: np.sin(a), lambda a: a * 0.5, np.cos($S)); !np.float64(np.sin(single($S)) * 0.5)"
+    "; ad.scan(lambda c, r: (np.sin(c + r), c), 0.2, $V)[0]; ?np.sin(np.sum(data[np.nonzero($K)[0]]))"
+    "; ad.while_loop(lambda c: c > 0.11, lambda c: 0.6 * c, 1.3 + np.sin($S)); np.tanh(np.abs(z[$I] + 1 + 1j))",
+    "V": "np.sin($V + $S); np.tanh($V * $V); np.roll($V, 1); $M.mean(axis=0); np.where($K, $V, $S); np.sort($V + x)"
+    "; np.array([$S, 1.0, s, $S]); np.concatenate([$V[1:], column[:1]]); np.sin(np.cumsum($V)); ($V * $K)"
+    "; np.clip($V, -0.37, 0.59); np.maximum($V, 0.07); np.tanh(column @ $M); special.softmax($V); $V[np.argsort(x)]"
+    "; np.array([np.sin(a * b) for a, b in zip($V, data)]); np.full(4, $S, float); np.diff($V, prepend=0.2) / 2"
+    "; np.sin(np.convolve($V, [0.2, 0.5, 0.1], 'same')); np.tanh(np.fft.ifft($V + z).real); np.pad($V[:2], 1)"
+    "; np.linalg.solve(5 * np.eye(4) + np.sin($V)[:, None], $V); np.tanh(np.einsum('ij,ij->j', $M, m)); $M.max(0)"
+    "; $V.reshape(2, 2).T.ravel(); !np.tanh($V.astype(single) * scale).astype(float); (0.3 * (tally // 2 % 3))",
+    "M": "np.sin($M + $V); np.tanh(column[:, None] * $V); np.cos($M); np.stack([$V, x, $V]); np.triu($M)"
+    "; np.tanh(m @ $M.T @ m); np.where($K, $M, 0.3); np.roll($M, 1, axis=0); np.tile($V, (3, 1))",
+}
+STATEMENTS = (
+    "s = np.sin(s + $S); s = np.sin(s + $S); t = 0.5 * t + 0.5 * $S; t += 0.01 * np.sin($S); v = np.tanh(v + $V)"
+    "; kept.append(np.sin($S)); kept.append(np.sin($S)); v[$I] = np.sin($S); u[$I] += 0.1 * np.sin($S); k += 1; k += 1"
+    "; u[1:] = $V[:-1]; row *= np.cos($S); column[1] = np.sin($S); m[...] = np.sin($M); m += 0.1 * np.sin($V); t = 0.25"
+    "; np.sin($V, out=u); u[[0, 0, 2]] = $V[1:]; flag = not flag; flag = True; s, t = t, s; ?u[$K] = np.sin($S)"
+    "; visits[$I] += data[1]; ?v[$K] *= 0.5; ?k += $S > 0.19; ?flag = $S > 0.19; u, v = v, u; v = u; u = u.copy()"
+    "; row = m[$I % 3]; m[[0, $I % 3]] = m[[$I % 3, 0]]; v[0], v[$I] = v[$I], v[0]; relax(row, $S); relax(v[::-1], $S)"
+    "; z[$I] = np.exp(1j * $S); z *= np.exp(1j * $V); tally[$I] += 1; tally += $K; np.add.at(u, picks, 0.1 * np.sin($V))"
+    "; state['a'] = np.sin(state['b'] + $S); box.mix($S); kept[-1] = np.cos($S); kept = kept[-2:]; m.T[$I] = np.sin($S)"
+    "; m.reshape(-1)[3:7] = np.sin($V); m.flat[$I] = np.sin($S); u.fill(np.sin($S)); v[:] = v[::-1]; k = 0"
+    "; s = kept.pop() if len(kept) > 1 else s; np.fill_diagonal(m, np.sin($S)); ?k = $I + 1; u -= 0.5 * u[::-1]"
+)
 
 
 class Writer:
-    """Every expression is bounded and smooth, so that rounding cannot grow into a difference."""
+    """One program in three is `static`, so that a Graph can express it, and one in six is `narrow`."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.counters = []
+        self.static, self.narrow = seed % 3 == 0, self.random.random() < 1 / 6
+        self.counters, self.items, self.nesting = [], [], 0
+        self.branching = self.random.choice([0.1, 0.3, 0.42])
+        self._known = {}
 
-    def fill(self, *templates):
-        template = self.random.choice(templates)
-        parts = {"S": self.scalar, "V": self.vector, "M": self.matrix, "I": self.index, "C": self.condition}
-        pieces = template.split("$")
-        return pieces[0] + "".join(parts[piece[0]]() + piece[1:] for piece in pieces[1:])
+    def templates(self, text):
+        """A program keeps to a part of each list: a few kinds that meet often reach further than many that never do."""
+        if text not in self._known:
+            barred = "?" * self.static + "!" * (not self.narrow)
+            allowed = [x.lstrip("?!") for x in text.split("; ") if x[0] not in barred]
+            fewest = allowed if text in LEAVES.values() else self.random.sample(allowed, min(len(allowed), 6))
+            self._known[text] = self.random.choice([allowed, fewest])
+        return self._known[text]
 
-    def nested(self, leaves, branches):
-        return self.fill(*(branches if self.random.random() < 0.42 else leaves))
+    def fill(self, template):
+        first, *pieces = template.split("$")
+        return first + "".join(self.part(piece[0]) + piece[1:] for piece in pieces)
 
-    def index(self):
-        return self.random.choice(["0", "-1", "2", "k % 4", "len(kept) % 4", *[f"{i} % 4" for i in self.counters] * 3])
+    def part(self, kind):
+        own = {"I": [f"({i} % 4)" for i in self.counters], "S": self.items, "C": [f"{i} > 1" for i in self.counters]}
+        if own.get(kind) and self.random.random() < {"I": 0.6, "S": 0.2, "C": 0.1}[kind]:
+            return self.random.choice(own[kind])
+        is_branch = kind in BRANCHES and self.nesting < 3 and self.random.random() < self.branching
+        choices = self.templates((BRANCHES if is_branch else LEAVES)[kind])
+        self.nesting += 1
+        text = self.fill(self.random.choice([x for x in choices if self.nesting < 4 or "$" not in x]))
+        self.nesting -= 1
+        return text
 
-    def scalar(self):
-        return self.nested(
-            ["s", "t", "scale", "0.7", "x[$I]", "v[$I]", "u[$I]", "data[$I]", "m[1, $I]", "kept[-1]"],
-            ["np.sin($S + $S)", "math.tanh($S * $S)", "np.mean($V)", "np.tanh($V @ x)", "np.cos($M.sum())"]
-            + ["max($S, 0.13)", "($S if $C else $S)", "np.sin(np.sum(x[x > 0.1] * $S))"],
-        )
-
-    def vector(self):
-        return self.nested(
-            ["x", "v", "u", "row", "data[:4]", "data[::-2]", "v[::-1]", "m[2]", "x[[1, 1, 3, 0]]"],
-            ["np.sin($V + $S)", "np.tanh($V * $V)", "np.roll($V, 1)", "$M.mean(axis=0)", "np.where(x > 0, $V, $S)"]
-            + ["np.array([$S, 1.0, s, $S])", "np.concatenate([$V[1:], column[:1]])", "np.sin(np.cumsum($V))"],
-        )
-
-    def matrix(self):
-        return self.nested(
-            ["m", "m[::-1]", "m.T.reshape(3, 4)"], ["np.sin($M + $V)", "np.tanh(column[:, None] * $V)", "np.cos($M)"]
-        )
-
-    def condition(self):
-        return self.fill("$S > 0.21", "x[$I] < 0.03", "data[$I] > 0.1", "flag", "k % 2", "len(kept) > 2")
+    def result(self):
+        return "return " + " + ".join(term for term in TERMS if self.random.random() < 0.8 or term == "s")
 
     def block(self, depth):
-        return "\n".join(self.statement(depth) for _ in range(self.random.randint(1, 3)))
+        return indent("\n".join(self.statement(depth) for _ in range(self.random.randint(1, 3))))
 
     def statement(self, depth):
-        kind = self.random.random() if depth < 2 else 1
+        kind = self.random.random() * (1, 1.3, 3, 1)[depth] if depth < 3 else 1
         if kind < 0.2:
-            text = f"if {self.condition()}:\n{indent(self.block(depth + 1))}"
-            return text + f"\nelse:\n{indent(self.block(depth + 1))}" * (self.random.random() < 0.5)
-        if kind < 0.4:
-            self.counters.append(counter := f"i{depth}")
-            body = self.block(depth + 1)
-            if self.random.random() < 0.25:
-                body += f"\nif {self.condition()}:\n    {self.random.choice(['break', 'continue'])}\nt = np.sin(t + s)"
-            self.counters.pop()
-            return f"for {counter} in range({self.random.choice([2, 5, 13])}):\n{indent(body)}"
-        if kind < 0.45:
-            gap = f"gap{depth}"
-            body = f"{gap} = {gap} * 0.6\n{self.block(depth + 1)}"
-            return f"{gap} = 1.1 + np.sin(3 * x[2])\nwhile {gap} > 0.05:\n{indent(body)}"
-        return self.fill(
-            *("s = np.sin(s + $S)", "t = 0.5 * t + 0.5 * $S", "v = np.tanh(v + $V)", "kept.append(np.sin($S))"),
-            *("v[$I] = $S", "u[$I] += 0.1 * np.sin($S)", "u[1:] = $V[:-1]", "row *= np.cos($S)", "column[1] = $S"),
-            *("m[...] = np.sin($M)", "m += 0.1 * np.sin($V)", "np.sin($V, out=u)", "u[[0, 0, 2]] = $V[1:]"),
-            *("k += 1", "k += 1", "flag = not flag", "s, t = t, s", "u[x > 0] = $S", "visits[$I] += data[1]"),
+            heads = self.random.choice([["if $C"], ["if $C", "else"], ["if $C", "elif $C", "else"]])
+            return "\n".join(f"{self.fill(head)}:\n{self.block(depth + 1)}" for head in heads)
+        if kind < 0.42:
+            return self.for_loop(depth)
+        if kind < 0.5 and not self.static:
+            return self.while_loop(depth)
+        if 0.5 < kind < 0.51:
+            return f"if {self.part('C')}:\n    {self.result()}"
+        if 0.51 < kind < 0.525:
+            return f"try:\n    t = kept[k + 1]\n{self.block(depth + 1)}\nexcept IndexError:\n{self.block(depth + 1)}"
+        return self.fill(self.random.choice(self.templates(STATEMENTS)))
+
+    def body(self, depth):
+        text = self.block(depth + 1)
+        if self.random.random() < 0.3:
+            leave = self.random.choice(["break", "break", "continue", self.result()])
+            text += indent(f"\nif {self.part('C')}:\n    {leave}\n") + self.block(3)
+            text += f"\nelse:\n{self.block(3)}" * (self.random.random() < 0.2)
+        return text
+
+    def for_loop(self, depth):
+        counter, item, length = f"i{depth}", f"item{depth}", self.random.choice([2, 5, 13][: 3 - depth // 2])
+        head = self.random.choice(
+            [f"{counter} in range({length})"] * 4
+            + [f"{counter} in range({length}, 0, -1)", f"{counter} in range(order + {length})"]
+            + [f"{counter}, {item} in enumerate({source})" for source in ("data", "v", "np.sin(m).ravel()")]
         )
+        before = self.counters, self.items
+        self.counters, self.items = [*self.counters, counter], self.items + [item] * (item in head)
+        text = f"for {head}:\n{self.body(depth)}"
+        self.counters, self.items = before
+        return text
+
+    def while_loop(self, depth):
+        start, test, step = self.random.choice(
+            [
+                ("g = 1.1 + np.sin(3 * x[2])", "g > 0.05", "g = g * 0.6"),
+                ("g = 1.1 + np.sin($S)", "True", "g *= 0.55\nif g < 0.05:\n    break"),
+                ("g, n = 1.1 + np.sin(3 * x[1]), 0", "g > 0.02 and n < 7", "g, n = g * 0.6, n + 1"),
+                ("g = 0.0", "g < 2.03 + np.sin(x[0])", "g += 0.25"),
+                ("g, n = 0.0, 0", "g < 2.03", "g += 0.4 + 0.2 * np.sin(s)\nn += 1\nt = np.sin(t + n)"),
+            ]
+        )
+        head = re.sub(r"\b[gn]\b", rf"\g<0>{depth}", self.fill(f"{start}\nwhile {test}:\n{indent(step)}\n"))
+        self.items = [*self.items, f"g{depth}"]
+        text = head + self.body(depth)
+        self.items = self.items[:-1]
+        return text
 
     def source(self):
-        body = "\n".join(self.statement(0) for _ in range(4))
-        return f"import math\nimport numpy as np\ndef f(x):\n{indent(PROLOGUE + body)}\n    {EPILOGUE}\n"
+        body = "\n".join(self.statement(0) for _ in range(self.random.randint(1, 4)))
+        return f"def f(x):\n{indent(PROLOGUE + body)}\n    {self.result()}\n"
 
 
 def indent(text):
     return textwrap.indent(text, "    ")
 
 
-def instance(source):
-    namespace = {"__name__": "generated", "data": np.zeros(8), "visits": np.zeros(4)}
-    exec(compile(source, "generated.py", "exec"), namespace)
+def instance(source, single=np.float32):
+    namespace = {"__name__": "generated", "single": single}
+    exec(compile(MODULE + source, "generated.py", "exec"), namespace)
     return namespace
 
 
-def check_program(seed):
-    source = Writer(seed).source()
-    spaces = plain, eager, value_only, both = [instance(source) for _ in range(4)]
-    tape, fast_value = ad.value_and_grad(eager["f"]), ad.jit(value_only["f"])
-    fast_both = ad.jit(ad.value_and_grad(both["f"]))
+def situations(seed, static):
+    """The argument of each call, and what the function finds around it then."""
     rng = np.random.default_rng(seed)
-    x, data, scale = rng.normal(size=4), rng.normal(size=8), 0.8
-    for step in (0, 1e-3, 1e-3, 1, 1e-3, 0.2):
-        x, data, scale = x + step * rng.normal(size=4), data + step * rng.normal(size=8), scale + step / 7
-        for space in spaces:
-            space["data"][:], space["scale"] = data, scale
-        value, gradient = plain["f"](x.copy()), tape(x)[1]
-        np.testing.assert_allclose(fast_value(x), value, rtol=1e-9, atol=1e-9, err_msg=source)
-        np.testing.assert_allclose(np.hstack(fast_both(x)), [value, *gradient], rtol=1e-8, atol=1e-8, err_msg=source)
-        for space in spaces:
-            np.testing.assert_allclose(space["visits"], plain["visits"], rtol=1e-12, err_msg=source)
-        if step == 0:
-            assert fast_value.explain(x).compiled, source
-            assert fast_both.explain(x).compiled, source
+    x, data, scale, picks = rng.normal(size=4), rng.normal(size=8), 0.8, rng.integers(4, size=4)
+    settings = ["order = 5 - order", "enabled = not enabled", "weights.append(0.1)", "weights[0] *= 0.9"]
+    settings += ["options['rate'] += 0.1", "config.level *= 0.9", "config = Box(0.55)", "data = data.copy()"]
+    for call, step in enumerate([0, 1e-3, 1, 1e-3, 0.3, 0.05, 1, 0.05, 0.05, 0.3, 1, 0.3]):
+        x, data = (np.sqrt(1 - step**2) * a + step * rng.normal(size=a.shape) for a in (x, data))
+        scale, picks = scale + step / 17, rng.integers(4, size=4) if step == 1 else picks
+        change = rng.choice(settings) if call in (7, 9) and not static else ""
+        yield x, {"data": data, "scale": scale, "picks": picks}, change
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_jit_agrees_with_the_plain_function_and_the_tape(seed):
-    check_program(seed)
+def enter(space, inputs, change):
+    space["data"][:], space["picks"][:], space["scale"] = inputs["data"], inputs["picks"], inputs["scale"]
+    exec(change, space)
+
+
+def session_of(source):
+    """A function from a call's inputs to its value and gradient, by way of a Graph."""
+    graph, space = ad.Graph(), instance(source)
+    nodes = {name: graph.placeholder(np.result_type(space[name]), np.shape(space[name])) for name in INPUTS}
+    x = graph.placeholder(float, (4,))
+    space.update(nodes, visits=graph.constant(np.zeros(4)) * 1)
+    value = graph.call(space["f"], x) + 0 * x[0]  # The function may give a plain number.
+    run = ad.Session(graph).callable([value, ad.symbolic_gradients(value, x)], [x, *nodes.values()])
+    return lambda x, inputs: run(x, *[inputs[name] for name in INPUTS])
+
+
+def check_slope(f, x, gradient, seed):
+    """Whether differences confirm the gradient. They say nothing where two steps disagree, as across a jump."""
+    direction = np.random.default_rng(seed).normal(size=4)
+    wide, close = ((f(x + step * direction) - f(x - step * direction)) / (2 * step) for step in (1e-5, 1e-6))
+    size = 1 + np.abs(gradient).max() + abs(f(x.copy()))
+    if abs(wide - close) > 1e-7 * size:
+        return False
+    np.testing.assert_allclose(gradient @ direction, close, rtol=0, atol=1e-6 * size, err_msg="differences")
+    return True
+
+
+def check_program(seed):
+    """Raise if two ways of running the program disagree. Returns counts of what was compared."""
+    writer = Writer(seed)
+    source, counts = writer.source(), Counter(programs=1)
+    spaces = plain, eager, value_only, both = [instance(source) for _ in range(4)]
+    double = instance(source, np.float64)
+    tape, fast_value = ad.value_and_grad(eager["f"]), ad.jit(value_only["f"])
+    fast_both, session = ad.jit(ad.value_and_grad(both["f"])), writer.static and session_of(source)
+    for call, (x, inputs, change) in enumerate(situations(seed, writer.static)):
+        for space in (*spaces, double):
+            enter(space, inputs, change)
+        value, taped = plain["f"](x.copy()), tape(x)
+        expected = np.hstack([value, taped[1]])
+        results = {"tape": taped, "jit": (fast_value(x), taped[1]), "jit of the gradient": fast_both(x)}
+        if session:
+            results["Session"] = session(x, inputs)
+        tolerance = (1e-4 if "single" in source else 1e-9) * (1 + np.abs(expected).max())
+        for way, result in results.items():
+            np.testing.assert_allclose(np.hstack(result), expected, 0, tolerance, False, f"{way}, call {call}")
+        for space in spaces:
+            np.testing.assert_allclose(space["visits"], plain["visits"], 0, 1e-9, err_msg=f"visits, call {call}")
+        if call % 4 == 0:
+            counts["confirmed by differences"] += check_slope(double["f"], x, ad.grad(double["f"])(x), seed)
+        if call == 0:
+            with contextlib.redirect_stdout(io.StringIO()):
+                reason = fast_value.explain(x).reason or fast_both.explain(x).reason
+            counts["compiled" if reason is None else f"on the tape: {reason}"] += 1
+    return counts + Counter({"through Session": int(bool(session))})
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.transforms.jit.NotCompiledWarning")
+@pytest.mark.parametrize("seed", range(18))
+def test_every_way_of_running_a_program_agrees(seed):
+    print(Writer(seed).source())
+    counts = check_program(seed)
+    assert counts["compiled"] and counts["confirmed by differences"], counts
+
+
+def soak(minutes):
+    """Try fresh seeds until the time is up, and return how many failed."""
+    seed, start, counts = random.randrange(10**6) * 10**6, time.monotonic(), Counter()
+    while (elapsed := (time.monotonic() - start) / 60) < minutes:
+        seed += 1
+        print(f"{elapsed:.1f} minutes, seed {seed}", end="\r", file=sys.stderr)  # A crash leaves its seed on show.
+        try:
+            counts += check_program(seed)
+        except Exception as error:
+            counts.update(programs=1, faults=1)
+            print(f"Seed {seed}:", *traceback.format_exception_only(error), flush=True)
+    print(f"{elapsed:.1f} minutes:", *[f"{count} {what}" for what, count in counts.most_common()], sep="\n  ")
+    return counts["faults"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--minutes", type=float, default=1, help="how long to try fresh seeds")
+    parser.add_argument("--seed", type=int, help="print and check this one program instead")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", NotCompiledWarning)
+    with tempfile.TemporaryDirectory() as os.environ["AUTODIFF_CACHE_DIR"]:
+        if options.seed is None:
+            sys.exit(soak(options.minutes) > 0)
+        print(Writer(options.seed).source())
+        print(dict(check_program(options.seed)))

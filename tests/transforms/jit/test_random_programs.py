@@ -77,7 +77,7 @@ INPUTS = ("data", "scale", "picks")
 PROLOGUE = """\
 v = x * 1.0
 m = np.outer(x[:3], data[:4])
-u, z, tally = np.zeros(4), np.zeros(4, complex), np.zeros(4, int)
+u, z = np.zeros(4), np.zeros(4, complex)
 s, t, k, flag, kept = x[0] * scale, 0.5, 0, False, [x[1]]
 row, column, box, state = m[1], m[:, 2], Box(x[3]), {"a": 0.1, "b": x[2]}
 """
@@ -129,7 +129,7 @@ STATEMENTS = (
     "; np.sin($V, out=u); u[[0, 0, 2]] = $V[1:]; flag = not flag; flag = True; s, t = t, s; ?u[$K] = np.sin($S)"
     "; visits[$I] += data[1]; ?v[$K] *= 0.5; ?k += $S > 0.19; ?flag = $S > 0.19; u, v = v, u; v = u; u = u.copy()"
     "; row = m[$I % 3]; m[[0, $I % 3]] = m[[$I % 3, 0]]; v[0], v[$I] = v[$I], v[0]; relax(row, $S); relax(v[::-1], $S)"
-    "; z[$I] = np.exp(1j * $S); z *= np.exp(1j * $V); tally[$I] += 1; tally += $K; np.add.at(u, picks, 0.1 * np.sin($V))"
+    "; z[$I] = np.exp(1j * $S); z *= np.exp(1j * $V); tally[$I] += 1; tally += $K; np.add.at(u, picks, np.sin($V) / 9)"
     "; state['a'] = np.sin(state['b'] + $S); box.mix($S); kept[-1] = np.cos($S); kept = kept[-2:]; m.T[$I] = np.sin($S)"
     "; m.reshape(-1)[3:7] = np.sin($V); m.flat[$I] = np.sin($S); u.fill(np.sin($S)); v[:] = v[::-1]; k = 0"
     "; s = kept.pop() if len(kept) > 1 else s; np.fill_diagonal(m, np.sin($S)); ?k = $I + 1; u -= 0.5 * u[::-1]"
@@ -230,7 +230,8 @@ class Writer:
 
     def source(self):
         body = "\n".join(self.statement(0) for _ in range(self.random.randint(1, 4)))
-        return f"def f(x):\n{indent(PROLOGUE + body)}\n    {self.result()}\n"
+        tally = self.fill(self.random.choice(self.templates("tally = picks * 0\n; ?tally = np.zeros(4, int)\n")))
+        return f"def f(x):\n{indent(PROLOGUE + tally + body)}\n    {self.result()}\n"
 
 
 def indent(text):

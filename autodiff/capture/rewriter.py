@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from bytecode import UNSET, BinaryOp, Bytecode, Instr, Label
 
 from autodiff.capture import dialect
+from autodiff.capture.caches import note_distance, remembered
 from autodiff.capture.dialect import Spelled
 from autodiff.capture.forks import RETURNED, Fork, find_forks
 from autodiff.capture.loops import find_marks
@@ -60,6 +61,8 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
             if observed:
                 before += _before_store(item, code, hooks)
                 after = _after_read(item, code, hooks) + after
+            if _measures_from_memory(items, index, original):
+                before += _notify(note_distance, 2, 1)
             if observed or not (is_method or _reads_module(items, index, namespace)):
                 before += _before(item, hooks)
             if item.name in EXPOSED_OPERANDS and not _tests_comparison(items, index):
@@ -187,8 +190,18 @@ def _tests_comparison(items: list[Any], index: int) -> bool:
     return len(EXPOSED_OPERANDS[items[index].name]) == 1 and previous in ("COMPARE_OP", "CONTAINS_OP", "IS_OP")
 
 
+def _measures_from_memory(items: list[Any], index: int, code: CodeType) -> bool:
+    """Whether this is the subtraction of `if abs(x - self.last) < tolerance`, in code that assigns `self.last`."""
+    if items[index].name != "BINARY_OP" or items[index].arg != BinaryOp.SUBTRACT or not _decides_branch(items, index):
+        return False
+    loads = [x for x in items[max(index - 3, 0) : index] if isinstance(x, Instr) and x.name.startswith("LOAD")]
+    names = [x.arg if x.name == "LOAD_CONST" else dialect.name_of(x) for x in loads]
+    is_measured = getattr(items[index + 1], "name", None) in ("PRECALL", "CALL")
+    return is_measured and any(type(x) is str and x.removesuffix(".free") in remembered(code) for x in names)
+
+
 def _decides_branch(items: list[Any], index: int) -> bool:
-    """Whether the comparison at `index` is part of a condition, as in `if a == b` or `if np.all(a == b)`."""
+    """Whether the instruction at `index` is part of a condition, as in `if a == b` or `if np.all(a == b)`."""
     for position in range(index + 1, len(items)):
         item = items[position]
         if isinstance(item, Instr):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
 
 from autodiff.capture import labelled, operators
+from autodiff.capture.caches import note_closeness
 from autodiff.capture.handles import NUMBERS, PASSIVE, TENSORS, TRACED, adopt, is_array_subclass, survey, survey_call
 from autodiff.capture.overrides.draws import generator_method
 from autodiff.capture.resolver import (
@@ -22,11 +23,11 @@ from autodiff.capture.resolver import (
 )
 from autodiff.capture.unfollowed import WRITERS, call_compiled, report_write
 from autodiff.tensor import dispatch
-from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.tensor.tensor import Tensor
 from gradients import find
 from gradients.arrays import PYTHON_NUMBERS, as_array
 from gradients.registry import UFUNC_OPS
-from gradients.traced import map_nested, may_vary
+from gradients.traced import map_nested
 
 
 def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -157,13 +158,12 @@ def convert_arrays(*given: Any) -> Any:
     return Converter(given) if survey(given) & (TRACED | PASSIVE) else _array_converter(*given)
 
 
-@override(np.array_equal)
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    equal = call_library(np.array_equal, True, a1, a2, equal_nan)
-    if equal and unwrap(a1) is not unwrap(a2):  # The usual key of a hand-made cache, whose hit has no gradient.
-        for x in filter(may_vary, (a1, a2)):
-            x.note_tie()
-    return equal
+def _closeness(function: Any) -> None:
+    @override(function)
+    def run(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+        close = call_library(function, True, a, b, *args, **kwargs)
+        note_closeness(a, b, close)
+        return close
 
 
 _VECTORIZED_CALL: Any = np.vectorize.__call__
@@ -208,5 +208,7 @@ for _kind in (np.float16, np.float32, np.float64, np.longdouble, np.complex64, n
     _scalar_type(_kind)
 for _function in (np.apply_along_axis, np.apply_over_axes, np.piecewise):
     _with_callback(_function)
+for _function in (np.allclose, np.isclose):
+    _closeness(_function)
 override(np.isscalar)(np.isscalar)
 override(np.iterable)(np.iterable)

@@ -17,6 +17,13 @@ _TESTING = (
 )
 EXPOSING = (*_SPREADING, *_ENTERING_OR_FORMATTING, *_TESTING)
 
+ITERATOR_SLOTS = 1 if VERSION < (3, 15) else 2  # What a `for` loop keeps on the stack.
+# When a `for` loop runs out, how many of those slots each of these instructions drops.
+LOOP_ENDS = {"END_FOR": int(VERSION == (3, 12)), "POP_ITER": ITERATOR_SLOTS}
+FOR_DROPS_ITERATOR = VERSION < (3, 12)
+_COMMON_CONSTANTS = {"NONE": None, "TRUE": True, "FALSE": False, "MINUS_ONE": -1, "EMPTY_STR": ""}
+NO_CONSTANT: Any = object()
+
 JUMP_IF_NONE = "POP_JUMP_FORWARD_IF_NONE" if VERSION < (3, 12) else "POP_JUMP_IF_NONE"
 
 Spelled = list[tuple[str, Any]]  # Instructions that have no source position yet.
@@ -69,11 +76,12 @@ def tests_equality(instruction: Instr) -> bool:
     return instruction.name == "COMPARE_OP" and Compare(instruction.arg).name[:2] in ("EQ", "NE")  # type: ignore[arg-type]
 
 
-def loads_boolean(item: Any) -> bool:
-    argument = getattr(item, "arg", None)
-    if getattr(item, "name", None) == "LOAD_COMMON_CONSTANT":
-        return item.arg.name in ("CONSTANT_TRUE", "CONSTANT_FALSE")
-    return getattr(item, "name", None) == "LOAD_CONST" and type(argument) is bool
+def constant_of(item: Any) -> Any:
+    """The constant that `item` loads, or `NO_CONSTANT`."""
+    name = getattr(item, "name", None)
+    if name == "LOAD_COMMON_CONSTANT":
+        return _COMMON_CONSTANTS.get(item.arg.name.removeprefix("CONSTANT_"), NO_CONSTANT)
+    return item.arg if name in ("LOAD_CONST", "LOAD_SMALL_INT") else NO_CONSTANT
 
 
 def find_callables(items: list[Any]) -> dict[int, int]:

@@ -1,167 +1,173 @@
 """Finds the branches whose arms only compute: from a comparison to the place where all its paths meet again.
 
-Under `jit` such a branch need not be a guard, since `merging` can run every arm. Instructions are put in terms that
-Python versions share, and a branch with one that is not recognised is left alone.
+Under `jit` such a branch need not be a guard, since `merging` can run every arm. The same goes for a search, such as a
+lookup in a table: a loop that only computes, and that data may end early.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-import operator
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Container
+from dataclasses import dataclass
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
-from bytecode import BinaryOp, Bytecode, Compare, FreeVar, Instr, Label, TryBegin
+from bytecode import Bytecode, Instr, Label, TryBegin
 
-from autodiff.capture import dialect
+from autodiff.capture.origins import SEES_LOCALS
+from autodiff.capture.steps import RETURNED, Step, steps_of
 
 MOST_STEPS = 200
-RETURNED = 1 << 30
-"""The place after a `return`. A jump back to the head of a loop leads to this plus the head's index."""
 
-_SILENT = frozenset({"NOP", "NOT_TAKEN", "PRECALL", "TO_BOOL", "RESUME", "COPY_FREE_VARS"})
-_SEES_LOCALS = frozenset({"locals", "vars", "eval", "exec"})
-_OPERATORS = {"ADD": "add", "SUBTRACT": "sub", "MULTIPLY": "mul", "TRUE_DIVIDE": "truediv", "POWER": "pow"}
-_OPERATORS |= {"REMAINDER": "mod", "FLOOR_DIVIDE": "floordiv", "MATRIX_MULTIPLY": "matmul"}
-
-
-class Step(NamedTuple):
-    kind: str
-    argument: Any = None
-    takes: int = 0
-    gives: int = 0
+_RAISE = Step("raise")
 
 
 @dataclass(frozen=True, eq=False)
 class Fork:
-    steps: dict[int, list[Step]]  # By the index of their instruction. The first is the comparison.
+    steps: dict[int, list[Step]]  # By the index of their instruction.
+    start: int
     operands: int  # How much of the stack it takes.
     join: int
-    stored: list[str]  # The variables that an arm assigns and that may be read later.
     results: int  # How much it leaves on the stack.
+    stored: list[str]  # The variables that an arm assigns and that may be read later.
     cells: list[str]
+    carried: dict[int, list[str]]  # For the head of each loop within it, the variables that go from pass to pass.
 
 
-_ITEM = Step("item", None, 2, 1)
-_SIMPLE = {
-    "POP_TOP": Step("pop", None, 1),
-    "PUSH_NULL": Step("null", None, 0, 1),
-    "UNARY_NEGATIVE": Step("negative", None, 1, 1),
-    "STORE_SUBSCR": Step("write", None, 3),
-    "RETURN_VALUE": Step("jump", RETURNED),
-}
+class _Function:
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+        self.labels = {item: index for index, item in enumerate(items) if isinstance(item, Label)}
+        jumps = [(at, x.arg) for at, x in enumerate(items) if isinstance(x, Instr) and isinstance(x.arg, Label)]
+        self.loop_ends = {self.labels[label]: at for at, label in jumps if self.labels[label] < at}
 
+    def name_at(self, index: int) -> str | None:
+        return getattr(self.items[index], "name", None) if index < len(self.items) else None
 
-def _variable_steps(item: Instr) -> Iterator[Step]:
-    verbs = [word for word in item.name.split("_") if word in ("LOAD", "STORE")]
-    for verb, name in zip(verbs, item.arg if isinstance(item.arg, tuple) else [dialect.name_of(item)]):
-        yield Step("load", name, 0, 1) if verb == "LOAD" else Step("store", name, 1)
+    def steps(self, index: int, heads: Container[int] = ()) -> list[Step] | None:
+        """A jump back leaves the fork, unless it is to one of `heads`."""
 
+        def place(label: Label) -> int:
+            target = self.labels[label]
+            return target if target > index or target in heads else RETURNED + target
 
-def _steps(item: Any, index: int, labels: dict[Label, int]) -> list[Step] | None:
-    if not isinstance(item, Instr):
-        return [] if isinstance(item, Label) else None
-    name, argument = item.name, item.arg
-    if name in _SILENT or name in _SIMPLE:
-        return [_SIMPLE[name]] if name in _SIMPLE else []
-    if name.startswith(("LOAD_FAST", "STORE_FAST")) and "CLEAR" not in name and isinstance(argument, str | tuple):
-        return list(_variable_steps(item))
-    if dialect.reads_item(item):
-        return [_ITEM]
-    if isinstance(argument, Label):
-        target = labels[argument]
-        if name.startswith("JUMP") and "_IF_" not in name:
-            return [Step("jump", target if target > index else RETURNED + target)]
-        if name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE")):
-            return [Step("branch", (name.endswith("TRUE"), target if target > index else RETURNED + target), 1)]
-    steps = _with_argument(item)
-    if steps and dialect.loads_for_call(item):
-        return [*steps, _SIMPLE["PUSH_NULL"], *[Step("swap", None, 2, 2)] * dialect.NULL_COMES_FIRST]
-    return steps
+        return steps_of(self.items[index], place)
 
+    def only_raises(self, index: int) -> bool:
+        """Whether the code from `index` runs straight into a `raise`."""
+        ends = (x for x in self.items[index:] if isinstance(x, Instr) and (x.is_final() or x.has_jump()))
+        return next(ends).name == "RAISE_VARARGS"
 
-def _with_argument(item: Instr) -> list[Step] | None:
-    argument: Any = item.arg
-    match item.name:
-        case "LOAD_CONST" | "LOAD_SMALL_INT":
-            return [Step("constant", argument, 0, 1)]
-        case "RETURN_CONST":
-            return [Step("constant", argument, 0, 1), _SIMPLE["RETURN_VALUE"]]
-        case "LOAD_DEREF":
-            return [Step("cell" if isinstance(argument, FreeVar) else "load", argument.name, 0, 1)]
-        case "LOAD_GLOBAL":
-            return [Step("variable", dialect.name_of(item), 0, 1)]
-        case "LOAD_ATTR" | "LOAD_METHOD":
-            return [Step("attribute", dialect.name_of(item), 1, 1)]
-        case "COMPARE_OP":
-            return [Step("compare", getattr(operator, Compare(argument).name[:2].lower()), 2, 1)]
-        case "BINARY_OP" if (name := BinaryOp(argument).name).removeprefix("INPLACE_") in _OPERATORS:
-            function = getattr(operator, _OPERATORS[name.removeprefix("INPLACE_")])
-            return [Step("update" if name.startswith("INPLACE") else "binary", function, 2, 1)]
-        case "CALL":
-            return [Step("call", None, argument + 2, 1)]
-        case "BUILD_SLICE":
-            return [Step("slice", None, argument, 1)]
-        case "BINARY_SLICE" | "STORE_SLICE":
-            return [Step("slice", None, 2, 1), _ITEM if item.name == "BINARY_SLICE" else _SIMPLE["STORE_SUBSCR"]]
-        case "BUILD_TUPLE":
-            return [Step("pack", None, argument, 1)]
-        case "COPY" | "SWAP":
-            return [Step(item.name.lower(), None, argument, argument + (item.name == "COPY"))]
-    return None
-
-
-def _explore(items: list[Any], start: int, operands: int, labels: dict[Label, int]) -> Fork | None:
-    """Advance the earliest path until only one is left."""
-    depths, steps = {start: operands}, dict[int, list[Step]]()
-    has_forked = False
-    while len(depths) > 1 or not has_forked:
-        index = min(depths)
-        found = _steps(items[index], index, labels) if index < RETURNED and len(steps) < MOST_STEPS else None
-        if found is None or (steps and not has_forked and any(step.kind != "branch" for step in found)):
-            return None
-        depth, targets, steps[index] = depths.pop(index), [index + 1], found
-        for step in found:
-            if depth < step.takes:
+    def fork(self, start: int, operands: int, heads: Container[int] = (), whole: bool = False) -> Fork | None:
+        """Advance the earliest path until only one is left, or for the `whole` function until all have returned."""
+        depths, steps = {start: operands}, dict[int, list[Step]]()
+        has_forked = False
+        while len(depths) > 1 or depths and (RETURNED not in depths if whole else not has_forked):
+            index = min(depths)
+            if index >= RETURNED or len(steps) >= MOST_STEPS:
                 return None
-            depth += step.gives - step.takes
-            if step.kind in ("jump", "branch"):
-                targets = [step.argument] if step.kind == "jump" else [index + 1, step.argument[1]]
-                has_forked = True
-        if any(depths.setdefault(target, depth) != depth for target in targets):
+            found = [_RAISE] if (heads or whole) and self.only_raises(index) else self.steps(index, heads)
+            if found is None:
+                return None
+            steps[index] = found
+            following = _following(found, index, depths.pop(index))
+            if following is None:
+                return None
+            has_forked |= len(following) > 1
+            if any(at not in steps and depths.setdefault(at, depth) != depth for at, depth in following):
+                return None
+        if len(depths) != 1:
             return None
-    [(join, results)] = depths.items()
-    stored, cells = ({x.argument for found in steps.values() for x in found if x.kind == k} for k in ("store", "cell"))
-    return Fork(steps, operands, join, sorted(stored), results, sorted(cells))
+        [(join, results)] = depths.items()
+        if join != RETURNED and (join <= max(steps) or not isinstance(self.items[join % RETURNED], Label)):
+            return None
+        loops = {head: range(head, end) for head, end in self.loop_ends.items() if head in steps and head in heads}
+        carried = {head: self.read_at(head, _arguments(steps, "store", loop)) for head, loop in loops.items()}
+        stored = self.read_at(join, _arguments(steps, "store", steps))
+        return Fork(steps, start, operands, join, results, stored, _arguments(steps, "cell", steps), carried)
 
+    def branch(self, index: int) -> Fork | None:
+        """The fork at the comparison `index`. If it holds loops, or is the test of a `while`, it is a search."""
+        tests = (self.steps(at) for at in range(index + 1, len(self.items)))
+        if [step.kind for step in next((found for found in tests if found != []), None) or ()] != ["branch"]:
+            return None
+        operands = 2 + ([self.name_at(index - 2), self.name_at(index - 1)] == ["SWAP", "COPY"])
+        heads = {head for head in self.loop_ends if head > index}
+        around = max((head for head, end in self.loop_ends.items() if head < index < end), default=None)
+        if around is not None and self.name_at(around + 1) != "FOR_ITER":
+            heads.add(around)
+        return self.fork(index, operands) or _as_search(self.fork(index, operands, heads) if heads else None)
 
-def _is_read(name: str, items: list[Any], start: int, labels: dict[Label, int]) -> bool:
-    """Whether some path from `start`, or from an exception handler, may use the variable before it assigns it."""
-    handlers: list[Any] = [x.target for x in items if isinstance(x, TryBegin)]
-    pending, seen = [labels[label] for label in handlers], set()
-    pending += [] if start == RETURNED else [start % RETURNED]
-    while pending:
-        index = pending.pop()
-        if index in seen or index >= len(items):
-            continue
-        seen.add(index)
-        item = items[index]
-        if isinstance(item, Instr):
-            if "FAST" in item.name and name in (item.arg if isinstance(item.arg, tuple) else [item.arg]):
-                if item.name in ("STORE_FAST", "STORE_FAST_STORE_FAST"):
-                    continue
-                if item.name != "STORE_FAST_LOAD_FAST" or item.arg[0] != name:  # type: ignore[index]
+    def search(self, index: int) -> Fork | None:
+        """The fork of the `for` statement whose GET_ITER is at `index`, if a test may end it early."""
+        start, missing = index, 1
+        while missing:
+            start -= 1
+            found = self.steps(start) if isinstance(self.items[start], Instr) else None
+            if found is None or any(step.kind in ("branch", "jump") for step in found):
+                return None
+            missing -= sum(step.gives - step.takes for step in found)
+        fork = _as_search(self.fork(start, 0, {head for head in self.loop_ends if head > start}))
+        return fork if fork and {"compare", "pop"} <= _kinds(fork) else None
+
+    def read_at(self, start: int, names: list[str]) -> list[str]:
+        return [name for name in names if self._is_read(name, start)]
+
+    def _is_read(self, name: str, start: int) -> bool:
+        """Whether some path from `start`, or from an exception handler, may use the variable before it assigns it."""
+        handlers: list[Any] = [x.target for x in self.items if isinstance(x, TryBegin)]
+        pending, seen = [self.labels[label] for label in handlers], set()
+        pending += [] if start == RETURNED else [start % RETURNED]
+        while pending:
+            index = pending.pop()
+            if index in seen or index >= len(self.items):
+                continue
+            seen.add(index)
+            item = self.items[index]
+            if isinstance(item, Instr):
+                names: Any = item.arg if isinstance(item.arg, tuple) else [item.arg]
+                if "FAST" in item.name and name in names:
+                    if item.name.startswith("STORE") and (name == names[0] or "LOAD" not in item.name):
+                        continue
                     return True
-                continue
-            if isinstance(item.arg, Label):
-                pending.append(labels[item.arg])
-            if item.is_final():
-                continue
-        pending.append(index + 1)
-    return False
+                if isinstance(item.arg, Label):
+                    pending.append(self.labels[item.arg])
+                if item.is_final():
+                    continue
+            pending.append(index + 1)
+        return False
+
+
+def _following(steps: list[Step], index: int, depth: int) -> list[tuple[int, int]] | None:
+    """Where control may go after an instruction, with the depth of the stack there. None if it reaches too deep."""
+    for step in steps:
+        if depth < step.takes:
+            return None
+        depth += step.gives - step.takes
+        match step.kind:
+            case "raise":
+                return []
+            case "jump":
+                return [(step.argument, depth)]
+            case "branch":
+                return [(index + 1, depth), (step.argument[1], depth)]
+            case "next":
+                return [(index + 1, depth), (step.argument[1], depth - 1 - step.argument[0])]
+    return [(index + 1, depth)]
+
+
+def _arguments(steps: dict[int, list[Step]], kind: str, within: Container[int]) -> list[str]:
+    return sorted({x.argument for index, found in steps.items() for x in found if x.kind == kind and index in within})
+
+
+def _kinds(fork: Fork) -> set[str]:
+    return {step.kind for found in fork.steps.values() for step in found}
+
+
+def _as_search(fork: Fork | None) -> Fork | None:
+    """A search writes nothing, so that trying one costs no more than its time."""
+    return fork if fork and fork.carried and not _kinds(fork) & {"write", "assign"} else None
 
 
 @functools.lru_cache(maxsize=256)
@@ -169,24 +175,15 @@ def whole_function(code: CodeType) -> Fork | None:
     """A function that an arm calls, if it only computes too."""
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or code.co_kwonlyargcount:
         return None
-    items = list(Bytecode.from_code(code))
-    labels = {item: index for index, item in enumerate(items) if isinstance(item, Label)}
-    steps: Any = {index: _steps(item, index, labels) for index, item in enumerate(items)}
-    if len(steps) > MOST_STEPS or None in steps.values() or any("BACKWARD" in getattr(x, "name", "") for x in items):
-        return None
-    return Fork(steps, 0, RETURNED, [], 1, list(code.co_freevars))
+    function = _Function(list(Bytecode.from_code(code)))
+    return function.fork(0, 0, function.loop_ends, whole=True)
 
 
 def find_forks(code: CodeType, items: list[Any]) -> dict[int, Fork]:
-    """The forks, by the index of their comparison."""
-    if _SEES_LOCALS.intersection(code.co_names):
+    """The forks, by the index of their first instruction."""
+    if SEES_LOCALS.intersection(code.co_names):
         return {}
-    labels = {item: index for index, item in enumerate(items) if isinstance(item, Label)}
-    forks = {}
-    for index, item in enumerate(items):
-        if getattr(item, "name", None) == "COMPARE_OP" and not dialect.tests_equality(item):
-            is_chained = [getattr(x, "name", None) for x in items[index - 2 : index]] == ["SWAP", "COPY"]
-            fork = _explore(items, index, 2 + is_chained, labels)
-            if fork and (fork.join == RETURNED or isinstance(items[fork.join % RETURNED], Label)):
-                forks[index] = replace(fork, stored=[x for x in fork.stored if _is_read(x, items, fork.join, labels)])
-    return forks
+    function = _Function(items)
+    finders = {"COMPARE_OP": function.branch, "GET_ITER": function.search}
+    found = [finders[name](index) for index in range(len(items)) if (name := function.name_at(index)) in finders]
+    return {fork.start: fork for fork in found if fork}

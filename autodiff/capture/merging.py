@@ -1,8 +1,11 @@
 """Runs every arm of a branch on a traced flag, and merges what they assign with `np.where`.
 
-An arm may compute with numbers and arrays, call mathematical functions and helpers like itself, assign local scalars,
-and write into float arrays, which it does under its condition. Anything else has effects that cannot be merged, and
-the branch is then taken in the ordinary way.
+An arm may compute with numbers and arrays, call mathematical functions and helpers like itself, and assign local
+scalars. Under its condition it may write into float arrays, and replace a scalar in an object, list or dict. Anything
+else has effects that cannot be merged, and the branch is then taken in the ordinary way.
+
+A search runs all its passes, and each way out of it is one more arm. An arm that ends in an error is ruled out by a
+guard.
 """
 
 from __future__ import annotations
@@ -11,34 +14,38 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from types import CellType, FrameType, FunctionType
-from typing import Any
+from types import CellType, FrameType, FunctionType, MethodType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.capture.attributes import Owner
+from autodiff.capture.attributes import get_attribute, read_runs_python, set_attribute, store_needs_care
 from autodiff.capture.eager import SCALARS_AND_TENSORS
-from autodiff.capture.forks import Fork, Step, whole_function
+from autodiff.capture.forks import Fork, whole_function
 from autodiff.capture.guards.checks import Declined
 from autodiff.capture.handles import TENSORS
 from autodiff.capture.observer import Observer
 from autodiff.capture.operators import binary, get_item, set_item
+from autodiff.capture.origins import special
 from autodiff.capture.resolver import resolve
+from autodiff.capture.steps import RETURNED, Step
 from autodiff.capture.twins import Treatment, know
 from gradients import find
 from gradients.traced import may_vary
 
-_MOST_PATHS = 16
+_MOST_PATHS, _MOST_WAYS_OUT, _MOST_PASSES = 16, 64, 256
 _DEEPEST = 3
 _NULL = object()
 _NUMERIC = SCALARS_AND_TENSORS | {np.ndarray}
-_PURE = [abs, min, max, pow, float, np.sum, np.dot, np.clip, np.linalg.norm, *filter(callable, vars(math).values())]
-_MOST_ARGUMENTS = {id(function): 3 if function is np.clip else 2 for function in _PURE}
+_SEQUENCES = TENSORS | {np.ndarray, list, tuple, range}
+_PURE = [abs, min, max, pow, float, int, np.sum, np.dot, np.linalg.norm, *filter(callable, vars(math).values())]
+_MOST_ARGUMENTS = dict.fromkeys(map(id, _PURE), 2) | {id(np.clip): 3, id(range): 3}
 """More would be an `out`."""
+_METHODS = {"copy": 0, "dot": 1, "max": 1, "mean": 1, "min": 1, "sum": 1}  # Of tensors, with their most arguments.
 
 
 class CannotMerge(Declined):
-    """It came to light too late to take the branch as it is, so the trace has to start again without merging."""
+    """It came to light too late to take the branch as it is, so the trace has to start again."""
 
     def __init__(self) -> None:
         super().__init__("has a branch whose arms cannot be merged", passing=True)
@@ -49,6 +56,17 @@ class _Path:
     condition: Any  # A traced flag, or None before the fork.
     stack: list[Any]
     variables: dict[str, Any]
+
+
+class _Rest(NamedTuple):
+    """What an iterator has still to give. Unlike a real one, paths can share it."""
+
+    items: tuple[Any, ...]
+
+
+class _Method(NamedTuple):
+    tensor: Any
+    name: str
 
 
 def _require(holds: bool) -> None:
@@ -63,9 +81,14 @@ def merge_branch(
     merger = _Merger(observer, fork, dict(frame.f_locals), frame.f_globals, frame.f_builtins, cells, [])
     try:
         with np.errstate(all="ignore"):
-            return merger.run(_Path(None, list(operands), {}))
+            merged = merger.run(_Path(None, list(operands), {}))
+        _require(not any(x is _NULL or type(x) in (_Rest, _Method) for x in merged))
+        return merged
     except (Exception, Declined) as error:  # It may belong to an arm that the program never takes here.
-        if merger.written or isinstance(error, Declined):
+        is_late = bool(merger.written) or isinstance(error, Declined)
+        if is_late or fork.carried:
+            observer.unmergeable.add(fork)
+        if is_late:
             raise CannotMerge from error
         return None
     finally:
@@ -82,22 +105,27 @@ class _Merger:
     cells: Sequence[CellType]
     written: list[Any]
     depth: int = 0
+    passes: int = 0
     paths: dict[int, list[_Path]] = field(default_factory=dict)
 
     def run(self, start: _Path) -> list[Any]:
-        self.paths[min(self.fork.steps)] = [start]
+        self._go(start, self.fork.start)
         while (index := min(self.paths)) != self.fork.join:
             for path in self.paths.pop(index):
                 self._advance(path, index)
+        paths = self.paths[self.fork.join]
+        if self.fork.carried and self.fork.join == RETURNED and any(path.stack[-1] is not None for path in paths):
+            paths = [path for path in paths if path.stack[-1] is not None or self._rule_out(path)]  # Past the table.
         self.observer.only_where(start.condition)
-        ends = [
-            (path.condition, [*[self.load(path, name) for name in self.fork.stored], *path.stack[::-1]])
-            for path in self.paths[self.fork.join]
-        ]
+        ends = [(x.condition, [*[self.load(x, name) for name in self.fork.stored], *x.stack[::-1]]) for x in paths]
         merged = ends.pop()[1]
         for condition, values in ends:
             merged = [self._merged(condition, *pair) for pair in zip(values, merged)]
         return merged
+
+    def _rule_out(self, path: _Path) -> None:
+        """Guard that the data do not take this path. They must not take it now."""
+        _require(path.condition is not None and not path.condition)
 
     def _enter(self, path: _Path, function: FunctionType, *arguments: Any) -> list[Any]:
         """Run a helper under the condition of `path`. One that calls itself might never stop off its own path."""
@@ -108,9 +136,10 @@ class _Merger:
         if fork is None or not 0 <= missing <= len(defaults):
             raise TypeError
         variables = dict(zip(code.co_varnames, [*arguments, *defaults[len(defaults) - missing :]]))
-        inner = replace(self, fork=fork, outside=variables, paths={}, depth=self.depth + 1)
+        inner = replace(self, fork=fork, outside=variables, paths={}, depth=self.depth + 1, passes=0)
         inner.globals, inner.builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
-        inner.cells = function.__closure__ or ()
+        closure = dict(zip(code.co_freevars, function.__closure__ or ()))
+        inner.cells = [closure[name] for name in fork.cells]
         return inner.run(_Path(path.condition, [], {}))
 
     def _merged(self, condition: Any, x: Any, y: Any) -> Any:
@@ -122,22 +151,39 @@ class _Merger:
         self.observer.only_where(path.condition)
         for step in self.fork.steps[index]:
             taken = [path.stack.pop() for _ in range(step.takes)][::-1]
-            if step.kind == "jump":
-                return self._go(path, step.argument)
-            if step.kind == "branch":
-                return self._branch(path, taken[0], index + 1, *step.argument)
+            match step.kind:
+                case "jump":
+                    return self._go(path, step.argument)
+                case "branch":
+                    return self._branch(path, taken[0], index + 1, *step.argument)
+                case "next":
+                    return self._next(path, taken, index + 1, *step.argument)
+                case "raise":
+                    return self._rule_out(path)
+                case "item" if self.fork.carried and _is_past_the_end(*taken):
+                    return self._rule_out(path)
             path.stack += self._execute(path, step, taken)
         return self._go(path, index + 1)
 
     def _go(self, path: _Path, index: int) -> None:
+        if index in self.fork.carried:
+            # A loop that carries traced values is no search but an iteration, and is better rolled than merged.
+            values = [path.variables.get(name, self.outside.get(name)) for name in self.fork.carried[index]]
+            self.passes += 1
+            _require(self.passes <= _MOST_PASSES and TENSORS.isdisjoint(map(type, values)))
         self.paths.setdefault(index, []).append(path)
-        _require(sum(map(len, self.paths.values())) <= _MOST_PATHS)
+        _require(sum(map(len, self.paths.values())) <= (_MOST_WAYS_OUT if self.fork.carried else _MOST_PATHS))
+
+    def _next(self, path: _Path, slots: list[Any], following: int, drops: bool, target: int) -> None:
+        items = slots[0].items
+        path.stack += [_Rest(items[1:]), *slots[1:], items[0]] if items else slots[drops:]
+        self._go(path, following if items else target)
 
     def _branch(self, path: _Path, test: Any, following: int, jumps_if: bool, target: int) -> None:
         _require(type(test) in SCALARS_AND_TENSORS)
         flag = self.observer.open_flag(test)
         if flag is None:
-            _require(path.condition is not None and type(test) not in TENSORS)
+            _require((path.condition is not None or bool(self.fork.carried)) and type(test) not in TENSORS)
             return self._go(path, target if bool(test) is jumps_if else following)
         for side, condition in ((True, flag), (False, ~flag)):
             joint = condition if path.condition is None else path.condition & condition
@@ -153,27 +199,56 @@ class _Merger:
             case "load":
                 return [self.load(path, step.argument)]
             case "store":
+                _require(type(taken[0]) is not _Rest)  # Two loops over one iterator would both start at its start.
                 path.variables[step.argument] = taken[0]
             case "write":
                 self._write(path, taken[1], taken[2], taken[0])
+            case "assign":
+                self._assign(path, taken[1], step.argument, taken[0])
             case "update" if not _is_number(taken[0]):
                 self._write(path, taken[0], ..., _arithmetic(step.argument, *taken))
                 return taken[:1]
-            case "call" if FunctionType in map(type, taken[:2]):
-                return self._enter(path, *[x for x in taken if x is not _NULL])
+            case "attribute" if read_runs_python(type(taken[0]), step.argument):
+                # It may have effects, like any other helper.
+                return self._enter(path, special(type(taken[0]), step.argument).fget, taken[0])
+            case "call":
+                return self._call(path, step, [x for x in taken if x is not _NULL])
+            case "iterate":
+                return [_Rest(_items(taken[0])), *[_NULL] * (step.gives - 1)]
+            case "unpack":
+                _require(len(items := _items(taken[0])) == step.gives)
+                return list(items[::-1])
             case "copy":
                 return [*taken, taken[0]]
             case "swap":
                 return [taken[-1], *taken[1:-1], taken[0]]
-            case kind if kind != "pop":
+            case kind if kind not in ("pop", "end"):
                 return [self._value(step, self._made_safe(path, step, taken))]
         return []
+
+    def _call(self, path: _Path, step: Step, taken: list[Any]) -> list[Any]:
+        function, *arguments = taken
+        if type(function) is MethodType and type(function.__func__) is FunctionType:
+            return self._enter(path, function.__func__, function.__self__, *arguments)
+        if type(function) is FunctionType:
+            return self._enter(path, function, *arguments)
+        if function is zip or function is enumerate or function is reversed:
+            return [_Rest(tuple(function(*[x if type(x) is int else _items(x) for x in arguments])))]
+        if function is len:
+            _require(type(arguments[0]) in _SEQUENCES)
+            return [resolve(len)(*arguments)]
+        if type(function) is _Method:
+            function, most = getattr(*function), _METHODS[function.name]
+        else:
+            most = function.nin if isinstance(function, np.ufunc) else _MOST_ARGUMENTS[id(function)]
+        _require(len(arguments) <= most and _NUMERIC.issuperset(map(type, arguments)))
+        return [resolve(function)(*self._made_safe(path, step, taken)[1:])]
 
     def _made_safe(self, path: _Path, step: Step, taken: list[Any]) -> list[Any]:
         """Off its path, what could give a NaN gets a harmless number. A NaN would call for the careful sweep."""
         at = -1 if step.kind == "call" or step.argument is operator.truediv else 0
         x: Any = taken[at] if at or step.argument is operator.pow else None
-        if type(x) in TENSORS and x.is_scalar and x.dtype == float and may_vary(x):
+        if path.condition is not None and type(x) in TENSORS and x.is_scalar and x.dtype == float and may_vary(x):
             taken[at] = self.observer.merge(path.condition, x, 0.5)
         return taken
 
@@ -186,27 +261,53 @@ class _Merger:
             case "cell":
                 cell = self.cells[self.fork.cells.index(argument)]
                 return self.observer.read_cell(cell, cell.cell_contents)
+            case "attribute" if type(taken[0]) in TENSORS and argument in _METHODS:
+                return _Method(taken[0], argument)
             case "attribute":
-                return getattr(taken[0] if type(taken[0]) in SCALARS_AND_TENSORS else Owner(taken[0]), argument)
+                return (getattr if type(taken[0]) in SCALARS_AND_TENSORS else get_attribute)(taken[0], argument)
             case "item":
                 _require(type(taken[0]) in _NUMERIC | {list, tuple, dict})
                 return taken[0][taken[1]] if type(taken[0]) in TENSORS else get_item(*taken)
-            case "call":
-                return _call(*[x for x in taken if x is not _NULL])
             case "slice":
                 return slice(*taken)
-            case "negative":
-                return _arithmetic(operator.neg, *taken)
+            case "pack":
+                _require(not any(type(x) in (_Rest, _Method) for x in taken))
+                return argument(taken)
             case "compare" | "binary" | "update":
                 return _arithmetic(argument, *taken)
-        return {"constant": argument, "null": _NULL, "pack": tuple(taken)}[kind]
+        return {"constant": argument, "null": _NULL}[kind]
 
-    def _write(self, path: _Path, array: Any, key: Any, value: Any) -> None:
-        _require(type(array) in TENSORS and array.dtype == float and type(value) in _NUMERIC)
-        chosen = np.where(path.condition, value, array[key])
-        _require(chosen.dtype == float)
-        self.written.append(array)
-        set_item(array, key, chosen)
+    def _write(self, path: _Path, owner: Any, key: Any, value: Any) -> None:
+        if type(owner) in (list, dict) and type(key) in (int, str):
+            chosen = self._merged(path.condition, value, get_item(owner, key))
+        else:
+            _require(type(owner) in TENSORS and owner.dtype == float and type(value) in _NUMERIC)
+            chosen = np.where(path.condition, value, owner[key])
+            _require(chosen.dtype == float)
+        self._note_write(path, owner)
+        set_item(owner, key, chosen)
+
+    def _assign(self, path: _Path, owner: Any, name: str, value: Any) -> None:
+        kind: Any = type(owner)
+        _require(kind not in TENSORS and not read_runs_python(kind, name) and not store_needs_care(kind, name))
+        chosen = self._merged(path.condition, value, get_attribute(owner, name))
+        self._note_write(path, owner)
+        set_attribute(owner, name, chosen)
+
+    def _note_write(self, path: _Path, owner: Any) -> None:
+        _require(path.condition is not None)
+        self.written.append(owner)
+
+
+def _items(iterable: Any) -> tuple[Any, ...]:
+    if type(iterable) is _Rest:
+        return iterable.items
+    _require(type(iterable) in _SEQUENCES and len(iterable) <= _MOST_PASSES)
+    return tuple(iterable)
+
+
+def _is_past_the_end(sequence: Any, key: Any) -> bool:
+    return type(key) is int and type(sequence) in _SEQUENCES and key >= len(sequence)
 
 
 def _is_number(x: Any) -> bool:
@@ -218,9 +319,3 @@ def _arithmetic(function: Any, *operands: Any) -> Any:
         return function(*operands)
     _require(_NUMERIC.issuperset(map(type, operands)))
     return binary(function, *operands)
-
-
-def _call(function: Any, *arguments: Any) -> Any:
-    most = function.nin if isinstance(function, np.ufunc) else _MOST_ARGUMENTS[id(function)]
-    _require(len(arguments) <= most and _NUMERIC.issuperset(map(type, arguments)))
-    return resolve(function)(*arguments)

@@ -43,6 +43,13 @@ class Observer:
         """A `__getitem__` written in Python is entered instead."""
         return value
 
+    def look_up(self, table: Any, index: Any) -> Any:
+        """`table[index]` for a list or tuple and a tensor, if the program need not learn the index; or else None."""
+
+    def measure(self, array: Any) -> Any:
+        """What to read `size` or `shape` from, in place of the tensor `array`."""
+        return array
+
     def iterate(self, iterable: Any) -> Any:
         """`iterable` is about to be looped over or unpacked."""
         return iterable
@@ -83,6 +90,8 @@ class Observer:
 
     merges = False
     """Whether such a branch may run all its arms."""
+    unmergeable: set[Any]
+    """If it may: the forks for which that has failed, and is not to be tried again."""
 
     def open_flag(self, test: Any) -> Any:
         """`test` as a flag whose value the program need not learn, or None."""

@@ -86,12 +86,15 @@ def get_item(owner: Any, key: Any) -> Any:
     method = special(type(owner), "__getitem__")
     if is_followed(method):
         return resolve(method)(owner, key)
+    observer = current.get()
+    is_lookup = observer is not None and type(key) is Tensor and type(owner) in (list, tuple)
+    if is_lookup and (found := observer.look_up(owner, key)) is not None:  # type: ignore[union-attr]
+        return found
     if type(owner) is np.ndarray and traced_within(key):
         value = Tensor(owner)[key]
         value = value.copy() if type(value) is View else value  # A write to it could not reach the plain array.
     else:
         value = adopt([owner[key]])
-    observer = current.get()
     return value if observer is None else observer.read_item(owner, key, value)
 
 

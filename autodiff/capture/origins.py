@@ -8,6 +8,8 @@ from typing import Any
 
 from autodiff.capture.twins import TOOL_PACKAGES
 
+SEES_LOCALS = frozenset({"locals", "vars", "eval", "exec"})
+"""Code that names one of these may read any of its variables."""
 ANONYMOUS = ""
 """The package of a compiled class that does not name its module, and so claims to be from `builtins`."""
 _INTERPRETERS_OWN = frozenset(x for module in (builtins, types) for x in vars(module).values() if type(x) is type)

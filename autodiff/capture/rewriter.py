@@ -15,9 +15,10 @@ from bytecode import UNSET, BinaryOp, Bytecode, Instr, Label
 from autodiff.capture import dialect
 from autodiff.capture.caches import note_distance, remembered
 from autodiff.capture.dialect import Spelled
-from autodiff.capture.forks import RETURNED, Fork, find_forks
+from autodiff.capture.forks import Fork, find_forks
 from autodiff.capture.loops import find_marks
 from autodiff.capture.observer import DELETED
+from autodiff.capture.steps import RETURNED
 
 HOOK_STACK = 5  # The most slots that a hook and its arguments take.
 # The instructions that may run special methods which are not followed, and the depths of their operands.
@@ -70,7 +71,7 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
             if item.name == "LOAD_SUPER_ATTR" and (observed or not is_method):
                 before += _replace(3, hooks.inherited, 2, 1, Constant(dialect.name_of(item))) + [("POP_TOP", UNSET)]
                 item = Instr("POP_TOP", location=location)
-            if item.name == "IS_OP" and dialect.loads_boolean(items[index - 1]):
+            if item.name == "IS_OP" and type(dialect.constant_of(items[index - 1])) is bool:
                 before += _notify(hooks.identity_with_boolean, 2, 1)
             if dialect.tests_equality(item) and _decides_branch(items, index):
                 before += _notify(hooks.branch_on_equality, 2, 1)

@@ -56,6 +56,8 @@ def target(x: Any) -> Any:
 
 
 def owner(x: Any, name: str) -> Any:
+    if type(x) in TENSORS and name in ("shape", "size"):
+        return _observer().measure(x)
     return x if type(x) in SCALARS_AND_TENSORS else Owner(x)
 
 
@@ -98,7 +100,8 @@ def store_variable(value: Any, variable: str | CellType) -> Any:
 
 def fork(operands: tuple[Any, ...], cells: tuple[CellType, ...], found: "Fork") -> list[Any] | None:
     observer = _observer()
-    if observer.merges and any(type(x) in TENSORS for x in operands):
+    is_open = not operands or any(type(x) in TENSORS for x in operands)
+    if observer.merges and is_open and found not in observer.unmergeable:
         return merge_branch(observer, found, sys._getframe(1), cells, operands)
     return None
 

@@ -1,5 +1,6 @@
 """Branches on data whose arms only compute compile to one plan; all others stay right."""
 
+import bisect
 import math
 
 import numpy as np
@@ -123,6 +124,107 @@ def raises_within_an_arm(p):
     return y
 
 
+KNOTS, HEIGHTS = [-2.0, -0.7, 0.1, 0.6, 1.5, 9.0], [1, 2.5, 2.0, 1.2, 0.7, 0.1]
+BANDS = [(-0.5, 0.1), (0.4, 0.3), (1.1, 0.2), (math.inf, 0.5)]
+
+
+def between(i, x):
+    return HEIGHTS[i] + (HEIGHTS[i + 1] - HEIGHTS[i]) * (x - KNOTS[i]) / (KNOTS[i + 1] - KNOTS[i])
+
+
+def by_early_return(x):
+    if x <= KNOTS[0]:
+        return HEIGHTS[0]
+    for i in range(len(KNOTS) - 1):
+        if x < KNOTS[i + 1]:
+            return between(i, x)
+    raise ValueError(f"{x} is past the table")
+
+
+def by_break(x):
+    for i, knot in enumerate(KNOTS[1:]):  # noqa: B007
+        if x < knot:
+            break
+    return between(i, x)
+
+
+def by_while(x):
+    i = 0
+    while x > KNOTS[i + 1]:
+        i += 1
+    return between(i, x)
+
+
+def by_bisection(x):
+    return between(max(bisect.bisect_right(KNOTS, x) - 1, 0), x)
+
+
+def by_bands(x):
+    total, low = 0.0, -3.0
+    for top, rate in BANDS:
+        if x <= top:
+            return total + (x - low) * rate
+        total, low = total + (top - low) * rate, top
+
+
+def by_row(x):
+    top, rate = BANDS[min(int(abs(x) * 2), 2)]
+    return top + rate * x
+
+
+def within_an_arm(x):
+    return by_early_return(x) if x > -1 else x * x
+
+
+def pivoting(p):
+    a, sign = np.sin(np.outer(p[:4], p[2:]) * 3 + np.eye(4)), 1.0
+    for k in range(3):
+        best = k + np.argmax(np.abs(a[k:, k])) if k else max(range(4), key=lambda i: abs(a[i, 0]))
+        if best != k:
+            a[[k, best]] = a[[best, k]]
+            sign = -sign
+        a[k + 1 :] -= np.outer(a[k + 1 :, k] / a[k, k], a[k])
+    return sign * np.prod(np.diag(a))
+
+
+class Tank:
+    def __init__(self):
+        self.level, self.spilled, self.reads = 0.0, {"total": 0.0}, 0
+
+    @property
+    def excess(self):
+        self.reads += 1
+        return self.level - 0.4
+
+    def spill(self):
+        self.spilled["total"] += self.excess
+        self.level = 0.4
+
+
+def fields_and_methods(p):
+    tank = Tank()
+    for x in p:
+        tank.level += x
+        if tank.level > 0.4:
+            tank.spill()
+    return tank.spilled["total"] * tank.level * tank.reads
+
+
+def size_of_a_selection(p):
+    kept = p[p > -0.3]
+    if kept.shape[0] == 0:
+        return p[0]
+    return np.sum(kept**2) / kept.size + np.size(kept)
+
+
+def swaps_a_permutation(p):
+    a, order = p * 2, np.arange(6)
+    if p[0] > p[1]:
+        a[0] = p[2]
+        order[[0, 1]] = order[[1, 0]]
+    return a[order] @ np.arange(6.0) + sum(huber(x) for x in p)
+
+
 def compare_with_the_tape(f):
     tape, rng = ad.value_and_grad(f), np.random.default_rng(0)
     fast = ad.jit(tape)
@@ -133,7 +235,9 @@ def compare_with_the_tape(f):
 
 
 @pytest.mark.parametrize(
-    "f", [helper_in_a_generator, comprehension, cutoff, clamp_and_count, outside_the_domain, helper_within_an_arm, swap]
+    "f",
+    [helper_in_a_generator, comprehension, cutoff, clamp_and_count, outside_the_domain, helper_within_an_arm, swap]
+    + [pivoting, fields_and_methods, size_of_a_selection],
 )
 def test_arms_that_only_compute_are_merged(f):
     plan = compare_with_the_tape(f)
@@ -146,6 +250,58 @@ def test_arms_that_only_compute_are_merged(f):
 )
 def test_other_arms_stay_right(f):
     compare_with_the_tape(f)
+
+
+@pytest.mark.parametrize("find", [by_early_return, by_break, by_while, by_bisection, by_bands, by_row, within_an_arm])
+def test_a_search_of_a_table_is_merged(find):
+    plan = compare_with_the_tape(lambda p: find(p[0]) * find(p[1]) + find(p[2] * p[3]))
+    assert plan.compiled
+    assert plan.traces <= 2
+
+
+@pytest.mark.parametrize(("find", "error"), [(by_early_return, ValueError), (by_while, IndexError)])
+def test_a_merged_search_still_raises_past_its_table(find, error):
+    fast = ad.jit(find)
+    for x in (-1.0, 0.3, 1.0):
+        assert_allclose(fast(x), find(x))
+    with pytest.raises(error):
+        fast(10.0)
+
+
+def test_one_branch_that_cannot_be_merged_leaves_the_others_merged():
+    fast, rng = ad.jit(swaps_a_permutation), np.random.default_rng(0)
+    for p in rng.normal(size=(12, 6)):
+        assert_allclose(fast(p), swaps_a_permutation(p))
+    assert all(fast.explain(p).compiled for p in rng.normal(size=(4, 6)))
+
+
+def test_a_while_loop_may_grow_lists_of_which_only_the_ends_are_read():
+    def landing(p):
+        height, speed, log = 1.0, 3 + p[0] / 2, []
+        heights, speeds = [height], [speed]
+        while height > 0:
+            speed -= 0.3 + 0.01 * p[1]
+            height += 0.1 * speed
+            heights.append(height)
+            speeds.append(speed)
+            log.append((height, speed))
+        return speeds[-1] * heights[-2] / (heights[-2] - heights[-1])
+
+    assert compare_with_the_tape(landing).traces == 1
+
+
+def test_a_growing_list_that_the_caller_reads_stays_right():
+    def fall(height, shared):
+        own = shared
+        while height > 0.1:
+            height *= 0.7
+            own.append(height)
+
+    def total(p):
+        fall(2 + p[0] ** 2, heights := [])
+        return sum(heights)
+
+    compare_with_the_tape(total)
 
 
 def test_a_while_loop_carries_its_clock_and_counter():

@@ -12,6 +12,8 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
+from autodiff.capture.origins import SEES_LOCALS
+
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _ENDS = frozenset({"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"})
@@ -38,7 +40,7 @@ def _normalised(raw: dis.Instruction) -> Iterator[tuple[str, Any]]:
         verbs = [word for word in name.split("_") if word in ("LOAD", "STORE", "DELETE")]
         names = raw.argval if isinstance(raw.argval, tuple) else [raw.argval]
         yield from zip(["load" if verb == "LOAD" else "store" for verb in verbs], names)
-    elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+    elif name in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"):
         yield "constant", raw.argval
     elif name == "LOAD_GLOBAL":
         yield "global", raw.argval
@@ -141,9 +143,9 @@ class Code:
         """Whether the instruction gives one value throughout a call."""
         if x.kind != "load":
             return x.kind in ("constant", "global")
-        stores = [at for at, other in enumerate(self.instructions) if other[:2] == ("store", x.value)]
-        arguments = self.code.co_varnames[: self.code.co_argcount + self.code.co_kwonlyargcount]
-        once = len(stores) == 1 and x.value not in arguments and self.instructions[stores[0] - 1].kind == "constant"
+        stores = self._stores(x.value)
+        is_single = len(stores) == 1 and x.value not in self._arguments()
+        once = is_single and self.instructions[stores[0] - 1].kind == "constant"
         return not stores or (once and not self.instructions[stores[0]].raw.is_jump_target)
 
     def _only_raises(self, at: int) -> bool:
@@ -167,23 +169,56 @@ class Code:
                     places.append(item.raw.positions)
                 case _:
                     return None
-        stores = sum(self.instructions[at][:2] == ("store", counter) for at in loop)
-        return places if stores == counts + (counter in (self.targets(loop) or ())) else None
+        return places if len(self._stores(counter, loop)) == counts + (counter in (self.targets(loop) or ())) else None
 
-    def only_appends(self, name: str, loop: range) -> bool:
-        """Whether the loop does nothing with a list but append to it and read its last item."""
-        scope = self._scope(loop)
+    def _reach(self, name: str, scope: range | None = None) -> int | None:
+        """How far from its end a list is read, as in `name[-2]`. None if it is not just so read and appended to."""
         if name not in self.code.co_varnames or name in self.code.co_cellvars:
-            return False
+            return None
+        reach = 0
         for at in self._loads(name, scope):
             match self._run(at, 3):
                 case [_, ("LOAD_METHOD" | "LOAD_ATTR", "append", _), *_]:
                     pass
-                case [_, ("constant", -1, _), ("item", "BINARY_SUBSCR" | "BINARY_OP", _)]:
-                    pass
+                case [_, ("constant", int(place), _), ("item", "BINARY_SUBSCR" | "BINARY_OP", _)] if place < 0:
+                    reach = max(reach, -place)
                 case _:
-                    return False
-        return bool(self._loads(name, loop)) and all(self.instructions[at][:2] != ("store", name) for at in loop)
+                    return None
+        return reach
+
+    def _stores(self, name: str, within: range | None = None) -> list[int]:
+        return [at for at in within or range(len(self.instructions)) if self.instructions[at][:2] == ("store", name)]
+
+    def only_appends(self, name: str, loop: range) -> bool:
+        """Whether the loop does nothing with a list but append to it and read its last item."""
+        is_used = bool(self._loads(name, loop)) and not self._stores(name, loop)
+        return is_used and self._reach(name, self._scope(loop)) in (0, 1)
+
+    def tail(self, name: str) -> int | None:
+        """For a list that no other code can reach: how many of its last items are all that is ever read of it."""
+        stores = self._stores(name)
+        is_own = stores and name not in self._arguments() and all(map(self._stores_new_list, stores))
+        return self._reach(name) if is_own and SEES_LOCALS.isdisjoint(self.code.co_names) else None
+
+    def _stores_new_list(self, at: int) -> bool:
+        """Follow the stored value back through the stack, as for `xs, ys = [x], [y]`."""
+        depth = 1
+        for x, following in zip(self.instructions[at - 1 :: -1], self.instructions[at::-1]):
+            if following.raw.is_jump_target:
+                break
+            if x.kind == "SWAP":
+                depth = {1: x.value, x.value: 1}.get(depth, depth)
+            elif x.kind == "store":
+                depth += 1
+            elif depth == 1 or x.kind not in ("load", "constant", "BUILD_LIST"):
+                return depth == 1 and x.kind == "BUILD_LIST"
+            else:
+                depth += x.value - 1 if x.kind == "BUILD_LIST" else -1
+        return False
+
+    def _arguments(self) -> tuple[str, ...]:
+        starred = (self.code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
+        return self.code.co_varnames[: self.code.co_argcount + self.code.co_kwonlyargcount + starred]
 
 
 def _subscript(following: Sequence[Instruction]) -> Instruction | None:

@@ -67,6 +67,7 @@ class Heads:
         code = self.code.code
         unread = self.code.unread_from(self.loop.start) if self.loop else set()
         self.names = sorted({*code.co_varnames, *code.co_cellvars, *code.co_freevars} - unread - set(targets))
+        self.tails = {name: length for name in self.names if (length := self.code.tail(name)) is not None}
         self.logs = {name for name in self.names if self.loop and self.code.only_appends(name, self.loop)}
 
     def note(self, number: int, frame: FrameType) -> None:
@@ -78,6 +79,10 @@ class Heads:
             walk.plain.append(name)
             if type(value) is int:
                 integers[name] = value
+            elif name in self.tails:
+                walk.plain.append(length := min(len(value), self.tails[name]))
+                for item in value[len(value) - length :]:
+                    walk.visit(item)
             elif type(value) is list and name in self.logs and value and _is_traced(value[-1]):
                 logs[len(walk.nodes)] = len(value)
                 walk.visit_log(value)

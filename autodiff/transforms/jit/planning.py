@@ -17,6 +17,7 @@ from autodiff.capture import rewriter  # noqa: F401  (Loaded with the compiler, 
 from autodiff.capture.guards.checks import Checks, Declined, Miss, insisting
 from autodiff.capture.guards.containers import Floats
 from autodiff.capture.guards.inputs import Input
+from autodiff.capture.merging import CannotMerge
 from autodiff.capture.observer import observing
 from autodiff.graph.function import Function
 from autodiff.runtime.plan import compile_function
@@ -47,6 +48,7 @@ class Style:
     integers: bool = False  # Whether `int(x)` stays traced.
     hopeful: bool = True  # Until a flag that a trace took for granted has turned out otherwise.
     cut: set[Any] = field(default_factory=set)  # Loops whose counters have to be traced for `break` to be native.
+    unmergeable: set[Any] = field(default_factory=set)
 
 
 def trace(call: Call, style: Style) -> Entry:
@@ -55,7 +57,9 @@ def trace(call: Call, style: Style) -> Entry:
     outside = tracing.outside
     results = Results(outside)
     try:
-        graph, ending = _run(call, TraceObserver(tracing, style.integers), tracing, results)
+        graph, ending = _run(call, TraceObserver(tracing, style.integers, style.unmergeable), tracing, results)
+    except CannotMerge:
+        return trace(call, style)
     except (Exception, Declined) as error:
         # A tensor cannot go everywhere that a Python number can.
         if style.integers and type(error) is not Declined:

@@ -52,24 +52,29 @@ def _check_integers(name: str, operands: Sequence[Any], result: Tracer) -> None:
     if name in ("power", "left_shift") or any(type(x) is int and abs(x) >= _LIMIT for x in operands):
         raise NeedsRealNumbers
     if name in _RAISE_IN_PYTHON:
-        _require(operands[1] != 0)
+        require(operands[1] != 0)
     elif name in _OVERFLOW and not (name in ("add", "subtract") and int in map(type, operands)):
-        _require(abs(result) < _LIMIT)
+        require(abs(result) < _LIMIT)
 
 
 def as_integer(rounded: Tracer) -> Tracer:
     """The Python int for a whole number, without a guard on which one it is."""
-    _require(abs(rounded) < _LIMIT)
+    require(abs(rounded) < _LIMIT)
     return rounded.astype(np.int64).with_weakness(True)
 
 
 def require_finite(result: Tracer) -> None:
     """Where NumPy gives an infinity or NaN, arithmetic on Python floats raises an error or turns complex."""
-    _require(np.isfinite(result.as_strong()))
+    require(np.isfinite(result.as_strong()))
 
 
-def _require(flag: Any) -> None:
+def holds(flag: Any) -> bool:
+    """Whether `flag` holds wherever the arm that is running counts. The answer is guarded."""
     if type(flag) is Tracer and flag.recorder.tracing.condition is not None:
         flag = flag.as_strong() | ~flag.recorder.tracing.condition
-    if not (flag.recorder.batched or flag.assume(True) if type(flag) is Tracer else flag):
+    return bool(flag.recorder.batched or flag.assume(True) if type(flag) is Tracer else flag)
+
+
+def require(flag: Any) -> None:
+    if not holds(flag):
         raise NeedsRealNumbers

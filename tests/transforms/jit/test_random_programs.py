@@ -28,6 +28,7 @@ import autodiff as ad
 from autodiff.transforms.jit import NotCompiledWarning
 
 MODULE = """\
+import bisect
 import math
 import numpy as np
 from scipy import special
@@ -48,6 +49,12 @@ def lookup(y):
         if y < knots[j + 1]:
             return data[j] + 0.3 * (y - knots[j])
     return 0.5 * np.sin(y)
+
+def place(y):
+    j = 0
+    while j < 3 and y > knots[j]:
+        j += 1
+    return j
 
 def ramp(y, low=-0.31):
     if y < low:
@@ -79,11 +86,12 @@ v = x * 1.0
 m = np.outer(x[:3], data[:4])
 u, z = np.zeros(4), np.zeros(4, complex)
 s, t, k, flag, kept = x[0] * scale, 0.5, 0, False, [x[1]]
+trail = [x[2], scale]
 row, column, box, state = m[1], m[:, 2], Box(x[3]), {"a": 0.1, "b": x[2]}
 """
 TERMS = [
     *("s", "t", "0.1 * k", "flag", "np.sum(np.sin(v))", "np.sum(np.sin(m))", "u @ data[:4]", "sum(kept) / len(kept)"),
-    *("np.sum(z.real * z.imag)", "0.01 * tally @ x", "box.level", "state['a'] * state['b']"),
+    *("np.sum(z.real * z.imag)", "0.01 * tally @ x", "box.level", "state['a'] * state['b']", "trail[-2]"),
 ]
 
 # In a template, $S is a scalar, $V a vector, $M a matrix, $I an index, $C a condition and $K a mask.
@@ -91,14 +99,16 @@ TERMS = [
 # Every expression is bounded, so that rounding cannot grow into a difference.
 LEAVES = {
     "S": "s; s; t; t; scale; 0.7; x[$I]; v[$I]; u[$I]; data[$I]; m[1, $I]; kept[-1]; kept[k % len(kept)]; box.half"
-    "; state['a']; config.level; options['rate']; weights[-1]; z[$I].imag; (k % 5 / 7); (order / 3); (tally[$I] % 3)",
+    "; state['a']; config.level; options['rate']; weights[-1]; z[$I].imag; (k % 5 / 7); (order / 3); ?knots[$I]; (tally[$I] % 3)",
     "V": "x; v; u; row; data[:4]; data[::-2]; v[::-1]; m[2]; x[[1, 1, 3, 0]]; m[$I % 3]; v[picks]; z.real"
     "; data[$I % 4 : $I % 4 + 4][:1] * x; m.ravel()[1::3]; m.T[:, 0]",
     "M": "m; m[::-1]; m.T.reshape(3, 4); m[:, ::-1]; m[[2, 0, 0]]; m[:, picks]",
     "I": "0; -1; 2; (k % 4); (len(kept) % 4); (order % 4); picks[1]; ?(int(3 * abs($S) + 0.37) % 4); ?np.argmax(x)"
-    "; ?np.searchsorted(knots[:3], $S); ?(math.floor($S + 0.37) % 4)",
+    "; ?np.searchsorted(knots[:3], $S); ?(math.floor($S + 0.37) % 4); ?place($S); ?(bisect.bisect(knots, $S) % 4)"
+    "; ?max(range(4), key=lambda j: abs(x[j] + s))",
     "C": "?$S > 0.21; ?$S < 0.03; ?x[$I] < 0.03; ?data[$I] > 0.1; flag; k % 2; len(kept) > 2; enabled; k < 3"
-    "; ?-0.41 < $S <= 0.33; ?(x[$I] > 0.11 and $C); ?(v[$I] > 0.11 or $C); (not $C); ?np.any($K); ?$K.sum() > 1",
+    "; ?-0.41 < $S <= 0.33; ?(x[$I] > 0.11 and $C); ?(v[$I] > 0.11 or $C); (not $C); ?np.any($K); ?$K.sum() > 1"
+    "; ?$I != $I; ?x[$K].shape[0] == 2",
     "K": "(x > 0.1); (data[:4] < 0.2); (v > 0.17); ((x > -0.5) & (row < 0.19)); (picks > 1); (np.abs(u) > 0.23)",
 }
 BRANCHES = {
@@ -133,6 +143,7 @@ STATEMENTS = (
     "; state['a'] = np.sin(state['b'] + $S); box.mix($S); kept[-1] = np.cos($S); kept = kept[-2:]; m.T[$I] = np.sin($S)"
     "; m.reshape(-1)[3:7] = np.sin($V); m.flat[$I] = np.sin($S); u.fill(np.sin($S)); v[:] = v[::-1]; k = 0"
     "; s = kept.pop() if len(kept) > 1 else s; np.fill_diagonal(m, np.sin($S)); ?k = $I + 1; u -= 0.5 * u[::-1]"
+    "; box.level = np.sin($S); trail.append(np.sin($S)); trail.append(s); t = np.sin(trail[-1] - 2 * trail[-2])"
 )
 
 
@@ -187,6 +198,9 @@ class Writer:
             return self.while_loop(depth)
         if 0.5 < kind < 0.51:
             return f"if {self.part('C')}:\n    {self.result()}"
+        if 0.525 < kind < 0.55 and not self.static:
+            leave = self.random.choice(["break", "t = 0.3 * knot * $S\n        break", self.result()])
+            return self.fill(f"for k, knot in enumerate(knots):\n    if $S < knot:\n        {leave}")
         if 0.51 < kind < 0.525:
             return f"try:\n    t = kept[k + 1]\n{self.block(depth + 1)}\nexcept IndexError:\n{self.block(depth + 1)}"
         return self.fill(self.random.choice(self.templates(STATEMENTS)))

@@ -7,15 +7,15 @@ from typing import Any
 
 from bytecode import UNSET, BinaryOp, CellVar, Compare, FreeVar, Instr, Label
 
+from autodiff.capture.observer import Use
+
 VERSION = sys.version_info[:2]
 NULL_COMES_FIRST = VERSION < (3, 13)  # Under the callable, rather than between it and the arguments.
 
-_SPREADING = ("LIST_EXTEND", "SET_UPDATE", "DICT_MERGE", "DICT_UPDATE")
-_ENTERING_OR_FORMATTING = ("BEFORE_WITH", "LOAD_SPECIAL", "FORMAT_VALUE", "FORMAT_SIMPLE", "CONVERT_VALUE")
 _TESTING = (
     ("TO_BOOL",) if VERSION >= (3, 13) else [name for name in dis.opmap if re.search("IF_TRUE|IF_FALSE|_NOT$", name)]
 )
-EXPOSING = (*_SPREADING, *_ENTERING_OR_FORMATTING, *_TESTING)
+EXPOSING = ("BEFORE_WITH", "LOAD_SPECIAL", *_TESTING)
 
 ITERATOR_SLOTS = 1 if VERSION < (3, 15) else 2  # What a `for` loop keeps on the stack.
 # When a `for` loop runs out, how many of those slots each of these instructions drops.
@@ -82,6 +82,37 @@ def constant_of(item: Any) -> Any:
     if name == "LOAD_COMMON_CONSTANT":
         return _COMMON_CONSTANTS.get(item.arg.name.removeprefix("CONSTANT_"), NO_CONSTANT)
     return item.arg if name in ("LOAD_CONST", "LOAD_SMALL_INT") else NO_CONSTANT
+
+
+def iterated_depth(instruction: Instr) -> int | None:
+    """Where the object lies that `instruction` takes all the items of, or the iterator."""
+    match instruction.name:
+        case "GET_ITER" if instruction.arg in (UNSET, 0):  # Not that of `yield from`, which needs the real iterator.
+            return 1
+        case "UNPACK_SEQUENCE" | "UNPACK_EX" | "LIST_EXTEND" | "SET_UPDATE":
+            return 1
+        case "CALL_FUNCTION_EX":
+            return 1 + (instruction.arg & 1) if VERSION < (3, 14) else 2  # type: ignore[operator]
+    return None
+
+
+def unfollowed_uses(instruction: Instr) -> list[tuple[int, Use]]:
+    """The depths of the operands whose special methods `instruction` may run, beyond comparing and testing them."""
+    argument: Any = instruction.arg
+    match instruction.name:
+        case "FORMAT_VALUE":
+            return [(2 if argument & 4 else 1, Use.TEXT)]
+        case "FORMAT_SIMPLE" | "CONVERT_VALUE" | "FORMAT_WITH_SPEC" as name:
+            return [(2 if name == "FORMAT_WITH_SPEC" else 1, Use.TEXT)]
+        case "BUILD_SET" | "SET_ADD" as name:
+            return [(depth + 1, Use.KEY) for depth in range(argument if name == "BUILD_SET" else 1)]
+        case "BUILD_MAP" | "MAP_ADD" as name:
+            return [(2 * pair + 2, Use.KEY) for pair in range(argument if name == "BUILD_MAP" else 1)]
+        case "DICT_MERGE" | "DICT_UPDATE" | "CONTAINS_OP" | "MATCH_MAPPING" | "MATCH_SEQUENCE" | "GET_YIELD_FROM_ITER":
+            return [(1, Use.ITEMS)]
+        case "GET_ITER" if iterated_depth(instruction) is None:
+            return [(1, Use.ITEMS)]
+    return []
 
 
 def find_callables(items: list[Any]) -> dict[int, int]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from autodiff.capture.attributes import Owner, read_runs_python, store_needs_care
 from autodiff.capture.handles import NUMBERS, TENSORS, peek
+from autodiff.capture.observer import Use
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.origins import special
 from autodiff.capture.resolver import is_followed, route
@@ -105,8 +106,7 @@ _WITHOUT_METHODS = WITHOUT_PROPERTIES | {type(None)}
 
 @lru_cache(maxsize=1024)
 def _has_unfollowed_methods(kind: type) -> bool:
-    names = ("bool", "contains", "enter", "eq", "format", "ge", "gt", "iter", "le", "len", "lt", "ne", "repr", "str")
-    methods = [special(kind, f"__{name}__") for name in names]
+    methods = [special(kind, name) for use in Use for name in use.value]
     return any(is_followed(method) and know(method).treatment is Treatment.FOLLOW for method in methods)
 
 

@@ -234,9 +234,9 @@ class _Merger:
             return self._enter(path, function, *arguments)
         if function is zip or function is enumerate or function is reversed:
             return [_Rest(tuple(function(*[x if type(x) is int else _items(x) for x in arguments])))]
-        if function is len:
+        if function is len or function is np.size:
             _require(type(arguments[0]) in _SEQUENCES)
-            return [resolve(len)(*arguments)]
+            return [resolve(function)(*arguments)]
         if type(function) is _Method:
             function, most = getattr(*function), _METHODS[function.name]
         else:
@@ -263,6 +263,8 @@ class _Merger:
                 return self.observer.read_cell(cell, cell.cell_contents)
             case "attribute" if type(taken[0]) in TENSORS and argument in _METHODS:
                 return _Method(taken[0], argument)
+            case "attribute" if type(taken[0]) in TENSORS and argument in ("shape", "size"):
+                return getattr(self.observer.measure(taken[0]), argument)
             case "attribute":
                 return (getattr if type(taken[0]) in SCALARS_AND_TENSORS else get_attribute)(taken[0], argument)
             case "item":

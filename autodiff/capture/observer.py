@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from enum import Enum
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -22,6 +23,18 @@ class Loop:
     code: CodeType
     line: int | None
     is_for: bool
+
+
+class Use(Enum):
+    """The methods that the interpreter may call on an operand by itself, where capture does not follow."""
+
+    TEST = (
+        *("__bool__", "__len__", "__contains__", "__iter__", "__enter__", "__exit__", "__hash__"),
+        *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
+    )
+    ITEMS = ("__getitem__", "__iter__", "__len__", "get", "keys")
+    KEY = ("__eq__", "__hash__")
+    TEXT = ("__format__", "__repr__", "__str__")
 
 
 class Observer:
@@ -54,7 +67,7 @@ class Observer:
         """`iterable` is about to be looped over or unpacked."""
         return iterable
 
-    def expose(self, value: Any) -> None:
+    def expose(self, value: Any, use: Use = Use.TEST) -> None:
         """A special method of `value` may run unfollowed: it is compared, tested, spread, formatted or entered."""
 
     # Stores are reported before they are made. The method returns the value to store.

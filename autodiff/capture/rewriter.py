@@ -17,7 +17,7 @@ from autodiff.capture.caches import note_distance, remembered
 from autodiff.capture.dialect import Spelled
 from autodiff.capture.forks import Fork, find_forks
 from autodiff.capture.loops import find_marks
-from autodiff.capture.observer import DELETED
+from autodiff.capture.observer import DELETED, Use
 from autodiff.capture.steps import RETURNED
 
 HOOK_STACK = 5  # The most slots that a hook and its arguments take.
@@ -55,6 +55,7 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
                 before = [("POP_TOP", UNSET)]
             if index in callables:
                 before += _replace(callables[index], hooks.callee)
+            before += _notices(items, index, original, hooks, observed)
             is_method = dialect.loads_for_call(item)
             if is_method and (observed or item.name != "LOAD_GLOBAL"):
                 load, after = dialect.split_load(item)
@@ -62,19 +63,11 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
             if observed:
                 before += _before_store(item, code, hooks)
                 after = _after_read(item, code, hooks) + after
-            if _measures_from_memory(items, index, original):
-                before += _notify(note_distance, 2, 1)
             if observed or not (is_method or _reads_module(items, index, namespace)):
                 before += _before(item, hooks)
-            if item.name in EXPOSED_OPERANDS and not _tests_comparison(items, index):
-                before += _notify(hooks.exposed, *EXPOSED_OPERANDS[item.name])
             if item.name == "LOAD_SUPER_ATTR" and (observed or not is_method):
                 before += _replace(3, hooks.inherited, 2, 1, Constant(dialect.name_of(item))) + [("POP_TOP", UNSET)]
                 item = Instr("POP_TOP", location=location)
-            if item.name == "IS_OP" and type(dialect.constant_of(items[index - 1])) is bool:
-                before += _notify(hooks.identity_with_boolean, 2, 1)
-            if dialect.tests_equality(item) and _decides_branch(items, index):
-                before += _notify(hooks.branch_on_equality, 2, 1)
         spliced += [Instr(name, argument, location=location) for name, argument in before]
         spliced.append(item)
         spliced += [Instr(name, argument, location=location) for name, argument in after]
@@ -83,6 +76,25 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
     room = HOOK_STACK + max([len(x.stored) + len(x.cells) + x.results for x in forks.values()], default=0)
     twin = program.to_code(stacksize=code.co_stacksize + room, compute_exception_stack_depths=False)
     return twin.replace(co_freevars=original.co_freevars)
+
+
+def _notices(items: list[Any], index: int, code: CodeType, hooks: Any, observed: bool) -> Spelled:
+    """The hooks that only look at an instruction's operands."""
+    item, spelled = items[index], []
+    if item.name in EXPOSED_OPERANDS and not _tests_comparison(items, index):
+        spelled += _notify(hooks.exposed, *EXPOSED_OPERANDS[item.name])
+    for depth, use in dialect.unfollowed_uses(item):
+        if observed:
+            spelled += _notify(hooks.used, depth, Constant(use))
+        elif use is not Use.KEY and item.name not in EXPOSED_OPERANDS:
+            spelled += _notify(hooks.exposed, depth)
+    if item.name == "IS_OP" and type(dialect.constant_of(items[index - 1])) is bool:
+        spelled += _notify(hooks.identity_with_boolean, 2, 1)
+    if dialect.tests_equality(item) and _decides_branch(items, index):
+        spelled += _notify(hooks.branch_on_equality, 2, 1)
+    if _measures_from_memory(items, index, code):
+        spelled += _notify(note_distance, 2, 1)
+    return spelled
 
 
 def _call(hook: Callable[..., Any], arguments: tuple[int | Constant | Spelled, ...]) -> Spelled:
@@ -126,6 +138,8 @@ def _before(instruction: Instr, hooks: Any) -> Spelled:
         return _replace(2, hooks.container, 1)
     if dialect.is_unary(instruction):
         return _replace(1, hooks.operand)
+    if depth := dialect.iterated_depth(instruction):
+        return _replace(depth, hooks.iterable)
     match instruction.name:
         case "BINARY_OP":
             name = BinaryOp(instruction.arg).name  # type: ignore[arg-type]
@@ -142,10 +156,6 @@ def _before(instruction: Instr, hooks: Any) -> Spelled:
             return _replace(1, hooks.owner, Constant(dialect.name_of(instruction)))
         case "STORE_ATTR" | "DELETE_ATTR":
             return _replace(1, hooks.assignee, Constant(dialect.name_of(instruction)))
-        case "GET_ITER" if instruction.arg in (UNSET, 0):  # Not that of `yield from`, which needs the real iterator.
-            return _replace(1, hooks.iterable)
-        case "UNPACK_SEQUENCE" | "UNPACK_EX":
-            return _replace(1, hooks.iterable)
     return []
 
 

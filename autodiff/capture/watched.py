@@ -12,7 +12,7 @@ from autodiff.capture.attributes import Owner
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.handles import TENSORS
 from autodiff.capture.merging import merge_branch
-from autodiff.capture.observer import Loop, Observer, current
+from autodiff.capture.observer import Loop, Observer, Use, current
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.resolver import resolve
 
@@ -25,7 +25,6 @@ _open_loops: ContextVar[list[tuple[Loop, FrameType]] | None] = ContextVar("open_
 
 callee = resolve
 branch_on_equality = eager.branch_on_equality
-formatted = eager.formatted
 identity_with_boolean = eager.identity_with_boolean
 
 
@@ -80,6 +79,18 @@ def exposed(*operands: Any) -> None:
         is_searched = len(operands) == 2 and type(x) in (list, tuple, dict)
         if is_searched or (type(x) not in eager.WITHOUT_PROPERTIES and x is not None):
             _observer().expose(x)
+
+
+def used(x: Any, use: Use) -> None:
+    eager.exposed(x)
+    if not (use is Use.ITEMS and type(x) in eager.WITHOUT_PROPERTIES):  # A builtin container only hands its items on.
+        _observer().expose(x, use)
+
+
+def formatted(y: Any, x: Any) -> Any:
+    if type(x) is str:
+        used(y, Use.TEXT)
+    return eager.formatted(y, x)
 
 
 def imported(value: Any, module: Any, name: str) -> Any:

@@ -36,7 +36,7 @@ class Log(capture.Observer):
         self.calls.append(function)
         return run(*args, **kwargs)
 
-    def expose(self, value):
+    def expose(self, value, use=None):
         self.exposed.append(value)
 
     def loop_enter(self, loop, frame):

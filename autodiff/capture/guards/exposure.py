@@ -10,13 +10,8 @@ from typing import Any
 from autodiff.capture.guards import kinds
 from autodiff.capture.guards.containers import CONTAINERS, contents
 from autodiff.capture.guards.outside import Outside
+from autodiff.capture.observer import Use
 from autodiff.tensor.tensor import Tensor
-
-# What the interpreter may ask of an operand. Capture does not follow these.
-_UNFOLLOWED = (
-    *("__bool__", "__len__", "__contains__", "__iter__", "__enter__", "__exit__", "__hash__"),
-    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
-)
 
 
 class Exposure:
@@ -40,16 +35,16 @@ class Exposure:
         if known and known.stand_in is known.original and not (kinds.is_code(thing) or kinds.is_stateless(thing)):
             self._outside.pin(thing, known.source)
 
-    def operand(self, thing: Any) -> None:
-        """`thing` is about to be tested, compared, hashed or unpacked, which runs its special methods if it has any."""
+    def operand(self, thing: Any, use: Use = Use.TEST) -> None:
+        """`thing` is about to be put to this use, which runs its special methods if it has any."""
         kind = type(thing)
         if kinds.is_value(thing) or kinds.is_code(thing) or issubclass(kind, (Tensor, Enum)):
             return
         if issubclass(kind, CONTAINERS):
             for item in contents(thing):
-                self.operand(item)
+                self.operand(item, use)
             return
-        methods = [x for name in _UNFOLLOWED if (x := getattr(kind, name, None)) is not getattr(object, name, None)]
+        methods = [x for name in use.value if (x := getattr(kind, name, None)) is not getattr(object, name, None)]
         if methods:
             self.within((thing, *methods), calls=True)
 

@@ -23,7 +23,7 @@ from autodiff.capture.guards.containers import CONTAINERS, Floats
 from autodiff.capture.guards.exposure import Exposure
 from autodiff.capture.guards.outside import Outside
 from autodiff.capture.handles import TRACED, survey_call
-from autodiff.capture.observer import Observer
+from autodiff.capture.observer import Observer, Use
 from autodiff.capture.resolver import is_followed
 from autodiff.capture.unfollowed import WRITERS
 from autodiff.tensor.tensor import Tensor
@@ -122,8 +122,8 @@ class Watcher(Observer):
             self.exposure.whole(iterable)
         return iterable
 
-    def expose(self, value: Any) -> None:
-        self.exposure.operand(value)
+    def expose(self, value: Any, use: Use = Use.TEST) -> None:
+        self.exposure.operand(value, use)
 
     # Stores
 

@@ -99,9 +99,10 @@ TERMS = [
 # Every expression is bounded, so that rounding cannot grow into a difference.
 LEAVES = {
     "S": "s; s; t; t; scale; 0.7; x[$I]; v[$I]; u[$I]; data[$I]; m[1, $I]; kept[-1]; kept[k % len(kept)]; box.half"
-    "; state['a']; config.level; options['rate']; weights[-1]; z[$I].imag; (k % 5 / 7); (order / 3); ?knots[$I]; (tally[$I] % 3)",
+    "; state['a']; config.level; options['rate']; weights[-1]; z[$I].imag; (k % 5 / 7); (order / 3)"
+    "; ?knots[$I]; (tally[$I] % 3)",
     "V": "x; v; u; row; data[:4]; data[::-2]; v[::-1]; m[2]; x[[1, 1, 3, 0]]; m[$I % 3]; v[picks]; z.real"
-    "; data[$I % 4 : $I % 4 + 4][:1] * x; m.ravel()[1::3]; m.T[:, 0]",
+    "; ?(data[$I % 4 :][:4] * x); data[k % 4 : k % 4 + 4]; m.ravel()[1::3]; m.T[:, 0]",
     "M": "m; m[::-1]; m.T.reshape(3, 4); m[:, ::-1]; m[[2, 0, 0]]; m[:, picks]",
     "I": "0; -1; 2; (k % 4); (len(kept) % 4); (order % 4); picks[1]; ?(int(3 * abs($S) + 0.37) % 4); ?np.argmax(x)"
     "; ?np.searchsorted(knots[:3], $S); ?(math.floor($S + 0.37) % 4); ?place($S); ?(bisect.bisect(knots, $S) % 4)"
@@ -116,16 +117,16 @@ BRANCHES = {
     "; ($S if $C else $S); ?np.sin(np.sum(x[$K] * $S)); ?(v[$K].size / 5); ?(len(x[$K]) / 5); ?lookup($S); ?ramp($S)"
     "; ?root(2 + np.sin($S)); np.max($V + x); np.log1p($S ** 2); math.exp(-abs($S + x[0])); np.std($V + 0.7 * x)"
     "; np.tanh(np.linalg.norm($V + 1.3)); sum(halves($S)); sum(w * np.sin($S) for w in weights); special.expit($S)"
-    "; ?sorted([$S, x[1] + 0.1, 0.29])[1]; min($S, x[2] / 3, 0.9); float(np.sin($S)); np.sin($S) ** order"
+    "; ?sorted([$S, x[1] + 0.1, 0.29])[1]; min($S, x[2] / 3, 0.9); float(np.sin($S)); (np.sin($S) ** order)"
     "; np.interp($S, knots, $V); np.arctan2($S, 2.0); np.tanh(np.prod($V)); np.sin(np.trace($M)); box.mix($S)"
-    "; np.sin(special.logsumexp($V)); np.sin(np.sum(v[: $I % 4 + 1])); np.polyval(weights, np.sin($S))"
+    "; np.sin(special.logsumexp($V)); ?np.sin(np.sum(v[: $I % 4 + 1])); np.polyval(weights, np.sin($S))"
     "; ad.cond($S > 0.27, lambda a: np.sin(a), lambda a: a * 0.5, np.cos($S)); !np.float64(np.sin(single($S)) * 0.5)"
     "; ad.scan(lambda c, r: (np.sin(c + r), c), 0.2, $V)[0]; ?np.sin(np.sum(data[np.nonzero($K)[0]]))"
     "; ad.while_loop(lambda c: c > 0.11, lambda c: 0.6 * c, 1.3 + np.sin($S)); np.tanh(np.abs(z[$I] + 1 + 1j))",
     "V": "np.sin($V + $S); np.tanh($V * $V); np.roll($V, 1); $M.mean(axis=0); np.where($K, $V, $S); np.sort($V + x)"
     "; np.array([$S, 1.0, s, $S]); np.concatenate([$V[1:], column[:1]]); np.sin(np.cumsum($V)); ($V * $K)"
     "; np.clip($V, -0.37, 0.59); np.maximum($V, 0.07); np.tanh(column @ $M); special.softmax($V); $V[np.argsort(x)]"
-    "; np.array([np.sin(a * b) for a, b in zip($V, data)]); np.full(4, $S, float); np.diff($V, prepend=0.2) / 2"
+    "; np.array([np.sin(a * b) for a, b in zip($V, data)]); np.full(4, $S, float); np.diff($V / 2, prepend=0.2)"
     "; np.sin(np.convolve($V, [0.2, 0.5, 0.1], 'same')); np.tanh(np.fft.ifft($V + z).real); np.pad($V[:2], 1)"
     "; np.linalg.solve(5 * np.eye(4) + np.sin($V)[:, None], $V); np.tanh(np.einsum('ij,ij->j', $M, m)); $M.max(0)"
     "; $V.reshape(2, 2).T.ravel(); !np.tanh($V.astype(single) * scale).astype(float); (0.3 * (tally // 2 % 3))",

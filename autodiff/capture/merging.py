@@ -51,7 +51,7 @@ class CannotMerge(Declined):
         super().__init__("has a branch whose arms cannot be merged", passing=True)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Path:
     condition: Any  # A traced flag, or None before the fork.
     stack: list[Any]
@@ -115,7 +115,9 @@ class _Merger:
                 self._advance(path, index)
         paths = self.paths[self.fork.join]
         if self.fork.carried and self.fork.join == RETURNED and any(path.stack[-1] is not None for path in paths):
-            paths = [path for path in paths if path.stack[-1] is not None or self._rule_out(path)]  # Past the table.
+            for path in [path for path in paths if path.stack[-1] is None]:  # It ran past the end of its table.
+                self._rule_out(path)
+                paths.remove(path)
         self.observer.only_where(start.condition)
         ends = [(x.condition, [*[self.load(x, name) for name in self.fork.stored], *x.stack[::-1]]) for x in paths]
         merged = ends.pop()[1]
@@ -208,7 +210,7 @@ class _Merger:
             case "update" if not _is_number(taken[0]):
                 self._write(path, taken[0], ..., _arithmetic(step.argument, *taken))
                 return taken[:1]
-            case "attribute" if read_runs_python(type(taken[0]), step.argument):
+            case "attribute" if read_runs_python(type(taken[0]), step.argument):  # type: ignore[arg-type]
                 # It may have effects, like any other helper.
                 return self._enter(path, special(type(taken[0]), step.argument).fget, taken[0])
             case "call":
@@ -232,7 +234,7 @@ class _Merger:
             return self._enter(path, function.__func__, function.__self__, *arguments)
         if type(function) is FunctionType:
             return self._enter(path, function, *arguments)
-        if function is zip or function is enumerate or function is reversed:
+        if any(function is lazy for lazy in (zip, enumerate, reversed)):
             return [_Rest(tuple(function(*[x if type(x) is int else _items(x) for x in arguments])))]
         if function is len or function is np.size:
             _require(type(arguments[0]) in _SEQUENCES)

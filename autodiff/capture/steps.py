@@ -79,7 +79,7 @@ def _with_argument(item: Instr) -> list[Step] | None:
         case "RETURN_CONST":
             return [Step("constant", argument, 0, 1), _RETURN]
         case "LOAD_DEREF":
-            return [Step("cell" if isinstance(argument, FreeVar) else "load", argument.name, 0, 1)]
+            return [Step("cell" if isinstance(argument, FreeVar) else "load", dialect.name_of(item), 0, 1)]
         case "LOAD_GLOBAL":
             return [Step("variable", dialect.name_of(item), 0, 1)]
         case "LOAD_ATTR" | "LOAD_METHOD":

@@ -208,7 +208,7 @@ for _kind in (np.float16, np.float32, np.float64, np.longdouble, np.complex64, n
     _scalar_type(_kind)
 for _function in (np.apply_along_axis, np.apply_over_axes, np.piecewise):
     _with_callback(_function)
-for _function in (np.allclose, np.isclose):
-    _closeness(_function)
+_closeness(np.allclose)
+_closeness(np.isclose)
 override(np.isscalar)(np.isscalar)
 override(np.iterable)(np.iterable)

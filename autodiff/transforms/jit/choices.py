@@ -91,7 +91,7 @@ def measure(array: Any) -> Any:
     """`array`, or for `x[mask]` something with its `shape` and `size`."""
     if type(chosen := unwrap(array)) is not Selection:
         return array
-    count = Tensor(as_integer(np.sum(chosen.mask)))
+    count: Any = Tensor(as_integer(np.sum(chosen.mask)))
     return SimpleNamespace(shape=(count, *chosen.row), size=count * math.prod(chosen.row))
 
 

@@ -38,5 +38,6 @@ class Entry:
     refusal: Refusal | None = None
     inputs: Sequence[str] = ()
     assumed: bool = False
+    work: float = 0  # See `Tracing`.
     raises_off_path: bool = False  # The plan has raised an error where the function does not.
     failures: int = 0  # How many calls in a row got past Python's guards, and still went unserved.

@@ -26,8 +26,10 @@ from gradients.errors import line_of
 
 _MOST_ENTRIES = 16
 _MOST_FAILURES = 4  # After so many in a row a plan is tried on one call in `_RETRY` only.
-_RETRY = 16
-_REFUSAL_LIFE = 1024  # In calls. The function may have changed in a way that the refusal's guards do not show.
+_RETRY = 4
+_PATIENCE = 16  # After so many calls in a row on the tape, even the guards are tried on one call in `_REST` only.
+_REST = 8
+_REFUSAL_LIFE = 1024  # In tries. The function may have changed in a way that the refusal's guards do not show.
 
 
 class NotCompiledWarning(UserWarning):
@@ -46,6 +48,7 @@ class Jitted(Transformed):
         self._latest: Run = _cold
         self._entries: tuple[Entry, ...] = ()  # Replaced and never changed, as other threads may be reading it.
         self._streak = 0
+        self._on_tape = 0
         self._traces = 0
         self._refusals = 0
         self._style = Style()
@@ -62,18 +65,23 @@ class Jitted(Transformed):
         if type(result) not in MISSES:
             self._streak += 1
             return result
+        self._on_tape = 1 if self._streak else self._on_tape + 1
+        if self._on_tape > _PATIENCE and self._on_tape % _REST:
+            return self._run_on_tape(args, kwargs)
         entry, result = self._serve(args, kwargs, "run", {latest: result})
         if type(result) not in MISSES:
+            self._on_tape = 0
             return result
-        # If it raises, that is the function's own error, and there is nothing to warn of.
-        if escapes.raised.get() is None:
-            outcome = self.function(*args, **kwargs)
-        else:  # Within a tape or a transform.
-            outcome = capture.call(self.function, *args, **kwargs)
+        outcome = self._run_on_tape(args, kwargs)  # If it raises, that is its own error, and nothing to warn of.
         if entry and result is RAISED:
             entry.raises_off_path = True
         self._warn(result)
         return outcome
+
+    def _run_on_tape(self, args: Any, kwargs: Any) -> Any:
+        if escapes.raised.get() is None:
+            return self.function(*args, **kwargs)
+        return capture.call(self.function, *args, **kwargs)  # Within a tape or a transform.
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Print, and return, how this call would run: its kernels, loops and guards, or why it is not compiled.
@@ -128,7 +136,9 @@ class Jitted(Transformed):
     def _trace(self, args: Any, kwargs: Any, how: str, misses: list[Miss]) -> tuple[Entry | None, Any]:
         path = next((miss for miss in misses if type(miss) is PathMiss), None)
         streak, self._streak = self._streak, 0
-        if not self._budget.allows(streak, new_path=bool(path or self._last_refusal)):
+        if not self._budget.allows(
+            streak, _REST if self._on_tape > _PATIENCE else 1, new_path=bool(path or self._last_refusal)
+        ):
             return None, self._unsettled(path or (misses[0] if misses else None))
         if any(miss.on_floats for miss in misses):
             self._style.floats = Floats.ALL
@@ -141,6 +151,7 @@ class Jitted(Transformed):
                 break
             self._style.hopeful = False
         self._last_refusal = entry.refusal
+        self._budget.work = entry.work or self._budget.work
         if entry.refusal:
             self._refusals += 1
             if entry.refusal.passing:

@@ -143,7 +143,7 @@ def _compiled(graph: Function, tracing: Tracing, results: Results, ending: _Endi
     run = checks.build([*attempt, *finish, *results.lines, f"return {ending.result}"])
     rehearse = checks.build(attempt) if ending.writes else run
     inputs = [found.source.label for _, found in used]
-    return Entry(run, rehearse, checks.misses + paths, plan=plan, inputs=inputs, assumed=tracing.assumed)
+    return Entry(run, rehearse, checks.misses + paths, plan, inputs=inputs, assumed=tracing.assumed, work=tracing.work)
 
 
 def _argument(found: Input) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -30,6 +31,7 @@ from gradients.traced import filled, observe, spec_of
 if TYPE_CHECKING:
     from autodiff.transforms.staging.tracing import Tracing
 
+_ENTRIES_PER_OP = 1000  # Working on so many takes about as long as recording one op.
 _NOTED = frozenset({"cholesky", "solve", "inv", "gather", "reshape"})
 _VIEWS = frozenset({"gather", "reshape", "transpose", "broadcast_to"})
 _KEEP_ORDER = frozenset(
@@ -290,4 +292,6 @@ class Recorder:
                 if result.node not in live:
                     self.assume(not_equal(result, result).any(), False)
             self._risky.clear()
+        entries = sum(math.prod(node.shape) for node in self.trace.nodes if node.shape)
+        self.tracing.work = max(self.tracing.work, len(self.trace.nodes) + entries / _ENTRIES_PER_OP)
         return self.trace.finish(self.origins, nodes)[0]

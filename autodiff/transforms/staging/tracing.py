@@ -36,6 +36,7 @@ class Tracing:
         self.unsettled = unsettled
         self.assumed = False
         self.branched = False
+        self.work = 0.0  # What the largest of its recordings would cost the tape, in ops on scalars.
         self.is_over = False
         self.condition: Any = None  # While an arm of a merged branch runs, the flag under which it counts.
         self.settled: set[Node] = set()  # Nodes whose value the guards so far fix.

@@ -17,7 +17,7 @@ def as_arguments(shard: Any) -> tuple[Any, ...]:
 
 
 def is_from_dask(x: Any) -> bool:
-    return type(x).__module__.partition(".")[0] in ("dask", "distributed")
+    return any(kind.__module__.partition(".")[0] in ("dask", "distributed") for kind in type(x).__mro__)
 
 
 def _is_dask_array(x: Any) -> bool:

@@ -222,11 +222,39 @@ def test_a_death_within_a_step_is_survived_unless_the_shard_is_gone_for_good(clu
     victim, changed = device.backend.addresses[0], np.ones(2)
     safe = data_parallel(work, device, [np.ones(2), np.ones(3)], compile=False)
     stale = data_parallel(work, device, [changed], compile=False)
-    scattered = data_parallel(work, device, client.scatter([np.ones(4)], workers=[victim]), compile=False)
-    assert (safe(None), stale(None), scattered(None)) == (5, 2, 4)
+    (source,) = client.scatter([np.ones(4)], workers=[victim])
+    scattered = data_parallel(work, device, [source], compile=False)
+    derived = data_parallel(work, device, [dask.delayed(np.copy)(source)], compile=False)
+    assert (safe(None), stale(None), scattered(None), derived(None)) == (5, 2, 4, 4)
     changed += 1
     assert safe(victim) == 5
     with pytest.raises(ad.Error, match="have changed since"):
         stale(None)
     with pytest.raises(ad.Error, match="scattered to a worker that has died"):
         scattered(None)
+    with pytest.raises(ad.Error, match="cancelled 4 times"):
+        derived(None)
+
+
+def test_a_closed_client_is_named_as_the_cause(cluster):
+    class Gateway(distributed.Client):
+        """Cluster managers have subclasses of their own."""
+
+    with Gateway(cluster, set_as_default=False) as client:
+        device = ParallelDevice(client)
+        total, packed = data_parallel(np.sum, device, [np.ones(2)], compile=False), device.pack([1.0] * len(device))
+    for use in (total, lambda: packed * 2, lambda: ParallelDevice(client), lambda: data_parallel(abs, device, [1.0])):
+        with pytest.raises(ad.Error, match="client of this device is closed"):
+            use()
+
+
+def test_a_shard_that_kills_its_workers_is_named_and_the_rest_are_spread_again(cluster, client, device, monkeypatch):
+    monkeypatch.setattr(cluster.scheduler, "allowed_failures", 0)
+    innocent = data_parallel(np.sum, device, [np.ones(2), np.ones(3)], compile=False)
+    deadly = data_parallel(lambda x: x or os._exit(1), device, [dask.delayed(abs)(x) for x in (1, 0)], compile=False)
+    with pytest.raises(ad.Error, match="took on shard 1 died"):
+        deadly()
+    client.wait_for_workers(2, timeout=60)
+    assert innocent() == 5
+    first, second = homes(client, innocent)
+    assert first != second

@@ -66,7 +66,8 @@ def _holds_further_out(line: Line, window: Window) -> bool:
     reach = min((0.3 if slight else 0.02) * usual_span, line.span / 2)
     if not (end := departure(line, window, reach, size)):
         return True
-    height = jump(line, window, 0.0, end, size)
+    # Within a few thousand ulps of the point there is no room to bisect, and a change of slope is rounding.
+    height = size * end if end < 4096 * line.finest else jump(line, window, 0.0, end, size)
     if 0 < height < 30 * size * reach:  # A far larger jump is a feature of f: it cannot be making up for this slope.
         line.note_jump(height)
         return False

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse
-from scipy.optimize import rosen, rosen_der, rosen_hess, rosen_hess_prod
+from scipy.optimize import bisect, rosen, rosen_der, rosen_hess, rosen_hess_prod
 
 import autodiff as ad
 from autodiff import check_gradient, numerical_gradient
@@ -104,6 +104,18 @@ def test_an_entry_of_a_jacobian_that_is_small_in_its_column_is_resolved(small):
 def test_a_row_of_a_jacobian_that_its_own_value_hides_is_not_vouched_for():
     report = check_gradient(lambda x: np.array([x, x, 1e20 + x]), 1.0, grad=lambda x: np.array([1.0, 1.0, 7.0]))
     assert report.verdict == "inconclusive" and "in f[2]" in report.reason
+
+
+def test_a_staircase_whose_treads_are_a_few_ulps_wide_is_no_fault():
+    def root(p):
+        return bisect(lambda x: x**3 + p[0] * x - p[1], 0, 2, xtol=1e-14)
+
+    def slope(p):
+        return np.array([-root(p), 1]) / (3 * root(p) ** 2 + p[0])
+
+    point = np.array([0.5856491671436244, 0.7368105065960997])
+    assert all(check_gradient(root, point, grad=slope, seed=seed) for seed in range(8))
+    assert check_gradient(root, point, grad=lambda p: 1.001 * slope(p), seed=3).verdict == "fail"
 
 
 def test_a_wrong_softmax_fails_although_its_sum_is_constant():

@@ -18,7 +18,7 @@ from autodiff.transforms import staging
 from autodiff.transforms.kinks import at_limit
 from autodiff.transforms.recorded import Argnums, RecordedCall
 from autodiff.transforms.second import differentiate_twice, needs_two_levels
-from autodiff.transforms.transformed import Transformed
+from autodiff.transforms.transformed import Transformed, keeps_compiled
 from gradients import Error, Traced
 from gradients.base import arithmetic
 from gradients.custom import conjugated
@@ -57,6 +57,7 @@ def _not_scalar(value: Any) -> Error:
     )
 
 
+@keeps_compiled
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """The gradient of `f`, which returns a real scalar, in the positional arguments `argnums`.
 
@@ -65,6 +66,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return Gradient(f, argnums, has_aux, False)
 
 
+@keeps_compiled
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """As `grad`, but the result is `(value, gradient)`, or `((value, aux), gradient)`."""
     return Gradient(f, argnums, has_aux, True)
@@ -129,6 +131,7 @@ def _product(call: RecordedCall, vector: list[Any]) -> Any:
     return call.in_arguments(boundary.as_gradients(differentiate_twice(call, first, second), sources))
 
 
+@keeps_compiled
 def hvp(f: Function) -> Function:
     """The function `(x, v, *args)` that gives the Hessian of `f` at `x` times `v`, as SciPy's `hessp` expects."""
     return HessianProduct(f)
@@ -180,6 +183,7 @@ def _hessian(call: RecordedCall) -> Any:
     return call.rebuild_result(list(map(arguments, rows)))
 
 
+@keeps_compiled
 def jacobian(f: Function, argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False) -> Function:
     """The Jacobian of `f`, of shape `result.shape + argument.shape`, by whichever mode needs fewer directions.
 
@@ -206,6 +210,7 @@ class Hessian(Transformed):
         return at_limit(on_first(second), on_first(first), change, args[0]) if args else second(**kwargs)
 
 
+@keeps_compiled
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False) -> Function:
     """The Hessian of `f`, of shape `result.shape + 2 * argument.shape`.
 

@@ -6,9 +6,12 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+from autodiff.transforms import staging
 from gradients import Error
+
+T = TypeVar("T", bound=Callable[..., Any])
 
 
 class Transformed:
@@ -36,3 +39,19 @@ class Transformed:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.function!r})"
+
+
+def keeps_compiled(transform: T) -> T:
+    """Make `transform(jit(f))` mean `jit(transform(f))`: a plan cannot run on a transform's own values."""
+
+    @functools.wraps(transform)
+    def apply(f: Any, *options: Any, **named: Any) -> Any:
+        if not isinstance(f, Transformed) or not hasattr(type(f), "explain") or staging.active.get() is not None:
+            return transform(f, *options, **named)
+        # Kept on `f`, so that `grad(f)(x)` in a loop is compiled once.
+        derived, key = vars(f).setdefault("_derived", {}), (transform, repr((options, named)))
+        if key not in derived:
+            derived[key] = type(f)(transform(f.function, *options, **named))
+        return derived[key]
+
+    return apply  # type: ignore[return-value]

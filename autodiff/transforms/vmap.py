@@ -15,7 +15,7 @@ from autodiff.tensor.batched import BatchObserved, map_batch
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import flatten, flatten_like
 from autodiff.transforms import staging
-from autodiff.transforms.transformed import Transformed
+from autodiff.transforms.transformed import Transformed, keeps_compiled
 from gradients import Error, Traced
 from gradients.base.indexing import BOUNDS
 
@@ -100,6 +100,7 @@ class Vmap(Transformed):
         return rebuild_result[0](outputs if None in {n for x in batches for n in x.shape} else boundary.export(outputs))
 
 
+@keeps_compiled
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """`f` applied to each slice of its arguments along `in_axes`, with the results stacked along `out_axes`.
 

@@ -169,3 +169,16 @@ def test_a_slice_of_scalar_arguments_is_one_vector():
         assert_allclose(derive(t, 3.0, 0.0), [[1, 3], [1, 6]])
     with pytest.raises(ad.Error, match="scalar arguments"):
         ad.jacobian(model, slice(None))(t, 3.0, 0.0)
+
+
+@pytest.mark.parametrize("transform", [ad.grad, ad.value_and_grad, ad.jacobian, ad.hessian, ad.vmap])
+def test_a_transform_of_a_compiled_function_is_compiled_once(transform):
+    def f(x):
+        return np.sum(np.sin(x) * x)
+
+    fast, x = ad.jit(f), np.array([0.3, 0.7])
+    for _ in range(2):
+        assert_allclose(np.hstack(transform(fast)(x)), np.hstack(transform(f)(x)))
+    plan = transform(fast).explain(x)
+    assert plan.compiled and plan.traces == 1
+    assert ad.grad(fast, argnums=(0,)) is not ad.grad(fast, argnums=0)

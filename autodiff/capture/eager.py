@@ -17,8 +17,6 @@ from autodiff.capture.origins import special
 from autodiff.capture.resolver import is_followed, route
 from autodiff.capture.twins import Treatment, know
 from autodiff.tape.borrowed import before_write
-from autodiff.tensor import escapes
-from gradients import UnsupportedError
 from gradients.traced import map_nested, may_vary, observe
 
 SCALARS_AND_TENSORS = NUMBERS | TENSORS
@@ -27,14 +25,15 @@ BUILTIN = frozenset({list, tuple, dict, str, set, frozenset, range, bytes})
 INERT = SCALARS_AND_TENSORS | BUILTIN
 WITHOUT_PROPERTIES = INERT | {np.ndarray, ModuleType, type}
 ITERABLES = INERT | {np.ndarray, zip, enumerate, map}
+_QUICK = INERT - {np.bool_}  # See `flags`.
 _ndarray = np.ndarray
 
 callee = route
 
 
 def left(x: Any, y: Any) -> Any:
-    if type(x) in INERT:
-        if type(y) in INERT or (type(y) is _ndarray and type(x) in TENSORS):
+    if type(x) in _QUICK:
+        if type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS):
             return x
     elif type(x) is _ndarray and type(y) in TENSORS:
         return x
@@ -42,7 +41,7 @@ def left(x: Any, y: Any) -> Any:
 
 
 def updated(x: Any, y: Any) -> Any:
-    if type(x) in INERT and (type(y) in INERT or (type(y) is _ndarray and type(x) in TENSORS)):
+    if type(x) in _QUICK and (type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS)):
         return x
     return Operand(x)
 
@@ -108,14 +107,6 @@ _WITHOUT_METHODS = WITHOUT_PROPERTIES | {type(None)}
 def _has_unfollowed_methods(kind: type) -> bool:
     methods = [special(kind, name) for use in Use for name in use.value]
     return any(is_followed(method) and know(method).treatment is Treatment.FOLLOW for method in methods)
-
-
-def identity_with_boolean(x: Any, constant: bool) -> None:
-    """Refuse `x is True` where it would hold for Python's floats but not for NumPy's: a tensor stands for either."""
-    is_flag = type(x) is np.bool_ or (type(x) in TENSORS and x.is_scalar and x.dtype.kind == "b")
-    if is_flag and bool(x) is constant:
-        cause = f"The result of a comparison was tested with `is {constant}`, which a NumPy boolean never passes."
-        raise escapes.remember(UnsupportedError(cause, "test its truth instead, or convert it with bool(...)."))
 
 
 def branch_on_equality(x: Any, y: Any) -> None:

@@ -1,7 +1,7 @@
 """Runs every arm of a branch on a traced flag, and merges what they assign with `np.where`.
 
 An arm may compute with numbers and arrays, call mathematical functions and helpers like itself, and assign local
-scalars. Under its condition it may write into float arrays, and replace a scalar in an object, list or dict. Anything
+scalars. Under its condition it may write into arrays, and replace a scalar in an object, list or dict. Anything
 else has effects that cannot be merged, and the branch is then taken in the ordinary way.
 
 A search runs all its passes, and each way out of it is one more arm. An arm that ends in an error is ruled out by a
@@ -21,6 +21,7 @@ import numpy as np
 
 from autodiff.capture.attributes import get_attribute, read_runs_python, set_attribute, store_needs_care
 from autodiff.capture.eager import SCALARS_AND_TENSORS
+from autodiff.capture.flags import is_flag
 from autodiff.capture.forks import Fork, whole_function
 from autodiff.capture.guards.checks import Declined
 from autodiff.capture.handles import TENSORS
@@ -251,7 +252,7 @@ class _Merger:
         at = -1 if step.kind == "call" or step.argument is operator.truediv else 0
         x: Any = taken[at] if at or step.argument is operator.pow else None
         if path.condition is not None and type(x) in TENSORS and x.is_scalar and x.dtype == float and may_vary(x):
-            taken[at] = self.observer.merge(path.condition, x, 0.5)
+            taken[at] = self.observer.merge(path.condition, x, np.float64(0.5))
         return taken
 
     def _value(self, step: Step, taken: list[Any]) -> Any:
@@ -285,9 +286,9 @@ class _Merger:
         if type(owner) in (list, dict) and type(key) in (int, str):
             chosen = self._merged(path.condition, value, get_item(owner, key))
         else:
-            _require(type(owner) in TENSORS and owner.dtype == float and type(value) in _NUMERIC)
+            _require(type(owner) in TENSORS and type(value) in _NUMERIC)
             chosen = np.where(path.condition, value, owner[key])
-            _require(chosen.dtype == float)
+            _require(chosen.dtype == owner.dtype)
         self._note_write(path, owner)
         set_item(owner, key, chosen)
 
@@ -319,7 +320,8 @@ def _is_number(x: Any) -> bool:
 
 
 def _arithmetic(function: Any, *operands: Any) -> Any:
-    if SCALARS_AND_TENSORS.issuperset(map(type, operands)):
+    is_counting = function in (operator.add, operator.sub) and all(map(is_flag, operands))
+    if SCALARS_AND_TENSORS.issuperset(map(type, operands)) and not is_counting:
         return function(*operands)
     _require(_NUMERIC.issuperset(map(type, operands)))
     return binary(function, *operands)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture import labelled
+from autodiff.capture import flags, labelled
 from autodiff.capture.handles import FOREIGN, LABELLED, NUMBERS, PASSIVE, TRACED, adopt, is_array_subclass, survey
 from autodiff.capture.observer import DELETED, current
 from autodiff.capture.origins import special
@@ -35,6 +35,8 @@ ARRAYS_AND_NUMBERS = NUMBERS | {np.ndarray}
 def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     """`function(left, right)`, for one of `operator`'s arithmetic functions, in place or not."""
     in_place, plain = IN_PLACE.get(function, (None, function))
+    if flags.is_flag(right) and flags.is_flag(left) and plain in (operator.add, operator.sub):
+        return flags.arithmetic(plain, left, right)
     if in_place and issubclass(type(left), np.ndarray):
         before_write(left)
     if type(left) in ARRAYS_AND_NUMBERS and type(right) in ARRAYS_AND_NUMBERS:

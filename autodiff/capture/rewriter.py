@@ -15,6 +15,7 @@ from bytecode import UNSET, BinaryOp, Bytecode, Instr, Label
 from autodiff.capture import dialect
 from autodiff.capture.caches import note_distance, remembered
 from autodiff.capture.dialect import Spelled
+from autodiff.capture.flags import identity_with_boolean
 from autodiff.capture.forks import Fork, find_forks
 from autodiff.capture.loops import find_marks
 from autodiff.capture.observer import DELETED, Use
@@ -89,7 +90,7 @@ def _notices(items: list[Any], index: int, code: CodeType, hooks: Any, observed:
         elif use is not Use.KEY and item.name not in EXPOSED_OPERANDS:
             spelled += _notify(hooks.exposed, depth)
     if item.name == "IS_OP" and type(dialect.constant_of(items[index - 1])) is bool:
-        spelled += _notify(hooks.identity_with_boolean, 2, 1)
+        spelled += _notify(identity_with_boolean, 2, 1)
     if dialect.tests_equality(item) and _decides_branch(items, index):
         spelled += _notify(hooks.branch_on_equality, 2, 1)
     if _measures_from_memory(items, index, code):

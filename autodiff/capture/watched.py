@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from autodiff.capture import eager
 from autodiff.capture.attributes import Owner
 from autodiff.capture.eager import SCALARS_AND_TENSORS
+from autodiff.capture.flags import is_flag
 from autodiff.capture.handles import TENSORS
 from autodiff.capture.merging import merge_branch
 from autodiff.capture.observer import Loop, Observer, Use, current
@@ -25,7 +26,6 @@ _open_loops: ContextVar[list[tuple[Loop, FrameType]] | None] = ContextVar("open_
 
 callee = resolve
 branch_on_equality = eager.branch_on_equality
-identity_with_boolean = eager.identity_with_boolean
 
 
 def _observer() -> Observer:
@@ -33,7 +33,8 @@ def _observer() -> Observer:
 
 
 def left(x: Any, y: Any) -> Any:
-    return x if type(x) in SCALARS_AND_TENSORS and type(y) in SCALARS_AND_TENSORS else Operand(x)
+    is_plain = type(x) in SCALARS_AND_TENSORS and type(y) in SCALARS_AND_TENSORS
+    return x if is_plain and not (is_flag(y) and is_flag(x)) else Operand(x)
 
 
 def updated(x: Any, y: Any) -> Any:

@@ -57,7 +57,12 @@ def _alike(items: Sequence[Any]) -> list[Any] | None:
 
 def _one_of(items: Sequence[Any], value: Any) -> Tensor:
     """`value`, which is one of `items`, as a Python number if they all are."""
-    return Tensor(value.with_weakness(all(type(x) in _PYTHON_NUMBERS or is_weak(x) for x in items)))
+    weakness, blur = {type(x) in _PYTHON_NUMBERS or is_weak(x) for x in items}, value.recorder.tracing.blur
+    if len(weakness) > 1:
+        blur.may_be_weak.add(value.node)
+    if value.dtype.kind == "f" and any(type(x) is not float and blur.may_be_integer(x) for x in items):
+        blur.note_integer(value.node)
+    return Tensor(value.with_weakness(weakness == {True}))
 
 
 def _row(items: Sequence[Any]) -> Any:

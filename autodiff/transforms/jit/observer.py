@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture.guards.watcher import Watcher
-from autodiff.capture.handles import TRACED, survey_call
+from autodiff.capture.handles import TENSORS, TRACED, survey_call
 from autodiff.capture.observer import Loop
 from autodiff.tensor.tensor import Tensor
 from autodiff.transforms.custom_gradient import CustomGradient
@@ -20,12 +20,12 @@ from autodiff.transforms.staging.tracer import Tracer
 from autodiff.transforms.staging.tracing import Tracing
 from gradients.base.arithmetic import add
 
+_MAKERS = {id(f) for f in (np.arange, np.empty, np.full, np.ones, np.zeros, np.full_like, np.ones_like, np.zeros_like)}
 _NEVER_RAISE = {"fabs", "atan", "atan2", "tanh", "erf", "erfc", "asinh", "copysign", "degrees", "radians", "cbrt"}
 
 
 class TraceObserver(Watcher):
-    """With `integers`, `int(x)` and its kin give traced values, so that a table lookup needs no guard, and
-    branches that only compute are merged."""
+    """With `integers`, Python's discrete `choices` stay traced, and branches that only compute are merged."""
 
     def __init__(self, tracing: Tracing, integers: bool, unmergeable: set[Any]) -> None:
         super().__init__(tracing.outside)
@@ -86,6 +86,11 @@ class TraceObserver(Watcher):
     def measure(self, array: Any) -> Any:
         return choices.measure(array) if self._integers else array
 
+    def store_item(self, owner: Any, key: Any, value: Any) -> Any:
+        if type(owner) in TENSORS:
+            self._tracing.blur.require_float(owner)  # An array of ints would truncate the value.
+        return super().store_item(owner, key, value)
+
     def takes_apart(self, function: Any, argument: int | str) -> bool:
         if type(function) is HessianProduct:
             return argument in (0, 1, "x", "v")
@@ -95,13 +100,18 @@ class TraceObserver(Watcher):
         return True
 
     def call(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (function is type or function is isinstance) and args and choices.is_weak(args[0]):
-            return function(args[0].dtype.type(0).item(), *args[1:])
+        if (function is type or function is isinstance) and args and type(args[0]) is Tensor and args[0].is_scalar:
+            if function(0, *args[1:]) != function(0.0, *args[1:]):
+                self._tracing.blur.require_float(args[0])
+            if choices.is_weak(args[0]):
+                return function(args[0].dtype.type(0).item(), *args[1:])
         if self._integers and id(function) in choices.UNGUARDED:
             run = functools.partial(choices.UNGUARDED[id(function)], run)
         if type(function) is CustomGradient and not survey_call(args, {}) & TRACED:
             self.exposure.within((function.function, args, kwargs), calls=True)  # It runs at once, unfollowed.
         result = super().call(function, run, args, kwargs)
+        if self._integers and id(function) in _MAKERS and type(result) is np.ndarray and result.dtype.kind in "bi":
+            return Tensor(result) if result.shape else result  # Traced integers and flags can then go into it.
         if type(result) is not Tensor or type(value := result.value) is not Tracer or value.shape:
             return result
         module = getattr(function, "__module__", None)

@@ -292,6 +292,7 @@ class Recorder:
                 if result.node not in live:
                     self.assume(not_equal(result, result).any(), False)
             self._risky.clear()
+        self.tracing.blur.require_doubles(self.trace.nodes)
         entries = sum(math.prod(node.shape) for node in self.trace.nodes if node.shape)
         self.tracing.work = max(self.tracing.work, len(self.trace.nodes) + entries / _ENTRIES_PER_OP)
         return self.trace.finish(self.origins, nodes)[0]

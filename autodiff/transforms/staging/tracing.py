@@ -18,6 +18,7 @@ from autodiff.capture.observer import observing
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
 from autodiff.transforms.staging import active
+from autodiff.transforms.staging.blur import Blur
 from autodiff.transforms.staging.deferred import force
 from autodiff.transforms.staging.recorder import Recorder, untaped
 from autodiff.transforms.staging.tracer import Tracer
@@ -39,6 +40,7 @@ class Tracing:
         self.work = 0.0  # What the largest of its recordings would cost the tape, in ops on scalars.
         self.is_over = False
         self.condition: Any = None  # While an arm of a merged branch runs, the flag under which it counts.
+        self.blur = Blur()
         self.settled: set[Node] = set()  # Nodes whose value the guards so far fix.
         self.untied: dict[Node, Any] = {}  # What flags would be without ties.
         self.outermost = Recorder(self)

@@ -101,7 +101,7 @@ LEAVES = {
     "S": "s; s; t; t; scale; 0.7; x[$I]; v[$I]; u[$I]; data[$I]; m[1, $I]; kept[-1]; kept[k % len(kept)]; box.half"
     "; state['a']; config.level; options['rate']; weights[-1]; z[$I].imag; (k % 5 / 7); (order / 3)"
     "; ?knots[$I]; (tally[$I] % 3)",
-    "V": "x; v; u; row; data[:4]; data[::-2]; v[::-1]; m[2]; x[[1, 1, 3, 0]]; m[$I % 3]; v[picks]; z.real"
+    "V": "x; v; u; row; data[:4]; data[::-2]; v[::-1]; m[2]; x[[1, 1, 3, 0]]; m[$I % 3]; v[picks]; v[tally % 4]; z.real"
     "; ?(data[$I % 4 :][:4] * x); data[k % 4 : k % 4 + 4]; m.ravel()[1::3]; m.T[:, 0]",
     "M": "m; m[::-1]; m.T.reshape(3, 4); m[:, ::-1]; m[[2, 0, 0]]; m[:, picks]",
     "I": "0; -1; 2; (k % 4); (len(kept) % 4); (order % 4); picks[1]; ?(int(3 * abs($S) + 0.37) % 4); ?np.argmax(x)"
@@ -144,7 +144,9 @@ STATEMENTS = (
     "; state['a'] = np.sin(state['b'] + $S); box.mix($S); kept[-1] = np.cos($S); kept = kept[-2:]; m.T[$I] = np.sin($S)"
     "; m.reshape(-1)[3:7] = np.sin($V); m.flat[$I] = np.sin($S); u.fill(np.sin($S)); v[:] = v[::-1]; k = 0"
     "; s = kept.pop() if len(kept) > 1 else s; np.fill_diagonal(m, np.sin($S)); ?k = $I + 1; u -= 0.5 * u[::-1]"
-    "; box.level = np.sin($S); trail.append(np.sin($S)); trail.append(s); t = np.sin(trail[-1] - 2 * trail[-2])"
+    "; tally[[0, $I]] = tally[[$I, 0]]; ?tally[$K] = 2; tally[::-1][1:] += 1; ?t = ($S > 0.19) * 0.5"
+    "; ?k = int(tally[$I]); box.level = np.sin($S); trail.append(np.sin($S)); trail.append(s)"
+    "; t = np.sin(trail[-1] - 2 * trail[-2])"
 )
 
 

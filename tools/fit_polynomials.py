@@ -15,6 +15,12 @@ NODES = 60
 HALF_LN2 = 0.3467
 LOG_SQUARE = 0.02944  # ((sqrt(2) - 1) / (sqrt(2) + 1)) ** 2
 ANGLE_SQUARE = 0.63  # A little over (pi / 4) ** 2, as the quadrant is rounded in working precision.
+DIGAMMA_ZERO = mp.findroot(mp.digamma, 1.46)
+
+
+def scaled_erfcx(t):
+    x = 3 * (1 + t) / (1 - t)
+    return mp.erfc(x) * mp.exp(x**2) * (x + 3)
 
 
 def of_square(function):
@@ -63,6 +69,21 @@ FITS = {
     "ARCSIN": ("asin(t) = t + t^3 P(t^2)", (0, 0.25), of_square(lambda t: (mp.asin(t) - t) / t**3), lambda z: z, 0.1),
     "ERF": ("erf(x) = x + x P(x^2)", (0, 1), of_square(lambda x: mp.erf(x) / x - 1), lambda z: 1, 0.2),
     "LOG_ERFC": ("erfc(1 + t) = exp(P(t))", (0, 5), lambda t: mp.log(mp.erfc(1 + t)), lambda t: mp.erfc(1 + t), 0.25),
+    "ERFCX": (
+        "erfcx(x) = P(t) / (x + 3) for t = (x - 3) / (x + 3)",
+        (-1, 1),
+        scaled_erfcx,
+        lambda t: 1 / scaled_erfcx(t),
+        0.7,
+    ),
+    "GAMMALN": ("gammaln(2 + t) = t P(t)", (-0.5, 0.5), lambda t: mp.loggamma(2 + t) / t, lambda t: 2, 0.5),
+    "DIGAMMA": (
+        "digamma(3/2 + t) = (3/2 + t - its zero) P(t)",
+        (-0.5, 0.5),
+        lambda t: mp.digamma(1.5 + t) / (1.5 + t - DIGAMMA_ZERO),
+        lambda t: 1,
+        0.5,
+    ),
 }
 
 
@@ -82,7 +103,7 @@ def fit(interval, function, weight, terms, dtype):
 
 
 def shortest_fit(interval, function, weight, tolerance, dtype):
-    for terms in range(2, 24):
+    for terms in range(2, 30):
         coefficients, error = fit(interval, function, weight, terms, dtype)
         if error < tolerance * float(np.finfo(dtype).epsneg):
             return coefficients

@@ -9,6 +9,7 @@ from scipy import signal
 
 import autodiff as ad
 from autodiff import capture
+from autodiff.compiler.back import routines
 from gradients import INDEX
 from gradients.base.indexing import nonzero, scatter_add
 
@@ -299,3 +300,40 @@ def test_transposes_go_by_blocks_with_any_edges(shape, dtype, agrees, normal):
         return x.T, x + x.mT, y, np.sum(np.exp(x.mT) * x, -1)
 
     agrees(f, normal(*shape).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        (2, 0, 1),
+        (0, 2),
+        (0, np.s_[:2], 2),
+        (0, np.s_[:, 3]),
+        (np.s_[:, 30:], np.s_[:, None, :7], np.s_[:, 7:30]),
+        (np.s_[..., :40], np.s_[..., 30:]),
+    ],
+)
+def test_slabs_written_into_zeros(keys, agrees, normal):
+    def f(x):
+        y = np.zeros_like(x)
+        for number, key in enumerate(keys):
+            y[key] = x[key] + number
+        return y, *ad.symbolic_gradients(sum(np.sum(np.sin(x[key])) for key in keys), [x])
+
+    agrees(f, normal(3, 40, 70))
+
+
+def test_a_transposed_product_is_made_directly(agrees, normal):
+    for f in (lambda a, b: (a @ b).mT, lambda a, b: np.einsum("bij,bjk->bki", a, b)):
+        assert [step.text for step in agrees(f, normal(2, 70, 80), normal(2, 80, 90)).steps] == ["gemm"]
+
+
+@pytest.mark.parametrize("longest_step", [10**9, 10**5])
+def test_threads_share_a_batch_of_routines(longest_step, agrees, normal, monkeypatch):
+    monkeypatch.setattr(routines, "LONG_STEP", longest_step)
+    a, b = normal(37, 1, 30, 30) + 9 * np.eye(30), normal(5, 30, 2)
+    plan = agrees(lambda a, b: [np.linalg.solve(a, b), np.linalg.cholesky(a @ a.mT)], a, b)
+    np.testing.assert_equal(plan.run([a, b], threads=1), plan.call(a, b))
+    a[-1] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        plan.call(a, b)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
 from collections.abc import Sequence
 from functools import cache
 
@@ -13,15 +11,16 @@ from autodiff.compiler.back.interface import Interface
 from autodiff.compiler.back.memory import MainMemory
 from autodiff.compiler.back.nests import NestWriter
 from autodiff.compiler.back.polling import LONG_STEP, Polling, handler
+from autodiff.compiler.back.routines import write_routine
 from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.tasks import Tasks
 from autodiff.compiler.back.timers import Timers
 from autodiff.compiler.back.transfers import Place, read, write
 from autodiff.compiler.back.writer import Writer
-from autodiff.compiler.front.terms import BOOL, INDEX, STATUS, Routine
+from autodiff.compiler.front.terms import BOOL, INDEX, Routine
 from autodiff.compiler.middle.costs import duration
 from autodiff.compiler.middle.expressions import postorder
-from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Schedule, Step, Strided, Tiles
+from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Schedule, Step, Tiles
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.native.library import Library
 
@@ -47,8 +46,6 @@ def _own_cycles(step: Step | Block) -> float:
         return sum(map(_own_cycles, step.steps))
     if isinstance(step, Flow):
         return step.trips * max(map(_own_cycles, step.bodies))
-    if isinstance(step, Call) and isinstance(step.callee, Routine):
-        return CALL * math.prod(step.callee.batch)
     return duration(step) if isinstance(step, Nest) else CALL
 
 
@@ -189,7 +186,7 @@ class ModuleWriter:
         out, arrays = self.out, call.operands + call.results
         pointers = [out.offset(self.memory.pointer(x.buffer.root), x.offset * x.buffer.dtype.itemsize) for x in arrays]
         if isinstance(call.callee, Routine):
-            self.routine(call.callee, arrays, pointers, self.cycles(call))
+            self.interface.threaded |= write_routine(call, pointers, self.memory, self.polling)
             return
         table = out.slot(f"[{len(arrays)} x ptr]")
         for position, pointer in enumerate(pointers):
@@ -198,28 +195,3 @@ class ModuleWriter:
         arguments = f"ptr {self.frame}, i64 {len(self.interface.callbacks)}, i64 {address}"
         out.branch(out.let(f"call i1 {handler(self.library)}({arguments})"), "stopped")
         self.interface.callbacks.append(call)
-
-    def routine(self, routine: Routine, arrays: list[Strided], pointers: list[str], cycles: float) -> None:
-        out, is_product = self.out, routine.name == "gemm"
-        if is_product:
-            a, b, c = arrays
-            m, n, k = routine.options
-            left, right = ((x.strides[-2], x.strides[-1]) for x in (a, b))
-            native = self.library.gemm(c.buffer.dtype, m, n, k, left, right)
-        else:
-            native = getattr(self.library, routine.name)(*routine.options)
-        self.interface.threaded |= native.parallel
-        offset = self.memory.arena.take(native.scratch)
-        with contextlib.ExitStack() as loops:
-            for axis, extent in enumerate(routine.batch):
-                position = loops.enter_context(out.loop(0, extent))
-                steps = [out.let(f"mul i64 {position}, {x.strides[axis] * x.buffer.dtype.itemsize}") for x in arrays]
-                pointers = [out.offset(pointer, step) for pointer, step in zip(pointers, steps)]
-            status = pointers.pop() if routine.results[-1] == (routine.batch, STATUS) else None
-            arguments = ", ".join(f"ptr {pointer}" for pointer in (*pointers, out.offset("%arena", offset)))
-            result = out.let(f"call i32 {native.symbol}({arguments}, i64 %threads)")
-            if status:
-                out.do(f"store i32 {result}, ptr {status}")
-            if routine.batch and cycles > LONG_STEP:
-                self.polling.spend(cycles / math.prod(routine.batch))
-        self.memory.arena.give_back(offset)

@@ -15,6 +15,7 @@ from autodiff.compiler.front.algebra import apply, cast, cumulate, for_dtype, ke
 from autodiff.compiler.front.terms import BOOL, INDEX, Axes, Axis, Failure, Shape, Term
 from autodiff.compiler.front.views import (
     broadcast,
+    concatenate,
     constant,
     full,
     identity,
@@ -27,6 +28,8 @@ from autodiff.compiler.front.views import (
     view,
 )
 from gradients import keys
+
+SMALLEST_ASSEMBLED, MOST_SLABS = 4096, 64
 
 
 class Selection(NamedTuple):
@@ -133,8 +136,37 @@ def write(x: Term, values: Term, selection: Selection, accumulate: bool) -> Term
     for position, (axis, extent) in enumerate(zip(axes, x.shape)):
         if not indices and isinstance(axis, Axis) and (not axis.steps or shape[axis.steps[0][0]] < extent):
             x.scope.table.cuts.add((x.shape, position))
+    if not indices and x.size >= SMALLEST_ASSEMBLED and (assembled := _assembled(x, values, axes)):
+        return assembled
     combine = for_dtype("add", x.dtype) if accumulate and (indices or uniform(x) != 0) else None
     return x.scope.table.make("write", (x, values, *indices), (axes, combine), x.shape, x.dtype)
+
+
+def _assembled(x: Term, values: Term, axes: Axes) -> Term | None:
+    """The write of a slab, if `x` is zeros but for other slabs along the same axis, as the gradient of slices is.
+
+    Nothing need be added then, and once the slabs cover `x`, the zeros are not needed either.
+    """
+    table, (offsets, steps) = x.scope.table, zip(*(axis for axis in axes if isinstance(axis, Axis)))
+    if any(step != 1 for each in steps for _, step in each):
+        return None
+    targets = [each[0][0] if each else None for each in steps]
+    shape = tuple(1 if target is None else values.shape[target] for target in targets)
+    cuts = [at for at, extent in enumerate(shape) if extent < x.shape[at]]
+    if len(cuts) != 1:
+        return None
+    (cut,), start = cuts, offsets[cuts[0]]
+    along, slabs = (cut, {}) if uniform(x) == 0 else table.slabs.get(x, (None, {}))
+    overlaps = any(first < start + shape[cut] and start < first + slab.shape[cut] for first, slab in slabs.items())
+    if along != cut or overlaps or len(slabs) == MOST_SLABS:
+        return None
+    positions = [targets.index(at) if at in targets else None for at in range(len(values.shape))]
+    slabs = {**slabs, start: place(values, positions, shape)}
+    if sum(slab.size for slab in slabs.values()) == x.size:
+        return concatenate([slabs[first] for first in sorted(slabs)], cut)
+    written = table.make("write", (x, values), (axes, None), x.shape, x.dtype)
+    table.slabs[written] = cut, slabs
+    return written
 
 
 def row(x: Term, counter: Term) -> Term:

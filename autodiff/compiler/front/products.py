@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 
 from autodiff.compiler.front.algebra import for_dtype, reduce
 from autodiff.compiler.front.terms import Routine, Shape, Term
-from autodiff.compiler.front.views import full, place, reshape
+from autodiff.compiler.front.views import full, place, reshape, swap_last
 
 Labels = Sequence[Hashable]
 THINNEST_BLAS_SIDE = 16
@@ -43,12 +43,15 @@ def contract(x: Term, y: Term, x_labels: Labels, y_labels: Labels, out: Labels) 
     inner = [label for label in in_x if label not in out]
     m, n, k = (math.prod(extents[label] for label in labels) for labels in (rows, columns, inner))
     if x.dtype.kind == "f" and min(m, n, k) >= THINNEST_BLAS_SIDE and min(m * n, n * k, m * k) >= SMALLEST_BLAS_MATRIX:
+        if out.index(columns[0]) < out.index(rows[0]) and all(
+            label in in_y for label in inner
+        ):  # the result then comes out in its own order
+            return contract(y, x, y_labels, x_labels, out)
         leading = tuple(extents[label] for label in batch)
         a = reshape(arranged(x, x_labels, batch + rows + inner), (*leading, m, k))
         b = reshape(arranged(y, y_labels, batch + inner + columns), (*leading, k, n))
-        (product,) = call(Routine("gemm", (m, n, k), leading, (((*leading, m, n), x.dtype),)), a, b)
         order = batch + rows + columns
-        return arranged(reshape(product, tuple(extents[label] for label in order)), order, out)
+        return arranged(reshape(_gemm(a, b), tuple(extents[label] for label in order)), order, out)
 
     # Summed axes keep their places in the largest array, so that the loops match those of its other readers.
     arrays = sorted([(x.size, in_x), (y.size, in_y), (math.prod(shape), out)], key=lambda pair: -pair[0])
@@ -64,6 +67,22 @@ def contract(x: Term, y: Term, x_labels: Labels, y_labels: Labels, out: Labels) 
     products = x.scope.table.make("map", factors, name, factors[0].shape, x.dtype)
     total = reduce("add", products, [axis for axis, label in enumerate(joint) if label not in out])
     return arranged(total, [label for label in joint if label in out], out)
+
+
+def _gemm(a: Term, b: Term) -> Term:
+    *leading, m, k = a.shape
+    n = b.shape[-1]
+    results, cycles = (((*leading, m, n), a.dtype),), a.size * n * a.dtype.itemsize / 128
+    return call(Routine("gemm", (m, n, k), tuple(leading), results, cycles), a, b)[0]
+
+
+def turned(x: Term) -> Term:
+    """`x`, made directly if it is the transpose of a large product. That repays only if nothing reads the product."""
+    if x.kind == "view" and len(x.shape) > 1 and (product := swap_last(x)).kind == "pick":
+        routine, operands = product.inputs[0].params, product.inputs[0].inputs
+        if isinstance(routine, Routine) and routine.name == "gemm":
+            return _gemm(*map(swap_last, reversed(operands)))
+    return x
 
 
 def call(routine: Routine, *operands: Term) -> list[Term]:

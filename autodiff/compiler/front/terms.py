@@ -97,6 +97,7 @@ class Table:
         self.count = 0
         self.known: dict[Hashable, Term] = {}
         self.cuts: set[tuple[Shape, int]] = set()  # shapes that are assembled from pieces, and along which axis
+        self.slabs: dict[Term, tuple[int, dict[int, Term]]] = {}  # see `indexing._assembled`
         self.noughts: set[Term] = set()  # the zero parts of complex products
         self.contracted: set[int] = set()  # the lengths of the axes that products sum over
 

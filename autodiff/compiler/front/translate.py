@@ -16,6 +16,7 @@ from autodiff.compiler.front.callbacks import call_back, result_specs
 from autodiff.compiler.front.exponentials import exponential, is_exponential
 from autodiff.compiler.front.indexing import row
 from autodiff.compiler.front.operations import FAMILIES
+from autodiff.compiler.front.products import turned
 from autodiff.compiler.front.reals import NoKernel, both, either, not_equal
 from autodiff.compiler.front.terms import BOOL, INDEX, Axis, Control, Failure, Scope, Table, Term
 from autodiff.compiler.front.values import (
@@ -84,6 +85,10 @@ class Walk:
     def __init__(self, table: Table, function: Function, outer_guard: int | None) -> None:
         self.table, self.function, self.outer_guard = table, function, outer_guard
         self.guards = {node: position for position, node in reversed(list(enumerate(function.guards)))}
+        self.readers: dict[Node, list[Node]] = {}
+        for node in function.nodes:
+            for x in node.inputs:
+                self.readers.setdefault(x, []).append(node)
         self.values: dict[Node, Any] = {}
         self.constants: dict[Node, Any] = {}
 
@@ -143,6 +148,8 @@ class Walk:
         if node.op.family in FAMILIES and NATIVE.issuperset(dtypes) and not self.needs_singular_values(node):
             with contextlib.suppress(NoKernel):
                 found = FAMILIES[node.op.family](node, self.value)
+                if node.op.name == "transpose" and self.readers[node.inputs[0]] == [node]:
+                    return each(turned, found)
                 return self.or_called_back(node, found) if isinstance(found, Tentative) else found
         results = call_back(self.table, node, self.value)
         return results if node.op.multiple else results[0]
@@ -157,8 +164,7 @@ class Walk:
 
     def needs_singular_values(self, node: Node) -> bool:
         """Whether this is an `lstsq` whose last result is read. Its kernel does not find that one."""
-        picks = (x for x in self.function.nodes if x.op is output and x.inputs[0] is node)
-        return node.op.name == "lstsq" and any(x.params["index"] == 2 for x in picks)
+        return node.op.name == "lstsq" and any(x.params.get("index") == 2 for x in self.readers.get(node, ()))
 
     def guard_position(self, node: Node) -> int | None:
         return self.guards.get(node) if self.outer_guard is None else self.outer_guard

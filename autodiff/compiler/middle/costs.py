@@ -11,8 +11,6 @@ from collections.abc import Container, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-
 from autodiff.compiler.front.terms import Callback
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, variables_of
 from autodiff.compiler.middle.program import Block, Buffer, Call, Flow, Nest, Schedule, Step, Tiles
@@ -25,6 +23,7 @@ CYCLES = {"divide": 5, "sqrt": 9, "quotient": 40, "div": 4, "mod": 5, "maximum":
 FREE = ("literal", "variable", "index", "task", "tile")
 MATH_CYCLES, MATH_INSTRUCTIONS, HELPER_INSTRUCTIONS = 12, 40, 40
 FOREIGN_CYCLES = 80  # for each lane of a function that C or SciPy computes
+ROUTINE_CYCLES = 250  # for the smallest matrix
 MATH_WAIT = 5  # cycles lost to a long formula's latency on each pass, however wide
 MOST_COPIES, MOST_UNROLLINGS = 8, 24
 WIDEST_SHUFFLED_STRIDE, FEW_SUMS = 4, 32
@@ -46,8 +45,8 @@ def _cycles(op: str) -> float:
 
 
 @cache
-def _is_foreign(op: str, dtype: np.dtype) -> bool:
-    return _cycles(op) == MATH_CYCLES and not Library().formula(op, dtype)
+def _is_foreign(op: str) -> bool:
+    return _cycles(op) == MATH_CYCLES and not Library().formula(op)
 
 
 def cycles_of(expr: Expr) -> float:
@@ -58,7 +57,7 @@ def work(nest: Nest) -> float:
     """About how many cycles the nest takes."""
     body = sum(cycles_of(expr) for expr in nest.exprs if expr.variables or not nest.variables)
     body = (body + 2 * MEMORY * len(nest.statements)) / (lanes_of(nest) if nest.variables else 1)
-    calls = sum(_is_foreign(expr.op, expr.dtype) for expr in nest.exprs if expr.variables or not nest.variables)
+    calls = sum(_is_foreign(expr.op) for expr in nest.exprs if expr.variables or not nest.variables)
     return (body + FOREIGN_CYCLES * calls) * math.prod(x.extent for x in nest.variables)
 
 
@@ -69,8 +68,10 @@ def duration(step: Step | Block) -> float:
     if isinstance(step, Flow):
         return max(map(duration, step.bodies)) * step.trips
     if isinstance(step, Call):
-        size = max((x.buffer.size for x in step.operands + step.results), default=0)
-        return CALLBACK_CYCLES if isinstance(step.callee, Callback) else step.callee.cycles or size**1.5 / 16
+        if isinstance(step.callee, Callback):
+            return CALLBACK_CYCLES
+        count, size = math.prod(step.callee.batch), max(math.prod(x.shape) for x in step.operands + step.results)
+        return step.callee.cycles or count * (ROUTINE_CYCLES + (size / max(count, 1)) ** 1.5 / 16)
     return work(step) if isinstance(step, Nest) else 1
 
 

@@ -194,6 +194,12 @@ class Array:
         operands = self.pointer, self.function.constant(INT32, 1), mask, self.function.constant(vector, 0)
         return self.function.external(vector, f"@llvm.masked.load.{vector.suffix}.p0", *operands)
 
+    def prefetch(self, count: int) -> None:
+        """Start to bring the first `count` elements into the cache. They need not exist."""
+        to_write_soon = [self.function.constant(INT32, number) for number in (1, 3, 1)]
+        for start in range(0, count, 512 // self.element.bits):
+            self.function.external(VOID, "@llvm.prefetch.p0", (self + start).pointer, *to_write_soon)
+
     def store(self, value: Value, mask: Value | None = None) -> None:
         if mask is None:
             self.function.do(f"store {value}, {self.pointer}, align 1")

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from autodiff.compiler.native import (
@@ -20,7 +19,7 @@ from autodiff.compiler.native import (
     workers,
 )
 from autodiff.compiler.native.assembler import Module, Type, Value
-from autodiff.compiler.native.special import SINGLE_FORMULAS
+from autodiff.compiler.native.special import SPECIAL_FORMULAS
 
 FORMULAS: dict[str, Callable[..., Value]] = {
     formula.__name__: formula
@@ -30,7 +29,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
         *(exponential.sinh, exponential.cosh, exponential.tanh, exponential.power, exponential.cbrt),
         *(exponential.arcsinh, exponential.arccosh, exponential.arctanh),
         *(trigonometric.sin, trigonometric.cos, trigonometric.tan, trigonometric.arcsin, trigonometric.arccos),
-        *(trigonometric.arctan, trigonometric.arctan2, trigonometric.hypot),
+        *(trigonometric.arctan, trigonometric.arctan2, trigonometric.hypot, trigonometric.fmod),
     )
 }
 
@@ -47,12 +46,12 @@ class Library(Module):
     def has_math(name: str) -> bool:
         return name in FORMULAS or name in foreign.C_FUNCTIONS or foreign.special_function(name) is not None
 
-    def formula(self, name: str, dtype: DTypeLike) -> Callable[..., Value] | None:
+    def formula(self, name: str) -> Callable[..., Value] | None:
         """Our own vector code for a ufunc, if we have some."""
         # The formulas need fused multiply-adds. Without the instruction, the C library's functions are faster.
         if name in FORMULAS and (self.host.fma or name not in foreign.C_FUNCTIONS):
             return FORMULAS[name]
-        return SINGLE_FORMULAS.get(name) if dtype == np.float32 and self.host.fma else None
+        return SPECIAL_FORMULAS.get(name) if self.host.fma else None
 
     def math(self, name: str, dtype: DTypeLike, width: int, inline: bool = True) -> str | None:
         """A real ufunc of NumPy or `scipy.special` whose operands and result have one type, or None if we lack it.
@@ -61,8 +60,8 @@ class Library(Module):
         """
         type = Type.of(dtype, width)
         write: Callable[..., Value]
-        if formula := self.formula(name, dtype):
-            write, arity = formula, formula.__code__.co_argcount if name in FORMULAS else 1
+        if formula := self.formula(name):
+            write, arity = formula, formula.__code__.co_argcount
         elif name in foreign.C_FUNCTIONS:
             write, arity = partial(foreign.lane_by_lane, partial(foreign.call_c, name)), foreign.C_FUNCTIONS[name][1]
         elif special := foreign.special_function(name):

@@ -18,8 +18,8 @@ from autodiff.compiler.native.workers import parallel_for
 Strides = tuple[int, int]
 
 BLAS_WORK = 2**34
-_DEPTH = 128  # The rows of a packed panel, which should stay in the first-level cache.
-_TASKS = 16
+_DEPTH = 128  # The rows of a packed panel.
+_TASKS, _WIDEST_STRIP = 16, 4
 _FEWEST_ROWS, _MOST_ROWS = 48, 264  # Of a task. More rows share the packing; fewer keep `a` in the second-level cache.
 _SHALLOWEST_PART = 2048
 
@@ -42,17 +42,20 @@ def gemm(
         return routine(module, name, element, 3, call)
 
     tile, parallel = Tile.fitting(module, element, n), m * n * k >= PARALLEL_WORK
-    panels = blocks(n, tile.width)
-    chunks = max(1, blocks(m, _MOST_ROWS), min(_TASKS // max(panels, 1), m // _FEWEST_ROWS) if parallel else 1)
+    # Wide strips write whole pages of `c` and read each part of `a` for several panels. Narrow ones make more tasks.
+    strip = tile.width * max(1, min(_WIDEST_STRIP, blocks(n, tile.width) * blocks(m, _MOST_ROWS) // (_TASKS // 2)))
+    strips = blocks(n, strip)
+    strip = tile.width * max(1, blocks(n, max(strips, 1) * tile.width))
+    chunks = max(1, blocks(m, _MOST_ROWS), min(_TASKS // max(strips, 1), m // _FEWEST_ROWS) if parallel else 1)
     height = tile.rows * max(1, blocks(m, chunks * tile.rows))
-    tasks = panels * blocks(m, height)
+    tasks = strips * blocks(m, height)
     # A small result of a long sum has too few tiles to share out, so the sum is cut into parts.
     parts = max(1, min(_TASKS // max(tasks, 1), k // _SHALLOWEST_PART))
 
     def write(a: Array, b: Array, c: Array, scratch: Array, threads: Value | None) -> None:
         function = a.function
         out, step, add = (c, c_step, accumulate) if parts == 1 else (scratch, n, False)
-        sizes = m, n, k, *a_strides, *b_strides, step, int(add), height, panels, tasks, blocks(k, parts)
+        sizes = m, n, k, *a_strides, *b_strides, step, int(add), height, strip, strips, tasks, blocks(k, parts)
         shared = a.pointer, b.pointer, out.pointer, *(function.constant(INDEX, size) for size in sizes)
         turned = b_strides[0] == 1 != b_strides[1]
         parallel_for(
@@ -68,42 +71,51 @@ def gemm(
 
 
 def _task(tile: Tile, turned: bool, index: Value, *shared: Value) -> None:
-    """Some rows of one panel of one part. The sizes are values, so the products in a module share this code."""
+    """Some rows of one strip of one part. The sizes are values, so the products in a module share this code."""
     a, b, c = (Array(pointer, tile.element) for pointer in shared[:3])
-    m, n, k, a_down, a_across, b_down, b_across, c_step, add, height, panels, tasks, part_depth = shared[3:]
+    m, n, k, a_down, a_across, b_down, b_across, c_step, add, height, strip, strips, tasks, part_depth = shared[3:]
     function, width = index.function, tile.width
-    part, left, top = index // tasks, index % panels * width, index % tasks // panels * height
-    columns, bottom = at_most(n - left, width), at_most(top + height, m)
+    part, left, top = index // tasks, index % strips * strip, index % tasks // strips * height
+    columns, bottom = at_most(n - left, strip), at_most(top + height, m)
     start, stop = part * part_depth, at_most((part + 1) * part_depth, k)
-    mask, packed = function.first_lanes(width, columns), function.allocate(tile.element, _DEPTH * width)
+    packed = function.allocate(tile.element, _DEPTH * width * _WIDEST_STRIP)
     # An empty sum still makes one pass, which writes its zeros.
     with function.loop(start, where(k.equals(0), 1, stop), _DEPTH) as p:
         depth = at_most(stop - p, _DEPTH)
         _pack(tile, turned, b + (p * b_down + left * b_across), b_down, b_across, depth, columns, packed)
-        kept = function.first_lanes(width, where((p > start) | (add > 0), columns, 0))
-        with function.loop(top, bottom, tile.rows) as i:
-            rows = at_most(bottom - i, tile.rows)
-            sums = tile.product(a + (i * a_down + p * a_across), (a_down, a_across), rows, packed, width, depth)
+        with function.loop(top, bottom, tile.rows) as i, function.loop(0, columns, width) as j:
+            rows, corner = at_most(bottom - i, tile.rows), c + ((part * m + i) * c_step + left + j)
             with function.loop(0, rows) as row:
-                target = c + ((part * m + i + row) * c_step + left)
+                (corner + row * c_step).prefetch(width)
+            sums = tile.product(
+                a + (i * a_down + p * a_across), (a_down, a_across), rows, packed + j * _DEPTH, width, depth
+            )
+            mask = function.first_lanes(width, columns - j)
+            kept = function.first_lanes(width, where((p > start) | (add > 0), columns - j, 0))
+            with function.loop(0, rows) as row:
+                target = corner + row * c_step
                 target.store(target.load(width, kept) + (sums + row * width).load(width), mask)
 
 
 def _pack(
     tile: Tile, turned: bool, b: Array, down: Value, across: Value, rows: Value, columns: Value, packed: Array
 ) -> None:
-    """Copy a panel into contiguous rows, padded with zeros. It is `turned` if its columns are contiguous."""
-    function, width = b.function, tile.width
-    contiguous = across.equals(1)
-    mask = function.first_lanes(width, where(contiguous, columns, 0))
-    with function.loop(0, where(contiguous | (columns < width), rows, 0)) as row:
-        (packed + row * width).store((b + row * down).load(width, mask))
-    if turned:
-        sizes = across, across.like(width), columns, rows
-        function.call(VOID, transposer(function.module, tile.element), b.pointer, packed.pointer, *sizes)
-        return
-    with function.loop(0, where(contiguous, 0, columns)) as column, function.loop(0, rows) as row:
-        packed[row * width + column] = b[row * down + column * across]
+    """Copy a strip into panels of contiguous rows, padded with zeros. It is `turned` if its columns are contiguous."""
+    function, width, contiguous = b.function, tile.width, across.equals(1)
+    with (
+        function.loop(0, rows) as row,
+        function.loop(where(contiguous, 0, columns // width * width), columns, width) as j,
+    ):
+        mask = function.first_lanes(width, where(contiguous, columns - j, 0))
+        (packed + (j * _DEPTH + row * width)).store((b + (row * down + j)).load(width, mask))
+    with function.loop(0, where(contiguous, 0, columns), width) as j:
+        source, panel, count = b + j * across, packed + j * _DEPTH, at_most(columns - j, width)
+        if turned:
+            sizes = across, across.like(width), count, rows
+            function.call(VOID, transposer(function.module, tile.element), source.pointer, panel.pointer, *sizes)
+        else:
+            with function.loop(0, count) as column, function.loop(0, rows) as row:
+                panel[row * width + column] = source[row * down + column * across]
 
 
 def _blas_call(

@@ -1,4 +1,4 @@
-"""Circular functions, their inverses and `hypot`.
+"""Circular functions, their inverses, `fmod` and `hypot`.
 
 An angle is reduced to x = k pi / 2 + r with |r| <= pi / 4. The rare angles too large for that go to the C library.
 """
@@ -117,6 +117,15 @@ def arccos(x: Value) -> Value:
     quarter_turns = where(far, where(x < 0, 2, x.like(0)), 1)
     factor = copysign(where(far, 2, x.like(1)), where(far, x, -x))
     return fma(quarter_turns, quarter, fma(factor, t, fma(factor, tail, quarter_turns * quarter_low)))
+
+
+def fmod(x: Value, y: Value) -> Value:
+    """Exact, as a remainder is a float. The rounded quotient can only be too large, and only by one."""
+    size, period = abs(x), abs(y)
+    turns = (size / period).intrinsic("trunc")
+    rest = fma(-turns, period, size)
+    found = copysign(where(rest < 0, fma(1 - turns, period, size), rest), x)
+    return patch_from_c(found, ~((turns < 2.0 ** layout(x).fraction) & (period < math.inf)), "fmod", x, y)
 
 
 def hypot(x: Value, y: Value) -> Value:

@@ -2,6 +2,7 @@ import ctypes
 import dataclasses
 import functools
 import itertools
+import math
 
 import mpmath
 import numpy as np
@@ -12,11 +13,12 @@ from autodiff.compiler.native.assembler import Type
 from autodiff.compiler.native.foreign import C_FUNCTIONS, special_function
 from autodiff.compiler.native.host import host
 from autodiff.compiler.native.library import FORMULAS, Library
-from autodiff.compiler.native.special import SINGLE_FORMULAS
+from autodiff.compiler.native.special import SPECIAL_FORMULAS
 from autodiff.runtime.loader import load
 
 DTYPES = [np.float32, np.float64]
 EXACT = {
+    "fmod": math.fmod,
     "exp2": lambda x: 2**x,
     "log2": lambda x: mpmath.log(x, 2),
     "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
@@ -106,7 +108,7 @@ def assert_same_bits(got, want):
     np.testing.assert_array_equal(np.signbit(got)[~np.isnan(want)], np.signbit(want)[~np.isnan(want)])
 
 
-@pytest.mark.parametrize("name", SINGLE_FORMULAS)
+@pytest.mark.parametrize("name", SPECIAL_FORMULAS)
 def test_special_functions_of_single_precision_match_scipys_double(name):
     zeros = np.float32([[1], [2], [1.4616321]]) + np.arange(-50, 50, dtype=np.float32) * 2**-24
     (x,), (extremes,) = points(name, np.float32, 3000), edges(name, np.float32)
@@ -115,6 +117,39 @@ def test_special_functions_of_single_precision_match_scipys_double(name):
     finite = np.isfinite(want)
     np.testing.assert_array_equal(got[~finite], want[~finite])
     np.testing.assert_array_max_ulp(got[finite], want[finite], 2)
+
+
+EXACT_SPECIAL = {
+    "gammaln": lambda x: mpmath.loggamma(x).real,
+    "psi": mpmath.digamma,
+    "erfc": mpmath.erfc,
+    "erfcx": lambda x: mpmath.erfc(x) * mpmath.exp(x * x),
+    "ndtr": mpmath.ncdf,
+    "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
+}
+
+
+@pytest.mark.skipif(not host().fma, reason="SciPy's own code is called")
+@pytest.mark.parametrize("name", SPECIAL_FORMULAS)
+def test_special_functions_within_eight_ulp_of_mpmath(name):
+    rng, function = np.random.default_rng(0), kernel(name, np.float64)
+    near = np.array([[0.5], [1], [1.5], [2], [1.4616321449683623], [8]]) + rng.normal(size=8) * 0.01 ** np.arange(1, 9)
+    x = np.concatenate([near.ravel(), rng.uniform(0, 9, 60), rng.uniform(0, 26, 20), 2 ** rng.uniform(-60, 4, 20)])
+    x = np.r_[x, 2 ** rng.uniform(3, 900, 20) if name in ("gammaln", "psi") else -x]
+    with mpmath.workprec(120):
+        want = [float(EXACT_SPECIAL[name](mpmath.mpf(each))) for each in x]
+    np.testing.assert_array_max_ulp(function(x), want, 8)
+    (x,) = np.hstack([points(name, np.float64, 300), edges(name, np.float64)])
+    x = x[~(abs(x - 1) < 0.01)]  # SciPy's gammaln has few right digits there
+    np.testing.assert_allclose(function(x), ufunc(name)(x), rtol=1e-12, atol=1e-300)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_remainders_are_exact(dtype):
+    x, y = points("fmod", dtype, 500)
+    multiples = y * np.round(2 ** np.random.default_rng(0).uniform(0, 54, len(y))).astype(dtype)
+    for each in (x, multiples, np.nextafter(multiples, 0)):
+        assert_same_bits(kernel("fmod", dtype)(each, y), np.fmod(each, y))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -70,7 +70,18 @@ def check_products(library, dtype, m, n, k):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (7, 10, 5), (50, 70, 131), (301, 33, 40), (9, 5, 7001), (3, 4, 0), (0, 4, 3), (3, 0, 4)]
+    "shape",
+    [
+        (1, 1, 1),
+        (7, 10, 5),
+        (50, 70, 131),
+        (301, 33, 40),
+        (9, 5, 7001),
+        (13, 1100, 130),
+        (3, 4, 0),
+        (0, 4, 3),
+        (3, 0, 4),
+    ],
 )
 def test_products_of_any_strides(dtype, shape):
     check_products(Library(), dtype, *shape)

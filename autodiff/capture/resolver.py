@@ -42,6 +42,8 @@ def override(function: Any) -> Callable[[Run], Run]:
     """Have followed code call the decorated function in place of `function`, which is kept alive from now on."""
 
     def enter(run: Run) -> Run:
+        if type(run) is FunctionType and run.__module__.startswith("autodiff.capture.overrides"):
+            run.__qualname__ = function.__name__  # For Python's message about a call with the wrong arguments.
         _OVERRIDDEN.append(function)
         OVERRIDES[id(function)] = run
         return run

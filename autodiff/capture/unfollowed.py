@@ -23,6 +23,13 @@ WRITERS = frozenset(
     {"at", "byteswap", "copyto", "fill", "fill_diagonal", "nan_to_num", "partition", "place"}
     | {"put", "put_along_axis", "putmask", "resize", "setfield", "sort", "__setitem__"}
 )
+_USUAL_FIX = "give a rule to it, or to the function that you called, with gradients.register or custom_gradient."
+_FIXES = {  # By how the callable's name begins, for those that no rule would help.
+    "A ufunc from": "use np.vectorize instead.",
+    "numpy.nditer": "loop over the array's .flat instead.",
+    "numpy.random": "draw uniforms or normals, and transform them by a smooth function.",
+    "pandas": "keep differentiated values in arrays, and take columns out with .to_numpy().",
+}
 
 
 def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], found: int) -> Any:
@@ -91,12 +98,12 @@ def _map_arrays(function: Callable[[Any], Any], x: Any) -> Any:
 
 
 def no_rule(function: Any) -> NoRuleError:
+    name = "A ufunc from np.frompyfunc" if "(vectorized)" in name_of(function) else name_of(function)
+    fix = next((fix for start, fix in _FIXES.items() if name.startswith(start)), _USUAL_FIX)
     return escapes.remember(
         NoRuleError(
-            f"{name_of(function)} got a value being differentiated, but its code cannot be followed and it has no "
-            "gradient rule.",
-            "give a rule to it, or to the function that you called, with gradients.register or custom_gradient. If "
-            "the value is meant as a constant, pass it through stop_gradient(...).",
+            f"{name} got a value being differentiated, but its code cannot be followed and it has no gradient rule.",
+            f"{fix} If the value is meant as a constant, pass it through stop_gradient(...).",
         )
     )
 

@@ -109,16 +109,16 @@ class Inputs:
         return [found for found in self._all if found.current() is not found.initial]
 
     def _require_writable(self, target: Input) -> None:
-        code, label = target.source
+        (code, label), site = target.source, getattr(getattr(target.current(), "node", None), "site", None)
         if not target.original.flags.writeable:
-            raise Declined(f"writes to {label}, which is read-only", passing=True)
+            raise Declined(f"writes to {label}, which is read-only", site, passing=True)
         if self.reshaped and not target.original.flags.forc:  # A tensor cannot tell which reshapes of it are views.
-            raise Declined(f"writes to {label}, which is not contiguous", passing=True)
+            raise Declined(f"writes to {label}, which is not contiguous", site, passing=True)
         self.checks.miss_if(f"not {code}.flags.writeable", f"{label} is writable")
         for other in self._arrays:
             if other is target:
                 continue
             if np.may_share_memory(target.original, other.original):
-                raise Declined(f"writes to {label}, which shares memory with {other.source.label}", passing=True)
+                raise Declined(f"writes to {label}, which shares memory with {other.source.label}", site, passing=True)
             overlap = f"{self.checks.constant(np.may_share_memory)}({code}, {other.source.code})"
             self.checks.miss_if(overlap, f"{label} shares no memory with {other.source.label}")

@@ -149,7 +149,9 @@ class Watcher(Observer):
         known = self._adopted.get(id(owner))
         if known is None:
             self._forbid_change(owner, "sets an item")
-        if known is None or isinstance(owner, Tensor) or any(value is item for item in known.contents or ()):
+        if known is None or isinstance(owner, Tensor):
+            return value
+        if any(value is item for item in known.contents or ()) and (not isinstance(owner, dict) or key in owner):
             return value  # A store that changes a copy after all is found when the trace ends.
         raise Declined(f"assigns to an item of {known.source.label}", passing=True)
 

@@ -103,7 +103,9 @@ def _scalar_type(kind: type) -> None:
 @override(np.fromiter)
 def from_iterator(iter: Any, dtype: Any, count: int = -1) -> Any:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter)]
-    if survey(items) & TRACED and len(items) >= count:
+    if len(items) < count:
+        raise ValueError(f"iterator too short: Expected {count} but iterator had only {len(items)} items.")
+    if survey(items) & TRACED:
         return resolve(np.array)(items, dtype=np.dtype(dtype).base)
     return adopt([np.fromiter(items, dtype, count)])
 

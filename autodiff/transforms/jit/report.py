@@ -11,6 +11,19 @@ from autodiff.transforms.jit.entry import Entry
 from gradients.errors import describe_site, line_of
 
 _MOST_GUARDS = 40
+_FIXES = {  # By how a reason begins. The first that fits is given.
+    ("prints", "reads or writes a file"): "do that outside the compiled function.",
+    ("draws",): "draw outside and pass the array in, or seed a generator inside the function.",
+    ("assigns", "changes"): "return the value, or write it into an array.",
+    ("writes to",): "write into a contiguous array of its own, or return the value.",
+    ("reads", "uses"): "pass what it needs of that as an argument, in plain arrays and numbers.",
+    ("calls",): "call that outside and pass its result in, or give it a rule with gradients.register.",
+    ("returns",): "return arrays and numbers, in tuples, lists, dicts or dataclasses.",
+    ("never settles on a path",): "write it with np.where or ad.while_loop, on arrays of a fixed size.",
+    ("never settles",): "keep shapes the same from call to call, and pass an int that changes as a NumPy scalar.",
+    ("has NumPy raise",): "test the result with np.isfinite instead.",
+    ("has a callback",): "pass that value to the callback as an argument.",
+}
 
 
 @dataclass(frozen=True)
@@ -28,7 +41,8 @@ class Explanation:
 
 def on_tape(name: str, reason: str, site: Any) -> str:
     where = f"\n{describe_site(site)}" if site else ""
-    return f"{name} runs on the tape, not compiled, because it {reason}.{where}"
+    fix = next((f"\nFix: {text}" for starts, text in _FIXES.items() if reason.startswith(starts)), "")
+    return f"{name} runs on the tape, not compiled, because it {reason}.{where}{fix}"
 
 
 def describe(name: str, entry: Entry, traces: int) -> str:

@@ -503,3 +503,18 @@ def test_an_equality_that_holds_throughout_is_left_to_the_tape(first, size):
                 with pytest.raises(ad.Error, match="for equality"):
                     fast(np.full(size, c))
     assert fast.explain(np.full(size, 0.5)).compiled
+
+
+def test_a_reason_for_the_tape_comes_with_its_line_and_a_fix():
+    seen, whole = {0: 1}, np.ones(4)
+    half = whole[:2]
+
+    def adds_a_key(x):
+        seen[len(seen)] = 1
+
+    def writes_under_a_view(x):
+        whole[0] = x[0]
+        return half
+
+    for f, line in [(adds_a_key, "seen[len(seen)] = 1"), (writes_under_a_view, "whole[0] = x[0]")]:
+        assert f"{line}\nFix: " in str(ad.jit(f).explain(np.ones(2)))

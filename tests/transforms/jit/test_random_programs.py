@@ -142,7 +142,7 @@ STATEMENTS = (
     "; row = m[$I % 3]; m[[0, $I % 3]] = m[[$I % 3, 0]]; v[0], v[$I] = v[$I], v[0]; relax(row, $S); relax(v[::-1], $S)"
     "; z[$I] = np.exp(1j * $S); z *= np.exp(1j * $V); tally[$I] += 1; tally += $K; np.add.at(u, picks, np.sin($V) / 9)"
     "; state['a'] = np.sin(state['b'] + $S); box.mix($S); kept[-1] = np.cos($S); kept = kept[-2:]; m.T[$I] = np.sin($S)"
-    "; m.reshape(-1)[3:7] = np.sin($V); m.flat[$I] = np.sin($S); u.fill(np.sin($S)); v[:] = v[::-1]; k = 0"
+    "; m.reshape(-1)[3:7] = np.sin($V); ?m.flat[$I] = np.sin($S); u.fill(np.sin($S)); v[:] = v[::-1]; k = 0"
     "; s = kept.pop() if len(kept) > 1 else s; np.fill_diagonal(m, np.sin($S)); ?k = $I + 1; u -= 0.5 * u[::-1]"
     "; tally[[0, $I]] = tally[[$I, 0]]; ?tally[$K] = 2; tally[::-1][1:] += 1; ?t = ($S > 0.19) * 0.5"
     "; ?k = int(tally[$I]); box.level = np.sin($S); trail.append(np.sin($S)); trail.append(s)"
@@ -151,11 +151,15 @@ STATEMENTS = (
 
 
 class Writer:
-    """One program in three is `static`, so that a Graph can express it, and one in six is `narrow`."""
+    """One program in three is `static`, so that a Graph can express it, and one in six is `narrow`.
+
+    Another in three is `scalar` and branches more: `jit` merges the arms of such code, or makes its tests native.
+    """
 
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.static, self.narrow = seed % 3 == 0, self.random.random() < 1 / 6
+        self.scalar = seed % 3 == 1
         self.counters, self.items, self.nesting = [], [], 0
         self.branching = self.random.choice([0.1, 0.3, 0.42])
         self._known = {}
@@ -165,6 +169,8 @@ class Writer:
         if text not in self._known:
             barred = "?" * self.static + "!" * (not self.narrow)
             allowed = [x.lstrip("?!") for x in text.split("; ") if x[0] not in barred]
+            if self.scalar:
+                allowed = [x for x in allowed if not re.search(r"\$[VMK]|ad\.|kept|\bm\b|\bz\b", x)] or allowed
             fewest = allowed if text in LEAVES.values() else self.random.sample(allowed, min(len(allowed), 6))
             self._known[text] = self.random.choice([allowed, fewest])
         return self._known[text]
@@ -191,8 +197,8 @@ class Writer:
         return indent("\n".join(self.statement(depth) for _ in range(self.random.randint(1, 3))))
 
     def statement(self, depth):
-        kind = self.random.random() * (1, 1.3, 3, 1)[depth] if depth < 3 else 1
-        if kind < 0.2:
+        kind = self.random.random() * (1, 1.3, 3)[depth] if depth < 3 else 1
+        if kind < 0.2 or self.scalar and 1 < kind < 1.3:
             heads = self.random.choice([["if $C"], ["if $C", "else"], ["if $C", "elif $C", "else"]])
             return "\n".join(f"{self.fill(head)}:\n{self.block(depth + 1)}" for head in heads)
         if kind < 0.42:

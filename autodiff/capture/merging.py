@@ -1,7 +1,7 @@
 """Runs every arm of a branch on a traced flag, and merges what they assign with `np.where`.
 
 An arm may compute with numbers and arrays, call mathematical functions and helpers like itself, and assign local
-scalars. Under its condition it may write into arrays, and replace a scalar in an object, list or dict. Anything
+variables. Under its condition it may write into arrays, and replace a number in an object, list or dict. Anything
 else has effects that cannot be merged, and the branch is then taken in the ordinary way.
 
 A search runs all its passes, and each way out of it is one more arm. An arm that ends in an error is ruled out by a
@@ -39,8 +39,9 @@ _DEEPEST = 3
 _NULL = object()
 _NUMERIC = SCALARS_AND_TENSORS | {np.ndarray}
 _SEQUENCES = TENSORS | {np.ndarray, list, tuple, range}
-_PURE = [abs, min, max, pow, float, int, np.sum, np.dot, np.linalg.norm, *filter(callable, vars(math).values())]
-_MOST_ARGUMENTS = dict.fromkeys(map(id, _PURE), 2) | {id(np.clip): 3, id(range): 3}
+_PURE = [abs, min, max, pow, float, int, *filter(callable, vars(math).values())]
+_PURE += [np.array, np.cross, np.dot, np.linalg.norm, np.max, np.mean, np.min, np.ones, np.outer, np.sum, np.zeros]
+_MOST_ARGUMENTS = dict.fromkeys(map(id, _PURE), 2) | {id(np.clip): 3, id(np.where): 3, id(range): 3}
 """More would be an `out`."""
 _METHODS = {"copy": 0, "dot": 1, "max": 1, "mean": 1, "min": 1, "sum": 1}  # Of tensors, with their most arguments.
 
@@ -79,11 +80,12 @@ def merge_branch(
     observer: Observer, fork: Fork, frame: FrameType, cells: Sequence[CellType], operands: Sequence[Any]
 ) -> list[Any] | None:
     """The stored variables and then the stack, top first; or None if the branch has to be taken as it is."""
-    merger = _Merger(observer, fork, dict(frame.f_locals), frame.f_globals, frame.f_builtins, cells, [])
+    merger = _Merger(observer, fork, dict(frame.f_locals), frame.f_globals, frame.f_builtins, cells, [], [])
     try:
         with np.errstate(all="ignore"):
             merged = merger.run(_Path(None, list(operands), {}))
         _require(not any(x is _NULL or type(x) in (_Rest, _Method) for x in merged))
+        observer.merged_arrays += [(fork, *pair) for pair in merger.copied]
         return merged
     except (Exception, Declined) as error:  # It may belong to an arm that the program never takes here.
         is_late = bool(merger.written) or isinstance(error, Declined)
@@ -96,6 +98,14 @@ def merge_branch(
         observer.only_where(None)
 
 
+def check_merged_arrays(observer: Observer) -> None:
+    """A merged array is a copy, where the program has one of the two itself. Only a write to one could show that."""
+    for fork, array, value in observer.merged_arrays:
+        if array.value is not value or array.storage and array.storage.lent:
+            observer.unmergeable.add(fork)
+            raise CannotMerge
+
+
 @dataclass
 class _Merger:
     observer: Observer
@@ -105,6 +115,7 @@ class _Merger:
     builtins: dict[str, Any]
     cells: Sequence[CellType]
     written: list[Any]
+    copied: list[tuple[Any, Any]]
     depth: int = 0
     passes: int = 0
     paths: dict[int, list[_Path]] = field(default_factory=dict)
@@ -148,7 +159,14 @@ class _Merger:
     def _merged(self, condition: Any, x: Any, y: Any) -> Any:
         if type(x) is type(y) is tuple and x is not y:
             return tuple(self._merged(condition, *pair) for pair in zip(x, y, strict=True))
-        return x if x is y else self.observer.merge(condition, x, y)
+        if x is y:
+            return x
+        if _is_number(x) or _is_number(y):
+            return self.observer.merge(condition, x, y)
+        _require(type(x) in TENSORS and type(y) in TENSORS and (x.shape, x.dtype) == (y.shape, y.dtype))
+        merged = np.where(condition, x, y)
+        self.copied += [(array.root, array.root.value) for array in (x, y, merged)]
+        return merged
 
     def _advance(self, path: _Path, index: int) -> None:
         self.observer.only_where(path.condition)
@@ -244,7 +262,7 @@ class _Merger:
             function, most = getattr(*function), _METHODS[function.name]
         else:
             most = function.nin if isinstance(function, np.ufunc) else _MOST_ARGUMENTS[id(function)]
-        _require(len(arguments) <= most and _NUMERIC.issuperset(map(type, arguments)))
+        _require(len(arguments) <= most and all(map(_is_numeric, arguments)))
         return [resolve(function)(*self._made_safe(path, step, taken)[1:])]
 
     def _made_safe(self, path: _Path, step: Step, taken: list[Any]) -> list[Any]:
@@ -313,6 +331,10 @@ def _items(iterable: Any) -> tuple[Any, ...]:
 
 def _is_past_the_end(sequence: Any, key: Any) -> bool:
     return type(key) is int and type(sequence) in _SEQUENCES and key >= len(sequence)
+
+
+def _is_numeric(x: Any) -> bool:
+    return all(map(_is_numeric, x)) if type(x) in (list, tuple) else type(x) in _NUMERIC
 
 
 def _is_number(x: Any) -> bool:

@@ -105,6 +105,8 @@ class Observer:
     """Whether such a branch may run all its arms."""
     unmergeable: set[Any]
     """If it may: the forks for which that has failed, and is not to be tried again."""
+    merged_arrays: list[tuple[Any, Any, Any]]
+    """If it may: each fork that picked between arrays, with one of those and the value that it held then."""
 
     def open_flag(self, test: Any) -> Any:
         """`test` as a flag whose value the program need not learn, or None."""

@@ -225,6 +225,24 @@ def swaps_a_permutation(p):
     return a[order] @ np.arange(6.0) + sum(huber(x) for x in p)
 
 
+def picks_between_arrays(p):
+    def force(d):
+        r = np.linalg.norm(d)
+        return np.zeros(2) if r > 1 else d * (1 - r) ** 2
+
+    total = sum(force(p[i : i + 2]) for i in range(5))
+    if total[0] > 0:
+        total = np.array([total[1], -total[0]])
+    return total @ p[:2]
+
+
+def writes_to_what_was_picked_from(p):
+    first, second = p * 2, p * 3
+    chosen = first[1:] if p[0] > 0 else second[:-1]
+    first[2] = p[3]
+    return chosen @ p[1:]
+
+
 def compare_with_the_tape(f):
     tape, rng = ad.value_and_grad(f), np.random.default_rng(0)
     fast = ad.jit(tape)
@@ -237,7 +255,7 @@ def compare_with_the_tape(f):
 @pytest.mark.parametrize(
     "f",
     [helper_in_a_generator, comprehension, cutoff, clamp_and_count, outside_the_domain, helper_within_an_arm, swap]
-    + [pivoting, fields_and_methods, size_of_a_selection],
+    + [pivoting, fields_and_methods, size_of_a_selection, picks_between_arrays],
 )
 def test_arms_that_only_compute_are_merged(f):
     plan = compare_with_the_tape(f)
@@ -246,7 +264,9 @@ def test_arms_that_only_compute_are_merged(f):
 
 
 @pytest.mark.parametrize(
-    "f", [appends, helper_with_an_effect, picks_an_array_after_a_write, raises_on_one_side, raises_within_an_arm]
+    "f",
+    [appends, helper_with_an_effect, picks_an_array_after_a_write, raises_on_one_side, raises_within_an_arm]
+    + [writes_to_what_was_picked_from],
 )
 def test_other_arms_stay_right(f):
     compare_with_the_tape(f)

@@ -31,7 +31,7 @@ class TraceObserver(Watcher):
         super().__init__(tracing.outside)
         self._tracing = tracing
         self._integers = self.merges = integers
-        self.unmergeable = unmergeable
+        self.unmergeable, self.merged_arrays = unmergeable, []
 
     def iterate(self, iterable: Any) -> Any:
         self._tracing.innermost.trace.iterate(iterable)

@@ -17,7 +17,7 @@ from autodiff.capture import rewriter  # noqa: F401  (Loaded with the compiler, 
 from autodiff.capture.guards.checks import Checks, Declined, Miss, insisting
 from autodiff.capture.guards.containers import Floats
 from autodiff.capture.guards.inputs import Input
-from autodiff.capture.merging import CannotMerge
+from autodiff.capture.merging import CannotMerge, check_merged_arrays
 from autodiff.capture.observer import observing
 from autodiff.graph.function import Function
 from autodiff.runtime.plan import compile_function
@@ -87,6 +87,7 @@ def _run(call: Call, observer: TraceObserver, tracing: Tracing, results: Results
         args, kwargs = outside.arguments(call.args, call.kwargs)
         with insisting(), observing(observer):
             result = capture.call(function, *args, **kwargs)
+        check_merged_arrays(observer)
         code = results.code(result)
         writes = [(found, results.output(found.current())) for found in outside.finish()]
         return tracing.outermost.finish(results.outputs), _Ending(code, writes)

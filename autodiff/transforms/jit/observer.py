@@ -94,7 +94,7 @@ class TraceObserver(Watcher):
     def takes_apart(self, function: Any, argument: int | str) -> bool:
         if type(function) is HessianProduct:
             return argument in (0, 1, "x", "v")
-        if type(function) in (Gradient, Jacobian):
+        if type(function) in (Gradient, Jacobian) and type(function.options[0]) is not slice:
             argnums = np.atleast_1d(function.options[0]).tolist()
             return argument in argnums or min(argnums, default=0) < 0
         return True

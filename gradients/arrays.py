@@ -28,3 +28,8 @@ def as_array(x: Any) -> Array:
 
 def as_operand(x: Any) -> Operand:
     return x if type(x) in PYTHON_NUMBERS else as_array(x)
+
+
+def promoted(*operands: Any) -> np.dtype:
+    """`np.result_type` of operands or specs, without a look at their values."""
+    return np.result_type(*[getattr(x, "dtype", x) for x in operands])

@@ -48,6 +48,7 @@ def _private(x: Any) -> Any:
 def _checked(name: str, kind: str, results: Sequence[Any], likes: Sequence[Any], wanted: Flags) -> list[Array]:
     """What a user's rule returned, held against the count, shapes and dtypes that it should have."""
     fix = f"return one {kind} per {'input' if kind == 'gradient' else 'output'}, with its shape (None for zero)."
+    real = f"return numbers, and for a real value a real {kind}: take np.real of a complex one."
     if len(results) != len(likes):
         raise Error(f"The rule of {name} returned {len(results)} {kind}s where {len(likes)} were due.", fix)
     fitted = []
@@ -56,7 +57,7 @@ def _checked(name: str, kind: str, results: Sequence[Any], likes: Sequence[Any],
         if shape_of(result) != shape_of(like):
             raise Error(f"The rule of {name} gave {kind} {at} the shape {result.shape}, not {shape_of(like)}.", fix)
         if wanted[at] and not np.can_cast(result.dtype, dtype_of(like), "same_kind"):
-            raise Error(f"The rule of {name} gave {kind} {at} the dtype {result.dtype}, not {dtype_of(like)}.", fix)
+            raise Error(f"The rule of {name} gave {kind} {at} the dtype {result.dtype}, not {dtype_of(like)}.", real)
         fitted.append(result if result.dtype == dtype_of(like) else result.astype(dtype_of(like)))
     return fitted
 
@@ -121,7 +122,16 @@ def custom_op(
     return op
 
 
-def _several(results: Any) -> Sequence[Any]:
+def _call_rule(name: str, rule: Any, /, *args: Any, **kwargs: Any) -> Sequence[Any]:
+    try:
+        results = rule(*args, **kwargs)
+    except TypeError as mismatch:
+        if mismatch.__traceback__ and mismatch.__traceback__.tb_next:  # It arose within the rule.
+            raise
+        raise Error(
+            f"The rule of {name} does not take the arguments of this call: {mismatch}.",
+            f"let it take g, the {len(args) - 2} positional inputs, out, and any keywords of the call.",
+        ) from None
     return results if isinstance(results, (tuple, list)) else [results]
 
 
@@ -152,7 +162,7 @@ def _stand_in(function: Any, rule: Any, jvp: Any) -> Callable[..., Any]:
             return parts[0] if single[0] else tuple(parts)
 
         def backward(gs: Sequence[Any], operands: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:
-            gradients = _several(rule(whole(gs), *spread(operands, inputs), whole(outs), **kwargs))
+            gradients = _call_rule(name, rule, whole(gs), *spread(operands, inputs), whole(outs), **kwargs)
             if len(gradients) != len(inputs):
                 raise Error(
                     f"The rule of {name} returned {len(gradients)} gradients for {len(inputs)} inputs.",
@@ -163,7 +173,7 @@ def _stand_in(function: Any, rule: Any, jvp: Any) -> Callable[..., Any]:
         def push(tangents: Sequence[Any], operands: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:
             every = spread(tangents, [None] * len(inputs))
             given = every[0] if len(every) == 1 else tuple(every)
-            return _several(jvp(given, *spread(operands, inputs), whole(outs), **kwargs))
+            return _call_rule(name, jvp, given, *spread(operands, inputs), whole(outs), **kwargs)
 
         op = custom_op(name, forward, rule and backward, jvp and push)
         operands = [inputs[at] for at in places]
@@ -188,6 +198,9 @@ def register(
     `jvp(tangent, *inputs, out, **keywords)`, whose `tangent` is a tuple if there are several inputs.
     `sample(f, draw)` tells `gradient-check --ops` how to call the function; the default draws one array per input.
     """
+    for role, given in (("function", function), ("rule", rule), ("jvp", jvp)):
+        if not callable(given) and (given is not None or role == "function"):
+            raise Error(f"register got {given!r} for its {role}, which cannot be called.", "pass the function itself.")
     earlier = find(function)
     if sample is None and rule is not None:
         sample = earlier.sample if earlier else _default_sample(rule)

@@ -1,4 +1,4 @@
-"""The ways to enter a function in the table: `composite`, `elementwise`, `discrete` and `alias`."""
+"""The ways to enter a function in the table: `composite`, `question`, `elementwise`, `discrete` and `alias`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from gradients.arrays import as_array, as_operand
+from gradients.errors import Error
 from gradients.families.elementwise import Elementwise
 from gradients.op import Rule
 from gradients.registry import Entry, Sample, add, lookup, name_of
@@ -20,7 +23,28 @@ Interval = tuple[float, float]
 _CONVERTERS = {"Array": as_array, "Array | None": as_array, "Operand": as_operand, "Operand | None": as_operand}
 
 
-def converting(body: F) -> F:
+def _concrete_copy(x: Any) -> Any:
+    x = x.concrete() if isinstance(x, Traced) else x
+    return x.copy() if type(x) is np.ndarray else x
+
+
+def _let_library_object(function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """A stand-in tripped over its arguments. If they are bad, the function that it stands for says better why."""
+    leaves: list[Any] = []
+    map_nested(leaves.append, (args, kwargs))
+    if function is None or any(callable(x) and not isinstance(x, type) for x in leaves):  # A callback may have effects.
+        return
+    try:
+        args, kwargs = map_nested(_concrete_copy, (args, kwargs))
+    except Error:  # A batch, or a node of a graph.
+        return
+    try:
+        function(*args, **kwargs)
+    except (TypeError, ValueError) as objection:
+        raise objection from None
+
+
+def converting(body: F, original: Any = None) -> F:
     """Convert the arguments that `body` annotates `Array` or `Operand`. `None` stays `None`."""
     code = body.__code__
     named = {name: _CONVERTERS[hint] for name, hint in body.__annotations__.items() if hint in _CONVERTERS}
@@ -35,12 +59,14 @@ def converting(body: F) -> F:
             convert = positional[at] if at < count else rest
             if convert and x is not None and not isinstance(x, Traced):
                 args = (*args[:at], convert(x), *args[at + 1 :])
-        if not kwargs:
-            return body(*args)
-        for name, x in kwargs.items():
-            if name in named and x is not None:
-                kwargs[name] = named[name](x)
-        return body(*args, **kwargs)
+        for name in kwargs:
+            if name in named and kwargs[name] is not None:
+                kwargs[name] = named[name](kwargs[name])
+        try:
+            return body(*args, **kwargs) if kwargs else body(*args)
+        except (LookupError, AttributeError):
+            _let_library_object(original, args, kwargs)
+            raise
 
     return call  # type: ignore[return-value]
 
@@ -55,12 +81,22 @@ def composite(
     """
 
     def declare(body: F) -> F:
-        call = converting(body)
         names = body.__code__.co_varnames[: body.__code__.co_argcount]
         out = names.index("out") if "out" in names else None
         for function in {id(function): function for function in functions}.values():
-            label = name or name_of(function)
+            label, call = name or name_of(function), converting(body, function)
             add(Entry(function, label, call, "composite", sample, handles=handles, always=always, out_position=out))
+        return converting(body)
+
+    return declare
+
+
+def question(function: Any, handles: bool = False) -> Callable[[F], F]:
+    """As `composite`, for a function whose answer is integers or booleans, and so has no gradient to sample."""
+
+    def declare(body: F) -> F:
+        call = composite(function, handles=handles)(body)
+        lookup(function).kind = "discrete"
         return call
 
     return declare

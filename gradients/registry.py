@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import itertools
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -78,15 +79,17 @@ def name_of(function: Any) -> str:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
     if type(function) is BuiltinMethodType and isinstance(function.__self__, np.ufunc):
         name = f"{function.__self__.__name__}.{function.__name__}"
-    module = [part for part in (_module_of(function) or "").split(".") if part and not part.startswith("_")]
+    module = itertools.takewhile(lambda part: part[:1].isalpha(), (_module_of(function) or "").split("."))
     return ".".join([*module, name])
 
 
 def add(entry: Entry, override: bool = False) -> Entry:
     earlier = _ENTRIES.get(_identity(entry.function))
     if earlier and not override:
-        where = f"at {describe_site(earlier.site, source=False)}" if earlier.site else "in the built-in table"
-        raise Error(f"{entry.name} already has a rule, registered {where}.", "pass override=True to replace it.")
+        where = (
+            f"registered at {describe_site(earlier.site, source=False)}" if earlier.site else "in the built-in table"
+        )
+        raise Error(f"{entry.name} already has a rule, {where}.", "pass override=True to replace it.")
     if entry.kind == "registered":
         entry.site = user_site()
     if override or entry.kind == "registered":
@@ -124,6 +127,8 @@ def _load_rules_for(module: str) -> None:
 
 def find(function: Any) -> Entry | None:
     """The entry of `function`, if it has one."""
+    if type(function) is FunctionType and function.__module__ in _SEARCHED:  # As for each of a user's functions.
+        return _ENTRIES.get(id(function))
     entry = _ENTRIES.get(id(function)) or _ENTRIES.get(_identity(function))
     if entry is None and (module := _module_of(function)) not in _SEARCHED:
         _load_rules_for(module or "")
@@ -135,6 +140,8 @@ def find(function: Any) -> Entry | None:
 def lookup(function: Any) -> Entry:
     """The entry of `function`. One that has none is an error that shows how to register it."""
     entry = find(function)
+    if entry is None and not callable(function):
+        raise Error(f"lookup takes a function, not {function!r}.", "pass the function itself, or use table()[name].")
     if entry is None:
         raise NoRuleError.about(name_of(function))
     return entry

@@ -9,6 +9,7 @@ import numpy as np
 from autodiff.ops.declare import operation
 from gradients.base.arithmetic import stop_gradient
 from gradients.base.selection import where
+from gradients.errors import Error
 from gradients.traced import Array, Operand
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -57,6 +58,11 @@ def softsign(x: Array) -> Array:
 @operation(lambda f, draw: f(draw.array((2, 3)), draw.array((2, 3), 0, 1), draw.axis(2)))
 def softmax_cross_entropy(logits: Array, labels: Array, axis: int = -1) -> Array:
     """`-sum(labels * log_softmax(logits))` along `axis`. A logit of -inf with a label of 0 adds nothing."""
+    if labels.dtype.kind in "iu" and labels.ndim < logits.ndim:
+        raise Error(
+            f"Integer labels of shape {labels.shape} look like class numbers for logits of shape {logits.shape}.",
+            "pass a probability for each class, such as np.eye(classes)[labels].",
+        )
     shifted = logits - np.max(stop_gradient(logits), axis, keepdims=True)
     surprise = np.log(np.sum(np.exp(shifted), axis, keepdims=True)) - shifted
     return np.sum(labels * where(np.isinf(surprise) & (labels == 0), 0, surprise), axis)

@@ -12,6 +12,7 @@ from gradients.arrays import as_array
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
 from gradients.errors import Error
+from gradients.numpy_ops.core.checks import holds
 from gradients.numpy_ops.core.moments import squared_size
 from gradients.numpy_ops.core.running import delayed
 from gradients.numpy_ops.core.ufunc_methods import combined_at
@@ -43,13 +44,21 @@ def squared_difference(x: Operand, y: Operand) -> Array:
 @operation(lambda f, draw: f([draw.array((2,), complex=True) for _ in range(3)]))
 def add_n(arrays: Any) -> Array:
     """The sum of a sequence of arrays."""
+    if not len(arrays):
+        raise Error("add_n got no arrays, so its result has no shape.", "pass at least one.")
     return functools.reduce(np.add, map(as_array, arrays))
 
 
 def _by_segment(ufunc: np.ufunc, identity: Any, data: Array, ids: Array, count: int | None) -> Array:
-    if ids.shape != data.shape[: ids.ndim]:
-        raise ValueError(f"segment ids of shape {ids.shape} do not fit data of shape {data.shape}")
+    if ids.shape != data.shape[: ids.ndim] or ids.dtype.kind not in "iu":
+        raise Error(
+            f"Segment ids of shape {ids.shape} and dtype {ids.dtype} do not fit data of shape {data.shape}.",
+            "give one integer for each row of the data.",
+        )
+    ids = cast(ids, np.intp)
     count = int(np.max(ids, initial=-1)) + 1 if count is None else count
+    if holds(np.any(ids >= count), usually=False):
+        raise Error(f"A segment id is not below num_segments={count}.", "raise num_segments, or leave it out.")
     start = np.full((count + 1, *data.shape[ids.ndim :]), identity, data.dtype)
     return combined_at(ufunc, start, np.where(ids < 0, 0, ids + 1), data)[1:]  # Row 0 takes what is dropped.
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.ops.declare import operation
+from autodiff.ops.declare import IMAGES, as_sizes, operation, require_axes, require_choice
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import getitem
 from gradients.base.selection import where
+from gradients.errors import Error
 from gradients.traced import Array, Operand
 
 _KERNELS = {
@@ -34,8 +35,9 @@ def _resampled(x: Array, count: int, axis: int, method: str) -> Array:
 @operation(lambda f, draw: f(draw.array((2, 3, 4, 1)), (5, 3), draw.pick("nearest", *_KERNELS)))
 def resize(images: Array, size: Any, method: str = "bilinear") -> Array:
     """Images at `size`, a (height, width), by "nearest", "bilinear" or "bicubic". Pixel centres are at halves."""
-    if method not in ("nearest", *_KERNELS):
-        raise ValueError(f'method must be "nearest", "bilinear" or "bicubic", not {method!r}')
+    require_choice(method, "method", "nearest", *_KERNELS)
+    require_axes(images, "images", "*batch", *IMAGES[1:])
+    size = as_sizes(size, "size", 2).tolist()
     return _resampled(_resampled(images, size[0], -3, method), size[1], -2, method)
 
 
@@ -54,6 +56,13 @@ def crop_and_resize(images: Array, boxes: Array, box_indices: Array, size: Any, 
 
     A box is (top, left, bottom, right), where 0 and 1 are the centres of the first and last pixels.
     """
+    require_axes(images, "images", *IMAGES)
+    size = as_sizes(size, "size", 2).tolist()
+    if box_indices.ndim != 1 or boxes.shape != (len(box_indices), 4):
+        raise Error(
+            f"Boxes of shape {boxes.shape} do not fit box_indices of shape {box_indices.shape}.",
+            "give each box a row (top, left, bottom, right) and the index of its image.",
+        )
     top, left, bottom, right = np.unstack(boxes * 1.0, axis=1)
     rows, within_rows = _neighbours(top, bottom, size[0], images.shape[1])
     columns, within_columns = _neighbours(left, right, size[1], images.shape[2])

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.ops.declare import operation
+from autodiff.ops.declare import IMAGES, as_sizes, operation, require_axes, require_choice
 from gradients.base.indexing import added_at
+from gradients.errors import Error
 from gradients.traced import Array, Shape
 
 
@@ -20,13 +21,18 @@ class Grid:
     """Where a window lands on an input of `shape`. A single stride or dilation serves every axis."""
 
     def __init__(self, shape: Shape, window: Any, strides: Any, padding: str, dilations: Any = 1) -> None:
-        if padding not in ("VALID", "SAME"):
-            raise ValueError(f'padding must be "VALID" or "SAME", not {padding!r}')
-        sizes, self.window, self.strides, self.dilations = np.broadcast_arrays(shape[1:-1], window, strides, dilations)
+        require_choice(padding, "padding", "VALID", "SAME")
+        sizes = np.array(shape[1:-1])
+        self.window = as_sizes(window, "window", len(sizes))
+        self.strides = as_sizes(strides, "strides", len(sizes))
+        self.dilations = as_sizes(dilations, "dilations", len(sizes))
         spans = (self.window - 1) * self.dilations + 1
         self.counts = -(-(sizes if padding == "SAME" else sizes - spans + 1) // self.strides)
         if (self.counts < 1).any():
-            raise ValueError(f"a window that spans {spans.tolist()} does not fit an input of shape {shape}")
+            raise Error(
+                f"A window that spans {spans.tolist()} does not fit an input of shape {shape}.",
+                'use a smaller window, or padding="SAME".',
+            )
         extra = np.maximum((self.counts - 1) * self.strides + spans - sizes, 0)
         self.margins = [(0, 0), *zip((extra // 2).tolist(), (extra - extra // 2).tolist()), (0, 0)]
 
@@ -46,6 +52,17 @@ def _total(terms: Iterator[Array]) -> Array:
     return functools.reduce(np.add, terms)
 
 
+def _require_filters(x: Array, filters: Array, axis: int) -> None:
+    """`axis` of the filters meets the channels of `x`."""
+    require_axes(x, "x", *IMAGES)
+    require_axes(filters, "filters", "height", "width", "in", "out")
+    if x.shape[3] != filters.shape[axis]:
+        raise Error(
+            f"The images have {x.shape[3]} channels, but filters of shape {filters.shape} take {filters.shape[axis]}.",
+            "put the channels last in the images, and give the filters the axes (height, width, in, out).",
+        )
+
+
 def _sample_convolution(f: Any, draw: Any) -> Any:
     options = draw.pick(1, (2, 1)), draw.pick("VALID", "SAME"), draw.pick(1, 2)
     return f(draw.array((2, 4, 3, 2)), draw.array((2, 2, 2, 2)), *options)
@@ -54,6 +71,7 @@ def _sample_convolution(f: Any, draw: Any) -> Any:
 @operation(_sample_convolution)
 def conv2d(x: Array, filters: Array, strides: Any = 1, padding: str = "VALID", dilations: Any = 1) -> Array:
     """Cross-correlate images with (height, width, in, out) filters."""
+    _require_filters(x, filters, 2)
     taps = Grid(x.shape, filters.shape[:2], strides, padding, dilations).taps(x)
     return _total(np.tensordot(part, filters[offset], 1) for offset, part in taps)
 
@@ -61,6 +79,7 @@ def conv2d(x: Array, filters: Array, strides: Any = 1, padding: str = "VALID", d
 @operation(_sample_convolution)
 def depthwise_conv2d(x: Array, filters: Array, strides: Any = 1, padding: str = "VALID", dilations: Any = 1) -> Array:
     """Cross-correlate each channel with its own (height, width, in, multiplier) filters."""
+    _require_filters(x, filters, 2)
     taps = Grid(x.shape, filters.shape[:2], strides, padding, dilations).taps(x)
     found = _total(part[..., None] * filters[offset] for offset, part in taps)
     return found.reshape(*found.shape[:3], -1)
@@ -73,10 +92,14 @@ def conv2d_transpose(
     x: Array, filters: Array, output_size: Any, strides: Any = 1, padding: str = "VALID", dilations: Any = 1
 ) -> Array:
     """The transpose of `conv2d` with the same filters, which gives images of `output_size`, a (height, width)."""
-    shape = (len(x), *output_size, filters.shape[2])
+    _require_filters(x, filters, 3)
+    shape = (len(x), *as_sizes(output_size, "output_size", 2).tolist(), filters.shape[2])
     grid = Grid(shape, filters.shape[:2], strides, padding, dilations)
     if tuple(grid.counts) != x.shape[1:3]:
-        raise ValueError(f"conv2d would turn {tuple(output_size)} into {grid.counts.tolist()}, not {x.shape[1:3]}")
+        raise Error(
+            f"conv2d would turn images of size {shape[1:3]} into {tuple(grid.counts.tolist())}, not {x.shape[1:3]}.",
+            "pass the output_size, strides and padding of the convolution that gave x.",
+        )
     found = np.pad(np.zeros(shape, np.result_type(x.dtype, filters.dtype)), grid.margins)
     for offset, key in grid.offsets():
         found = added_at(found, key, np.tensordot(x, filters[offset].T, 1))
@@ -90,6 +113,7 @@ def _sample_pool(f: Any, draw: Any) -> Any:
 @operation(_sample_pool)
 def max_pool(x: Array, window: Any, strides: Any = None, padding: str = "VALID") -> Array:
     """The maximum of each window, over any number of space axes. Strides default to the window."""
+    require_axes(x, "x", "batch", "*space", "channels")
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     taps = Grid(x.shape, window, window if strides is None else strides, padding).taps(x, lowest)
     return np.max(np.stack([part for _, part in taps]), 0)
@@ -98,6 +122,7 @@ def max_pool(x: Array, window: Any, strides: Any = None, padding: str = "VALID")
 @operation(_sample_pool)
 def avg_pool(x: Array, window: Any, strides: Any = None, padding: str = "VALID") -> Array:
     """As `max_pool`, for means. Padding does not count."""
+    require_axes(x, "x", "batch", "*space", "channels")
     grid = Grid(x.shape, window, window if strides is None else strides, padding)
     sums, counts = (_total(part for _, part in grid.taps(y)) for y in (x, np.ones((1, *x.shape[1:-1], 1), x.dtype)))
     return sums / counts

@@ -124,6 +124,14 @@ def cast(x: Operand, dtype: Any) -> Array:
     return cast(real(x), dtype) if is_complex(x) and dtype.kind in "fiu" else astype(x, dtype=dtype)
 
 
+def cast_safely(x: Operand, dtype: Any, casting: Any) -> Array:
+    """`cast`, under one of NumPy's rules of `casting`."""
+    source = x.dtype if hasattr(x, "dtype") else np.result_type(x, dtype)
+    if not np.can_cast(source, dtype, casting):
+        raise TypeError(f"Cannot cast array data from {source!r} to {np.dtype(dtype)!r} by the rule {casting!r}")
+    return cast(x, dtype)
+
+
 def is_eager(x: Array) -> bool:
     """Whether the ops on `x` run in NumPy one by one, rather than on a batch or in a graph."""
     return not is_active(stop_gradient(x))

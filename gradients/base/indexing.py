@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradients.arrays import as_array
-from gradients.declare import composite
+from gradients.declare import question
 from gradients.families import IndexMap
 from gradients.families.batching import align, example_shape, raise_rank, with_batch
 from gradients.keys import INDEX, Key, fill, flat_places, select
@@ -25,7 +25,7 @@ nonzero = Op(
 )
 
 
-@composite(np.nonzero)
+@question(np.nonzero)
 def nonzero_indices(a: Array) -> tuple[Array, ...]:
     mask = a if a.dtype == bool else a != 0
     if not isinstance(mask, Traced):

@@ -10,6 +10,7 @@ from gradients.traced import shape_of
 
 _MANY = 2**14
 _RARE = 64
+"""A branch that fewer than one entry in this many take is copied in afterwards."""
 
 
 def fast_where(condition: Any, x: Any, y: Any) -> Any:

@@ -14,7 +14,7 @@ from gradients.base.selection import convention
 from gradients.base.selection import where as select
 from gradients.base.shapes import broadcast_to, lanes_of, ravel, reshape
 from gradients.base.summing import fast_sum
-from gradients.declare import composite
+from gradients.declare import composite, question
 from gradients.families import AlongAxis, Reduction
 from gradients.families.axes import kept_shape, restore_axes
 from gradients.op import Flags, Params
@@ -37,7 +37,9 @@ def _by(ufunc: np.ufunc) -> Any:
     return lambda x, axis, keepdims: ufunc.reduce(x, axis, keepdims=keepdims)
 
 
-def _spread(g: Array, x: Spec, *, axis: Axes, keepdims: bool) -> Array:
+def _spread(g: Array, x: Spec, out: Spec, *, axis: Axes, keepdims: bool) -> Array:
+    if type(g) is np.float64:
+        return broadcast_to.evaluate(g, x.shape)
     return broadcast_to(restore_axes(g, x.shape, axis), shape=x.shape)
 
 
@@ -134,8 +136,10 @@ def mean(
         return cast(mean(a, axis, np.float32, None, keepdims, where=where), a.dtype)
     result = summed(a, axis, dtype or (float if a.dtype.kind in "biu" else None), None, keepdims, None, where)
     if where is True:
-        return result / math.prod([a.shape[at] for at in as_axes(axis, a.ndim)])
-    return result / cast(np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims), result.dtype)
+        count = math.prod([a.shape[at] for at in as_axes(axis, a.ndim)])
+    else:
+        count = cast(np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims), result.dtype)
+    return result / count if dtype is None else cast(result / count, dtype)
 
 
 def _declare_extreme(op: Reduction, pairwise: np.ufunc, *functions: Any) -> None:
@@ -168,7 +172,7 @@ def _declare_extreme(op: Reduction, pairwise: np.ufunc, *functions: Any) -> None
 
 
 def _declare_test(op: Reduction, function: Any, neutral: bool) -> None:
-    @composite(function, handles=True)  # So that the comparison with zero is seen as the user's own.
+    @question(function, handles=True)  # So that the comparison with zero is seen as the user's own.
     def test(a: Array, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Operand = True) -> Array:
         flags = a if a.dtype == bool else a != 0
         flags = flags if where is True else select(where, flags, neutral)
@@ -176,7 +180,7 @@ def _declare_test(op: Reduction, function: Any, neutral: bool) -> None:
 
 
 def _declare_position(op: Reduction, function: Any) -> None:
-    @composite(function)
+    @question(function)
     def position(a: Array, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Array:
         if axis is not None and a.shape:
             return op(a, axis=as_axes(axis, a.ndim), keepdims=keepdims)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gradients.arrays import promoted
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import nonzero_indices
 from gradients.base.masking import fast_where
@@ -18,7 +19,7 @@ from gradients.traced import Array, Operand, Spec, dtype_of, is_complex, may_var
 
 
 def _where_dtypes(condition: Any, x: Any, y: Any) -> tuple[np.dtype, ...]:
-    dtype = np.result_type(*[getattr(branch, "dtype", branch) for branch in (x, y)])
+    dtype = promoted(x, y)
     return np.dtype(bool), dtype, dtype, dtype
 
 
@@ -86,7 +87,7 @@ def _sign_slope(g: Array, x: Array, out: Array) -> Array:
 sign = elementwise(np.sign, _sign_slope, domain=(0.3, 2.0), complex=True)
 absolute = elementwise(np.absolute, _absolute_slope, complex=True, operator=abs, centre=_at_zero)
 elementwise(np.fabs, _absolute_slope, centre=_at_zero)
-square = elementwise(np.square, lambda g, x, out: g * 2 * x, complex=True, centre=_at_zero, overflows=everywhere)
+square = elementwise(np.square, lambda g, x, out: g * 2.0 * x, complex=True, centre=_at_zero, overflows=everywhere)
 
 
 def share_of(x: Operand, out: Array, tied: Array, gap: Callable[[], Array]) -> Array:

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gradients.arrays import as_array
-from gradients.base.arithmetic import cast
+from gradients.arrays import PYTHON_NUMBERS, as_array, as_operand, promoted
+from gradients.base.arithmetic import cast, cast_safely
 from gradients.declare import composite
-from gradients.errors import UnsupportedError
 from gradients.families import IndexMap
 from gradients.families.batching import raise_rank, with_batch
 from gradients.op import Flags
@@ -140,7 +139,7 @@ def _reads_columns_first(a: Array, order: str | None) -> bool:
     if order == "A":
         return bool(a.flags.f_contiguous and not a.flags.c_contiguous)
     if order not in ("C", "F", None):
-        raise UnsupportedError(f"order={order!r} is not supported here.", 'use order "C" or "F".')
+        raise ValueError(f"order must be one of 'C', 'F' or 'A' (got {order!r})")
     return order == "F"
 
 
@@ -171,7 +170,7 @@ def ravel(a: Array, order: str = "C") -> Array:
 def lanes_of(a: Array, axis: int | None) -> tuple[Array, int]:
     """`a` and a non-negative axis of it, for a function that flattens when it is given no axis, or a scalar."""
     a = ravel(a) if axis is None or not a.shape else a
-    return a, normalize_axis_index(axis or 0, a.ndim)
+    return a, normalize_axis_index(0 if axis is None else axis, a.ndim)
 
 
 @composite(np.transpose, handles=True, sample=lambda f, draw: f(draw.array((2, 3, 2)), draw.pick(None, (1, -1, 0))))
@@ -230,18 +229,26 @@ def rolled(a: Array, shift: Any, axis: Any = None) -> Array:
     return a
 
 
+def _parts(arrays: Any, dtype: Any, casting: Any) -> list[Array]:
+    return [as_array(x) if dtype is None else cast_safely(as_array(x), dtype, casting) for x in arrays]
+
+
 @composite(
     np.concatenate,
     sample=lambda f, draw: f([draw.array((2, 3), complex=True), draw.array((2, 3))], draw.pick(None, 0, -1)),
 )
-def concatenated(arrays: Any, axis: int | None = 0, out: None = None, *, dtype: Any = None, casting: str = "") -> Array:
-    parts = [as_array(x) if axis is not None else ravel(x) for x in arrays]
-    joined = concatenate(*parts, axis=normalize_axis_index(axis or 0, len(parts[0].shape)))
-    return joined if dtype is None else cast(joined, dtype)
+def concatenated(
+    arrays: Any, axis: int | None = 0, out: None = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Array:
+    if axis is None:  # Python numbers are allowed here, and promote weakly.
+        parts, axis = [as_operand(x) for x in arrays], 0
+        common = promoted(*parts)
+        arrays = [ravel(cast(x, common) if type(x) in PYTHON_NUMBERS else x) for x in parts]
+    parts = _parts(arrays, dtype, casting)
+    return concatenate(*parts, axis=normalize_axis_index(axis, len(parts[0].shape)))
 
 
 @composite(np.stack, sample=lambda f, draw: f([draw.array((2, 3), complex=True), draw.array((2, 3))], draw.axis(3)))
-def stacked(arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None, casting: str = "") -> Array:
-    parts = [as_array(x) for x in arrays]
-    joined = stack(*parts, axis=normalize_axis_index(axis, len(parts[0].shape) + 1))
-    return joined if dtype is None else cast(joined, dtype)
+def stacked(arrays: Any, axis: int = 0, out: None = None, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    parts = _parts(arrays, dtype, casting)
+    return stack(*parts, axis=normalize_axis_index(axis, len(parts[0].shape) + 1))

@@ -23,6 +23,26 @@ _SIGNS: dict[tuple[int, int], Rule] = {
 }
 
 
+_WEAK = (float, int, complex)
+
+
+def loop_dtypes(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[np.dtype, ...]:
+    """The dtypes to which `ufunc` casts `operands`, followed by its results'."""
+    return ufunc.resolve_dtypes(
+        (*[type(x) if type(x) in _WEAK else dtype_of(x) for x in operands], *[None] * ufunc.nout)
+    )
+
+
+def widened(x: Any) -> Any:
+    """`x`, as int64 if it is an array of booleans or other integers, in which a rule's `-x` or `x - 1` would wrap."""
+    narrow = hasattr(x, "astype") and x.dtype.kind in "biu" and x.dtype != np.int64
+    return x.astype(np.int64) if narrow else x
+
+
+def _on_widened(product: Any) -> Any:
+    return product and (lambda g, *values: product(g, *map(widened, values)))
+
+
 def everywhere(position: int, *operands: Any) -> bool:
     """The `overflows` of an op that has no pole."""
     return True
@@ -63,6 +83,9 @@ class Elementwise(Op):
         self.operator, self.centre, self.overflows = operator or evaluate, centre, overflows
         if self.differentiable:
             self.products = [self._product(at, partial) for at, partial in enumerate(partials)]
+            # NumPy's own rules do no arithmetic on a constant alone, but those of special functions step their orders.
+            if isinstance(evaluate, np.ufunc) and evaluate.nin > 1 and not hasattr(np, name):
+                self.products = [_on_widened(product) for product in self.products]
 
     def _product(self, position: int, partial: Any) -> Any:
         """`partial` as a function of `(g, *operands, out, **params)` that gives the cotangent."""
@@ -83,7 +106,7 @@ class Elementwise(Op):
 
     def _refuse(self, position: int, *_: Any) -> None:
         raise NoRuleError(
-            f"{self.name} has no gradient rule for its argument {position + 1}.",
+            f"{self.name.lstrip('_')} has no gradient rule for its argument {position + 1}.",
             "keep that argument constant with stop_gradient(...), or register a rule with override=True.",
         )
 
@@ -91,11 +114,10 @@ class Elementwise(Op):
         """The dtypes to which the operands are cast, followed by the result's."""
         if self._dtypes:
             return self._dtypes(*operands, **params)
-        kinds = [type(x) if type(x) in (float, int, complex) else dtype_of(x) for x in operands]
         if isinstance(self.evaluate, np.ufunc):
-            return self.evaluate.resolve_dtypes((*kinds, None))
+            return loop_dtypes(self.evaluate, operands)
         with np.errstate(all="ignore"):
-            out = self.evaluate(*[kind(1) if isinstance(kind, type) else kind.type(1) for kind in kinds], **params)
+            out = self.evaluate(*[type(x)(1) if type(x) in _WEAK else dtype_of(x).type(1) for x in operands], **params)
         return (*map(dtype_of, operands), dtype_of(out))
 
     def family_infer(self, *operands: Any, **params: Any) -> Spec:

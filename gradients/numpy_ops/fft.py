@@ -13,7 +13,7 @@ from gradients.families import AlongAxis
 from gradients.numpy_ops.core.running import cut
 from gradients.traced import Array, Operand, Spec, is_complex, zeros
 
-_OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
+OPPOSITE_NORM = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
 def _copies(n: int, axis: int, like: Array) -> np.ndarray:
@@ -24,11 +24,11 @@ def _copies(n: int, axis: int, like: Array) -> np.ndarray:
 
 def _pull_rfft(g: Array, x: Spec, *, axis: int, norm: Any) -> Array:
     n = x.shape[axis]
-    return irfft(np.conjugate(g) * (1 / _copies(n, axis, g)), n=n, axis=axis, norm=_OPPOSITE[norm])
+    return irfft(np.conjugate(g) * (1 / _copies(n, axis, g)), n=n, axis=axis, norm=OPPOSITE_NORM[norm])
 
 
 def _pull_irfft(g: Array, x: Spec, *, n: int, axis: int, norm: Any) -> Array:
-    return np.conjugate(rfft(g, axis=axis, norm=_OPPOSITE[norm])) * _copies(n, axis, g)
+    return np.conjugate(rfft(g, axis=axis, norm=OPPOSITE_NORM[norm])) * _copies(n, axis, g)
 
 
 fft: AlongAxis = AlongAxis(
@@ -71,11 +71,11 @@ def _to_real(x: Array, n: Any, axis: int, norm: Any) -> Array:
 
 
 def _from_hermitian(x: Array, n: Any, axis: int, norm: Any) -> Array:
-    return _to_real(x.conj(), n, axis, _OPPOSITE[norm])
+    return _to_real(x.conj(), n, axis, OPPOSITE_NORM[norm])
 
 
 def _to_hermitian(x: Array, n: Any, axis: int, norm: Any) -> Array:
-    return _from_real(x, n, axis, _OPPOSITE[norm]).conj()
+    return _from_real(x, n, axis, OPPOSITE_NORM[norm]).conj()
 
 
 def _draw_signal(draw: Any, transform: Any) -> Array:
@@ -84,7 +84,7 @@ def _draw_signal(draw: Any, transform: Any) -> Array:
 
 def _declare_one_axis(function: Any, transform: Any) -> None:
     def sample(f: Any, draw: Any) -> Any:
-        return f(_draw_signal(draw, transform), draw.pick(None, 2, 3, 6, 7), draw.axis(2), draw.pick(*_OPPOSITE))
+        return f(_draw_signal(draw, transform), draw.pick(None, 2, 3, 6, 7), draw.axis(2), draw.pick(*OPPOSITE_NORM))
 
     @composite(function, sample=sample)
     def along_axis(a: Array, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Array:
@@ -94,7 +94,7 @@ def _declare_one_axis(function: Any, transform: Any) -> None:
 def _declare_several_axes(function: Any, last: Any, others: Any, default_axes: Any) -> None:
     def sample(f: Any, draw: Any) -> Any:
         options = draw.pick({}, {"axes": (1, 0)}, {"s": (2, 5), "axes": (0, -1)})
-        return f(_draw_signal(draw, last), norm=draw.pick(*_OPPOSITE), **options)
+        return f(_draw_signal(draw, last), norm=draw.pick(*OPPOSITE_NORM), **options)
 
     @composite(function, sample=sample)
     def along_axes(a: Array, s: Any = None, axes: Any = default_axes, norm: Any = None, out: None = None) -> Array:

@@ -28,7 +28,7 @@ def extended(x: Array, margins: Sequence[tuple[int, int]], mode: str, fill: Oper
         size = x.shape[axis]
         parts = []
         for places in (np.arange(-before, 0), np.arange(size, size + after)):
-            if mode == "constant":
+            if mode == "constant" or not size:
                 shape = (*x.shape[:axis], len(places), *x.shape[axis + 1 :])
                 parts.append(np.broadcast_to(cast(fill, x.dtype), shape))
             elif places.size:

@@ -13,12 +13,12 @@ from scipy import fft
 from gradients.base.shapes import as_shape
 from gradients.declare import composite
 from gradients.families import AlongAxis
+from gradients.numpy_ops.fft import OPPOSITE_NORM
 from gradients.numpy_ops.linalg.matrices import inexact
 from gradients.scipy_ops.following import followed
 from gradients.traced import Array, Spec, is_complex
 
 _NORMS = (None, "ortho", "forward")
-_OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 
 
@@ -111,7 +111,7 @@ def _trigonometric(name: str, x: Array, type: int, n: Any, axis: int, norm: str 
     if norm == "ortho":
         return out
     factor = math.sqrt(2 * (size + (0 if type != 1 else -1 if name == "dct" else 1)))
-    return out / factor if _OPPOSITE[norm] == "backward" else out * factor
+    return out / factor if OPPOSITE_NORM[norm] == "backward" else out * factor
 
 
 def _declare_trigonometric(name: str, inverse: bool) -> None:
@@ -139,7 +139,7 @@ def _declare_trigonometric(name: str, inverse: bool) -> None:
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> Array:
-        type, norm = (_INVERSE_TYPE[type], _OPPOSITE[norm]) if inverse else (type, norm)
+        type, norm = (_INVERSE_TYPE[type], OPPOSITE_NORM[norm]) if inverse else (type, norm)
         return _trigonometric(name, x, type, n, axis, norm, orthogonalize)
 
     @composite(getattr(fft, "i" * inverse + name + "n"), sample=sample_axes)

@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 
 from gradients.base.arithmetic import is_eager
+from gradients.numpy_ops.core.views import flip
 from gradients.op import Op
 from gradients.traced import Array, Shape, Spec
 
 _FEW_TAPS = 9
 """Up to here a sum of shifted slices is as quick, and it fuses under `jit` and shows its sparsity."""
-_FEW_PASSES = 128
 _MANY = 2**14
-
-
-def reversed_axes(x: Array) -> Array:
-    return x[(slice(None, None, -1),) * len(x.shape)]
+_FEW_PASSES = 128
+"""Over an array of `_MANY` entries, this many passes in NumPy take less than SciPy's loop or a transform."""
 
 
 def window(x: Array, start: Any, shape: Shape) -> Array:
@@ -29,7 +27,7 @@ def window(x: Array, start: Any, shape: Shape) -> Array:
 
 def _by_passes(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     """A valid convolution as one pass over `x` for each entry of the result or each row of the kernel."""
-    shape, weights = _infer(x, kernel, "valid", "direct").shape, reversed_axes(kernel)
+    shape, weights = _infer(x, kernel, "valid", "direct").shape, flip(kernel)
     if math.prod(shape) < kernel.size:
         axes = list(range(x.ndim))
         sums = [np.einsum(window(x, at, kernel.shape), axes, weights, axes, []) for at in np.ndindex(shape)]
@@ -67,11 +65,11 @@ def _infer(x: Any, kernel: Any, mode: str, method: str) -> Spec:
 
 
 def _to_signal(g: Array, x: Spec, kernel: Array, *, mode: str, method: str) -> Array:
-    return convolution(g, reversed_axes(kernel), mode="valid" if mode == "full" else "full", method=method)
+    return convolution(g, flip(kernel), mode="valid" if mode == "full" else "full", method=method)
 
 
 def _to_kernel(g: Array, x: Array, kernel: Spec, *, mode: str, method: str) -> Array:
-    longer, shorter = (g, reversed_axes(x)) if mode == "full" else (reversed_axes(x), g)
+    longer, shorter = (g, flip(x)) if mode == "full" else (flip(x), g)
     return convolution(longer, shorter, mode="valid", method=method)
 
 
@@ -82,6 +80,6 @@ convolution: Op = Op("convolution", _evaluate, _to_signal, _to_kernel, infer=_in
 def slide(x: Array, weights: Array, method: str = "direct") -> Array:
     """The sum of `weights` times each window of `x` that has their shape."""
     if weights.size > _FEW_TAPS or (x.size > _MANY and is_eager(x)):
-        return convolution(x, reversed_axes(weights), mode="valid", method=method)
+        return convolution(x, flip(weights), mode="valid", method=method)
     shape = _infer(x, weights, "valid", method).shape
     return functools.reduce(operator.add, [window(x, at, shape) * weights[at] for at in np.ndindex(weights.shape)])

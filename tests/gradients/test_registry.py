@@ -115,3 +115,18 @@ def test_errors_pickle():
     error = ad.NoRuleError.about("f")
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy), copy.fix) == (ad.NoRuleError, str(error), error.fix)
+
+
+def test_a_registration_that_cannot_work_is_explained():
+    with pytest.raises(ad.Error, match="'np.sin' for its function"):
+        gradients.register("np.sin", None)
+    with pytest.raises(ad.Error, match="takes a function"):
+        gradients.lookup("sin")
+
+    def double(x):
+        return 2 * x
+
+    gradients.register(double, lambda g, x: 2 * g)
+    with pytest.raises(ad.Error, match="(?s)does not take the arguments.*1 positional inputs, out"):
+        ad.grad(lambda x: double(x))(1.0)
+    gradients.registry.remove(double)

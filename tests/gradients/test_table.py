@@ -131,12 +131,10 @@ def test_single_precision_keeps_its_dtype_and_matches_double(name, seed, dtype):
 
 
 def test_every_differentiable_entry_has_a_sample():
-    integer_results = {"all", "any", "argmax", "argmin", "nonzero"}
-    table = gradients.table().items()
-    bare = {
-        name for name, entry in table if not entry.sample and entry.kind not in ("discrete", "registered", "internal")
+    differentiable = {
+        name: entry for name, entry in gradients.table().items() if entry.kind in ("primitive", "composite")
     }
-    assert {name.removeprefix("numpy.") for name in bare} <= integer_results
+    assert [name for name, entry in differentiable.items() if not entry.sample] == []
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def test_segments_drop_negative_ids_and_share_ties():
     assert_array_equal(ops.segment_min(data, ids, 3), [1, 2, np.inf])
     assert_array_equal(ad.grad(lambda x: ops.segment_sum(x, ids) @ weights)(data), [2, 2, 2, 0, 3])
     assert_array_equal(ad.grad(lambda x: ops.segment_max(x, ids) @ weights)(data), [0, 1, 1, 0, 3])
-    with pytest.raises(IndexError):
+    with pytest.raises(ad.Error, match="num_segments=1"):
         ops.segment_sum(data, ids, 1)
 
 
@@ -95,3 +95,28 @@ def test_resampling(normal):
     assert_allclose(
         ops.crop_and_resize(x, [[0, 0, 1, 1]], [0], (7, 11)), ndimage.zoom(x, (1, 7 / 4, 11 / 6, 1), order=1)
     )
+
+
+IMAGES = np.ones((1, 4, 4, 2))
+
+
+@pytest.mark.parametrize(
+    ("call", "complaint"),
+    [
+        (lambda: ops.conv2d(IMAGES[0], np.ones((2, 2, 2, 1))), "batch, height, width, channels"),
+        (lambda: ops.depthwise_conv2d(IMAGES, np.ones((2, 2, 1, 1))), "2 channels"),
+        (lambda: ops.conv2d(IMAGES, np.ones((2, 2, 2, 1)), strides=(1, 1, 1, 1)), "strides=.*2 axes of space"),
+        (lambda: ops.conv2d_transpose(IMAGES, np.ones((2, 2, 1, 2)), (9, 9)), "output_size"),
+        (lambda: ops.max_pool(IMAGES, 5), "smaller window"),
+        (lambda: ops.avg_pool(IMAGES, 2, padding="same"), "'SAME'"),
+        (lambda: ops.space_to_depth(IMAGES, 3), "do not tile"),
+        (lambda: ops.depth_to_space(IMAGES, 2), "do not fill"),
+        (lambda: ops.crop_and_resize(IMAGES, np.ones(4), [0], 2), "top, left, bottom, right"),
+        (lambda: ops.segment_sum(np.ones(2), [0.0, 1.0]), "one integer for each row"),
+        (lambda: ops.softmax_cross_entropy(np.ones((3, 3)), [0, 2, 1]), "class numbers"),
+        (lambda: ops.add_n([]), "at least one"),
+    ],
+)
+def test_bad_input_is_explained(call, complaint):
+    with pytest.raises(ad.Error, match=f"(?s)test_ops.py.*{complaint}"):
+        call()

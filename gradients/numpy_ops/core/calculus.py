@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from gradients.arrays import promoted
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.indexing import getitem
 from gradients.base.selection import where
@@ -16,7 +17,7 @@ from gradients.families import Contraction
 from gradients.families.batching import align
 from gradients.numpy_ops.core.running import cut, prefixed
 from gradients.op import Flags
-from gradients.traced import Array, Operand, Spec, may_vary
+from gradients.traced import Array, Operand, Spec, is_complex, may_vary
 
 
 def _end_slope(f: Array, axis: int, near: Array, far: Array) -> Array:
@@ -96,7 +97,7 @@ def interp(
 ) -> Array:
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError("fp and xp must be vectors of the same length, and not empty")
-    x, xp, fp = cast(x, float), cast(xp, float), cast(fp, np.result_type(fp.dtype, float))
+    x, xp, fp = cast(x, float), cast(xp, float), cast(fp, complex if is_complex(fp) else float)
     if period is not None:
         x, xp, period, left, right = x % abs(period), xp % abs(period), abs(period), None, None
         order = np.argsort(xp)
@@ -124,8 +125,7 @@ def unwrap(p: Array, discont: Operand | None = None, axis: int = -1, *, period: 
     # A step of exactly half a period keeps its sign.
     turns = np.sign(steps) * np.ceil(np.abs(steps) / period - 0.5)
     turns = where(np.abs(steps) < (period / 2 if discont is None else discont), 0, turns)
-    dtype = np.result_type(p.dtype, getattr(period, "dtype", period))
-    return cast(p - prefixed(np.cumsum(turns, axis), axis, 0) * period, dtype)
+    return cast(p - prefixed(np.cumsum(turns, axis), axis, 0) * period, promoted(p, period))
 
 
 class Correlation(Contraction):
@@ -148,14 +148,14 @@ def _evaluate_correlation(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     return np.einsum("...kn,...n->...k", np.lib.stride_tricks.sliding_window_view(x, kernel.shape[-1], -1), kernel)
 
 
-def _padded(x: Array, before: int, after: int) -> Array:
+def zero_padded(x: Array, before: int, after: int) -> Array:
     return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)]) if before or after else x
 
 
 def _pull_signal(g: Array, x: Spec, kernel: Array) -> Array:
     # The shorter of the two slides along the other.
     short, long = (g, kernel) if g.shape[-1] < kernel.shape[-1] else (kernel, g)
-    return correlation(_padded(long, short.shape[-1] - 1, short.shape[-1] - 1), short[..., ::-1])
+    return correlation(zero_padded(long, short.shape[-1] - 1, short.shape[-1] - 1), short[..., ::-1])
 
 
 correlation: Correlation = Correlation(
@@ -170,7 +170,7 @@ def _slide(long: Array, short: Array, mode: str) -> Array:
     margins = {"valid": (0, 0), "same": (reach - reach // 2, reach // 2), "full": (reach, reach)}
     if mode not in margins:
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
-    return correlation(_padded(long, *margins[mode]), short)
+    return correlation(zero_padded(long, *margins[mode]), short)
 
 
 def _sample_slide(f: Any, draw: Any) -> Any:

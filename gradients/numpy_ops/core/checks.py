@@ -1,12 +1,7 @@
-"""Looking at values where NumPy does so: to raise an error, or to answer a question."""
+"""Looking at values where NumPy does so: to raise an error, or to choose a result's size."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-from gradients.declare import F, composite
-from gradients.registry import lookup
 from gradients.traced import Array, Traced
 
 
@@ -20,14 +15,3 @@ def note_tie(*values: Array) -> None:
     for x in values:
         if isinstance(x, Traced):
             x.note_tie()
-
-
-def question(function: Any, handles: bool = False) -> Callable[[F], F]:
-    """As `composite`, for a function whose answer is integers or booleans, and so has no gradient to sample."""
-
-    def declare(body: F) -> F:
-        call = composite(function, handles=handles)(body)
-        lookup(function).kind = "discrete"
-        return call
-
-    return declare

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradients.arrays import as_array
+from gradients.arrays import as_array, promoted
 from gradients.base.arithmetic import cast
 from gradients.base.creation import array
 from gradients.base.selection import where
@@ -93,7 +93,7 @@ def linspace(
 ) -> Any:
     if (num := operator.index(num)) < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
-    working = np.result_type(*[getattr(x, "dtype", x) for x in (start, stop)], 1.0)
+    working = promoted(start, stop, 1.0)
     start, stop = cast(start, working), cast(stop, working)
     span, steps = stop - start, num - bool(endpoint)
     counts = np.arange(num, dtype=np.finfo(working).dtype).reshape(-1, *(1,) * span.ndim)

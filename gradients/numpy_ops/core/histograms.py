@@ -34,6 +34,7 @@ def bincount(x: Array, weights: Array | None = None, minlength: int = 0) -> Arra
 
 @composite(np.histogram_bin_edges, sample=lambda f, draw: f(draw.array((6,)), draw.pick(3, "sturges")))
 def bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+    a = cast(a, np.uint8) if a.dtype == bool else a
     if isinstance(bins, str):
         bins = len(np.histogram_bin_edges(observe(a), bins, map_nested(observe, range))) - 1
     if np.ndim(bins):

@@ -27,7 +27,7 @@ def _declare_stack(function: Any, raised: Any, axis: int) -> None:
     @composite(function, sample=sample)
     def join(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
         parts = [raised(as_array(x)) for x in tup]
-        return concatenated(parts, min(axis, parts[0].ndim - 1), dtype=dtype)
+        return concatenated(parts, min(axis, parts[0].ndim - 1), dtype=dtype, casting=casting)
 
 
 _declare_stack(np.vstack, np.atleast_2d, 0)
@@ -125,7 +125,7 @@ def _margin(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
         return np.broadcast_to(edge, shape)
     skipped = int(mode == "reflect")
     part = cut(x, axis, stop=width) if mode == "wrap" else cut(x, axis, -1 - skipped, -1 - skipped - width, -1)
-    part = 2 * edge - part if option == "odd" else part
+    part = cast(2 * edge - part, x.dtype) if option == "odd" else part
     if part.shape[axis] == width:
         return part
     rest = _margin(np.concatenate([x, part], axis), axis, width - part.shape[axis], mode, option)

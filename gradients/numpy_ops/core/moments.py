@@ -12,10 +12,10 @@ from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.reductions import Axes, as_axes, mean, summed, total
 from gradients.base.selection import convention
 from gradients.base.selection import where as select
-from gradients.declare import composite
+from gradients.declare import composite, question
 from gradients.families import Reduction
 from gradients.families.axes import restore_axes
-from gradients.numpy_ops.core.checks import holds, question
+from gradients.numpy_ops.core.checks import holds
 from gradients.traced import Array, Operand, is_complex
 
 
@@ -191,6 +191,8 @@ def cov(
     if m.ndim > 2 or (y is not None and y.ndim > 2):
         raise ValueError("m and y have at most 2 dimensions")
     rows = [np.atleast_2d(m if rowvar else m.T)]
+    if not len(rows[0]):
+        return np.empty((0, 0))
     if y is not None:
         y = np.atleast_2d(y)
         rows.append(y if rowvar or len(y) == 1 else y.T)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from gradients.arrays import as_array, as_operand
+from gradients.arrays import as_array, as_operand, promoted
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import getitem, nonzero_indices
 from gradients.base.selection import where
@@ -49,8 +49,8 @@ def key_along(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
 
 @composite(np.take_along_axis, sample=lambda f, draw: f(draw.array((2, 3)), np.array([[1, 1, 0]]), draw.axis(2)))
 def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
-    arr = ravel(arr) if axis is None else arr
-    return getitem(arr, key_along(arr.shape, indices, axis or 0))
+    arr, axis = lanes_of(arr, axis)
+    return getitem(arr, key_along(arr.shape, indices, axis))
 
 
 @composite(np.compress, sample=lambda f, draw: f([False, True], draw.array((2, 3)), draw.pick(None, 0, 1)))
@@ -76,11 +76,14 @@ def choose(a: Array, choices: Any, out: None = None, mode: str = "raise") -> Arr
 
 @composite(np.select, sample=lambda f, draw: f([*draw.mask((2, 3))], [draw.array((2, 3)), 1.0], draw.array(())))
 def select(condlist: Any, choicelist: Any, default: Operand = 0) -> Array:
-    for condition, choice in reversed(list(zip(map(as_array, condlist), choicelist, strict=True))):
+    choices = [as_operand(x) for x in choicelist]
+    dtype = promoted(*choices, default)
+    found = cast(default, dtype)
+    for condition, choice in reversed(list(zip(map(as_array, condlist), choices, strict=True))):
         if condition.dtype != bool:
             raise TypeError("invalid entry in condlist: should be boolean ndarray")
-        default = where(condition, as_operand(choice), default)
-    return default
+        found = where(condition, cast(choice, dtype), found)
+    return found
 
 
 def _take_runs(a: Array, places: np.ndarray, axis: int) -> Array:

@@ -102,6 +102,7 @@ def polyint(p: Array, m: int = 1, k: Array | None = None) -> Array:
 @composite(np.poly, sample=lambda f, draw: (f(_coefficients(draw)), f(draw.array((3, 3)))))
 def poly(seq_of_zeros: Array) -> Array:
     given = np.atleast_1d(seq_of_zeros)
+    given = cast(given, np.mintypecode(given.dtype.char))
     zeros = np.linalg.eigvals(given) if given.ndim == 2 else given
     if not len(zeros):
         return 1.0
@@ -121,7 +122,7 @@ def roots(p: Array) -> Array:
     p = _trimmed(p)
     kept = np.trim_zeros(p, "b")
     if len(kept) < 2:
-        return np.zeros(len(p) - 1)
+        return np.zeros(max(len(p) - 1, 0))
     companion = np.concatenate([-kept[None, 1:] / kept[0], np.eye(len(kept) - 2, len(kept) - 1, dtype=p.dtype)])
     return np.pad(np.linalg.eigvals(companion), (0, len(p) - len(kept)))
 

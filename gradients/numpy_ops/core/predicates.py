@@ -13,8 +13,8 @@ from gradients.base.arithmetic import stop_gradient
 from gradients.base.creation import structural
 from gradients.base.indexing import getitem, nonzero_indices
 from gradients.base.shapes import as_shape, ravel
-from gradients.declare import discrete
-from gradients.numpy_ops.core.checks import holds, note_tie, question
+from gradients.declare import discrete, question
+from gradients.numpy_ops.core.checks import holds, note_tie
 from gradients.op import Flags, Op
 from gradients.traced import Array, Operand, Spec, Traced, may_vary, observe, shape_of
 

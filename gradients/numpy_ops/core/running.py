@@ -44,7 +44,7 @@ def _evaluate_recurrence(factors: np.ndarray, terms: np.ndarray, axis: int) -> n
     """Neighbours are joined in pairs, which leaves a recurrence of half the length for the odd places."""
     sums = terms.astype(np.result_type(factors, terms))
     if sums.shape[axis] > 1:
-        first, second = (cut(factors, axis, *span, 2) for span in ((0, -1), (1, None)))
+        first, second = cut(factors, axis, 0, -1, 2), cut(factors, axis, 1, None, 2)
         odd = _evaluate_recurrence(
             second * first, second * cut(terms, axis, 0, -1, 2) + cut(terms, axis, 1, None, 2), axis
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradients.arrays import promoted
 from gradients.base.arithmetic import POSITIVE, cast, imaginary_part, real_part, stop_gradient
 from gradients.base.creation import asarray
 from gradients.base.selection import convention, share_of
@@ -110,6 +111,10 @@ def clip(
     if a.size > _MANY and a.dtype == float and {type(low), type(high)} <= {int, float} and low < high:  # type: ignore[operator]
         a = _clip(a, low=low, high=high)
     else:
+        a = cast(a, promoted(*[x for x in (a, low, high) if x is not None]))
+        if a.dtype.kind in "iu":  # NumPy lets a Python bound lie beyond the range of the dtype.
+            low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
+            high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
         a = a if low is None else np.maximum(a, low)
         a = a if high is None else np.minimum(a, high)
     return a if dtype is None else cast(a, dtype)
@@ -208,7 +213,9 @@ def i0(x: Array) -> Array:
 def _evaluate_bessel(x: Any, order: int) -> Any:
     from scipy import special
 
-    return np.i0(x)[()] if order == 0 else cast(special.i1(x) if order == 1 else special.iv(order, x), x.dtype)
+    if order == 0:
+        return np.i0(x)[()]
+    return cast(special.i1(cast(x, float)) if order == 1 else special.iv(order, cast(x, float)), x.dtype)
 
 
 def _bessel_slope(x: Array, out: Any, order: int) -> Array:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gradients.base.shapes import ravel
+from gradients.base.shapes import concatenated, ravel
 from gradients.declare import composite
 from gradients.numpy_ops.core.checks import note_tie
 from gradients.numpy_ops.core.picking import take
-from gradients.traced import Array, observe
+from gradients.traced import Array, Operand, observe
 
 
 def _sample_repeats(f: Any, draw: Any) -> Any:
@@ -68,8 +68,8 @@ _declare_unique(np.unique_all, True, True, True)
 
 
 @composite(np.union1d, sample=_sample_overlap)
-def union1d(ar1: Array, ar2: Array) -> Array:
-    return unique(np.concatenate([ravel(ar1), ravel(ar2)]))
+def union1d(ar1: Operand, ar2: Operand) -> Array:
+    return unique(concatenated([ar1, ar2], None))
 
 
 @composite(np.intersect1d, sample=_sample_overlap)

@@ -13,17 +13,19 @@ from gradients.base.indexing import added_at, getitem, updated
 from gradients.base.reductions import as_axes, share_among_ties
 from gradients.base.selection import convention, where
 from gradients.base.shapes import as_shape, lanes_of, ravel
-from gradients.declare import composite
+from gradients.declare import composite, question
 from gradients.errors import UnsupportedError
 from gradients.families import AlongAxis
 from gradients.families.axes import kept_shape
-from gradients.numpy_ops.core.checks import holds, question
+from gradients.numpy_ops.core.checks import holds
 from gradients.numpy_ops.core.moments import with_gaps
 from gradients.numpy_ops.core.picking import key_along, take_along_axis
 from gradients.op import Flags, Op, Params
 from gradients.traced import Array, Operand, Spec, Traced, may_vary, observe, zeros
 
 _SHORT = 32
+"""Lanes up to this length are sorted stably, which compiles to a kernel without branches."""
+_PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 argsort = AlongAxis("argsort", np.argsort, differentiable=False)
 argpartition = AlongAxis("argpartition", np.argpartition, differentiable=False)
@@ -67,40 +69,49 @@ class ShareTies(AlongAxis):
 share_ties = ShareTies("share_ties", ShareTies.expand, _share)
 
 
+_backwards_order = AlongAxis("argsort_descending", np.argsort, differentiable=False)
+"""From NumPy 2.6 on. It is not the ascending order reversed: NaNs still come last, and a stable sort keeps its ties."""
+
+
 @question(np.argsort)
 def sorting_order(
-    a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None
+    a: Array, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None, descending: bool = False
 ) -> Array:
     a, axis = lanes_of(a, axis)
+    if descending:
+        return _backwards_order(a, axis=axis, stable=bool(stable), descending=True)
     return argsort(a, axis=axis, kind="stable" if stable else kind)
 
 
 @question(np.argpartition)
-def partitioning_order(a: Array, kth: Any, axis: int | None = -1, kind: str = "", order: None = None) -> Array:
+def partitioning_order(a: Array, kth: Any, axis: Any = -1, kind: str = "", order: None = None, **options: Any) -> Array:
     a, axis = lanes_of(a, axis)
-    return argpartition(a, kth=as_shape(kth), axis=axis)
+    return argpartition(a, kth=as_shape(kth), axis=axis, **options)
 
 
 @composite(np.sort, sample=lambda f, draw: f(draw.array((3, 4), complex=True), draw.pick(None, 0, -1)))
-def sort(a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Array:
+def sort(
+    a: Array, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None, descending: bool = False
+) -> Array:
+    if descending:
+        return -sort(-a, axis) if a.dtype.kind in "fc" else ~sort(~a, axis)
     a, axis = lanes_of(a, axis)
     if axis < a.ndim - 1 and a.shape[axis] > _SHORT and is_eager(a):  # A contiguous lane is permuted in the cache.
         return np.moveaxis(sort(np.moveaxis(a, axis, -1).copy()), -1, axis).copy()
-    # The order of ties does not show here, and a short stable sort compiles to a kernel without branches.
-    kind = "stable" if a.shape[axis] <= _SHORT else None
+    kind = "stable" if a.shape[axis] <= _SHORT else None  # The order of ties does not show.
     return share_ties(take_along_axis(a, argsort(a, axis=axis, kind=kind), axis), axis=axis)
 
 
 @composite(np.sort_complex, sample=lambda f, draw: f(draw.array((4,), complex=True)))
 def sort_complex(a: Array) -> Array:
-    return sort(a) if a.dtype.kind == "c" else cast(sort(a), complex)
+    return cast(sort(a), np.sort_complex(np.zeros(0, a.dtype)).dtype)
 
 
 @composite(np.partition, sample=lambda f, draw: f(draw.array((3, 4)), draw.pick(1, (0, 2)), draw.pick(None, 0, -1)))
-def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "", order: None = None) -> Array:
+def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "", order: None = None, **options: Any) -> Array:
     a, axis = lanes_of(a, axis)
     # np.argpartition may order the two sides differently, so the ranks are read from np.partition itself.
-    places = sorting_order(_partitioned(a, kth=as_shape(kth), axis=axis), axis)
+    places = sorting_order(_partitioned(a, kth=as_shape(kth), axis=axis, **options), axis)
     return updated(zeros(a), key_along(a.shape, places, axis), sort(a, axis))
 
 
@@ -160,7 +171,7 @@ def _declare_median(function: Any, skips_nan: bool) -> None:
         if not a.size:
             return np.mean(a, axis, keepdims=keepdims)
         axes = as_axes(axis, a.ndim)
-        rows = _as_rows(a, axes)
+        rows = _as_rows(a if a.dtype.kind in "fc" else cast(a, float), axes)
         count = _count(rows, skips_nan)
         low, high, largest = _order_statistics(rows, (count - 1) // 2, count // 2)
         return _finished((low + high) / 2, largest, skips_nan, kept_shape(a.shape, axes) if keepdims else None)
@@ -210,6 +221,8 @@ def _declare_quantile(function: Any, whole: int, skips_nan: bool) -> None:
         dtype, q = function(np.zeros(1, a.dtype), level, method=method).dtype, as_array(q)
         if not holds(np.all((q >= 0) & (q <= whole)), usually=True):
             raise ValueError(f"Quantiles must be in the range [0, {whole}]")
+        if not a.size:
+            return function(zeros(a), observe(q), axis, method=method, keepdims=keepdims)
         axes = as_axes(axis, a.ndim)
         rows = _as_rows(a, axes)
         if weights is not None:
@@ -218,7 +231,9 @@ def _declare_quantile(function: Any, whole: int, skips_nan: bool) -> None:
         positions, last = _positions(rows, q / whole, method, weights, skips_nan), _count(rows, skips_nan) - 1
         below = np.minimum(cast(np.floor(positions), np.intp), np.maximum(last - 1, 0))
         (low, high, largest), share = _order_statistics(rows, below, np.minimum(below + 1, last)), positions - below
-        found = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+        if method not in _PICKING:
+            low, high = low + (high - low) * share, high - (high - low) * (1 - share)
+        found = where(share < 0.5, low, high)
         return _finished(
             cast(found, dtype), largest, skips_nan, q.shape + kept_shape(a.shape, axes) if keepdims else None
         )

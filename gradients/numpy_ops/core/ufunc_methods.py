@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.indexing import added_at, getitem, split_key, updated
@@ -42,7 +41,7 @@ _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor)
 def _fold(ufunc: np.ufunc, rows: Array) -> Array:
     """`ufunc.reduce` over axis 0: by halves, unless the order matters."""
     if ufunc in _IN_ORDER:
-        return ufunc(rows[0], (np.sum if ufunc is np.subtract else np.prod)(rows[1:], 0))
+        return ufunc(rows[0], np.sum(rows[1:], 0, rows.dtype) if ufunc is np.subtract else np.prod(rows[1:], 0))
     while len(rows) > 1:
         half = len(rows) // 2
         rows = np.concatenate([ufunc(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
@@ -80,7 +79,7 @@ _SHORT = 32
 
 def _scan(ufunc: np.ufunc, rows: Array) -> Array:
     """`ufunc.accumulate` over axis 0."""
-    if rows.dtype.kind in "biu" or ufunc in _LOGICAL:
+    if rows.dtype.kind in "biu" or ufunc in _LOGICAL or not rows.size:
         return _accumulated(rows, ufunc=ufunc, axis=0)
     if ufunc in _EXTREMES:
         return _running_extreme(ufunc, rows)
@@ -128,13 +127,14 @@ def _declare_methods(ufunc: np.ufunc) -> None:
 
     @composite(ufunc.accumulate, sample=sampled())
     def accumulate(array: Array, axis: int = 0, dtype: Any = None, out: None = None) -> Array:
+        (axis,) = as_axes(axis, array.ndim)
         if ufunc in _RUNNING:
             return _RUNNING[ufunc](array, axis, dtype)
         return np.moveaxis(_scan(ufunc, np.moveaxis(array if dtype is None else cast(array, dtype), axis, 0)), 0, axis)
 
     @composite(ufunc.reduceat, sample=sampled([0, 2, 1]))
     def reduceat(array: Array, indices: Array, axis: int = 0, dtype: Any = None, out: None = None) -> Array:
-        axis, starts = normalize_axis_index(axis, array.ndim), observe(indices)
+        (axis,), starts = as_axes(axis, array.ndim), observe(indices)
         np.add.reduceat(np.zeros(array.shape[axis]), starts)  # NumPy judges the indices.
         sizes = np.maximum(np.diff(starts, append=array.shape[axis]), 1)
         few_and_long = 0 < len(starts) <= _SHORT and array.size > 1024 * len(starts)
@@ -151,7 +151,7 @@ def _declare_methods(ufunc: np.ufunc) -> None:
         if not any(map(shape_of, split_key(indices, a.shape)[1])):
             a[indices] = ufunc(a[indices], b)  # No place comes twice, and only these are copied.
         else:
-            a[...] = combined_at(ufunc, a, indices, cast(b, a.dtype))
+            a[...] = combined_at(ufunc, a, indices, b)
 
 
 def _sample_at(f: Any, draw: Any) -> Any:
@@ -181,12 +181,14 @@ _extreme_at = Op("extreme_at", _evaluate_extreme_at, pullback=_pull_extreme_at, 
 
 
 def combined_at(ufunc: np.ufunc, x: Array, key: Any, values: Array) -> Array:
-    """A copy of `x` after `ufunc.at(x, key, values)`, where `values` has the dtype of `x`."""
-    if ufunc in (np.add, np.subtract):
+    """A copy of `x` after `ufunc.at(x, key, values)`."""
+    at_once = np.can_cast(values.dtype, x.dtype, "same_kind")  # Otherwise each step is rounded.
+    values = cast(values, x.dtype) if at_once else values
+    if at_once and ufunc in (np.add, np.subtract):
         return added_at(x, key, values if ufunc is np.add else -values)
     places = getitem(np.arange(x.size).reshape(x.shape), key)
     flat, values, places = x.reshape(-1), np.broadcast_to(values, places.shape).reshape(-1), places.reshape(-1)
-    if ufunc in _EXTREMES:
+    if at_once and ufunc in _EXTREMES:
         return _extreme_at(flat, values, places, ufunc=ufunc).reshape(x.shape)
     places, waiting = observe(places), np.arange(places.size)
     while waiting.size:  # Each round takes the earliest value that is left for each place.
@@ -203,5 +205,8 @@ for _ufunc in (*_REDUCTIONS, *_IN_ORDER, np.logical_xor, np.logaddexp, np.logadd
 if hasattr(np, "minmax"):  # From NumPy 2.6 on.
 
     @composite(np.minmax, sample=sample_reduction)
-    def minmax(a: Array, axis: Any = None, out: None = None, keepdims: bool = False) -> tuple[Array, Array]:
-        return np.min(a, axis, keepdims=keepdims), np.max(a, axis, keepdims=keepdims)
+    def minmax(
+        a: Array, axis: Any = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Operand = True
+    ) -> tuple[Array, Array]:
+        low, high = initial if isinstance(initial, tuple) else (initial, initial)
+        return np.min(a, axis, None, keepdims, low, where), np.max(a, axis, None, keepdims, high, where)

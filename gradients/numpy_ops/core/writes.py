@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradients.base.arithmetic import cast
+from gradients.base.arithmetic import cast, cast_safely
 from gradients.base.indexing import nonzero_indices
 from gradients.base.selection import where as select
 from gradients.declare import composite
@@ -41,10 +41,8 @@ def _cycled(values: Array, count: int) -> Array:
 
 @composite(np.copyto, handles=True, sample=writing(_values(3), "same_kind", _mask))
 def copyto(dst: Array, src: Operand, casting: Any = "same_kind", where: Operand = True) -> None:
-    source = src.dtype if hasattr(src, "dtype") else np.result_type(src, dst.dtype)
-    if not np.can_cast(source, dst.dtype, casting):
-        raise TypeError(f"Cannot cast array data from {source!r} to {dst.dtype!r} according to the rule {casting!r}")
-    dst[...] = src if where is True else select(where, cast(src, dst.dtype), dst)
+    src = cast_safely(src, dst.dtype, casting)
+    dst[...] = src if where is True else select(where, src, dst)
 
 
 @composite(np.putmask, handles=True, sample=writing(_mask, _values(2)))

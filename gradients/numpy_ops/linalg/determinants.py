@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.linalg import _umath_linalg
 from numpy.linalg._linalg import SlogdetResult
 
 from gradients.base.arithmetic import cast, stop_gradient
@@ -13,7 +14,7 @@ from gradients.base.selection import where
 from gradients.declare import composite
 from gradients.families import Matrix
 from gradients.numpy_ops.linalg.matrices import adjoint, require_matrix, unless
-from gradients.numpy_ops.linalg.solving import infer_same, inv, regular_or_identity, sample_square, solved_dtype
+from gradients.numpy_ops.linalg.solving import DOUBLE, infer_same, inv, regular_or_identity, sample_square, solved_dtype
 from gradients.op import Flags
 from gradients.traced import Array, Spec, is_complex
 
@@ -37,7 +38,7 @@ def _infer_det(a: Any) -> Spec:
 
 slogdet = Matrix(
     "slogdet",
-    lambda a: tuple(np.linalg.slogdet(a)),
+    lambda a: _umath_linalg.slogdet(a) if a.dtype is DOUBLE else tuple(np.linalg.slogdet(a)),
     pullback=_pull_slogdet,
     infer=lambda a: (_infer_det(a), Spec(a.shape[:-2], np.finfo(solved_dtype(a)).dtype)),
     multiple=True,

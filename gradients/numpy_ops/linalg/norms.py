@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from gradients.base.arithmetic import cast
 from gradients.base.reductions import as_axes, total
 from gradients.base.selection import where
 from gradients.declare import composite
@@ -41,7 +42,7 @@ def _matrix_norm(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:
     if ord not in (1, -1, 2, -2, np.inf, -np.inf):
         raise ValueError("Invalid norm order for matrices.")
     sizes = np.linalg.svdvals(x) if abs(ord) == 2 else np.sum(np.abs(x), -2 if abs(ord) == 1 else -1)
-    return np.max(sizes, -1) if ord > 0 else np.min(sizes, -1)
+    return (np.max if sizes.shape[-1] else np.sum)(sizes, -1) if ord > 0 else np.min(sizes, -1)
 
 
 _VECTOR_ORDERS = (None, 0, 1, 2, 3, 0.5, -1, np.inf, -np.inf)
@@ -88,4 +89,5 @@ def cond(x: Array, p: Any = None) -> Array:
         return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     singular = np.linalg.slogdet(require_matrix(x)).sign == 0
     inverse = np.linalg.inv(where(singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x))
-    return where(singular, np.inf, norm(x, p, (-2, -1)) * norm(inverse, p, (-2, -1)))
+    found = where(singular, np.inf, norm(x, p, (-2, -1)) * norm(inverse, p, (-2, -1)))
+    return cast(found, np.linalg.cond(np.ones((1, 1), x.dtype), 1).dtype)  # NumPy 2.3.0 keeps a complex dtype.

@@ -9,9 +9,8 @@ from numpy.linalg._linalg import QRResult, SVDResult
 
 from gradients.base.arithmetic import stop_gradient
 from gradients.base.selection import convention, where
-from gradients.declare import composite
+from gradients.declare import composite, question
 from gradients.errors import UnsupportedError
-from gradients.numpy_ops.core.checks import question
 from gradients.numpy_ops.linalg.degenerate import (
     Decomposition,
     either,

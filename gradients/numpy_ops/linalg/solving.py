@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.linalg import _umath_linalg
 
 from gradients.base.selection import where
 from gradients.declare import composite
@@ -24,8 +26,20 @@ from gradients.numpy_ops.linalg.matrices import (
 from gradients.op import Flags
 from gradients.traced import Array, Spec
 
+DOUBLE = np.dtype(float)
 _BLOCK = 32
 _WIDE = 256
+"""With this many columns on the right, a Python loop over the rows of a block is quicker than LAPACK's copies."""
+
+
+def _refuse_singular(*_: Any) -> None:
+    raise np.linalg.LinAlgError("Singular matrix")
+
+
+def _unwrapped(public: Any, kernel: np.ufunc) -> Callable[..., Any]:
+    """`public`, which on checked doubles is just `kernel`. On a small matrix its wrapper takes most of the time."""
+    checked = np.errstate(call=_refuse_singular, all="ignore", invalid="call")(kernel)
+    return lambda *operands: (checked if operands[0].dtype is operands[-1].dtype is DOUBLE else public)(*operands)
 
 
 def solved_dtype(*operands: Any) -> np.dtype:
@@ -72,9 +86,15 @@ class VectorSolve(Matrix):
         return self.expand(*operands) if mapped[0] else solve(operands[0], operands[1].T).T
 
 
-solve: Matrix = Matrix("solve", np.linalg.solve, pullback=_pull_solve, infer=_infer_solution, cores=(2, 2))
-solve_vector: Matrix = VectorSolve("solve_vector", np.linalg.solve, pullback=_pull_solve_vector, cores=(2, 1))
-inv = Matrix("inv", np.linalg.inv, lambda g, a, out: -(out.mT @ g @ out.mT), infer=infer_same)
+solve: Matrix = Matrix(
+    "solve", _unwrapped(np.linalg.solve, _umath_linalg.solve), pullback=_pull_solve, infer=_infer_solution, cores=(2, 2)
+)
+solve_vector: Matrix = VectorSolve(
+    "solve_vector", _unwrapped(np.linalg.solve, _umath_linalg.solve1), pullback=_pull_solve_vector, cores=(2, 1)
+)
+inv = Matrix(
+    "inv", _unwrapped(np.linalg.inv, _umath_linalg.inv), lambda g, a, out: -(out.mT @ g @ out.mT), infer=infer_same
+)
 
 
 def regular_or_identity(a: Array, singular: Array) -> Array:
@@ -202,7 +222,7 @@ def tensorsolve(a: Array, b: Array, axes: Any = None) -> Array:
 @composite(np.linalg.matrix_power, sample=lambda f, draw: f(draw.regular(2, (2,), True) / 3, draw.pick(-2, 0, 1, 3, 6)))
 def matrix_power(a: Array, n: int) -> Array:
     require_matrix(a)
-    if n == 0:
+    if (n := operator.index(n)) == 0:
         return np.broadcast_to(eye_like(a), a.shape).copy()
     if n < 0:
         return matrix_power(inv(inexact(a)), -n)

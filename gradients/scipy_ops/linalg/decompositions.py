@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from gradients.base.arithmetic import stop_gradient
+from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
 from gradients.declare import composite
 from gradients.errors import UnsupportedError
@@ -30,7 +30,21 @@ _eigh = Decomposition(
     infer=lambda a, lower, driver: eigen.eigh.infer(a, lower=lower),
     multiple=True,
 )
-"""SciPy's drivers do not give the vectors the signs that NumPy's does."""
+"""SciPy's drivers do not give the vectors the signs that NumPy's do, which also work only in double precision."""
+_eig = Decomposition(
+    "scipy_eig",
+    lambda a: tuple(cast(part, np.result_type(a, np.complex64)) for part in linalg.eig(a)),
+    pullback=eigen.pull_eig,
+    infer=eigen.eig.infer,
+    multiple=True,
+)
+_svd = Decomposition(
+    "scipy_svd",
+    lambda a, full, driver: tuple(linalg.svd(a, full, lapack_driver=driver)),
+    pullback=singular.pull_svd,
+    infer=lambda a, full, driver: singular.svd.infer(a, full=full),
+    multiple=True,
+)
 
 
 def _evaluate_opposed(vectors: np.ndarray, *operands: np.ndarray, function: Any, options: Any) -> np.ndarray:
@@ -144,7 +158,12 @@ def _sample_eig(f: Any, draw: Any) -> Any:
     return f(draw.array((3, 3), -0.2, 0.2, complex=True) + centre)
 
 
-@composite(linalg.eig, sample=_sample_eig)
+def _sample_pairs(f: Any, draw: Any) -> Any:
+    values, vectors = _sample_eig(f, draw)
+    return values, np.square(vectors)  # Their signs differ between single and double precision.
+
+
+@composite(linalg.eig, sample=_sample_pairs)
 def eig(
     a: Array,
     b: Array | None = None,
@@ -159,7 +178,7 @@ def eig(
             "eig has no rule for left eigenvectors, nor for those of a generalised problem.",
             "use eig(a.T) or eig(solve(b, a)); for a symmetric pair, use eigh(a, b).",
         )
-    values, vectors = eigen.eig(require_matrix(a) if b is None else solve(b, a))
+    values, vectors = _eig(inexact(require_matrix(a)) if b is None else solve(b, a))
     if b is not None:  # The QZ algorithm finds them in another order.
         misses = np.abs(_reference_values(a, b)[..., None] - stop_gradient(values)[..., None, :])
         values = np.take_along_axis(values, np.argmin(misses, -1), -1)
@@ -175,7 +194,9 @@ def _sample_eigvals(f: Any, draw: Any) -> Any:
 
 
 @composite(linalg.eigvals, sample=_sample_eigvals)
-def eigvals(a: Array, b: Array | None = None, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+def eigvals(
+    a: Array, b: Array | None = None, overwrite_a: bool = False, overwrite_b: bool = False, check_finite: bool = True
+) -> Array:
     return eig(a, b, right=False)
 
 
@@ -188,8 +209,11 @@ def svd(
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Any:
-    results = singular.singular_triples(a, full_matrices, compute_uv)
-    return tuple(results) if compute_uv else results
+    if not compute_uv:
+        return singular.singular_values(a)
+    if lapack_driver == "gesdd" and a.dtype.char in "dD":  # NumPy's very routine, which compiles.
+        return tuple(singular.singular_triples(a, full_matrices))
+    return _svd(inexact(require_matrix(a, square=False)), full=bool(full_matrices), driver=lapack_driver)
 
 
 @composite(linalg.svdvals, sample=lambda f, draw: f(draw_full_rank(draw)))
@@ -295,6 +319,7 @@ def lstsq(
     lapack_driver: str | None = None,
 ) -> tuple[Array, ...]:
     x, residuals, rank, s = np.linalg.lstsq(a, b, -1 if cond is None else cond)
+    rank = cast(rank, np.intp)
     if lapack_driver == "gelsy":
         return x, np.empty(0, x.dtype), rank, None
     if not residuals.size:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from gradients.base.arithmetic import cast
 from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.families import Matrix
@@ -77,6 +78,10 @@ def _square(a: Array) -> Array:
     return inexact(require_matrix(a.reshape(1, 1) if a.size == 1 and a.ndim < 2 else a))
 
 
+def _in_double(a: Array) -> Array:
+    return _square(cast(a, np.result_type(a.dtype, float)))
+
+
 def _sample(f: Any, draw: Any) -> Any:
     return f(draw.regular(draw.pick(1, 3), draw.pick((), (2,)), complex=True) / 3)
 
@@ -88,7 +93,7 @@ def expm(A: Array) -> Array:
 
 @composite(linalg.logm, sample=_sample)
 def logm(A: Array) -> Array:
-    return _function(_square(A), function="logm", arguments=())
+    return _function(_in_double(A), function="logm", arguments=())
 
 
 @composite(linalg.sqrtm, sample=_sample)
@@ -107,7 +112,7 @@ def fractional_matrix_power(A: Array, t: Array) -> Array:
         return expm(t * logm(A))
     if t == int(t):
         return np.linalg.matrix_power(A, int(t))
-    return _function(_square(A), function="fractional_matrix_power", arguments=(float(observe(t)),))
+    return _function(_in_double(A), function="fractional_matrix_power", arguments=(float(observe(t)),))
 
 
 @composite(
@@ -116,7 +121,8 @@ def fractional_matrix_power(A: Array, t: Array) -> Array:
 def expm_frechet(
     A: Array, E: Array, method: str | None = None, compute_expm: bool = True, check_finite: bool = True
 ) -> Any:
-    derivative = frechet(_square(A), _square(E), function="expm", arguments=())
+    A, E = _in_double(A), _in_double(E)
+    derivative = frechet(A, E, function="expm", arguments=())
     return (expm(A), derivative) if compute_expm else derivative
 
 

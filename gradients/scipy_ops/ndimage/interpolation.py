@@ -94,6 +94,13 @@ def _interpolated(x: Array, places: Sequence[Array], order: int, mode: str, fill
     return out
 
 
+def _store(output: Any, values: Array) -> None:
+    if output.dtype.kind in "iu":  # SciPy rounds halves away from zero, and saturates.
+        limits = np.iinfo(output.dtype)
+        values = np.clip(np.trunc(values + np.copysign(0.5, values)), limits.min, limits.max)
+    output[...] = values
+
+
 @beneath(_nd_image.geometric_transform)
 def geometric_transform(
     x: Array,
@@ -117,7 +124,7 @@ def geometric_transform(
             sum((row[at] * axis for at, axis in enumerate(grid)), start) for row, start in zip(matrix, offset)
         ]
     places = [cast(place, float) + margin for place in coordinates]
-    output[...] = _interpolated(x, places, order, _MODES[mode], fill, separable=False)
+    _store(output, _interpolated(x, places, order, _MODES[mode], fill, separable=False))
 
 
 @beneath(_nd_image.zoom_shift)
@@ -138,7 +145,7 @@ def zoom_shift(
         if zoom is not None:
             place = (place + 0.5) * zoom[axis] - 0.5 if grid_mode else place * zoom[axis]
         places.append(place + margin)
-    output[...] = _interpolated(x, places, order, _MODES[mode], fill, separable=True)
+    _store(output, _interpolated(x, places, order, _MODES[mode], fill, separable=True))
 
 
 def _declare(function: Any, arguments: Any) -> None:

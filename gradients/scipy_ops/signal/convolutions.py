@@ -11,10 +11,11 @@ from scipy.signal._signaltools import _inputs_swap_needed
 from gradients.base.arithmetic import cast
 from gradients.declare import composite
 from gradients.errors import UnsupportedError
+from gradients.numpy_ops.core.views import flip
 from gradients.numpy_ops.linalg.matrices import conj
 from gradients.scipy_ops.boundaries import extended
 from gradients.scipy_ops.following import follow, followed
-from gradients.scipy_ops.sliding import convolution, reversed_axes, slide, window
+from gradients.scipy_ops.sliding import convolution, slide, window
 from gradients.traced import Array, Operand
 
 _MODES = ("full", "same", "valid")
@@ -42,14 +43,14 @@ def convolve(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -
         return in1 * in2
     if mode == "valid":
         x, kernel = (in2, in1) if _inputs_swap_needed(mode, in1.shape, in2.shape) else (in1, in2)
-        return slide(x, reversed_axes(kernel), method)
+        return slide(x, flip(kernel), method)
     full = convolution(in1, in2, mode="full", method=method)
     return full if mode == "full" else window(full, [(size - 1) // 2 for size in in2.shape], in1.shape)
 
 
 @composite(signal.correlate, sample=_sample)
 def correlate(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Array:
-    return convolve(in1, reversed_axes(conj(in2)), mode, method)
+    return convolve(in1, flip(conj(in2)), mode, method)
 
 
 def _sample_axes(f: Any, draw: Any) -> Any:
@@ -70,7 +71,7 @@ def _filter_image(image: Array, weights: Array, mode: str, boundary: str, fill: 
     if image.ndim != 2:
         raise ValueError("the inputs must both be 2-D arrays")
     if _inputs_swap_needed(mode, image.shape, weights.shape):
-        return slide(reversed_axes(weights), reversed_axes(image))
+        return slide(flip(weights), flip(image))
     margins = {
         "full": [(size - 1, size - 1) for size in weights.shape],
         "same": [((size - 1 + late) // 2, (size - late) // 2) for size in weights.shape],
@@ -87,7 +88,7 @@ def _sample_image(f: Any, draw: Any) -> Any:
 
 @composite(signal.convolve2d, sample=_sample_image)
 def convolve2d(in1: Array, in2: Array, mode: str = "full", boundary: str = "fill", fillvalue: Operand = 0) -> Array:
-    return _filter_image(in1, reversed_axes(in2), mode, boundary, fillvalue, late=True)
+    return _filter_image(in1, flip(in2), mode, boundary, fillvalue, late=True)
 
 
 @composite(signal.correlate2d, sample=_sample_image)

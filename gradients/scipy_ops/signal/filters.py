@@ -10,16 +10,12 @@ from scipy import signal
 
 from gradients.base.arithmetic import cast
 from gradients.declare import composite
+from gradients.numpy_ops.core.calculus import zero_padded
 from gradients.op import Flags, Op
-from gradients.scipy_ops.boundaries import extended
 from gradients.scipy_ops.following import follow, followed
 from gradients.scipy_ops.signal.convolutions import along
 from gradients.scipy_ops.sliding import convolution, slide
 from gradients.traced import Array, Spec
-
-
-def _padded(x: Array, before: int, after: int) -> Array:
-    return extended(x, [(0, 0)] * (x.ndim - 1) + [(before, after)], "constant")
 
 
 def _lagged_products(late: Array, early: Array, count: int) -> Array:
@@ -30,7 +26,7 @@ def _lagged_products(late: Array, early: Array, count: int) -> Array:
             [np.einsum("...n,...n", late[..., lag:], early[..., : max(size - lag, 0)]).sum() for lag in range(count)]
         )
     backwards = early.reshape(-1, size)[::-1, ::-1]
-    return convolution(_padded(late.reshape(-1, size), 0, count - 1), backwards, mode="valid", method="auto")[0]
+    return convolution(zero_padded(late.reshape(-1, size), 0, count - 1), backwards, mode="valid", method="auto")[0]
 
 
 def _pull(g: Array, needed: Flags, operands: Sequence[Any], out: Array) -> list[Array]:
@@ -38,7 +34,7 @@ def _pull(g: Array, needed: Flags, operands: Sequence[Any], out: Array) -> list[
     to_drive = _from_rest(np.ones(1, a.dtype), a, g[..., ::-1])[..., ::-1] if needed[0] or needed[1] else None
     to_x = None
     if needed[2] and to_drive is not None and x.size:
-        to_x = slide(_padded(to_drive, 0, len(b) - 1), along(b, g.ndim))
+        to_x = slide(zero_padded(to_drive, 0, len(b) - 1), along(b, g.ndim))
     elif needed[2]:
         to_x = _from_rest(b, a, g[..., ::-1])[..., ::-1]
     return [
@@ -61,7 +57,7 @@ _from_rest: Op = Op(
 def _spill(taps: Array, x: Array, order: int) -> Array:
     """The `order` entries of the convolution of `taps` and `x` that lie beyond the end of `x`."""
     recent = x[..., -order:]
-    taps = along(_padded(taps, 0, order + 1 - len(taps)), x.ndim)
+    taps = along(zero_padded(taps, 0, order + 1 - len(taps)), x.ndim)
     return convolution(recent, taps, mode="full", method="direct")[..., recent.shape[-1] :]
 
 
@@ -81,7 +77,7 @@ def lfilter(b: Array, a: Array, x: Array, axis: int = -1, zi: Array | None = Non
         return np.moveaxis(y, -1, axis)
     size, order = x.shape[-1], max(len(a), len(b)) - 1
     # The state acts as a drive at the first samples; what is left of every term is the final state.
-    drive = _padded(np.broadcast_to(np.moveaxis(cast(zi, dtype), axis, -1), (*x.shape[:-1], order)), 0, size)
+    drive = zero_padded(np.broadcast_to(np.moveaxis(cast(zi, dtype), axis, -1), (*x.shape[:-1], order)), 0, size)
     y = y + _from_rest(a[:1], a, drive[..., :size])
     state = drive[..., size:]
     if order:

@@ -22,6 +22,7 @@ from gradients.traced import Array, Operand, observe
 
 _MANY = 2**16
 _CLOSE = 1e-4
+"""A squared distance above this share of the squared radius loses at most two digits of its slope to a product."""
 
 
 def _total(terms: Array, w: Array | None) -> Array:
@@ -79,16 +80,18 @@ def correlation(u: Array, v: Array, w: Array | None = None, centered: bool = Tru
 
 
 def braycurtis(u: Array, v: Array, w: Array | None = None) -> Array:
-    return cityblock(u, v, w) / cityblock(u, -v, w)
+    return cityblock(u, cast(v, float), w) / cityblock(u, -cast(v, float), w)
 
 
 def canberra(u: Array, v: Array, w: Array | None = None) -> Array:
+    v = cast(v, float)
     size = np.abs(u) + np.abs(v)
     return _total(np.abs(u - v) / where(size == 0, 1, size), w)
 
 
 def _converted(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: as_array(x) if name in ("w", "V", "VI") and x is not None else x for name, x in options.items()}
+    arrays = {name: as_array(options[name]) for name in ("w", "V", "VI") if options.get(name) is not None}
+    return options | arrays | ({"w": cast(arrays["w"], float)} if "w" in arrays else {})
 
 
 def _options(name: str, draw: Any) -> dict[str, Any]:
@@ -196,7 +199,7 @@ def squareform(X: Array, force: str = "no", checks: bool = True) -> Array:
 
 @composite(spatial.distance_matrix, sample=lambda f, draw: f(draw.array((2, 3)), draw.array((4, 3)), draw.pick(1, 2)))
 def distance_matrix(x: Array, y: Array, p: float = 2, threshold: int = 0) -> Array:
-    return minkowski(x[:, None], y, p)
+    return cdist(x, y) if p == 2 else cdist(x, y, "minkowski", p=p)
 
 
 followed(distance.jensenshannon, lambda f, draw: f(draw.array(3, 0.5, 2), draw.array(3, 0.5, 2)))

@@ -14,6 +14,7 @@ from gradients.base.selection import convention
 from gradients.declare import composite, elementwise
 from gradients.errors import NoRuleError
 from gradients.families import Elementwise
+from gradients.families.elementwise import loop_dtypes
 from gradients.scipy_ops.special.pieces import POSITIVE, Formula, drawn, either, series, several_results
 from gradients.traced import Array, Operand
 
@@ -66,7 +67,7 @@ kve_in_order: Elementwise = Elementwise(
     _evaluate_kve_in_order,
     lambda v, x, out, count: kve_in_order(v, x, count=count + 1),
     _kve_in_order_in_x,
-    dtypes=lambda v, x, count: kve.resolve_dtypes((*[getattr(y, "dtype", type(y)) for y in (v, x)], None)),
+    dtypes=lambda v, x, count: loop_dtypes(kve, (v, x)),
 )
 
 

@@ -8,8 +8,10 @@ import numpy as np
 from scipy import special
 from scipy.special import _ufuncs, betainc, betaincc, gammainc, gammaincc, xlog1py, xlogy
 
+from gradients.base.arithmetic import cast
 from gradients.base.selection import where
 from gradients.declare import composite, elementwise
+from gradients.families.elementwise import loop_dtypes, widened
 from gradients.scipy_ops.special.gamma import digamma_gap
 from gradients.scipy_ops.special.incomplete import beta_density, beta_in_a
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, drawn
@@ -45,7 +47,8 @@ def _same_as(function: Any, formula: Any, *arguments: Any) -> None:
 
     @composite(function, sample=drawn(*arguments))
     def call(*operands: Operand) -> Array:
-        return formula(*operands)
+        *_, dtype = loop_dtypes(function, operands)
+        return cast(formula(*map(widened, operands)), dtype)
 
 
 def _binomial_tail(function: Any, sign: int) -> None:

@@ -97,9 +97,12 @@ elementwise(
 )
 
 
+_riemann = Elementwise("zeta", _ufuncs._riemann_zeta, None)
+
+
 @composite(special.zeta, sample=drawn([2.0, 3.5], POSITIVE))
 def zeta(x: Operand, q: Operand | None = None, out: None = None) -> Array:
-    return _ufuncs._riemann_zeta(x) if q is None else hurwitz(x, q)
+    return _riemann(x) if q is None else hurwitz(x, q)
 
 
 @composite(special.polygamma, sample=drawn([0, 1, 2, np.arange(3)], POSITIVE))

@@ -156,7 +156,7 @@ def _sample_logsumexp(f: Any, draw: Any) -> Any:
 
 @composite(special.logsumexp, sample=_sample_logsumexp)
 def logsumexp(
-    a: Array, axis: Any = None, b: Operand | None = None, keepdims: bool = False, return_sign: bool = False
+    a: Operand, axis: Any = None, b: Operand | None = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     a = cast(a, np.result_type(a, 1.0 if b is None else b, 1.0))
     a = a if a.shape else a.reshape(1)

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gradients.base.arithmetic import cast
 from gradients.base.selection import where
 from gradients.declare import composite
 from gradients.families import Elementwise
+from gradients.families.elementwise import loop_dtypes, widened
 from gradients.op import Rule
 from gradients.registry import Sample
 from gradients.traced import Array, Operand
@@ -62,4 +64,5 @@ def several_results(function: Any, partials: dict[str, Sequence[Rule | None]], s
 
     @composite(function, sample=sample)
     def results(*operands: Operand) -> tuple[Array, ...]:
-        return tuple(op(*operands) for op in ops)
+        *_, dtype = loop_dtypes(function, operands)
+        return tuple(cast(op(*map(widened, operands)), dtype) for op in ops)

@@ -12,6 +12,7 @@ from gradients.base.selection import where
 from gradients.declare import composite, elementwise
 from gradients.errors import UnsupportedError
 from gradients.families import Elementwise
+from gradients.families.elementwise import widened
 from gradients.scipy_ops.special.pieces import drawn
 from gradients.traced import Array, Operand
 
@@ -79,4 +80,4 @@ harmonic: Elementwise = Elementwise(
 def sph_harm_y(n: Operand, m: Operand, theta: Operand, phi: Operand, *, diff_n: int = 0) -> Array:
     if diff_n:
         raise UnsupportedError("sph_harm_y cannot be differentiated with diff_n.", "nest ad.jacobian in its place.")
-    return harmonic(n, m, theta, phi)
+    return harmonic(*map(widened, (n, m, theta, phi)))

@@ -13,7 +13,7 @@ wheel=$(echo "$scratch"/*.whl)
 cp "$project/examples/fit.py" .
 sed -n '/^```python$/,/^```$/{/^```/!p}' "$project/README.md" >readme.py
 
-for version in ${@:-3.11 3.12 3.13 3.14}; do
+for version in ${@:-3.11 3.12 3.13 3.14 3.15}; do
     micromamba create --quiet --yes --prefix "$scratch/$version" --channel conda-forge "python=$version" >/dev/null
     for age in oldest newest; do (
         "$version/bin/python" -m venv "$age$version"

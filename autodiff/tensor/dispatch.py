@@ -92,7 +92,7 @@ def _call_ufunc(
     count = entry.function.nin
     inputs, outs = args[:count], args[count:] or (out if isinstance(out, tuple) else (out,))
     if dtype is not None:
-        inputs = [cast(as_operand(x), dtype) for x in inputs]
+        inputs = _cast_for_result(entry.function, list(map(as_operand, inputs)), np.dtype(dtype), casting)
     if rest and (entry.function.signature is None or entry.kind != "composite"):
         raise _unsupported(entry, f"got the keyword {next(iter(rest))!r}")
     result = top_of(inputs, {}).call_known(entry, inputs, rest) if rest else call_entry(entry, inputs, {})
@@ -101,8 +101,18 @@ def _call_ufunc(
     for part, target in zip(results, (*outs, *[None] * len(results))):
         if where is not True:
             part = np.where(where, part, part.dtype.type(0) if target is None else target)
+        if target is None and order in ("C", "F") and len(shape_of(part)) > 1:
+            part = asarray(part, order=order)
         written.append(part if target is None else write_out(target, part, casting))
     return tuple(written) if isinstance(result, tuple) else written[0]
+
+
+def _cast_for_result(ufunc: Any, inputs: list[Any], dtype: np.dtype, casting: str) -> list[Any]:
+    """The inputs as NumPy casts them for a result of `dtype`. Where it has no such loop, its own error is raised."""
+    kinds = [type(x) if type(x) in (int, float, complex) else dtype_of(x) for x in inputs]
+    signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
+    loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
+    return list(map(cast, inputs, loop))
 
 
 def write_out(target: Any, result: Any, casting: Any = "same_kind") -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gradients import Traced
 from gradients.arrays import as_array
 
 
@@ -17,6 +18,12 @@ class Flat:
 
     def _places(self, key: Any) -> tuple[Any, ...]:
         size, shape = self.base.size, self.base.shape
+        if isinstance(key, Traced) and key.dtype.kind in "iu" and shape:
+            places = []
+            for length in shape[:0:-1]:  # The first axis keeps the sign, and is the one that can be out of bounds.
+                key, place = divmod(key, length)
+                places.append(place)
+            return key, *places[::-1]
         if isinstance(key, (int, np.integer)):
             return tuple(map(int, np.unravel_index(range(size)[operator.index(key)], shape)))
         return np.unravel_index(np.arange(size)[key], shape)

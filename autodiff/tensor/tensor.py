@@ -241,8 +241,11 @@ class Tensor(Stored):
         if type(value) is np.ndarray or not isinstance(value, Traced):
             return Tensor(np.array(value, order=order))  # type: ignore[call-overload]
         layout = np.empty_like(self.layout(), order=order)  # type: ignore[call-overload]
-        if layout.flags.c_contiguous and not self.layout().flags.c_contiguous:
-            value = value.reshape(-1).reshape(value.shape)  # Later results take their order from the real data.
+        if layout.ndim > 1 and layout.strides != self.layout().strides:
+            # Later results take their order from the real data, so that has to be moved too.
+            axes = tuple(sorted(range(layout.ndim), key=lambda axis: -layout.strides[axis]))
+            moved = value.transpose(axes)
+            value = moved.reshape(-1).reshape(moved.shape).transpose(shapes.inverse_permutation(axes))
         return _fresh(value, layout)
 
     def __copy__(self) -> Any:

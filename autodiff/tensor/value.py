@@ -237,6 +237,8 @@ class Value(Traced):
             )
         if np.dtype(dtype).kind not in "biufc":
             return np.asarray(self).astype(dtype)
+        if order != "K":
+            return creation.array(self, dtype, copy=copy or None, order=order)
         return creation.astype(self, dtype, copy=copy)
 
     def conjugate(self) -> Any:

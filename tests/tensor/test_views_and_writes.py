@@ -197,3 +197,49 @@ def test_scalars_are_immutable_and_zero_dimensional_arrays_are_not():
 def test_numpys_errors_are_kept(act, kind):
     with pytest.raises(kind):
         ad.grad(act)(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda a: np.asfortranarray(a) * 2,
+        lambda a: np.sin(a.copy("F")),
+        lambda a: a.T.copy() + 1,
+        lambda a: a.astype(float, order="F"),
+        lambda a: a.T.astype(complex, order="C", copy=False),
+        lambda a: np.multiply(a, 2, order="F"),
+    ],
+)
+@pytest.mark.parametrize("order", "CFK")
+def test_the_order_in_memory_decides_what_ravel_shares(make, order):
+    def f(x):
+        u = make(x)
+        u.ravel(order)[1] *= 7
+        return np.sum(u.real * np.cos(np.arange(24)).reshape(u.shape))
+
+    x = np.arange(1.0, 25).reshape(2, 3, 4)
+    for both in (ad.value_and_grad(f), ad.jit(ad.value_and_grad(f))):
+        assert both(x)[0] == pytest.approx(f(x.copy()))
+
+
+def test_a_ufuncs_dtype_picks_the_loop_as_in_numpy():
+    def f(x):
+        return np.sum(np.absolute(x * (3 + 4j), dtype=float) + np.ldexp(x, 2, dtype=float) + np.less(x, 9, dtype=bool))
+
+    value, gradient = ad.value_and_grad(f)(np.ones(2))
+    assert (value, gradient.tolist()) == (20, pytest.approx([9, 9]))
+    with pytest.raises(TypeError):
+        ad.grad(lambda x: np.sum(np.add(x, x, dtype=int)))(np.ones(2))
+
+
+def test_flat_takes_a_computed_index_without_a_guard():
+    def f(x):
+        y = x.T * 1
+        y.flat[np.argmax(x) - 6] = 0
+        return y.flat[np.argmin(x)] + np.sum(y * np.arange(6).reshape(3, 2))
+
+    fast = ad.jit(ad.value_and_grad(f))
+    for seed in range(5):
+        x = np.random.default_rng(seed).normal(size=(2, 3))
+        assert fast(x)[0] == pytest.approx(f(x))
+    assert fast.explain(x).traces == 1

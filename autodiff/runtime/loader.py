@@ -10,12 +10,24 @@ import os
 import re
 import weakref
 
-import llvmlite
-import llvmlite.binding as llvm
-
 from autodiff.compiler.native import foreign, workers
 from autodiff.compiler.native.host import Host, host
 from autodiff.runtime import cache
+from gradients import Error
+
+
+class NoCompilerError(Error, ImportError):
+    """llvmlite is missing, as it is on macOS with an Intel processor, for which it has no wheel."""
+
+
+try:
+    import llvmlite
+    import llvmlite.binding as llvm
+except (ImportError, OSError) as error:
+    raise NoCompilerError(
+        f"jit and Session need llvmlite, which could not be loaded: {error}",
+        "install it (conda-forge has builds that PyPI lacks), or leave out jit: gradients work without it.",
+    ) from error
 
 # The text arrives vectorised. On the benchmarks, instruction combining and value numbering only added compile time.
 _PASSES = ("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg", "dead_code_elimination")
@@ -24,6 +36,8 @@ _CODEGEN_LEVEL = 2
 _EXPORT = re.compile(r"^\s*define (?!internal|private)[^@]*@\"?([\w.$-]+)", re.MULTILINE)
 _library_numbers = itertools.count()
 _LIBRARIES_PER_LINKER = 64  # A linker keeps 8 kB of each library that it has unloaded, until it goes itself.
+# The next load unloads these. A finaliser must not: it would wait for LLVM's lock, and swallow a Ctrl-C meanwhile.
+_dropped: list[tuple[llvm.ResourceTracker, llvm.LLJIT]] = []
 
 # llvmlite takes this lock around each call, finalizers included. A second lock of our own could deadlock against it.
 _lock = llvm.ffi.lib._lock
@@ -42,8 +56,7 @@ class Code:
     def __init__(self, library: llvm.ResourceTracker, linker: llvm.LLJIT, cached: bool) -> None:
         self._library = library
         self.cached = cached
-        # The collector finalises in any order, and a library must go before its linker. At exit, threads may run it.
-        weakref.finalize(self, lambda _: library.close(), linker).atexit = False
+        weakref.finalize(self, _dropped.append, (library, linker)).atexit = False
 
     def address(self, name: str) -> int:
         """Where a function that is not `internal` starts."""
@@ -94,6 +107,9 @@ def _link(image: bytes, text: str) -> tuple[llvm.ResourceTracker, llvm.LLJIT]:
     for symbol in exports:
         builder.export_symbol(symbol)
     with _lock:
+        while _dropped:
+            library, linker = _dropped.pop()
+            library.close()  # while its linker lives
         number = next(_library_numbers)
         linker = _linker(number // _LIBRARIES_PER_LINKER)
         return builder.link(linker, f"module{number}"), linker

@@ -1,5 +1,7 @@
 import ctypes
 import gc
+import runpy
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,6 +40,7 @@ def test_code_is_freed_without_harm_to_other_code():
     library = weakref.ref(dropped._library)
     del dropped
     gc.collect()
+    load(adder(3))
     assert library() is None
     assert add(kept, 1) == 2
 
@@ -45,6 +48,12 @@ def test_code_is_freed_without_harm_to_other_code():
 def test_threads_load_and_free_at_once():
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lambda step: add(load(adder(step % 8)), 0), range(32))) == [*range(8)] * 4
+
+
+def test_a_missing_llvmlite_is_explained(monkeypatch):
+    monkeypatch.setitem(sys.modules, "llvmlite", None)
+    with pytest.raises(ImportError, match="Fix: install it"):
+        runpy.run_path(loader.__file__)
 
 
 def test_bad_text_raises_and_leaves_the_loader_working():
@@ -65,5 +74,6 @@ def test_a_linker_lasts_just_as_long_as_its_code(monkeypatch):
     dropped.cycle = dropped
     del dropped
     gc.collect()
-    assert [linker() is None for linker in linkers] == [False, True]
+    load(adder(3))
+    assert [linker() is None for linker in linkers[:2]] == [False, True]
     assert add(kept, 1) == 2

@@ -36,7 +36,9 @@ def clock(library: Module) -> str:
     """An `i64(ptr)` that gives the time of day in nanoseconds. It needs two words to work in."""
 
     def write(time: Value) -> Value:
-        time.function.external(INT32, "@timespec_get", time, time.function.constant(INT32, 1))
+        # On Windows the standard name exists only in a header.
+        symbol = "@_timespec64_get" if "windows" in library.host.triple else "@timespec_get"
+        time.function.external(INT32, symbol, time, time.function.constant(INT32, 1))
         seconds = Array(time, INDEX)
         part = Array((seconds + 1).pointer, INT32)[0]  # a C long, which may have only 32 bits
         return seconds[0] * 10**9 + part.cast("zext", "i64")

@@ -258,9 +258,9 @@ class Function:
         return Array(Value(self, POINTER, name), element)
 
     def first_lanes(self, width: int, lanes: Value | int) -> Value:
-        """The mask of the first `lanes` lanes, a number that fits 32 bits."""
+        """The mask of the first `lanes` lanes."""
         positions = Value(self, Type("i32", width), f"<{', '.join(f'i32 {lane}' for lane in range(width))}>")
-        return positions < self.constant(INDEX, lanes).cast("trunc", "i32").splat(width)
+        return positions < at_most(self.constant(INDEX, lanes), width).cast("trunc", "i32").splat(width)
 
     @contextmanager
     def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:

@@ -49,4 +49,8 @@ def host() -> Host:
     """The processor that this process runs on."""
     import llvmlite.binding as llvm
 
-    return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system, and then the processor's name implies them.
+        features = ""
+    return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

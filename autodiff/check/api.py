@@ -7,6 +7,7 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,13 @@ class Arguments:
 
     def __init__(self, values: Sequence[Any], argnums: int | Sequence[int]) -> None:
         self.values, self.several = values, isinstance(argnums, Sequence)
-        positions = list(argnums) if isinstance(argnums, Sequence) else [argnums]
-        if not all(-len(values) <= position < len(values) for position in positions):
-            raise Error(f"argnums is {argnums}, but there are {len(values)} arguments.", "count them from 0.")
-        self.positions = [position % len(values) for position in positions]
+        given = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+        count = len(values)
+        self.positions = [int(at) % count for at in given if isinstance(at, Integral) and -count <= int(at) < count]
+        if not given or len(set(self.positions)) < len(given):
+            raise Error(
+                f"argnums is {argnums!r}, but there are {count} arguments.", "count from 0, and name each once."
+            )
         chosen = tuple(values[position] for position in self.positions)
         self.point = chosen if self.several else chosen[0]
 
@@ -59,6 +63,17 @@ def quietly() -> Iterator[None]:
         yield
 
 
+def require_functions(f: Any, **optional: Any) -> None:
+    for name, given in {"f": f, **{name: x for name, x in optional.items() if x is not None}}.items():
+        if not callable(given):
+            raise Error(f"{name} is {given!r:.60}.", "pass the function itself, and not its result.")
+
+
+def require_count(name: str, given: Any, least: int) -> None:
+    if not isinstance(given, Integral) or int(given) < least:
+        raise Error(f"{name} is {given!r}.", f"pass a whole number of {least} or more.")
+
+
 def finite_point(inputs: Layout, point: Any) -> Any:
     x = inputs.flat(point)
     if not np.isfinite(x).all():
@@ -82,14 +97,29 @@ def check_gradient(
 ) -> Report:
     """Hold a claimed derivative of `f(x, *args)` against the values of `f`. There is no tolerance to choose.
 
-    `grad` is a function with the arguments of `f` that returns its gradient (its Jacobian, if `f` returns an array),
-    or None for our tape, or "torch" or "jax". `order=2` goes on to second derivatives, which `hessian(x, *args)` or
-    `hvp(x, v, *args)` may supply. `compiled` runs the claim through `jit`. `progress` is called at each evaluation.
+    Args:
+        f: The function, which may return a number, an array or nested ones. It gets copies of its arrays.
+        x: Its first argument: numbers or arrays, real or complex, which may be nested.
+        *args: Its further arguments.
+        grad: The claim: a function with the arguments of `f` that returns its gradient (its Jacobian, if `f` returns
+            an array), or `"torch"` or `"jax"`. The default is our tape, or the library whose arrays the point holds.
+        argnums: The argument, or the tuple of arguments, to differentiate.
+        order: The highest order of derivative to check.
+        compiled: Whether to run the claim through `jit`.
+        hessian: A hand-written `hessian(x, *args)`. It implies order 2.
+        hvp: A hand-written `hvp(x, v, *args)`. It implies order 2.
+        seed: For the random directions.
+        progress: Called at each evaluation of `f`.
+
+    Returns:
+        A report, which is truthy only for a pass.
     """
     options = {"grad": grad, "argnums": argnums, "order": order, "compiled": compiled, "hessian": hessian, "hvp": hvp}
-    if order < 1 or (hessian and hvp):
-        cause = "Both hessian and hvp were given." if order >= 1 else f"order is {order}."
-        raise Error(cause, "pass an order of 1 or more, and check one second derivative at a time.")
+    require_functions(f, hessian=hessian, hvp=hvp, progress=progress)
+    require_count("order", order, 1)
+    require_count("seed", seed, 0)
+    if hessian and hvp:
+        raise Error("Both hessian and hvp were given.", "check one second derivative at a time.")
     arguments = Arguments((x, *args), argnums)
     engine = choose_engine(grad, arguments.point, compiled)
     given = Layout(arguments.point, "The point")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.check.api import require_count
 from autodiff.check.layout import Layout
 from autodiff.check.problem import Array
 from autodiff.graph import Graph, symbolic_gradients
@@ -44,10 +45,17 @@ class Gap(float):
 
 
 def check_graph(xs: Any, ys: Any, feeds: Mapping[Any, Any] | Sequence[Any] | None = None, seed: int = 0) -> Gap:
-    """The worst gap in the Jacobian of each of `ys` in each of `xs`, with complex entries probed along 1 and i.
+    """Compare every entry of a graph's Jacobians with finite differences. The gradients' nodes are added to the graph.
 
-    `feeds` is as for `Session.run`, or a list with a value for each of `xs`. A placeholder among `xs` that is not fed
-    is drawn from `seed`. The gradients' nodes are added to the graph.
+    Args:
+        xs: The sources: nodes or variables. Complex entries are probed along 1 and i.
+        ys: The nodes to differentiate.
+        feeds: As for `Session.run`, or a list with a value for each of `xs`.
+        seed: For the values of the placeholders among `xs` that are not fed.
+
+    Returns:
+        The worst absolute gap, which is infinite for a NaN. This float also has `entry`, `claimed`, `measured`,
+            `uncertainty`, `point`, `kinks`, and `wrong`: whether any gap exceeds its own error estimate.
     """
     sources, targets = flatten(xs)[0], flatten(ys)[0]
     graph: Any = next((x.stage for x in map(unwrap, [*targets, *sources]) if isinstance(x, Node)), None)
@@ -56,6 +64,7 @@ def check_graph(xs: Any, ys: Any, feeds: Mapping[Any, Any] | Sequence[Any] | Non
     for node in topological_order([graph.node_of(y, "A target") for y in targets]):
         if node.op is assign or node in graph.after:
             raise Error(f"Each run of {node!r} may change a variable.", "check nodes that need no assignment.")
+    require_count("seed", seed, 0)
     given = _point(graph, sources, {} if feeds is None else feeds, np.random.default_rng(seed))
     with Session(graph) as session, np.errstate(all="ignore"):
         point, values = session.run([sources, targets], given)
@@ -90,6 +99,7 @@ def check_graph(xs: Any, ys: Any, feeds: Mapping[Any, Any] | Sequence[Any] | Non
 
 def _point(graph: Graph, sources: Sequence[Any], feeds: Any, rng: np.random.Generator) -> dict[Any, Any]:
     if not isinstance(feeds, Mapping):
+        feeds = list(feeds) if np.iterable(feeds) else [feeds]
         if len(feeds) != len(sources):
             raise Error(f"There are {len(sources)} xs but {len(feeds)} values.", "give one value for each of xs.")
         feeds = dict(zip(sources, feeds))

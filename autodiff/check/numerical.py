@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.check.api import Arguments, finite_point, quietly
+from autodiff.check.api import Arguments, finite_point, quietly, require_functions
 from autodiff.check.engines import compile_warm
 from autodiff.check.layout import Layout
 from autodiff.check.line import Line, aim
@@ -21,10 +21,19 @@ from gradients import Error
 def numerical_gradient(
     f: Callable[..., Any], x: Any, *args: Any, argnums: int | Sequence[int] = 0, compiled: bool = False
 ) -> Any:
-    """The gradient of `f(x, *args)` from its values alone, in the structure of the argument `argnums`.
+    """The gradient of `f(x, *args)` from its values alone. Each entry takes about 20 calls of `f`.
 
-    An array result is summed first. Each entry takes about 20 calls of `f`, which `compiled` runs through `jit`.
+    Args:
+        f: A function with a real result. An array result is summed first.
+        x: Its first argument.
+        *args: Its further arguments.
+        argnums: The argument, or the tuple of arguments, to differentiate.
+        compiled: Whether to run `f` through `jit`.
+
+    Returns:
+        The gradient, in the structure, shapes and dtypes of that argument.
     """
+    require_functions(f)
     arguments = Arguments((x, *args), argnums)
     inputs = Layout(arguments.point, "The point")
     flat = finite_point(inputs, arguments.point)
@@ -71,9 +80,8 @@ def _slope(assuming: Callable[[Array], Problem], size: int, position: int) -> fl
                 outcome = examine(line, goal)
         if outcome is None:
             return np.nan
-        estimate[position] += (outcome.proof.window if isinstance(outcome, Fault) else outcome).error / line.direction[
-            0
-        ]
+        window = outcome.proof.window if isinstance(outcome, Fault) else outcome
+        estimate[position] += window.error / line.direction[0]
         if not isinstance(outcome, Fault):
             break
     return float(estimate[position])

@@ -57,11 +57,30 @@ class CurvePoint(NamedTuple):
 
 @dataclass(repr=False, eq=False)
 class Report:
-    """Truthy only for a pass, which means "right to `resolution`". `str(report)` tells the whole story."""
+    """The outcome of a check. It is truthy only for a pass, and `str(report)` tells the whole story.
+
+    Attributes:
+        verdict: `"pass"`, `"fail"` or `"inconclusive"`.
+        reason: The verdict in words.
+        resolution: The relative error that could have gone unseen; for a failure, that of the proof.
+        evaluations: The calls of the function for its value.
+        order: The order of derivative at which the verdict was reached.
+        source: Where the claim came from.
+        wrong_entries: Index tuples, after any container keys. In a Jacobian the result's index comes first.
+        unresolved_entries: Likewise, for an inconclusive check.
+        entries: The `label`, `claimed`, `measured` and `uncertainty` of up to 32 of them.
+        pattern: The kind of mistake, such as `"sign"`, `"factor"`, `"transpose"` or `"missing term"`.
+        diagnosis: The same in words.
+        culprit: For our tape, the `op` whose rule is wrong, with the `file`, `line` and `source` that called it.
+        point: The point that was checked.
+        seed: That of the check.
+        reproduce: A call or command that repeats it.
+        error_curve: A function that gives the error against the step size, for about 60 more evaluations.
+    """
 
     verdict: Verdict
     reason: str
-    resolution: float  # Relative: of the least certain entry, or for a failure of the measurement that proves it.
+    resolution: float
     evaluations: int = 0
     order: int = 1
     source: str = ""
@@ -75,7 +94,7 @@ class Report:
     seed: int = 0
     reproduce: str = ""
     status: dict[str, Array] = field(default_factory=dict)  # For each array of the point, the Status of its entries.
-    error_curve: Callable[[], list[CurvePoint]] = list  # Calls f some 60 times more, so it runs only on request.
+    error_curve: Callable[[], list[CurvePoint]] = list
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

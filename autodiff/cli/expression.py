@@ -101,7 +101,7 @@ def _in_numpy(operation: Any) -> Callable[..., Any]:
 
 def operation_of(node: Any) -> Any:
     """A key of `FUNCTIONS` or of `OPERATORS`."""
-    return node.func.id if isinstance(node, ast.Call) else type(node.op)
+    return node.func.id if hasattr(node, "func") else type(node.op)
 
 
 def parts_of(node: ast.expr) -> list[ast.expr]:

@@ -49,7 +49,8 @@ class Node(Value):
             return self.params["value"]
         raise UnsupportedError(
             "Python asked for the value of a graph node, which has none until the graph runs.",
-            "use np.where or cond in place of `if`, and scan or while_loop in place of a loop that depends on it.",
+            "use np.where or cond in place of `if`, and scan or while_loop in place of a loop that depends on it."
+            + " Call SciPy through graph.call(f, ...)." * self.stage.is_public,
         )
 
     def observe(self) -> Any:

@@ -22,6 +22,14 @@ NO_PARAMS: dict[str, Any] = {}
 _WEAK = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 
 
+def private(value: Any) -> Any:
+    """A plain value that the user can no longer write to. A broadcast stays one."""
+    if type(value) is not np.ndarray:
+        return value
+    core = value[(*[slice(None) if stride else slice(1) for stride in value.strides], ...)].copy()
+    return core if core.shape == value.shape else np.broadcast_to(core, value.shape)
+
+
 class Stage:
     """Builds nodes. Subclasses override `lift` to treat outside operands differently, and `add` to see each node."""
 

@@ -32,9 +32,15 @@ from gradients.traced import filled, zeros
 
 
 def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
-    """Nodes for the gradient of the sum of `ys`, weighted by `grad_ys` (ones by default), in the nesting of `xs`.
+    """Add the nodes of a gradient to a graph. Nothing is run.
 
-    Nothing is run. A source may be any node or variable of the graph, and one that no target depends on gets zeros.
+    Args:
+        ys: A tensor of the graph, or nested ones. The gradient is that of the sum of all their entries.
+        xs: The sources, which may be nested: any float or complex nodes, or variables.
+        grad_ys: A weight of the same shape for each of `ys`, or `None` for ones.
+
+    Returns:
+        A tensor for each source, nested as `xs` is. One that no target depends on gets zeros.
     """
     ends, (leaves, rebuild) = flatten(ys)[0], flatten(xs)
     if not ends:
@@ -125,7 +131,7 @@ class _LateBirths(reverse.Births):
                     self.flags.append(~np.all(np.isfinite(part)))
 
     def explain(self, flags: np.ndarray) -> Error:
-        self.origins = origins = {}
+        self.origins = origins = dict[int, int]()
         for index, parent in itertools.compress(self.steps, flags):
             origins.setdefault(parent, origins.get(index, index))
         return self.error(self.sources)

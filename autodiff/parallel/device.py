@@ -39,9 +39,11 @@ def _for_user(part: Any) -> Any:
 
 
 class ParallelDevice:
-    """Components that run the same ops on their own values: `n` threads, or the workers of a Dask client.
+    """Components that run the same ops on their own values. `len(device)` counts them.
 
-    With a client, `workers` picks the components by address, and may name one twice.
+    Args:
+        components: A number of threads, or a `dask.distributed.Client`, whose workers are the components.
+        workers: With a client, the addresses of the workers to use. One may be named twice.
     """
 
     def __init__(self, components: Any, workers: Sequence[str] | None = None) -> None:
@@ -154,8 +156,8 @@ class ParallelDevice:
 
     def broadcast(self, packed: Any, source: int = 0) -> Any:
         """The value of component `source`, on every component."""
-        if not 0 <= source < len(self):
-            raise DeviceError(f"There is no component {source}.", f"choose one from 0 to {len(self) - 1}.")
+        if not isinstance(source, numbers.Integral) or not 0 <= source < len(self):
+            raise DeviceError(f"There is no component {source!r}.", f"choose one from 0 to {len(self) - 1}.")
         return self._collective("broadcast", packed, lambda value: value.parts[source])
 
     def index(self) -> Any:

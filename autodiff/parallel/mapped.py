@@ -52,10 +52,16 @@ class DataParallel:
 def data_parallel(
     function: Callable[..., Any], device: ParallelDevice, shards: Any, compile: bool = True
 ) -> Callable[..., Any]:
-    """The function of `*args` that gives the sum of `function(*args, *shard)` over `shards`.
+    """Put shards on a device, where they stay, and sum a function over them.
 
-    `function` is usually `value_and_grad(loss)` or `hvp(loss)`. `shards` is a list in which each item is an array, a
-    Dask future or delayed value, or a tuple of these; or a Dask array or a tuple of them, whose chunks of rows are the
-    shards. Each replica runs `function` under `jit`, unless `compile` is false.
+    Args:
+        function: Usually `value_and_grad(loss)` or `hvp(loss)`, where `loss` is a sum over one shard's rows.
+        device: The threads or workers.
+        shards: A list in which each item is an array, a Dask future or delayed value, or a tuple of these. Or a Dask
+            array, or a tuple of them, whose chunks of rows are the shards.
+        compile: Whether each replica runs `function` under `jit`.
+
+    Returns:
+        The function of `*args` that gives the sum of `function(*args, *shard)` over the shards, leaf by leaf.
     """
     return DataParallel(function, device, shards, compile)

@@ -25,11 +25,15 @@ from autodiff.tensor.trees import flatten
 from gradients import Error, Spec
 
 KEPT_RUNS = 256
-_NO_FEEDS: dict[Any, Any] = {}
 
 
 class Session:
-    """Compiles and runs what is asked of `graph`, on at most `threads` threads. Any number of threads may share it."""
+    """Compiles and runs what is asked of a graph. Any number of threads may share it.
+
+    Args:
+        graph: The graph, which may go on growing.
+        threads: The most threads that kernels use, or `None` for every processor.
+    """
 
     def __init__(self, graph: Graph, threads: int | None = None) -> None:
         if not isinstance(graph, Graph):
@@ -60,12 +64,22 @@ class Session:
         threads: int | None = None,
         pool: Executor | None = None,
     ) -> Any:
-        """The values of `fetches`, in their nesting. `targets` are run for their effects. Nothing else is run.
+        """Run what `fetches` and `targets` need, and nothing else. Variables change only if the run succeeds.
 
-        Fetches, targets and the keys of `feeds` are tensors or their names; variables may be fetched and fed too.
-        `timeout` is in seconds, and does not count compiling. With a `pool`, the run takes place on one of its threads.
+        Args:
+            fetches: Tensors, their names or variables, which may be nested.
+            feeds: A value for each of any tensors, names or variables. A fed node's ancestors are not run.
+            targets: Tensors to run for their effects, such as assignments.
+            timeout: The seconds after which the run raises a `TimeoutError`, not counting compilation.
+            threads: The most threads for this run, in place of the session's.
+            pool: An executor on one of whose threads the run takes place.
+
+        Returns:
+            New arrays, nested as `fetches` is.
         """
         if pool is not None:
+            if not hasattr(pool, "submit"):
+                raise Error(f"pool is {pool!r}.", "pass a concurrent.futures executor; a count goes in threads.")
             return pool.submit(self.run, fetches, feeds, targets, timeout, threads).result()
         if type(fetches) is Tensor:
             run, values = self._prepare((fetches,), feeds, targets)
@@ -76,7 +90,7 @@ class Session:
         return rebuild(run(values, timeout, _checked_threads(threads) or self.threads))
 
     def callable(self, fetches: Any = None, feeds: Sequence[Any] = (), targets: Any = ()) -> Callable[..., Any]:
-        """A function that takes one value for each of `feeds`, by position, and returns the values of `fetches`."""
+        """A function that takes a value for each of `feeds`, by position, and a `timeout`, and then does as `run`."""
         leaves, rebuild = flatten(fetches)
         results = [self.graph.node_of(x, "A fetch") for x in leaves]
         fed = [self._fed(x) for x in flatten(feeds)[0]]
@@ -101,7 +115,12 @@ class Session:
         timeout: float | None = None,
         threads: int | None = None,
     ) -> Profile:
-        """Run as `run` does, and report the time of each kernel, with its nodes and the lines that built them."""
+        """Run as `run` does, with a clock around each kernel.
+
+        Returns:
+            A profile that prints as a table. It has the run's `results`, and `kernels`, each with its `seconds`,
+                `calls`, `nodes` and source `lines`.
+        """
         leaves, rebuild = flatten(fetches)
         run, values = self._prepare(leaves, feeds, targets)
         results, kernels = run.profile(values, timeout, _checked_threads(threads) or self.threads)
@@ -113,7 +132,9 @@ class Session:
             node = x.value if type(x) is Tensor else None
             results.append(node if type(node) is Node and node.stage is graph else graph.node_of(x, "A fetch"))
         effects = [] if type(targets) is tuple and not targets else list(map(graph.target_of, flatten(targets)[0]))
-        for x, value in (_NO_FEEDS if feeds is None else feeds).items():
+        if type(feeds) is not dict and not isinstance(feeds, Mapping | None):
+            raise Error(f"feeds is of type {type(feeds).__name__}.", "pass a dict, as in {x: value}.")
+        for x, value in feeds.items() if feeds else ():
             node = x.value if type(x) is Tensor else None
             fed.append(node if type(node) is Node and node.stage is graph else self._fed(x))
             values.append(_checked_feed(fed[-1], value))

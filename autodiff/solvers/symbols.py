@@ -15,7 +15,7 @@ import numpy as np
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node
 from autodiff.graph.simplify import simplify
-from autodiff.graph.stage import Stage
+from autodiff.graph.stage import Stage, private
 from autodiff.solvers.closures import holding
 from autodiff.tape.boundary import live_value
 from autodiff.tensor import escapes
@@ -85,7 +85,7 @@ class _Paths(Stage):
         self.count = 0
 
     def constant(self, value: Any) -> Node:
-        return super().constant(value.copy() if type(value) is np.ndarray else value)  # It may be written later.
+        return super().constant(private(value))
 
     def node_of(self, x: Any) -> Any:
         if type(x) is Symbol and x.expired:

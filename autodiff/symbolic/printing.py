@@ -25,11 +25,16 @@ from gradients import Error, Spec
 
 
 def to_sympy(f_or_nodes: Any, *symbols: Any) -> Any:
-    """What a function, or nested nodes of a graph, compute: an expression, a `Matrix` or an `Array` for each result.
+    """What a function, or nodes of a graph, compute, as SymPy formulas.
 
-    Each of `symbols` is one argument, or one of the placeholders that the nodes need, in the order they were made:
-    a symbol, a name, a number or an expression, or a list, array or matrix of those. Where none are given, they are
-    real symbols named after the function's parameters or the placeholders. A variable is named likewise.
+    Args:
+        f_or_nodes: A function, or tensors of a `Graph`, which may be nested.
+        *symbols: One for each argument, or for each placeholder that the nodes need, in the order they were made: a
+            symbol, a name, a number or an expression, or a list, array or matrix of those. If none are given, they
+            are real symbols named after the parameters or the placeholders. A variable is named likewise.
+
+    Returns:
+        An expression, a `Matrix` or an `Array` for each result, in their nesting.
     """
     arrays = list(map(_as_array, symbols))
     function, values, rebuild = (_of_function if callable(f_or_nodes) else _of_nodes)(f_or_nodes, arrays)

@@ -45,9 +45,14 @@ _BY_CLASS_NAME = {name: getattr(np, name) for name in _CODEGEN}
 
 
 def from_sympy(expression: Any, symbols: Any) -> Formula:
-    """A NumPy function for an expression, a matrix or an array, or for nested lists, tuples and dicts of them.
+    """A NumPy function for SymPy formulas, which can be differentiated and compiled. Shared parts are computed once.
 
-    It takes one argument for each of `symbols`. A list or matrix among them is one argument, an array of its shape.
+    Args:
+        expression: An expression, a matrix or an array, or nested lists, tuples and dicts of them.
+        symbols: One for each argument of the function. A list or matrix among them is one array of its shape.
+
+    Returns:
+        A function whose arguments broadcast, and whose result is nested as `expression` is.
     """
     return Formula(expression, symbols)
 

@@ -22,7 +22,10 @@ class GradientAssertionError(AssertionError):
 def assert_gradient(
     f: Callable[..., Any], x: Any, *args: Any, allow_inconclusive: bool = False, **options: Any
 ) -> Report:
-    """Raise unless `check_gradient(f, x, *args, **options)` passes."""
+    """Raise an `AssertionError` with the whole report unless `check_gradient(f, x, *args, **options)` passes.
+
+    With `allow_inconclusive`, only a failure raises. It returns the report.
+    """
     __tracebackhide__ = True
     report = check_gradient(f, x, *args, **options)
     if report.verdict == "fail" or (report.verdict == "inconclusive" and not allow_inconclusive):
@@ -33,10 +36,16 @@ def assert_gradient(
 def assert_gradient_everywhere(
     f: Callable[..., Any], points: "SearchStrategy[Any]", *args: Any, examples: int = 100, **options: Any
 ) -> None:
-    """Search `points` for one where the check fails, and raise with the simplest that Hypothesis can shrink it to.
+    """Search for a point where the check fails, and raise with the simplest that Hypothesis can shrink it to.
 
-    A drawn tuple is spread over the first arguments of `f`, all of which are differentiated. Points where `f` is not
-    finite, or where values cannot tell, are passed over; if all are, that is a failure too. The search is seeded.
+    Points where `f` is not finite, or where values cannot tell, are passed over; if all are, that is a failure too.
+
+    Args:
+        f: The function.
+        points: A strategy. A drawn tuple is spread over the first arguments of `f`, and all are differentiated.
+        *args: The further arguments of `f`.
+        examples: How many points to try. The search is seeded.
+        **options: Those of `check_gradient`.
     """
     __tracebackhide__ = True
     from autodiff.testing.search import worst_report

@@ -9,12 +9,19 @@ from hypothesis.errors import NoSuchExample
 from hypothesis.strategies import SearchStrategy
 
 from autodiff.check import Report, check_gradient
+from autodiff.check.api import require_count
+from gradients import Error
 
 
 def worst_report(
     f: Callable[..., Any], points: SearchStrategy[Any], args: tuple[Any, ...], examples: int, options: dict[str, Any]
 ) -> Report:
     """The report at the simplest failing point; if there is none, a pass; if there is none, an undecided one."""
+    if not isinstance(points, SearchStrategy):
+        raise Error(
+            f"points is {points!r:.60}.", "pass a strategy such as strategies.arrays(3), or use assert_gradient."
+        )
+    require_count("examples", examples, 1)
     others: list[Report] = []
 
     def check(point: Any) -> Report:

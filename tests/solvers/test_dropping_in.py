@@ -62,9 +62,9 @@ def test_least_squares(method, finish):
     )
 
 
-def test_curve_fit_takes_one_array_per_parameter_as_columns(finish):
-    jac = finish(ad.jacobian(decay, argnums=(1, 2)))
-    best, _ = optimize.curve_fit(decay, T, decay(T, 2, 0.8), jac=jac, col_deriv=True)
+@pytest.mark.parametrize("options", [{}, {"bounds": (0, 9), "sigma": 1 + T}])
+def test_curve_fit(options, finish):
+    best, _ = optimize.curve_fit(decay, T, decay(T, 2, 0.8), jac=finish(ad.jacobian(decay, slice(1, None))), **options)
     np.testing.assert_allclose(best, [2, 0.8], 1e-6)
 
 

@@ -7,14 +7,12 @@ from contextlib import suppress
 from types import CellType, FunctionType
 from typing import Any
 
-import numpy as np
-
 from autodiff import capture
 from autodiff.capture.observer import current
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node
 from autodiff.graph.simplify import simplify
-from autodiff.graph.stage import Stage
+from autodiff.graph.stage import Stage, private
 from autodiff.tape.boundary import live_value
 from autodiff.tensor.tensor import Tensor, View
 from gradients import Error, Op, Traced
@@ -68,10 +66,7 @@ class Callback(Stage):
         return super().apply(op, operands, params)
 
     def constant(self, value: Any) -> Node:
-        if type(value) is np.ndarray:  # The user may write to it later. A broadcast stays one.
-            core = value[(*[slice(None) if stride else slice(1) for stride in value.strides], ...)].copy()
-            value = core if core.shape == value.shape else np.broadcast_to(core, value.shape)
-        return super().constant(value)
+        return super().constant(private(value))
 
     def inputs_like(self, specs: Sequence[Any]) -> tuple[list[Node], list[Tensor]]:
         nodes = [self.placeholder(spec_of(spec)) for spec in specs]

@@ -1,4 +1,4 @@
-"""`scan`, `while_loop` and `cond` as users call them, with JAX's signatures.
+"""`scan`, `while_loop` and `cond` on users' functions and values of known shapes. `graph.public.control` exports them.
 
 A callback runs once, on nodes. Whatever traced values it closes over become operands of the op, so derivatives reach
 them, and the op then goes wherever its operands are: to NumPy, a tape, a graph or `jit`.
@@ -90,18 +90,8 @@ def _stage_loop(
 
 
 def scan(
-    f: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
-    length: int | None = None,
-    reverse: bool = False,
-    unroll: int | bool = 1,
+    f: Callable[..., Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """Run `carry, y = f(carry, x)` for each row `x` of `xs`; return the final carry and the stacked `y`.
-
-    `init`, `xs` and `y` may be nested. With no `xs`, `length` gives the number of steps. `reverse` starts from the
-    last row. `unroll` is accepted for JAX's sake and changes nothing.
-    """
     leaves, rebuild_rows = flatten(xs)
     arrays = _values(leaves, "A scanned value")
     lengths = {x.shape[0] if x.shape else -1 for x in arrays} | ({int(length)} if length is not None else set())
@@ -136,7 +126,6 @@ def _predicate(value: Any, what: str) -> Any:
 
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
-    """Run `value = body_fun(value)` while `cond_fun(value)` holds; return the final value, which may be nested."""
     body, captured, state = _stage_loop(lambda stage, carry, _: (stage.call(body_fun, carry), []), init_val, [])
     rebuild = flatten(init_val)[1]
     stage = Callback()
@@ -145,8 +134,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     return rebuild(export(list(while_op.loop_on(test, (body, captured), state))))
 
 
-def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
-    """`true_fun(*operands)` if `pred`, else `false_fun(*operands)`. Only that side is run and differentiated."""
+def cond(true_fun: Callable[..., Any], false_fun: Callable[..., Any], pred: Any, *operands: Any) -> Any:
     (flag,) = _values([pred], "The predicate of cond")
     flag = _predicate(flag if flag.dtype == bool else flag != 0, "The predicate of cond")
     leaves, rebuild = flatten(operands)

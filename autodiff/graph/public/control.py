@@ -6,7 +6,8 @@ those graphs as functions.
 
 from __future__ import annotations
 
-import functools
+import contextlib
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ from autodiff.tape.boundary import live_value, numeric
 from autodiff.tensor.batched import map_batch
 from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.trees import flatten, flatten_like, map_leaves
-from gradients import Spec, Traced
+from gradients import Error, Spec, Traced
 from gradients.arrays import PYTHON_NUMBERS
 
 
@@ -87,11 +88,11 @@ def _loop_body(function: Callable[..., Any], init: Any, rows: list[Any], carry_o
         likes = [_Like(x, dtype=dtype) for x, dtype in zip(leaves, dtypes)]
 
 
-def _scan(f: Any, init: Any, xs: Any = None, *options: Any, **named: Any) -> Any:
+def _scan(f: Any, init: Any, xs: Any, *options: Any) -> Any:
     body, _ = _loop_body(f, init, [map_leaves(lambda x: _Like(x, 1), xs)], lambda pair: pair[0])
 
     def call(init: Any, xs: Any, closure: Any) -> Any:
-        return public.scan(body.closing_over(closure), init, xs, *options, **named)
+        return public.scan(body.closing_over(closure), init, xs, *options)
 
     return defer("scan", call, (init, xs, body.closure), {})
 
@@ -106,11 +107,11 @@ def _while_loop(cond_fun: Any, body_fun: Any, init_val: Any) -> Any:
     return defer("while_loop", call, (init_val, test.closure, body.closure), {})
 
 
-def _cond(pred: Any, true_fun: Any, false_fun: Any, *operands: Any) -> Any:
+def _cond(true_fun: Any, false_fun: Any, pred: Any, *operands: Any) -> Any:
     sides = [_Body(f, map_leaves(_Like, operands)) for f in (true_fun, false_fun)]
 
     def call(pred: Any, operands: Any, closures: Any) -> Any:
-        return public.cond(pred, *[side.closing_over(x) for side, x in zip(sides, closures)], *operands)
+        return public.cond(*[side.closing_over(x) for side, x in zip(sides, closures)], pred, *operands)
 
     return defer("cond", call, (pred, operands, [side.closure for side in sides]), {})
 
@@ -129,20 +130,67 @@ def map_examples(function: Callable[[list[Any]], list[Any]], batches: Sequence[A
     return defer("vmap", call, (list(batches), body.closure), {})
 
 
-def _for_any_shape(sized: Callable[..., Any], unsized: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(sized)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not any(type(x) is Unsized for x in flatten((args, kwargs))[0]):
-            try:
-                return sized(*args, **kwargs)
-            except UnknownShapeError:  # A callback closes over such a value.
-                pass
-        return unsized(*args, **kwargs)
+def _for_any_shape(sized: Callable[..., Any], unsized: Callable[..., Any], count: int, *args: Any) -> Any:
+    """The first `count` of `args` are the user's functions."""
+    for function in args[:count]:
+        if not callable(function):
+            raise Error(
+                f"{sized.__name__} was given {function!r:.60} where a function is due.",
+                "pass the function itself, or a lambda, and not its result.",
+            )
+    if not any(type(x) is Unsized for x in flatten(args)[0]):
+        with contextlib.suppress(UnknownShapeError):  # A callback closes over such a value.
+            return sized(*args)
+    return unsized(*args)
 
-    call.__module__ = __name__
-    return call
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` for each row `x` of `xs`, as one op.
+
+    Args:
+        f: One step. It runs once, on values without numbers, so it branches with `np.where` or `cond`.
+        init: The first carry, which may be nested. Each step keeps its nesting, shapes and dtypes.
+        xs: An array, or nested arrays, whose first axis is the step.
+        length: The number of steps, if there is no `xs`.
+        reverse: Whether to start from the last row.
+        unroll: Accepted for JAX's sake; it changes nothing.
+
+    Returns:
+        The last carry, and the `y` of all steps, stacked in the order of the rows.
+    """
+    if not isinstance(length, numbers.Integral | Traced | None):
+        raise Error(f"The length of scan is {length!r}.", "pass a whole number.")
+    return _for_any_shape(public.scan, _scan, 1, f, init, xs, length, reverse)
 
 
-scan = _for_any_shape(public.scan, _scan)
-while_loop = _for_any_shape(public.while_loop, _while_loop)
-cond = _for_any_shape(public.cond, _cond)
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """Run `value = body_fun(value)` while `cond_fun(value)` holds, as one op.
+
+    Args:
+        cond_fun: Gives one boolean. Like `body_fun` it runs once, on values without numbers.
+        body_fun: One step, which keeps the value's nesting, shapes and dtypes.
+        init_val: The first value, which may be nested.
+
+    Returns:
+        The last value.
+    """
+    return _for_any_shape(public.while_loop, _while_loop, 2, cond_fun, body_fun, init_val)
+
+
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """`true_fun(*operands)` if `pred`, else `false_fun(*operands)`. Only that side is run and differentiated.
+
+    Args:
+        pred: One boolean or number.
+        true_fun: The side for a true `pred`.
+        false_fun: The other side, whose result has the same nesting, shapes and dtypes.
+        *operands: Arguments for either side. They may close over values as well.
+    """
+    return _for_any_shape(public.cond, _cond, 2, true_fun, false_fun, pred, *operands)

@@ -8,10 +8,10 @@ A graph only grows, so one thread may run it while another adds to it.
 from __future__ import annotations
 
 import itertools
-import operator
+import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,8 @@ from autodiff.graph.public.functions import GraphFunction
 from autodiff.graph.public.scopes import Names, Scope, checked_name, opened, scope_of
 from autodiff.graph.public.sizes import Size
 from autodiff.graph.public.unsized import UnsizedNode, defer, dims_of, fits, handle, node_like, spell
-from autodiff.graph.public.variables import Reading, private
-from autodiff.graph.stage import NO_PARAMS, Stage
+from autodiff.graph.public.variables import Reading
+from autodiff.graph.stage import NO_PARAMS, Stage, private
 from autodiff.tape.boundary import live_value, numeric
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import Tensor, unwrap
@@ -39,7 +39,11 @@ from gradients.errors import Site, user_site
 
 
 class Graph(Stage):
-    """NumPy calls on a graph's tensors add nodes to it, and a `Session` runs them."""
+    """A computation that is built once and run many times.
+
+    NumPy calls on a graph's tensors add nodes to it, and a `Session` runs them. `graph[name]` is the tensor of that
+    name, iteration gives the names, and `len` counts them.
+    """
 
     is_public = True
 
@@ -63,21 +67,27 @@ class Graph(Stage):
     # What users call
 
     def placeholder(self, dtype: Any = float, shape: Any = None, name: str | None = None) -> Tensor:  # type: ignore[override]
-        """An input. `None` stands for a dimension, or for the whole shape, that only the feed will tell."""
-        dtype = np.dtype(dtype)
-        if dtype.kind not in "biufc" or not dtype.isnative:
-            raise DTypeError(f"A placeholder cannot have the dtype {dtype}.", "use a native dtype of numbers.")
+        """An input, whose value each run feeds.
+
+        Args:
+            dtype: A dtype of numbers or booleans.
+            shape: `None` stands for a size, or for the whole shape, that only the feed will tell.
+            name: Its name within the open scope. A name that is taken gets a number.
+        """
+        dtype = _checked_dtype(dtype)
         if shape is not None:
-            sizes = shape if isinstance(shape, Iterable) else [shape]
-            shape = tuple(None if size is None else operator.index(size) for size in sizes)
-            if any(size is not None and size < 0 for size in shape):
-                raise ShapeError(f"A placeholder cannot have the shape {shape}.", "write None for an unknown size.")
+            sizes = list(shape) if isinstance(shape, Iterable) else [shape]
+            sizes = [None if type(size) is Size else size for size in sizes]
+            if not all(size is None or (isinstance(size, numbers.Integral) and int(size) >= 0) for size in sizes):
+                fix = "give whole numbers, and None for an unknown size."
+                raise ShapeError(f"A placeholder cannot have the shape {shape!r}.", fix)
+            shape = tuple(None if size is None else int(size) for size in sizes)
         return self._input(self.leaf(Spec(shape, dtype), NO_PARAMS, "placeholder" if name is None else name))
 
     def constant(self, value: Any, dtype: Any = None, name: str | None = None) -> Tensor:  # type: ignore[override]
-        """A copy of `value` as a node of its own, which can be fetched, fed and differentiated for."""
+        """A copy of `value`, as `dtype` if that is given, in a node that can be fetched, fed and differentiated for."""
         value = value.held if isinstance(value, Variable) else live_value(numeric(value, "A constant"))
-        value = private(np.asarray(value, dtype))[()]
+        value = private(np.asarray(value, None if dtype is None else _checked_dtype(dtype)))[()]
         return self._input(self.leaf(value, {"value": value}, "constant" if name is None else name))
 
     def scope(self, name: str = "") -> AbstractContextManager[Scope]:
@@ -105,11 +115,18 @@ class Graph(Stage):
     def function(
         self, inputs: Sequence[Any], outputs: Any, name: str = "function", output_names: Sequence[str] | None = None
     ) -> GraphFunction:
-        """What lies between `inputs` and `outputs`, as a function to call on arrays, on a tape or in any graph."""
+        """A part of the graph as a function, to call on arrays, on a tape or in any graph.
+
+        Args:
+            inputs: The tensors for which a call gives values, in order. They need not be placeholders.
+            outputs: The tensors that it returns, in their nesting.
+            name: The scope of the nodes that a call in a graph builds.
+            output_names: If given, the call returns a dict with these keys.
+        """
         return GraphFunction(self, inputs, outputs, checked_name(name), output_names)
 
     def __getitem__(self, name: str) -> Tensor:
-        node = self.names.nodes.get(name)
+        node = self.names.nodes.get(name) if isinstance(name, str) else None
         if node is None or isinstance(node, Results):
             outputs = "" if node is None else f" Its results are {name}:0, {name}:1 and so on."
             raise Error(f"The graph has no tensor named {name!r}.{outputs}", "iterate over the graph to see its names.")
@@ -148,7 +165,7 @@ class Graph(Stage):
             return self.lift(value)
         if not isinstance(value, Node):
             raise Error(
-                f"{what} is a {x.__class__.__name__}, not a node of a graph.",
+                f"{what} is of type {x.__class__.__name__}, not a node of a graph.",
                 "use a tensor that was built from the graph's placeholders, constants and variables, or its name.",
             )
         if value.stage is not self:
@@ -275,3 +292,13 @@ class Graph(Stage):
 
     def outside(self, node: Node) -> None:
         return None
+
+
+def _checked_dtype(given: Any) -> np.dtype:
+    with suppress(TypeError, ValueError):
+        if (dtype := np.dtype(given)).kind in "biufc" and dtype.isnative:
+            return dtype
+    raise DTypeError(
+        f"A node cannot have the dtype {given!r}.",
+        "use a native dtype of numbers, as in placeholder(float, (None, 3)).",
+    )

@@ -16,8 +16,7 @@ from autodiff.graph.node import Node, UnknownShapeError, as_operand
 from autodiff.graph.public.errors import misfit
 from autodiff.graph.public.probing import Dims, broadcast_dims, probe
 from autodiff.graph.public.sizes import Size, nodes_behind, resolved, shape_with_sizes
-from autodiff.graph.public.variables import private
-from autodiff.graph.stage import Stage
+from autodiff.graph.stage import Stage, private
 from autodiff.tensor import dispatch
 from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.trees import flatten

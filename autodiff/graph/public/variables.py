@@ -18,6 +18,7 @@ from autodiff.graph.leaves import Structural, output
 from autodiff.graph.node import Node
 from autodiff.graph.public import snapshots
 from autodiff.graph.public.scopes import innermost
+from autodiff.graph.stage import private
 from autodiff.tape.variable import Variable
 from autodiff.tensor import escapes
 from autodiff.tensor.value import Value
@@ -93,14 +94,6 @@ def _step(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Step | Non
     if memory > _MEMORY:
         return None
     return Step(op, [x.step if type(x) is Reading else private(x) for x in operands], params, memory)
-
-
-def private(value: Any) -> Any:
-    """A plain value that the user can no longer write to. A broadcast stays one."""
-    if type(value) is not np.ndarray:
-        return value
-    core = value[(*[slice(None) if stride else slice(1) for stride in value.strides], ...)].copy()
-    return core if core.shape == value.shape else np.broadcast_to(core, value.shape)
 
 
 def rebuild(graph: Graph, reading: Reading, built: dict[Step, Any]) -> Node:

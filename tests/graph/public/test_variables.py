@@ -97,6 +97,7 @@ def test_a_transform_needs_the_graphs_block_to_follow_a_variable(graph):
         lambda x, w: x @ np.array([w, 2 * w]),
         lambda x, w: x + special.logsumexp(w * np.ones(2)),
         lambda x, w: x + ad.grad(np.sin)(w),
+        lambda x, w: x + ad.jit(np.sin)(w),
         lambda x, w: (lambda s: ad.scan(lambda c, row: (c * s + row, None), 0.0, x)[0])(float(w)),
     ],
 )

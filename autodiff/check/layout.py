@@ -1,6 +1,7 @@
 """A nested value as one flat vector of reals, and back. A complex entry is two neighbouring reals."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ class Layout:
 
     def split(self, flat: Array) -> list[Array]:
         """Views of `flat`, one a leaf, in double precision."""
-        pieces = np.split(flat, self.offsets[1:-1])
+        pieces = [flat[start:end] for start, end in itertools.pairwise(self.offsets.tolist())]
         return [
             (piece.view(complex) if width == 2 else piece).reshape(shape)
             for piece, width, shape in zip(pieces, self.widths, self.shapes)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.check.layout import Layout
+from autodiff.check.line import Line
 from autodiff.check.locate import Reading
 from autodiff.check.problem import Array, Problem
 from autodiff.check.report import Entry
@@ -32,6 +33,9 @@ class Diagnoser:
     def __init__(self, problem: Problem, inputs: Layout, transposed: Array | None) -> None:
         """`transposed` is what the claim would have been with the Jacobian transposed, if that is square."""
         self.problem, self.inputs, self.transposed = problem, inputs, transposed
+        # It is asked after every reading, and a line may hold a million entries.
+        self._leaf, self._guessed = -1, list[Guess]()
+        self._slopes: dict[Line, list[float]] = {}
 
     def explain(self, readings: list[Reading]) -> Pattern | None:
         """A pattern that accounts for every reading, if the readings are enough to rule out a coincidence."""
@@ -40,8 +44,13 @@ class Diagnoser:
             return None
         measured = np.array([reading.window.error for reading in readings])
         bars = np.array([5 * line.bar(window) + line.slack + 1e-4 * abs(window.error) for line, window in readings])
-        for guess in self._guesses(int(suspects[-1].line.indices[0])):
-            predicted = np.array([guess.error[line.indices] @ line.direction for line, _ in readings]) / bars
+        leaf = self.inputs.leaf_of(int(suspects[-1].line.indices[0]))
+        if leaf != self._leaf:
+            self._leaf, self._guessed, self._slopes = leaf, list(self._guesses(leaf)), {}
+        for line, _ in readings:
+            if line not in self._slopes:
+                self._slopes[line] = [np.sum(guess.error[line.indices] * line.direction) for guess in self._guessed]
+        for guess, predicted in zip(self._guessed, np.transpose([self._slopes[line] for line, _ in readings]) / bars):
             if not predicted.any() or (guess.scaled and len(suspects) < 3):
                 continue
             scale = (predicted @ (measured / bars)) / (predicted @ predicted) if guess.scaled else 1.0
@@ -49,17 +58,16 @@ class Diagnoser:
                 return Pattern(guess.kind, guess.text.format(scale=scale, factor=1 + scale), scale * guess.error)
         return None
 
-    def _guesses(self, position: int) -> Iterator[Guess]:
+    def _guesses(self, leaf: int) -> Iterator[Guess]:
         inputs, g = self.inputs, self.problem.g
         leaves = inputs.split(g)
         if self.transposed is not None:
             yield Guess("transpose", "the claim is transposed", self.transposed - g, False)
         scopes: list[tuple[str, Array | float]] = [("", 1.0)]
         if len(leaves) > 1:
-            leaf = inputs.leaf_of(position)
             mask = inputs.join([np.full(shape, (1 + 1j) * (at == leaf)) for at, shape in enumerate(inputs.shapes)])
             scopes.append((" for " + inputs.leaf_label("x", leaf).replace("{", "{{").replace("}", "}}"), mask))
-        conjugate = inputs.join([leaf.conj() for leaf in leaves])
+        conjugate = inputs.join([a.conj() for a in leaves])
         wirtinger = (2 * conjugate - g) * (2 in inputs.widths)
         flipped = inputs.join([a.mT if a.ndim > 1 and a.shape[-1] == a.shape[-2] else a for a in leaves])
         ones = inputs.join([np.ones(shape) for shape in inputs.shapes])

@@ -4,6 +4,7 @@ Points are rounded to the precision of their entries before use, and every displ
 taken. Away from `x`, an exception or a non-finite value means only that the step was too long.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -34,8 +35,8 @@ def precision_of(bits: int) -> Precision:
 
 def norm(values: Array) -> float:
     """The Euclidean norm, without overflow or underflow."""
-    largest = float(np.max(np.abs(values), initial=0.0))
-    return largest * float(np.linalg.norm(values / largest)) if 0 < largest < np.inf else largest
+    largest = float(np.abs(values).max(initial=0.0))
+    return largest * math.sqrt(np.square(values / largest).sum()) if 0 < largest < np.inf else largest
 
 
 def median(values: Array) -> float:
@@ -106,7 +107,7 @@ class Problem:
         if not np.isfinite(change):
             return np.nan, np.nan
         self.variation = max(self.variation, abs(change))
-        return change - float(np.sum(self.g * (point - self.x))), change
+        return change - float((self.g * (point - self.x)).sum()), change
 
     def claim_change(self, indices: Array, step: Array) -> Array:
         """How the claim for these entries changes with the step; zero where it has no finite value."""

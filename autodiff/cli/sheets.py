@@ -4,6 +4,7 @@ Titles, a header, a column of labels and blank lines are set aside. Whatever cou
 with its line.
 """
 
+import contextlib
 import csv
 import re
 from collections.abc import Collection
@@ -54,10 +55,23 @@ def _is_heading(cells: list[str]) -> bool:
     return any(cells) and all(_is_label(cell) or not cell for cell in cells)
 
 
+def _bare_numbers(text: str) -> Any:
+    """A grid of nothing but numbers, as `np.savetxt` writes, which NumPy reads many times faster. Else None."""
+    top = text.partition("\n")[0]
+    delimiter = "," if "," in top else "\t" if "\t" in top else " "
+    # A first row without decimal points may be a header, or hold decimal commas.
+    if all("." in cell for cell in top.split(delimiter)) and re.fullmatch(r"[-+.,\deE\t\n ]*", text, re.ASCII):
+        with contextlib.suppress(ValueError):
+            return np.loadtxt(text.splitlines(), delimiter=delimiter, ndmin=2)
+    return None
+
+
 def read_sheet(text: str, source: str, names: Collection[str] = (), decimal: str | None = None) -> Any:
     """An array, or a dict if the labels are exactly `names`."""
     if "\0" in text:
         raise UsageError(f'{source} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")')
+    if decimal != "," and (bare := _bare_numbers(text)) is not None:
+        return bare if 1 not in bare.shape else bare.ravel()
     rows, delimiter = _split(text, decimal)
     start = next((at for at, (_, cells) in enumerate(rows) if not _is_heading(cells)), len(rows))
     if not any(any(cells) for _, cells in rows[start:]):

@@ -12,12 +12,13 @@ from scipy import integrate
 from autodiff.capture.guards.checks import Declined
 from autodiff.solvers import samples
 from autodiff.solvers.attached import pinned, provided
-from autodiff.solvers.calls import Call, NotKept, plain, solver
+from autodiff.solvers.calls import Call, plain, solver
 from autodiff.solvers.flow import Flow, initial_value
 from autodiff.solvers.implicit import slack_for, zero_of
 from autodiff.solvers.kernels import Callback, Kernel, value_of
 from autodiff.solvers.method import Method
 from autodiff.solvers.quadrature import Integral, is_trusted
+from autodiff.solvers.rehearsal import NotKept
 from autodiff.tensor.tensor import wrap
 from gradients import Op, Spec, Traced, UnsupportedError
 from gradients.base.arithmetic import cast

@@ -85,10 +85,6 @@ def basis(likes: Sequence[Any]) -> list[np.ndarray]:
     return parts
 
 
-def real_product(g: Array, slope: Array) -> Array:
-    return np.real(g * slope)
-
-
 def cotangents(g: Array, slopes: Array, needed: Flags, likes: Sequence[Any]) -> list[Any]:
     """The cotangent of each operand, or None, given the `slopes` of a value whose cotangent is `g`."""
     rates, start, found = np.real(slopes.reshape(len(slopes), g.size) @ g.reshape(-1)), 0, []

@@ -28,7 +28,7 @@ def test_a_graph_gives_what_the_tape_does(solver):
 
 
 def implicit_step(y, rate):
-    return optimize.brentq(lambda new: new - y + 0.1 * rate * new**3, 0, 2)
+    return optimize.toms748(lambda new: new - y + 0.1 * rate * new**3, 0, 2)
 
 
 def fitted_step(y, rate):
@@ -42,7 +42,15 @@ def flow_step(y, rate):
     return integrate.solve_ivp(lambda t, z: -rate * z**2, (0, 0.1), [y], rtol=1e-9).y[0, -1]
 
 
-@pytest.mark.parametrize("step", [implicit_step, fitted_step, flow_step])
+def secant_step(y, rate):
+    return optimize.newton(lambda new: new - y + rate * new**3, 1)
+
+
+def bounded_step(y, rate):
+    return optimize.least_squares(lambda z: z - rate * y, y / 4, bounds=(-1, 0.9)).x[0]
+
+
+@pytest.mark.parametrize("step", [implicit_step, fitted_step, flow_step, secant_step, bounded_step])
 def test_a_scan_agrees_with_the_python_loop(step):
     def scanned(rate):
         return ad.scan(lambda y, _: (step(y, rate), None), 1.0, length=2)[0]

@@ -18,6 +18,7 @@ from autodiff.graph.control import public
 from autodiff.graph.node import Node, UnknownShapeError, topological_order
 from autodiff.graph.public import snapshots
 from autodiff.graph.public.graph import Graph
+from autodiff.graph.public.sizes import Size
 from autodiff.graph.public.unsized import Unsized, defer, dims_of, handle
 from autodiff.tape.boundary import live_value, numeric
 from autodiff.tensor.batched import map_batch
@@ -88,13 +89,13 @@ def _loop_body(function: Callable[..., Any], init: Any, rows: list[Any], carry_o
         likes = [_Like(x, dtype=dtype) for x, dtype in zip(leaves, dtypes)]
 
 
-def _scan(f: Any, init: Any, xs: Any, *options: Any) -> Any:
+def _scan(f: Any, init: Any, xs: Any, length: Any, reverse: bool) -> Any:
     body, _ = _loop_body(f, init, [map_leaves(lambda x: _Like(x, 1), xs)], lambda pair: pair[0])
 
-    def call(init: Any, xs: Any, closure: Any) -> Any:
-        return public.scan(body.closing_over(closure), init, xs, *options)
+    def call(init: Any, xs: Any, length: Any, closure: Any) -> Any:
+        return public.scan(body.closing_over(closure), init, xs, length, reverse)
 
-    return defer("scan", call, (init, xs, body.closure), {})
+    return defer("scan", call, (init, xs, length, body.closure), {})
 
 
 def _while_loop(cond_fun: Any, body_fun: Any, init_val: Any) -> Any:
@@ -138,7 +139,7 @@ def _for_any_shape(sized: Callable[..., Any], unsized: Callable[..., Any], count
                 f"{sized.__name__} was given {function!r:.60} where a function is due.",
                 "pass the function itself, or a lambda, and not its result.",
             )
-    if not any(type(x) is Unsized for x in flatten(args)[0]):
+    if not any(type(x) in (Unsized, Size) for x in flatten(args)[0]):
         with contextlib.suppress(UnknownShapeError):  # A callback closes over such a value.
             return sized(*args)
     return unsized(*args)

@@ -41,6 +41,7 @@ def test_one_graph_with_no_shape_serves_a_scalar_and_a_vector(graph):
         (lambda x: ad.scan(lambda c, row: (c + row / x.shape[0], None), np.zeros(3), x)[0], (3,)),
         (lambda x: ad.vmap(ad.grad(lambda row: np.sum(np.sin(row @ W))))(x), (None, 3)),
         (lambda x: ad.vmap(lambda column: column * np.sum(x), 1, 1)(x), (None, 3)),
+        (lambda x: ad.scan(lambda c, _: (c * x[0, 0], None), 1.0, length=x.shape[0])[0], ()),
         (lambda x: np.where(x > 0.5, np.log(x - 0.5), np.zeros_like(x)), (None, 3)),
         (lambda x: np.linalg.slogdet(x.T @ x + np.eye(3))[1], ()),
         (lambda x: np.einsum("ij,kj->ik", x, x).astype(np.float32), (None, None)),

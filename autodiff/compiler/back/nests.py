@@ -96,7 +96,7 @@ class NestWriter:
                 is_inner = variable in (along_source, along_target)
                 state = state.inside(variable, str(start) if is_inner else loops.enter_context(out.loop(start, stop)))
             ends = (value.data, along_target), ((buffer, at), along_source)
-            pointers = [f"ptr {state.place(*access, 0).pointer}" for access, _ in ends]
+            pointers = [f"ptr {state.place(array, index, 0).pointer}" for (array, index), _ in ends]
             steps = [f"i64 {stride_along(array.address(index), loop)}" for (array, index), loop in ends]
             spans = [self.span(loop) for _, loop in ends]
             sizes = [f"i64 {out.let(f'sub i64 {span.stop}, {span.start}')}" for span in spans]

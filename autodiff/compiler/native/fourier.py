@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from autodiff.compiler.native.assembler import INDEX, POINTER, VOID, Array, Module, Type, Value, at_most
 from autodiff.compiler.native.tiles import Routine, blocks, routine
+from autodiff.compiler.native.transposition import transposed
 from autodiff.compiler.native.workers import parallel_for
 
 LONGEST = 1024  # a strip then takes at most 128 KiB
@@ -111,15 +112,6 @@ def fourier(
     return routine(module, name, element, 2 + source.parts + target.parts, write, parallel=parallel)
 
 
-def _transposed(rows: list[Value]) -> list[Value]:
-    """Each round interleaves the first half of the rows with the second."""
-    width, half = len(rows), len(rows) // 2
-    choices = [[start + lane // 2 + lane % 2 * width for lane in range(width)] for start in (0, half)]
-    for _ in range(half.bit_length()):
-        rows = [x.shuffle(lanes, y) for x, y in zip(rows, rows[half:]) for lanes in choices]
-    return rows
-
-
 def _read_down(width: int, strip: Array, x: Array, length: Value, count: Value, columns: Value) -> None:
     mask = x.function.first_lanes(width, count)
     with x.function.loop(0, length) as row:
@@ -130,7 +122,7 @@ def _read_across(width: int, strip: Array, x: Array, length: Value, count: Value
     starts = [x + at_most(count - 1, lane) * length for lane in range(width)]
     with x.function.loop(0, length, width) as top:
         mask, rows = x.function.first_lanes(width, length - top), strip + top * (2 * width)
-        for row, value in enumerate(_transposed([(start + top).load(width, mask) for start in starts])):
+        for row, value in enumerate(transposed([(start + top).load(width, mask) for start in starts])):
             (rows + row * 2 * width).store(value)
 
 
@@ -154,7 +146,7 @@ def _write_across(
         mask = out.function.first_lanes(width, length - top)
         rows = [_frequency(width, strip, order, scale, at_most(top + k, length - 1)) for k in range(width)]
         # Spare lanes go to the last sequence's place, so it must be written after them.
-        for start, value in reversed(list(zip(starts, _transposed(rows)))):
+        for start, value in reversed(list(zip(starts, transposed(rows)))):
             (start + top).store(value, mask)
 
 

@@ -1,7 +1,7 @@
 """Matrix products of any strides.
 
 Our own kernel runs on our pool, so a plan's threads are not left competing with those of BLAS, which spin long after a
-call. BLAS takes the products that are large enough to repay its deeper blocking, and those with a vector.
+call. BLAS takes the products that are large enough to repay its deeper blocking.
 """
 
 from collections.abc import Callable
@@ -24,38 +24,29 @@ _FEWEST_ROWS, _MOST_ROWS = 48, 264  # Of a task. More rows share the packing; fe
 _SHALLOWEST_PART = 2048
 
 
-def gemm(
-    module: Module,
-    dtype: DTypeLike,
-    m: int,
-    n: int,
-    k: int,
-    a_strides: Strides,
-    b_strides: Strides,
-    c_row_stride: int | None = None,
-    accumulate: bool = False,
-) -> Routine:
-    """`(a, b, c)`: set or add to the m by n `c` the product of the m by k `a` and `b`. Strides count elements."""
-    element, c_step = Type.of(dtype), n if c_row_stride is None else c_row_stride
-    name = "gemm", m, n, k, *a_strides, *b_strides, c_step, accumulate
-    if call := _blas_call(m, n, k, a_strides, b_strides, c_step, float(accumulate)):
+def gemm(module: Module, dtype: DTypeLike, m: int, n: int, k: int, a_strides: Strides, b_strides: Strides) -> Routine:
+    """`(a, b, c)`: set the contiguous m by n `c` to the product of the m by k `a` and `b`. Strides count elements.
+
+    No size may be zero.
+    """
+    element, name = Type.of(dtype), ("gemm", m, n, k, *a_strides, *b_strides)
+    if call := _blas_call(m, n, k, a_strides, b_strides):
         return routine(module, name, element, 3, call)
 
     tile, parallel = Tile.fitting(module, element, n), m * n * k >= PARALLEL_WORK
     # Wide strips write whole pages of `c` and read each part of `a` for several panels. Narrow ones make more tasks.
-    strip = tile.width * max(1, min(_WIDEST_STRIP, blocks(n, tile.width) * blocks(m, _MOST_ROWS) // (_TASKS // 2)))
-    strips = blocks(n, strip)
-    strip = tile.width * max(1, blocks(n, max(strips, 1) * tile.width))
-    chunks = max(1, blocks(m, _MOST_ROWS), min(_TASKS // max(strips, 1), m // _FEWEST_ROWS) if parallel else 1)
-    height = tile.rows * max(1, blocks(m, chunks * tile.rows))
+    panels, chunks = blocks(n, tile.width), blocks(m, _MOST_ROWS)
+    strips = blocks(panels, max(1, min(_WIDEST_STRIP, 2 * panels * chunks // _TASKS)))
+    chunks = max(chunks, min(_TASKS // strips, m // _FEWEST_ROWS) if parallel else 1)
+    strip, height = tile.width * blocks(panels, strips), tile.rows * blocks(m, chunks * tile.rows)
     tasks = strips * blocks(m, height)
     # A small result of a long sum has too few tiles to share out, so the sum is cut into parts.
-    parts = max(1, min(_TASKS // max(tasks, 1), k // _SHALLOWEST_PART))
+    parts = max(1, min(_TASKS // tasks, k // _SHALLOWEST_PART))
 
     def write(a: Array, b: Array, c: Array, scratch: Array, threads: Value | None) -> None:
         function = a.function
-        out, step, add = (c, c_step, accumulate) if parts == 1 else (scratch, n, False)
-        sizes = m, n, k, *a_strides, *b_strides, step, int(add), height, strip, strips, tasks, blocks(k, parts)
+        out = c if parts == 1 else scratch
+        sizes = m, n, k, *a_strides, *b_strides, height, strip, strips, tasks, blocks(k, parts)
         shared = a.pointer, b.pointer, out.pointer, *(function.constant(INDEX, size) for size in sizes)
         turned = b_strides[0] == 1 != b_strides[1]
         parallel_for(
@@ -63,9 +54,8 @@ def gemm(
         )
         if parts > 1:
             with function.loop(0, m) as i, function.loop(0, n) as j:
-                first, target = scratch + (i * n + j), c + (i * c_step + j)
-                total = sum((first[part * m * n] for part in range(1, parts)), first[0])
-                target[0] = target[0] + total if accumulate else total
+                first = scratch + (i * n + j)
+                c[i * n + j] = sum((first[part * m * n] for part in range(1, parts)), first[0])
 
     return routine(module, name, element, 3, write, (parts > 1) * parts * m * n * element.bits // 8, parallel)
 
@@ -73,27 +63,26 @@ def gemm(
 def _task(tile: Tile, turned: bool, index: Value, *shared: Value) -> None:
     """Some rows of one strip of one part. The sizes are values, so the products in a module share this code."""
     a, b, c = (Array(pointer, tile.element) for pointer in shared[:3])
-    m, n, k, a_down, a_across, b_down, b_across, c_step, add, height, strip, strips, tasks, part_depth = shared[3:]
+    m, n, k, a_down, a_across, b_down, b_across, height, strip, strips, tasks, part_depth = shared[3:]
     function, width = index.function, tile.width
     part, left, top = index // tasks, index % strips * strip, index % tasks // strips * height
     columns, bottom = at_most(n - left, strip), at_most(top + height, m)
     start, stop = part * part_depth, at_most((part + 1) * part_depth, k)
     packed = function.allocate(tile.element, _DEPTH * width * _WIDEST_STRIP)
-    # An empty sum still makes one pass, which writes its zeros.
-    with function.loop(start, where(k.equals(0), 1, stop), _DEPTH) as p:
+    with function.loop(start, stop, _DEPTH) as p:
         depth = at_most(stop - p, _DEPTH)
         _pack(tile, turned, b + (p * b_down + left * b_across), b_down, b_across, depth, columns, packed)
         with function.loop(top, bottom, tile.rows) as i, function.loop(0, columns, width) as j:
-            rows, corner = at_most(bottom - i, tile.rows), c + ((part * m + i) * c_step + left + j)
+            rows, corner = at_most(bottom - i, tile.rows), c + ((part * m + i) * n + left + j)
             with function.loop(0, rows) as row:
-                (corner + row * c_step).prefetch(width)
+                (corner + row * n).prefetch(width)
             sums = tile.product(
                 a + (i * a_down + p * a_across), (a_down, a_across), rows, packed + j * _DEPTH, width, depth
             )
             mask = function.first_lanes(width, columns - j)
-            kept = function.first_lanes(width, where((p > start) | (add > 0), columns - j, 0))
+            kept = function.first_lanes(width, where(p > start, columns - j, 0))
             with function.loop(0, rows) as row:
-                target = corner + row * c_step
+                target = corner + row * n
                 target.store(target.load(width, kept) + (sums + row * width).load(width), mask)
 
 
@@ -118,28 +107,16 @@ def _pack(
                 panel[row * width + column] = source[row * down + column * across]
 
 
-def _blas_call(
-    m: int, n: int, k: int, a_strides: Strides, b_strides: Strides, c_step: int, beta: float
-) -> Callable[..., None] | None:
-    """The body of a routine that calls BLAS, if BLAS is the better choice and can take these strides."""
+def _blas_call(m: int, n: int, k: int, a_strides: Strides, b_strides: Strides) -> Callable[..., None] | None:
+    """The body of a routine that calls BLAS, if BLAS is the better choice and can take these sizes and strides."""
     a_form, b_form = _fortran_form(m, k, a_strides), _fortran_form(k, n, b_strides)
-    if not (a_form and b_form and n <= c_step and max(m, n, k, c_step, a_form[1], b_form[1]) < 2**31):
-        return None
-    if m * n * k < (BLAS_WORK if min(m, n) > 1 else PARALLEL_WORK):
+    if m * n * k < BLAS_WORK or not a_form or not b_form or max(m, n, k, a_form[1], b_form[1]) >= 2**31:
         return None
     (a_letter, a_step), (b_letter, b_step) = a_form, b_form
 
     # Fortran sees each row-major matrix transposed, so it computes c' = b' a'.
     def write(a: Array, b: Array, c: Array, *_: object) -> None:
-        blas = partial(call_fortran, "blas")
-        if n == 1:
-            shape = ("T", k, m) if a_letter == "N" else ("N", m, k)
-            blas("gemv", a.element, *shape, 1.0, a, a_step, b, b_strides[0], beta, c, c_step)
-        elif m == 1:
-            shape = ("N", n, k) if b_letter == "N" else ("T", k, n)
-            blas("gemv", a.element, *shape, 1.0, b, b_step, a, a_strides[1], beta, c, 1)
-        else:
-            blas("gemm", a.element, b_letter, a_letter, n, m, k, 1.0, b, b_step, a, a_step, beta, c, c_step)
+        call_fortran("blas", "gemm", a.element, b_letter, a_letter, n, m, k, 1.0, b, b_step, a, a_step, 0.0, c, n)
 
     return write
 

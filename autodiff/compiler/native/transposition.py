@@ -23,12 +23,12 @@ def _transpose(element: Type, side: int, *parameters: Value) -> None:
             # The last block overlaps the one before it.
             i, j = at_most(top, rows - step), at_most(left, columns - step)
             start, end = source + (i * source_step + j), target + (j * target_step + i)
-            for at, vector in enumerate(_turned([(start + source_step * at).load(step) for at in range(step)])):
+            for at, vector in enumerate(transposed([(start + source_step * at).load(step) for at in range(step)])):
                 (end + target_step * at).store(vector)
 
 
-def _turned(vectors: list[Value]) -> list[Value]:
-    """Each round exchanges one bit of the lane with that bit of the row."""
+def transposed(vectors: list[Value]) -> list[Value]:
+    """Of a square whose side is a power of two. Each round exchanges one bit of the lane with that bit of the row."""
     side = len(vectors)
     for bit in (1 << power for power in range(side.bit_length() - 1)):
         low = [side + lane - bit if lane & bit else lane for lane in range(side)]

@@ -55,34 +55,17 @@ def layouts(x):
 
 def check_products(library, dtype, m, n, k):
     pairs = list(itertools.product(layouts(normal(dtype, m, k)), layouts(normal(dtype, k, n))))
-    routines = [
-        library.gemm(dtype, m, n, k, strides(a), strides(b), n + 3, accumulate=number % 3 == 1)
-        for number, (a, b) in enumerate(pairs)
-    ]
-    run = Routines(library, *routines)
+    run = Routines(library, *(library.gemm(dtype, m, n, k, strides(a), strides(b)) for a, b in pairs))
     for number, (a, b) in enumerate(pairs):
-        c = np.full((m + 1, n + 3), 7, dtype)
-        c[:m, :n] = 7 if number % 3 == 1 else np.nan
+        c = np.full((m + 1, n), np.nan, dtype)
+        c[m] = 7
         assert run(number, a, b, c) == 0
-        assert_close(c[:m, :n], a.astype(float) @ b + 7 * (number % 3 == 1))
-        assert (c[m] == 7).all() and (c[:, n:] == 7).all()
+        assert_close(c[:m], a.astype(float) @ b)
+        assert (c[m] == 7).all()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(
-    "shape",
-    [
-        (1, 1, 1),
-        (7, 10, 5),
-        (50, 70, 131),
-        (301, 33, 40),
-        (9, 5, 7001),
-        (13, 1100, 130),
-        (3, 4, 0),
-        (0, 4, 3),
-        (3, 0, 4),
-    ],
-)
+@pytest.mark.parametrize("shape", [(1, 1, 1), (7, 10, 5), (50, 70, 131), (301, 33, 40), (9, 5, 7001), (13, 1100, 130)])
 def test_products_of_any_strides(dtype, shape):
     check_products(Library(), dtype, *shape)
 
@@ -91,7 +74,6 @@ def test_products_of_any_strides(dtype, shape):
 @pytest.mark.parametrize("shape", [(13, 7, 5), (13, 1, 5), (1, 7, 5), (1, 1, 5), (13, 7, 1)])
 def test_products_through_blas(dtype, shape, monkeypatch):
     monkeypatch.setattr(products, "BLAS_WORK", 1)
-    monkeypatch.setattr(products, "PARALLEL_WORK", 1)
     library = Library()
     check_products(library, dtype, *shape)
     assert "cython_blas" in library.text()

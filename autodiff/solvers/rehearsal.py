@@ -166,7 +166,7 @@ def is_node(x: Any) -> bool:
 
 
 def _as_float(x: Any) -> Any:
-    return x * 1.0 if (is_numeric(x) or isinstance(x, Traced)) and dtype_of(x).kind == "i" else x
+    return x * 1.0 if (isinstance(x, Traced) or is_numeric(x)) and dtype_of(x).kind == "i" else x
 
 
 class RunOnNodes(StagedRun):

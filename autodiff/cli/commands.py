@@ -119,7 +119,7 @@ def _formula(options: Namespace) -> Results:
     if isinstance(given, np.ndarray | float) and np.size(given) == len(formula.names):
         given = dict(zip(formula.names, np.ravel(given)))
     fits = isinstance(given, dict) and sorted(given) == formula.names
-    if not fits or not all(np.shape(x) == () and np.isrealobj(x) and np.isfinite(x) for x in given.values()):
+    if not fits or not all(_is_finite_real(x) for x in given.values()):
         raise UsageError(f"--at must give one finite real number for each of {', '.join(formula.names)}")
     point = {name: float(given[name]) for name in formula.names}
     formula.values(point)  # A point outside its domain need not wait for SymPy to load.
@@ -133,6 +133,10 @@ def _formula(options: Namespace) -> Results:
     symbolic.reproduce = numeric.reproduce = _command(options.words)
     title = f"{formula.text} at " + ", ".join(f"{name}={value:g}" for name, value in point.items())
     return Results(title, {"against SymPy": symbolic, "against values": numeric}, judge.derivatives())
+
+
+def _is_finite_real(x: Any) -> bool:
+    return not isinstance(x, dict | list) and np.shape(x) == () and np.isrealobj(x) and bool(np.isfinite(x))
 
 
 def _doubt(judge: "Judge", symbolic: Report, numeric: Report) -> str:

@@ -98,7 +98,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     for name in excluded:
         if getattr(chosen, name) not in (None, False, []):
             parser.error(f"{'a TARGET' if name == 'target' else '--' + name} cannot be used with {mode}")
-    if chosen.bounds and not -math.inf < chosen.bounds[0] < chosen.bounds[1] < math.inf:
+    if chosen.bounds and not 0 < chosen.bounds[1] - chosen.bounds[0] < math.inf:
         parser.error("--bounds takes two finite numbers, the lower first")
     if chosen.bounds and chosen.at and chosen.shape is None:
         parser.error("--bounds is for a random point, but --at gives one")

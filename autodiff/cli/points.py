@@ -48,13 +48,11 @@ def _read_file(path: Path, names: Collection[str], decimal: str | None) -> Any:
 
 
 def _from_numpy(path: Path) -> Any:
-    from zipfile import BadZipFile
-
     with path.open("rb") as file:
         try:
             loaded = np.load(file, allow_pickle=False)
             arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (ValueError, EOFError, BadZipFile) as error:
+        except Exception as error:  # Damage may show in the archive, the compression, the header's syntax or its shape.
             pickled = "Object arrays" in str(error)
             cause = "holds Python objects, which are never unpickled" if pickled else "is not a whole NumPy file"
             raise UsageError(f"{path} {cause}; save arrays of numbers with np.save or np.savez") from error

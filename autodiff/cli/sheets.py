@@ -72,7 +72,10 @@ def read_sheet(text: str, source: str, names: Collection[str] = (), decimal: str
         raise UsageError(f'{source} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")')
     if decimal != "," and (bare := _bare_numbers(text)) is not None:
         return bare if 1 not in bare.shape else bare.ravel()
-    rows, delimiter = _split(text, decimal)
+    try:
+        rows, delimiter = _split(text, decimal)
+    except csv.Error as error:
+        raise UsageError(f"{source} is not a table of numbers: {error}") from error
     start = next((at for at, (_, cells) in enumerate(rows) if not _is_heading(cells)), len(rows))
     if not any(any(cells) for _, cells in rows[start:]):
         raise UsageError(f"{source} holds no numbers")

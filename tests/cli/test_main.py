@@ -107,6 +107,8 @@ def test_verdicts(run, line, status, words):
         ("--ops --at 1", "cannot be used with --ops"),
         ("--ops --only nothing-like-it", "no entry"),
         ("--expr x*y --at 1", "each of x, y"),
+        ("""--expr x --at '{"x": {"a": 1}}'""", "one finite real number"),
+        ("--expr x --bounds -1e308 1e308", "two finite numbers"),
         ("--expr x^2", "**"),
         ("--expr 2x", "2*x"),
         ("--expr x+9**9**9", "not finite"),

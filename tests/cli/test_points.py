@@ -116,3 +116,17 @@ def test_numbers_on_the_command_line():
     ]:
         with pytest.raises(UsageError, match=words):
             read_point([text])
+
+
+@pytest.mark.parametrize("header", [b"(30000000000000,), }", b"(3,(, }             "])
+def test_a_damaged_header_is_named(tmp_path, header):
+    np.save(path := tmp_path / "point.npy", np.ones(3))
+    path.write_bytes(path.read_bytes().replace(b"(3,), }             ", header))
+    with pytest.raises(UsageError, match="not a whole NumPy file"):
+        read_point([str(path)])
+
+
+def test_a_cell_too_long_for_a_table_is_named(tmp_path):
+    (path := tmp_path / "point.csv").write_text("a" * 200_000 + "\n1\n")
+    with pytest.raises(UsageError, match="not a table of numbers"):
+        read_point([str(path)])

@@ -9,7 +9,7 @@ from functools import partial
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import INDEX, VOID, Array, Module, Type, Value, at_most, where
+from autodiff.compiler.native.assembler import INDEX, VOID, Array, Module, Type, Value, Variable, at_most, where
 from autodiff.compiler.native.foreign import call_fortran
 from autodiff.compiler.native.tiles import PARALLEL_WORK, Routine, Tile, blocks, routine
 from autodiff.compiler.native.transposition import transposer
@@ -33,7 +33,7 @@ def gemm(module: Module, dtype: DTypeLike, m: int, n: int, k: int, a_strides: St
     if call := _blas_call(m, n, k, a_strides, b_strides):
         return routine(module, name, element, 3, call)
 
-    tile, parallel = Tile.fitting(module, element, n), m * n * k >= PARALLEL_WORK
+    tile, parallel = _tile_for(module, element, n), m * n * k >= PARALLEL_WORK
     # Wide strips write whole pages of `c` and read each part of `a` for several panels. Narrow ones make more tasks.
     panels, chunks = blocks(n, tile.width), blocks(m, _MOST_ROWS)
     strips = blocks(panels, max(1, min(_WIDEST_STRIP, 2 * panels * chunks // _TASKS)))
@@ -60,6 +60,13 @@ def gemm(module: Module, dtype: DTypeLike, m: int, n: int, k: int, a_strides: St
     return routine(module, name, element, 3, write, (parts > 1) * parts * m * n * element.bits // 8, parallel)
 
 
+def _tile_for(module: Module, element: Type, n: int) -> Tile:
+    """The usual tile, or one of three vectors if that leaves much less of the last panel empty."""
+    usual = Tile.fitting(module, element, n)
+    other = Tile(module.host.registers // 4, Type(element.element, 3 * module.host.vector_bytes * 8 // element.bits))
+    return other if blocks(n, other.width) * other.width < 0.85 * blocks(n, usual.width) * usual.width else usual
+
+
 def _task(tile: Tile, turned: bool, index: Value, *shared: Value) -> None:
     """Some rows of one strip of one part. The sizes are values, so the products in a module share this code."""
     a, b, c = (Array(pointer, tile.element) for pointer in shared[:3])
@@ -79,11 +86,22 @@ def _task(tile: Tile, turned: bool, index: Value, *shared: Value) -> None:
             sums = tile.product(
                 a + (i * a_down + p * a_across), (a_down, a_across), rows, packed + j * _DEPTH, width, depth
             )
-            mask = function.first_lanes(width, columns - j)
-            kept = function.first_lanes(width, where(p > start, columns - j, 0))
-            with function.loop(0, rows) as row:
-                target = corner + row * n
-                target.store(target.load(width, kept) + (sums + row * width).load(width), mask)
+            with function.loop(0, at_most(columns - j, width), tile.lanes) as at:
+                _store(sums + at, width, corner + at, n, rows, columns - j - at, tile.lanes, p > start)
+
+
+def _store(
+    sums: Array, width: int, c: Array, step: Value, rows: Value, columns: Value, lanes: int, adds: Value
+) -> None:
+    """Put one vector of each of a tile's rows in place. Masks are slow on some processors, so only edges have one."""
+    function = c.function
+    for is_whole in function.either(columns >= lanes):
+        mask = None if is_whole else function.first_lanes(lanes, columns)
+        with function.loop(0, rows) as row:
+            target, total = c + row * step, Variable((sums + row * width).load(lanes))
+            with function.when(adds):
+                total.set(target.load(lanes, mask) + total.get())
+            target.store(total.get(), mask)
 
 
 def _pack(
@@ -95,8 +113,9 @@ def _pack(
         function.loop(0, rows) as row,
         function.loop(where(contiguous, 0, columns // width * width), columns, width) as j,
     ):
-        mask = function.first_lanes(width, where(contiguous, columns - j, 0))
-        (packed + (j * _DEPTH + row * width)).store((b + (row * down + j)).load(width, mask))
+        for at in tile.pieces:
+            mask = function.first_lanes(tile.lanes, where(contiguous, columns - j - at, 0))
+            (packed + (j * _DEPTH + row * width + at)).store((b + (row * down + j + at)).load(tile.lanes, mask))
     with function.loop(0, where(contiguous, 0, columns), width) as j:
         source, panel, count = b + j * across, packed + j * _DEPTH, at_most(columns - j, width)
         if turned:

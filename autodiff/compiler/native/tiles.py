@@ -81,6 +81,15 @@ class Tile(NamedTuple):
         return self.row.width
 
     @property
+    def lanes(self) -> int:
+        """A row is moved in pieces of this many, as LLVM is slow with a width that is not a power of two."""
+        return self.width & -self.width
+
+    @property
+    def pieces(self) -> range:
+        return range(0, self.width, self.lanes)
+
+    @property
     def element(self) -> Type:
         return Type(self.row.element)
 
@@ -101,10 +110,16 @@ class Tile(NamedTuple):
         function = a.function
         # Rows past the end repeat the last one, which keeps the reads in bounds without a second kernel.
         starts = [a + at_most(rows - 1, row) * down for row in range(self.rows)]
-        sums = [Variable(function.constant(self.row, 0)) for _ in starts]
+        lanes = self.lanes
+        sums = [
+            {at: Variable(function.constant(Type(self.row.element, lanes), 0)) for at in self.pieces} for _ in starts
+        ]
         with function.loop(0, depth) as p:
-            right, offset = (b + p * step).load(self.width), p * across
-            for start, total in zip(starts, sums):
-                total.set(start[offset].splat(self.width).intrinsic("fmuladd", right, total.get()))
-        for row, total in enumerate(sums):
-            (out + row * self.width).store(total.get())
+            right, offset = {at: (b + p * step + at).load(lanes) for at in self.pieces}, p * across
+            for start, totals in zip(starts, sums):
+                left = start[offset].splat(lanes)
+                for at, total in totals.items():
+                    total.set(left.intrinsic("fmuladd", right[at], total.get()))
+        for row, totals in enumerate(sums):
+            for at, total in totals.items():
+                (out + (row * self.width + at)).store(total.get())

@@ -82,6 +82,8 @@ class _Function:
         [(join, results)] = depths.items()
         if join != RETURNED and (join <= max(steps) or not isinstance(self.items[join % RETURNED], Label)):
             return None
+        if self.name_at(join + 1) == "END_FOR":  # The iterator is still on the stack, and ours is no real one.
+            return None
         loops = {head: range(head, end) for head, end in self.loop_ends.items() if head in steps and head in heads}
         carried = {head: self.read_at(head, _arguments(steps, "store", loop)) for head, loop in loops.items()}
         stored = self.read_at(join, _arguments(steps, "store", steps))

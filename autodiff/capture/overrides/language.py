@@ -148,7 +148,8 @@ def has_attribute(owner: Any, name: str, /) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _compiled(source: str | bytes, mode: str) -> CodeType:
-    return compile(source.lstrip() if mode == "eval" else source, "<string>", mode, dont_inherit=True)
+    blanks: Any = " \t" if isinstance(source, str) else b" \t"
+    return compile(source.lstrip(blanks) if mode == "eval" else source, "<string>", mode, dont_inherit=True)
 
 
 def _evaluates(builtin: Any) -> None:

@@ -1,8 +1,8 @@
 """Runs every arm of a branch on a traced flag, and merges what they assign with `np.where`.
 
 An arm may compute with numbers and arrays, call mathematical functions and helpers like itself, and assign local
-variables. Under its condition it may write into arrays, and replace a number in an object, list or dict. Anything
-else has effects that cannot be merged, and the branch is then taken in the ordinary way.
+variables. Under its condition it may write into arrays, and replace a number in an object, list or dict. It may
+append to a list if every arm does. Anything else cannot be merged, and the branch is then taken in the ordinary way.
 
 A search runs all its passes, and each way out of it is one more arm. An arm that ends in an error is ruled out by a
 guard.
@@ -10,23 +10,36 @@ guard.
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from types import CellType, FrameType, FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from autodiff.capture.arms import (
+    METHODS,
+    MOST_PASSES,
+    NULL,
+    NUMERIC,
+    Method,
+    Rest,
+    arithmetic,
+    call_pure,
+    hides_no_list,
+    is_number,
+    is_past_the_end,
+    items_of,
+    require,
+)
 from autodiff.capture.attributes import get_attribute, read_runs_python, set_attribute, store_needs_care
 from autodiff.capture.eager import SCALARS_AND_TENSORS
-from autodiff.capture.flags import is_flag
 from autodiff.capture.forks import Fork, whole_function
 from autodiff.capture.guards.checks import Declined
 from autodiff.capture.handles import TENSORS
 from autodiff.capture.observer import Observer
-from autodiff.capture.operators import binary, get_item, set_item
+from autodiff.capture.operators import get_item, set_item
 from autodiff.capture.origins import special
 from autodiff.capture.resolver import resolve
 from autodiff.capture.steps import RETURNED, Step
@@ -34,16 +47,8 @@ from autodiff.capture.twins import Treatment, know
 from gradients import find
 from gradients.traced import may_vary
 
-_MOST_PATHS, _MOST_WAYS_OUT, _MOST_PASSES = 16, 64, 256
+_MOST_PATHS, _MOST_WAYS_OUT = 16, 64
 _DEEPEST = 3
-_NULL = object()
-_NUMERIC = SCALARS_AND_TENSORS | {np.ndarray}
-_SEQUENCES = TENSORS | {np.ndarray, list, tuple, range}
-_PURE = [abs, min, max, pow, float, int, *filter(callable, vars(math).values())]
-_PURE += [np.array, np.cross, np.dot, np.linalg.norm, np.max, np.mean, np.min, np.ones, np.outer, np.sum, np.zeros]
-_MOST_ARGUMENTS = dict.fromkeys(map(id, _PURE), 2) | {id(np.clip): 3, id(np.where): 3, id(range): 3}
-"""More would be an `out`."""
-_METHODS = {"copy": 0, "dot": 1, "max": 1, "mean": 1, "min": 1, "sum": 1}  # Of tensors, with their most arguments.
 
 
 class CannotMerge(Declined):
@@ -58,22 +63,7 @@ class _Path:
     condition: Any  # A traced flag, or None before the fork.
     stack: list[Any]
     variables: dict[str, Any]
-
-
-class _Rest(NamedTuple):
-    """What an iterator has still to give. Unlike a real one, paths can share it."""
-
-    items: tuple[Any, ...]
-
-
-class _Method(NamedTuple):
-    tensor: Any
-    name: str
-
-
-def _require(holds: bool) -> None:
-    if not holds:
-        raise TypeError
+    appended: tuple[tuple[list[Any], Any], ...] = ()  # Each list and item. They wait until the paths have met.
 
 
 def merge_branch(
@@ -84,7 +74,7 @@ def merge_branch(
     try:
         with np.errstate(all="ignore"):
             merged = merger.run(_Path(None, list(operands), {}))
-        _require(not any(x is _NULL or type(x) in (_Rest, _Method) for x in merged))
+        require(not any(x is NULL or type(x) in (Rest, Method) for x in merged))
         observer.merged_arrays += [(fork, *pair) for pair in merger.copied]
         return merged
     except (Exception, Declined) as error:  # It may belong to an arm that the program never takes here.
@@ -118,6 +108,7 @@ class _Merger:
     copied: list[tuple[Any, Any]]
     depth: int = 0
     passes: int = 0
+    in_search: bool = False  # Whether a caller's fork has loops.
     paths: dict[int, list[_Path]] = field(default_factory=dict)
 
     def run(self, start: _Path) -> list[Any]:
@@ -135,15 +126,26 @@ class _Merger:
         merged = ends.pop()[1]
         for condition, values in ends:
             merged = [self._merged(condition, *pair) for pair in zip(values, merged)]
+        if any(path.appended for path in paths):
+            self._append(paths)
         return merged
+
+    def _append(self, paths: list[_Path]) -> None:
+        """Every path must have appended to the same lists, so that their lengths do not depend on the data."""
+        require(len({tuple(id(target) for target, _ in path.appended) for path in paths}) == 1)
+        for at, (target, item) in enumerate(paths[-1].appended):
+            for path in paths[:-1]:
+                item = self._merged(path.condition, path.appended[at][1], item)
+            self.written.append(target)
+            resolve(target.append)(item)
 
     def _rule_out(self, path: _Path) -> None:
         """Guard that the data do not take this path. They must not take it now."""
-        _require(path.condition is not None and not path.condition)
+        require(path.condition is not None and not path.condition)
 
     def _enter(self, path: _Path, function: FunctionType, *arguments: Any) -> list[Any]:
         """Run a helper under the condition of `path`. One that calls itself might never stop off its own path."""
-        _require(find(function) is None and know(function).treatment is Treatment.FOLLOW and self.depth < _DEEPEST)
+        require(find(function) is None and know(function).treatment is Treatment.FOLLOW and self.depth < _DEEPEST)
         function = self.observer.enter(function)
         code, defaults = function.__code__, function.__defaults__ or ()
         fork, missing = whole_function(code), code.co_argcount - len(arguments)
@@ -151,6 +153,7 @@ class _Merger:
             raise TypeError
         variables = dict(zip(code.co_varnames, [*arguments, *defaults[len(defaults) - missing :]]))
         inner = replace(self, fork=fork, outside=variables, paths={}, depth=self.depth + 1, passes=0)
+        inner.in_search |= bool(self.fork.carried)
         inner.globals, inner.builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
         closure = dict(zip(code.co_freevars, function.__closure__ or ()))
         inner.cells = [closure[name] for name in fork.cells]
@@ -161,9 +164,9 @@ class _Merger:
             return tuple(self._merged(condition, *pair) for pair in zip(x, y, strict=True))
         if x is y:
             return x
-        if _is_number(x) or _is_number(y):
+        if is_number(x) or is_number(y):
             return self.observer.merge(condition, x, y)
-        _require(type(x) in TENSORS and type(y) in TENSORS and (x.shape, x.dtype) == (y.shape, y.dtype))
+        require(type(x) in TENSORS and type(y) in TENSORS and (x.shape, x.dtype) == (y.shape, y.dtype))
         merged = np.where(condition, x, y)
         self.copied += [(array.root, array.root.value) for array in (x, y, merged)]
         return merged
@@ -172,6 +175,7 @@ class _Merger:
         self.observer.only_where(path.condition)
         for step in self.fork.steps[index]:
             taken = [path.stack.pop() for _ in range(step.takes)][::-1]
+            require(not path.appended or step.argument == "append" or all(map(hides_no_list, taken)))
             match step.kind:
                 case "jump":
                     return self._go(path, step.argument)
@@ -181,7 +185,7 @@ class _Merger:
                     return self._next(path, taken, index + 1, *step.argument)
                 case "raise":
                     return self._rule_out(path)
-                case "item" if self.fork.carried and _is_past_the_end(*taken):
+                case "item" if self.fork.carried and is_past_the_end(*taken):
                     return self._rule_out(path)
             path.stack += self._execute(path, step, taken)
         return self._go(path, index + 1)
@@ -191,20 +195,20 @@ class _Merger:
             # A loop that carries traced values is no search but an iteration, and is better rolled than merged.
             values = [path.variables.get(name, self.outside.get(name)) for name in self.fork.carried[index]]
             self.passes += 1
-            _require(self.passes <= _MOST_PASSES and TENSORS.isdisjoint(map(type, values)))
+            require(self.passes <= MOST_PASSES and TENSORS.isdisjoint(map(type, values)))
         self.paths.setdefault(index, []).append(path)
-        _require(sum(map(len, self.paths.values())) <= (_MOST_WAYS_OUT if self.fork.carried else _MOST_PATHS))
+        require(sum(map(len, self.paths.values())) <= (_MOST_WAYS_OUT if self.fork.carried else _MOST_PATHS))
 
     def _next(self, path: _Path, slots: list[Any], following: int, drops: bool, target: int) -> None:
         items = slots[0].items
-        path.stack += [_Rest(items[1:]), *slots[1:], items[0]] if items else slots[drops:]
+        path.stack += [Rest(items[1:]), *slots[1:], items[0]] if items else slots[drops:]
         self._go(path, following if items else target)
 
     def _branch(self, path: _Path, test: Any, following: int, jumps_if: bool, target: int) -> None:
-        _require(type(test) in SCALARS_AND_TENSORS)
+        require(type(test) in SCALARS_AND_TENSORS)
         flag = self.observer.open_flag(test)
         if flag is None:
-            _require((path.condition is not None or bool(self.fork.carried)) and type(test) not in TENSORS)
+            require((path.condition is not None or bool(self.fork.carried)) and type(test) not in TENSORS)
             return self._go(path, target if bool(test) is jumps_if else following)
         for side, condition in ((True, flag), (False, ~flag)):
             joint = condition if path.condition is None else path.condition & condition
@@ -220,24 +224,24 @@ class _Merger:
             case "load":
                 return [self.load(path, step.argument)]
             case "store":
-                _require(type(taken[0]) is not _Rest)  # Two loops over one iterator would both start at its start.
+                require(type(taken[0]) is not Rest)  # Two loops over one iterator would both start at its start.
                 path.variables[step.argument] = taken[0]
             case "write":
                 self._write(path, taken[1], taken[2], taken[0])
             case "assign":
                 self._assign(path, taken[1], step.argument, taken[0])
-            case "update" if not _is_number(taken[0]):
-                self._write(path, taken[0], ..., _arithmetic(step.argument, *taken))
+            case "update" if not is_number(taken[0]):
+                self._write(path, taken[0], ..., arithmetic(step.argument, *taken))
                 return taken[:1]
             case "attribute" if read_runs_python(type(taken[0]), step.argument):  # type: ignore[arg-type]
                 # It may have effects, like any other helper.
                 return self._enter(path, special(type(taken[0]), step.argument).fget, taken[0])
             case "call":
-                return self._call(path, step, [x for x in taken if x is not _NULL])
+                return self._call(path, step, [x for x in taken if x is not NULL])
             case "iterate":
-                return [_Rest(_items(taken[0])), *[_NULL] * (step.gives - 1)]
+                return [Rest(items_of(taken[0])), *[NULL] * (step.gives - 1)]
             case "unpack":
-                _require(len(items := _items(taken[0])) == step.gives)
+                require(len(items := items_of(taken[0])) == step.gives)
                 return list(items[::-1])
             case "copy":
                 return [*taken, taken[0]]
@@ -253,17 +257,11 @@ class _Merger:
             return self._enter(path, function.__func__, function.__self__, *arguments)
         if type(function) is FunctionType:
             return self._enter(path, function, *arguments)
-        if any(function is lazy for lazy in (zip, enumerate, reversed)):
-            return [_Rest(tuple(function(*[x if type(x) is int else _items(x) for x in arguments])))]
-        if function is len or function is np.size:
-            _require(type(arguments[0]) in _SEQUENCES)
-            return [resolve(function)(*arguments)]
-        if type(function) is _Method:
-            function, most = getattr(*function), _METHODS[function.name]
-        else:
-            most = function.nin if isinstance(function, np.ufunc) else _MOST_ARGUMENTS[id(function)]
-        _require(len(arguments) <= most and all(map(_is_numeric, arguments)))
-        return [resolve(function)(*self._made_safe(path, step, taken)[1:])]
+        if type(function) is Method and function.name == "append":
+            require(not self.depth and not self.fork.carried)
+            path.appended += ((function.owner, *arguments),)
+            return [None]
+        return [call_pure(function, *self._made_safe(path, step, taken)[1:])]
 
     def _made_safe(self, path: _Path, step: Step, taken: list[Any]) -> list[Any]:
         """Off its path, what could give a NaN gets a harmless number. A NaN would call for the careful sweep."""
@@ -282,68 +280,44 @@ class _Merger:
             case "cell":
                 cell = self.cells[self.fork.cells.index(argument)]
                 return self.observer.read_cell(cell, cell.cell_contents)
-            case "attribute" if type(taken[0]) in TENSORS and argument in _METHODS:
-                return _Method(taken[0], argument)
+            case "attribute" if type(taken[0]) in TENSORS and argument in METHODS:
+                return Method(taken[0], argument)
+            case "attribute" if type(taken[0]) is list and argument == "append":
+                return Method(taken[0], argument)
             case "attribute" if type(taken[0]) in TENSORS and argument in ("shape", "size"):
                 return getattr(self.observer.measure(taken[0]), argument)
             case "attribute":
                 return (getattr if type(taken[0]) in SCALARS_AND_TENSORS else get_attribute)(taken[0], argument)
             case "item":
-                _require(type(taken[0]) in _NUMERIC | {list, tuple, dict})
+                require(type(taken[0]) in NUMERIC | {list, tuple, dict})
                 return taken[0][taken[1]] if type(taken[0]) in TENSORS else get_item(*taken)
             case "slice":
                 return slice(*taken)
             case "pack":
-                _require(not any(type(x) in (_Rest, _Method) for x in taken))
+                require(not any(type(x) in (Rest, Method) for x in taken))
                 return argument(taken)
             case "compare" | "binary" | "update":
-                return _arithmetic(argument, *taken)
-        return {"constant": argument, "null": _NULL}[kind]
+                return arithmetic(argument, *taken)
+        return {"constant": argument, "null": NULL}[kind]
 
     def _write(self, path: _Path, owner: Any, key: Any, value: Any) -> None:
         if type(owner) in (list, dict) and type(key) in (int, str):
             chosen = self._merged(path.condition, value, get_item(owner, key))
         else:
-            _require(type(owner) in TENSORS and type(value) in _NUMERIC)
+            require(type(owner) in TENSORS and type(value) in NUMERIC)
             chosen = np.where(path.condition, value, owner[key])
-            _require(chosen.dtype == owner.dtype)
+            require(chosen.dtype == owner.dtype)
         self._note_write(path, owner)
         set_item(owner, key, chosen)
 
     def _assign(self, path: _Path, owner: Any, name: str, value: Any) -> None:
         kind: Any = type(owner)
-        _require(kind not in TENSORS and not read_runs_python(kind, name) and not store_needs_care(kind, name))
+        require(kind not in TENSORS and not read_runs_python(kind, name) and not store_needs_care(kind, name))
         chosen = self._merged(path.condition, value, get_attribute(owner, name))
         self._note_write(path, owner)
         set_attribute(owner, name, chosen)
 
     def _note_write(self, path: _Path, owner: Any) -> None:
-        _require(path.condition is not None)
+        # A loop has taken its items beforehand, and would not see the write.
+        require(path.condition is not None and not self.in_search and not self.fork.carried)
         self.written.append(owner)
-
-
-def _items(iterable: Any) -> tuple[Any, ...]:
-    if type(iterable) is _Rest:
-        return iterable.items
-    _require(type(iterable) in _SEQUENCES and len(iterable) <= _MOST_PASSES)
-    return tuple(iterable)
-
-
-def _is_past_the_end(sequence: Any, key: Any) -> bool:
-    return type(key) is int and type(sequence) in _SEQUENCES and key >= len(sequence)
-
-
-def _is_numeric(x: Any) -> bool:
-    return all(map(_is_numeric, x)) if type(x) in (list, tuple) else type(x) in _NUMERIC
-
-
-def _is_number(x: Any) -> bool:
-    return x.is_scalar if type(x) in TENSORS else type(x) in SCALARS_AND_TENSORS
-
-
-def _arithmetic(function: Any, *operands: Any) -> Any:
-    is_counting = function in (operator.add, operator.sub) and all(map(is_flag, operands))
-    if SCALARS_AND_TENSORS.issuperset(map(type, operands)) and not is_counting:
-        return function(*operands)
-    _require(_NUMERIC.issuperset(map(type, operands)))
-    return binary(function, *operands)

@@ -243,6 +243,41 @@ def writes_to_what_was_picked_from(p):
     return chosen @ p[1:]
 
 
+def appends_on_every_side(p):
+    values, counts = [], []
+    for x in p:
+        if x < -0.5:
+            values.append(0.0)
+            counts.append(0)
+        else:
+            values.append(np.sin(x) if x < 0.5 else x * x)
+            counts.append(1)
+    return np.dot(values, p) * sum(counts)
+
+
+def reads_what_it_appended(p):
+    values = [p[0]]
+    for x in p:
+        if x > 0:
+            values.append(x * x)
+            last = values[-1]
+        else:
+            values.append(2 * x)
+            last = len(values) * x
+    return sum(values) * last
+
+
+def helper_writes_what_it_loops_over(p):
+    def spread(a):
+        for i, x in enumerate(a[:-1]):
+            a[i + 1] += x
+
+    a = p * 2
+    if p[0] > 0:
+        spread(a)
+    return a @ p
+
+
 def compare_with_the_tape(f):
     tape, rng = ad.value_and_grad(f), np.random.default_rng(0)
     fast = ad.jit(tape)
@@ -255,7 +290,7 @@ def compare_with_the_tape(f):
 @pytest.mark.parametrize(
     "f",
     [helper_in_a_generator, comprehension, cutoff, clamp_and_count, outside_the_domain, helper_within_an_arm, swap]
-    + [pivoting, fields_and_methods, size_of_a_selection, picks_between_arrays],
+    + [pivoting, fields_and_methods, size_of_a_selection, picks_between_arrays, appends_on_every_side],
 )
 def test_arms_that_only_compute_are_merged(f):
     plan = compare_with_the_tape(f)
@@ -266,7 +301,7 @@ def test_arms_that_only_compute_are_merged(f):
 @pytest.mark.parametrize(
     "f",
     [appends, helper_with_an_effect, picks_an_array_after_a_write, raises_on_one_side, raises_within_an_arm]
-    + [writes_to_what_was_picked_from],
+    + [writes_to_what_was_picked_from, reads_what_it_appended, helper_writes_what_it_loops_over],
 )
 def test_other_arms_stay_right(f):
     compare_with_the_tape(f)

@@ -143,7 +143,7 @@ STATEMENTS = (
     "; z[$I] = np.exp(1j * $S); z *= np.exp(1j * $V); tally[$I] += 1; tally += $K; np.add.at(u, picks, np.sin($V) / 9)"
     "; state['a'] = np.sin(state['b'] + $S); box.mix($S); kept[-1] = np.cos($S); kept = kept[-2:]; m.T[$I] = np.sin($S)"
     "; m.reshape(-1)[3:7] = np.sin($V); ?m.flat[$I] = np.sin($S); u.fill(np.sin($S)); v[:] = v[::-1]; k = 0"
-    "; s = kept.pop() if len(kept) > 1 else s; np.fill_diagonal(m, np.sin($S)); ?k = $I + 1; u -= 0.5 * u[::-1]"
+    "; s = kept.pop() if len(kept) > 1 else s; np.fill_diagonal(m, np.sin($S)); ?k = $I + 1; u *= np.cos(u[::-1])"
     "; tally[[0, $I]] = tally[[$I, 0]]; ?tally[$K] = 2; tally[::-1][1:] += 1; ?t = ($S > 0.19) * 0.5"
     "; ?k = int(tally[$I]); box.level = np.sin($S); trail.append(np.sin($S)); trail.append(s)"
     "; v = v if $C else u; u = np.sin(u) if $C else 0.5 * v; t = np.sin(trail[-1] - 2 * trail[-2])"
@@ -205,6 +205,9 @@ class Writer:
             return self.for_loop(depth)
         if kind < 0.5 and not self.static:
             return self.while_loop(depth)
+        if 0.55 < kind < 0.58:
+            arms = [f"{self.block(3)}\n    kept.append({self.random.choice(['0.0', 'np.sin($S)'])})" for _ in range(2)]
+            return self.fill(f"if $C:\n{arms[0]}\nelse:\n{arms[1]}")
         if 0.5 < kind < 0.51:
             return f"if {self.part('C')}:\n    {self.result()}"
         if 0.525 < kind < 0.55 and not self.static:

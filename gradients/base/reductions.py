@@ -33,7 +33,7 @@ def as_axes(axis: Any, rank: int) -> Axes:
     return () if rank == 0 and axis in (0, -1) else (normalize_axis_index(operator.index(axis), rank),)
 
 
-def _by(ufunc: np.ufunc) -> Any:
+def reducing(ufunc: np.ufunc) -> Any:
     return lambda x, axis, keepdims: ufunc.reduce(x, axis, keepdims=keepdims)
 
 
@@ -70,10 +70,10 @@ def _position(function: Any) -> Any:
 
 
 total = Reduction("sum", fast_sum, _spread, moves=True)
-maximum = Extremum("max", _by(np.maximum), share_among_ties)
-minimum = Extremum("min", _by(np.minimum), share_among_ties)
-any_of = Reduction("any", _by(np.logical_or), differentiable=False)
-all_of = Reduction("all", _by(np.logical_and), differentiable=False)
+maximum = Extremum("max", reducing(np.maximum), share_among_ties)
+minimum = Extremum("min", reducing(np.minimum), share_among_ties)
+any_of = Reduction("any", reducing(np.logical_or), differentiable=False)
+all_of = Reduction("all", reducing(np.logical_and), differentiable=False)
 argmax = Reduction("argmax", _position(np.argmax), differentiable=False)
 argmin = Reduction("argmin", _position(np.argmin), differentiable=False)
 

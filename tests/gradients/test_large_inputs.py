@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import linalg, ndimage, signal
+from scipy import linalg, ndimage, signal, special
 from scipy.spatial import distance
 
 import autodiff as ad
@@ -33,6 +33,8 @@ CASES = {
     "logaddexp.accumulate": (lambda x: np.logaddexp.accumulate(x, 1), (2, 75)),
     "hypot.accumulate": (np.hypot.accumulate, (75, 2)),
     "maximum.reduceat": (lambda x: np.maximum.reduceat(x, [5, 90, 20]), TABLE),
+    "vander": (lambda x: np.vander(np.tanh(x), 40), (5,)),
+    "digamma": (lambda x: special.psi(0.1 + x * x), (5000,)),
     "delete": (lambda x: np.delete(x, [0, 100], 1), (2, 300)),
     "insert": (lambda x: np.insert(x, [7, 200], x[:, :2], 1), (2, 600)),
     "windows": (lambda x: sliding_window_view(x, 40, 0), (300, 2)),

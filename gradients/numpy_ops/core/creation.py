@@ -10,6 +10,7 @@ import numpy as np
 from gradients.arrays import as_array, promoted
 from gradients.base.arithmetic import cast
 from gradients.base.creation import array
+from gradients.base.indexing import updated
 from gradients.base.selection import where
 from gradients.base.shapes import as_shape, broadcast
 from gradients.declare import composite
@@ -99,7 +100,7 @@ def linspace(
     counts = np.arange(num, dtype=np.finfo(working).dtype).reshape(-1, *(1,) * span.ndim)
     step = span / max(steps, 1)
     points = counts * step + start
-    points = where(counts == steps, stop, points) if endpoint and num > 1 else points
+    points = updated(points, -1, stop) if endpoint and num > 1 else points
     points = np.moveaxis(points, 0, axis) if axis else points
     if dtype is not None:
         points = cast(np.floor(points) if np.dtype(dtype).kind in "iu" else points, dtype)

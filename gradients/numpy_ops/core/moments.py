@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from gradients.base.arithmetic import cast, stop_gradient
-from gradients.base.reductions import Axes, as_axes, mean, summed, total
+from gradients.base.arithmetic import cast, is_eager, stop_gradient
+from gradients.base.reductions import Axes, Extremum, as_axes, mean, reducing, share_among_ties, summed, total
 from gradients.base.selection import convention
 from gradients.base.selection import where as select
 from gradients.declare import composite, question
@@ -113,6 +113,8 @@ def nanmean(
 
 
 def _declare_nan_extreme(function: Any, plain: Any, position: Any, plain_position: Any, worst: float) -> None:
+    skipping = Extremum(function.__name__, reducing(np.fmax if worst < 0 else np.fmin), share_among_ties)
+
     @composite(function, sample=sample_with_gaps)
     def extreme(
         a: Array, axis: Any = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Operand = True
@@ -120,6 +122,8 @@ def _declare_nan_extreme(function: Any, plain: Any, position: Any, plain_positio
         if initial is not None or where is not True or a.dtype.kind != "f":
             start = {} if initial is None else {"initial": initial}
             return plain(filled_in(a, worst), axis, keepdims=keepdims, where=where, **start)
+        if is_eager(a):
+            return skipping(a, axis=as_axes(axis, a.ndim), keepdims=bool(keepdims))
         gaps = np.isnan(a)
         found = plain(select(gaps, worst, a), axis, keepdims=keepdims)
         return select(np.all(gaps, axis, keepdims=keepdims), np.nan, found)

@@ -12,6 +12,8 @@ from gradients.declare import composite
 from gradients.numpy_ops.core.checks import holds, note_tie
 from gradients.traced import Array, is_complex
 
+_FEW_POWERS = 32
+
 
 def _coefficients(draw: Any, count: int = 0) -> Array:
     return draw.array((count or draw.pick(2, 3, 4),), 0.5, 2, complex=True)
@@ -34,6 +36,9 @@ def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
     count, powers = len(x) if N is None else N, [np.ones(x.shape, np.promote_types(x.dtype, int))]
+    if count > _FEW_POWERS:
+        factors = np.concatenate([powers[0][:, None], np.broadcast_to(x[:, None], (len(x), count - 1))], 1)
+        return np.cumprod(factors, 1) if increasing else np.cumprod(factors, 1)[:, ::-1].copy()
     while len(powers) < count:
         powers.append(powers[-1] * x)
     return np.stack(powers if increasing else powers[::-1], 1)[:, :count]
@@ -82,7 +87,7 @@ def polydiv(u: Array, v: Array) -> tuple[Array, Array]:
     return np.stack(terms) if terms else np.zeros(1, rest.dtype), rest
 
 
-@composite(np.polyder, sample=lambda f, draw: f(_coefficients(draw, 4), draw.pick(0, 1, 2)))
+@composite(np.polyder, handles=True, sample=lambda f, draw: f(_coefficients(draw, 4), draw.pick(0, 1, 2)))
 def polyder(p: Array, m: int = 1) -> Array:
     if m < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
@@ -106,9 +111,9 @@ def poly(seq_of_zeros: Array) -> Array:
     zeros = np.linalg.eigvals(given) if given.ndim == 2 else given
     if not len(zeros):
         return 1.0
-    found = np.ones(1, zeros.dtype)
+    found, gap = np.ones(1, zeros.dtype), np.zeros(1, zeros.dtype)
     for zero in zeros:
-        found = np.pad(found, (0, 1)) - zero * np.pad(found, (1, 0))
+        found = np.concatenate([found, gap]) - zero * np.concatenate([gap, found])
     if not is_complex(given):
         return np.real(found)
     # NumPy drops the imaginary parts if the zeros come in conjugate pairs.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gradients.base.arithmetic import cast
-from gradients.base.reductions import Axes, as_axes, cumsum, running_sum, sample_reduction
+from gradients.base.reductions import Axes, as_axes, cumsum, reducing, running_sum, sample_reduction
 from gradients.base.selection import where as select
 from gradients.base.shapes import inverse_permutation, lanes_of, ravel
 from gradients.declare import composite
@@ -109,7 +109,7 @@ def _pull_prod(g: Array, x: Array, out: Array, *, axis: Axes, keepdims: bool) ->
     return restore_axes(g, x.shape, axis) * others.reshape(moved.shape).transpose(inverse_permutation(order))
 
 
-prod = Reduction("prod", lambda x, axis, keepdims: np.multiply.reduce(x, axis, keepdims=keepdims), _pull_prod)
+prod = Reduction("prod", reducing(np.multiply), _pull_prod)
 
 
 def _sample_prod(f: Any, draw: Any) -> Any:
@@ -174,7 +174,7 @@ def _sample_diff(f: Any, draw: Any) -> Any:
     return f(x, draw.pick(0, 1, 2), draw.axis(2)), f(x, prepend=draw.array(()), append=draw.array((3, 2)))
 
 
-@composite(np.diff, sample=_sample_diff)
+@composite(np.diff, handles=True, sample=_sample_diff)
 def diff(a: Array, n: int = 1, axis: int = -1, prepend: Array | None = None, append: Array | None = None) -> Array:
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n!r}")

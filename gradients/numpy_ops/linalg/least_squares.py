@@ -103,9 +103,10 @@ def least_squares(a: Array, b: Array, rcond: Any = None) -> tuple[Array, ...]:
     a, columns, eps = cast(a, dtype), cast(b if b.ndim == 2 else b[:, None], dtype), float(np.finfo(dtype).eps)
     cutoff = eps * max(a.shape) if rcond is None else float(observe(rcond))
     cutoff = eps if cutoff < 0 else cutoff
-    kept = _without_cut_values(a, cutoff)
-    x, rank, s = lstsq(kept, columns, cutoff=cutoff)
+    x, rank, s = lstsq(a, columns, cutoff=cutoff)
+    if cutoff > eps**0.75 and not holds(rank == min(a.shape), usually=True):
+        x = lstsq(_without_cut_values(a, cutoff), columns, cutoff=cutoff)[0]
     residuals = np.empty(0, s.dtype)
     if len(a) > a.shape[1] and holds(rank == a.shape[1], usually=True):
         residuals = np.sum(squared_size(columns - a @ x), 0)
-    return x if b.ndim == 2 else x[:, 0], residuals, rank, s if kept is a else np.linalg.svdvals(a)
+    return x if b.ndim == 2 else x[:, 0], residuals, rank, s

@@ -219,7 +219,11 @@ def tensorsolve(a: Array, b: Array, axes: Any = None) -> Array:
     return solved(a.reshape(b.size, -1), b.reshape(-1)).reshape(a.shape[b.ndim :])
 
 
-@composite(np.linalg.matrix_power, sample=lambda f, draw: f(draw.regular(2, (2,), True) / 3, draw.pick(-2, 0, 1, 3, 6)))
+@composite(
+    np.linalg.matrix_power,
+    handles=True,
+    sample=lambda f, draw: f(draw.regular(2, (2,), True) / 3, draw.pick(-2, 0, 1, 3, 6)),
+)
 def matrix_power(a: Array, n: int) -> Array:
     require_matrix(a)
     if (n := operator.index(n)) == 0:

@@ -160,7 +160,8 @@ def _sample_eig(f: Any, draw: Any) -> Any:
 
 def _sample_pairs(f: Any, draw: Any) -> Any:
     values, vectors = _sample_eig(f, draw)
-    return values, np.square(vectors)  # Their signs differ between single and double precision.
+    order = np.argsort(values.real + values.imag / 4)  # The order and the signs change with the precision.
+    return values[order], np.square(vectors[:, order])
 
 
 @composite(linalg.eig, sample=_sample_pairs)

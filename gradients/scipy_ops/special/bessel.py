@@ -10,13 +10,13 @@ from scipy import special
 from scipy.special import airy, i0e, i1e, iv, ive, j0, j1, jv, k0, k0e, k1, k1e, kv, kve, y0, y1
 
 from gradients.base.arithmetic import cast
-from gradients.base.selection import convention
+from gradients.base.selection import convention, where
 from gradients.declare import composite, elementwise
 from gradients.errors import NoRuleError
 from gradients.families import Elementwise
 from gradients.families.elementwise import loop_dtypes
-from gradients.scipy_ops.special.pieces import POSITIVE, Formula, drawn, either, series, several_results
-from gradients.traced import Array, Operand
+from gradients.scipy_ops.special.pieces import POSITIVE, Formula, drawn, either, quadrature, series, several_results
+from gradients.traced import Array, Operand, may_vary
 
 _ORDERS = [0, 1, 2.5, np.arange(3.0, dtype=np.float32)]
 
@@ -40,22 +40,26 @@ def _scaled_slope(order: int, x: Array, near: Formula) -> Array:
     return either(np.abs(x) > 500, x, far, near, (1e3, 1))
 
 
+def _j1_slope(x: Array, out: Array) -> Array:
+    if may_vary(x):  # The quotient below is ten times quicker than `jv`, but its own slope cancels near 0.
+        return (j0(x) - jv(2.0, x)) / 2
+    tiny = np.abs(x) < 1e-8
+    return j0(x) - where(tiny, 0.5, out / where(tiny, 1, x))
+
+
 def _ive_product(g: Array, v: Operand, x: Array, out: Array) -> Array:
     return g * (ive(v - 1, x) + ive(v + 1, x)) / 2 - np.real(g * out) * _scaling_slope(np.real(x), x)
 
 
-def _evaluate_kve_in_order(v: Any, x: Any, count: int) -> Any:
+def _kve_terms(v: np.ndarray, x: np.ndarray, count: int) -> np.ndarray:
     """The trapezoid rule on the integral of `t**count exp(v t - x (cosh t - 1)) / 2` over the whole line."""
-    dtype = np.result_type(v, x, 1.0)
-    v, x = (np.asarray(operand, float)[..., None] for operand in (v, x))
     peak = np.arcsinh(np.abs(v) / x)
     # Beyond this the integrand has fallen by exp(-50) from its peak, where the curvature is hypot(x, v).
     reach = np.arccosh(1 + 100 / np.hypot(x, v))
     step = (peak + reach) / 256
     t = step * (np.arange(256) + 0.5)
     both_sides = -np.expm1(-2 * np.abs(v) * t) * np.sign(v) if count % 2 else 1 + np.exp(-2 * np.abs(v) * t)
-    terms = t**count * np.exp(np.abs(v) * t - 2 * x * np.sinh(t / 2) ** 2) * both_sides * step / 2
-    return terms.sum(-1).astype(dtype)[()]
+    return t**count * np.exp(np.abs(v) * t - 2 * x * np.sinh(t / 2) ** 2) * both_sides * step / 2
 
 
 def _kve_in_order_in_x(v: Operand, x: Operand, out: Array, count: int) -> Array:
@@ -64,7 +68,7 @@ def _kve_in_order_in_x(v: Operand, x: Operand, out: Array, count: int) -> Array:
 
 kve_in_order: Elementwise = Elementwise(
     "kve_in_order",
-    _evaluate_kve_in_order,
+    quadrature(_kve_terms),
     lambda v, x, out, count: kve_in_order(v, x, count=count + 1),
     _kve_in_order_in_x,
     dtypes=lambda v, x, count: loop_dtypes(kve, (v, x)),
@@ -81,7 +85,7 @@ def _in_order(v: Operand, x: Operand) -> Array:
 
 
 elementwise(j0, lambda x, out: -j1(x))
-elementwise(j1, lambda x, out: (j0(x) - jv(2.0, x)) / 2)
+elementwise(j1, _j1_slope)
 elementwise(y0, lambda x, out: -y1(x), domain=POSITIVE)
 elementwise(y1, lambda x, out: y0(x) - out / x, domain=POSITIVE)
 elementwise(special.i0, lambda x, out: special.i1(x))

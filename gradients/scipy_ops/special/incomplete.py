@@ -19,7 +19,7 @@ from gradients.base.selection import where
 from gradients.declare import elementwise
 from gradients.families import Elementwise
 from gradients.scipy_ops.special.gamma import digamma_gap
-from gradients.scipy_ops.special.pieces import POSITIVE, UNIT
+from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, quadrature
 from gradients.traced import Array, Operand
 
 Orders = tuple[int, ...]
@@ -28,7 +28,6 @@ _STEP = 0.1
 _GRID = np.arange(-3.7, 22, _STEP)
 _NODES = np.exp(_GRID - np.exp(-_GRID))
 _WEIGHTS = _STEP * _NODES * (1 + np.exp(-_GRID))
-_BLOCK = 512  # Entries at a time, each of which takes a row of nodes.
 
 
 def gamma_density(a: Operand, x: Operand) -> Array:
@@ -93,32 +92,19 @@ def _beta_tail(a: np.ndarray, b: np.ndarray, x: np.ndarray, orders: Orders) -> n
     return np.where((x == 0) | (x == 1), 0, weights * mass * _beta_factor(a, b, log_t, log_rest, orders))
 
 
-def _integrated(tail: Callable[..., np.ndarray]) -> Callable[..., Any]:
-    def evaluate(*operands: Any, orders: Orders) -> Any:
-        arrays = np.broadcast_arrays(*operands)
-        columns = [array.astype(float).reshape(-1, 1) for array in arrays]
-        out = np.empty(arrays[0].size, np.result_type(*operands, 1.0))
-        with np.errstate(all="ignore"):
-            for at in range(0, out.size, _BLOCK):
-                out[at : at + _BLOCK] = tail(*[column[at : at + _BLOCK] for column in columns], orders).sum(-1)
-        return out.reshape(arrays[0].shape)[()]
-
-    return evaluate
-
-
 def _weighted(density: Array, factor: Array) -> Array:
     return density * where(density == 0, 0, factor)  # At the ends a logarithm in the factor is infinite.
 
 
 gammainc_in_shape: Elementwise = Elementwise(
     "gammainc_in_shape",
-    _integrated(_gamma_tail),
+    quadrature(_gamma_tail),
     lambda a, x, out, orders: gammainc_in_shape(a, x, orders=(orders[0] + 1,)),
     lambda a, x, out, orders: _weighted(gamma_density(a, x), _gamma_factor(a, np.log(x), orders)),
 )
 betainc_in_shape: Elementwise = Elementwise(
     "betainc_in_shape",
-    _integrated(_beta_tail),
+    quadrature(_beta_tail),
     lambda a, b, x, out, orders: betainc_in_shape(a, b, x, orders=(orders[0] + 1, orders[1])),
     lambda a, b, x, out, orders: betainc_in_shape(a, b, x, orders=(orders[0], orders[1] + 1)),
     lambda a, b, x, out, orders: _weighted(beta_density(a, b, x), _beta_factor(a, b, np.log(x), np.log1p(-x), orders)),

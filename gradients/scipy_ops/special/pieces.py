@@ -1,4 +1,4 @@
-"""What the rules of the special functions share: samples, slopes in two ranges, and ufuncs with several results."""
+"""What the rules of the special functions share: samples, slopes in two ranges, quadrature, several results."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from gradients.traced import Array, Operand
 
 POSITIVE = (0.4, 2.5)
 UNIT = (0.1, 0.9)
+_BLOCK = 512  # Entries at a time, each of which takes a row of nodes.
 Formula = Callable[[Array], Array]
 
 
@@ -53,6 +54,21 @@ def series(x: Array, coefficients: Sequence[Operand]) -> Array:
 def ratio(top: Operand, bottom: Operand) -> Array:
     """`top / bottom`, which is 0 where both are: the slope of a term that a zero weight has switched off."""
     return top / where((top == 0) & (bottom == 0), 1, bottom)
+
+
+def quadrature(terms: Callable[..., np.ndarray]) -> Callable[..., Any]:
+    """An elementwise function that sums the row of `terms` for each entry. `terms` gets its operands as columns."""
+
+    def evaluate(*operands: Any, **params: Any) -> Any:
+        arrays = np.broadcast_arrays(*operands)
+        columns = [array.astype(float).reshape(-1, 1) for array in arrays]
+        out = np.empty(arrays[0].size, np.result_type(*operands, 1.0))
+        with np.errstate(all="ignore"):
+            for at in range(0, out.size, _BLOCK):
+                out[at : at + _BLOCK] = terms(*[column[at : at + _BLOCK] for column in columns], **params).sum(-1)
+        return out.reshape(arrays[0].shape)[()]
+
+    return evaluate
 
 
 def several_results(function: Any, partials: dict[str, Sequence[Rule | None]], sample: Sample) -> None:

@@ -36,7 +36,7 @@ class Evaluation:
         self.schedule, self.forward, self.hot = schedule, forward, hot
         self.mask: str | None = None
         self.may_overrun = True  # whether the lanes past the loop's end belong to nobody else
-        self.previous = ""  # the slot of a serial loop's running value
+        self.previous: list[str] = []  # the slots of a serial loop's running value, one for each copy
         self.loops: dict[Expr, str] = {}
         self.values: dict[tuple[Expr, int], Value] = {}
         self.known: dict[Any, str] = {}
@@ -87,7 +87,7 @@ class Evaluation:
             return self.get(args[0], number)
         if op == "previous":
             width = self.schedule.width
-            return Value(self.out.let(f"load {type_of(expr.dtype, width)}, ptr {self.previous}"), width > 1)
+            return Value(self.out.let(f"load {type_of(expr.dtype, width)}, ptr {self.previous[number]}"), width > 1)
         if op in ("task", "tile"):
             return Value(f"%{op}")
         if op in ("within", "div", "mod"):

@@ -138,7 +138,8 @@ class NestWriter:
                 self.errors[position] = [self.out.slot(type, start) for _ in self.sums[position]]
         if self.order[level] is self.nest.serial:
             first = next(expr.args[0] for expr in self.nest.exprs if expr.op == "previous")
-            state.previous = self.out.slot(type_of(first.dtype, self.width), state.text(first, 0, self.width > 1))
+            type, start = type_of(first.dtype, self.width), state.text(first, 0, self.width > 1)
+            state.previous = [self.out.slot(type, start) for _ in range(copies)]
         self.loop(level, state)
         for position, statement in held:
             type, errors = type_of(statement.value.dtype, self.width), self.errors.pop(position, None)
@@ -296,7 +297,7 @@ class NestWriter:
             return
         place, x = state.place(statement.buffer, statement.at, number), state.widened(value, dtype, self.width > 1)
         if self.nest.serial:
-            out.do(f"store {type_of(dtype, self.width)} {x}, ptr {state.previous}")
+            out.do(f"store {type_of(dtype, self.width)} {x}, ptr {state.previous[number]}")
         if statement.combine and place.width < self.width:
             if mask:
                 type = type_of(dtype, self.width)

@@ -85,6 +85,7 @@ class Walk:
     def __init__(self, table: Table, function: Function, outer_guard: int | None) -> None:
         self.table, self.function, self.outer_guard = table, function, outer_guard
         self.guards = {node: position for position, node in reversed(list(enumerate(function.guards)))}
+        self.outputs = set(function.outputs)
         self.readers: dict[Node, list[Node]] = {}
         for node in function.nodes:
             for x in node.inputs:
@@ -148,7 +149,7 @@ class Walk:
         if node.op.family in FAMILIES and NATIVE.issuperset(dtypes) and not self.needs_singular_values(node):
             with contextlib.suppress(NoKernel):
                 found = FAMILIES[node.op.family](node, self.value)
-                if node.op.name == "transpose" and self.readers[node.inputs[0]] == [node]:
+                if node.op.name == "transpose" and self.is_only_reader(node):
                     return each(turned, found)
                 return self.or_called_back(node, found) if isinstance(found, Tentative) else found
         results = call_back(self.table, node, self.value)
@@ -161,6 +162,9 @@ class Walk:
         finally:
             PINNED_SITE.reset(pinned)
         return Walk(self.table, function, None).run([self.value(x) for x in node.inputs])
+
+    def is_only_reader(self, node: Node) -> bool:
+        return len(self.readers[node.inputs[0]]) == 1 and node.inputs[0] not in self.outputs
 
     def needs_singular_values(self, node: Node) -> bool:
         """Whether this is an `lstsq` whose last result is read. Its kernel does not find that one."""

@@ -254,7 +254,7 @@ def choose(nest: Nest, tile: Mapping[Expr, int], price: float, packs: Container 
             plain = [Schedule(order, vector, width) for order in orders]
             options += [(model.cycles(schedule), schedule, model) for schedule in plain]
     options.sort(key=lambda option: option[0])
-    if len(extents) > 1 and (sums := sum(bool(each.combine) for each in nest.statements)):
+    if len(extents) > 1 and (sums := sum(bool(each.combine or nest.serial) for each in nest.statements)):
         # Unrolling hides latency and shares loads, so it can make a winner of a schedule that is well behind.
         for _, schedule, model in [option for option in options[:MOST_UNROLLINGS] if option[0] < 5 * options[0][0]]:
             most = min(MOST_COPIES, host().registers * 5 // 8 // (sums * -(-schedule.width // model.lanes)))

@@ -17,13 +17,19 @@ def as_array(x: Any) -> Array:
     if type(x) is np.ndarray or isinstance(x, (Traced, np.generic)):
         return x
     if isinstance(x, (list, tuple)):
-        return np.stack([as_array(item) for item in x]) if traced_within(x) else np.asarray(x)
+        return _stacked(x) if traced_within(x) else np.asarray(x)
     if isinstance(x, np.ndarray) and not isinstance(x, (np.memmap, np.recarray)):
         raise UnsupportedError(
             f"A {type(x).__name__} met a differentiated value; its own arithmetic (masks, units) would be lost.",
             "convert it to a plain array first, with np.asarray(...), .filled(...) or .value.",
         )
     return np.asarray(x)[()] if type(x) in PYTHON_NUMBERS else np.asarray(x)
+
+
+def _stacked(items: Any) -> Array:
+    x = np.stack([as_array(item) for item in items])
+    # Unlike `stack`, `np.array` gives C order whatever that of the items.
+    return x if len(x.shape) < 3 or x.flags.c_contiguous else x.reshape(-1).reshape(x.shape).copy()
 
 
 def as_operand(x: Any) -> Operand:

@@ -70,7 +70,7 @@ broadcast_to: IndexMap = IndexMap(
 
 def _evaluate_roll(x: np.ndarray, shift: int, axis: int) -> np.ndarray:
     before, cut = (slice(None),) * axis, -shift % (x.shape[axis] or 1)
-    return np.concatenate([x[(*before, slice(cut, None))], x[(*before, slice(cut))]], axis)
+    return np.concatenate([x[(*before, slice(cut, None))], x[(*before, slice(cut))]], axis, np.empty_like(x))
 
 
 def _batch_along(op: IndexMap, operands: Sequence[Any], mapped: Flags, size: int, axis: int, **params: Any) -> Array:
@@ -102,6 +102,11 @@ def _split(g: Array, needed: Flags, parts: Sequence[Any], out: Any, axis: int) -
     return pieces
 
 
+def _evaluate_stack(*parts: Any, axis: int) -> np.ndarray:
+    in_rows = not axis and (len(shape_of(parts[0])) < 2 or parts[0].flags.c_contiguous)
+    return np.array(parts) if in_rows else np.stack(parts, axis)  # The first is several times quicker.
+
+
 def _infer_stack(*parts: Any, axis: int) -> Spec:
     shape, *others = {shape_of(x) for x in parts}
     if others:
@@ -123,7 +128,7 @@ concatenate: IndexMap = IndexMap(
 )
 stack: IndexMap = IndexMap(
     "stack",
-    lambda *parts, axis: np.stack(parts, axis) if axis else np.array(parts),
+    _evaluate_stack,
     pullback=_unstack,
     infer=_infer_stack,
     batch=lambda *arguments, **params: _batch_along(stack, *arguments, **params),
@@ -133,6 +138,10 @@ stack: IndexMap = IndexMap(
 @functools.cache
 def reversed_axes(rank: int) -> tuple[int, ...]:
     return tuple(reversed(range(rank)))
+
+
+def _by_stride(a: Array) -> tuple[int, ...]:
+    return tuple(sorted(range(a.ndim), key=lambda axis: -abs(a.strides[axis])))
 
 
 def _reads_columns_first(a: Array, order: str | None) -> bool:
@@ -160,11 +169,27 @@ def reshaped(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None
 @composite(np.ravel, handles=True, sample=lambda f, draw: f(draw.array(), draw.pick("C", "F")))
 def ravel(a: Array, order: str = "C") -> Array:
     if order == "K":
-        a = transposed(a, sorted(range(a.ndim), key=lambda axis: -abs(a.strides[axis])))
+        a = transposed(a, _by_stride(a))
     elif _reads_columns_first(a, order):
         a = a.T
     # Unlike reshape, ravel never gives a view with gaps.
     return reshape(a if a.flags.c_contiguous else a.copy(), shape=(a.size,))
+
+
+def laid_out(x: Array, order: str = "C", like: Array = None) -> Array:
+    """`x` in the order in memory that NumPy gives such a result, which decides whether a later `reshape` is a view.
+
+    As in `np.empty_like`, "A" and "K" take their order from `like`.
+    """
+    if sum(size > 1 for size in x.shape) < 2:
+        return x
+    if order == "K" and like.ndim == x.ndim and not like.flags.c_contiguous:
+        axes = _by_stride(like)
+    elif order == "F" or (order == "A" and _reads_columns_first(like, order)):
+        axes = reversed_axes(x.ndim)
+    else:
+        return x if x.flags.c_contiguous else reshape(reshape(x, shape=(x.size,)), shape=x.shape)
+    return transpose(laid_out(transpose(x, axes=axes)), axes=inverse_permutation(axes))
 
 
 def lanes_of(a: Array, axis: int | None) -> tuple[Array, int]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from gradients.base.shapes import laid_out
 from gradients.declare import composite
 from gradients.families import AlongAxis
 from gradients.numpy_ops.core.running import cut
@@ -88,7 +89,7 @@ def _declare_one_axis(function: Any, transform: Any) -> None:
 
     @composite(function, sample=sample)
     def along_axis(a: Array, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Array:
-        return transform(a, n, normalize_axis_index(axis, a.ndim), norm)
+        return laid_out(transform(a, n, normalize_axis_index(axis, a.ndim), norm), "K", a)
 
 
 def _declare_several_axes(function: Any, last: Any, others: Any, default_axes: Any) -> None:

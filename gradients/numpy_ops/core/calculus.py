@@ -12,6 +12,7 @@ from gradients.arrays import promoted
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.indexing import getitem
 from gradients.base.selection import where
+from gradients.base.shapes import laid_out
 from gradients.declare import composite
 from gradients.families import Contraction
 from gradients.families.batching import align
@@ -69,7 +70,9 @@ def gradient(f: Array, *varargs: Array, axis: Any = None, edge_order: int = 1) -
         raise TypeError("invalid number of arguments")
     if edge_order > 2:
         raise ValueError("'edge_order' greater than 2 not supported")
-    found = [cast(_slopes(f, at, spacing, edge_order), f.dtype) for at, spacing in zip(axes, spacings)]
+    found = [
+        laid_out(cast(_slopes(f, at, spacing, edge_order), f.dtype), "K", f) for at, spacing in zip(axes, spacings)
+    ]
     return found[0] if len(found) == 1 else tuple(found)
 
 

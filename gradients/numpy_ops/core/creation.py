@@ -12,16 +12,23 @@ from gradients.base.arithmetic import cast
 from gradients.base.creation import array
 from gradients.base.indexing import updated
 from gradients.base.selection import where
-from gradients.base.shapes import as_shape, broadcast
+from gradients.base.shapes import as_shape, broadcast, laid_out
 from gradients.declare import composite
-from gradients.traced import Array, Operand, dtype_of, observe
+from gradients.traced import Array, Operand, Traced, dtype_of, observe
+
+
+def _filled(empty: np.ndarray, value: Array) -> Array:
+    value = broadcast(cast(value, empty.dtype), empty.shape)
+    if empty.flags.c_contiguous:
+        return laid_out(value).copy()
+    return updated(np.zeros_like(empty), ..., value)
 
 
 @composite(np.full, sample=lambda f, draw: f((2, 3), draw.array(draw.pick((), (3,)), complex=True)))
 def full(
-    shape: Any, fill_value: Array, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None
+    shape: Any, fill_value: Array, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
 ) -> Array:
-    return broadcast(fill_value if dtype is None else cast(fill_value, dtype), as_shape(shape)).copy()
+    return _filled(np.empty(as_shape(shape), fill_value.dtype if dtype is None else dtype, order), fill_value)
 
 
 @composite(np.full_like, sample=lambda f, draw: f(draw.array((2, 3)), draw.array(())))
@@ -29,13 +36,13 @@ def full_like(
     a: Array,
     fill_value: Array,
     dtype: Any = None,
-    order: str = "K",
+    order: Any = "K",
     subok: bool = True,
     shape: Any = None,
     *,
     device: Any = None,
 ) -> Array:
-    return full(a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype)
+    return _filled(np.empty_like(a.layout() if isinstance(a, Traced) else a, dtype, order, shape=shape), fill_value)
 
 
 def _declare_ordered(function: Any, order: str) -> None:

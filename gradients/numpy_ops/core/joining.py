@@ -10,7 +10,7 @@ import numpy as np
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast, is_eager
 from gradients.base.indexing import getitem
-from gradients.base.shapes import as_shape, broadcast, concatenated, lanes_of
+from gradients.base.shapes import as_shape, broadcast, concatenated, laid_out, lanes_of
 from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.numpy_ops.core.running import backwards, cut
@@ -70,7 +70,8 @@ def tile(A: Array, reps: Any) -> Array:
     counts, sizes = (1,) * (A.ndim - len(counts)) + counts, (1,) * (len(counts) - A.ndim) + A.shape
     spaced = A.reshape([part for size in sizes for part in (1, size)])
     spread = np.broadcast_to(spaced, [part for pair in zip(counts, sizes) for part in pair])
-    return spread.reshape(tuple(map(operator.mul, counts, sizes)))
+    tiled = spread.reshape(tuple(map(operator.mul, counts, sizes)))
+    return tiled if set(counts) <= {1} else laid_out(tiled)
 
 
 @composite(np.repeat, sample=lambda f, draw: f(draw.array((2, 3)), *draw.pick((2,), (3, 0), ([2, 0, 1], -1))))
@@ -80,7 +81,7 @@ def repeat(a: Array, repeats: Array, axis: int | None = None) -> Array:
         return np.take(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
     before, size, after, count = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :], int(counts.item())
     spread = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, size, count, *after))
-    return spread.reshape(*before, size * count, *after)
+    return laid_out(spread.reshape(*before, size * count, *after))
 
 
 def hankel_matrix(x: Array, rows: int, columns: int) -> Array:
@@ -155,10 +156,11 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> 
     options = broadcast(as_array(kwargs.get(_OPTIONS[mode])), (array.ndim, 2))
     if any(width < 0 for pair in widths for width in pair):
         raise ValueError("index can't contain negative values")
+    original = array
     for axis, (before, after) in enumerate(widths):
         # Only what the margin reads is turned round, since its cotangent is as large as that.
         near = array if mode == "wrap" or mode in _STATISTICS else cut(array, axis, stop=before + 1)
         head = [backwards(_margin(backwards(near, axis), axis, before, mode, options[axis, 0]), axis)] if before else []
         tail = [_margin(array, axis, after, mode, options[axis, 1])] if after else []
         array = np.concatenate([*head, array, *tail], axis) if head or tail else array
-    return array
+    return laid_out(array, "A", original)

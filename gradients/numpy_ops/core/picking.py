@@ -11,7 +11,7 @@ from gradients.arrays import as_array, as_operand, promoted
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import getitem, nonzero_indices
 from gradients.base.selection import where
-from gradients.base.shapes import lanes_of, ravel
+from gradients.base.shapes import laid_out, lanes_of, ravel
 from gradients.declare import composite
 from gradients.numpy_ops.core.checks import holds
 from gradients.numpy_ops.core.running import cut
@@ -36,7 +36,8 @@ def _sample_take(f: Any, draw: Any) -> Any:
 @composite(np.take, sample=_sample_take)
 def take(a: Array, indices: Array, axis: int | None = None, out: None = None, mode: str = "raise") -> Array:
     a, axis = lanes_of(a, axis)
-    return getitem(a, (*(slice(None),) * axis, bounded(indices, a.shape[axis], mode)))
+    found = getitem(a, (*(slice(None),) * axis, bounded(indices, a.shape[axis], mode)))
+    return found if a.ndim == indices.ndim == 1 else laid_out(found)
 
 
 def key_along(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
@@ -83,21 +84,24 @@ def select(condlist: Any, choicelist: Any, default: Operand = 0) -> Array:
         if condition.dtype != bool:
             raise TypeError("invalid entry in condlist: should be boolean ndarray")
         found = where(condition, cast(choice, dtype), found)
-    return found
+    return laid_out(found)
 
 
 def _take_runs(a: Array, places: np.ndarray, axis: int) -> Array:
     """`take`, as a few slices where `places` are a few long runs."""
     breaks = np.flatnonzero(np.diff(places) != 1) + 1
     if len(breaks) >= min(len(places) // 64, 16):
-        return take(a, places, axis)
+        return getitem(a, (*(slice(None),) * axis, places))
     return np.concatenate([cut(a, axis, int(run[0]), int(run[-1]) + 1) for run in np.split(places, breaks)], axis)
 
 
 @composite(np.delete, sample=lambda f, draw: f(draw.array((3, 3)), draw.pick(1, [0, -1], slice(2)), draw.pick(None, 1)))
 def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
-    arr, axis = lanes_of(arr, axis)
-    return _take_runs(arr, np.delete(np.arange(arr.shape[axis]), map_nested(observe, obj)), axis)
+    (arr, axis), obj = lanes_of(arr, axis), map_nested(observe, obj)
+    kept = np.delete(np.arange(arr.shape[axis]), obj)
+    if isinstance(obj, slice) or (np.size(obj) == 1 and np.asarray(obj).dtype != bool):
+        return laid_out(_take_runs(arr, kept, axis), "A", arr)
+    return getitem(arr, (*(slice(None),) * axis, kept))  # As in NumPy, which gives its order in memory.
 
 
 def _sample_insert(f: Any, draw: Any) -> Any:
@@ -114,7 +118,7 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     hollow = np.empty((*arr.shape[:axis], 0, *arr.shape[axis + 1 :]), int)
     new = take(cast(values, arr.dtype), np.insert(hollow, starts, np.arange(values.size).reshape(values.shape), axis))
     order = np.insert(np.arange(size), obj, np.arange(size, size + new.shape[axis]))
-    return _take_runs(np.concatenate([arr, new], axis), order, axis)
+    return laid_out(_take_runs(np.concatenate([arr, new], axis), order, axis), "A", arr)
 
 
 def _up_to_diagonal(m: Array, k: int) -> np.ndarray:

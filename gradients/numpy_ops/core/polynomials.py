@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradients.base.arithmetic import cast
+from gradients.base.shapes import laid_out
 from gradients.declare import composite
 from gradients.numpy_ops.core.checks import holds, note_tie
 from gradients.traced import Array, is_complex
@@ -38,7 +39,7 @@ def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     count, powers = len(x) if N is None else N, [np.ones(x.shape, np.promote_types(x.dtype, int))]
     if count > _FEW_POWERS:
         factors = np.concatenate([powers[0][:, None], np.broadcast_to(x[:, None], (len(x), count - 1))], 1)
-        return np.cumprod(factors, 1) if increasing else np.cumprod(factors, 1)[:, ::-1].copy()
+        return laid_out(np.cumprod(factors, 1)[:, :: 1 if increasing else -1])
     while len(powers) < count:
         powers.append(powers[-1] * x)
     return np.stack(powers if increasing else powers[::-1], 1)[:, :count]

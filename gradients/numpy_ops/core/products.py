@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradients.base.einsum import LETTERS, einsum
 from gradients.base.products import dot, matmul
+from gradients.base.shapes import laid_out
 from gradients.declare import composite
 from gradients.traced import Array
 
@@ -33,9 +34,8 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
         raise ValueError("shape-mismatch for sum")
     left, shared = LETTERS[: a.ndim], dict(zip(theirs, mine))
     right = "".join(left[shared[at]] if at in shared else LETTERS[a.ndim + at] for at in range(b.ndim))
-    return einsum(
-        a, b, labels=(left, right, "".join(label for label in left + right if (left + right).count(label) == 1))
-    )
+    kept = "".join(label for label in left + right if (left + right).count(label) == 1)
+    return laid_out(einsum(a, b, labels=(left, right, kept)))
 
 
 @composite(np.inner, sample=lambda f, draw: pair(draw.pick((), (3,), (2, 3)), draw.pick((3,), (2, 2, 3)))(f, draw))
@@ -86,4 +86,4 @@ def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1,
     if not a2 and not b2:
         return normal
     az, bz = (*a2, 0)[0], (*b2, 0)[0]
-    return np.stack([a1 * bz - az * b1, az * b0 - a0 * bz, normal], axisc)
+    return np.moveaxis(laid_out(np.stack([a1 * bz - az * b1, az * b0 - a0 * bz, normal], -1)), -1, axisc)

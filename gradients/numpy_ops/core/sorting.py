@@ -12,7 +12,7 @@ from gradients.base.arithmetic import cast, is_eager, stop_gradient
 from gradients.base.indexing import added_at, getitem, updated
 from gradients.base.reductions import as_axes, share_among_ties
 from gradients.base.selection import convention, where
-from gradients.base.shapes import as_shape, lanes_of, ravel
+from gradients.base.shapes import as_shape, laid_out, lanes_of, ravel
 from gradients.declare import composite, question
 from gradients.errors import UnsupportedError
 from gradients.families import AlongAxis
@@ -97,9 +97,9 @@ def sort(
         return -sort(-a, axis) if a.dtype.kind in "fc" else ~sort(~a, axis)
     a, axis = lanes_of(a, axis)
     if axis < a.ndim - 1 and a.shape[axis] > _SHORT and is_eager(a):  # A contiguous lane is permuted in the cache.
-        return np.moveaxis(sort(np.moveaxis(a, axis, -1).copy()), -1, axis).copy()
+        return laid_out(np.moveaxis(sort(laid_out(np.moveaxis(a, axis, -1))), -1, axis), "K", a)
     kind = "stable" if a.shape[axis] <= _SHORT else None  # The order of ties does not show.
-    return share_ties(take_along_axis(a, argsort(a, axis=axis, kind=kind), axis), axis=axis)
+    return laid_out(share_ties(take_along_axis(a, argsort(a, axis=axis, kind=kind), axis), axis=axis), "K", a)
 
 
 @composite(np.sort_complex, sample=lambda f, draw: f(draw.array((4,), complex=True)))
@@ -112,7 +112,7 @@ def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "", order: 
     a, axis = lanes_of(a, axis)
     # np.argpartition may order the two sides differently, so the ranks are read from np.partition itself.
     places = sorting_order(_partitioned(a, kth=as_shape(kth), axis=axis, **options), axis)
-    return updated(zeros(a), key_along(a.shape, places, axis), sort(a, axis))
+    return laid_out(updated(zeros(a), key_along(a.shape, places, axis), sort(a, axis)), "K", a)
 
 
 def _as_rows(a: Array, axes: tuple[int, ...]) -> Array:

@@ -12,6 +12,7 @@ from gradients.base.indexing import added_at, getitem, split_key, updated
 from gradients.base.reductions import as_axes, sample_reduction
 from gradients.base.selection import convention
 from gradients.base.selection import where as select
+from gradients.base.shapes import laid_out
 from gradients.declare import composite
 from gradients.families import AlongAxis
 from gradients.families.axes import kept_shape
@@ -144,7 +145,7 @@ def _declare_methods(ufunc: np.ufunc) -> None:
         rows = np.moveaxis(array if dtype is None else cast(array, dtype), axis, 0)
         owners = np.repeat(np.arange(len(starts)), sizes - 1)
         later = (starts + 1 - np.cumsum(sizes - 1) + sizes - 1)[owners] + np.arange(len(owners))
-        return np.moveaxis(combined_at(ufunc, rows[starts], owners, rows[later]), 0, axis)
+        return laid_out(np.moveaxis(combined_at(ufunc, rows[starts], owners, rows[later]), 0, axis))
 
     @composite(ufunc.at, handles=True, sample=_sample_at)
     def at(a: Array, indices: Any, b: Array) -> None:

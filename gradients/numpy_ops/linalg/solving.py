@@ -11,6 +11,7 @@ import numpy as np
 from numpy.linalg import _umath_linalg
 
 from gradients.base.selection import where
+from gradients.base.shapes import laid_out
 from gradients.declare import composite
 from gradients.families import Matrix
 from gradients.numpy_ops.linalg.matrices import (
@@ -202,7 +203,7 @@ def _sample_cholesky(f: Any, draw: Any) -> Any:
 
 @composite(np.linalg.cholesky, sample=_sample_cholesky)
 def cholesky_factor(a: Array, *, upper: bool = False) -> Array:
-    return cholesky(require_matrix(a).mT).mT if upper else cholesky(require_matrix(a))
+    return laid_out(cholesky(require_matrix(a).mT).mT) if upper else cholesky(require_matrix(a))
 
 
 @composite(np.linalg.tensorinv, sample=lambda f, draw: f(draw.regular(4).reshape(4, 2, 2), ind=1))

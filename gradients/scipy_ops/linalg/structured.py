@@ -10,6 +10,7 @@ from scipy import linalg
 
 from gradients.arrays import as_array
 from gradients.base.selection import where
+from gradients.base.shapes import laid_out
 from gradients.declare import composite
 from gradients.families import Matrix
 from gradients.numpy_ops.core.joining import hankel_matrix
@@ -41,13 +42,13 @@ def _sample_two(f: Any, draw: Any) -> Any:
 def toeplitz(c: Array, r: Array | None = None) -> Array:
     c = _vector(c)
     r = conj(c) if r is None else _vector(r)
-    return hankel_matrix(_diagonals(c, r), c.shape[-1], r.shape[-1])[..., ::-1].copy()
+    return laid_out(hankel_matrix(_diagonals(c, r), c.shape[-1], r.shape[-1])[..., ::-1])
 
 
 @composite(linalg.hankel, sample=_sample_two)
 def hankel(c: Array, r: Array | None = None) -> Array:
     r = zeros(c) if r is None else r
-    return hankel_matrix(np.concatenate([np.ravel(c), np.ravel(r)[1:]]), c.size, r.size).copy()
+    return laid_out(hankel_matrix(np.concatenate([np.ravel(c), np.ravel(r)[1:]]), c.size, r.size))
 
 
 @composite(linalg.circulant, sample=lambda f, draw: f(draw.array(draw.pick((3,), (2, 4)), complex=True)))

@@ -177,3 +177,38 @@ def test_a_question_has_numpy_s_answer_in_a_batch(question):
     rows = np.array([[3.0, 0, 2, 7], [-1, 8, 0, 4]])
     found = ad.vmap(lambda x: np.asarray(question(x)) + 0 * x[0])(rows)
     assert_array_equal(found, [question(row) for row in rows])
+
+
+ORDERED = {
+    "take": lambda a: np.take(a, [0, 1], 1),
+    "repeat": lambda a: np.repeat(a, [2, 0, 1], 1),
+    "tile": lambda a: np.tile(a[0, 0], (2, 1)),
+    "full": lambda a: np.full((2, 4), a[0, 0]),
+    "full_like": lambda a: np.full_like(a, a[0, 0, 0]),
+    "stack": lambda a: np.stack([a, a]),
+    "nested list": lambda a: np.array([a[0], a[1]]),
+    "sort": lambda a: np.sort(a, 0),
+    "partition": lambda a: np.partition(a, 1),
+    "delete": lambda a: np.delete(a, 0, 1),
+    "insert": lambda a: np.insert(a, 1, 5.0, 1),
+    "pad": lambda a: np.pad(a, (2, 0), "minimum"),
+    "roll": lambda a: np.roll(a, 1, (0, 1)),
+    "gradient": lambda a: np.gradient(a, axis=0),
+    "tensordot": lambda a: np.tensordot(a, a, ([0], [0])),
+    "cross": lambda a: np.cross(a[0], a[1], axis=0),
+    "reduceat": lambda a: np.add.reduceat(a[0], [0, 2], 1),
+    "itself": lambda a: np.diff(a, 0),
+}
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("name", ORDERED)
+def test_a_result_lies_in_memory_as_numpy_s_does(name, order):
+    def f(x):
+        a = x.reshape(4, 3, 2).T * 1 if order == "F" else x.reshape(2, 3, 4) * 1
+        result = ORDERED[name](a)
+        result.reshape(-1)[1] *= 7  # It reaches `result` only if that is in C order.
+        return np.concatenate([result.ravel("K"), a.ravel()])
+
+    x = np.cos(np.arange(24.0))
+    np.testing.assert_allclose(ad.vjp(f, x)[0], f(x), atol=1e-14)

@@ -20,7 +20,7 @@ MOST_PASSES = 256
 NULL = object()
 NUMERIC = SCALARS_AND_TENSORS | {np.ndarray}
 _SEQUENCES = TENSORS | {np.ndarray, list, tuple, range}
-_PURE = [abs, min, max, pow, float, int, *filter(callable, vars(math).values())]
+_PURE: list[Any] = [abs, min, max, pow, float, int, *filter(callable, vars(math).values())]
 _PURE += [np.array, np.cross, np.dot, np.linalg.norm, np.max, np.mean, np.min, np.ones, np.outer, np.sum, np.zeros]
 _MOST_ARGUMENTS = dict.fromkeys(map(id, _PURE), 2) | {id(np.clip): 3, id(np.where): 3, id(range): 3}
 """More would be an `out`."""

@@ -137,7 +137,8 @@ class Recorder:
         node = self._frozen.get(id(value))
         if node is not None and spec_of(node) == spec_of(value) and node.params["value"].tobytes() == value.tobytes():
             return node
-        frozen = distinct.copy() if distinct.shape == value.shape else np.broadcast_to(distinct.copy(), value.shape)
+        frozen = distinct.copy("K")  # Results take their order in memory from it.
+        frozen = frozen if frozen.shape == value.shape else np.broadcast_to(frozen, value.shape)
         node = self.trace.constant(frozen)
         if distinct.shape == value.shape:
             self._frozen[id(value)] = node

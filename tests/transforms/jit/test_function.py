@@ -518,3 +518,16 @@ def test_a_reason_for_the_tape_comes_with_its_line_and_a_fix():
 
     for f, line in [(adds_a_key, "seen[len(seen)] = 1"), (writes_under_a_view, "whole[0] = x[0]")]:
         assert f"{line}\nFix: " in str(ad.jit(f).explain(np.ones(2)))
+
+
+def test_a_constant_keeps_its_order_in_memory():
+    def f(x):
+        columns = np.arange(2400.0).reshape(60, 40).T
+        shifted = columns[:2, :3] + x[0]
+        shifted.reshape(-1)[1] *= 7  # A copy, as the array is in Fortran order.
+        return np.sum(shifted) + np.sum(np.sin(columns @ x / 1e4)) + (columns * x).ravel("K")[1]
+
+    x = np.linspace(0, 1, 60)
+    value, gradient = ad.jit(ad.value_and_grad(f))(x)
+    np.testing.assert_allclose(value, f(x))
+    np.testing.assert_allclose(gradient, ad.grad(f)(x))

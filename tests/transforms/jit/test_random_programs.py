@@ -146,6 +146,7 @@ STATEMENTS = (
     "; s = kept.pop() if len(kept) > 1 else s; np.fill_diagonal(m, np.sin($S)); ?k = $I + 1; u *= np.cos(u[::-1])"
     "; tally[[0, $I]] = tally[[$I, 0]]; ?tally[$K] = 2; tally[::-1][1:] += 1; ?t = ($S > 0.19) * 0.5"
     "; ?k = int(tally[$I]); box.level = np.sin($S); trail.append(np.sin($S)); trail.append(s)"
+    "; ?m = np.sin(np.ones((4, 3)).T * $S + m[0]); ?m = np.asfortranarray(m); ?m = np.cos($M); m.ravel()[2] *= 0.5"
     "; v = v if $C else u; u = np.sin(u) if $C else 0.5 * v; t = np.sin(trail[-1] - 2 * trail[-2])"
 )
 

@@ -20,8 +20,12 @@ def assert_close(got, want, tolerance):
 @pytest.mark.parametrize(("shape", "unit"), [((20, 20), 1.0), ((9, 2, 2), 1j), ((3, 6, 6), np.float32(1))])
 def test_exponentials_and_their_derivatives(shape, unit, agrees, normal, forbid):
     a, e = (np.asarray(normal(*shape) * unit, np.result_type(unit)) for _ in range(2))
-    plan = agrees(functions.expm_frechet, a, e, callbacks=["matrix_function", "frechet"])
-    assert_close(plan.call(a * 0 + np.triu(a, 1) * 1000, e)[0], scipy.linalg.expm(np.triu(a, 1) * 1000), 1e-6)
+
+    def f(a, e):
+        return functions.expm(a), functions.expm_frechet(a, e, compute_expm=False)
+
+    plan, steep = agrees(f, a, e, callbacks=["matrix_function", "frechet"]), np.triu(a, 1) * 1000
+    np.testing.assert_array_equal(plan.call(steep, e)[0], scipy.linalg.expm(steep))
     assert np.isnan(plan.call(a * np.nan, e)[0]).all()
     sizes = np.geomspace(1e-9, 4, shape[0]).reshape(-1, *[1] * (len(shape) - 1))
     points = [(a * size).astype(a.dtype) for size in (0, 1e-3, 4, sizes)]

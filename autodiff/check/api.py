@@ -92,6 +92,7 @@ def check_gradient(
     compiled: bool = False,
     hessian: Callable[..., Any] | None = None,
     hvp: Callable[..., Any] | None = None,
+    max_rows: int = 256,
     seed: int = 0,
     progress: Callable[[], Any] | None = None,
 ) -> Report:
@@ -108,6 +109,8 @@ def check_gradient(
         compiled: Whether to run the claim through `jit`.
         hessian: A hand-written `hessian(x, *args)`. It implies order 2.
         hvp: A hand-written `hvp(x, v, *args)`. It implies order 2.
+        max_rows: A Jacobian or Hessian of up to this many rows is resolved entry by entry, for a call of the claim
+            a row. A larger one is resolved by columns.
         seed: For the random directions.
         progress: Called at each evaluation of `f`.
 
@@ -117,6 +120,7 @@ def check_gradient(
     options = {"grad": grad, "argnums": argnums, "order": order, "compiled": compiled, "hessian": hessian, "hvp": hvp}
     require_functions(f, hessian=hessian, hvp=hvp, progress=progress)
     require_count("order", order, 1)
+    require_count("max_rows", max_rows, 0)
     require_count("seed", seed, 0)
     if hessian and hvp:
         raise Error("Both hessian and hvp were given.", "check one second derivative at a time.")
@@ -144,7 +148,8 @@ def check_gradient(
                 bound = arguments.bind(written, ours and compiled)
                 claim, transposed = _written(engine, bound, source, comparison, is_product)
             report = comparison.run(_from_numpy(engine, claim), transposed and _from_numpy(engine, transposed))
-            report = comparison.resolve_rows(report) if report else report
+            if report and 1 < comparison.outputs.size <= max_rows:
+                report = comparison.resolve_rows(report)
             weights = comparison.outputs.tree(comparison.weights)
             if report.verdict == "fail" and written is None and ours:
                 _blame(report, comparison, traceable, compiled)
@@ -156,7 +161,7 @@ def check_gradient(
 
     report.evaluations, report.order, report.source, report.seed = evaluations, level, source, seed
     report.point = inputs.tree(flat)
-    report.reproduce = _call_text(f, (x, *args), arguments, {**options, "seed": seed})
+    report.reproduce = _call_text(f, (x, *args), arguments, {**options, "max_rows": max_rows, "seed": seed})
     return report
 
 

@@ -26,7 +26,6 @@ Claim = Callable[[Any], Function]
 """`claim(weights)(point)` is the claimed gradient of the outputs' weighted sum."""
 
 DETAILED = 32  # Entries that a report describes in full.
-MOST_ROWS = 256  # Of a Jacobian that is resolved entry by entry. Each takes a call of the claim.
 _AGREES = "every {} of the claim agrees with the function's values"
 
 
@@ -101,9 +100,7 @@ class Comparison:
         return report
 
     def resolve_rows(self, columns: Report) -> Report:
-        """After `run` has passed the columns of a Jacobian: the report on its single entries, if that is affordable."""
-        if not 1 < self.outputs.size <= MOST_ROWS:
-            return columns
+        """After `run` has passed the columns of a Jacobian: the report on its single entries."""
         resolutions = np.array([self._row_resolution(row) for row in range(self.outputs.size)])
         undecided = None
         for row in np.argsort(-resolutions).tolist():

@@ -1,5 +1,7 @@
 """The whole table under the checker: each entry is called through its `sample`, users' own entries included."""
 
+from typing import Any
+
 import numpy as np
 
 from autodiff.check.api import check_gradient, quietly
@@ -15,7 +17,7 @@ def check_entry(entry: Entry, *, order: int = 1, compiled: bool = False, seed: i
 
     A draw that lands on a kink decides nothing, so the entry is inconclusive only if every draw is.
     """
-    reports = []
+    reports: list[Report] = []
     for draw in range(seed * DRAWS, (seed + 1) * DRAWS):
         for dtype in (np.float64, np.complex128):
             try:
@@ -23,10 +25,10 @@ def check_entry(entry: Entry, *, order: int = 1, compiled: bool = False, seed: i
                     function, point = sample_case(entry, draw, dtype)
                     if not any(x.dtype == dtype and x.size for x in point) or not function(*point).size:
                         continue
-                argnums = tuple(range(len(point)))
-                reports.append(
-                    check_gradient(function, *point, argnums=argnums, order=order, compiled=compiled, seed=draw)
-                )
+                options: dict[str, Any] = {"order": order, "compiled": compiled, "seed": draw}
+                if reports:  # Rows cost several times as much as the rest, so only the first draw has them.
+                    options["max_rows"] = 0
+                reports.append(check_gradient(function, *point, argnums=tuple(range(len(point))), **options))
             except Exception as error:
                 cause = error.cause if isinstance(error, Error) else error
                 return Report("fail", f"it raised {type(error).__name__}: {cause}", np.inf, seed=draw)

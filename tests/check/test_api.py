@@ -97,6 +97,7 @@ def test_an_entry_of_a_jacobian_that_is_small_in_its_column_is_resolved(small):
     matrix = np.array([[1.0, 2.0, 0.0], [small, 3.0, 1.0], [2.0, 0.0, 1.0]])
     report = check_gradient(lambda x: np.sin(matrix @ x), X[:3])
     assert report and report.resolution <= 0.05 and "every entry" in report.reason
+    assert "every column" in check_gradient(lambda x: np.sin(matrix @ x), X[:3], max_rows=2).reason
     wrong = matrix * np.where(matrix == small, 1.3, 1)
     assert check_gradient(lambda x: matrix @ x, X[:3], grad=lambda x: wrong).wrong_entries == [(1, 0)]
 

@@ -33,7 +33,7 @@ class Comparison:
     def __init__(self, function: Function, inputs: Layout, x: Array, rng: np.random.Generator) -> None:
         """`function` takes a tree of NumPy values."""
         self.function, self.inputs, self.x, self.rng = function, inputs, x, rng
-        self.evaluations = 1
+        self.evaluations, self.beside = 1, 0.0
         self.progress: Callable[[], Any] = lambda: None
         result = function(inputs.tree(x))
         self.outputs = Layout(result, "The function's result")
@@ -82,6 +82,7 @@ class Comparison:
             bits=self.inputs.bits,
             output_bits=int(self.outputs.bits.min()),
             rng=self.rng,
+            beside=self.beside,
         )
         other = self._flat_claim(transposed(weights))(self.x) if transposed else None
         diagnoser = Diagnoser(self.problem, self.inputs, other)
@@ -110,6 +111,7 @@ class Comparison:
                 return undecided if undecided is not None else columns
             alone = copy.copy(self)
             alone.weights = np.eye(1, self.outputs.size, row)[0]
+            alone.beside = self._beside(row) / abs(self.weights[row])
             report = alone.run(self.claim)
             self.evaluations, resolutions[row] = alone.evaluations, min(resolutions[row], report.resolution)
             if report.verdict == "fail":
@@ -120,14 +122,19 @@ class Comparison:
         columns.reason, columns.resolution = _AGREES.format("entry"), max(columns.resolution, float(resolutions.max()))
         return undecided if undecided is not None else columns
 
+    def _beside(self, row: int) -> float:
+        """The size of the largest slopes, in the units of a weighted row."""
+        return self.problem.largest * min(1.0, abs(self.weights[row]))
+
     def _row_resolution(self, row: int) -> float:
         """How well the columns' check has resolved the entries of a row, judged as those of a gradient are."""
         problem, weights = self.problem, np.where(np.arange(self.outputs.size) == row, self.weights, 0)
         sizes = np.abs(self._flat_claim(self.claim(self.outputs.tree(weights)))(self.x)) * problem.length
         # A row that is zero but for the rounding of the others, as is the imaginary part of a real root, has no digits.
-        if sizes.max() <= 1e3 * problem.precision.eps * problem.largest * min(1, abs(self.weights[row])):
+        rounding = 1e3 * problem.precision.eps * self._beside(row)
+        if sizes.max() <= rounding:
             return 0.0
-        floor = problem.precision.negligible * sizes.max() / VOUCH
+        floor = max(problem.precision.negligible * sizes.max(), rounding) / VOUCH
         sizes = np.where(sizes == 0, median(sizes[sizes > 0]), np.maximum(sizes, floor))
         return float(np.max(self.survey.uncertainty * problem.length / sizes))
 

@@ -50,7 +50,10 @@ def round_to(values: Array, bits: Array | int) -> Array:
 
 
 class Problem:
-    """`change(p)` is f(p) - f(x), `claim(p)` the claimed gradient, and `magnitude` the size at which f rounds."""
+    """`change(p)` is f(p) - f(x), `claim(p)` the claimed gradient, and `magnitude` the size at which f rounds.
+
+    `beside` is the size of other slopes that were computed along with the claim, and whose rounding it may carry.
+    """
 
     def __init__(
         self,
@@ -63,6 +66,7 @@ class Problem:
         bits: Array,
         output_bits: int,
         rng: np.random.Generator,
+        beside: float = 0.0,
     ) -> None:
         self._change, self._claim = change, claim
         self.x, self.claimed, self.magnitude, self.bits, self.rng = x, claimed, magnitude, bits, rng
@@ -79,6 +83,7 @@ class Problem:
         self.largest = min(float(sizes.max()), max(magnitude, norm(self.g * x)) or np.inf)
         self.typical = min(median(sizes[sizes > 0]), self.largest) if sizes.any() else 0.0
         self.size = np.where(self.g == 0, self.typical / self.length, np.abs(self.g))  # To judge each error by.
+        self.beside = beside
         self.evaluations = 0
         self.variation = 0.0  # The largest change in f seen so far.
         self.jump = 0.0  # The highest jump found in f that a solver or a rounding may have left.
@@ -128,7 +133,7 @@ class Problem:
 
     def slack(self, indices: Array) -> Array:
         """The error that each entry of a right claim may have."""
-        cancellation = 16 * self.claim_precision.eps * self.typical / self.length[indices]
+        cancellation = 16 * self.claim_precision.eps * max(self.typical, self.beside) / self.length[indices]
         return self.claim_precision.slack * np.abs(self.g[indices]) + cancellation
 
     def signs(self, count: int) -> Array:

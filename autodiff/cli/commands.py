@@ -3,6 +3,7 @@
 import inspect
 import re
 import shlex
+import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -165,7 +166,7 @@ def _table(options: Namespace) -> Results:
     if not entries:
         raise UsageError(f"no entry with a rule to check matches --only {options.only}")
     results = Results("the table of ops", {}, brief=True)
-    with progress("Checking ops", len(entries)) as advance:
+    with progress("Checking ops", len(entries)) as advance, warnings.catch_warnings(action="ignore"):
         for name, entry in entries.items():
             report = check_entry(entry, order=options.order, compiled=options.compiled, seed=options.seed)
             report.reproduce = f"{_command(options.words, '--only')} --only {shlex.quote(f'^{re.escape(name)}$')}"

@@ -119,6 +119,11 @@ def test_a_staircase_whose_treads_are_a_few_ulps_wide_is_no_fault():
     assert check_gradient(root, point, grad=lambda p: 1.001 * slope(p), seed=3).verdict == "fail"
 
 
+def test_a_row_may_carry_the_rounding_of_the_others():
+    matrix = np.array([[1.0, 2.0], [3.0, 1.0], [1e-11, 0.0]])
+    assert check_gradient(lambda x: matrix @ x, X[:2], grad=lambda x: matrix + 4e-17).verdict != "fail"
+
+
 def test_a_wrong_softmax_fails_although_its_sum_is_constant():
     assert check_gradient(softmax, X, grad=lambda x: np.diag(softmax(x)) - np.outer(softmax(x), softmax(x)))
     assert check_gradient(softmax, X, grad=lambda x: np.zeros((5, 5))).verdict == "fail"

@@ -155,6 +155,8 @@ def test_remainders_are_exact(dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", FORMULAS)
 def test_within_two_ulp_of_mpmath(name, dtype):
+    if not Library().formula(name):
+        pytest.skip("this processor calls the C library")
     operands, exact = points(name, dtype, 150), EXACT.get(name) or getattr(mpmath, name.replace("arc", "a"))
     got, rough = kernel(name, dtype)(*operands), ufunc(name)(*(x.astype(float) for x in operands)).astype(dtype)
     usual = np.isfinite(rough) & (rough != 0) & np.isfinite(operands).all(axis=0)
@@ -193,7 +195,8 @@ def test_results_that_are_whole_numbers_are_exact(dtype):
     np.testing.assert_array_equal(kernel("log10", dtype)(10**k), k)
     np.testing.assert_array_equal(kernel("log2", dtype)(2 ** (9 * k - 140)), 9 * k - 140)
     np.testing.assert_array_equal(kernel("exp2", dtype)(9 * k - 140), 2 ** (9 * k - 140))
-    np.testing.assert_array_equal(kernel("cbrt", dtype)(-(k**3)), -k)
+    if host().fma:  # else it is the C library's, as in NumPy
+        np.testing.assert_array_equal(kernel("cbrt", dtype)(-(k**3)), -k)
     base, exponent = np.mgrid[-25:26, :6].reshape(2, -1)
     np.testing.assert_array_equal(kernel("power", dtype)(base, exponent), base**exponent)
     np.testing.assert_array_equal(kernel("power", dtype)(k * k, 0 * k + 0.5), k)

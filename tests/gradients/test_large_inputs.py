@@ -46,6 +46,11 @@ CASES = {
     "unit triangular solve": (lambda x: linalg.solve_triangular(x[:, :9], x, "T", True, True), (9, 300)),
     "tridiagonal solve": (lambda x: linalg.solve(dominant(x), x[0], assume_a="tridiagonal", transposed=True), (40, 40)),
     "diagonal solve": (lambda x: linalg.solve(dominant(x), x, assume_a="diagonal"), (40, 40)),
+    "some tridiagonal vectors": (
+        lambda x: linalg.eigh_tridiagonal(x[0], x[1, 1:], False, "i", (2, 4))[1] ** 2,
+        (2, 70),
+    ),
+    "tridiagonal values": (lambda x: linalg.eigvalsh_tridiagonal(x[0], x[1, 1:]), (2, 70)),
     "full convolution": (lambda x: signal.convolve(x[:2, :3], x * (1 + 2j)), TABLE),
     "image filter": (lambda x: ndimage.correlate(x, KERNEL * x[0, 0]), TABLE),
     "line filter": (lambda x: ndimage.convolve1d(x, x[0, :3], 0), TABLE),
@@ -81,6 +86,12 @@ def test_close_points_far_from_the_others_keep_their_digits():
     points[1] = points[0] + np.eye(20)[3] * 1e-9
     gradient = ad.grad(lambda x: distance.pdist(x)[0])(points)
     np.testing.assert_allclose(gradient[:2], [-np.eye(20)[3], np.eye(20)[3]], atol=1e-12)
+
+
+def test_repeated_eigenvalues_of_a_long_tridiagonal_matrix_share():
+    diagonal = np.append([0.0, 0.0], np.arange(1.0, 70))
+    gradient = ad.grad(lambda d: linalg.eigvalsh_tridiagonal(d, np.zeros(70), "i", (0, 0))[0])(diagonal)
+    np.testing.assert_allclose(gradient, (diagonal == 0) / 2)
 
 
 def test_a_long_median_shares_its_ties():

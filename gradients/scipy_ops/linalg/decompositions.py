@@ -21,6 +21,7 @@ from gradients.op import Op
 from gradients.scipy_ops.following import followed
 from gradients.scipy_ops.linalg.equations import sylvester
 from gradients.scipy_ops.linalg.systems import cholesky, sample_definite, substitute
+from gradients.scipy_ops.linalg.tridiagonal import are_simple, simple_pairs
 from gradients.traced import Array, Spec, is_complex, observe
 
 _eigh = Decomposition(
@@ -134,11 +135,14 @@ def eigh_tridiagonal(
     tol: float = 0.0,
     lapack_driver: str = "auto",
 ) -> Any:
+    options = {"select": select, "select_range": select_range, "tol": tol, "lapack_driver": lapack_driver}
+    if lapack_driver != "sterf" and are_simple(d, e, **options):  # That driver gives no vectors.
+        pairs = simple_pairs(d, e, **options)
+        return pairs[0] if eigvals_only else pairs
     values, vectors = eigen.eigh(inexact(np.diag(d) + np.diag(e, -1)), lower=True)
     chosen = _selected(values, *[select_range if select[0] == kind else None for kind in "iv"])
     if eigvals_only:
         return values[chosen]
-    options = {"select": select, "select_range": select_range, "tol": tol, "lapack_driver": lapack_driver}
     return values[chosen], _signed_as(vectors[:, chosen], linalg.eigh_tridiagonal, d, e, **options)
 
 

@@ -46,6 +46,7 @@ nav:
   - Speed:
       - performance.md
       - derivative-speed.md
+      - op-speed.md
       - interface-speed.md
   - Internals:
       - architecture.md

@@ -1,4 +1,4 @@
-"""Write docs/ops.md from the table: `python tools/write_op_reference.py`."""
+"""Write docs/ops.md from the table: `python tools/write_op_reference.py`, with the newest NumPy and SciPy."""
 
 import collections
 import sys

@@ -44,7 +44,7 @@ def _turned(g: Array, d: Array, e: Array, values: Array, rows: Array) -> Array:
 
 def _pull(g: Sequence[Array], needed: Flags, operands: Any, out: Any, **options: Any) -> list[Array]:
     values, rows = out[0], out[1].T
-    left = 0 if g[0] is None else g[0][:, None] * rows
+    left: Any = 0 if g[0] is None else g[0][:, None] * rows
     left = left if g[1] is None else left - _turned(g[1].T, operands[0], operands[1], values, rows)
     return [np.sum(left * rows, 0), np.sum(left[:, 1:] * rows[:, :-1] + left[:, :-1] * rows[:, 1:], 0)]
 

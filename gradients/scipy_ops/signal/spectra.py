@@ -10,7 +10,8 @@ from gradients.scipy_ops.following import followed
 
 
 def _sample_segments(f: Any, draw: Any) -> Any:
-    return f(draw.array(draw.pick(12, (2, 12)), complex=True), nperseg=6)[-1]
+    x = draw.array(draw.pick(12, (2, 12)), complex=True)
+    return f(x, nperseg=6, return_onesided=x.dtype.kind == "f")[-1]
 
 
 for _function in (signal.welch, signal.stft, signal.spectrogram):

@@ -21,7 +21,7 @@ from gradients.base.selection import where
 from gradients.traced import Array
 
 _NEAR = 1e-4  # Interior-point methods stop about this short of a limit.
-_TOUCHING = 1e-9
+TOUCHING = 1e-9
 _MOST_EXCHANGES = 50
 
 
@@ -76,8 +76,8 @@ def _active_set(x: np.ndarray, *values: Any, problem: Kernel, count: int) -> tup
         margin = np.where(held, pressed, np.minimum(reached - lower, upper - reached)) / scale
         margin = np.where(is_equality | (scale == 0), np.inf, np.nan_to_num(margin))
         worst = np.argmin(margin)
-        if margin[worst] >= -_TOUCHING:
-            return side, multipliers, np.bool_(margin[worst] > _TOUCHING)
+        if margin[worst] >= -TOUCHING:
+            return side, multipliers, np.bool_(margin[worst] > TOUCHING)
         side[worst] = 0 if held[worst] else -1 if reached[worst] < lower[worst] else 1
     return side, multipliers, np.False_
 
@@ -136,8 +136,13 @@ def minimum(
 
     unknowns = np.concatenate([flat, multipliers])
     found = zero_of(Kernel(conditions, problem.lasting), unknowns, [side, *values], slack, solver, False)
+    return away_from_kinks(cast(found[:size], x.dtype).reshape(shape), is_strict, solver)
+
+
+def away_from_kinks(x: Array, is_strict: Array, solver: str) -> Array:
+    """`x`, whose derivative is an error unless each constraint is strictly active or strictly inactive."""
     return provided(
-        cast(found[:size], x.dtype).reshape(shape),
+        x,
         is_strict,
         cause=f"At the solution of {solver} a bound or constraint is just about to become active or inactive, so the "
         "solution has a kink there and no derivative.",

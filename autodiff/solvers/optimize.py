@@ -14,10 +14,10 @@ from autodiff.solvers.attached import pinned
 from autodiff.solvers.calls import Call, solver
 from autodiff.solvers.implicit import UNCLAIMED, slack_for, solution
 from autodiff.solvers.kernels import Callback, value_of
-from autodiff.solvers.optimality import Constraint, minimum
+from autodiff.solvers.optimality import TOUCHING, Constraint, away_from_kinks, minimum
 from autodiff.solvers.slopes import Linearized
 from gradients import Traced, UnsupportedError
-from gradients.base.arithmetic import cast
+from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
 from gradients.declare import discrete
 from gradients.traced import Array, map_nested, observe
@@ -267,6 +267,13 @@ def _inverse_of_gram(jacobian: Array) -> Array:
 def _nnls(call: Call) -> Any:
     a, b = _floats(call["A"]), _floats(call["b"]).reshape(-1)
     found, distance = map_nested(_floats, call.run())
-    bounds = _between(0, np.inf)
-    x = minimum(call, call.name, lambda z, a, b: np.sum((a @ z - b) ** 2), found, slack_for(True), bounds, [a, b])
+    # The general conditions would take a sweep for each unknown. These are the normal equations of the free columns.
+    is_free = found > 0
+    columns = where(is_free, a, 0)
+    x = pinned(found, np.linalg.solve(columns.T @ columns + np.diag(where(is_free, 0.0, 1.0)), b @ columns))
+    matrix, target = stop_gradient(a), stop_gradient(b)
+    lengths = np.sqrt(np.sum(matrix**2, axis=0))
+    # How far each entry is from changing sides, in the units of the gradient that would move it.
+    margin = where(is_free, found * lengths**2, (matrix @ found - target) @ matrix)
+    x = away_from_kinks(x, np.all(margin > TOUCHING * lengths * np.sqrt(target @ target)), call.name)
     return x, pinned(distance, np.linalg.norm(a @ x - b))

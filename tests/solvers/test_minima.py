@@ -124,3 +124,9 @@ def test_what_has_no_derivative_is_refused(name):
     f, message = FAILURES[name]
     with pytest.raises(ad.Error, match=message):
         ad.grad(f)(1.0)
+
+
+def test_nnls_at_a_kink_or_with_no_unique_solution_is_refused():
+    for a, b in ([np.eye(2), [1.0, 0.0]], [np.ones((2, 2)), [1.0, 2.0]]):
+        with pytest.raises(ad.Error, match="no derivative"):
+            ad.grad(lambda b, a=a: optimize.nnls(a, b)[0][0])(np.array(b))

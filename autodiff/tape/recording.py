@@ -70,7 +70,7 @@ class Taped(Layer):
         out = op.evaluate(x, **params)
         if out.size > SMALL or out.dtype.kind not in "fc":
             return recording.enter_long(op, self.index, None, x, params, out)
-        return recording.short(op, self.index, None, x, params, out, 3)
+        return recording.short(op, self.index, None, x, params, out, 4)
 
     def unary(self, op: Op) -> Any:
         recording = self.small

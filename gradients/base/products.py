@@ -15,17 +15,21 @@ from gradients.registry import Entry, add
 from gradients.traced import Array, Spec
 
 _ndarray = np.ndarray
+_FEW = 64
+"""Entries below which `dot` takes half the time of `matmul`, and a call of Python's as long as either."""
 
 
 def _times(x: Array, y: Array) -> Array:
-    if type(x) is type(y) is _ndarray and x.size < 64 and 0 < x.ndim < 3 and 0 < y.ndim < 3:
-        return x.dot(y)  # On small matrices it takes half the time of `matmul`.
+    if type(x) is type(y) is _ndarray and x.size < _FEW and x.ndim in (2, 1) and y.ndim in (2, 1):
+        return x.dot(y)
     if type(x) is type(y) is _ndarray and x.ndim > 1 and y.ndim > 1 and x.shape[-1] == y.shape[-2] == 1:
         return x * y  # An outer product, which `matmul` does without BLAS.
     return x @ y
 
 
 def _left(g: Array, x: Spec, y: Array, out: Spec) -> Array:
+    if type(g) is type(y) is _ndarray and g.ndim == y.ndim == 2 and y.size < _FEW:
+        return g.dot(y.T)
     if len(y.shape) == 1:
         return g[..., None] * y if g.shape else g * y
     if len(x.shape) == 1:
@@ -34,6 +38,8 @@ def _left(g: Array, x: Spec, y: Array, out: Spec) -> Array:
 
 
 def _right(g: Array, x: Array, y: Spec, out: Spec) -> Array:
+    if type(g) is type(x) is _ndarray and g.ndim == x.ndim == 2 and x.size < _FEW:
+        return x.T.dot(g)
     if len(x.shape) == 1:
         return x[:, None] * g[..., None, :] if g.shape else g * x
     if len(y.shape) == 1:

@@ -111,7 +111,7 @@ class Comparison:
                 return undecided if undecided is not None else columns
             alone = copy.copy(self)
             alone.weights = np.eye(1, self.outputs.size, row)[0]
-            alone.beside = self._beside(row) / abs(self.weights[row])
+            alone.beside = self.problem.largest
             report = alone.run(self.claim)
             self.evaluations, resolutions[row] = alone.evaluations, min(resolutions[row], report.resolution)
             if report.verdict == "fail":
@@ -122,18 +122,15 @@ class Comparison:
         columns.reason, columns.resolution = _AGREES.format("entry"), max(columns.resolution, float(resolutions.max()))
         return undecided if undecided is not None else columns
 
-    def _beside(self, row: int) -> float:
-        """The size of the largest slopes, in the units of a weighted row."""
-        return self.problem.largest * min(1.0, abs(self.weights[row]))
-
     def _row_resolution(self, row: int) -> float:
         """How well the columns' check has resolved the entries of a row, judged as those of a gradient are."""
         problem, weights = self.problem, np.where(np.arange(self.outputs.size) == row, self.weights, 0)
         sizes = np.abs(self._flat_claim(self.claim(self.outputs.tree(weights)))(self.x)) * problem.length
+        beside = problem.largest * abs(self.weights[row])
         # A row that is zero but for the rounding of the others, as is the imaginary part of a real root, has no digits.
-        rounding = 1e3 * problem.precision.eps * self._beside(row)
-        if sizes.max() <= rounding:
+        if sizes.max() <= problem.precision.negligible * beside:
             return 0.0
+        rounding = 1e3 * problem.precision.eps * beside
         floor = max(problem.precision.negligible * sizes.max(), rounding) / VOUCH
         sizes = np.where(sizes == 0, median(sizes[sizes > 0]), np.maximum(sizes, floor))
         return float(np.max(self.survey.uncertainty * problem.length / sizes))

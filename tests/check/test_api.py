@@ -120,7 +120,7 @@ def test_a_staircase_whose_treads_are_a_few_ulps_wide_is_no_fault():
 
 
 def test_a_row_may_carry_the_rounding_of_the_others():
-    matrix = np.array([[1.0, 2.0], [3.0, 1.0], [1e-11, 0.0]])
+    matrix = np.array([[1.0, 2.0], [3.0, 1.0], [1e-8, 0.0]])
     assert check_gradient(lambda x: matrix @ x, X[:2], grad=lambda x: matrix + 4e-17).verdict != "fail"
 
 

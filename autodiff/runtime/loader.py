@@ -4,11 +4,15 @@ The object code depends only on the text, the processor, LLVM and the settings h
 cache. Outside symbols are bound afresh on each load. The code stays mapped for as long as its `Code` is alive.
 """
 
+from __future__ import annotations
+
 import functools
 import itertools
 import os
 import re
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 from autodiff.compiler.native import foreign, workers
 from autodiff.compiler.native.host import Host, host
@@ -38,6 +42,7 @@ _library_numbers = itertools.count()
 _LIBRARIES_PER_LINKER = 64  # A linker keeps 8 kB of each library that it has unloaded, until it goes itself.
 # The next load unloads these. A finaliser must not: it would wait for LLVM's lock, and swallow a Ctrl-C meanwhile.
 _dropped: list[tuple[llvm.ResourceTracker, llvm.LLJIT]] = []
+_pools: list[Code] = []
 
 # llvmlite takes this lock around each call, finalizers included. A second lock of our own could deadlock against it.
 _lock = llvm.ffi.lib._lock
@@ -65,6 +70,22 @@ class Code:
 
 def load(text: str) -> Code:
     """Compile a module, or fetch it from the cache, and link it."""
+    if threading.current_thread() is not threading.main_thread():
+        return _load(text)
+    # A signal's exception inside llvmlite can leave its lock held. On another thread, it only ends this wait.
+    helper = ThreadPoolExecutor(1)
+    try:
+        loading = helper.submit(_load, text)
+    except RuntimeError:  # no thread can start, as at exit
+        return _load(text)
+    finally:
+        helper.shutdown(wait=False)
+    code = loading.result()
+    helper.shutdown()  # so that a fork finds no thread
+    return code
+
+
+def _load(text: str) -> Code:
     target = host()
     key = cache.key(llvmlite.__version__, repr((llvm.llvm_version_info, target, _PASSES, _CODEGEN_LEVEL)), text)
     stored = cache.read(key)
@@ -88,13 +109,9 @@ def compile_object(text: str, target: Host) -> bytes:
 
 def pool_code() -> Code:
     """The thread pool's code, of which a process has one copy that is never unloaded."""
-    with _lock:
-        return _load_pool()
-
-
-@functools.cache
-def _load_pool() -> Code:
-    return load(workers.pool_text(host()))
+    if not _pools:
+        _pools.append(load(workers.pool_text(host())))
+    return _pools[0]  # also for a thread that raced to load another
 
 
 def _link(image: bytes, text: str) -> tuple[llvm.ResourceTracker, llvm.LLJIT]:

@@ -1,7 +1,9 @@
 import ctypes
 import gc
 import runpy
+import signal
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -54,6 +56,27 @@ def test_a_missing_llvmlite_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "llvmlite", None)
     with pytest.raises(ImportError, match="Fix: install it"):
         runpy.run_path(loader.__file__)
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_ends_the_wait_for_llvm_and_leaves_it_usable(monkeypatch):
+    compile_object, interrupted = loader.compile_object, threading.Event()
+
+    def slow_compile(text, target):
+        with loader._lock:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            interrupted.wait(20)
+        return compile_object(text, target)
+
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(loader, "compile_object", slow_compile)
+            load(adder(6))
+    finally:
+        interrupted.set()
+        signal.signal(signal.SIGUSR1, previous)
+    assert add(load(adder(6)), 1) == 7
 
 
 def test_bad_text_raises_and_leaves_the_loader_working():

@@ -5,6 +5,9 @@ import operator
 
 import numpy as np
 import pytest
+import scipy.special
+
+import autodiff as ad
 
 FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 7.25, -1e-30, 1e30, np.inf, -np.inf, np.nan]
 UNARY = [np.negative, np.positive, np.absolute, np.square, np.sign, np.isnan, np.isinf, np.isfinite, np.logical_not]
@@ -143,3 +146,12 @@ def test_ops_and_dtypes_without_kernels_are_called_back(agrees, normal):
     agrees(lambda x: (x + x).astype(float) * 2, normal(6).astype(np.float16), callbacks={"add", "astype"})
     agrees(lambda x: x * 3, np.longdouble(1) / 3, callbacks={"multiply"}, tolerance=0)
     agrees(lambda n: n < 300, np.arange(5, dtype="i1"), callbacks={"less"})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_slope_of_digamma(dtype, agrees):
+    x = np.r_[np.geomspace(1e-15, 1e30, 50), np.linspace(0.1, 20, 50)].astype(dtype)
+    plan = agrees(lambda x: ad.symbolic_gradients(np.sum(scipy.special.digamma(x)), [x]), x, callbacks=["_zeta"])
+    for each in (x, x - dtype(2.7)):
+        want = scipy.special.zeta(2, each.astype(float)).astype(dtype)
+        np.testing.assert_array_max_ulp(plan.call(each)[0], want, 8)

@@ -13,7 +13,7 @@ from autodiff.compiler.front.algebra import cumulate, keep_axes, position_of_ext
 from autodiff.compiler.front.callbacks import result_specs
 from autodiff.compiler.front.complexes import elementwise
 from autodiff.compiler.front.products import contract, matmul_labels
-from autodiff.compiler.front.reals import NoKernel
+from autodiff.compiler.front.reals import NoKernel, both, greater, less, trigamma
 from autodiff.compiler.front.values import Pair, Tentative, Value, bilinear, convert, each, parts
 from autodiff.graph.node import Node, as_operand
 from gradients.base.indexing import nonzero
@@ -37,14 +37,18 @@ MATRIX: dict[str, tuple[Callable[..., Any], set[str]]] = {
 }
 
 
-def _elementwise(node: Node, operand: Operand) -> Value:
+def _elementwise(node: Node, operand: Operand) -> Value | Tentative:
     name = node.op.name
     if name in ("stop_gradient", "kink", "astype"):
         return each(lambda part: views.broadcast(part, node.shape), operand(node.inputs[0], node.dtype))
     if node.params or node.op.multiple:
         raise NoKernel
     dtypes = node.op.dtypes(*map(as_operand, node.inputs))  # type: ignore[attr-defined]
-    result = elementwise(name, [operand(x, dtype) for x, dtype in zip(node.inputs, dtypes)])
+    operands = [operand(x, dtype) for x, dtype in zip(node.inputs, dtypes)]
+    if name == "_zeta" and node.dtype.kind == "f" and views.uniform(operands[0]) == 2:  # the slope of digamma
+        x = views.broadcast(operands[1], node.shape)
+        return Tentative([trigamma(x)], reduce("bitwise_and", both(greater(x, 0), less(x, np.inf))))
+    result = elementwise(name, operands)
     return each(lambda part: views.broadcast(part, node.shape), convert(result, node.dtype))
 
 

@@ -12,6 +12,7 @@ from autodiff.compiler.front.algebra import COMPARISONS, apply, cast, for_dtype,
 from autodiff.compiler.front.terms import BOOL, Term
 from autodiff.compiler.front.views import uniform
 from autodiff.compiler.native.library import Library
+from autodiff.compiler.native.special import BERNOULLI
 
 add, subtract, multiply, divide, negative = (
     partial(apply, name) for name in ("add", "subtract", "multiply", "divide", "negative")
@@ -58,6 +59,19 @@ def _floor_divide(x: Term, y: Term) -> Term:
     rest, ratio = apply("fmod", x, y), divide(x, y)
     whole = apply("rint", subtract(divide(subtract(x, rest), y), cast(_signs_differ(rest, y), x.dtype)))
     return where(equal(y, 0), ratio, where(equal(whole, 0), apply("copysign", 0, ratio), whole))
+
+
+def trigamma(x: Term) -> Term:
+    """For positive `x`: ten steps of the recurrence, then the asymptotic series."""
+    inverse = divide(1, add(x, 10))
+    square = multiply(inverse, inverse)
+    series = multiply(square, BERNOULLI[-1])
+    for coefficient in reversed(BERNOULLI[:-1]):
+        series = multiply(add(series, coefficient), square)
+    total = add(multiply(add(series, 1), inverse), multiply(square, 0.5))
+    for step in reversed(range(10)):
+        total = add(total, integer_power(divide(1, add(x, step)), 2))
+    return total
 
 
 def _logical(name: str) -> Callable[..., Term]:

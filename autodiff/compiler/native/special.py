@@ -11,7 +11,7 @@ from autodiff.compiler.native.exponential import exp, log, log1p
 from autodiff.compiler.native.foreign import patch_from_c
 from autodiff.compiler.native.precision import exact_product, horner, polynomial, split_for
 
-_BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]  # B(2), B(4), ...
+BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]  # B(2), B(4), ...
 _STIRLING = 8  # from here up, Stirling's series converges far enough
 _DIGAMMA_ZERO = Fraction("1.461632144968362341262659542325721328468196")
 _PIVOT = 3.0
@@ -45,7 +45,7 @@ def gammaln(x: Value) -> Value:
     is_own = (x >= _STIRLING) | (x < 1.5)
     logarithm, inverse = log(where(x < 0.5, fma(x, x, x), where(is_own, x, product))), 1 / x
     near = fma(t, polynomial(t, polynomials.GAMMALN), where(x < 1.5, 0 - logarithm, logarithm))
-    series = horner(inverse * inverse, [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)])
+    series = horner(inverse * inverse, [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI, 1)])
     far = fma(x - 0.5, logarithm - 1, fma(series, inverse, (math.log(2 * math.pi) - 1) / 2))
     return _for_positive(where(x < _STIRLING, near, far), "gammaln", x)
 
@@ -57,7 +57,7 @@ def psi(x: Value) -> Value:
     ratio, past_one = where(is_between, slope, 1) / where(is_between, product, x), where(x < 1, x, y - 1)
     factor = polynomial(past_one - 0.5, polynomials.DIGAMMA)
     near = fma((past_one - (zero - 1)) - zero_low, factor, where(x < 1, -ratio, ratio))
-    series = horner(ratio * ratio, [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)])
+    series = horner(ratio * ratio, [b / (2 * k) for k, b in enumerate(BERNOULLI, 1)])
     return _for_positive(where(x < _STIRLING, near, fma(-ratio, fma(series, ratio, 0.5), log(x))), "psi", x)
 
 

@@ -40,8 +40,9 @@ _CODEGEN_LEVEL = 2
 _EXPORT = re.compile(r"^\s*define (?!internal|private)[^@]*@\"?([\w.$-]+)", re.MULTILINE)
 _library_numbers = itertools.count()
 _LIBRARIES_PER_LINKER = 64  # A linker keeps 8 kB of each library that it has unloaded, until it goes itself.
-# The next load unloads these. A finaliser must not: it would wait for LLVM's lock, and swallow a Ctrl-C meanwhile.
-_dropped: list[tuple[llvm.ResourceTracker, llvm.LLJIT]] = []
+# The next load unloads what was dropped. A finaliser would wait for LLVM's lock, and could swallow a Ctrl-C.
+_loaded: dict[weakref.ref[Code], tuple[llvm.ResourceTracker, llvm.LLJIT]] = {}
+_dropped: list[weakref.ref[Code]] = []
 _pools: list[Code] = []
 
 # llvmlite takes this lock around each call, finalizers included. A second lock of our own could deadlock against it.
@@ -61,7 +62,7 @@ class Code:
     def __init__(self, library: llvm.ResourceTracker, linker: llvm.LLJIT, cached: bool) -> None:
         self._library = library
         self.cached = cached
-        weakref.finalize(self, _dropped.append, (library, linker)).atexit = False
+        _loaded[weakref.ref(self, _dropped.append)] = library, linker
 
     def address(self, name: str) -> int:
         """Where a function that is not `internal` starts."""
@@ -125,7 +126,7 @@ def _link(image: bytes, text: str) -> tuple[llvm.ResourceTracker, llvm.LLJIT]:
         builder.export_symbol(symbol)
     with _lock:
         while _dropped:
-            library, linker = _dropped.pop()
+            library, linker = _loaded.pop(_dropped.pop())
             library.close()  # while its linker lives
         number = next(_library_numbers)
         linker = _linker(number // _LIBRARIES_PER_LINKER)

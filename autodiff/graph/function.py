@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from sys import getrefcount
 from typing import Any
 
@@ -12,6 +11,7 @@ from autodiff.graph.node import Node, topological_order
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from gradients.base.indexing import Write
 from gradients.errors import PINNED_SITE, Site
+from gradients.lazy import cached_property
 
 
 class Function:

@@ -7,7 +7,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from autodiff.runtime.plan import TimedPlan, compile_function
 from autodiff.runtime.profile import Kernel, kernels_of
 from autodiff.tape.variable import Variable
 from gradients import Error, Spec, Traced
+from gradients.lazy import cached_property
 
 
 class RunError(Error):

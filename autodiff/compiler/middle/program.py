@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from autodiff.compiler.front.terms import BOOL, Callback, Control, Failure, Routine, Shape
 from autodiff.compiler.front.views import strides_of
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, atoms, combine, postorder
+from gradients.lazy import cached_property
 
 
 class Buffer:

@@ -1,10 +1,12 @@
 """The facts about this processor that shape generated code."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+from gradients.lazy import cached_property
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ value, so every other node stays valid, rolled or not. `undo` restores the trace
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from autodiff.graph.rows import stack_rows
 from autodiff.graph.stage import Log
 from gradients import Op, Spec
 from gradients.base.indexing import gather
+from gradients.lazy import cached_property
 from gradients.traced import zeros
 
 

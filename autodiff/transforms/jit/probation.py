@@ -1,6 +1,5 @@
 """A plan for a long graph that may never be needed again."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import GuardFailed
 from autodiff.runtime.plan import Plan, compile_function
+from gradients.lazy import cached_property
 
 LONG = 5000  # Nodes. Compiling takes a second or more from here up.
 _REPLAYS = 2

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from gradients import Entry, Op
 from gradients.base.indexing import gather, getitem
 from gradients.base.selection import where
 from gradients.keys import INDEX
+from gradients.lazy import cached_property
 from gradients.traced import shape_of
 
 _NEUTRAL: dict[Any, Any] = {np.sum: 0, np.prod: 1, np.linalg.norm: 0}

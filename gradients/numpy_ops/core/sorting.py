@@ -29,6 +29,7 @@ _PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 argsort = AlongAxis("argsort", np.argsort, differentiable=False)
 argpartition = AlongAxis("argpartition", np.argpartition, differentiable=False)
+_sorted = AlongAxis("sorted", np.sort, differentiable=False)
 _partitioned = AlongAxis("partition", np.partition, differentiable=False)
 
 
@@ -133,6 +134,10 @@ def _pull_ranked(g: Array, rows: Array, value: Array, *, axis: int) -> Array:
 class Ranked(AlongAxis):
     """`op(rows, value, axis=)` is `value`, an entry of each row, whose gradient goes to the entries equal to it."""
 
+    @staticmethod
+    def expand(rows: Array, value: Array, axis: int) -> Array:
+        return value
+
     def pull_with_care(
         self, g: Any, live: Any, needed: Flags, operands: Any, out: Any, params: Params, thorough: bool
     ) -> tuple[Any, Any]:
@@ -140,17 +145,17 @@ class Ranked(AlongAxis):
         return self.pull(g, needed, operands, out, params), [attained if live is None else attained & live, None]
 
 
-_ranked = Ranked("ranked", lambda rows, value, axis: value, _pull_ranked, None)
+_ranked = Ranked("ranked", Ranked.expand, _pull_ranked, None)
 
 
 def _order_statistics(rows: Array, *ranks: Array) -> list[Array]:
     """Each row's entries at `ranks`, which broadcast against the leading axes of `rows`; then its largest entry."""
     lanes, last = np.indices(rows.shape[:-1], sparse=True), rows.ndim - 1
-    if rows.shape[-1] <= _SHORT or any(rank.ndim > last for rank in ranks) or not is_eager(rows):
+    if rows.shape[-1] <= _SHORT or any(rank.ndim > last for rank in ranks):
         ordered = sort(rows)
         return [*(getitem(ordered, (*lanes, rank)) for rank in ranks), ordered[..., -1]]
     # A comparison finds one entry far sooner than `argsort` finds them all.
-    ordered = np.sort(stop_gradient(rows))
+    ordered = _sorted(rows, axis=last)
     values = [getitem(ordered, (*lanes, rank))[..., None] for rank in ranks]
     return [*(_ranked(rows, value, axis=last)[..., 0] for value in values), ordered[..., -1]]
 

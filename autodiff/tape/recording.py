@@ -69,7 +69,7 @@ class Taped(Layer):
             return recording.long(op, self.index, None, x, params)
         out = op.evaluate(x, **params)
         if out.size > SMALL or out.dtype.kind not in "fc":
-            return recording.enter_long(op, self.index, None, x, params, out)
+            return recording.enter_long(op, self.index, None, x, params, out, 6)
         return recording.short(op, self.index, None, x, params, out, 4)
 
     def unary(self, op: Op) -> Any:
@@ -98,7 +98,7 @@ class Taped(Layer):
         else:
             return recording.binary(op, x, y)
         if out.size > SMALL:
-            return recording.enter_long(op, first, second, x, y, out)
+            return recording.enter_long(op, first, second, x, y, out, 5)
         return recording.short(op, first, second, x, y, out, 3)
 
     def picked(self, key: tuple[Any, ...]) -> Any:
@@ -107,7 +107,7 @@ class Taped(Layer):
             return recording.apply(gather, (self,), {"key": key})
         if self.small is not None:
             return recording.short(gather, self.index, None, x, key, x[key], 4)
-        return recording.outline(gather, self.index, None, _spec((x.shape, x.dtype)), key, x[key], False)
+        return recording.outline(gather, self.index, None, _spec((x.shape, x.dtype)), key, x[key], False, 5)
 
     def concrete(self) -> Any:
         return self.data.concrete() if isinstance(self.data, Traced) else self.data
@@ -197,11 +197,11 @@ class Recording:
             self.tie = user_site()
 
     def short(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, depth: int) -> Taped:
-        """Add a short record (see `Records`) for the small result `out`. The user's frame is most often at `depth`."""
+        """Add a short record (see `Records`) for the small result `out`. The user's frame is `depth` or more up."""
         frame = _getframe(depth)
         code, offset = frame.f_code, frame.f_lasti
         if code is not self.caller:
-            code, offset = user_site(4) or _NO_SITE
+            code, offset = user_site(depth + 1) or _NO_SITE
             self.caller = code
         cells, taped = self.cells, _new(Taped)
         cells += op, first, second, x, y, out, code, offset
@@ -209,9 +209,11 @@ class Recording:
         taped.data, taped.recording, taped.small = out, self, self
         return taped
 
-    def outline(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, reads_out: bool) -> Taped:
+    def outline(
+        self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, reads_out: bool, depth: int
+    ) -> Taped:
         """As `short`, for a result of any size, of which only the `Spec` is kept unless a rule reads it."""
-        taped = self.short(op, first, second, x, y, out if reads_out else _spec((out.shape, out.dtype)), 5)
+        taped = self.short(op, first, second, x, y, out if reads_out else _spec((out.shape, out.dtype)), depth)
         taped.data = out
         if out.size > SMALL:
             taped.small, self.all_small = None, False
@@ -237,9 +239,9 @@ class Recording:
             out = columns.evaluate(op, x, y)
         else:
             out = op.operator(x, y)
-        return self.enter_long(op, first, second, x, y, out)
+        return self.enter_long(op, first, second, x, y, out, 7)
 
-    def enter_long(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any) -> Any:
+    def enter_long(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, depth: int) -> Any:
         """Record what has been evaluated on plain arrays, keeping only what its rules read."""
         if out.dtype.kind not in "fc":
             return out
@@ -252,7 +254,7 @@ class Recording:
             x = _spec((x.shape, x.dtype)) if not reads[0] else x if first else self.constants.keep(x)
         if type(y) is _ndarray:
             y = _spec((y.shape, y.dtype)) if not reads[1] else y if second else self.constants.keep(y)
-        return self.outline(op, first, second, x, y, out, reads_out)
+        return self.outline(op, first, second, x, y, out, reads_out, depth)
 
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         data, parents = [], []

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape.borrowed import SMALL
 from autodiff.tape.records import OUTSIDE, Record, Records
 from autodiff.tape.sweep import Care, add_to, fit, quick_sweep, sweep
 from autodiff.tensor.ownership import all_eager
@@ -36,8 +37,9 @@ def any_entry(test: Any, values: Sequence[Any]) -> bool:
 def any_nan(values: Sequence[Any]) -> bool:
     for value in values:
         data = value if type(value) is np.ndarray else innermost(value)
-        if type(data) is np.ndarray and data.flags.c_contiguous and data.dtype.char in "fd":
-            if math.isnan(np.vdot(data, data)):  # One pass, and no mask. Squares cannot cancel to a NaN.
+        if type(data) is np.ndarray and data.dtype.char in "fd":
+            # One pass, and no mask. Squares cannot cancel to a NaN, but a long product would wake BLAS's threads.
+            if math.isnan(np.vdot(data, data) if data.size <= SMALL else data.min()):
                 return True
         elif data is not None:
             return any_entry(np.isnan, values)

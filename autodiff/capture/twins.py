@@ -5,13 +5,13 @@ call, so defaults and closures never go stale.
 """
 
 import enum
+import importlib
 import inspect
 import os
 import sys
 import warnings
 import weakref
 from types import CodeType, FunctionType
-from typing import Any
 
 KNOWN_BYTECODE = sys.implementation.name == "cpython" and (3, 11) <= sys.version_info[:2] <= (3, 15)
 STANDARD_LIBRARY = os.path.dirname(inspect.__file__) + os.sep
@@ -94,9 +94,9 @@ def original(code: CodeType) -> CodeType:
 
 def _rewrite(function: FunctionType, known: Known, observed: bool) -> CodeType:
     # Imported here because the hooks call back into this module, and `bytecode` is slow to load.
-    from autodiff.capture import eager, rewriter, watched
+    from autodiff.capture import rewriter
 
-    hooks: Any = watched if observed else eager
+    hooks = importlib.import_module("autodiff.capture.watched" if observed else "autodiff.capture.eager")
     code = rewriter.rewrite(function.__code__, function.__globals__, hooks, observed)
     _originals[id(code)] = known.reference
     weakref.finalize(code, _originals.pop, id(code), None)

@@ -35,7 +35,7 @@ except (ImportError, OSError) as error:
 
 # The text arrives vectorised. On the benchmarks, instruction combining and value numbering only added compile time.
 _PASSES = ("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg", "dead_code_elimination")
-_CODEGEN_LEVEL = 2
+_CODEGEN_LEVEL = 1  # Level 2 took longer, and gave no faster code.
 
 _EXPORT = re.compile(r"^\s*define (?!internal|private)[^@]*@\"?([\w.$-]+)", re.MULTILINE)
 _library_numbers = itertools.count()

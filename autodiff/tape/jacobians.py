@@ -34,7 +34,7 @@ from gradients.traced import filled, is_complex, zeros
 
 _SWEEP_ENTRIES = 2**25
 """How many entries one value of a batched sweep may have; more directions are carried in several sweeps."""
-_CACHED_ENTRIES = 2**17
+_CACHED_ENTRIES = 2**18
 """NumPy makes a pass over memory for each op, so on plain arrays it pays to keep to what the cache holds."""
 _FEWEST = 4
 _MANY = 64

@@ -11,6 +11,7 @@ import numpy as np
 from autodiff.tape.borrowed import SMALL
 from autodiff.tape.records import OUTSIDE, Record, Records
 from autodiff.tape.sweep import Care, add_to, fit, quick_sweep, sweep
+from autodiff.tensor import columns
 from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.value import innermost
 from gradients import NaNGradientError, Spec, Traced
@@ -93,6 +94,8 @@ def run(
                 lives[index] = None
             add_to(totals, index, seed if type(seed) is type(innermost(target)) is np.float64 else fit(seed, target))
     pin = recording.traced or recording.sweeps_are_recorded or not all_eager(*seeds)
+    if not (recording.all_small or recording.traced):
+        np.setbufsize(columns.BUFFER)  # Until the `errstate` ends.
     token = PINNED_SITE.set(PINNED_SITE.get()) if pin else None
     try:
         if care or inspect or type(records) is not Records:

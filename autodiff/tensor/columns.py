@@ -1,6 +1,7 @@
-"""Elementwise ops on plain arrays with a very short last axis, such as the coordinates of particles.
+"""Elementwise ops that broadcast long plain arrays.
 
-NumPy runs its inner loop once for each row unless it can merge the last axes, so these go column by column.
+NumPy runs its inner loop once for each row unless it can merge the last axes. So very short rows, such as the
+coordinates of particles, go column by column.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 
 SHORT_ROW = 4
+BUFFER = 1024
+"""Entries in the buffers through which NumPy broadcasts. At its own 8,192 they outgrow the nearest cache."""
 
 
 def _column(x: Any, at: int) -> Any:
@@ -31,4 +34,8 @@ def evaluate(op: Any, x: np.ndarray, y: np.ndarray) -> Any:
             for at in range(shape[-1]):
                 op.evaluate(_column(x, at), _column(y, at), out=out[..., at])
             return out
+    if x.shape != y.shape and x.size + y.size > 8 * BUFFER:
+        with np.errstate():  # It restores the size.
+            np.setbufsize(BUFFER)
+            return op.operator(x, y)
     return op.operator(x, y)

@@ -28,3 +28,10 @@ def test_a_sum_over_rows_has_the_sum_of_their_gradients(rows, width):
     assert ad.jvp(lambda c: row_loss(x, c, scale), (centres,), (centres,))[1] == pytest.approx(
         np.sum(gradients[1] * centres)
     )
+
+
+def test_numpys_settings_are_left_as_they_were():
+    before = np.getbufsize(), np.geterr()
+    gradient = ad.grad(lambda x: np.sum(x[:, None] * np.ones((300, 100))))(np.ones(300))
+    assert np.array_equal(gradient, np.full(300, 100))
+    assert (np.getbufsize(), np.geterr()) == before

@@ -156,7 +156,9 @@ def draw(rows, path):
         bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1)
         axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios.values()], padding=2)
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set(xscale="log", xlabel="times as fast", title=title, xlim=(0.3, 2 * max(ratios.values())))
+        axes.set(xscale="log", xlabel="times as fast", title=title, xlim=(0.3, 3 * max(ratios.values())))
+        axes.minorticks_off()
+        axes.xaxis.set_major_formatter("{x:g}")
     figure.savefig(path)
 
 

@@ -29,7 +29,7 @@ REASONS = {
     "products": r"prod$|multiply\.(reduce|accumulate)",
     "Python loops": r"numpy\.poly(div|val)?$|coherence|csd|freqz|istft|unstack",
     "matrix functions": r"linalg\.(expm|logm|fractional|(cos|sin|tan)h?m)",
-    "factorisations": r"linalg\.(det|qr|lu|eig|inv|cho|solve)",
+    "factorisations": r"linalg\.(det|qr|lu|eig|inv|cho|solve)|nnls",
     "quadrature": r"special\.(.*inc|.*dtr|_nbinom|kv|ellipj)|rv_continuous",
     "dearer slopes": r"scipy\.special|numpy\.(arc|cbrt|(cos|sin|tan)h|power)",
     "filters": r"scipy\.signal|ndimage\.(?!map_)|convolve|correlate|conv2d",

@@ -63,8 +63,7 @@ class Constants:
             self._check(list(self.samples))
 
     def release(self) -> None:
-        if self.samples or self.loans or self.copies:
-            self.loans, self.samples, self.copies = {}, {}, {}
+        self.loans, self.samples, self.copies = {}, {}, {}
 
     def _check(self, lenders: list[int]) -> None:
         """Raise if a write that nobody reported has changed what was borrowed, as far as a sample shows."""

@@ -17,13 +17,14 @@ from autodiff.tensor.value import PLAIN, Value
 from gradients import Error, Traced
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
+from gradients.custom import conjugated
 from gradients.errors import Site
 from gradients.traced import zeros
 
 
 def live_value(x: Any) -> Any:
     """The value in `x`, less the layers of tapes that are not recording."""
-    x = x.value if isinstance(x, Tensor) else x
+    x = unwrap(x)
     while type(x) is Taped and x.recording.state is not OPEN:
         x = x.data
     return x
@@ -88,10 +89,7 @@ def _is_private(values: list[Any], at: int) -> bool:
 def as_gradients(cotangents: list[Any], sources: list[Any]) -> list[Any]:
     """Turn the cotangents of a sweep, in place, into gradients for the user."""
     for at, x in enumerate(sources):
-        if cotangents[at] is None:
-            cotangents[at] = zeros(x)
-        elif cotangents[at].dtype.kind == "c":
-            cotangents[at] = np.conjugate(cotangents[at])
+        cotangents[at] = zeros(x) if cotangents[at] is None else conjugated(cotangents[at])
     return export(cotangents)
 
 

@@ -14,6 +14,7 @@ from gradients import Entry, NoRuleError, Op, Traced, UnsupportedError, find
 from gradients.arrays import as_array, as_operand
 from gradients.base.arithmetic import cast
 from gradients.base.creation import asarray
+from gradients.families.elementwise import loop_dtypes
 from gradients.op import is_inexact
 from gradients.registry import name_of
 from gradients.traced import dtype_of, map_nested, may_vary, observe, shape_of, spec_of, traced_within
@@ -109,10 +110,8 @@ def _call_ufunc(
 
 def _cast_for_result(ufunc: Any, inputs: list[Any], dtype: np.dtype, casting: str) -> list[Any]:
     """The inputs as NumPy casts them for a result of `dtype`. Where it has no such loop, its own error is raised."""
-    kinds = [type(x) if type(x) in (int, float, complex) else dtype_of(x) for x in inputs]
     signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
-    loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
-    return list(map(cast, inputs, loop))
+    return list(map(cast, inputs, loop_dtypes(ufunc, inputs, signature=signature, casting=casting)))
 
 
 def write_out(target: Any, result: Any, casting: Any = "same_kind") -> Any:

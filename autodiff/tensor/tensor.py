@@ -242,10 +242,7 @@ class Tensor(Stored):
             return Tensor(np.array(value, order=order))  # type: ignore[call-overload]
         layout = np.empty_like(self.layout(), order=order)  # type: ignore[call-overload]
         if layout.ndim > 1 and layout.strides != self.layout().strides:
-            # Later results take their order from the real data, so that has to be moved too.
-            axes = tuple(sorted(range(layout.ndim), key=lambda axis: -layout.strides[axis]))
-            moved = value.transpose(axes)
-            value = moved.reshape(-1).reshape(moved.shape).transpose(shapes.inverse_permutation(axes))
+            value = shapes.laid_out(value, "K", layout)  # Later results take their order from the real data.
         return _fresh(value, layout)
 
     def __copy__(self) -> Any:

@@ -231,10 +231,7 @@ class Value(Traced):
     def astype(
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: Any = True
     ) -> Any:
-        if not np.can_cast(self.dtype, dtype, casting):
-            raise TypeError(
-                f"Cannot cast array data from {self.dtype!r} to {np.dtype(dtype)!r} by the rule {casting!r}"
-            )
+        arithmetic.require_castable(self, dtype, casting)
         if np.dtype(dtype).kind not in "biufc":
             return np.asarray(self).astype(dtype)
         if order != "K":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +17,6 @@ from autodiff.transforms import staging, ties
 from gradients import Error
 
 Argnums = int | Sequence[int]
-_RESULT = itertools.repeat("The function's result")
 
 
 def _positions(argnums: Any, args: Sequence[Any]) -> int | list[int]:
@@ -81,7 +79,7 @@ class RecordedCall:
         if result is None:
             raise Error("The function returned None.", "return the value to be differentiated.")
         results, rebuild = flatten(result)
-        targets = list(map(boundary.numeric, results, _RESULT))
+        targets = [boundary.numeric(y, "The function's result") for y in results]
         if not handles:
             return targets
         self.rebuild_result, self.target_count = rebuild, len(targets)

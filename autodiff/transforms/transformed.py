@@ -8,7 +8,6 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from autodiff.transforms import staging
 from gradients import Error
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -25,6 +24,10 @@ class Transformed:
             )
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self.function, self.options = function, options
+
+    def _under(self, transform: Callable[..., Any], options: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """A further transform of this function. `jit` overrides it, to stay outermost."""
+        return transform(self, *options, **named)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
@@ -46,12 +49,8 @@ def keeps_compiled(transform: T) -> T:
 
     @functools.wraps(transform)
     def apply(f: Any, *options: Any, **named: Any) -> Any:
-        if not isinstance(f, Transformed) or not hasattr(type(f), "explain") or staging.active.get() is not None:
-            return transform(f, *options, **named)
-        # Kept on `f`, so that `grad(f)(x)` in a loop is compiled once.
-        derived, key = vars(f).setdefault("_derived", {}), (transform, repr((options, named)))
-        if key not in derived:
-            derived[key] = type(f)(transform(f.function, *options, **named))
-        return derived[key]
+        if isinstance(f, Transformed):
+            return f._under(transform, options, named)
+        return transform(f, *options, **named)
 
     return apply  # type: ignore[return-value]

@@ -68,6 +68,7 @@ class Vmap(Transformed):
             found = sorted(sizes - {None})
             raise Error(f"vmap needs one batch size, but found {found}.", "map over axes of one length.")
         size, rebuild_result = sizes.pop(), [rebuild]
+        is_unsized = any(None in batch.shape for batch in batches)
 
         def run(examples: list[Any]) -> list[Any]:
             arguments = list(leaves)
@@ -79,7 +80,7 @@ class Vmap(Transformed):
             return [boundary.numeric(y, "The function's result") for y in results]
 
         try:
-            if any(None in batch.shape for batch in batches):
+            if is_unsized:
                 from autodiff.graph.public.control import map_examples
 
                 outputs = map_examples(run, batches)
@@ -97,7 +98,7 @@ class Vmap(Transformed):
                 raise Error(f"out_axes is {axis} for a result of shape {outputs[at].shape}.", "give one of its axes.")
             if axis != 0:
                 outputs[at] = outputs[at][0] if axis is None else np.moveaxis(outputs[at], 0, axis)
-        return rebuild_result[0](outputs if None in {n for x in batches for n in x.shape} else boundary.export(outputs))
+        return rebuild_result[0](outputs if is_unsized else boundary.export(outputs))
 
 
 @keeps_compiled

@@ -124,11 +124,15 @@ def cast(x: Operand, dtype: Any) -> Array:
     return cast(real(x), dtype) if is_complex(x) and dtype.kind in "fiu" else astype(x, dtype=dtype)
 
 
-def cast_safely(x: Operand, dtype: Any, casting: Any) -> Array:
-    """`cast`, under one of NumPy's rules of `casting`."""
+def require_castable(x: Operand, dtype: Any, casting: Any) -> None:
+    """Raise unless NumPy's rule of `casting` lets `x` become `dtype`."""
     source = x.dtype if hasattr(x, "dtype") else np.result_type(x, dtype)
     if not np.can_cast(source, dtype, casting):
         raise TypeError(f"Cannot cast array data from {source!r} to {np.dtype(dtype)!r} by the rule {casting!r}")
+
+
+def cast_safely(x: Operand, dtype: Any, casting: Any) -> Array:
+    require_castable(x, dtype, casting)
     return cast(x, dtype)
 
 

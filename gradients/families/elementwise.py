@@ -26,11 +26,10 @@ _SIGNS: dict[tuple[int, int], Rule] = {
 _WEAK = (float, int, complex)
 
 
-def loop_dtypes(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[np.dtype, ...]:
-    """The dtypes to which `ufunc` casts `operands`, followed by its results'."""
-    return ufunc.resolve_dtypes(
-        (*[type(x) if type(x) in _WEAK else dtype_of(x) for x in operands], *[None] * ufunc.nout)
-    )
+def loop_dtypes(ufunc: np.ufunc, operands: Sequence[Any], **options: Any) -> tuple[np.dtype, ...]:
+    """The dtypes to which `ufunc` casts `operands`, followed by its results'. `options` go to `resolve_dtypes`."""
+    kinds = [type(x) if type(x) in _WEAK else dtype_of(x) for x in operands]
+    return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), **options)
 
 
 def widened(x: Any) -> Any:

@@ -56,6 +56,7 @@ class Jitted(Transformed):
         self._budget = Budget()
         self._tracing = threading.Lock()
         self._warned = False
+        self._derived: dict[Any, Jitted] = {}  # So that `grad(f)(x)` in a loop is compiled once.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active.get() is not None:
@@ -77,6 +78,14 @@ class Jitted(Transformed):
             entry.raises_off_path = True
         self._warn(result)
         return outcome
+
+    def _under(self, transform: Callable[..., Any], options: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if active.get() is not None:
+            return super()._under(transform, options, named)
+        key = transform, repr((options, named))
+        if key not in self._derived:
+            self._derived[key] = Jitted(transform(self.function, *options, **named))
+        return self._derived[key]
 
     def _run_on_tape(self, args: Any, kwargs: Any) -> Any:
         if escapes.raised.get() is None:

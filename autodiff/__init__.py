@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from autodiff import ops
     from autodiff.check import check_gradient, numerical_gradient
     from autodiff.check.graphs import check_graph
-    from autodiff.graph import Graph, cond, scan, symbolic_gradients, while_loop
     from autodiff.parallel import ParallelDevice, data_parallel
-    from autodiff.runtime.session import Session
+    from autodiff.session.control import cond, scan, while_loop
+    from autodiff.session.gradients import symbolic_gradients
+    from autodiff.session.graph import Graph
+    from autodiff.session.session import Session
     from autodiff.symbolic import from_sympy, to_sympy
     from autodiff.transforms.checkpoint import checkpoint
     from autodiff.transforms.jit import jit
@@ -35,17 +37,17 @@ _LAZY = {
     "check_gradient": "check",
     "numerical_gradient": "check",
     "check_graph": "check.graphs",
-    "Graph": "graph",
-    "Session": "runtime.session",
+    "Graph": "session.graph",
+    "Session": "session.session",
     "to_sympy": "symbolic",
     "from_sympy": "symbolic",
     "checkpoint": "transforms.checkpoint",
     "ParallelDevice": "parallel",
     "data_parallel": "parallel",
-    "scan": "graph",
-    "while_loop": "graph",
-    "cond": "graph",
-    "symbolic_gradients": "graph",
+    "scan": "session.control",
+    "while_loop": "session.control",
+    "cond": "session.control",
+    "symbolic_gradients": "session.gradients",
 }
 
 

@@ -10,12 +10,13 @@ import numpy as np
 from autodiff.check.api import require_count
 from autodiff.check.layout import Layout
 from autodiff.check.problem import Array
-from autodiff.graph import Graph, symbolic_gradients
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
-from autodiff.graph.public.unsized import UnsizedNode
-from autodiff.graph.public.variables import assign
-from autodiff.runtime.session import Session
+from autodiff.session.gradients import symbolic_gradients
+from autodiff.session.graph import Graph
+from autodiff.session.session import Session
+from autodiff.session.unsized import UnsizedNode
+from autodiff.session.variables import assign
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import unwrap
 from autodiff.tensor.trees import flatten

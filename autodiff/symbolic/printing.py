@@ -13,9 +13,9 @@ from autodiff.graph.control.callback import Callback
 from autodiff.graph.function import Function
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
-from autodiff.graph.public.expansion import Expansion
-from autodiff.graph.public.unsized import UnsizedNode, dims_of, fits
 from autodiff.graph.simplify import simplify
+from autodiff.session.expansion import Expansion
+from autodiff.session.unsized import UnsizedNode, dims_of, fits
 from autodiff.symbolic.formulas import as_truth
 from autodiff.symbolic.interpreter import expressions, interpret
 from autodiff.tape.boundary import live_value, numeric

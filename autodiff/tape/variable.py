@@ -38,7 +38,7 @@ class Variable(Tensor):
 
     __slots__ = ("held", "name", "readers", "trainable")
     graphs: ClassVar[Any] = None
-    """From the first `Graph` on, what reads and writes go through: see `autodiff.graph.public.variables`."""
+    """From the first `Graph` on, what reads and writes go through: see `autodiff.session.variables`."""
 
     def __init__(self, initial: Any, trainable: bool = True, name: str | None = None) -> None:
         value = differentiable(initial) if trainable else live_value(numeric(initial, "A variable's value"))

@@ -81,7 +81,7 @@ class Vmap(Transformed):
 
         try:
             if is_unsized:
-                from autodiff.graph.public.control import map_examples
+                from autodiff.session.control import map_examples
 
                 outputs = map_examples(run, batches)
             else:

@@ -1,4 +1,4 @@
-"""`scan`, `while_loop` and `cond` on users' functions and values of known shapes. `graph.public.control` exports them.
+"""`scan`, `while_loop` and `cond` on users' functions and values of known shapes. `session.control` exports them.
 
 A callback runs once, on nodes. Whatever traced values it closes over become operands of the op, so derivatives reach
 them, and the op then goes wherever its operands are: to NumPy, a tape, a graph or `jit`.

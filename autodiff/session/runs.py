@@ -13,14 +13,14 @@ import numpy as np
 
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node, Results
-from autodiff.graph.public import snapshots
-from autodiff.graph.public.errors import MissingFeedError
-from autodiff.graph.public.expansion import Expansion
-from autodiff.graph.public.graph import Graph
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage
 from autodiff.runtime.plan import TimedPlan, compile_function
-from autodiff.runtime.profile import Kernel, kernels_of
+from autodiff.session import snapshots
+from autodiff.session.errors import MissingFeedError
+from autodiff.session.expansion import Expansion
+from autodiff.session.graph import Graph
+from autodiff.session.profile import Kernel, kernels_of
 from autodiff.tape.variable import Variable
 from gradients import Error, Spec, Traced
 from gradients.lazy import cached_property

@@ -11,11 +11,11 @@ import numpy as np
 from autodiff.graph.function import replay
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
-from autodiff.graph.public import snapshots
-from autodiff.graph.public.errors import DTypeError, ShapeError
-from autodiff.graph.public.expansion import Expansion
-from autodiff.graph.public.unsized import UnsizedNode, defer, dims_of, fits, spell
-from autodiff.graph.public.variables import assign
+from autodiff.session import snapshots
+from autodiff.session.errors import DTypeError, ShapeError
+from autodiff.session.expansion import Expansion
+from autodiff.session.unsized import UnsizedNode, defer, dims_of, fits, spell
+from autodiff.session.variables import assign
 from autodiff.tape.boundary import export, live_value, numeric
 from autodiff.tensor.trees import flatten
 from gradients import Error, Spec
@@ -23,7 +23,7 @@ from gradients.base.arithmetic import cast
 from gradients.traced import spec_of
 
 if TYPE_CHECKING:
-    from autodiff.graph.public.graph import Graph
+    from autodiff.session.graph import Graph
 
 
 class GraphFunction:

@@ -14,11 +14,11 @@ from typing import Any, Self
 import numpy as np
 
 from autodiff.graph.node import Node
-from autodiff.graph.public.errors import DTypeError, ShapeError
-from autodiff.graph.public.graph import Graph
-from autodiff.graph.public.unsized import dims_of, fits, spell
-from autodiff.runtime.profile import Profile
-from autodiff.runtime.runs import Run
+from autodiff.session.errors import DTypeError, ShapeError
+from autodiff.session.graph import Graph
+from autodiff.session.profile import Profile
+from autodiff.session.runs import Run
+from autodiff.session.unsized import dims_of, fits, spell
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import flatten

@@ -12,12 +12,12 @@ import numpy as np
 
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node, Results, as_operand, is_smooth, is_weak, topological_order
-from autodiff.graph.public import snapshots
-from autodiff.graph.public.errors import ShapeError
-from autodiff.graph.public.expansion import Gradient
-from autodiff.graph.public.unsized import Pending, UnsizedNode, dims_of, fits, handle
-from autodiff.graph.public.variables import Reading
 from autodiff.graph.stage import NO_PARAMS, Stage
+from autodiff.session import snapshots
+from autodiff.session.errors import ShapeError
+from autodiff.session.expansion import Gradient
+from autodiff.session.unsized import Pending, UnsizedNode, dims_of, fits, handle
+from autodiff.session.variables import Reading
 from autodiff.tape import records, reverse
 from autodiff.tape.boundary import as_seed, live_value, numeric
 from autodiff.tape.recording import Recording, State, Taped

@@ -20,15 +20,15 @@ from autodiff import capture
 from autodiff.graph import picture
 from autodiff.graph.leaves import constant, output, placeholder
 from autodiff.graph.node import Node, Results, as_operand
-from autodiff.graph.public import snapshots, variables
-from autodiff.graph.public.errors import DTypeError, ShapeError, misfit
-from autodiff.graph.public.expansion import Gradient
-from autodiff.graph.public.functions import GraphFunction
-from autodiff.graph.public.scopes import Names, Scope, checked_name, opened, scope_of
-from autodiff.graph.public.sizes import Size
-from autodiff.graph.public.unsized import UnsizedNode, defer, dims_of, fits, handle, node_like, spell
-from autodiff.graph.public.variables import Reading
 from autodiff.graph.stage import NO_PARAMS, Stage, private
+from autodiff.session import snapshots, variables
+from autodiff.session.errors import DTypeError, ShapeError, misfit
+from autodiff.session.expansion import Gradient
+from autodiff.session.functions import GraphFunction
+from autodiff.session.scopes import Names, Scope, checked_name, opened, scope_of
+from autodiff.session.sizes import Size
+from autodiff.session.unsized import UnsizedNode, defer, dims_of, fits, handle, node_like, spell
+from autodiff.session.variables import Reading
 from autodiff.tape.boundary import live_value, numeric
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import Tensor, unwrap

@@ -18,7 +18,7 @@ import numpy as np
 from autodiff.graph.function import subfunctions
 from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node
-from autodiff.graph.public.scopes import innermost
+from autodiff.session.scopes import innermost
 from autodiff.tape.variable import Variable
 from gradients import Error, new_level
 from gradients.errors import PINNED_SITE, Site, describe_site, user_site

@@ -14,7 +14,7 @@ from autodiff.tensor.tensor import unwrap
 from gradients import Error
 
 if TYPE_CHECKING:
-    from autodiff.graph.public.graph import Graph
+    from autodiff.session.graph import Graph
 
 
 class Names:

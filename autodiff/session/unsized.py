@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autodiff.graph.node import Node, UnknownShapeError, as_operand
-from autodiff.graph.public.errors import misfit
-from autodiff.graph.public.probing import Dims, broadcast_dims, probe
-from autodiff.graph.public.sizes import Size, nodes_behind, resolved, shape_with_sizes
 from autodiff.graph.stage import Stage, private
+from autodiff.session.errors import misfit
+from autodiff.session.probing import Dims, broadcast_dims, probe
+from autodiff.session.sizes import Size, nodes_behind, resolved, shape_with_sizes
 from autodiff.tensor import dispatch
 from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.trees import flatten

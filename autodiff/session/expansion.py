@@ -16,17 +16,17 @@ import numpy as np
 from autodiff.graph.function import pinned
 from autodiff.graph.leaves import constant, output, placeholder
 from autodiff.graph.node import Node, topological_order
-from autodiff.graph.public.errors import MissingFeedError, ShapeError, misfit
-from autodiff.graph.public.unsized import Pending, UnsizedNode, dims_of, fits, spell
-from autodiff.graph.public.variables import assign
 from autodiff.graph.stage import Log, Stage, extract
+from autodiff.session.errors import MissingFeedError, ShapeError, misfit
+from autodiff.session.unsized import Pending, UnsizedNode, dims_of, fits, spell
+from autodiff.session.variables import assign
 from autodiff.tape.variable import Variable
 from gradients import Error, Spec
 from gradients.base.arithmetic import positive, stop_gradient
 from gradients.errors import describe_site
 
 if TYPE_CHECKING:
-    from autodiff.graph.public.graph import Graph
+    from autodiff.session.graph import Graph
 
 
 Explain = Callable[[np.ndarray], Error]

@@ -16,9 +16,9 @@ import numpy as np
 from autodiff.capture.observer import current
 from autodiff.graph.leaves import Structural, output
 from autodiff.graph.node import Node
-from autodiff.graph.public import snapshots
-from autodiff.graph.public.scopes import innermost
 from autodiff.graph.stage import private
+from autodiff.session import snapshots
+from autodiff.session.scopes import innermost
 from autodiff.tape.variable import Variable
 from autodiff.tensor import escapes
 from autodiff.tensor.value import Value
@@ -27,7 +27,7 @@ from gradients.errors import user_site
 from gradients.traced import spec_of, traced_within
 
 if TYPE_CHECKING:
-    from autodiff.graph.public.graph import Graph
+    from autodiff.session.graph import Graph
 
 assign = Structural("assign", lambda value, **_: value, lambda g, x, **_: g, infer=lambda x, **_: spec_of(x))
 """`assign(value, variable=, order=)` is `value`. A run that needs it stores that in the variable when it ends."""

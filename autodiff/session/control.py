@@ -16,10 +16,10 @@ import numpy as np
 from autodiff import capture
 from autodiff.graph.control import public
 from autodiff.graph.node import Node, UnknownShapeError, topological_order
-from autodiff.graph.public import snapshots
-from autodiff.graph.public.graph import Graph
-from autodiff.graph.public.sizes import Size
-from autodiff.graph.public.unsized import Unsized, defer, dims_of, handle
+from autodiff.session import snapshots
+from autodiff.session.graph import Graph
+from autodiff.session.sizes import Size
+from autodiff.session.unsized import Unsized, defer, dims_of, handle
 from autodiff.tape.boundary import live_value, numeric
 from autodiff.tensor.batched import map_batch
 from autodiff.tensor.tensor import Tensor, unwrap

@@ -107,7 +107,9 @@ def custom_op(
         if any(map(may_vary, values)) and not any(getattr(g, "transposing", False) for g in gs):
             return run(*values)
         specs = tuple(map(spec_of, operands))
-        return Op(f"{name} (its rule)", run, pullback=transposed, infer=lambda *_: specs, multiple=True)(*values)
+        return Op(f"{name} (its rule)", run, pullback=transposed, infer=lambda *_: specs, multiple=True, pure=False)(
+            *values
+        )
 
     op = Op(
         name,
@@ -117,6 +119,7 @@ def custom_op(
         multiple=True,
         differentiable=backward is not None,
         transposable=jvp is not None,
+        pure=False,
         **options,
     )
     return op

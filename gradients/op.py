@@ -17,6 +17,7 @@ import numpy as np
 
 from gradients.errors import NoRuleError
 from gradients.traced import Spec, Traced, dtype_of, shape_of, spec_of
+from gradients.traits import Traits
 
 Rule = Callable[..., Any]
 Params = dict[str, Any]
@@ -43,7 +44,7 @@ def _with_out(rule: Rule) -> Rule:
     return rule if "out" in _positional_names(rule) else lambda g, x, out, **params: rule(g, x, **params)
 
 
-class Op:
+class Op(Traits):
     """A primitive operation, called as `op(*operands, **params)`. Params are static; all data are operands.
 
     Give its derivative in one of two forms:
@@ -56,6 +57,7 @@ class Op:
 
     `differentiable=False` passes nothing back. `moves=True` says that the rule only moves and adds entries of `g`.
     `infer(*operands, **params)` and `batch(operands, mapped, size, **params)` replace the family's own.
+    Any other keyword sets one of the `Traits`.
     """
 
     family = "opaque"
@@ -80,6 +82,7 @@ class Op:
         differentiable: bool = True,
         moves: bool = False,
         transposable: bool = True,
+        **traits: Any,
     ) -> None:
         self.name, self.evaluate, self.rules = name, evaluate, rules
         self.operator = evaluate
@@ -87,7 +90,8 @@ class Op:
             self.products = [_with_out(rules[0])]
         self.pullback, self.linearize = pullback, linearize
         self.multiple, self.differentiable, self.moves = multiple, differentiable, moves
-        self.transposable = transposable
+        self.transposable, self.jumps = transposable, not differentiable
+        self.set_traits(**traits)
         self._infer, self._batch = infer, batch
         self._reads: dict[Flags, tuple[Flags, bool]] = {}
 
@@ -146,7 +150,7 @@ class Op:
 
     def _find_reads(self, needed: Flags) -> tuple[Flags, bool]:
         if self.pullback:
-            # What moves entries about reads only its indices, which no rule can tell from a constant summand.
+            # A gather or scatter needs its indices on the way back, but not the data that it moved.
             return tuple(not (self.moves and wanted) for wanted in needed), not self.moves
         operands, out = [False] * len(needed), False
         for rule in (rule for rule, wanted in zip(self.rules, needed) if rule and wanted):

@@ -211,5 +211,4 @@ def _record(stage: Stage, node: Node, parents: tuple[int, ...], sources: dict[No
 
 
 def _has_zero_factor(node: Node) -> bool:
-    scales = node.op.family == "contraction" or node.op.name in ("multiply", "divide")
-    return scales and any(x.op is constant and not np.all(x.params["value"]) for x in node.inputs)
+    return node.op.scales and any(x.op is constant and not np.all(x.params["value"]) for x in node.inputs)

@@ -16,9 +16,6 @@ from gradients.base.arithmetic import multiply
 from gradients.base.selection import convention
 from gradients.traced import is_complex
 
-_ROOTS = {"sqrt": 2, "cbrt": 2, "power": 1}
-"""The ops that are continuous where their slope is infinite, ranked by how likely that is."""
-
 
 def past_overflow(record: Record, g: Any, cotangents: Sequence[Any]) -> Sequence[Any]:
     op, _, operands, *_ = record
@@ -35,7 +32,7 @@ def past_root(
 ) -> tuple[Sequence[Any], Sequence[Any]]:
     """In `u * sqrt(v)` at `u = v = 0` only the slope of `u` counts, if it is finite. If not, it makes its own NaN."""
     op, parents, operands, *_ = record
-    ranks = [_ROOTS.get(records[parent][0].name, 0) for parent in parents] if op is multiply and all(parents) else [0]
+    ranks = [records[parent][0].root for parent in parents] if op is multiply and all(parents) else [0]
     if not any(ranks):
         return cotangents, lives
     root = ranks.index(max(ranks))

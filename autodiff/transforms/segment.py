@@ -28,7 +28,6 @@ from autodiff.tensor.batched import Batched, map_batch
 from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.value import Layer, Value
 from gradients import Op, Spec, Traced, UnsupportedError, new_level
-from gradients.custom import custom_op
 from gradients.errors import user_site
 from gradients.op import Flags, Params, is_inexact
 from gradients.traced import may_vary, observe, spec_of
@@ -61,7 +60,7 @@ def _bare(x: Any) -> Any:
 
 def _can_repeat(op: Op) -> bool:
     """Solvers and users' rules call Python, which might give something else the second time."""
-    return not op.linearize and getattr(op.evaluate, "__module__", None) != custom_op.__module__
+    return op.pure and not op.linearize
 
 
 class Transient(Layer):

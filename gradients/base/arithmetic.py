@@ -44,10 +44,12 @@ def _power_centre(x: Operand, y: Operand, out: Spec) -> Array:
     return (x == 0) & (np.real(y) > 0) & (np.real(y) % 2 == 0)
 
 
-add = elementwise(np.add, 1, 1, complex=True, operator=operator.add)
-subtract = elementwise(np.subtract, 1, -1, complex=True, operator=operator.sub)
-negative = elementwise(np.negative, -1, complex=True, operator=operator.neg)
-positive = elementwise(np.positive, 1, complex=True)
+_SUMMING: dict[str, Any] = {"cheap": True, "keeps_integers": True, "python_counts_bools": True}
+
+add = elementwise(np.add, 1, 1, complex=True, operator=operator.add, python_grows=True, **_SUMMING)
+subtract = elementwise(np.subtract, 1, -1, complex=True, operator=operator.sub, python_grows=True, **_SUMMING)
+negative = elementwise(np.negative, -1, complex=True, operator=operator.neg, **_SUMMING)
+positive = elementwise(np.positive, 1, complex=True, **_SUMMING)
 multiply = elementwise(
     np.multiply,
     lambda g, x, y, out: g * y,
@@ -56,6 +58,10 @@ multiply = elementwise(
     operator=operator.mul,
     depends=_nonzero_constant,
     overflows=everywhere,
+    cheap=True,
+    scales=True,
+    keeps_integers=True,
+    python_grows=True,
 )
 divide = elementwise(
     np.divide,
@@ -66,6 +72,9 @@ divide = elementwise(
     operator=operator.truediv,
     depends=_nonzero_numerator,
     overflows=lambda at, x, y: at == 0 or y != 0,
+    cheap=True,
+    scales=True,
+    python_raises=True,
 )
 divide.also_read((False, True), 0)  # A constant numerator of zero is a mask.
 power = elementwise(
@@ -77,24 +86,32 @@ power = elementwise(
     operator=operator.pow,
     centre=_power_centre,
     overflows=lambda at, x, y: at == 1 or x != 0,
+    root=1,
+    python_raises=True,
 )
-remainder = elementwise(np.remainder, 1, lambda x, y, out: -(x // y), domain=[(2.1, 2.9), (1.0, 1.04)])
-floor_divide = elementwise(np.floor_divide, 0, 0)
-conjugate = elementwise(np.conjugate, lambda g, x, out: np.conjugate(g), complex=True)
+_DIVIDING: dict[str, Any] = {"jumps": True, "keeps_integers": True, "python_raises": True}
+remainder = elementwise(np.remainder, 1, lambda x, y, out: -(x // y), domain=[(2.1, 2.9), (1.0, 1.04)], **_DIVIDING)
+floor_divide = elementwise(np.floor_divide, 0, 0, **_DIVIDING)
+conjugate = elementwise(np.conjugate, lambda g, x, out: np.conjugate(g), complex=True, cheap=True)
 
-less = elementwise(np.less, 0, 0, operator=operator.lt)
-less_equal = elementwise(np.less_equal, 0, 0, operator=operator.le)
-greater = elementwise(np.greater, 0, 0, operator=operator.gt)
-greater_equal = elementwise(np.greater_equal, 0, 0, operator=operator.ge)
-equal = elementwise(np.equal, 0, 0, operator=operator.eq)
-not_equal = elementwise(np.not_equal, 0, 0, operator=operator.ne)
+less = elementwise(np.less, 0, 0, operator=operator.lt, cheap=True)
+less_equal = elementwise(np.less_equal, 0, 0, operator=operator.le, cheap=True)
+greater = elementwise(np.greater, 0, 0, operator=operator.gt, cheap=True)
+greater_equal = elementwise(np.greater_equal, 0, 0, operator=operator.ge, cheap=True)
+equal = elementwise(np.equal, 0, 0, operator=operator.eq, cheap=True)
+not_equal = elementwise(np.not_equal, 0, 0, operator=operator.ne, cheap=True)
 
-for _flat in (
-    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.isnan, np.isinf, np.isfinite, np.signbit),
-    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
-    *(np.floor, np.ceil, np.trunc, np.rint),
-):
-    elementwise(_flat, *[0] * _flat.nin)
+for _logical in (np.logical_and, np.logical_or, np.logical_not, np.bitwise_and, np.bitwise_or):
+    elementwise(_logical, *[0] * _logical.nin, cheap=True)
+elementwise(np.invert, 0, cheap=True, python_counts_bools=True)
+for _flat in (np.logical_xor, np.bitwise_xor, np.left_shift, np.right_shift):
+    elementwise(_flat, 0, 0)
+for _step in (np.signbit, np.floor, np.ceil, np.trunc, np.rint):
+    elementwise(_step, 0)
+# No small change of a number makes it finite or not.
+elementwise(np.isnan, 0, jumps=False, cheap=True)
+elementwise(np.isinf, 0, jumps=False)
+elementwise(np.isfinite, 0, jumps=False)
 
 
 def _own_dtypes(x: Any) -> tuple[np.dtype, ...]:
@@ -110,10 +127,11 @@ astype = Elementwise(
     lambda x, dtype: x.astype(dtype) if type(x) is np.ndarray else np.asarray(x).astype(dtype)[()],
     lambda g, x, out, dtype: g,
     dtypes=lambda x, dtype: (dtype_of(x), dtype),
+    cheap=True,
 )
-real = Elementwise("real", np.real, 1, dtypes=_part_dtypes)
-imag = Elementwise("imag", np.imag, lambda x, out: -1j, dtypes=_part_dtypes)
-stop_gradient = Elementwise("stop_gradient", lambda x: x, 0, dtypes=_own_dtypes)
+real = Elementwise("real", np.real, 1, dtypes=_part_dtypes, cheap=True)
+imag = Elementwise("imag", np.imag, lambda x, out: -1j, dtypes=_part_dtypes, cheap=True)
+stop_gradient = Elementwise("stop_gradient", lambda x: x, 0, dtypes=_own_dtypes, jumps=False, cheap=True)
 
 
 def cast(x: Operand, dtype: Any) -> Array:

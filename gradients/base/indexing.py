@@ -22,6 +22,7 @@ nonzero = Op(
     lambda mask, size: np.array(np.nonzero(mask)),
     infer=lambda mask, size: Spec((len(mask.shape), size), np.dtype(np.intp)),
     differentiable=False,
+    kernel="nonzero",
 )
 
 
@@ -131,6 +132,8 @@ gather: IndexMap = IndexMap(
     _ungather,
     infer=lambda x, *indices, key: Spec(_selection_shape(x, indices, key), dtype_of(x)),
     batch=_batch_gather,
+    view=True,
+    may_fail=True,
 )
 gather.products = ()  # The sweep adds its cotangent to the total in place.
 
@@ -196,6 +199,7 @@ class Write(IndexMap):
     """
 
     in_place: Write
+    keeps_order = True
 
     def __init__(self, name: str, write: Any, pullback: Any, copies: bool = True) -> None:
         def on_copy(x: Any, *rest: Any, key: Key) -> Any:

@@ -73,7 +73,9 @@ def _batch_matmul(operands: Sequence[Any], mapped: Flags, size: int) -> Array:
     return out[..., 0] if len(right) == 1 else out
 
 
-matmul: Contraction = Contraction("matmul", np.matmul, _left, _right, infer=_infer_matmul, batch=_batch_matmul)
+matmul: Contraction = Contraction(
+    "matmul", np.matmul, _left, _right, infer=_infer_matmul, batch=_batch_matmul, keeps_order=True
+)
 matmul.products, matmul.operator = (_left, _right), _times
 
 

@@ -69,7 +69,7 @@ def _position(function: Any) -> Any:
     return lambda x, axis, keepdims: function(x, axis[0], keepdims=keepdims)
 
 
-total = Reduction("sum", fast_sum, _spread, moves=True)
+total = Reduction("sum", fast_sum, _spread, moves=True, keeps_integers=True)
 maximum = Extremum("max", reducing(np.maximum), share_among_ties)
 minimum = Extremum("min", reducing(np.minimum), share_among_ties)
 any_of = Reduction("any", reducing(np.logical_or), differentiable=False)

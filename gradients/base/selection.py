@@ -31,6 +31,8 @@ where: Elementwise = Elementwise(
     lambda g, condition, x, y, out: where(condition, 0, g),
     depends=lambda at, g, needed, operands, out, thorough: operands[0] if at == 1 else np.logical_not(operands[0]),
     dtypes=_where_dtypes,
+    cheap=True,
+    keeps_integers=True,
 )
 
 
@@ -57,6 +59,7 @@ kink = Elementwise(
     0,
     depends=lambda at, g, needed, operands, out, thorough: operands[2],
     dtypes=lambda *operands: (*map(dtype_of, operands), dtype_of(operands[0])),
+    cheap=True,
 )
 
 
@@ -84,10 +87,21 @@ def _sign_slope(g: Array, x: Array, out: Array) -> Array:
     return where(x == 0, 0, (g - np.conjugate(g * out * out)) / (2 * np.abs(x)))
 
 
-sign = elementwise(np.sign, _sign_slope, domain=(0.3, 2.0), complex=True)
-absolute = elementwise(np.absolute, _absolute_slope, complex=True, operator=abs, centre=_at_zero)
+sign = elementwise(np.sign, _sign_slope, domain=(0.3, 2.0), complex=True, jumps=True, cheap=True)
+absolute = elementwise(
+    np.absolute, _absolute_slope, complex=True, operator=abs, centre=_at_zero, cheap=True, keeps_integers=True
+)
 elementwise(np.fabs, _absolute_slope, centre=_at_zero)
-square = elementwise(np.square, lambda g, x, out: g * 2.0 * x, complex=True, centre=_at_zero, overflows=everywhere)
+square = elementwise(
+    np.square,
+    lambda g, x, out: g * 2.0 * x,
+    complex=True,
+    centre=_at_zero,
+    overflows=everywhere,
+    cheap=True,
+    keeps_integers=True,
+    python_grows=True,
+)
 
 
 def share_of(x: Operand, out: Array, tied: Array, gap: Callable[[], Array]) -> Array:
@@ -109,4 +123,6 @@ for _extremum in (np.maximum, np.minimum, np.fmax, np.fmin):
         _share,
         lambda x, y, out: _share(y, x, out),
         depends=lambda at, g, needed, operands, out, thorough: operands[at] == out,
+        cheap=True,
+        keeps_integers=True,
     )

@@ -51,6 +51,8 @@ reshape: IndexMap = IndexMap(
     _unreshape,
     infer=lambda x, shape: Spec(shape, dtype_of(x)),
     batch=lambda operands, mapped, size, shape: reshape(*operands, shape=(size, *shape)),
+    view=True,
+    keeps_order=True,
 )
 transpose: IndexMap = IndexMap(
     "transpose",
@@ -58,6 +60,7 @@ transpose: IndexMap = IndexMap(
     lambda g, x, *, axes: transpose(g, axes=inverse_permutation(axes)),
     infer=lambda x, axes: Spec(tuple(x.shape[axis] for axis in axes), x.dtype),
     batch=lambda operands, mapped, size, axes: transpose(*operands, axes=(0, *(axis + 1 for axis in axes))),
+    view=True,
 )
 broadcast_to: IndexMap = IndexMap(
     "broadcast_to",
@@ -65,6 +68,8 @@ broadcast_to: IndexMap = IndexMap(
     lambda g, x, *, shape: g,
     infer=lambda x, shape: Spec(shape, dtype_of(x)),
     batch=lambda operands, mapped, size, shape: broadcast_to(raise_rank(operands[0], len(shape)), shape=(size, *shape)),
+    view=True,
+    keeps_order=True,
 )
 
 
@@ -83,6 +88,7 @@ roll: IndexMap = IndexMap(
     lambda g, x, *, shift, axis: roll(g, shift=-shift, axis=axis),
     infer=lambda x, shift, axis: Spec(x.shape, x.dtype),
     batch=lambda *arguments, **params: _batch_along(roll, *arguments, **params),
+    keeps_order=True,
 )
 
 
@@ -125,6 +131,7 @@ concatenate: IndexMap = IndexMap(
     pullback=_split,
     infer=_infer_concatenate,
     batch=lambda *arguments, **params: _batch_along(concatenate, *arguments, **params),
+    keeps_order=True,
 )
 stack: IndexMap = IndexMap(
     "stack",

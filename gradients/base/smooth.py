@@ -68,9 +68,9 @@ elementwise(np.log1p, lambda g, x, out: g / (1 + x), domain=(-0.6, 2.0), complex
 elementwise(np.logaddexp, lambda x, y, out: _weight(x, y), lambda x, y, out: _weight(y, x))
 elementwise(np.logaddexp2, lambda x, y, out: _weight(x, y, math.log(2)), lambda x, y, out: _weight(y, x, math.log(2)))
 
-elementwise(np.sqrt, lambda x, out: 0.5 / out, domain=POSITIVE, complex=True)
-elementwise(np.cbrt, lambda x, out: 1 / (3 * out * out), domain=POSITIVE)
-elementwise(np.reciprocal, lambda x, out: -(out * out), domain=POSITIVE, complex=True)
+elementwise(np.sqrt, lambda x, out: 0.5 / out, domain=POSITIVE, complex=True, root=2)
+elementwise(np.cbrt, lambda x, out: 1 / (3 * out * out), domain=POSITIVE, root=2)
+elementwise(np.reciprocal, lambda x, out: -(out * out), domain=POSITIVE, complex=True, cheap=True)
 elementwise(
     np.hypot,
     lambda x, y, out: _hypot_slope(x, out),
@@ -90,6 +90,7 @@ elementwise(
     lambda x, y, out: _over_radius_squared(y, x, y),
     lambda x, y, out: -_over_radius_squared(x, x, y),
     domain=[POSITIVE, (-2, 2)],
+    jumps=True,
 )
 elementwise(np.sinh, lambda x, out: np.cosh(x), complex=True, overflows=everywhere)
 elementwise(np.cosh, lambda x, out: np.sinh(x), complex=True, overflows=everywhere)

@@ -25,6 +25,7 @@ class Reduction(Op):
     """`op(x, axis=, keepdims=)`, where `axis` is a sorted tuple of non-negative ints."""
 
     family = "reduction"
+    keeps_order = True
 
     def family_infer(self, *operands: Any, **params: Any) -> Spec:
         (x,), axis = operands, params["axis"]

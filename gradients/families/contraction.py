@@ -15,6 +15,7 @@ class Contraction(Op):
     """Bilinear, so each rule is a contraction of `g` with the other operand, and also counts the terms of a mask."""
 
     family = "contraction"
+    scales = True
 
     def pull_with_care(
         self, g: Any, live: Any, needed: Flags, operands: Sequence[Any], out: Any, params: Params, thorough: bool

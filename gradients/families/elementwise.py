@@ -60,6 +60,7 @@ class Elementwise(Op):
     """
 
     family = "elementwise"
+    keeps_order = True
 
     def __init__(
         self,
@@ -71,12 +72,14 @@ class Elementwise(Op):
         overflows: Callable[..., Any] | None = None,
         operator: Callable[..., Any] | None = None,
         dtypes: Callable[..., tuple[np.dtype, ...]] | None = None,
+        **traits: Any,
     ) -> None:
         super().__init__(
             name,
             evaluate,
             *[partial if callable(partial) else None for partial in partials],
             differentiable=any(partial != 0 for partial in partials),
+            **traits,
         )
         self.partials, self.depends, self._dtypes = partials, depends, dtypes
         self.operator, self.centre, self.overflows = operator or evaluate, centre, overflows

@@ -10,6 +10,7 @@ from gradients.op import Op, Rule
 
 class IndexMap(Op):
     family = "index_map"
+    cheap = keeps_integers = True
 
     def __init__(self, name: str, evaluate: Callable[..., Any], *rules: Rule | None, **options: Any) -> None:
         super().__init__(name, evaluate, *rules, moves=True, **options)

@@ -73,7 +73,7 @@ def _to_kernel(g: Array, x: Array, kernel: Spec, *, mode: str, method: str) -> A
     return convolution(longer, shorter, mode="valid", method=method)
 
 
-convolution: Op = Op("convolution", _evaluate, _to_signal, _to_kernel, infer=_infer)
+convolution: Op = Op("convolution", _evaluate, _to_signal, _to_kernel, infer=_infer, kernel="convolution")
 """`convolution(x, kernel, mode="full" or "valid", method=)`. For "valid", `x` is the larger."""
 
 

@@ -16,7 +16,6 @@ from autodiff.compiler.front.products import contract, matmul_labels
 from autodiff.compiler.front.reals import NoKernel, both, greater, less, trigamma
 from autodiff.compiler.front.values import Pair, Tentative, Value, bilinear, convert, each, parts
 from autodiff.graph.node import Node, as_operand
-from gradients.base.indexing import nonzero
 
 Operand = Callable[..., Any]  # `operand(node)` is its value, and `operand(node, dtype)` that value converted
 REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "add", "all": "multiply"}
@@ -127,24 +126,19 @@ def _matrix(node: Node, operand: Operand) -> Any:
     return [*map(convert, found, dtypes)] if node.op.multiple else convert(found, dtypes[0])
 
 
-def _origin(node: Node) -> str:
-    return getattr(node.op.evaluate, "__module__", "")
-
-
 def _opaque(node: Node, operand: Operand) -> Any:
-    # Users name their own opaque ops, so a name alone says nothing.
-    first = node.inputs[0] if node.inputs else node
-    if _origin(node) == "gradients.numpy_ops.linalg.least_squares":
+    kernel, first = node.op.kernel, node.inputs[0] if node.inputs else node
+    if kernel in MATRIX:
         return _matrix(node, operand)
-    if node.op is nonzero and first.shape and first.dtype == np.bool_:
+    if kernel == "nonzero" and first.shape and first.dtype == np.bool_:
         return indexing.nonzero(operand(first), node.params["size"])
-    if node.op.evaluate is np.searchsorted and len(first.shape) == 1 and node.params.keys() == {"side"}:
+    if kernel == "searchsorted" and len(first.shape) == 1 and node.params.keys() == {"side"}:
         dtype = np.result_type(*(x.dtype for x in node.inputs))
         if dtype.kind != "c":
             return sorting.search_sorted(operand(first, dtype), operand(node.inputs[1], dtype), node.params["side"])
-    if node.op.name == "correlate" and type(node.op).__module__.startswith("gradients.numpy_ops"):
+    if kernel == "correlate":
         return bilinear(signals.correlate, *(operand(x, node.dtype) for x in node.inputs))
-    if _origin(node) == "gradients.scipy_ops.sliding" and node.dtype.kind in "fc":
+    if kernel == "convolution" and node.dtype.kind in "fc":
         return bilinear(partial(signals.convolve, **node.params), *(operand(x, node.dtype) for x in node.inputs))
     raise NoKernel
 

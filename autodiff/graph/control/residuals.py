@@ -9,45 +9,9 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 
+from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node, Results, topological_order
 
-_CHEAP = frozenset(
-    [
-        "add",
-        "subtract",
-        "multiply",
-        "divide",
-        "negative",
-        "positive",
-        "square",
-        "reciprocal",
-        "absolute",
-        "sign",
-        "maximum",
-        "minimum",
-        "where",
-        "astype",
-        "real",
-        "imag",
-        "conjugate",
-        "stop_gradient",
-        "kink",
-        "less",
-        "less_equal",
-        "greater",
-        "greater_equal",
-        "equal",
-        "not_equal",
-        "logical_and",
-        "logical_or",
-        "logical_not",
-        "bitwise_and",
-        "bitwise_or",
-        "invert",
-        "isnan",
-        "constant",
-    ]
-)
 _SOURCE, _SINK = -1, -2
 
 
@@ -57,7 +21,7 @@ def size_of(node: Node) -> int:
 
 def is_cheap(node: Node) -> bool:
     """Whether computing the node again costs about as much as loading it."""
-    return node.op.name in _CHEAP or node.op.family == "index_map"
+    return node.op.cheap or node.op is constant
 
 
 def choose_residuals(needed: Iterable[Node], prices: Mapping[Node, int], frugal: bool = False) -> list[Node]:

@@ -135,6 +135,7 @@ class Correlation(Contraction):
     """`out[k] = sum(x[k + n] * kernel[n])` on the last axis, for each `k` at which the kernel fits."""
 
     family = "opaque"
+    scales = False
 
     def family_infer(self, *operands: Any, **params: Any) -> Spec:
         x, kernel = operands
@@ -162,7 +163,7 @@ def _pull_signal(g: Array, x: Spec, kernel: Array) -> Array:
 
 
 correlation: Correlation = Correlation(
-    "correlate", _evaluate_correlation, _pull_signal, lambda g, x, kernel: correlation(x, g)
+    "correlate", _evaluate_correlation, _pull_signal, lambda g, x, kernel: correlation(x, g), kernel="correlate"
 )
 
 

@@ -100,7 +100,11 @@ class Query(Op):
 
 
 searchsorted = Query(
-    "searchsorted", np.searchsorted, infer=lambda a, v, side: Spec(shape_of(v), _INDEX), differentiable=False
+    "searchsorted",
+    np.searchsorted,
+    infer=lambda a, v, side: Spec(shape_of(v), _INDEX),
+    differentiable=False,
+    kernel="searchsorted",
 )
 _among = Query("isin", lambda table, x: np.isin(x, table)[()], differentiable=False)
 _digitize = Query("digitize", lambda bins, x, right: np.digitize(x, bins, right), differentiable=False)

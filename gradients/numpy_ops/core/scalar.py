@@ -34,11 +34,15 @@ _declare_scaling(math.pi / 180, np.deg2rad, np.radians)
 _declare_scaling(180 / math.pi, np.rad2deg, np.degrees)
 
 elementwise(
-    np.copysign, lambda x, y, out: convention(np.sign(x) * np.sign(out), x, lambda: x == 0), 0, domain=[(-2, 2)] * 2
+    np.copysign,
+    lambda x, y, out: convention(np.sign(x) * np.sign(out), x, lambda: x == 0),
+    0,
+    domain=[(-2, 2)] * 2,
+    jumps=True,
 )
-elementwise(np.fmod, 1, lambda x, y, out: -np.rint((x - out) / y), domain=_WITHIN_A_STEP)
+elementwise(np.fmod, 1, lambda x, y, out: -np.rint((x - out) / y), domain=_WITHIN_A_STEP, jumps=True)
 elementwise(np.nextafter, 1, 0)
-elementwise(np.heaviside, 0, lambda g, x, y, out: select(x == 0, g, 0), domain=POSITIVE)
+elementwise(np.heaviside, 0, lambda g, x, y, out: select(x == 0, g, 0), domain=POSITIVE, jumps=True)
 elementwise(
     np.ldexp,
     lambda g, x, y, out: np.ldexp(g, y),

@@ -87,7 +87,7 @@ def _infer_lstsq(a: Any, b: Any, cutoff: float) -> tuple[Spec, ...]:
     )
 
 
-lstsq = Op("lstsq", _evaluate_lstsq, pullback=_pull_lstsq, infer=_infer_lstsq, multiple=True)
+lstsq = Op("lstsq", _evaluate_lstsq, pullback=_pull_lstsq, infer=_infer_lstsq, multiple=True, kernel="lstsq")
 
 
 def _sample_lstsq(f: Any, draw: Any) -> Any:

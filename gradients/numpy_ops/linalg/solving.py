@@ -88,13 +88,22 @@ class VectorSolve(Matrix):
 
 
 solve: Matrix = Matrix(
-    "solve", _unwrapped(np.linalg.solve, _umath_linalg.solve), pullback=_pull_solve, infer=_infer_solution, cores=(2, 2)
+    "solve",
+    _unwrapped(np.linalg.solve, _umath_linalg.solve),
+    pullback=_pull_solve,
+    infer=_infer_solution,
+    cores=(2, 2),
+    may_fail=True,
 )
 solve_vector: Matrix = VectorSolve(
     "solve_vector", _unwrapped(np.linalg.solve, _umath_linalg.solve1), pullback=_pull_solve_vector, cores=(2, 1)
 )
 inv = Matrix(
-    "inv", _unwrapped(np.linalg.inv, _umath_linalg.inv), lambda g, a, out: -(out.mT @ g @ out.mT), infer=infer_same
+    "inv",
+    _unwrapped(np.linalg.inv, _umath_linalg.inv),
+    lambda g, a, out: -(out.mT @ g @ out.mT),
+    infer=infer_same,
+    may_fail=True,
 )
 
 
@@ -170,7 +179,12 @@ def _pull_cholesky(g: Array, out: Array) -> Array:
 
 
 cholesky = Matrix(
-    "cholesky", np.linalg.cholesky, lambda g, a, out: _pull_cholesky(g, out), infer=infer_same, triangular=True
+    "cholesky",
+    np.linalg.cholesky,
+    lambda g, a, out: _pull_cholesky(g, out),
+    infer=infer_same,
+    triangular=True,
+    may_fail=True,
 )
 
 

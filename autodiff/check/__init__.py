@@ -1,7 +1,4 @@
-"""Finite differences with error bars, verdicts and reports. The numerics never read a rule.
-
-Read `api`, then `comparison`, then the numerics from the top down: `survey`, `locate`, `confirm`, `line`, `problem`.
-"""
+"""Verdicts and reports on a claimed derivative. Read `api`, then `comparison`. The numerics are in `differences`."""
 
 from autodiff.check.api import check_gradient
 from autodiff.check.numerical import numerical_gradient

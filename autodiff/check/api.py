@@ -4,9 +4,7 @@ Order k is checked by differences of the claim of order k - 1, which has passed 
 """
 
 import functools
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -17,6 +15,7 @@ from autodiff.check.comparison import Claim, Comparison
 from autodiff.check.engines import Derivative, Function, TapeEngine, choose_engine
 from autodiff.check.layout import Layout, branches
 from autodiff.check.report import Report
+from autodiff.differences.slopes import quietly
 from autodiff.tensor.trees import map_leaves
 from gradients import Error
 
@@ -53,14 +52,6 @@ class Arguments:
             return function(*arguments[: positions[-1] + 1], *extra, *arguments[positions[-1] + 1 :])
 
         return bound
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Steps leave the domain on purpose, so NumPy's complaints about that are ours and not the user's."""
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=RuntimeWarning)
-        yield
 
 
 def require_functions(f: Any, **optional: Any) -> None:

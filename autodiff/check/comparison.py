@@ -13,12 +13,12 @@ import numpy as np
 
 from autodiff.check.engines import Function
 from autodiff.check.layout import Layout, to_numpy
-from autodiff.check.line import SIGNIFICANT, Line
-from autodiff.check.locate import Fault, Reading
 from autodiff.check.patterns import Diagnoser, describe
-from autodiff.check.problem import Array, Problem, median, norm, precision_of
 from autodiff.check.report import CurvePoint, Entry, Report, Status
-from autodiff.check.survey import BUDGET, VOUCH, Survey
+from autodiff.differences.line import SIGNIFICANT, Line
+from autodiff.differences.locate import Fault, Reading
+from autodiff.differences.problem import Array, Problem, median, norm, precision_of
+from autodiff.differences.survey import BUDGET, VOUCH, Survey
 from autodiff.tensor.trees import flatten
 from gradients import NaNGradientError
 

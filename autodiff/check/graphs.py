@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.check.api import require_count
 from autodiff.check.layout import Layout
-from autodiff.check.problem import Array
+from autodiff.differences.problem import Array
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
 from autodiff.session.gradients import symbolic_gradients

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.check.problem import Array
+from autodiff.differences.problem import Array
 from autodiff.tensor.trees import children, flatten
 from gradients import Error
 

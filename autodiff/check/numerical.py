@@ -1,20 +1,15 @@
-"""`numerical_gradient`: central differences whose steps are chosen entry by entry.
-
-A rough estimate becomes a claim, and the checker's own search measures its error. So the estimate gets the same
-care at staircases, ripples and edges as a verdict does.
-"""
+"""`numerical_gradient`: central differences whose steps are chosen entry by entry."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from autodiff.check.api import Arguments, finite_point, quietly, require_functions
+from autodiff.check.api import Arguments, finite_point, require_functions
 from autodiff.check.engines import compile_warm
 from autodiff.check.layout import Layout
-from autodiff.check.line import Line, aim
-from autodiff.check.locate import Fault, examine
-from autodiff.check.problem import Array, Problem, norm
+from autodiff.differences.problem import Array, Problem, norm
+from autodiff.differences.slopes import measure, quietly
 from gradients import Error
 
 
@@ -58,30 +53,8 @@ def numerical_gradient(
                 rng=rng,
             )
 
-        slopes = np.array([_slope(assuming, len(flat), position) for position in range(len(flat))])
+        slopes = measure(assuming, len(flat)).slopes
     if np.isnan(slopes).any():
         label = inputs.label("x", int(np.argmax(np.isnan(slopes))))
         raise Error(f"The function has no finite value on either side of {label}.", "move the point inside its domain.")
     return inputs.tree(slopes)
-
-
-def _slope(assuming: Callable[[Array], Problem], size: int, position: int) -> float:
-    estimate, index = np.zeros(size), np.array([position])
-    first = aim(assuming(estimate), index)
-    if window := first.window(0):
-        estimate[position] = window.error / first.direction[0]
-    for _ in range(4):
-        line = aim(assuming(estimate.copy()), index)
-        goal = 1e-4 * line.problem.precision.goal * abs(estimate[position] * line.direction[0])
-        outcome = examine(line, goal)
-        for side in (1, -1):
-            if outcome is None:
-                line = Line(line.problem, index, side * np.abs(line.direction), one_sided=True)
-                outcome = examine(line, goal)
-        if outcome is None:
-            return np.nan
-        window = outcome.proof.window if isinstance(outcome, Fault) else outcome
-        estimate[position] += window.error / line.direction[0]
-        if not isinstance(outcome, Fault):
-            break
-    return float(estimate[position])

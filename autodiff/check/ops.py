@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.check.api import check_gradient, quietly
+from autodiff.check.api import check_gradient
 from autodiff.check.report import Report
+from autodiff.differences.slopes import quietly
 from gradients import Entry, Error
 from gradients.sampling import sample_case
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.check.layout import Layout
-from autodiff.check.line import Line
-from autodiff.check.locate import Reading
-from autodiff.check.problem import Array, Problem
 from autodiff.check.report import Entry
+from autodiff.differences.line import Line
+from autodiff.differences.locate import Reading
+from autodiff.differences.problem import Array, Problem
 
 
 class Pattern(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from autodiff.check.problem import Array
+from autodiff.differences.problem import Array
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 SHOWN = 8  # Entries in the text of a report.

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff.check import Report, check_gradient
-from autodiff.check.api import Arguments, quietly
+from autodiff.check.api import Arguments
 from autodiff.check.engines import choose_engine
 from autodiff.check.layout import Layout
 from autodiff.cli.errors import UsageError
 from autodiff.cli.output import Results, progress
 from autodiff.cli.points import read_point
 from autodiff.cli.targets import Loader
+from autodiff.differences.slopes import quietly
 from autodiff.tensor.trees import map_leaves
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ counts as noise on every line from then on.
 
 import numpy as np
 
-from autodiff.check.line import Line, Window
-from autodiff.check.problem import Problem
+from autodiff.differences.line import Line, Window
+from autodiff.differences.problem import Problem
 
 SCANS = ((0.8, 0.0), (0.4, 1.0), (0.1, 1.0))  # How far to look for a solver's jumps, and an entry's least length.
 

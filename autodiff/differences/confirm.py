@@ -6,9 +6,9 @@ staircase and the window sits on one tread.
 
 import numpy as np
 
-from autodiff.check.line import SIGNIFICANT, Line, Window
-from autodiff.check.problem import median, norm
-from autodiff.check.staircase import departure, jump, scan_for_solver
+from autodiff.differences.line import SIGNIFICANT, Line, Window
+from autodiff.differences.problem import median, norm
+from autodiff.differences.staircase import departure, jump, scan_for_solver
 
 OVERWHELMING = 100  # Error bars; beyond this, bad luck in the noise estimate is ruled out.
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from autodiff.check.line import SIGNIFICANT, Line, Window, aim
-from autodiff.check.locate import Explained, Fault, Reading, examine
-from autodiff.check.problem import Array, Problem, median
+from autodiff.differences.line import SIGNIFICANT, Line, Window, aim
+from autodiff.differences.locate import Explained, Fault, Reading, examine
+from autodiff.differences.problem import Array, Problem, median
 
 VOUCH = 0.05  # An entry known no better than this, relative to itself, makes the check inconclusive.
 PATIENCE = 100  # Calls after which an entry that can be vouched for with room to spare is left alone.

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.check.confirm import OVERWHELMING, allowance, confirm
-from autodiff.check.line import Line, Window
-from autodiff.check.problem import SINGLE
-from autodiff.check.staircase import measure_quantum
+from autodiff.differences.confirm import OVERWHELMING, allowance, confirm
+from autodiff.differences.line import Line, Window
+from autodiff.differences.problem import SINGLE
+from autodiff.differences.staircase import measure_quantum
 
 ONE_BY_ONE = 32  # Up to this many entries are each measured; more are bisected.
 NAMING_CALLS = 160  # Once one entry is confirmed, the calls to spend on naming others.

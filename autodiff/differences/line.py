@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autodiff.check.problem import Array, Problem, median, norm
+from autodiff.differences.problem import Array, Problem, median, norm
 
 SIGNIFICANT = 8  # Error bars. At 3 an edge like x**1.5 gives false alarms; at 30 small float32 errors are missed.
 CLEAN = 10  # A misfit within this many roundings leaves nothing to find at smaller steps.

@@ -15,7 +15,7 @@ NULL_COMES_FIRST = VERSION < (3, 13)  # Under the callable, rather than between 
 _TESTING = (
     ("TO_BOOL",) if VERSION >= (3, 13) else [name for name in dis.opmap if re.search("IF_TRUE|IF_FALSE|_NOT$", name)]
 )
-EXPOSING = ("BEFORE_WITH", "LOAD_SPECIAL", *_TESTING)
+TESTS_TRUTH = frozenset(_TESTING)
 
 ITERATOR_SLOTS = 1 if VERSION < (3, 15) else 2  # What a `for` loop keeps on the stack.
 # When a `for` loop runs out, how many of those slots each of these instructions drops.
@@ -60,6 +60,34 @@ def split_load(instruction: Instr) -> tuple[tuple[str, Any], Spelled]:
     return load, [("PUSH_NULL", UNSET), ("SWAP", 2)] if NULL_COMES_FIRST else [("PUSH_NULL", UNSET)]
 
 
+def split_test(instruction: Instr) -> tuple[Spelled, tuple[str, Any], Spelled] | None:
+    """The jump of `a or b`, which keeps its operand, as what comes before and after one that tests a copy."""
+    if not instruction.name.endswith("_OR_POP"):
+        return None
+    jump = f"POP_JUMP_FORWARD_IF_{instruction.name.split('_')[2]}"
+    return [("COPY", 1)], (jump, instruction.arg), [("POP_TOP", UNSET)]
+
+
+def enters_block(items: list[Any], index: int) -> bool:
+    """Whether the instruction at `index` is the first to take the manager of a `with` statement."""
+    if VERSION < (3, 14):
+        return items[index].name == "BEFORE_WITH"
+    following = items[index + 1] if items[index].name == "COPY" else None
+    return getattr(following, "name", None) == "LOAD_SPECIAL" and following.arg.name == "EXIT"  # type: ignore[union-attr]
+
+
+def formatted_depth(instruction: Instr) -> int | None:
+    """Where the object lies that `instruction` turns into text."""
+    match instruction.name:
+        case "FORMAT_VALUE":
+            return 2 if instruction.arg & 4 else 1  # type: ignore[operator]
+        case "FORMAT_SIMPLE" | "CONVERT_VALUE":
+            return 1
+        case "FORMAT_WITH_SPEC":
+            return 2
+    return None
+
+
 def reads_item(instruction: Instr) -> bool:
     if VERSION < (3, 14):
         return instruction.name == "BINARY_SUBSCR"
@@ -97,18 +125,14 @@ def iterated_depth(instruction: Instr) -> int | None:
 
 
 def unfollowed_uses(instruction: Instr) -> list[tuple[int, Use]]:
-    """The depths of the operands whose special methods `instruction` may run, beyond comparing and testing them."""
+    """The depths of the operands whose special methods `instruction` may run, where they are not followed."""
     argument: Any = instruction.arg
     match instruction.name:
-        case "FORMAT_VALUE":
-            return [(2 if argument & 4 else 1, Use.TEXT)]
-        case "FORMAT_SIMPLE" | "CONVERT_VALUE" | "FORMAT_WITH_SPEC" as name:
-            return [(2 if name == "FORMAT_WITH_SPEC" else 1, Use.TEXT)]
         case "BUILD_SET" | "SET_ADD" as name:
             return [(depth + 1, Use.KEY) for depth in range(argument if name == "BUILD_SET" else 1)]
         case "BUILD_MAP" | "MAP_ADD" as name:
             return [(2 * pair + 2, Use.KEY) for pair in range(argument if name == "BUILD_MAP" else 1)]
-        case "DICT_MERGE" | "DICT_UPDATE" | "CONTAINS_OP" | "MATCH_MAPPING" | "MATCH_SEQUENCE" | "GET_YIELD_FROM_ITER":
+        case "DICT_MERGE" | "DICT_UPDATE" | "MATCH_MAPPING" | "MATCH_SEQUENCE" | "GET_YIELD_FROM_ITER":
             return [(1, Use.ITEMS)]
         case "GET_ITER" if iterated_depth(instruction) is None:
             return [(1, Use.ITEMS)]

@@ -4,7 +4,7 @@ They run at nearly every instruction, so the common cases cost a set lookup or t
 """
 
 from functools import lru_cache
-from types import ModuleType
+from types import CellType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from autodiff.capture.handles import NUMBERS, TENSORS, peek
 from autodiff.capture.observer import Use
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.origins import special
+from autodiff.capture.protocols import Compared, Entered, Searched, Shown, Tested, truth
 from autodiff.capture.resolver import is_followed, route
 from autodiff.capture.twins import Treatment, know
 from autodiff.tape.borrowed import before_write
@@ -69,7 +70,7 @@ def _is_basic(key: Any) -> bool:
 _BASIC = frozenset({int, slice, type(None), type(...), np.intp})
 
 
-def target(x: Any) -> Any:
+def target(x: Any, value: Any) -> Any:
     return x if type(x) in INERT else Operand(x)
 
 
@@ -92,21 +93,47 @@ def iterable(x: Any) -> Any:
     return x if type(x) in ITERABLES else iterate(x)
 
 
-def exposed(x: Any, y: Any = None) -> None:
-    """A special method of `x` or `y` is about to run unfollowed. If it is Python, it may write to any array."""
-    if type(x) not in _WITHOUT_METHODS or type(y) not in _WITHOUT_METHODS:
-        kinds: Any = type(x), type(y)
-        if any(map(_has_unfollowed_methods, kinds)):
-            before_write()
+def compared(x: Any, y: Any, is_tested: bool) -> Any:
+    return x if type(x) in _WITHOUT_METHODS and type(y) in _WITHOUT_METHODS else Tested(x) if is_tested else Compared(x)
+
+
+def searched(x: Any, item: Any) -> Any:
+    return x if type(x) in _WITHOUT_METHODS and type(item) in _WITHOUT_METHODS else Searched(x)
+
+
+def tested(x: Any) -> Any:
+    return x if type(x) in _WITHOUT_METHODS else truth(x)
+
+
+def shown(x: Any) -> Any:
+    return x if type(x) in _WITHOUT_METHODS else Shown(x)
+
+
+def entered(x: Any) -> Any:
+    methods = [special(type(x), name) for name in ("__enter__", "__exit__")]
+    return Entered(x) if all(methods) and any(map(_is_always_followed, methods)) else x
+
+
+def store_variable(value: Any, variable: str | CellType) -> Any:
+    return value
+
+
+def used(x: Any, use: Use) -> None:
+    """A special method of `x` is about to run unfollowed. If it is Python, it may write to any array."""
+    if type(x) not in _WITHOUT_METHODS and _has_python_methods(type(x), use):
+        before_write()
 
 
 _WITHOUT_METHODS = WITHOUT_PROPERTIES | {type(None)}
 
 
+def _is_always_followed(method: Any) -> bool:
+    return is_followed(method) and know(method).treatment is Treatment.FOLLOW
+
+
 @lru_cache(maxsize=1024)
-def _has_unfollowed_methods(kind: type) -> bool:
-    methods = [special(kind, name) for use in Use for name in use.value]
-    return any(is_followed(method) and know(method).treatment is Treatment.FOLLOW for method in methods)
+def _has_python_methods(kind: type, use: Use) -> bool:
+    return any(_is_always_followed(special(kind, name)) for name in use.value)
 
 
 def branch_on_equality(x: Any, y: Any) -> None:

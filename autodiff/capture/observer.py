@@ -68,7 +68,7 @@ class Observer:
         return iterable
 
     def expose(self, value: Any, use: Use = Use.TEST) -> None:
-        """A special method of `value` may run unfollowed: it is compared, tested, spread, formatted or entered."""
+        """A special method of `value` may run unfollowed: it is compiled, or the interpreter hashes or spreads it."""
 
     # Stores are reported before they are made. The method returns the value to store.
 
@@ -95,7 +95,7 @@ class Observer:
 
         `run` is what capture would call in place of `function`. Operators arrive as `operator.add`, `operator.iadd`
         and so on, unless both operands are numbers or tensors. Making an instance of a Python class arrives as
-        `object.__new__`, and then `__init__` is entered.
+        `object.__new__`, and then `__init__` is entered. A `with` block is two calls, of `__enter__` and `__exit__`.
         """
         return run(*args, **kwargs)
 

@@ -36,6 +36,20 @@ OVERRIDES_BY_TYPE: dict[type, Callable[[Any], Run]] = {}
 """What gives the override of any callable of a type."""
 OVERRIDES_BY_PACKAGE: dict[str, Callable[[Any], Run | None]] = {}
 """What may give the override of a callable that is not followed and has no entry, by the package it is from."""
+DELEGATES: dict[int, tuple[str, ...]] = {}
+"""The special methods to which a builtin hands its one argument. If they are followed, no call is left to report."""
+
+
+class Resolved:
+    """A callable that is resolved when it is called, whether by followed code or by the interpreter itself."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return resolve(self.function)(*args, **kwargs)
 
 
 def override(function: Any) -> Callable[[Run], Run]:
@@ -82,6 +96,14 @@ def route(function: Any, observer: Observer | None = None) -> Run:
 
 
 def _reported(function: Any, run: Run, observer: Observer) -> Run:
+    if names := DELEGATES.get(id(function)):
+
+        def delegate(*args: Any, **kwargs: Any) -> Any:
+            found = (special(type(args[0]), name) for name in names) if args else ()
+            method = next((x for x in found if x is not None and getattr(x, "__objclass__", None) is not object), None)
+            return run(*args, **kwargs) if is_followed(method) else observer.call(function, run, args, kwargs)
+
+        return delegate
     if id(function) not in FRAME_READERS:
         return lambda *args, **kwargs: observer.call(function, run, args, kwargs)
     if function is not super:
@@ -115,6 +137,8 @@ def is_followed(method: Any) -> bool:
 def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
     """What runs a callable that leads to Python code, which is then reported as it is entered."""
     kind = type(function)
+    if kind is Resolved:
+        return route(function.function, observer)
     if kind is functools.partial:
         parts = [getattr(function, name) for name in ("func", "args", "keywords")]
         if observer is not None:

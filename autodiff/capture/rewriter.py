@@ -22,8 +22,6 @@ from autodiff.capture.observer import DELETED, Use
 from autodiff.capture.steps import RETURNED
 
 HOOK_STACK = 5  # The most slots that a hook and its arguments take.
-# The instructions that may run special methods which are not followed, and the depths of their operands.
-EXPOSED_OPERANDS = dict.fromkeys(("COMPARE_OP", "CONTAINS_OP"), (1, 2)) | dict.fromkeys(dialect.EXPOSING, (1,))
 
 
 class Constant(NamedTuple):
@@ -61,12 +59,15 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
             if is_method and (observed or item.name != "LOAD_GLOBAL"):
                 load, after = dialect.split_load(item)
                 item = Instr(*load, location=location)
+            before += _before_store(item, code, hooks)
             if observed:
-                before += _before_store(item, code, hooks)
                 after = _after_read(item, code, hooks) + after
-            if observed or not (is_method or _reads_module(items, index, namespace)):
+            if observed or not _reads_module(items, index, namespace):
                 before += _before(item, hooks)
-            if item.name == "LOAD_SUPER_ATTR" and (observed or not is_method):
+            if split := dialect.split_test(item):
+                before, item, after = before + split[0], Instr(*split[1], location=location), split[2]
+            before += _before_protocol(items, index, hooks)
+            if item.name == "LOAD_SUPER_ATTR":
                 before += _replace(3, hooks.inherited, 2, 1, Constant(dialect.name_of(item))) + [("POP_TOP", UNSET)]
                 item = Instr("POP_TOP", location=location)
         spliced += [Instr(name, argument, location=location) for name, argument in before]
@@ -82,13 +83,9 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
 def _notices(items: list[Any], index: int, code: CodeType, hooks: Any, observed: bool) -> Spelled:
     """The hooks that only look at an instruction's operands."""
     item, spelled = items[index], []
-    if item.name in EXPOSED_OPERANDS and not _tests_comparison(items, index):
-        spelled += _notify(hooks.exposed, *EXPOSED_OPERANDS[item.name])
     for depth, use in dialect.unfollowed_uses(item):
-        if observed:
+        if observed or use is not Use.KEY:
             spelled += _notify(hooks.used, depth, Constant(use))
-        elif use is not Use.KEY and item.name not in EXPOSED_OPERANDS:
-            spelled += _notify(hooks.exposed, depth)
     if item.name == "IS_OP" and type(dialect.constant_of(items[index - 1])) is bool:
         spelled += _notify(identity_with_boolean, 2, 1)
     if dialect.tests_equality(item) and _decides_branch(items, index):
@@ -149,15 +146,32 @@ def _before(instruction: Instr, hooks: Any) -> Spelled:
             return _replace(2, hooks.updated if name.startswith("INPLACE") else hooks.left, 1)
         case "BINARY_SLICE":
             return _replace(3, hooks.container, Constant(None))
-        case "STORE_SUBSCR" | "DELETE_SUBSCR":
-            return _replace(2, hooks.target)
+        case "STORE_SUBSCR":
+            return _replace(2, hooks.target, 3)
+        case "DELETE_SUBSCR":
+            return _replace(2, hooks.target, Constant(None))
         case "STORE_SLICE":
-            return _replace(3, hooks.target)
+            return _replace(3, hooks.target, 4)
         case "LOAD_ATTR":
             return _replace(1, hooks.owner, Constant(dialect.name_of(instruction)))
         case "STORE_ATTR" | "DELETE_ATTR":
             return _replace(1, hooks.assignee, Constant(dialect.name_of(instruction)))
     return []
+
+
+def _before_protocol(items: list[Any], index: int, hooks: Any) -> Spelled:
+    """The hooks of comparisons, `in`, tests of truth, `with` and f-strings."""
+    item = items[index]
+    if item.name == "COMPARE_OP":
+        is_tested = getattr(items[index + 1], "name", "").startswith("POP_JUMP")
+        return _replace(2, hooks.compared, 1, Constant(is_tested and "NONE" not in items[index + 1].name))
+    if item.name == "CONTAINS_OP":
+        return _replace(1, hooks.searched, 2)
+    if item.name in dialect.TESTS_TRUTH:
+        return [] if _gives_flag(items[index - 1], item) else _replace(1, hooks.tested)
+    if depth := dialect.formatted_depth(item):
+        return _replace(depth, hooks.shown)
+    return _replace(1, hooks.entered) if dialect.enters_block(items, index) else []
 
 
 def _variable(instruction: Instr, code: CodeType) -> Constant | Spelled | None:
@@ -190,16 +204,16 @@ def _reads_module(items: list[Any], index: int, namespace: dict[str, Any]) -> bo
     """Whether this is `np.sin` or the like: the commonest read of all, and one with nothing to follow."""
     previous = items[index - 1]
     return (
-        items[index].name == "LOAD_ATTR"
+        items[index].name in ("LOAD_ATTR", "LOAD_METHOD")
         and getattr(previous, "name", None) == "LOAD_GLOBAL"
         and type(namespace.get(dialect.name_of(previous))) is ModuleType
     )
 
 
-def _tests_comparison(items: list[Any], index: int) -> bool:
-    """Whether the one operand is what a comparison gave, which has no methods of the user's."""
-    previous = getattr(items[index - 1], "name", None)
-    return len(EXPOSED_OPERANDS[items[index].name]) == 1 and previous in ("COMPARE_OP", "CONTAINS_OP", "IS_OP")
+def _gives_flag(previous: Any, test: Instr) -> bool:
+    """Whether the operand of `test` has no methods of the user's, as it comes from a comparison."""
+    name = getattr(previous, "name", None)
+    return name in ("CONTAINS_OP", "IS_OP") or (name == "COMPARE_OP" and test.name.startswith("POP_JUMP"))
 
 
 def _measures_from_memory(items: list[Any], index: int, code: CodeType) -> bool:

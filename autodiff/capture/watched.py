@@ -15,6 +15,8 @@ from autodiff.capture.handles import TENSORS
 from autodiff.capture.merging import merge_branch
 from autodiff.capture.observer import Loop, Observer, Use, current
 from autodiff.capture.operators import Operand, iterate
+from autodiff.capture.origins import special
+from autodiff.capture.protocols import SIMPLE, Compared, Entered, Searched, Shown, Tested
 from autodiff.capture.resolver import resolve
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ _NOBODY = Observer()  # A generator may be resumed after its trace has ended.
 _open_loops: ContextVar[list[tuple[Loop, FrameType]] | None] = ContextVar("open_loops", default=None)
 
 callee = resolve
+tested = eager.tested
 branch_on_equality = eager.branch_on_equality
 
 
@@ -51,7 +54,7 @@ def container(x: Any, key: Any) -> Any:
     return x if type(x) in TENSORS else Operand(x)
 
 
-def target(x: Any) -> Any:
+def target(x: Any, value: Any) -> Any:
     return Operand(x)
 
 
@@ -73,17 +76,25 @@ def iterable(x: Any) -> Any:
     return iterate(_observer().iterate(x))
 
 
-def exposed(*operands: Any) -> None:
-    eager.exposed(*operands)
-    for x in operands:
-        # Comparing or searching a container, which has two operands, runs the methods of its items.
-        is_searched = len(operands) == 2 and type(x) in (list, tuple, dict)
-        if is_searched or (type(x) not in eager.WITHOUT_PROPERTIES and x is not None):
-            _observer().expose(x)
+def compared(x: Any, y: Any, is_tested: bool) -> Any:
+    return x if type(x) in SIMPLE and type(y) in SIMPLE else Tested(x) if is_tested else Compared(x)
+
+
+def searched(x: Any, item: Any) -> Any:
+    return x if type(x) in SIMPLE and type(item) in SIMPLE else Searched(x)
+
+
+def shown(x: Any) -> Any:
+    return x if type(x) in SIMPLE else Shown(x)
+
+
+def entered(x: Any) -> Any:
+    """Locks and files too are entered and left by calls that the observer sees."""
+    return Entered(x) if all(special(type(x), name) for name in ("__enter__", "__exit__")) else x
 
 
 def used(x: Any, use: Use) -> None:
-    eager.exposed(x)
+    eager.used(x, use)
     if not (use is Use.ITEMS and type(x) in eager.WITHOUT_PROPERTIES):  # A builtin container only hands its items on.
         _observer().expose(x, use)
 

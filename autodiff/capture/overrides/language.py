@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture import attributes, operators
+from autodiff.capture import attributes, operators, protocols
 from autodiff.capture.eager import INERT, SCALARS_AND_TENSORS
 from autodiff.capture.handles import NUMBERS, peek
 from autodiff.capture.origins import special
-from autodiff.capture.resolver import is_followed, override, resolve
+from autodiff.capture.resolver import DELEGATES, is_followed, override, resolve
 from autodiff.capture.twins import twin
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.tensor.tensor import Tensor, unwrap, wrap
@@ -47,6 +47,9 @@ def to_float(x: Any = 0.0, /) -> Any:
 
 @override(complex)
 def to_complex(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and not kwargs and type(args[0]) not in INERT:
+        convert = special(type(args[0]), "__complex__") or special(type(args[0]), "__float__")
+        args = (resolve(convert)(args[0]),) if is_followed(convert) else args
     if not any(map(is_traced, (*args, *kwargs.values()))):
         return complex(*args, **kwargs)
     parts = dict(zip(("real", "imag"), args)) | kwargs
@@ -56,6 +59,40 @@ def to_complex(*args: Any, **kwargs: Any) -> Any:
 @override(type)
 def type_of(*args: Any, **kwargs: Any) -> Any:
     return args[0].__class__ if len(args) == 1 and issubclass(type(args[0]), Tensor) else type(*args, **kwargs)
+
+
+@override(len)
+def length(x: Any, /) -> int:
+    return len(x) if type(x) in INERT else protocols.length(x)
+
+
+@override(bool)
+def truth(x: Any = False, /) -> bool:
+    return bool(x) if type(x) in INERT else protocols.truth(x)
+
+
+def _delegates(builtin: Any, name: str, finish: Callable[[Any], Any] = lambda x: x) -> None:
+    """Follow the special method by which `builtin` asks its first argument for the answer."""
+
+    @override(builtin)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        method = special(type(args[0]), name) if args and type(args[0]) not in INERT else None
+        return finish(resolve(method)(*args, **kwargs)) if is_followed(method) else builtin(*args, **kwargs)
+
+    DELEGATES[id(builtin)] = (name,)
+
+
+def _shows(builtin: Any, *names: str) -> None:
+    @override(builtin)
+    def run(*args: Any, **kwargs: Any) -> str:
+        is_shown = len(args) in (1, 1 + (builtin is format)) and not kwargs and type(args[0]) not in INERT
+        return protocols.text(builtin, *args) if is_shown else builtin(*args, **kwargs)
+
+    DELEGATES[id(builtin)] = names
+
+
+def _tests_items(builtin: Any) -> None:
+    override(builtin)(lambda items, /: builtin(map(truth, operators.iterate(items))))
 
 
 @override(abs)
@@ -177,8 +214,25 @@ override(object.__setattr__)(attributes.set_past_class)
 override(operator.getitem)(operators.get_item)
 override(operator.setitem)(operators.set_item)
 override(memoryview)(lambda x: call_compiled(memoryview, (x,), {}))
+override(operator.truth)(truth)
+override(operator.not_)(lambda x, /: not truth(x))
+override(operator.contains)(protocols.contains)
+for _name in protocols.REFLECTIONS:
+    override(getattr(operator, _name))(functools.partial(protocols.compare, _name))
+_delegates(int, "__int__", int)
+_delegates(hash, "__hash__", operator.index)
+_delegates(round, "__round__")
+_delegates(reversed, "__reversed__", operators.iterate)
+_shows(repr, "__repr__")
+_shows(str, "__str__", "__repr__")
+_shows(format, "__format__", "__str__", "__repr__")
+_tests_items(all)
+_tests_items(any)
+DELEGATES.update({id(len): ("__len__",), id(bool): ("__bool__", "__len__"), id(float): ("__float__",)})
+DELEGATES.update({id(abs): ("__abs__",), id(next): ("__next__",)})
 for _function in (list, tuple, zip, enumerate):
     _consumes(_function)
+DELEGATES.update({id(list): ("__iter__",), id(tuple): ("__iter__",)})
 for _function in operators.BINARY | operators.IN_PLACE:
     override(_function)(functools.partial(_arithmetic, _function))
 for _function in operators.UNARY:

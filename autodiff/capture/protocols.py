@@ -1,0 +1,176 @@
+"""Comparisons, truth, `len`, `in`, `with` and text as the interpreter does them, but with special methods followed.
+
+if a < b: ...    becomes    if Compared(a) < b: ...    which runs the twin of `type(a).__lt__`
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from types import ModuleType, NoneType
+
+import numpy as np
+
+from autodiff.capture.handles import NUMBERS, TENSORS
+from autodiff.capture.observer import Use, current
+from autodiff.capture.operators import iterate
+from autodiff.capture.origins import special
+from autodiff.capture.resolver import Resolved, is_followed, resolve
+
+SIMPLE = NUMBERS | TENSORS | {np.ndarray, str, bytes, range, type, ModuleType, NoneType}
+"""Types that hold no objects, and have no special methods to follow."""
+REFLECTIONS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def _expose(*operands: object, use: Use = Use.TEST) -> None:
+    """Tell an observer of operands whose methods are about to run unfollowed."""
+    if (observer := current.get()) is not None:
+        for x in operands:
+            if type(x) not in SIMPLE:
+                observer.expose(x, use)
+
+
+def truth(x: object) -> bool:
+    """`bool(x)`."""
+    method = special(type(x), "__bool__")
+    if is_followed(method):
+        answer = resolve(method)(x)
+        # A comparison of Python's floats gives a bool, where that of tensors gives NumPy's.
+        if type(answer) is not bool and not (isinstance(answer, np.bool_)):
+            raise TypeError(f"__bool__ should return bool, returned {type(answer).__name__}")
+        return bool(answer)
+    if method is None and is_followed(special(type(x), "__len__")):
+        return length(x) > 0
+    if type(x) not in (list, tuple, dict):
+        _expose(x)
+    return bool(x)
+
+
+def length(x: object) -> int:
+    """`len(x)`."""
+    method = special(type(x), "__len__")
+    if not is_followed(method):
+        return len(x)  # type: ignore[arg-type]
+    count = operator.index(resolve(method)(x))
+    if count < 0:
+        raise ValueError("__len__() should return >= 0")
+    return count
+
+
+def _comparison(x: object, name: str) -> Callable[[object], object] | None:
+    """The bound method of `x` for a comparison, if it has Python to follow."""
+    method = special(type(x), f"__{name}__")
+    if is_followed(method):
+        return resolve(method.__get__(x, type(x)))
+    if method is object.__ne__ and (equals := _comparison(x, "eq")):
+        return lambda y: NotImplemented if (answer := equals(y)) is NotImplemented else not truth(answer)
+    return None
+
+
+def compare(name: str, x: object, y: object) -> object:
+    """`x < y` for the name "lt", and so on."""
+    attempts = [(x, name, y), (y, REFLECTIONS[name], x)]
+    if type(y) is not type(x) and issubclass(type(y), type(x)):
+        attempts.reverse()
+    methods = [_comparison(owner, relation) for owner, relation, _ in attempts]
+    if not any(methods):
+        _expose(x, y)
+        return getattr(operator, name)(x, y)
+    for method, (owner, relation, other) in zip(methods, attempts):
+        if method is None:
+            _expose(owner)
+            method = functools.partial(special(type(owner), f"__{relation}__"), owner)
+        if (answer := method(other)) is not NotImplemented:
+            return answer
+    if name in ("eq", "ne"):
+        return (x is y) == (name == "eq")
+    symbol = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}[name]
+    raise TypeError(f"'{symbol}' not supported between instances of '{type(x).__name__}' and '{type(y).__name__}'")
+
+
+def contains(container: object, item: object) -> bool:
+    """`item in container`."""
+    kind = type(container)
+    method = special(kind, "__contains__")
+    if is_followed(method):
+        return truth(resolve(method)(container, item))
+    is_scanned = method is None and any(is_followed(special(kind, name)) for name in ("__iter__", "__getitem__"))
+    if is_scanned or (kind in (list, tuple) and is_followed(special(type(item), "__eq__"))):
+        return any(x is item or truth(compare("eq", x, item)) for x in iterate(container))
+    _expose(item, *([] if kind is dict else [container]))
+    return item in container  # type: ignore[operator]
+
+
+def text(convert: Callable[..., str], x: object, *spec: str) -> str:
+    """`str(x)`, `repr(x)` or `format(x, spec)`, as `convert` says."""
+    kind = type(x)
+    method = special(kind, f"__{convert.__name__}__")
+    if method is object.__format__ and spec in ((), ("",)):
+        return text(str, x)
+    if method is object.__str__:
+        return text(repr, x)
+    if is_followed(method):
+        return resolve(method)(x, *(spec or [""] * (convert is format)))
+    _expose(x, use=Use.TEXT)
+    return convert(x, *spec)
+
+
+class StandIn:
+    """Takes the place of `subject` during one instruction, and sends that instruction to the functions above."""
+
+    __slots__ = ("subject",)
+
+    def __init__(self, subject: object) -> None:
+        self.subject = subject
+
+
+class Compared(StandIn):
+    __slots__ = ()
+
+
+class Tested(StandIn):
+    """For a comparison whose truth is taken at once, with no hook in between."""
+
+    __slots__ = ()
+
+
+class Searched(StandIn):
+    __slots__ = ()
+
+    def __contains__(self, item: object) -> bool:
+        return contains(self.subject, item)
+
+
+class Shown(StandIn):
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return text(str, self.subject)
+
+    def __repr__(self) -> str:
+        return text(repr, self.subject)
+
+    def __format__(self, spec: str) -> str:
+        return text(format, self.subject, spec)
+
+
+class Entered(StandIn):
+    """The interpreter looks up both methods before it calls either, and keeps `__exit__` for later."""
+
+    __slots__ = ()
+
+    def _method(self, name: str) -> Resolved:
+        kind = type(self.subject)
+        method = special(kind, name)
+        return Resolved(method.__get__(self.subject, kind) if hasattr(method, "__get__") else method)
+
+    __enter__ = property(lambda self: self._method("__enter__"))
+    __exit__ = property(lambda self: self._method("__exit__"))
+
+
+def _add_comparison(name: str) -> None:
+    setattr(Compared, f"__{name}__", lambda self, other: compare(name, self.subject, other))
+    setattr(Tested, f"__{name}__", lambda self, other: truth(compare(name, self.subject, other)))
+
+
+for _name in REFLECTIONS:
+    _add_comparison(_name)

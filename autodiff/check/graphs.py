@@ -12,11 +12,11 @@ from autodiff.check.layout import Layout
 from autodiff.differences.problem import Array
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
+from autodiff.session.assignment import assign
 from autodiff.session.gradients import symbolic_gradients
 from autodiff.session.graph import Graph
 from autodiff.session.session import Session
 from autodiff.session.unsized import UnsizedNode
-from autodiff.session.variables import assign
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import unwrap
 from autodiff.tensor.trees import flatten

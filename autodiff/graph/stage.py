@@ -14,20 +14,13 @@ import numpy as np
 from autodiff.graph.function import Function, replay, subfunctions
 from autodiff.graph.leaves import constant, guard, output, placeholder
 from autodiff.graph.node import Node, Results, as_operand, is_smooth, topological_order
+from autodiff.tensor.ownership import private  # noqa: F401
 from gradients import Op, Traced, new_level
 from gradients.errors import user_site
 from gradients.traced import may_vary, spec_of
 
 NO_PARAMS: dict[str, Any] = {}
 _WEAK = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
-
-
-def private(value: Any) -> Any:
-    """A plain value that the user can no longer write to. A broadcast stays one."""
-    if type(value) is not np.ndarray:
-        return value
-    core = value[(*[slice(None) if stride else slice(1) for stride in value.strides], ...)].copy()
-    return core if core.shape == value.shape else np.broadcast_to(core, value.shape)
 
 
 class Stage:

@@ -16,6 +16,7 @@ from autodiff.parallel.summing import outline, pairwise
 from autodiff.parallel.threads import Threads
 from autodiff.tape.boundary import numeric
 from autodiff.tape.recording import State, Taped
+from autodiff.tape.variable import present
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import children, with_children
 from gradients import Traced
@@ -106,8 +107,7 @@ class ParallelDevice:
             raise DeviceError(
                 f"Value {position} given to pack is already packed on this device.", "use it as it is, or unpack it."
             )
-        if isinstance(value, Traced) and not value.level:  # A variable's value that remembers its origin for graphs.
-            value = value.concrete()
+        value = present(value)
         return value if isinstance(value, Traced) else np.array(value)[()]
 
     def _own(self, x: Any, caller: str) -> Packed:

@@ -16,7 +16,7 @@ import numpy as np
 from autodiff import capture
 from autodiff.graph.control import public
 from autodiff.graph.node import Node, UnknownShapeError, topological_order
-from autodiff.session import snapshots
+from autodiff.session import frozen
 from autodiff.session.graph import Graph
 from autodiff.session.sizes import Size
 from autodiff.session.unsized import Unsized, defer, dims_of, handle
@@ -39,8 +39,8 @@ class _Body(Graph):
         self._leaves, self._rebuild = flatten(self.result)
         outputs = [self.lift(unwrap(y)) for y in self._leaves if isinstance(unwrap(y), Traced)]
         self.closure: list[Any] = [value for value, _ in self.captured.values()]
-        if snapshots.latest:  # So that the graph around it can tell whether they came from a variable.
-            self.closure += [x for node in topological_order(outputs) for x in snapshots.floats_in(node)]
+        if self.suspicions.any_floats:  # So that the graph around it can tell whether they came from a variable.
+            self.closure += [x for node in topological_order(outputs) for x in frozen.floats_in(node)]
         self._function = self.function([*inputs, *(node for _, node in self.captured.values())], outputs)
 
     def lift(self, value: Any) -> Node:

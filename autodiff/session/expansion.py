@@ -17,9 +17,9 @@ from autodiff.graph.function import pinned
 from autodiff.graph.leaves import constant, output, placeholder
 from autodiff.graph.node import Node, topological_order
 from autodiff.graph.stage import Log, Stage, extract
+from autodiff.session.assignment import assign
 from autodiff.session.errors import MissingFeedError, ShapeError, misfit
 from autodiff.session.unsized import Pending, UnsizedNode, dims_of, fits, spell
-from autodiff.session.variables import assign
 from autodiff.tape.variable import Variable
 from gradients import Error, Spec
 from gradients.base.arithmetic import positive, stop_gradient
@@ -76,7 +76,7 @@ class Expansion:
         self._origins: dict[Node, Node] = {}
         effects = list(targets)
         reached = self._reach(results, effects)
-        self.suspects = graph.suspects_among(reached)
+        self.suspects = graph.suspicions.among(reached)
         gradients = dict.fromkeys(x for x in reached if x in graph.gradients) if alarm or careful else {}
         if careful:  # A target may be made of earlier gradients, which the run itself has no need of.
             behind = topological_order([x for g in gradients for x in graph.gradients[g].inputs], fed)

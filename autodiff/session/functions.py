@@ -11,11 +11,11 @@ import numpy as np
 from autodiff.graph.function import replay
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
-from autodiff.session import snapshots
+from autodiff.session import frozen
+from autodiff.session.assignment import assign
 from autodiff.session.errors import DTypeError, ShapeError
 from autodiff.session.expansion import Expansion
 from autodiff.session.unsized import UnsizedNode, defer, dims_of, fits, spell
-from autodiff.session.variables import assign
 from autodiff.tape.boundary import export, live_value, numeric
 from autodiff.tensor.trees import flatten
 from gradients import Error, Spec
@@ -75,7 +75,7 @@ class GraphFunction:
         specs = tuple(map(spec_of, values))
         if specs not in self._expansions:
             self._expansions[specs] = Expansion(self._graph, dict(zip(nodes, specs)), self._outputs)
-        snapshots.refuse_any(self._expansions[specs].suspects)
+        frozen.refuse_stale(self._expansions[specs].suspects, {})
         return export(replay(self._expansions[specs].function, values))
 
     def _fitted(self, node: Node, value: Any) -> Any:

@@ -13,16 +13,16 @@ import numpy as np
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node, Results, as_operand, is_smooth, is_weak, topological_order
 from autodiff.graph.stage import NO_PARAMS, Stage
-from autodiff.session import snapshots
+from autodiff.session import frozen
 from autodiff.session.errors import ShapeError
 from autodiff.session.expansion import Gradient
 from autodiff.session.unsized import Pending, UnsizedNode, dims_of, fits, handle
-from autodiff.session.variables import Reading
 from autodiff.tape import records, reverse
 from autodiff.tape.boundary import as_seed, live_value, numeric
 from autodiff.tape.recording import Recording, State, Taped
 from autodiff.tape.sweep import Care
 from autodiff.tape.variable import Variable
+from autodiff.tape.variable_expr import VariableExpr
 from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.trees import flatten, flatten_like
 from gradients import Error, Spec
@@ -47,7 +47,7 @@ def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
         raise Error("symbolic_gradients got no targets.", "pass a node, or a list of nodes.")
     values = list(map(unwrap, flatten([ends, leaves, grad_ys])[0]))
     stage: Any = _node(next((x for x in values if isinstance(x, Node)), ends[0]), "A target").stage
-    targets = [stage.lift(y) if type(y) is Reading else _node(y, "A target") for y in values[: len(ends)]]
+    targets = [stage.lift(y) if type(y) is VariableExpr else _node(y, "A target") for y in values[: len(ends)]]
     groups = [_reads(stage, x) if isinstance(x, Variable) else [_node(x, "A source")] for x in leaves]
     sources = [node for group in groups for node in group]
     for node in (*targets, *sources):
@@ -63,11 +63,11 @@ def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
     if not stage.is_public:
         return rebuild(Tensor(stage.lift(g)) for g in _gradients(stage, targets, weights, groups))
     weights = [w if w is None else stage.lift(live_value(numeric(w, "A weight"))) for w in weights]
-    suspects = stage.suspects_among(topological_order(targets)) if stage.suspects else {}
-    snapshots.refuse_any(suspects, [x.params.get("variable", x) for x in sources])
+    suspects = stage.suspicions.among(topological_order(targets)) if stage.suspicions.of else {}
+    frozen.refuse_floats(suspects, [x.params.get("variable", x) for x in sources])
     found = _add_to_graph(stage, targets, weights, groups)
     if suspects:  # A gradient may hold their constants without needing their nodes.
-        stage.suspects.update(dict.fromkeys(found, [x for some in suspects.values() for x in some]))
+        stage.suspicions.of.update(dict.fromkeys(found, [x for some in suspects.values() for x in some]))
     return rebuild(map(handle, found))
 
 

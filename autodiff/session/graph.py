@@ -13,6 +13,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
+from typing import cast as cast_type
 
 import numpy as np
 
@@ -21,16 +22,17 @@ from autodiff.graph import picture
 from autodiff.graph.leaves import constant, output, placeholder
 from autodiff.graph.node import Node, Results, as_operand
 from autodiff.graph.stage import NO_PARAMS, Stage, private
-from autodiff.session import snapshots, variables
+from autodiff.session.assignment import assign
 from autodiff.session.errors import DTypeError, ShapeError, misfit
 from autodiff.session.expansion import Gradient
+from autodiff.session.frozen import Suspicions
 from autodiff.session.functions import GraphFunction
 from autodiff.session.scopes import Names, Scope, checked_name, opened, scope_of
 from autodiff.session.sizes import Size
 from autodiff.session.unsized import UnsizedNode, defer, dims_of, fits, handle, node_like, spell
-from autodiff.session.variables import Reading
 from autodiff.tape.boundary import live_value, numeric
-from autodiff.tape.variable import Variable
+from autodiff.tape.variable import Variable, present
+from autodiff.tape.variable_expr import Read, Step, VariableExpr, redo
 from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.trees import flatten
 from gradients import Error, Op, Spec, Traced
@@ -54,7 +56,7 @@ class Graph(Stage):
         self.after: dict[Node, tuple[Node, ...]] = {}
         """The control dependencies of the nodes that have any."""
         self.reads: dict[Variable, list[Node]] = {}
-        self.suspects: dict[Node, list[snapshots.Snapshot]] = {}
+        self.suspicions = Suspicions()
         self.gradients: dict[Node, Gradient] = {}
         """For each node that `symbolic_gradients` gave, the call that it came from."""
         self.has_unsized = False
@@ -62,7 +64,6 @@ class Graph(Stage):
         self._last_assignment = 0
         self._rebuilt: dict[Any, dict[Any, Any]] = {}
         self._outputs: dict[Node, tuple[Node, ...]] = {}
-        Variable.graphs = variables
 
     # What users call
 
@@ -86,7 +87,7 @@ class Graph(Stage):
 
     def constant(self, value: Any, dtype: Any = None, name: str | None = None) -> Tensor:  # type: ignore[override]
         """A copy of `value`, as `dtype` if that is given, in a node that can be fetched, fed and differentiated for."""
-        value = value.held if isinstance(value, Variable) else live_value(numeric(value, "A constant"))
+        value = value.held if isinstance(value, Variable) else live_value(numeric(present(value), "A constant"))
         value = private(np.asarray(value, None if dtype is None else _checked_dtype(dtype)))[()]
         return self._input(self.leaf(value, {"value": value}, "constant" if name is None else name))
 
@@ -161,7 +162,7 @@ class Graph(Stage):
         if type(x) is str:
             x = self[x]
         value = self.read(x) if isinstance(x, Variable) else unwrap(x)
-        if type(value) in (Reading, Size):
+        if type(value) in (VariableExpr, Size):
             return self.lift(value)
         if not isinstance(value, Node):
             raise Error(
@@ -174,10 +175,7 @@ class Graph(Stage):
 
     def target_of(self, x: Any) -> Node:
         if isinstance(x, Variable):
-            raise Error(
-                "A target is a Variable. If `assign` gave it, that assignment was made at once, outside the graph.",
-                "call `assign` inside `with graph.scope():`, where it builds a node.",
-            )
+            raise Error("A target is a Variable, which has no effect to run.", "pass the node of an assignment.")
         return self.node_of(x, "A target")
 
     # Building nodes
@@ -193,6 +191,8 @@ class Graph(Stage):
         if type(node) is UnsizedNode:
             self.has_unsized = True
         self._enter(node, checked_name(name))
+        if "value" in params:  # A branch may have chosen it.
+            self.suspicions.note(node)
         return node
 
     def _enter(self, node: Node, name: str) -> str:
@@ -212,8 +212,8 @@ class Graph(Stage):
             return value if value.stage is self else self.plain(value.params["value"])
         if isinstance(value, Variable):
             return self.read(value)
-        if type(value) is Reading:
-            return variables.rebuild(self, value, self._built_since_assignment())
+        if type(value) is VariableExpr:
+            return self._follow(value)
         if type(value) is Size:
             return self.lift(defer("size", lambda size: size, [value], {}).value)
         if not isinstance(live := live_value(value), Traced):
@@ -223,8 +223,31 @@ class Graph(Stage):
             "use the nodes of one graph, and make the graph before any tape or transform that is to follow its nodes.",
         )
 
+    def _follow(self, expression: VariableExpr) -> Node:
+        """The nodes of an expression that was computed from variables outside the graph."""
+        if expression.step is None:
+            raise Error(
+                "A value that was computed from a Variable, at length and outside the graph, was used in the graph.",
+                "compute it inside `with graph.scope():`, or pass it to graph.constant(...) to keep its present value.",
+            )
+
+        def read(step: Read) -> Node:
+            if step.assigned:
+                raise Error(
+                    "This assignment was made at once, outside the graph, so it is no node that a session can run.",
+                    "call it inside `with graph.scope():`, where it builds a node.",
+                    step.site,
+                )
+            return self.read(cast_type(Variable, step.variable))
+
+        def apply(step: Step, inputs: list[Any]) -> Any:
+            nodes = [x if isinstance(x, Node) else self.plain(x) for x in inputs]
+            return step.op and self.build(step.op, tuple(nodes), step.params, step.site)
+
+        return redo(expression.step, self._built_since_assignment(), read, apply)
+
     def _built_since_assignment(self) -> dict[Any, Any]:
-        """The reads, and the readings, that give the same whenever they are built again."""
+        """The reads, and the steps of expressions, that give the same whenever they are built again."""
         return self._rebuilt.setdefault((self._last_assignment, *map(id, scope_of(self).after)), {})
 
     def read(self, variable: Variable) -> Node:
@@ -242,9 +265,7 @@ class Graph(Stage):
             raise ShapeError(f"A Variable of shape {variable.shape} was assigned {spell(node)}.", "keep its shape.")
         node = self.lift(unwrap(cast(node, variable.dtype)))
         self._last_assignment = order = next(self.clock)
-        return Tensor(
-            self.add(variables.assign, (node,), {"variable": variable, "order": order}, variable, user_site())
-        )
+        return Tensor(self.add(assign, (node,), {"variable": variable, "order": order}, variable, user_site()))
 
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         self.check_same_graph(operands)
@@ -267,11 +288,11 @@ class Graph(Stage):
         if not op.multiple:
             node = Node(op, inputs, params, spec.shape, spec.dtype, site, self)
             self._enter(node, op.name)
-            self._suspect(node)
+            self.suspicions.note(node)
             return node
         results = Results(op, inputs, params, (), None, site, self)
         results.specs = tuple(Spec(part.shape, part.dtype) for part in spec)
-        self._suspect(results)
+        self.suspicions.note(results)
         outputs = self._outputs[results] = tuple(
             node_like(part, output, (results,), {"index": at}, site, self) for at, part in enumerate(results.specs)
         )
@@ -279,13 +300,6 @@ class Graph(Stage):
         for at, node in enumerate(outputs if len(outputs) > 1 else ()):
             self.names.give(node, self.names.reserve(f"{name}:{at}"))
         return outputs
-
-    def _suspect(self, node: Node) -> None:
-        if snapshots.latest and (found := snapshots.behind(node)):
-            self.suspects[node] = found
-
-    def suspects_among(self, nodes: Iterable[Node]) -> dict[Node, list[snapshots.Snapshot]]:
-        return {node: self.suspects[node] for node in nodes if node in self.suspects} if self.suspects else {}
 
     def outputs_of(self, results: Results) -> tuple[Node, ...]:
         return self._outputs[results]

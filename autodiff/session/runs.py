@@ -16,7 +16,7 @@ from autodiff.graph.node import Node, Results
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage
 from autodiff.runtime.plan import TimedPlan, compile_function
-from autodiff.session import snapshots
+from autodiff.session import frozen
 from autodiff.session.errors import MissingFeedError
 from autodiff.session.expansion import Expansion
 from autodiff.session.graph import Graph
@@ -57,7 +57,7 @@ class Run:
         self._graph, self._count, self._request = graph, len(results), (fed, results, targets)
         nodes = {x: spec for x, spec in fed.items() if isinstance(x, Node)}
         self._expansion = expansion = Expansion(graph, nodes, results, targets, alarm=not careful, careful=careful)
-        snapshots.refuse_any(expansion.suspects, [*fed, *expansion.written])
+        frozen.refuse_floats(expansion.suspects, [*fed, *expansion.written])
         self._function = simplify(expansion.function)
         self._plan = compile_function(self._function)
         places = {id(x): at for at, x in reversed(list(enumerate([*fed, *expansion.read])))}
@@ -111,7 +111,7 @@ class Run:
         deadline = None if timeout is None else time.monotonic() + timeout
         expansion, held = self._expansion, []
         if expansion.suspects:
-            snapshots.refuse_any(expansion.suspects)
+            frozen.refuse_stale(expansion.suspects, dict(zip(map(id, self._request[0]), values)))
         try:
             for lock in self._locks:
                 if not lock.acquire(timeout=-1 if deadline is None else min(_left(deadline), threading.TIMEOUT_MAX)):

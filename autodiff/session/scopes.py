@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autodiff.graph.node import Node
 from autodiff.tape.variable import open_tapes
+from autodiff.tape.variable_expr import open_graph
 from autodiff.tensor.tensor import unwrap
 from gradients import Error
 
@@ -89,10 +90,11 @@ class _Watcher:
 @contextmanager
 def opened(graph: Graph, prefix: str, after: tuple[Node, ...]) -> Iterator[Scope]:
     scope = Scope(graph, prefix, after, innermost.get())
-    token = innermost.set(scope)
+    token, graph_token = innermost.set(scope), open_graph.set(graph)
     open_tapes.stack.append(watcher := _Watcher())
     try:
         yield scope
     finally:
         open_tapes.stack.remove(watcher)
         innermost.reset(token)
+        open_graph.reset(graph_token)

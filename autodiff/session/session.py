@@ -19,7 +19,7 @@ from autodiff.session.graph import Graph
 from autodiff.session.profile import Profile
 from autodiff.session.runs import Run
 from autodiff.session.unsized import dims_of, fits, spell
-from autodiff.tape.variable import Variable
+from autodiff.tape.variable import Variable, present
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import flatten
 from gradients import Error, Spec
@@ -184,7 +184,7 @@ def _converted(node: Any, value: Any) -> np.ndarray:
     if np.ma.is_masked(value):
         raise DTypeError(f"{node!r} was fed an array with masked entries.", "choose their values with .filled(...).")
     try:
-        array = np.asarray(value.held if isinstance(value, Variable) else value)
+        array = np.asarray(value.held if isinstance(value, Variable) else present(value))
     except ValueError as error:
         raise ShapeError(f"{node!r} was fed something that is no array: {error}", "feed numbers or arrays.") from None
     if array.dtype.kind in "biufc" and (array.dtype.kind != "c" or node.dtype.kind == "c"):

@@ -17,6 +17,7 @@ from autodiff.graph.stage import Stage, private
 from autodiff.session.errors import misfit
 from autodiff.session.probing import Dims, broadcast_dims, probe
 from autodiff.session.sizes import Size, nodes_behind, resolved, shape_with_sizes
+from autodiff.tape.variable_expr import VariableExpr
 from autodiff.tensor import dispatch
 from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.trees import flatten
@@ -160,7 +161,7 @@ def handle(node: Node) -> Tensor:
 def graph_of(values: Sequence[Any]) -> Any:
     """The innermost graph that any of `values`, of which one is unsized, belongs to."""
     graph = max((x.stage for x in values if isinstance(x, Node)), key=lambda stage: stage.level)
-    if not graph.is_public or any(not isinstance(x, Node) and x.level > graph.level for x in values):
+    if not graph.is_public or any(not isinstance(x, Node | VariableExpr) and x.level > graph.level for x in values):
         next(x for x in values if type(x) is UnsizedNode).refuse()
     graph.check_same_graph(values)  # type: ignore[attr-defined]
     return graph

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import threading
 import weakref
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from autodiff.tape.boundary import differentiable, live_value, numeric
 from autodiff.tape.recording import State
+from autodiff.tape.variable_expr import BYTES_PER_STEP, MOST_BYTES, Read, Use, VariableExpr, open_graph
+from autodiff.tensor import escapes
 from autodiff.tensor.bundle import Bundle
 from autodiff.tensor.tensor import Storage, Tensor, wrap
 from gradients import Error, Op, Traced
@@ -24,7 +26,28 @@ class _OpenTapes(threading.local):
         self.stack: list[Any] = []
 
 
-open_tapes = _OpenTapes()
+class _Clock:
+    """Moves on whenever a variable is used as plain numbers, so that a graph knows when to look at the uses again."""
+
+    now = 0
+
+
+open_tapes, CLOCK = _OpenTapes(), _Clock()
+_variables: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
+
+
+def every_variable() -> list[Variable]:
+    return [variable for reference in _variables.valuerefs() if (variable := reference()) is not None]
+
+
+class _Uses:
+    """The plain uses of one `value` of a variable."""
+
+    __slots__ = ("found", "memory", "read_at", "value")
+
+    def __init__(self, value: object) -> None:
+        self.value, self.read_at, self.memory = value, 0, 0
+        self.found: dict[object, Use] = {}
 
 
 class Variable(Tensor):
@@ -36,16 +59,17 @@ class Variable(Tensor):
     Given a packed value, it holds a bundle of variables from then on, one for each component.
     """
 
-    __slots__ = ("held", "name", "readers", "trainable")
-    graphs: ClassVar[Any] = None
-    """From the first `Graph` on, what reads and writes go through: see `autodiff.session.variables`."""
+    __slots__ = ("_uses", "held", "name", "readers", "trainable")
 
     def __init__(self, initial: Any, trainable: bool = True, name: str | None = None) -> None:
+        initial = present(initial)
         value = differentiable(initial) if trainable else live_value(numeric(initial, "A variable's value"))
         self.storage, self.trainable, self.name = Storage(), trainable, name
         self.held: Any = None
         self.readers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._hold(value.concrete() if isinstance(value, Traced) and not value.level else value)
+        self._uses = _Uses(None)
+        self._hold(value)
+        _variables[id(self)] = self
 
     def _hold(self, value: Any) -> None:
         value = live_value(value)
@@ -78,14 +102,51 @@ class Variable(Tensor):
             return self.held.with_parts(
                 [part._read() if part.bundle() is not None else part.held for part in self.held.parts]
             )
-        return self.held if self.graphs is None or isinstance(self.held, Traced) else self.graphs.read(self)
+        if isinstance(self.held, Traced):
+            return self.held
+        if graph := open_graph.get():
+            return graph.read(self)
+        if escapes.raised.get() is not None:  # A tape or a transform promises plain results.
+            return self.read_plainly()
+        return VariableExpr(self.held, Read(self), frozenset([self]))
 
-    def _store(self, value: Any) -> Any:
-        value = value if self.graphs is None else self.graphs.write(self, value)
-        if isinstance(value, Tensor):
-            return value
-        self._hold(cast(value, self.dtype))
-        return self
+    def _store(self, value: Any) -> Tensor | None:
+        """Assign now, or give the node that will."""
+        stage = getattr(value, "stage", None)
+        graph = stage if stage is not None and stage.is_public else open_graph.get()
+        if graph and not isinstance(self.held, Traced):
+            return graph.assign(self, value)
+        self._hold(cast(present(value), self.dtype))
+        return None
+
+    # Uses that no graph can follow
+
+    def _present_uses(self) -> _Uses:
+        if self._uses.value is not self.held:
+            self._uses = _Uses(self.held)
+        return self._uses
+
+    def read_plainly(self) -> Any:
+        """The value, for a tape, a transform or a plan."""
+        CLOCK.now += 1
+        self._present_uses().read_at = CLOCK.now
+        return self.held
+
+    def note(self, use: Use) -> None:
+        uses = self._present_uses()
+        uses.memory += use.step.memory + BYTES_PER_STEP if use.step else 0
+        if uses.memory > MOST_BYTES:  # Such a decision then counts as changed whenever the variable is.
+            use = Use(use.site, use.decides)
+        uses.found[use.step or (use.site, use.decides)] = use
+        CLOCK.now += 1
+
+    def uses(self) -> list[Use]:
+        """Those of its present value."""
+        return list(self._present_uses().found.values())
+
+    def last_plain_read(self) -> int:
+        """The time on `CLOCK` at which its present value was last read plainly, or 0."""
+        return self._present_uses().read_at
 
     @property
     def value(self) -> Any:  # type: ignore[override]
@@ -108,7 +169,7 @@ class Variable(Tensor):
         return wrap(op(self.value, **params))
 
     def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
-        if self._store(update(self._read(), live_value(new), *indices, key=key)) is not self:
+        if self._store(update(self._read(), live_value(new), *indices, key=key)) is not None:
             raise Error(
                 "A Variable was written in place in a graph, which leaves no node to run.",
                 "use its assign, assign_add or assign_sub, and pass the result to Session.run as a target.",
@@ -123,7 +184,11 @@ class Variable(Tensor):
                 f"A Variable of shape {self.shape} and dtype {self.dtype} was assigned {value.shape}, {value.dtype}.",
                 "assign a value of its shape and kind, or make a new Variable.",
             )
-        return self._store(value)
+        node = self._store(value)
+        if node is not None or isinstance(self.held, Traced) or escapes.raised.get() is not None:
+            return self if node is None else node
+        # Not the variable itself, so that a session can refuse to run what has already happened.
+        return Tensor(VariableExpr(self.held, Read(self, assigned=True), frozenset([self])))
 
     def assign_add(self, change: Any) -> Any:
         """`assign` the value plus `change`."""
@@ -132,6 +197,16 @@ class Variable(Tensor):
     def assign_sub(self, change: Any) -> Any:
         """`assign` the value minus `change`."""
         return self.assign(self._read() - live_value(change))
+
+    def numpy(self) -> Any:
+        """A copy of the value as a plain array or NumPy scalar. No gradient and no graph follows it."""
+        return super().numpy() if isinstance(self.held, Traced) else np.array(self.held)[()]
+
+    def __str__(self) -> str:
+        return super().__str__() if isinstance(self.held, Traced) else str(self.held)
+
+    def __format__(self, spec: str) -> str:
+        return super().__format__(spec) if isinstance(self.held, Traced) else format(self.held, spec)
 
     def __hash__(self) -> int:
         return id(self)
@@ -144,3 +219,9 @@ class Variable(Tensor):
 
     def __repr__(self) -> str:
         return f"Variable({self.held})"
+
+
+def present(x: Any) -> Any:
+    """`x`, or just its numbers if it is an expression in variables."""
+    value = x.value if isinstance(x, Tensor) else x
+    return value.data if type(value) is VariableExpr else x

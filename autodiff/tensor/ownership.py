@@ -30,3 +30,11 @@ def all_eager(*values: Any) -> bool:
         if type(x) not in PLAIN and isinstance(innermost(x), Traced):
             return False
     return True
+
+
+def private(value: Any) -> Any:
+    """A plain value that the user can no longer write to. A broadcast stays one."""
+    if type(value) is not np.ndarray:
+        return value
+    core = value[(*[slice(None) if stride else slice(1) for stride in value.strides], ...)].copy()
+    return core if core.shape == value.shape else np.broadcast_to(core, value.shape)

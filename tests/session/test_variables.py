@@ -168,3 +168,87 @@ def test_misuse(graph):
     with pytest.raises(ad.Error, match="in place"):
         v[0] = graph.constant(1.0)
     assert v.tolist() == [1, 2]
+
+
+def test_an_expression_from_before_the_graph_is_followed():
+    w = ad.Variable(0.5)
+    scale = np.exp(w)
+    graph = ad.Graph()
+    x = graph.placeholder(float, ())
+    assert ad.Session(graph).run(ad.symbolic_gradients(scale * x + w, w), {x: 1}) == pytest.approx(math.exp(0.5) + 1)
+
+
+def test_a_conversion_from_before_the_graph_is_refused():
+    w = ad.Variable(0.5)
+    scale = math.exp(w)
+    x = ad.Graph().placeholder(float, ())
+    with pytest.raises(ad.Error, match="plain numbers"):
+        ad.symbolic_gradients(scale * x + w, w)
+
+
+def test_looking_at_a_variable_or_differentiating_it_first_costs_a_graph_nothing():
+    w, data = ad.Variable([1.0, 2.0]), np.array([3.0, 4.0])
+    expected = ad.grad(lambda w: w @ data)(w)
+    print(w, float(w[0]))
+    assert np.allclose(w, [1, 2]) and w[0] > 0
+    graph = ad.Graph()
+    gradient = ad.symbolic_gradients(graph.constant(1.0) * (w @ data), w)
+    w.assign([-1.0, 0.0])
+    assert list(ad.Session(graph).run(gradient)) == list(expected)
+
+
+@pytest.mark.parametrize("before", [False, True])
+@pytest.mark.parametrize(
+    "factor",
+    [
+        lambda w: max(w, 0.0),
+        lambda w: min(w, 0.0),
+        lambda w: 2.0 if w else 3.0,
+        lambda w: int(w),
+        lambda w: len(range(round(w))),
+        lambda w: [1.0, 2.0][np.argmax(w * np.array([1, -1]) - [0.5, 0])],
+    ],
+)
+def test_a_decision_holds_for_as_long_as_it_comes_out_the_same(factor, before):
+    w = ad.Variable(1.0)
+    decided = factor(w) if before else None
+    graph = ad.Graph()
+    x, session = graph.placeholder(float, ()), ad.Session(graph)
+    y = x * (decided if before else factor(w))
+    w.assign(1.25)
+    assert session.run(y, {x: 1}) == factor(np.float64(1.25))
+    other = 0.0 if factor(np.float64(-1)) == factor(np.float64(1)) else -1.0
+    with pytest.raises(ad.Error, match="come out otherwise"):
+        session.run(y, {x: 1, w: other})
+    w.assign(other)
+    with pytest.raises(ad.Error, match="come out otherwise"):
+        session.run(y, {x: 1})
+
+
+def test_an_assignment_that_has_happened_already_cannot_be_run(graph):
+    step = ad.Variable(0.0)
+    count = step.assign_add(1)
+    assert count == 1
+    for use in (lambda: ad.Session(graph).run([count]), lambda: graph.constant(1.0) * count):
+        with pytest.raises(ad.Error, match="made at once"):
+            use()
+    with graph.scope():
+        count = step.assign_add(1)
+    assert [ad.Session(graph).run(count) for _ in range(2)] == [2, 3]
+
+
+def test_an_expression_is_plain_data_to_tapes_and_transforms():
+    w = ad.Variable([1.0, 2.0])
+    double = w * 2
+
+    def loss(x):
+        return np.sum(np.dot(x, double) * double**2)
+
+    def with_own_variable(x):
+        return x * np.sum(ad.Variable([1.0, 2.0]) * 2)
+
+    fast = ad.jit(ad.grad(loss))
+    for gradient in (ad.grad(loss)(np.ones(2)), fast(np.ones(2)), fast(double), ad.vmap(loss)(np.eye(2))):
+        assert type(gradient) is np.ndarray and list(gradient) == [40, 80]
+    assert fast.explain(double).compiled
+    assert ad.jit(with_own_variable)(2.0) == 12 and ad.jit(with_own_variable).explain(2.0).compiled

@@ -78,7 +78,7 @@ class Inputs:
             f"!= {constant((type(held), held.shape, held.dtype, variable.trainable))}",
             f"{source.label} holds {held.dtype}{list(held.shape)}",
         )
-        self.checks.lines.append(f"if {code}.graphs is not None: {code}.graphs.read_plainly({code})")
+        self.checks.lines.append(f"{code}.read_plainly()")
         stand_in = Variable(self._new_input(held), variable.trainable, variable.name)
         self._all.append(Input(Source(f"{code}.held", source.label), held, stand_in, stand_in.held))
         return stand_in

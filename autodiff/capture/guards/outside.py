@@ -30,6 +30,7 @@ from autodiff.capture.guards.state import Opaque, state_of
 from autodiff.capture.resolver import special
 from autodiff.tape.boundary import live_value
 from autodiff.tape.variable import Variable
+from autodiff.tape.variable_expr import VariableExpr
 from gradients import Traced
 
 
@@ -261,6 +262,7 @@ def _is_replaceable(thing: Any) -> bool:
 def _inert(x: Any) -> Any:
     """The numbers in a tensor that no tape follows any more, or None. They cannot be written to."""
     value = live_value(x)
+    value = value.read_plainly() if type(value) is VariableExpr else value
     if isinstance(value, Traced):
         return None
     return np.broadcast_to(value, value.shape) if type(value) is np.ndarray else value

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradients.errors import UnsupportedError
-from gradients.traced import Array, Operand, Traced, traced_within
+from gradients.traced import Array, Operand, Traced, map_nested, traced_within
 
 PYTHON_NUMBERS = frozenset({float, int, complex, bool})
 
@@ -34,6 +34,22 @@ def _stacked(items: Any) -> Array:
 
 def as_operand(x: Any) -> Operand:
     return x if type(x) in PYTHON_NUMBERS else as_array(x)
+
+
+def _plain_option(x: Any) -> Any:
+    if isinstance(x, Traced):
+        if x.dtype.kind in "fc" and x.may_vary():
+            raise UnsupportedError(
+                "A value being differentiated was given as an option, in which the function has no slope.",
+                "pass it through stop_gradient(...).",
+            )
+        x = x.observe()
+    return x.item() if isinstance(x, (np.generic, np.ndarray)) and not x.shape else x
+
+
+def as_option(x: Any) -> Any:
+    """`x` with Python's numbers for NumPy's and for traced ones, so that no stand-in can depend on which it got."""
+    return map_nested(_plain_option, x)
 
 
 def promoted(*operands: Any) -> np.dtype:

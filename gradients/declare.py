@@ -3,72 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
-
-from gradients.arrays import as_array, as_operand
-from gradients.errors import Error
+from gradients.arguments import F, converting
+from gradients.arrays import as_operand
 from gradients.families.elementwise import Elementwise
 from gradients.op import Rule
 from gradients.registry import Entry, Sample, add, lookup, name_of
-from gradients.traced import Traced, map_nested, observe
+from gradients.traced import map_nested, observe
 
-F = TypeVar("F", bound=Callable[..., Any])
 Interval = tuple[float, float]
-
-_CONVERTERS = {"Array": as_array, "Array | None": as_array, "Operand": as_operand, "Operand | None": as_operand}
-
-
-def _concrete_copy(x: Any) -> Any:
-    x = x.concrete() if isinstance(x, Traced) else x
-    return x.copy() if type(x) is np.ndarray else x
-
-
-def _let_library_object(function: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    """A stand-in tripped over its arguments. If they are bad, the function that it stands for says better why."""
-    leaves: list[Any] = []
-    map_nested(leaves.append, (args, kwargs))
-    if function is None or any(callable(x) and not isinstance(x, type) for x in leaves):  # A callback may have effects.
-        return
-    try:
-        args, kwargs = map_nested(_concrete_copy, (args, kwargs))
-    except Error:  # A batch, or a node of a graph.
-        return
-    try:
-        function(*args, **kwargs)
-    except (TypeError, ValueError) as objection:
-        raise objection from None
-
-
-def converting(body: F, original: Any = None) -> F:
-    """Convert the arguments that `body` annotates `Array` or `Operand`. `None` stays `None`."""
-    code = body.__code__
-    named = {name: _CONVERTERS[hint] for name, hint in body.__annotations__.items() if hint in _CONVERTERS}
-    positional = [named.get(name) for name in code.co_varnames[: code.co_argcount]]
-    count = len(positional)
-    variadic = code.co_flags & inspect.CO_VARARGS
-    rest = named.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount]) if variadic else None
-
-    @functools.wraps(body)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        for at, x in enumerate(args):
-            convert = positional[at] if at < count else rest
-            if convert and x is not None and not isinstance(x, Traced):
-                args = (*args[:at], convert(x), *args[at + 1 :])
-        for name in kwargs:
-            if name in named and kwargs[name] is not None:
-                kwargs[name] = named[name](kwargs[name])
-        try:
-            return body(*args, **kwargs) if kwargs else body(*args)
-        except (LookupError, AttributeError):
-            _let_library_object(original, args, kwargs)
-            raise
-
-    return call  # type: ignore[return-value]
 
 
 def composite(

@@ -8,13 +8,13 @@ return a broadcast result of any float dtype: the sweep fits it to the operand. 
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from gradients.annotations import parameter_types
 from gradients.errors import NoRuleError
 from gradients.traced import Spec, Traced, dtype_of, shape_of, spec_of
 from gradients.traits import Traits
@@ -25,23 +25,24 @@ Flags = tuple[bool, ...]
 
 
 @cache
-def _names_read(rule: Rule) -> frozenset[str]:
-    """The parameters whose data `rule` reads: those that it mentions, less those annotated `Spec`."""
-    code = rule.__code__
-    mentioned = set(code.co_cellvars)
-    for instruction in dis.get_instructions(code):
-        if "LOAD_FAST" in instruction.opname:  # Newer Pythons fuse two of these into one.
-            mentioned.update(instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval])
-    return frozenset(name for name in mentioned if rule.__annotations__.get(name) not in ("Spec", Spec))
-
-
-@cache
 def _positional_names(rule: Rule) -> tuple[str, ...]:
     return rule.__code__.co_varnames[: rule.__code__.co_argcount]
 
 
+@cache
+def _names_read(rule: Rule) -> frozenset[str]:
+    """The parameters whose data `rule` reads: all but those that start with an underscore or are annotated `Spec`."""
+    types = parameter_types(rule)
+    return frozenset(name for name in _positional_names(rule) if name[0] != "_" and types.get(name) is not Spec)
+
+
+@cache
+def _takes_out(rule: Rule) -> bool:
+    return not {"out", "_out"}.isdisjoint(_positional_names(rule))
+
+
 def _with_out(rule: Rule) -> Rule:
-    return rule if "out" in _positional_names(rule) else lambda g, x, out, **params: rule(g, x, **params)
+    return rule if _takes_out(rule) else lambda g, x, out, **params: rule(g, x, **params)
 
 
 class Op(Traits):
@@ -50,7 +51,8 @@ class Op(Traits):
     Give its derivative in one of two forms:
 
     - `rules`, one per operand (`None` for an operand that takes no gradient): `rule(g, *operands, out, **params)`,
-      where `out` may be left out. Only what a rule reads is kept for it; the rest arrives as a `Spec`.
+      where `out` may be left out. A value is not kept for the rule if its parameter starts with an underscore, or
+      is annotated `Spec`, as which it then arrives.
     - `pullback(g, needed, operands, out, **params)`, which returns one cotangent or `None` per operand. With
       `multiple`, `g` is a list that holds `None` for each unused output. `linearize(needed, operands, **params)`
       may then replace the forward pass; it returns `(out, residual)`, and `pullback` gets the residual for `out`.
@@ -155,7 +157,7 @@ class Op(Traits):
         operands, out = [False] * len(needed), False
         for rule in (rule for rule, wanted in zip(self.rules, needed) if rule and wanted):
             read = _names_read(rule)
-            names = [name for name in _positional_names(rule) if name not in ("g", "out")]
+            names = [name for name in _positional_names(rule) if name not in ("g", "out", "_out")]
             operands = [kept or at >= len(names) or names[at] in read for at, kept in enumerate(operands)]
             out = out or "out" in read
         return tuple(operands), out
@@ -169,8 +171,7 @@ class Op(Traits):
         cotangents: list[Any] = [None] * len(operands)
         for at, rule in enumerate(self.rules):
             if rule and needed[at]:
-                takes_out = "out" in _positional_names(rule)
-                cotangents[at] = rule(g, *operands, out, **params) if takes_out else rule(g, *operands, **params)
+                cotangents[at] = rule(g, *operands, out, **params) if _takes_out(rule) else rule(g, *operands, **params)
         return cotangents
 
     def pull_with_care(

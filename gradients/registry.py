@@ -19,6 +19,7 @@ import numpy as np
 
 from gradients.errors import Error, NoRuleError, Site, describe_site, user_site
 from gradients.op import Op
+from gradients.private import Missing
 
 Sample = Callable[[Any, Any], Any]
 """`sample(f, draw)` calls `f` on arguments from a `gradients.sampling.Draw`, and returns what is to be checked."""
@@ -45,6 +46,8 @@ class Entry:
     always: bool = False
     out_position: int | None = None
     site: Site | None = None
+    overwritten: Callable[..., list[tuple[Any, Any]]] | None = None
+    """`overwritten(args, kwargs, result)` gives each argument that the plain call would reuse, and its new contents."""
 
 
 _ENTRIES: dict[Any, Entry] = {}
@@ -84,6 +87,8 @@ def name_of(function: Any) -> str:
 
 
 def add(entry: Entry, override: bool = False) -> Entry:
+    if type(entry.function) is Missing:
+        return entry
     earlier = _ENTRIES.get(_identity(entry.function))
     if earlier and not override:
         where = (

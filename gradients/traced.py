@@ -5,18 +5,21 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
 if TYPE_CHECKING:
     from gradients.op import Op
 
-Array = Any
+Array = Annotated[Any, "array"]
 """An ndarray, a NumPy scalar or a `Traced`. A composite's arguments with this annotation are converted to one."""
 
-Operand = Any
+Operand = Annotated[Any, "operand"]
 """As `Array`, but a Python number stays one, so that it promotes weakly."""
+
+Option = Annotated[Any, "option"]
+"""An argument that selects what a function does. It arrives as Python's own values, as does an `int` or a `str`."""
 
 Shape = tuple[int, ...]
 
@@ -65,7 +68,10 @@ class Traced:
         return self.concrete()
 
     def assume(self, expected: bool) -> bool:
-        """The truth of this flag. A value that is not computed yet may answer `expected`, and guard on it."""
+        """The truth of this flag. A value that is not computed yet may answer `expected`, and guard on it.
+
+        A node of a graph has no guards, so it answers the opposite: the caller then takes its general route.
+        """
         return bool(self.observe())
 
     def may_vary(self) -> bool:

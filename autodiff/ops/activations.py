@@ -86,7 +86,7 @@ def batch_norm(
     offset: Operand = 0.0,
     mean: Operand | None = None,
     variance: Operand | None = None,
-    epsilon: float = 1e-3,
+    epsilon: Operand = 1e-3,
 ) -> Array:
     """Standardise each channel (the last axis), by the batch's own moments unless `mean` and `variance` are given."""
     axes = tuple(range(x.ndim - 1))

@@ -114,7 +114,7 @@ class Check(Op):
         return [self(g, what="gradient", message=params["message"]) if thorough else _spoil(g, g)], [live]
 
 
-def _spoil(g: Array, x: Any, **params: Any) -> Array:
+def _spoil(g: Array, _x: Any, **params: Any) -> Array:
     return g * cast(np.where(np.isfinite(g), 1, np.nan), g.dtype)
 
 

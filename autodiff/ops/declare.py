@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gradients.declare import F, composite, converting
+from gradients.arguments import F, converting
+from gradients.declare import composite
 from gradients.errors import Error
 from gradients.registry import Sample
 from gradients.traced import Array

@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.tensor import columns, escapes
 from autodiff.tensor.value import PLAIN, Layer, Value
-from gradients import Op, UnsupportedError, new_level
+from gradients import Op, Traced, UnsupportedError, new_level
 from gradients.families.batching import raise_rank, with_batch
 from gradients.traced import may_vary
 
@@ -80,6 +80,12 @@ class Batched(Layer):
             return self.concrete()
         except UnsupportedError as error:
             raise escapes.remember(BatchObserved(error.cause, error.fix)) from None
+
+    def assume(self, expected: bool) -> bool:
+        """`expected`, if that is so for every example."""
+        every = np.all(self.data) if expected else np.any(self.data)
+        found = every.assume(expected) if isinstance(every, Traced) else bool(every)
+        return expected if found == expected else bool(self.observe())
 
     def may_vary(self) -> bool:
         return may_vary(self.data)

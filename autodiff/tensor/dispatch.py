@@ -63,7 +63,15 @@ def call_entry(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
     except TypeError:
         _check_signature(entry, args, kwargs)
         raise
+    if entry.overwritten is not None:
+        result = _overwrite(entry.overwritten(args, kwargs, result), result)
     return result if out is None else write_out(out, result)
+
+
+def _overwrite(writes: list[tuple[Any, Any]], result: Any) -> Any:
+    """Make the `writes`. A part of `result` that is written to an argument becomes that argument."""
+    targets = {id(new): write_out(target, new) for target, new in writes}
+    return map_nested(lambda part: targets.get(id(part), part), result) if writes else result
 
 
 def _check_signature(entry: Entry, args: Any, kwargs: dict[str, Any]) -> None:

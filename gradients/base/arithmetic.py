@@ -52,8 +52,8 @@ negative = elementwise(np.negative, -1, complex=True, operator=operator.neg, **_
 positive = elementwise(np.positive, 1, complex=True, **_SUMMING)
 multiply = elementwise(
     np.multiply,
-    lambda g, x, y, out: g * y,
-    lambda g, x, y, out: g * x,
+    lambda g, _x, y, _out: g * y,
+    lambda g, x, _y, _out: g * x,
     complex=True,
     operator=operator.mul,
     depends=_nonzero_constant,
@@ -65,8 +65,8 @@ multiply = elementwise(
 )
 divide = elementwise(
     np.divide,
-    lambda g, x, y, out: g / y,
-    lambda g, x, y, out: -(g * out / y),
+    lambda g, _x, y, _out: g / y,
+    lambda g, _x, y, out: -(g * out / y),
     domain=[(-2, 2), POSITIVE],
     complex=True,
     operator=operator.truediv,
@@ -90,9 +90,9 @@ power = elementwise(
     python_raises=True,
 )
 _DIVIDING: dict[str, Any] = {"jumps": True, "keeps_integers": True, "python_raises": True}
-remainder = elementwise(np.remainder, 1, lambda x, y, out: -(x // y), domain=[(2.1, 2.9), (1.0, 1.04)], **_DIVIDING)
+remainder = elementwise(np.remainder, 1, lambda x, y, _out: -(x // y), domain=[(2.1, 2.9), (1.0, 1.04)], **_DIVIDING)
 floor_divide = elementwise(np.floor_divide, 0, 0, **_DIVIDING)
-conjugate = elementwise(np.conjugate, lambda g, x, out: np.conjugate(g), complex=True, cheap=True)
+conjugate = elementwise(np.conjugate, lambda g, _x, _out: np.conjugate(g), complex=True, cheap=True)
 
 less = elementwise(np.less, 0, 0, operator=operator.lt, cheap=True)
 less_equal = elementwise(np.less_equal, 0, 0, operator=operator.le, cheap=True)
@@ -125,12 +125,12 @@ def _part_dtypes(x: Any) -> tuple[np.dtype, ...]:
 astype = Elementwise(
     "astype",
     lambda x, dtype: x.astype(dtype) if type(x) is np.ndarray else np.asarray(x).astype(dtype)[()],
-    lambda g, x, out, dtype: g,
+    lambda g, _x, _out, dtype: g,
     dtypes=lambda x, dtype: (dtype_of(x), dtype),
     cheap=True,
 )
 real = Elementwise("real", np.real, 1, dtypes=_part_dtypes, cheap=True)
-imag = Elementwise("imag", np.imag, lambda x, out: -1j, dtypes=_part_dtypes, cheap=True)
+imag = Elementwise("imag", np.imag, lambda _x, _out: -1j, dtypes=_part_dtypes, cheap=True)
 stop_gradient = Elementwise("stop_gradient", lambda x: x, 0, dtypes=_own_dtypes, jumps=False, cheap=True)
 
 

@@ -59,8 +59,8 @@ def _batch(operands: Sequence[Any], mapped: Flags, size: int, labels: Labels) ->
 einsum: Contraction = Contraction(
     "einsum",
     _evaluate,
-    lambda g, x, y, *, labels: einsum(g, y, labels=(labels[2], labels[1], labels[0])),
-    lambda g, x, y, *, labels: einsum(x, g, labels=(labels[0], labels[2], labels[1])),
+    lambda g, _x, y, *, labels: einsum(g, y, labels=(labels[2], labels[1], labels[0])),
+    lambda g, x, _y, *, labels: einsum(x, g, labels=(labels[0], labels[2], labels[1])),
     infer=_infer,
     batch=_batch,
 )

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gradients.declare import composite, converting
+from gradients.arguments import converting
+from gradients.declare import composite
 from gradients.families import Contraction
 from gradients.families.batching import align, example_shape
 from gradients.op import Flags

@@ -27,8 +27,8 @@ where: Elementwise = Elementwise(
     "where",
     fast_where,
     0,
-    lambda g, condition, x, y, out: where(condition, g, 0),
-    lambda g, condition, x, y, out: where(condition, 0, g),
+    lambda g, condition, _x, _y, _out: where(condition, g, 0),
+    lambda g, condition, _x, _y, _out: where(condition, 0, g),
     depends=lambda at, g, needed, operands, out, thorough: operands[0] if at == 1 else np.logical_not(operands[0]),
     dtypes=_where_dtypes,
     cheap=True,
@@ -94,7 +94,7 @@ absolute = elementwise(
 elementwise(np.fabs, _absolute_slope, centre=_at_zero)
 square = elementwise(
     np.square,
-    lambda g, x, out: g * 2.0 * x,
+    lambda g, x, _out: g * 2.0 * x,
     complex=True,
     centre=_at_zero,
     overflows=everywhere,

@@ -57,7 +57,7 @@ reshape: IndexMap = IndexMap(
 transpose: IndexMap = IndexMap(
     "transpose",
     lambda x, axes: x.transpose(axes),
-    lambda g, x, *, axes: transpose(g, axes=inverse_permutation(axes)),
+    lambda g, _x, *, axes: transpose(g, axes=inverse_permutation(axes)),
     infer=lambda x, axes: Spec(tuple(x.shape[axis] for axis in axes), x.dtype),
     batch=lambda operands, mapped, size, axes: transpose(*operands, axes=(0, *(axis + 1 for axis in axes))),
     view=True,
@@ -65,7 +65,7 @@ transpose: IndexMap = IndexMap(
 broadcast_to: IndexMap = IndexMap(
     "broadcast_to",
     _evaluate_broadcast,
-    lambda g, x, *, shape: g,
+    lambda g, _x, *, shape: g,
     infer=lambda x, shape: Spec(shape, dtype_of(x)),
     batch=lambda operands, mapped, size, shape: broadcast_to(raise_rank(operands[0], len(shape)), shape=(size, *shape)),
     view=True,
@@ -85,7 +85,7 @@ def _batch_along(op: IndexMap, operands: Sequence[Any], mapped: Flags, size: int
 roll: IndexMap = IndexMap(
     "roll",
     _evaluate_roll,
-    lambda g, x, *, shift, axis: roll(g, shift=-shift, axis=axis),
+    lambda g, _x, *, shift, axis: roll(g, shift=-shift, axis=axis),
     infer=lambda x, shift, axis: Spec(x.shape, x.dtype),
     batch=lambda *arguments, **params: _batch_along(roll, *arguments, **params),
     keeps_order=True,

@@ -57,44 +57,44 @@ def _arcsinh_slope(x: Array, out: Spec) -> Array:
     return 1 / np.hypot(x, 1)  # It takes ten times as long, but does not overflow.
 
 
-elementwise(np.exp, lambda g, x, out: g * out, complex=True, overflows=everywhere)
-elementwise(np.exp2, lambda x, out: out * math.log(2), complex=True, overflows=everywhere)
+elementwise(np.exp, lambda g, _x, out: g * out, complex=True, overflows=everywhere)
+elementwise(np.exp2, lambda _x, out: out * math.log(2), complex=True, overflows=everywhere)
 # out + 1 would save an exp, but it cancels to 0 by x = -38, where the slope is 3e-17.
-elementwise(np.expm1, lambda x, out: np.exp(x), complex=True, overflows=everywhere)
-elementwise(np.log, lambda g, x, out: g / x, domain=POSITIVE, complex=True)
-elementwise(np.log2, lambda g, x, out: g / (x * math.log(2)), domain=POSITIVE, complex=True)
-elementwise(np.log10, lambda g, x, out: g / (x * math.log(10)), domain=POSITIVE, complex=True)
-elementwise(np.log1p, lambda g, x, out: g / (1 + x), domain=(-0.6, 2.0), complex=True)
-elementwise(np.logaddexp, lambda x, y, out: _weight(x, y), lambda x, y, out: _weight(y, x))
-elementwise(np.logaddexp2, lambda x, y, out: _weight(x, y, math.log(2)), lambda x, y, out: _weight(y, x, math.log(2)))
+elementwise(np.expm1, lambda x, _out: np.exp(x), complex=True, overflows=everywhere)
+elementwise(np.log, lambda g, x, _out: g / x, domain=POSITIVE, complex=True)
+elementwise(np.log2, lambda g, x, _out: g / (x * math.log(2)), domain=POSITIVE, complex=True)
+elementwise(np.log10, lambda g, x, _out: g / (x * math.log(10)), domain=POSITIVE, complex=True)
+elementwise(np.log1p, lambda g, x, _out: g / (1 + x), domain=(-0.6, 2.0), complex=True)
+elementwise(np.logaddexp, lambda x, y, _out: _weight(x, y), lambda x, y, _out: _weight(y, x))
+elementwise(np.logaddexp2, lambda x, y, _out: _weight(x, y, math.log(2)), lambda x, y, _out: _weight(y, x, math.log(2)))
 
-elementwise(np.sqrt, lambda x, out: 0.5 / out, domain=POSITIVE, complex=True, root=2)
-elementwise(np.cbrt, lambda x, out: 1 / (3 * out * out), domain=POSITIVE, root=2)
-elementwise(np.reciprocal, lambda x, out: -(out * out), domain=POSITIVE, complex=True, cheap=True)
+elementwise(np.sqrt, lambda _x, out: 0.5 / out, domain=POSITIVE, complex=True, root=2)
+elementwise(np.cbrt, lambda _x, out: 1 / (3 * out * out), domain=POSITIVE, root=2)
+elementwise(np.reciprocal, lambda _x, out: -(out * out), domain=POSITIVE, complex=True, cheap=True)
 elementwise(
     np.hypot,
-    lambda x, y, out: _hypot_slope(x, out),
-    lambda x, y, out: _hypot_slope(y, out),
+    lambda x, _y, out: _hypot_slope(x, out),
+    lambda _x, y, out: _hypot_slope(y, out),
     domain=[POSITIVE, (-2, 2)],
     centre=lambda x, y, out: out == 0,
 )
 
-elementwise(np.sin, lambda x, out: np.cos(x), complex=True)
-elementwise(np.cos, lambda x, out: -np.sin(x), complex=True)
-elementwise(np.tan, lambda x, out: 1 + out * out, domain=(-1.2, 1.2), complex=True)
-elementwise(np.arcsin, lambda x, out: 1 / np.sqrt((1 - x) * (1 + x)), domain=INSIDE_ONE, complex=True)
-elementwise(np.arccos, lambda x, out: -1 / np.sqrt((1 - x) * (1 + x)), domain=INSIDE_ONE, complex=True)
-elementwise(np.arctan, lambda x, out: 1 / (1 + x * x), complex=True)
+elementwise(np.sin, lambda x, _out: np.cos(x), complex=True)
+elementwise(np.cos, lambda x, _out: -np.sin(x), complex=True)
+elementwise(np.tan, lambda _x, out: 1 + out * out, domain=(-1.2, 1.2), complex=True)
+elementwise(np.arcsin, lambda x, _out: 1 / np.sqrt((1 - x) * (1 + x)), domain=INSIDE_ONE, complex=True)
+elementwise(np.arccos, lambda x, _out: -1 / np.sqrt((1 - x) * (1 + x)), domain=INSIDE_ONE, complex=True)
+elementwise(np.arctan, lambda x, _out: 1 / (1 + x * x), complex=True)
 elementwise(
     np.arctan2,
-    lambda x, y, out: _over_radius_squared(y, x, y),
-    lambda x, y, out: -_over_radius_squared(x, x, y),
+    lambda x, y, _out: _over_radius_squared(y, x, y),
+    lambda x, y, _out: -_over_radius_squared(x, x, y),
     domain=[POSITIVE, (-2, 2)],
     jumps=True,
 )
-elementwise(np.sinh, lambda x, out: np.cosh(x), complex=True, overflows=everywhere)
-elementwise(np.cosh, lambda x, out: np.sinh(x), complex=True, overflows=everywhere)
+elementwise(np.sinh, lambda x, _out: np.cosh(x), complex=True, overflows=everywhere)
+elementwise(np.cosh, lambda x, _out: np.sinh(x), complex=True, overflows=everywhere)
 elementwise(np.tanh, tanh_slope, complex=True)
 elementwise(np.arcsinh, _arcsinh_slope, complex=True)
-elementwise(np.arccosh, lambda x, out: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)), domain=(1.3, 3.0), complex=True)
-elementwise(np.arctanh, lambda x, out: 1 / ((1 - x) * (1 + x)), domain=INSIDE_ONE, complex=True)
+elementwise(np.arccosh, lambda x, _out: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)), domain=(1.3, 3.0), complex=True)
+elementwise(np.arctanh, lambda x, _out: 1 / ((1 - x) * (1 + x)), domain=INSIDE_ONE, complex=True)

@@ -97,7 +97,7 @@ class Elementwise(Op):
             return _SIGNS[len(self.partials), partial] if partial else None
         if partial.__code__.co_varnames[0] == "g":
             return partial
-        if partial.__code__.co_varnames == ("x", "out"):
+        if len(self.partials) == 1 and partial.__code__.co_nlocals == 2:
             return lambda g, x, out: g * partial(x, out)
         return lambda g, *values, **params: g * partial(*values, **params)
 

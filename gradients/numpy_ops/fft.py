@@ -35,7 +35,7 @@ def _pull_irfft(g: Array, x: Spec, *, n: int, axis: int, norm: Any) -> Array:
 fft: AlongAxis = AlongAxis(
     "fft",
     lambda x, axis, norm, inverse: (np.fft.ifft if inverse else np.fft.fft)(x, None, axis, norm),
-    lambda g, x, **params: fft(g, **params),  # The matrix is symmetric.
+    lambda g, _x, **params: fft(g, **params),  # The matrix is symmetric.
 )
 rfft: AlongAxis = AlongAxis("rfft", np.fft.rfft, _pull_rfft)
 irfft: AlongAxis = AlongAxis("irfft", np.fft.irfft, _pull_irfft)

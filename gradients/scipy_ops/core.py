@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from gradients.base.selection import where
+from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow
 from gradients.traced import Array, is_active
 
 # SciPy 1.18 moved the packages that it vendors.
 _VENDORED = "scipy._external" if importlib.util.find_spec("scipy._external") else "scipy._lib"
-array_api_extra = importlib.import_module(f"{_VENDORED}.array_api_extra")
-linalg = importlib.import_module(f"{_VENDORED}.array_api_compat.numpy.linalg")
+array_api_extra = private(f"{_VENDORED}.array_api_extra")
+linalg = private(f"{_VENDORED}.array_api_compat.numpy.linalg")
 
 
 @beneath(linalg.solve)

@@ -15,6 +15,7 @@ from gradients.declare import composite
 from gradients.families import AlongAxis
 from gradients.numpy_ops.fft import OPPOSITE_NORM
 from gradients.numpy_ops.linalg.matrices import inexact
+from gradients.overwriting import allow_overwriting
 from gradients.scipy_ops.following import followed
 from gradients.traced import Array, Spec, is_complex
 
@@ -86,7 +87,7 @@ _declare_fourier("ihfft", np.fft.ifft, real_input=True)
 orthogonal: AlongAxis = AlongAxis(
     "trigonometric_transform",
     lambda x, axis, name, type: getattr(fft, name)(x, type, axis=axis, norm="ortho"),
-    lambda g, x, *, axis, name, type: orthogonal(g, axis=axis, name=name, type=_INVERSE_TYPE[type]),
+    lambda g, _x, *, axis, name, type: orthogonal(g, axis=axis, name=name, type=_INVERSE_TYPE[type]),
     infer=lambda x, **params: Spec(x.shape, x.dtype),
 )
 
@@ -161,5 +162,8 @@ def _declare_trigonometric(name: str, inverse: bool) -> None:
 for _name in ("dct", "dst"):
     _declare_trigonometric(_name, inverse=False)
     _declare_trigonometric(_name, inverse=True)
+for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft", "dct", "idct", "dst", "idst"):
+    for _suffix in ("", "n", "2") if "fft" in _name else ("", "n"):
+        allow_overwriting(getattr(fft, _name + _suffix))
 for _shift in (fft.fftshift, fft.ifftshift):
     followed(_shift, lambda f, draw: f(draw.array((3, 4), complex=True), draw.pick(None, 0)))

@@ -7,6 +7,7 @@ from typing import Any
 from scipy import fft, fftpack
 
 from gradients.declare import composite
+from gradients.overwriting import allow_overwriting
 from gradients.registry import lookup
 from gradients.traced import Array
 
@@ -40,5 +41,7 @@ def _declare_trigonometric(name: str) -> None:
 
 for _name in ("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn"):
     _declare_fourier(_name)
+    allow_overwriting(getattr(fftpack, _name))
 for _name in ("dct", "idct", "dst", "idst"):
     _declare_trigonometric(_name)
+    allow_overwriting(getattr(fftpack, _name))

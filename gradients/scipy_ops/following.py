@@ -6,7 +6,9 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from gradients.declare import F, composite, converting
+from gradients.arguments import F, converting
+from gradients.declare import composite
+from gradients.private import Missing
 from gradients.registry import Entry, Sample, add, find
 
 FOLLOWERS: list[Callable[..., Any]] = []
@@ -52,4 +54,5 @@ def beneath(*functions: Any, always: bool = False) -> Callable[[F], F]:
 
 def redirect(compiled: Any, source: Any) -> None:
     """Follow `source`, which is SciPy's Python version of `compiled`, in its place."""
-    beneath(compiled)(lambda *args, **kwargs: follow(source, *args, **kwargs))
+    if type(source) is not Missing:
+        beneath(compiled)(lambda *args, **kwargs: follow(source, *args, **kwargs))

@@ -163,7 +163,7 @@ def _pull_signal(g: Array, x: Spec, kernel: Array) -> Array:
 
 
 correlation: Correlation = Correlation(
-    "correlate", _evaluate_correlation, _pull_signal, lambda g, x, kernel: correlation(x, g), kernel="correlate"
+    "correlate", _evaluate_correlation, _pull_signal, lambda g, x, _kernel: correlation(x, g), kernel="correlate"
 )
 
 

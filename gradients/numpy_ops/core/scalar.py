@@ -35,17 +35,17 @@ _declare_scaling(180 / math.pi, np.rad2deg, np.degrees)
 
 elementwise(
     np.copysign,
-    lambda x, y, out: convention(np.sign(x) * np.sign(out), x, lambda: x == 0),
+    lambda x, _y, out: convention(np.sign(x) * np.sign(out), x, lambda: x == 0),
     0,
     domain=[(-2, 2)] * 2,
     jumps=True,
 )
 elementwise(np.fmod, 1, lambda x, y, out: -np.rint((x - out) / y), domain=_WITHIN_A_STEP, jumps=True)
 elementwise(np.nextafter, 1, 0)
-elementwise(np.heaviside, 0, lambda g, x, y, out: select(x == 0, g, 0), domain=POSITIVE, jumps=True)
+elementwise(np.heaviside, 0, lambda g, x, _y, _out: select(x == 0, g, 0), domain=POSITIVE, jumps=True)
 elementwise(
     np.ldexp,
-    lambda g, x, y, out: np.ldexp(g, y),
+    lambda g, _x, y, _out: np.ldexp(g, y),
     0,
     sample=lambda f, draw: f(draw.array((3,)), np.array([-2, 0, 3])),
 )
@@ -222,7 +222,7 @@ def _evaluate_bessel(x: Any, order: int) -> Any:
     return cast(special.i1(cast(x, float)) if order == 1 else special.iv(order, cast(x, float)), x.dtype)
 
 
-def _bessel_slope(x: Array, out: Any, order: int) -> Array:
+def _bessel_slope(x: Array, _out: Any, order: int) -> Array:
     return bessel(x, order=1) if order == 0 else (bessel(x, order=order - 1) + bessel(x, order=order + 1)) / 2
 
 

@@ -21,6 +21,7 @@ from gradients.numpy_ops.core.checks import holds
 from gradients.numpy_ops.core.moments import with_gaps
 from gradients.numpy_ops.core.picking import key_along, take_along_axis
 from gradients.op import Flags, Op, Params
+from gradients.overwriting import allow_overwriting
 from gradients.traced import Array, Operand, Spec, Traced, may_vary, observe, zeros
 
 _SHORT = 32
@@ -250,3 +251,5 @@ _declare_quantile(np.quantile, 1, skips_nan=False)
 _declare_quantile(np.nanquantile, 1, skips_nan=True)
 _declare_quantile(np.percentile, 100, skips_nan=False)
 _declare_quantile(np.nanpercentile, 100, skips_nan=True)
+for _function in (np.median, np.nanmedian, np.quantile, np.nanquantile, np.percentile, np.nanpercentile):
+    allow_overwriting(_function)

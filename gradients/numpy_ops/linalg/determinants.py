@@ -91,7 +91,7 @@ cofactor_slope: Matrix = Matrix(
     "cofactor_slope",
     _evaluate_cofactor_slope,
     _third_derivative,
-    lambda g, a, direction: cofactor_slope(a, g),
+    lambda g, a, _direction: cofactor_slope(a, g),
     infer=lambda a, direction: Spec(np.broadcast_shapes(a.shape, direction.shape), solved_dtype(a, direction)),
     cores=(2, 2),
 )

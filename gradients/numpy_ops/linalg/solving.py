@@ -101,7 +101,7 @@ solve_vector: Matrix = VectorSolve(
 inv = Matrix(
     "inv",
     _unwrapped(np.linalg.inv, _umath_linalg.inv),
-    lambda g, a, out: -(out.mT @ g @ out.mT),
+    lambda g, _a, out: -(out.mT @ g @ out.mT),
     infer=infer_same,
     may_fail=True,
 )
@@ -181,7 +181,7 @@ def _pull_cholesky(g: Array, out: Array) -> Array:
 cholesky = Matrix(
     "cholesky",
     np.linalg.cholesky,
-    lambda g, a, out: _pull_cholesky(g, out),
+    lambda g, _a, out: _pull_cholesky(g, out),
     infer=infer_same,
     triangular=True,
     may_fail=True,

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import _fitpack2, _fitpack_impl
 
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
 from gradients.base.selection import where
 from gradients.errors import UnsupportedError
 from gradients.numpy_ops.core.checks import holds
+from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow
 from gradients.scipy_ops.interpolate.splines import evaluate, evaluate_product, is_outside
 from gradients.traced import Array, is_active
+
+_fitpack2 = private("scipy.interpolate._fitpack2")
+_fitpack_impl = private("scipy.interpolate._fitpack_impl")
+_surface = private("scipy.interpolate._fitpack2", "_BivariateSplineBase")
 
 
 def _require_interpolation(*fit_options: Any, s: Any) -> None:
@@ -110,10 +114,10 @@ def fit_surface(
     self.tck, self.degrees, self.fp = (x_knots, y_knots, np.ravel(c.T)), (kx, ky), 0.0
 
 
-@beneath(_fitpack2._BivariateSplineBase.__call__, always=True)
+@beneath(_surface.__call__, always=True)
 def evaluate_surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
     if not is_active(x, y, self.tck):
-        return follow(_fitpack2._BivariateSplineBase.__call__, self, x, y, dx, dy, grid)
+        return follow(_surface.__call__, self, x, y, dx, dy, grid)
     *knots, c = self.tck[:3]
     places = [cast(as_array(place), float) for place in (x, y)]
     places = [_clamped(*axis) for axis in zip(knots, self.degrees, places)]

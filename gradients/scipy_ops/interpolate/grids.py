@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate, spatial
-from scipy.interpolate import _interpnd, _rbfinterp_np, _rbfinterp_xp, _rgi_cython
 
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
@@ -14,9 +13,15 @@ from gradients.base.indexing import getitem
 from gradients.base.selection import where
 from gradients.declare import composite
 from gradients.op import Op
+from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow, followed, redirect
 from gradients.scipy_ops.interpolate.piecewise import interval_of
-from gradients.traced import Array, Spec
+from gradients.traced import Array, Operand, Spec
+
+_interpnd = private("scipy.interpolate._interpnd")
+_rbfinterp_np = private("scipy.interpolate._rbfinterp_np")
+_rbfinterp_xp = private("scipy.interpolate._rbfinterp_xp")
+_rgi_cython = private("scipy.interpolate._rgi_cython")
 
 
 @beneath(_interpnd._ndim_coords_from_arrays)
@@ -83,7 +88,7 @@ _nearest = Op("nearest_points", lambda points, x: spatial.KDTree(points).query(x
 
 @composite(interpolate.griddata, handles=True, sample=_sample_scattered)
 def griddata(
-    points: Any, values: Array, xi: Any, method: str = "linear", fill_value: float = np.nan, rescale: bool = False
+    points: Any, values: Array, xi: Any, method: str = "linear", fill_value: Operand = np.nan, rescale: bool = False
 ) -> Array:
     corners = as_points(points)
     if corners.shape[-1] == 1 or method == "cubic" or rescale:

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import _ppoly
 
 from gradients.base.indexing import getitem
 from gradients.base.selection import where
 from gradients.numpy_ops.core.checks import holds
+from gradients.private import private
 from gradients.scipy_ops.following import beneath, followed
 from gradients.traced import Array
+
+_ppoly = private("scipy.interpolate._ppoly")
 
 
 def interval_of(x: Array, breaks: Array) -> Array:

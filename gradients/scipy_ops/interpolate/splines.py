@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import _dierckx
 from scipy.linalg import lapack
 
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import added_at, getitem
 from gradients.base.selection import where
+from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow
 from gradients.scipy_ops.interpolate.piecewise import interval_of
 from gradients.scipy_ops.linalg.banded import solve_band
 from gradients.traced import Array, Spec, is_active, zeros
+
+_dierckx = private("scipy.interpolate._dierckx")
 
 
 def _span(knots: Array, degree: int, x: Array) -> Array:

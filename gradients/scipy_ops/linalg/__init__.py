@@ -1,4 +1,4 @@
-"""`scipy.linalg`. Each entry reads the same triangle or band as SciPy does, and never overwrites an argument."""
+"""`scipy.linalg`. Each entry reads the same triangle or band as SciPy does."""
 
 from gradients.scipy_ops.linalg import assumed, banded, decompositions, equations, functions, structured, systems
 

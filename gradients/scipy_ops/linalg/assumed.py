@@ -8,10 +8,10 @@ import numpy as np
 from scipy import linalg
 
 from gradients.base.selection import where
-from gradients.declare import composite
 from gradients.numpy_ops.linalg import solving
 from gradients.numpy_ops.linalg.matrices import eye_like, mirrored, require_matrix, triangle
 from gradients.scipy_ops.linalg.banded import solve_band
+from gradients.scipy_ops.linalg.routine import routine
 from gradients.scipy_ops.linalg.systems import cho_solve, cholesky, sample_definite, sample_right_side, solve_triangular
 from gradients.traced import Array
 
@@ -42,7 +42,7 @@ def _sample_solve(f: Any, draw: Any) -> Any:
     return [f(a, b, lower=draw.pick(False, True), assume_a=kind) for kind in kinds], f(a.real, b.real, transposed=True)
 
 
-@composite(linalg.solve, sample=_sample_solve)
+@routine(linalg.solve, sample=_sample_solve)
 def solve(
     a: Array,
     b: Array,
@@ -74,7 +74,7 @@ def _sample_inv(f: Any, draw: Any) -> Any:
     return [f(a, assume_a=kind, lower=draw.pick(False, True)) for kind in (None, "pos", "upper triangular")]
 
 
-@composite(linalg.inv, sample=_sample_inv)
+@routine(linalg.inv, sample=_sample_inv)
 def inv(
     a: Array, overwrite_a: bool = False, check_finite: bool = True, *, assume_a: str | None = None, lower: bool = False
 ) -> Array:

@@ -11,12 +11,12 @@ from scipy import linalg
 from gradients.arrays import as_array
 from gradients.base.indexing import added_at
 from gradients.base.selection import where
-from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.families import Matrix
 from gradients.numpy_ops.linalg.matrices import conj
 from gradients.numpy_ops.linalg.solving import infer_same, solved_dtype
 from gradients.op import Flags
+from gradients.scipy_ops.linalg.routine import routine
 from gradients.scipy_ops.linalg.systems import by_columns, sample_right_side
 from gradients.traced import Array, Spec, is_complex, zeros
 
@@ -79,7 +79,7 @@ def _sample_general(f: Any, draw: Any) -> Any:
     return f((lower, upper), _sample_band(draw, lower + upper + 1, upper), sample_right_side(draw, 5))
 
 
-@composite(linalg.solve_banded, sample=_sample_general)
+@routine(linalg.solve_banded, sample=_sample_general)
 def solve_banded(
     l_and_u: Any, ab: Array, b: Array, overwrite_ab: bool = False, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
@@ -105,7 +105,7 @@ def _sample_definite(f: Any, draw: Any) -> Any:
     return f(band, sample_right_side(draw, 5), lower=lower)
 
 
-@composite(linalg.solveh_banded, sample=_sample_definite)
+@routine(linalg.solveh_banded, sample=_sample_definite)
 def solveh_banded(
     ab: Array,
     b: Array,
@@ -119,7 +119,7 @@ def solveh_banded(
     return solve_band(band, b, ab.shape[-2] - 1, definite=True)
 
 
-@composite(linalg.cho_solve_banded, sample=lambda f, draw: f(_sample_half(draw), sample_right_side(draw, 5)))
+@routine(linalg.cho_solve_banded, sample=lambda f, draw: f(_sample_half(draw), sample_right_side(draw, 5)))
 def cho_solve_banded(cb_and_lower: Any, b: Array, overwrite_b: bool = False, check_finite: bool = True) -> Array:
     below, above = _both_halves(as_array(cb_and_lower[0]), cb_and_lower[1])
     return solve_band(above, solve_band(below, b, 0), above.shape[-2] - 1)
@@ -156,7 +156,7 @@ def _sample_cholesky(f: Any, draw: Any) -> Any:
     return f(band, lower=lower)
 
 
-@composite(linalg.cholesky_banded, sample=_sample_cholesky)
+@routine(linalg.cholesky_banded, sample=_sample_cholesky)
 def cholesky_banded(ab: Array, overwrite_ab: bool = False, lower: bool = False, check_finite: bool = True) -> Array:
     if is_complex(ab):
         raise UnsupportedError("cholesky_banded has no rule for complex matrices.", "use solveh_banded or cholesky.")

@@ -9,7 +9,6 @@ from scipy import linalg
 
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
-from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.families import Matrix
 from gradients.numpy_ops.linalg import eigen, singular
@@ -20,6 +19,7 @@ from gradients.numpy_ops.linalg.solving import regular_or_identity, solve
 from gradients.op import Op
 from gradients.scipy_ops.following import followed
 from gradients.scipy_ops.linalg.equations import sylvester
+from gradients.scipy_ops.linalg.routine import routine
 from gradients.scipy_ops.linalg.systems import cholesky, sample_definite, substitute
 from gradients.scipy_ops.linalg.tridiagonal import are_simple, simple_pairs
 from gradients.traced import Array, Spec, is_complex, observe
@@ -78,7 +78,7 @@ def _sample_eigh(f: Any, draw: Any) -> Any:
     return f(a, lower=lower), f(a.real, subset_by_index=[1, 2]), f(a.real, b, lower=lower, type=draw.pick(1, 1, 3, 2))
 
 
-@composite(linalg.eigh, sample=_sample_eigh)
+@routine(linalg.eigh, sample=_sample_eigh)
 def eigh(
     a: Array,
     b: Array | None = None,
@@ -114,7 +114,7 @@ def eigh(
     return values, vectors
 
 
-@composite(linalg.eigvalsh, sample=_sample_eigh)
+@routine(linalg.eigvalsh, sample=_sample_eigh)
 def eigvalsh(a: Array, b: Array | None = None, **options: Any) -> Array:
     return eigh(a, b, eigvals_only=True, **options)
 
@@ -124,7 +124,7 @@ def _sample_tridiagonal(f: Any, draw: Any) -> Any:
     return f(d, e), f(d, e, select="i", select_range=(0, 1))
 
 
-@composite(linalg.eigh_tridiagonal, sample=_sample_tridiagonal)
+@routine(linalg.eigh_tridiagonal, sample=_sample_tridiagonal)
 def eigh_tridiagonal(
     d: Array,
     e: Array,
@@ -168,7 +168,7 @@ def _sample_pairs(f: Any, draw: Any) -> Any:
     return values[order], np.square(vectors[:, order])
 
 
-@composite(linalg.eig, sample=_sample_pairs)
+@routine(linalg.eig, sample=_sample_pairs)
 def eig(
     a: Array,
     b: Array | None = None,
@@ -198,14 +198,14 @@ def _sample_eigvals(f: Any, draw: Any) -> Any:
     return _sample_eig(f, draw), f(a, draw.array((3, 3), -0.05, 0.05) + np.eye(3, dtype=np.float32))
 
 
-@composite(linalg.eigvals, sample=_sample_eigvals)
+@routine(linalg.eigvals, sample=_sample_eigvals)
 def eigvals(
     a: Array, b: Array | None = None, overwrite_a: bool = False, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
     return eig(a, b, right=False)
 
 
-@composite(linalg.svd, sample=lambda f, draw: f(draw_full_rank(draw), False))
+@routine(linalg.svd, sample=lambda f, draw: f(draw_full_rank(draw), False))
 def svd(
     a: Array,
     full_matrices: bool = True,
@@ -221,7 +221,7 @@ def svd(
     return _svd(inexact(require_matrix(a, square=False)), full=bool(full_matrices), driver=lapack_driver)
 
 
-@composite(linalg.svdvals, sample=lambda f, draw: f(draw_full_rank(draw)))
+@routine(linalg.svdvals, sample=lambda f, draw: f(draw_full_rank(draw)))
 def svdvals(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return singular.singular_values(a)
 
@@ -239,7 +239,7 @@ def _sample_qr(f: Any, draw: Any) -> Any:
     return f(a, mode=draw.pick("full", "r")), f(draw_full_rank(draw), mode="economic", pivoting=draw.pick(False, True))
 
 
-@composite(linalg.qr, sample=_sample_qr)
+@routine(linalg.qr, sample=_sample_qr)
 def qr(
     a: Array,
     overwrite_a: bool = False,
@@ -261,7 +261,7 @@ def _sample_qr_multiply(f: Any, draw: Any) -> Any:
     return f(a, draw.array((3, 4)), conjugate=conjugate), f(a, draw.array(2), "left", True, conjugate)
 
 
-@composite(linalg.qr_multiply, sample=_sample_qr_multiply)
+@routine(linalg.qr_multiply, sample=_sample_qr_multiply)
 def qr_multiply(
     a: Array,
     c: Array,
@@ -293,14 +293,14 @@ def _pull_rotation(g: Array, a: Array, out: Array) -> Array:
 _rotation = Matrix("polar", lambda a: np.matmul(*np.linalg.svd(a, False)[::2]), _pull_rotation)
 
 
-@composite(linalg.polar, sample=lambda f, draw: f(draw_full_rank(draw), draw.pick("left", "right")))
+@routine(linalg.polar, sample=lambda f, draw: f(draw_full_rank(draw), draw.pick("left", "right")))
 def polar(a: Array, side: str = "right") -> tuple[Array, Array]:
     u = _rotation(inexact(require_matrix(a, square=False)))
     positive = adjoint(u) @ a if side == "right" else a @ adjoint(u)
     return u, (positive + adjoint(positive)) / 2
 
 
-@composite(
+@routine(
     linalg.orthogonal_procrustes, sample=lambda f, draw: f(draw_full_rank(draw, (4, 2)), draw_full_rank(draw, (4, 2)))
 )
 def orthogonal_procrustes(A: Array, B: Array, check_finite: bool = True) -> tuple[Array, Array]:
@@ -313,7 +313,7 @@ def _sample_lstsq(f: Any, draw: Any) -> Any:
     return f(a, draw.array((len(a), *draw.pick((), (2,))), complex=True))
 
 
-@composite(linalg.lstsq, sample=_sample_lstsq)
+@routine(linalg.lstsq, sample=_sample_lstsq)
 def lstsq(
     a: Array,
     b: Array,
@@ -332,7 +332,7 @@ def lstsq(
     return x, residuals[0] if b.ndim == 1 else residuals, rank, s
 
 
-@composite(linalg.pinv, sample=lambda f, draw: (f(draw_full_rank(draw)), f(draw_full_rank(draw, (3, 3)), rtol=0.4)))
+@routine(linalg.pinv, sample=lambda f, draw: (f(draw_full_rank(draw)), f(draw_full_rank(draw, (3, 3)), rtol=0.4)))
 def pinv(a: Array, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True) -> Any:
     rtol = max(a.shape[-2:]) * np.finfo(inexact(a).dtype).eps if rtol is None else rtol
     if atol:
@@ -341,7 +341,7 @@ def pinv(a: Array, *, atol: Any = None, rtol: Any = None, return_rank: bool = Fa
     return (inverse, np.linalg.matrix_rank(a, rtol=rtol)) if return_rank else inverse
 
 
-@composite(linalg.pinvh, sample=lambda f, draw: f(sample_definite(draw), lower=draw.pick(False, True)))
+@routine(linalg.pinvh, sample=lambda f, draw: f(sample_definite(draw), lower=draw.pick(False, True)))
 def pinvh(
     a: Array,
     atol: Any = None,

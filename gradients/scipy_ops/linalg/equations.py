@@ -9,11 +9,11 @@ import numpy as np
 from scipy import linalg
 
 from gradients.base.arithmetic import cast
-from gradients.declare import composite
 from gradients.families import Matrix
 from gradients.numpy_ops.linalg.matrices import adjoint, conj
 from gradients.numpy_ops.linalg.solving import solve, solved_dtype
 from gradients.op import Flags
+from gradients.scipy_ops.linalg.routine import routine
 from gradients.traced import Array, Spec
 
 
@@ -27,7 +27,7 @@ def _equation(name: str, solver: Callable[..., np.ndarray], pullback: Any, count
         out = np.empty(*spec)
         for problem in np.ndindex(leading):
             problem_matrices = [x[problem] for x in matrices]
-            finite = all(np.isfinite(x).all() for x in problem_matrices)  # SciPy would raise; a NaN is passed on.
+            finite = all(np.isfinite(x).all() for x in problem_matrices)  # A NaN cotangent is passed on.
             out[problem] = solver(*problem_matrices, **params) if finite else np.nan
         return out
 
@@ -85,7 +85,7 @@ def _matrix(x: Array) -> Array:
     return x if x.ndim > 1 else x.reshape(1, x.size)
 
 
-@composite(
+@routine(
     linalg.solve_sylvester,
     sample=lambda f, draw: f(draw.regular(3, (), True), draw.regular(2, (), True), draw.array((3, 2), complex=True)),
 )
@@ -97,12 +97,12 @@ def _sample_lyapunov(f: Any, draw: Any) -> Any:
     return f(draw.regular(complex=True) / 9, draw.array((3, 3), complex=True))
 
 
-@composite(linalg.solve_continuous_lyapunov, sample=_sample_lyapunov)
+@routine(linalg.solve_continuous_lyapunov, sample=_sample_lyapunov)
 def solve_continuous_lyapunov(a: Array, q: Array) -> Array:
     return sylvester(_matrix(a), adjoint(_matrix(a)), _matrix(q))
 
 
-@composite(linalg.solve_discrete_lyapunov, sample=_sample_lyapunov)
+@routine(linalg.solve_discrete_lyapunov, sample=_sample_lyapunov)
 def solve_discrete_lyapunov(a: Array, q: Array, method: str | None = None) -> Array:
     return stein(_matrix(a), _matrix(q))
 
@@ -114,7 +114,7 @@ def _sample_riccati(f: Any, draw: Any) -> Any:
 
 
 def _declare_riccati(function: Any, discrete: bool) -> None:
-    @composite(function, sample=_sample_riccati)
+    @routine(function, sample=_sample_riccati)
     def solve_riccati(
         a: Array, b: Array, q: Array, r: Array, e: Array | None = None, s: Array | None = None, balanced: bool = True
     ) -> Array:

@@ -17,6 +17,7 @@ from gradients.numpy_ops.linalg.solving import infer_same, solved_dtype
 from gradients.op import Flags
 from gradients.scipy_ops.following import followed
 from gradients.scipy_ops.linalg.equations import sylvester
+from gradients.scipy_ops.linalg.routine import routine
 from gradients.traced import Array, Spec, observe, zeros
 
 
@@ -70,7 +71,7 @@ frechet: Matrix = Matrix(
 )
 _function = Matrix("matrix_function", _evaluate, lambda g, a, **params: frechet(a.mT, g, **params), infer=infer_same)
 _sqrtm = Matrix(
-    "sqrtm", lambda a: _evaluate(a, "sqrtm", ()), lambda g, a, out: sylvester(out.mT, out.mT, g), infer=infer_same
+    "sqrtm", lambda a: _evaluate(a, "sqrtm", ()), lambda g, _a, out: sylvester(out.mT, out.mT, g), infer=infer_same
 )
 
 
@@ -91,12 +92,12 @@ def expm(A: Array) -> Array:
     return _function(_square(A), function="expm", arguments=())
 
 
-@composite(linalg.logm, sample=_sample)
+@routine(linalg.logm, sample=_sample)
 def logm(A: Array) -> Array:
     return _function(_in_double(A), function="logm", arguments=())
 
 
-@composite(linalg.sqrtm, sample=_sample)
+@routine(linalg.sqrtm, sample=_sample)
 def sqrtm(A: Array) -> Array:
     return _sqrtm(_square(A))
 
@@ -106,7 +107,7 @@ def _sample_power(f: Any, draw: Any) -> Any:
     return f(a, draw.pick(0.5, -1.3, 2)), f(a, draw.array((), 0.2, 0.8))
 
 
-@composite(linalg.fractional_matrix_power, sample=_sample_power)
+@routine(linalg.fractional_matrix_power, sample=_sample_power)
 def fractional_matrix_power(A: Array, t: Array) -> Array:
     if not isinstance(t, np.generic):
         return expm(t * logm(A))
@@ -115,7 +116,7 @@ def fractional_matrix_power(A: Array, t: Array) -> Array:
     return _function(_in_double(A), function="fractional_matrix_power", arguments=(float(observe(t)),))
 
 
-@composite(
+@routine(
     linalg.expm_frechet, sample=lambda f, draw: f(draw.array((3, 3), -1, 1, True), draw.array((3, 3), complex=True))
 )
 def expm_frechet(

@@ -18,6 +18,7 @@ from gradients.numpy_ops.linalg.matrices import conj
 from gradients.numpy_ops.linalg.solving import solved_dtype
 from gradients.op import Flags
 from gradients.scipy_ops.following import followed
+from gradients.scipy_ops.linalg.routine import routine
 from gradients.scipy_ops.linalg.systems import by_columns, sample_right_side
 from gradients.traced import Array, Spec, is_complex, zeros
 
@@ -90,7 +91,7 @@ def _sample_toeplitz_solve(f: Any, draw: Any) -> Any:
     return f(c, b), f((c, draw.array(3, -1, 1)), b)
 
 
-@composite(linalg.solve_toeplitz, sample=_sample_toeplitz_solve)
+@routine(linalg.solve_toeplitz, sample=_sample_toeplitz_solve)
 def solve_toeplitz(c_or_cr: Any, b: Array, check_finite: bool = True) -> Array:
     c, r = map(_vector, c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr, conj(as_array(c_or_cr))))
     diagonals = _diagonals(c, r)

@@ -12,12 +12,12 @@ from scipy.linalg import blas
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
 from gradients.base.selection import where
-from gradients.declare import composite
 from gradients.families import AlongAxis, Matrix
 from gradients.numpy_ops.linalg import solving
 from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, inexact, require_matrix, triangle
 from gradients.op import Flags
 from gradients.scipy_ops.following import beneath
+from gradients.scipy_ops.linalg.routine import routine
 from gradients.traced import Array, Spec
 
 
@@ -43,12 +43,12 @@ def sample_definite(draw: Any, complex: bool = True) -> Array:
     return draw.positive_definite(3, complex=complex) + noise
 
 
-@composite(linalg.det, sample=solving.sample_square)
+@routine(linalg.det, sample=solving.sample_square)
 def det(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return cast(np.linalg.det(a), np.result_type(a.dtype, np.float64))
 
 
-@composite(
+@routine(
     linalg.norm, sample=lambda f, draw: f(draw.array((2, 3), complex=True), draw.pick(None, 1), draw.pick(None, 0))
 )
 def norm(a: Array, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Array:
@@ -64,7 +64,7 @@ def _sample_triangular(f: Any, draw: Any) -> Any:
     return [f(a, b, trans, draw.pick(False, True), draw.pick(False, True)) for trans in (0, "T", 2)]
 
 
-@composite(linalg.solve_triangular, sample=_sample_triangular)
+@routine(linalg.solve_triangular, sample=_sample_triangular)
 def solve_triangular(
     a: Array,
     b: Array,
@@ -78,7 +78,7 @@ def solve_triangular(
     return by_columns(lambda b: substitute(_transposed(require_matrix(a), trans), b, lower, unit_diagonal), b)
 
 
-@composite(linalg.cholesky, sample=lambda f, draw: f(sample_definite(draw), draw.pick(False, True)))
+@routine(linalg.cholesky, sample=lambda f, draw: f(sample_definite(draw), draw.pick(False, True)))
 def cholesky(a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
     return solving.cholesky_factor(a if a.ndim > 1 else a.reshape(1, -1), upper=not lower)
 
@@ -88,7 +88,7 @@ def _sample_cho_factor(f: Any, draw: Any) -> Any:
     return np.tril(factor) if np.all(lower) else np.triu(factor)  # SciPy promises nothing of the other triangle.
 
 
-@composite(linalg.cho_factor, sample=_sample_cho_factor)
+@routine(linalg.cho_factor, sample=_sample_cho_factor)
 def cho_factor(a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     factor = cholesky(a, lower)
     inside = np.tri(factor.shape[-1], dtype=bool)
@@ -100,7 +100,7 @@ def _sample_cho_solve(f: Any, draw: Any) -> Any:
     return f((factor, draw.pick(False, True)), sample_right_side(draw))
 
 
-@composite(linalg.cho_solve, sample=_sample_cho_solve)
+@routine(linalg.cho_solve, sample=_sample_cho_solve)
 def cho_solve(c_and_lower: Any, b: Array, overwrite_b: bool = False, check_finite: bool = True) -> Array:
     factor, lower = require_matrix(as_array(c_and_lower[0])), np.all(c_and_lower[1])
     left, right = (factor, adjoint(factor)) if lower else (adjoint(factor), factor)
@@ -167,12 +167,12 @@ def _sample_any_shape(draw: Any) -> Array:
     return draw.regular(4, draw.pick((), (2,)), complex=True)[..., [1, 2, 0, 3][:rows], :][..., [0, 1, 2, 3][:columns]]
 
 
-@composite(linalg.lu_factor, sample=lambda f, draw: f(_sample_any_shape(draw))[0])
+@routine(linalg.lu_factor, sample=lambda f, draw: f(_sample_any_shape(draw))[0])
 def lu_factor(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return _lu(inexact(require_matrix(a, square=False)))
 
 
-@composite(linalg.lu, sample=lambda f, draw: f(_sample_any_shape(draw), draw.pick(False, True)))
+@routine(linalg.lu, sample=lambda f, draw: f(_sample_any_shape(draw), draw.pick(False, True)))
 def lu(
     a: Array, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True, p_indices: bool = False
 ) -> tuple[Array, ...]:
@@ -192,7 +192,7 @@ def _sample_lu_solve(f: Any, draw: Any) -> Any:
     return [f(factors, b, trans) for trans in range(3)]
 
 
-@composite(linalg.lu_solve, sample=_sample_lu_solve)
+@routine(linalg.lu_solve, sample=_sample_lu_solve)
 def lu_solve(lu_and_piv: Any, b: Array, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True) -> Array:
     packed, swaps = map(as_array, lu_and_piv)
     order = _row_order(swaps, packed.shape[-1])

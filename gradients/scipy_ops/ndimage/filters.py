@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
-from scipy.ndimage import _nd_image, _rank_filter_1d
 
 from gradients.base.arithmetic import cast, is_eager, stop_gradient
 from gradients.base.selection import where
+from gradients.private import private
 from gradients.scipy_ops.boundaries import extended
 from gradients.scipy_ops.following import beneath, followed
 from gradients.scipy_ops.sliding import slide, window
 from gradients.traced import Array, Operand, Shape, observe
 
+_nd_image = private("scipy.ndimage._nd_image")
+_rank_filter_1d = private("scipy.ndimage._rank_filter_1d")
 _MODES = ("nearest", "wrap", "reflect", "mirror", "constant")  # In the order of SciPy's codes for them.
 
 

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
-from scipy.ndimage import _nd_image
 
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import getitem
 from gradients.base.selection import where
 from gradients.errors import UnsupportedError
 from gradients.families import AlongAxis
+from gradients.private import private
 from gradients.scipy_ops.boundaries import extended, folded
 from gradients.scipy_ops.following import beneath, followed
 from gradients.traced import Array, Operand, Spec
 
+_nd_image = private("scipy.ndimage._nd_image")
 _MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-constant")  # In the order of codes.
 _KNOTS_BEYOND = {"nearest": "nearest", "reflect": "reflect", "grid-wrap": "wrap", "grid-constant": "nearest"}
 _SHORT = 64

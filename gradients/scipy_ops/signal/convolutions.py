@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 from scipy import signal
-from scipy.signal._signaltools import _inputs_swap_needed
 
 from gradients.base.arithmetic import cast
 from gradients.declare import composite
@@ -16,7 +16,7 @@ from gradients.numpy_ops.linalg.matrices import conj
 from gradients.scipy_ops.boundaries import extended
 from gradients.scipy_ops.following import follow, followed
 from gradients.scipy_ops.sliding import convolution, slide, window
-from gradients.traced import Array, Operand
+from gradients.traced import Array, Operand, Shape
 
 _MODES = ("full", "same", "valid")
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
@@ -28,6 +28,15 @@ def _check(in1: Array, in2: Array, mode: str) -> None:
         raise ValueError("in1 and in2 should have the same dimensionality")
     if mode not in _MODES:
         raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
+
+
+def _inputs_swap_needed(mode: str, first: Shape, second: Shape) -> bool:
+    """Whether the first array is the one that slides within the other."""
+    if mode != "valid" or all(map(operator.ge, first, second)):
+        return False
+    if not all(map(operator.le, first, second)):
+        raise ValueError("For 'valid' mode, one must be at least as large as the other in every dimension")
+    return True
 
 
 def _sample(f: Any, draw: Any) -> Any:

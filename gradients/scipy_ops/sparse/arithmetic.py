@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.sparse import _sparsetools as tools
 
 from gradients.base.indexing import getitem
+from gradients.private import private
 from gradients.scipy_ops.following import beneath
 from gradients.scipy_ops.sparse.entries import (
     Entries,
@@ -21,6 +21,8 @@ from gradients.scipy_ops.sparse.entries import (
 )
 from gradients.scipy_ops.sparse.storage import run_on_pattern, values_at
 from gradients.traced import Array
+
+tools = private("scipy.sparse._sparsetools")
 
 
 def _swapped(matrix: Entries) -> Entries:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
-from scipy.sparse.linalg._dsolve import _superlu
 
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast, stop_gradient
@@ -19,10 +18,12 @@ from gradients.errors import UnsupportedError
 from gradients.numpy_ops.core.checks import holds
 from gradients.numpy_ops.linalg.matrices import conj
 from gradients.op import Flags, Op
+from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow
 from gradients.scipy_ops.sparse.entries import Entries, compressed, entries_of, inexact, product, summed_into
 from gradients.traced import Array, Spec, is_active, is_complex, observe
 
+_superlu = private("scipy.sparse.linalg._dsolve._superlu")
 _PROBED_COLUMNS = 2000
 """An operator with no more columns than this is turned into a matrix, one product a column."""
 
@@ -179,7 +180,7 @@ def factorise(size: int, count: int, values: Array, indices: Any, pointers: Any,
 _factored: Op = Op(
     "factored_solve",
     lambda b, factors, trans: factors.solve(b, trans),
-    lambda g, b, *, factors, trans: _factored(g, factors=factors, trans="T" if trans == "N" else "N"),
+    lambda g, _b, *, factors, trans: _factored(g, factors=factors, trans="T" if trans == "N" else "N"),
 )
 
 

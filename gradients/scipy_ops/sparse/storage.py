@@ -7,18 +7,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import _csparsetools as lists
-from scipy.sparse import _sparsetools as tools
-from scipy.sparse import _sputils
-from scipy.sparse._coo import _coo_base
-from scipy.sparse._dok import _dok_base
 
 from gradients.arrays import as_array
 from gradients.base.indexing import getitem
 from gradients.errors import UnsupportedError
+from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow
 from gradients.scipy_ops.sparse.entries import Entries, compressed, indices_of, note_zeros, summed_into
 from gradients.traced import Array, Traced, is_active, observe
+
+lists = private("scipy.sparse._csparsetools")
+tools = private("scipy.sparse._sparsetools")
+_sputils = private("scipy.sparse._sputils")
+_coo_base = private("scipy.sparse._coo", "_coo_base")
+_dok_base = private("scipy.sparse._dok", "_dok_base")
 
 _KEPT_DENSE = 1 << 18
 """Up to this size a dense matrix keeps its zeros as entries when it is made sparse, so that they get a gradient."""

@@ -143,8 +143,8 @@ def _by_products(a: Array, b: Array, pairs: Any, metric: Callable[..., Array]) -
 
 def _between_rows(a: Array, b: Array, pairs: Any, metric: str, options: dict[str, Any]) -> Array:
     """The table of distances from the rows of `a` to those of `b`, or its entries at the indices `pairs`."""
-    known = distance._METRIC_ALIAS.get(metric.lower())
-    name = known.canonical_name if known else metric
+    known = getattr(distance, "_METRIC_ALIAS", {}).get(metric.lower())  # Without it, only full names are known.
+    name = getattr(known, "canonical_name", metric)
     if name not in _METRICS:
         raise UnsupportedError(f"The metric {metric!r} has no gradient rule.", "pass a function that computes it.")
     a, b, options, formula = cast(a, float), cast(b, float), _converted(options), _METRICS[name]
@@ -198,7 +198,7 @@ def squareform(X: Array, force: str = "no", checks: bool = True) -> Array:
 
 
 @composite(spatial.distance_matrix, sample=lambda f, draw: f(draw.array((2, 3)), draw.array((4, 3)), draw.pick(1, 2)))
-def distance_matrix(x: Array, y: Array, p: float = 2, threshold: int = 0) -> Array:
+def distance_matrix(x: Array, y: Array, p: Operand = 2, threshold: int = 0) -> Array:
     return cdist(x, y) if p == 2 else cdist(x, y, "minkowski", p=p)
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.spatial.transform import _rotation_cy as compiled
-from scipy.spatial.transform import _rotation_xp as source
 
 from gradients.base.selection import where
 from gradients.numpy_ops.core.checks import holds
+from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow, redirect
 from gradients.scipy_ops.linalg.decompositions import polar
 from gradients.scipy_ops.special.pieces import series
 from gradients.traced import Array
 
+compiled = private("scipy.spatial.transform._rotation_cy")
+source = private("scipy.spatial.transform._rotation_xp")
 _NEAR = 1e-4
 """Below this squared length the maps between vectors and quaternions are series, so the identity is no kink."""
 

@@ -69,7 +69,7 @@ def _kve_in_order_in_x(v: Operand, x: Operand, out: Array, count: int) -> Array:
 kve_in_order: Elementwise = Elementwise(
     "kve_in_order",
     quadrature(_kve_terms),
-    lambda v, x, out, count: kve_in_order(v, x, count=count + 1),
+    lambda v, x, _out, count: kve_in_order(v, x, count=count + 1),
     _kve_in_order_in_x,
     dtypes=lambda v, x, count: loop_dtypes(kve, (v, x)),
 )
@@ -84,28 +84,28 @@ def _in_order(v: Operand, x: Operand) -> Array:
     return kve_in_order(v, x, count=1)
 
 
-elementwise(j0, lambda x, out: -j1(x))
+elementwise(j0, lambda x, _out: -j1(x))
 elementwise(j1, _j1_slope)
-elementwise(y0, lambda x, out: -y1(x), domain=POSITIVE)
+elementwise(y0, lambda x, _out: -y1(x), domain=POSITIVE)
 elementwise(y1, lambda x, out: y0(x) - out / x, domain=POSITIVE)
-elementwise(special.i0, lambda x, out: special.i1(x))
-elementwise(special.i1, lambda x, out: (special.i0(x) + iv(2.0, x)) / 2)
+elementwise(special.i0, lambda x, _out: special.i1(x))
+elementwise(special.i1, lambda x, _out: (special.i0(x) + iv(2.0, x)) / 2)
 elementwise(i0e, lambda x, out: _scaled_slope(0, x, lambda z: i1e(z) - _scaling_slope(z, z) * out))
 elementwise(i1e, lambda x, out: _scaled_slope(1, x, lambda z: (i0e(z) + ive(2.0, z)) / 2 - _scaling_slope(z, z) * out))
-elementwise(k0, lambda x, out: -k1(x), domain=POSITIVE)
+elementwise(k0, lambda x, _out: -k1(x), domain=POSITIVE)
 elementwise(k1, lambda x, out: -k0(x) - out / x, domain=POSITIVE)
 elementwise(k0e, lambda x, out: out - k1e(x), domain=POSITIVE)
 elementwise(k1e, lambda x, out: out - k0e(x) - out / x, domain=POSITIVE)
 elementwise(ive, None, _ive_product, sample=drawn(_ORDERS, POSITIVE, complex=True))
 elementwise(
     kv,
-    lambda v, x, out: _in_order(v, x) * np.exp(-x),
-    lambda v, x, out: -(kv(v - 1, x) + kv(v + 1, x)) / 2,
+    lambda v, x, _out: _in_order(v, x) * np.exp(-x),
+    lambda v, x, _out: -(kv(v - 1, x) + kv(v + 1, x)) / 2,
     domain=[(-3, 3), POSITIVE],
 )
 elementwise(
     kve,
-    lambda v, x, out: _in_order(v, x),
+    lambda v, x, _out: _in_order(v, x),
     lambda v, x, out: out - (kve(v - 1, x) + kve(v + 1, x)) / 2,
     domain=[(-3, 3), POSITIVE],
 )
@@ -118,7 +118,7 @@ def _cylinder(function: Any, below: float, above: float, sample: Any) -> None:
         v = np.trunc(v) if function in (special.yn, special.kn) else v  # They drop the fraction of their order.
         return below * function(v - 1, x) + above * function(v + 1, x)
 
-    elementwise(function, None, lambda v, x, out: slope(v, x), sample=sample)
+    elementwise(function, None, lambda v, x, _out: slope(v, x), sample=sample)
 
 
 for _function in (jv, special.yv, special.hankel1, special.hankel2):
@@ -134,7 +134,7 @@ def _spherical(public: Any, below: int, above: int) -> None:
         weight = cast(n, np.finfo(upper.dtype).dtype)
         return (below * weight * lower + above * (weight + 1) * upper) / (2 * weight + 1)
 
-    op = Elementwise(public.__name__, lambda n, z: public(n, z)[()], 0, lambda n, z, out: slope(n, z))
+    op = Elementwise(public.__name__, lambda n, z: public(n, z)[()], 0, lambda n, z, _out: slope(n, z))
 
     @composite(public, sample=drawn([0, 1, np.arange(3)], POSITIVE, [False, True], complex=True))
     def spherical(n: Array, z: Array, derivative: bool = False) -> Array:
@@ -149,10 +149,10 @@ _spherical(special.spherical_kn, -1, -1)
 several_results(
     airy,
     {
-        "ai": [lambda x, out: airy(x)[1]],
-        "aip": [lambda x, out: x * airy(x)[0]],
-        "bi": [lambda x, out: airy(x)[3]],
-        "bip": [lambda x, out: x * airy(x)[2]],
+        "ai": [lambda x, _out: airy(x)[1]],
+        "aip": [lambda x, _out: x * airy(x)[0]],
+        "bi": [lambda x, _out: airy(x)[3]],
+        "bip": [lambda x, _out: x * airy(x)[2]],
     },
     drawn((-2, 2), complex=True),
 )

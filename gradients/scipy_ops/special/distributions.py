@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from scipy.special import _ufuncs, betainc, betaincc, gammainc, gammaincc, xlog1py, xlogy
+from scipy.special import betainc, betaincc, gammainc, gammaincc, xlog1py, xlogy
 
 from gradients.base.arithmetic import cast
 from gradients.base.selection import where
 from gradients.declare import composite, elementwise
 from gradients.families.elementwise import loop_dtypes, widened
+from gradients.private import private
 from gradients.scipy_ops.special.gamma import digamma_gap
 from gradients.scipy_ops.special.incomplete import beta_density, beta_in_a
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, drawn
 from gradients.traced import Array, Operand
 
+_ufuncs = private("scipy.special._ufuncs")
 _COUNTS = [0.0, 2.0, np.arange(3.0)]
 
 
@@ -30,14 +32,14 @@ def _student_in_df(df: Operand, t: Operand) -> Array:
 
 elementwise(
     special.stdtr,
-    lambda df, t, out: _student_in_df(df, t),
-    lambda df, t, out: _student_density(df, t),
+    lambda df, t, _out: _student_in_df(df, t),
+    lambda df, t, _out: _student_density(df, t),
     domain=[(1, 6), (-3, 3)],
 )
 elementwise(
     special.stdtrit,
-    lambda df, p, out: -_student_in_df(df, out) / _student_density(df, out),
-    lambda df, p, out: 1 / _student_density(df, out),
+    lambda df, _p, out: -_student_in_df(df, out) / _student_density(df, out),
+    lambda df, _p, out: 1 / _student_density(df, out),
     domain=[(1, 6), UNIT],
 )
 
@@ -52,7 +54,7 @@ def _same_as(function: Any, formula: Any, *arguments: Any) -> None:
 
 
 def _binomial_tail(function: Any, sign: int) -> None:
-    def slope(k: Operand, n: Operand, p: Operand, out: Array) -> Array:
+    def slope(k: Operand, n: Operand, p: Operand, _out: Array) -> Array:
         k, n = np.floor(k), np.floor(n)
         return where(k < n, sign * beta_density(k + 1, where(k < n, n - k, 1), p), 0)
 
@@ -82,7 +84,7 @@ _same_as(_ufuncs._nbinom_sf, lambda k, n, p: betaincc(n, k + 1, p), _COUNTS, POS
 _same_as(_ufuncs._beta_ppf, lambda p, a, b: special.betaincinv(a, b, p), UNIT, (0.8, 3), (0.8, 3))
 
 
-def _binomial_in_p(k: Operand, n: Operand, p: Operand, out: Array) -> Array:
+def _binomial_in_p(k: Operand, n: Operand, p: Operand, _out: Array) -> Array:
     """As a difference of two masses, which holds at `p = 0` and `p = 1` too."""
     fewer = where(n > 0, n - 1, 0)
 
@@ -93,7 +95,7 @@ def _binomial_in_p(k: Operand, n: Operand, p: Operand, out: Array) -> Array:
     return n * (mass(k - 1) - mass(k))
 
 
-def _beta_pdf_in_x(x: Operand, a: Operand, b: Operand, out: Array) -> Array:
+def _beta_pdf_in_x(x: Operand, a: Operand, b: Operand, _out: Array) -> Array:
     def term(weight: Operand, first: Operand, second: Operand) -> Array:
         return weight * np.exp(xlogy(first, x) + xlog1py(second, -x) - special.betaln(a, b))
 
@@ -127,10 +129,10 @@ elementwise(
 
 
 def _cauchy_quantile(function: Any) -> None:
-    def slope(p: Operand, loc: Operand, scale: Operand, out: Array) -> Array:
+    def slope(_p: Operand, loc: Operand, scale: Operand, out: Array) -> Array:
         return (1 if function is _ufuncs._cauchy_ppf else -1) * np.pi * (scale + np.square(out - loc) / scale)
 
-    elementwise(function, slope, 1, lambda p, loc, scale, out: (out - loc) / scale, domain=[UNIT, (-2, 2), POSITIVE])
+    elementwise(function, slope, 1, lambda _p, loc, scale, out: (out - loc) / scale, domain=[UNIT, (-2, 2), POSITIVE])
 
 
 _cauchy_quantile(_ufuncs._cauchy_ppf)

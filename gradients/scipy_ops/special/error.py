@@ -6,13 +6,15 @@ import math
 
 import numpy as np
 from scipy import special
-from scipy.special import _ufuncs, erfcx, wofz
+from scipy.special import erfcx, wofz
 
 from gradients.base.selection import where
 from gradients.declare import elementwise
+from gradients.private import private
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, drawn, either, series, several_results
 from gradients.traced import Array, Operand
 
+_ufuncs = private("scipy.special._ufuncs")
 PEAK = 2 / math.sqrt(math.pi)
 ROOT_TWO = math.sqrt(2)
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -69,33 +71,33 @@ def _voigt_in_sigma(x: Operand, sigma: Operand, gamma: Operand, out: Array) -> A
     return where(far, np.real(1j * sigma * inverse**3 * terms) / np.pi, -near / where(far, 1, sigma))
 
 
-elementwise(special.erf, lambda x, out: PEAK * np.exp(-x * x), complex=True)
-elementwise(special.erfc, lambda x, out: -PEAK * np.exp(-x * x), complex=True)
-elementwise(special.erfi, lambda x, out: PEAK * np.exp(x * x), complex=True)
-elementwise(erfcx, lambda x, out: _erfcx_slope(x), complex=True)
-elementwise(wofz, lambda z, out: _wofz_slope(z), complex=True)
-elementwise(special.dawsn, lambda x, out: _dawsn_slope(x), complex=True)
-elementwise(special.erfinv, lambda x, out: np.exp(out * out) / PEAK, domain=(-0.8, 0.8))
-elementwise(special.erfcinv, lambda x, out: -np.exp(out * out) / PEAK, domain=(0.2, 1.8))
-elementwise(special.ndtr, lambda x, out: normal_density(x), complex=True)
-elementwise(special.log_ndtr, lambda x, out: _log_ndtr_slope(x), domain=(-6, 2))
-elementwise(special.ndtri, lambda x, out: ROOT_TWO_PI * np.exp(0.5 * out * out), domain=UNIT)
-elementwise(special.ndtri_exp, lambda x, out: 1 / _log_ndtr_slope(out), domain=(-9, -0.3))
+elementwise(special.erf, lambda x, _out: PEAK * np.exp(-x * x), complex=True)
+elementwise(special.erfc, lambda x, _out: -PEAK * np.exp(-x * x), complex=True)
+elementwise(special.erfi, lambda x, _out: PEAK * np.exp(x * x), complex=True)
+elementwise(erfcx, lambda x, _out: _erfcx_slope(x), complex=True)
+elementwise(wofz, lambda z, _out: _wofz_slope(z), complex=True)
+elementwise(special.dawsn, lambda x, _out: _dawsn_slope(x), complex=True)
+elementwise(special.erfinv, lambda _x, out: np.exp(out * out) / PEAK, domain=(-0.8, 0.8))
+elementwise(special.erfcinv, lambda _x, out: -np.exp(out * out) / PEAK, domain=(0.2, 1.8))
+elementwise(special.ndtr, lambda x, _out: normal_density(x), complex=True)
+elementwise(special.log_ndtr, lambda x, _out: _log_ndtr_slope(x), domain=(-6, 2))
+elementwise(special.ndtri, lambda _x, out: ROOT_TWO_PI * np.exp(0.5 * out * out), domain=UNIT)
+elementwise(special.ndtri_exp, lambda _x, out: 1 / _log_ndtr_slope(out), domain=(-9, -0.3))
 elementwise(
     special.owens_t,
-    lambda h, a, out: -0.5 * normal_density(h) * special.erf(a * h / ROOT_TWO),
-    lambda h, a, out: np.exp(-0.5 * h * h * (1 + a * a)) / (2 * np.pi * (1 + a * a)),
+    lambda h, a, _out: -0.5 * normal_density(h) * special.erf(a * h / ROOT_TWO),
+    lambda h, a, _out: np.exp(-0.5 * h * h * (1 + a * a)) / (2 * np.pi * (1 + a * a)),
 )
 elementwise(
     special.voigt_profile,
-    lambda x, sigma, gamma, out: _voigt_slope(x, sigma, gamma, 1),
+    lambda x, sigma, gamma, _out: _voigt_slope(x, sigma, gamma, 1),
     _voigt_in_sigma,
-    lambda x, sigma, gamma, out: _voigt_slope(x, sigma, gamma, 1j),
+    lambda x, sigma, gamma, _out: _voigt_slope(x, sigma, gamma, 1j),
     domain=[(-2, 2), POSITIVE, POSITIVE],
 )
 several_results(
     special.fresnel,
-    {"s": [lambda x, out: np.sin(np.pi / 2 * x * x)], "c": [lambda x, out: np.cos(np.pi / 2 * x * x)]},
+    {"s": [lambda x, _out: np.sin(np.pi / 2 * x * x)], "c": [lambda x, _out: np.cos(np.pi / 2 * x * x)]},
     drawn((-2, 2), complex=True),
 )
 
@@ -106,9 +108,9 @@ def _skew_density(x: Operand, loc: Operand, scale: Operand, a: Operand) -> Array
 
 elementwise(
     _ufuncs._skewnorm_cdf,
-    lambda x, loc, scale, a, out: _skew_density(x, loc, scale, a),
-    lambda x, loc, scale, a, out: -_skew_density(x, loc, scale, a),
-    lambda x, loc, scale, a, out: -_skew_density(x, loc, scale, a) * (x - loc) / scale,
-    lambda x, loc, scale, a, out: -np.exp(-np.square((x - loc) / scale) * (1 + a * a) / 2) / (np.pi * (1 + a * a)),
+    lambda x, loc, scale, a, _out: _skew_density(x, loc, scale, a),
+    lambda x, loc, scale, a, _out: -_skew_density(x, loc, scale, a),
+    lambda x, loc, scale, a, _out: -_skew_density(x, loc, scale, a) * (x - loc) / scale,
+    lambda x, loc, scale, a, _out: -np.exp(-np.square((x - loc) / scale) * (1 + a * a) / 2) / (np.pi * (1 + a * a)),
     domain=[(-1, 1), (-1, 1), (1, 2), (-1, 1)],
 )

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from scipy.special import _ufuncs, digamma, gamma, gammaln
+from scipy.special import digamma, gamma, gammaln
 
 from gradients.base.selection import where
 from gradients.declare import composite, elementwise
 from gradients.errors import UnsupportedError
 from gradients.families import Elementwise
+from gradients.private import private
 from gradients.scipy_ops.special.pieces import POSITIVE, drawn, either
 from gradients.traced import Array, Operand, is_complex, observe
+
+_ufuncs = private("scipy.special._ufuncs")
 
 
 def digamma_gap(x: Operand, step: Operand) -> Array:
@@ -28,7 +31,7 @@ def digamma_gap(x: Operand, step: Operand) -> Array:
     return where(far, asymptote, digamma(x + step) - digamma(x))
 
 
-def _trigamma(x: Array, out: Array) -> Array:
+def _trigamma(x: Array, _out: Array) -> Array:
     # On a large plain array the series below is also four times quicker than SciPy's function.
     if not (is_complex(x) or (type(x) is np.ndarray and x.size > 4096 and x.min() > 0)):
         return hurwitz(2.0, x)
@@ -69,12 +72,12 @@ def _poch_in_x(x: Operand, m: Operand, out: Array) -> Array:
 
 
 hurwitz: Elementwise = elementwise(
-    _ufuncs._zeta, None, lambda s, q, out: -s * hurwitz(s + 1, q), sample=drawn([2.0, 3.5], POSITIVE)
+    _ufuncs._zeta, None, lambda s, q, _out: -s * hurwitz(s + 1, q), sample=drawn([2.0, 3.5], POSITIVE)
 )
 elementwise(gamma, lambda x, out: out * digamma(x), domain=POSITIVE, complex=True)
-elementwise(gammaln, lambda x, out: digamma(x), domain=POSITIVE)
-elementwise(special.loggamma, lambda x, out: digamma(x), domain=POSITIVE, complex=True)
-elementwise(special.rgamma, lambda x, out: _rgamma_slope(x), complex=True)
+elementwise(gammaln, lambda x, _out: digamma(x), domain=POSITIVE)
+elementwise(special.loggamma, lambda x, _out: digamma(x), domain=POSITIVE, complex=True)
+elementwise(special.rgamma, lambda x, _out: _rgamma_slope(x), complex=True)
 elementwise(special.gammasgn, 0)
 elementwise(digamma, _trigamma, domain=POSITIVE, complex=True)
 elementwise(
@@ -83,7 +86,9 @@ elementwise(
     lambda a, b, out: -out * digamma_gap(b, a),
     domain=POSITIVE,
 )
-elementwise(special.betaln, lambda a, b, out: -digamma_gap(a, b), lambda a, b, out: -digamma_gap(b, a), domain=POSITIVE)
+elementwise(
+    special.betaln, lambda a, b, _out: -digamma_gap(a, b), lambda a, b, _out: -digamma_gap(b, a), domain=POSITIVE
+)
 elementwise(
     special.poch,
     _poch_in_x,

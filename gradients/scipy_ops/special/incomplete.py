@@ -99,15 +99,15 @@ def _weighted(density: Array, factor: Array) -> Array:
 gammainc_in_shape: Elementwise = Elementwise(
     "gammainc_in_shape",
     quadrature(_gamma_tail),
-    lambda a, x, out, orders: gammainc_in_shape(a, x, orders=(orders[0] + 1,)),
-    lambda a, x, out, orders: _weighted(gamma_density(a, x), _gamma_factor(a, np.log(x), orders)),
+    lambda a, x, _out, orders: gammainc_in_shape(a, x, orders=(orders[0] + 1,)),
+    lambda a, x, _out, orders: _weighted(gamma_density(a, x), _gamma_factor(a, np.log(x), orders)),
 )
 betainc_in_shape: Elementwise = Elementwise(
     "betainc_in_shape",
     quadrature(_beta_tail),
-    lambda a, b, x, out, orders: betainc_in_shape(a, b, x, orders=(orders[0] + 1, orders[1])),
-    lambda a, b, x, out, orders: betainc_in_shape(a, b, x, orders=(orders[0], orders[1] + 1)),
-    lambda a, b, x, out, orders: _weighted(beta_density(a, b, x), _beta_factor(a, b, np.log(x), np.log1p(-x), orders)),
+    lambda a, b, x, _out, orders: betainc_in_shape(a, b, x, orders=(orders[0] + 1, orders[1])),
+    lambda a, b, x, _out, orders: betainc_in_shape(a, b, x, orders=(orders[0], orders[1] + 1)),
+    lambda a, b, x, _out, orders: _weighted(beta_density(a, b, x), _beta_factor(a, b, np.log(x), np.log1p(-x), orders)),
 )
 
 
@@ -126,14 +126,14 @@ def beta_in_b(a: Operand, b: Operand, x: Operand) -> Array:
 def _declare_gamma(function: Any, inverse: Any, sign: int) -> None:
     elementwise(
         function,
-        lambda a, x, out: sign * gamma_in_a(a, x),
-        lambda a, x, out: sign * gamma_density(a, x),
+        lambda a, x, _out: sign * gamma_in_a(a, x),
+        lambda a, x, _out: sign * gamma_density(a, x),
         domain=(0.4, 5),
     )
     elementwise(
         inverse,
-        lambda a, p, out: -gamma_in_a(a, out) / gamma_density(a, out),
-        lambda a, p, out: sign / gamma_density(a, out),
+        lambda a, _p, out: -gamma_in_a(a, out) / gamma_density(a, out),
+        lambda a, _p, out: sign / gamma_density(a, out),
         domain=[POSITIVE, UNIT],
     )
 
@@ -141,16 +141,16 @@ def _declare_gamma(function: Any, inverse: Any, sign: int) -> None:
 def _declare_beta(function: Any, inverse: Any, sign: int) -> None:
     elementwise(
         function,
-        lambda a, b, x, out: sign * beta_in_a(a, b, x),
-        lambda a, b, x, out: sign * beta_in_b(a, b, x),
-        lambda a, b, x, out: sign * beta_density(a, b, x),
+        lambda a, b, x, _out: sign * beta_in_a(a, b, x),
+        lambda a, b, x, _out: sign * beta_in_b(a, b, x),
+        lambda a, b, x, _out: sign * beta_density(a, b, x),
         domain=[POSITIVE, POSITIVE, UNIT],
     )
     elementwise(
         inverse,
-        lambda a, b, p, out: -beta_in_a(a, b, out) / beta_density(a, b, out),
-        lambda a, b, p, out: -beta_in_b(a, b, out) / beta_density(a, b, out),
-        lambda a, b, p, out: sign / beta_density(a, b, out),
+        lambda a, b, _p, out: -beta_in_a(a, b, out) / beta_density(a, b, out),
+        lambda a, b, _p, out: -beta_in_b(a, b, out) / beta_density(a, b, out),
+        lambda a, b, _p, out: sign / beta_density(a, b, out),
         domain=[(0.8, 3), (0.8, 3), UNIT],
     )
 

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from scipy.special import _ufuncs, ellipe, ellipeinc, ellipj, ellipk, ellipkinc, hyp2f1
+from scipy.special import ellipe, ellipeinc, ellipj, ellipk, ellipkinc, hyp2f1
 
 from gradients.base.arithmetic import cast
 from gradients.base.selection import where
 from gradients.declare import composite, elementwise
+from gradients.private import private
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, drawn, either, series, several_results
 from gradients.traced import Array, Operand
 
+_ufuncs = private("scipy.special._ufuncs")
 _SINHC = [1 / math.factorial(2 * k + 1) for k in range(8)]
 _LOG_RATIO = [-1 / (k + 1) for k in range(16)]
 
@@ -24,7 +26,7 @@ def _over_argument(function: Any, sign: int, x: Array) -> Array:
     return either(np.abs(x) < 0.5, x, lambda x: series(sign * x * x, _SINHC), lambda x: function(x) / x, (0, 1))
 
 
-def _spence_slope(x: Array, out: Array) -> Array:
+def _spence_slope(x: Array, _out: Array) -> Array:
     return either(np.abs(x - 1) < 0.1, x, lambda x: series(1 - x, _LOG_RATIO), lambda x: np.log(x) / (1 - x), (1, 2))
 
 
@@ -72,12 +74,12 @@ def _dn_in_m(u: Operand, m: Operand, out: Array) -> Array:
     return -sn * (sn / 2 + m * cn * _amplitude_in_m(u, m)) / out
 
 
-elementwise(special.exp1, lambda x, out: -np.exp(-x) / x, domain=POSITIVE, complex=True)
-elementwise(special.expi, lambda x, out: np.exp(x) / x, domain=POSITIVE, complex=True)
+elementwise(special.exp1, lambda x, _out: -np.exp(-x) / x, domain=POSITIVE, complex=True)
+elementwise(special.expi, lambda x, _out: np.exp(x) / x, domain=POSITIVE, complex=True)
 elementwise(
     special.expn,
     None,
-    lambda n, x, out: either(
+    lambda n, x, _out: either(
         (n < 1) & (x == x),
         x,
         lambda x: -np.exp(-x) * (1 + x) / (x * x),
@@ -89,20 +91,20 @@ elementwise(
 elementwise(special.spence, _spence_slope, domain=(0.7, 1.4), complex=True)
 several_results(
     special.sici,
-    {"si": [lambda x, out: _over_argument(np.sin, -1, x)], "ci": [lambda x, out: np.cos(x) / x]},
+    {"si": [lambda x, _out: _over_argument(np.sin, -1, x)], "ci": [lambda x, _out: np.cos(x) / x]},
     drawn((0.2, 2), complex=True),
 )
 several_results(
     special.shichi,
-    {"shi": [lambda x, out: _over_argument(np.sinh, 1, x)], "chi": [lambda x, out: np.cosh(x) / x]},
+    {"shi": [lambda x, _out: _over_argument(np.sinh, 1, x)], "chi": [lambda x, _out: np.cosh(x) / x]},
     drawn((0.2, 2), complex=True),
 )
 
-elementwise(ellipk, lambda m, out: _ellipk_slope(m), domain=(-0.8, 0.8))
-elementwise(ellipe, lambda m, out: _ellipe_slope(m), domain=(-0.8, 0.8))
+elementwise(ellipk, lambda m, _out: _ellipk_slope(m), domain=(-0.8, 0.8))
+elementwise(ellipe, lambda m, _out: _ellipe_slope(m), domain=(-0.8, 0.8))
 elementwise(
     special.ellipkm1,
-    lambda p, out: either(
+    lambda p, _out: either(
         p < 0.5,
         p,
         lambda p: (special.ellipkm1(p) - ellipe(1 - p) / p) / (2 * (1 - p)),
@@ -113,29 +115,29 @@ elementwise(
 )
 elementwise(
     ellipkinc,
-    lambda phi, m, out: 1 / _delta(phi, m),
-    lambda phi, m, out: _ellipkinc_in_m(phi, m),
+    lambda phi, m, _out: 1 / _delta(phi, m),
+    lambda phi, m, _out: _ellipkinc_in_m(phi, m),
     domain=[(-3, 3), UNIT],
 )
 elementwise(
     ellipeinc,
-    lambda phi, m, out: _delta(phi, m),
-    lambda phi, m, out: _ellipeinc_in_m(phi, m),
+    lambda phi, m, _out: _delta(phi, m),
+    lambda phi, m, _out: _ellipeinc_in_m(phi, m),
     domain=[(-3, 3), UNIT],
 )
 several_results(
     ellipj,
     {
         "sn": [
-            lambda u, m, out: ellipj(u, m)[1] * ellipj(u, m)[2],
-            lambda u, m, out: ellipj(u, m)[1] * _amplitude_in_m(u, m),
+            lambda u, m, _out: ellipj(u, m)[1] * ellipj(u, m)[2],
+            lambda u, m, _out: ellipj(u, m)[1] * _amplitude_in_m(u, m),
         ],
         "cn": [
-            lambda u, m, out: -ellipj(u, m)[0] * ellipj(u, m)[2],
-            lambda u, m, out: -ellipj(u, m)[0] * _amplitude_in_m(u, m),
+            lambda u, m, _out: -ellipj(u, m)[0] * ellipj(u, m)[2],
+            lambda u, m, _out: -ellipj(u, m)[0] * _amplitude_in_m(u, m),
         ],
-        "dn": [lambda u, m, out: -m * ellipj(u, m)[0] * ellipj(u, m)[1], _dn_in_m],
-        "ph": [lambda u, m, out: ellipj(u, m)[2], lambda u, m, out: _amplitude_in_m(u, m)],
+        "dn": [lambda u, m, _out: -m * ellipj(u, m)[0] * ellipj(u, m)[1], _dn_in_m],
+        "ph": [lambda u, m, _out: ellipj(u, m)[2], lambda u, m, _out: _amplitude_in_m(u, m)],
     },
     drawn((-2, 2), (0.2, 0.8)),
 )
@@ -143,14 +145,14 @@ several_results(
 elementwise(
     special.hyp0f1,
     None,
-    lambda b, x, out: special.hyp0f1(b + 1, x) / b,
+    lambda b, x, _out: special.hyp0f1(b + 1, x) / b,
     sample=drawn([0.5, 2.0], (-2, 2), complex=True),
 )
 elementwise(
     special.hyp1f1,
     None,
     None,
-    lambda a, b, x, out: a / b * special.hyp1f1(a + 1, b + 1, x),
+    lambda a, b, x, _out: a / b * special.hyp1f1(a + 1, b + 1, x),
     sample=drawn([0.7, -2.0], [1.5, 3.0], (-2, 2), complex=True),
 )
 elementwise(
@@ -158,22 +160,22 @@ elementwise(
     None,
     None,
     None,
-    lambda a, b, c, x, out: a * b / c * hyp2f1(a + 1, b + 1, c + 1, x),
+    lambda a, b, c, x, _out: a * b / c * hyp2f1(a + 1, b + 1, c + 1, x),
     sample=drawn([0.7, -2.0], 1.2, [1.5, 3.0], (-0.6, 0.6), complex=True),
 )
 elementwise(
     special.hyperu,
     None,
     None,
-    lambda a, b, x, out: -a * special.hyperu(a + 1, b + 1, x),
+    lambda a, b, x, _out: -a * special.hyperu(a + 1, b + 1, x),
     sample=drawn([0.7, 2.0], 1.4, POSITIVE),
 )
 
 # out / (z * (1 + out)) is the same, but 0 / 0 at z = 0.
 _lambertw = elementwise(
-    _ufuncs._lambertw, lambda z, k, tol, out: np.exp(-out) / (1 + out), 0, 0, sample=drawn(POSITIVE, 0, 1e-12)
+    _ufuncs._lambertw, lambda _z, _k, _tol, out: np.exp(-out) / (1 + out), 0, 0, sample=drawn(POSITIVE, 0, 1e-12)
 )
-elementwise(special.wrightomega, lambda x, out: out / (1 + out), complex=True)
+elementwise(special.wrightomega, lambda _x, out: out / (1 + out), complex=True)
 
 
 @composite(special.lambertw, sample=drawn(POSITIVE, [0, -1], complex=True))

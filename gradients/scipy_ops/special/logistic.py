@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from scipy.special import _ufuncs, expit, exprel
+from scipy.special import expit, exprel
 
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
 from gradients.base.smooth import tanh_slope
 from gradients.declare import alias, composite, elementwise
+from gradients.private import private
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, drawn, either, ratio, series
 from gradients.traced import Array, Operand, is_complex, may_vary
 
+_ufuncs = private("scipy.special._ufuncs")
 _EXPREL_SLOPE = [(k + 1) / math.factorial(k + 2) for k in range(14)]
 
 
@@ -42,27 +44,27 @@ def _in_weight(position: int, *operands: Operand) -> bool:
     return position == 0
 
 
-def _pseudo_huber_in_delta(delta: Operand, r: Operand, out: Array) -> Array:
+def _pseudo_huber_in_delta(delta: Operand, r: Operand, _out: Array) -> Array:
     radius = np.hypot(delta, r)
     return np.square(r * (r / (radius + delta))) / radius
 
 
 # out * (1 - out) is 0 from x = 37 on, where the slope is still 1e-16.
 elementwise(expit, lambda x, out: tanh_slope(x / 2, out) / 4 if may_vary(x) else out * expit(-x))
-elementwise(special.log_expit, lambda x, out: expit(-x))
-elementwise(special.logit, lambda x, out: 1 / (x * (1 - x)), domain=UNIT)
-elementwise(exprel, lambda x, out: _exprel_slope(x))
-elementwise(special.exp2, lambda x, out: out * math.log(2))
-elementwise(special.exp10, lambda x, out: out * math.log(10))
-elementwise(special.cosm1, lambda x, out: -np.sin(x))
-elementwise(_ufuncs._log1mexp, lambda x, out: -1 / np.expm1(-x), domain=(-3, -0.3))
-elementwise(_ufuncs._log1pmx, lambda x, out: -x / (1 + x), domain=(-0.5, 2))
-elementwise(special.sindg, lambda x, out: special.cosdg(x) * (np.pi / 180))
-elementwise(special.cosdg, lambda x, out: special.sindg(x) * (-np.pi / 180))
-elementwise(special.tandg, lambda x, out: (1 + out * out) * (np.pi / 180))
-elementwise(special.cotdg, lambda x, out: (1 + out * out) * (-np.pi / 180), domain=(20, 70))
+elementwise(special.log_expit, lambda x, _out: expit(-x))
+elementwise(special.logit, lambda x, _out: 1 / (x * (1 - x)), domain=UNIT)
+elementwise(exprel, lambda x, _out: _exprel_slope(x))
+elementwise(special.exp2, lambda _x, out: out * math.log(2))
+elementwise(special.exp10, lambda _x, out: out * math.log(10))
+elementwise(special.cosm1, lambda x, _out: -np.sin(x))
+elementwise(_ufuncs._log1mexp, lambda x, _out: -1 / np.expm1(-x), domain=(-3, -0.3))
+elementwise(_ufuncs._log1pmx, lambda x, _out: -x / (1 + x), domain=(-0.5, 2))
+elementwise(special.sindg, lambda x, _out: special.cosdg(x) * (np.pi / 180))
+elementwise(special.cosdg, lambda x, _out: special.sindg(x) * (-np.pi / 180))
+elementwise(special.tandg, lambda _x, out: (1 + out * out) * (np.pi / 180))
+elementwise(special.cotdg, lambda _x, out: (1 + out * out) * (-np.pi / 180), domain=(20, 70))
 elementwise(
-    special.powm1, lambda x, y, out: y * x ** (y - 1), lambda x, y, out: special.xlogy(x**y, x), domain=POSITIVE
+    special.powm1, lambda x, y, _out: y * x ** (y - 1), lambda x, y, _out: special.xlogy(x**y, x), domain=POSITIVE
 )
 for _name in ("log1p", "expm1", "cbrt"):
     alias(getattr(np, _name), getattr(special, _name))
@@ -70,44 +72,44 @@ alias(np.rint, special.round)
 
 elementwise(
     special.xlogy,
-    lambda x, y, out: np.log(y),
-    lambda x, y, out: ratio(x, y),
+    lambda _x, y, _out: np.log(y),
+    lambda x, y, _out: ratio(x, y),
     domain=POSITIVE,
     complex=True,
     overflows=_in_weight,
 )
 elementwise(
     special.xlog1py,
-    lambda x, y, out: np.log1p(y),
-    lambda x, y, out: ratio(x, 1 + y),
+    lambda _x, y, _out: np.log1p(y),
+    lambda x, y, _out: ratio(x, 1 + y),
     domain=POSITIVE,
     overflows=_in_weight,
 )
-elementwise(special.entr, lambda x, out: -1 - np.log(x), domain=POSITIVE)
-elementwise(special.rel_entr, lambda x, y, out: _log_ratio(x, y) + 1, lambda x, y, out: -ratio(x, y), domain=POSITIVE)
-elementwise(special.kl_div, lambda x, y, out: _log_ratio(x, y), lambda x, y, out: 1 - ratio(x, y), domain=POSITIVE)
+elementwise(special.entr, lambda x, _out: -1 - np.log(x), domain=POSITIVE)
+elementwise(special.rel_entr, lambda x, y, _out: _log_ratio(x, y) + 1, lambda x, y, _out: -ratio(x, y), domain=POSITIVE)
+elementwise(special.kl_div, lambda x, y, _out: _log_ratio(x, y), lambda x, y, _out: 1 - ratio(x, y), domain=POSITIVE)
 elementwise(
     special.huber,
-    lambda delta, r, out: where(np.abs(r) <= delta, 0, np.abs(r) - delta),
-    lambda delta, r, out: where(np.abs(r) <= delta, r, delta * np.sign(r)),
+    lambda delta, r, _out: where(np.abs(r) <= delta, 0, np.abs(r) - delta),
+    lambda delta, r, _out: where(np.abs(r) <= delta, r, delta * np.sign(r)),
     domain=[POSITIVE, (-3, 3)],
 )
 elementwise(
     special.pseudo_huber,
     _pseudo_huber_in_delta,
-    lambda delta, r, out: delta * (r / np.hypot(delta, r)),
+    lambda delta, r, _out: delta * (r / np.hypot(delta, r)),
     domain=[POSITIVE, (-3, 3)],
 )
 elementwise(
     special.boxcox,
-    lambda x, power, out: x ** (power - 1),
-    lambda x, power, out: _boxcox_in_power(np.log(x), power),
+    lambda x, power, _out: x ** (power - 1),
+    lambda x, power, _out: _boxcox_in_power(np.log(x), power),
     domain=[POSITIVE, (-2, 2)],
 )
 elementwise(
     special.boxcox1p,
-    lambda x, power, out: (1 + x) ** (power - 1),
-    lambda x, power, out: _boxcox_in_power(np.log1p(x), power),
+    lambda x, power, _out: (1 + x) ** (power - 1),
+    lambda x, power, _out: _boxcox_in_power(np.log1p(x), power),
     domain=[POSITIVE, (-2, 2)],
 )
 elementwise(

@@ -59,7 +59,7 @@ elementwise(
 )
 
 
-def _harmonic_in_theta(n: Array, m: Array, theta: Array, phi: Array, out: Array) -> Array:
+def _harmonic_in_theta(n: Array, m: Array, theta: Array, phi: Array, _out: Array) -> Array:
     """By the ladder operators, which hold at the poles too."""
     up = np.sqrt(np.maximum((n - m) * (n + m + 1), 0)) * np.exp(-1j * phi) * harmonic(n, m + 1, theta, phi)
     down = np.sqrt(np.maximum((n + m) * (n - m + 1), 0)) * np.exp(1j * phi) * harmonic(n, m - 1, theta, phi)
@@ -72,7 +72,7 @@ harmonic: Elementwise = Elementwise(
     0,
     0,
     _harmonic_in_theta,
-    lambda n, m, theta, phi, out: 1j * m * out,
+    lambda _n, m, _theta, _phi, out: 1j * m * out,
 )
 
 

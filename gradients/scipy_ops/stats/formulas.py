@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 from scipy import special, stats
-from scipy.stats import _continuous_distns, rv_continuous
 
 from gradients.base.selection import where
+from gradients.private import private
 from gradients.scipy_ops.following import beneath, call_method
 from gradients.scipy_ops.special.pieces import either
 from gradients.traced import Array
+
+_continuous_distns = private("scipy.stats._continuous_distns")
+rv_continuous = private(stats.rv_continuous)
 
 
 def _log_tail(own: Array, other: Array) -> Array:
@@ -31,17 +34,17 @@ def logsf(self: Any, x: Array, *shapes: Array) -> Array:
     return _log_tail(call_method(self._sf, x, *shapes), call_method(self._cdf, x, *shapes))
 
 
-@beneath(type(stats.logistic)._logpdf)
+@beneath(private(type(stats.logistic))._logpdf)
 def logistic_logpdf(self: Any, x: Array) -> Array:
     return special.log_expit(x) + special.log_expit(-x)
 
 
-@beneath(type(stats.cauchy)._logpdf)
+@beneath(private(type(stats.cauchy))._logpdf)
 def cauchy_logpdf(self: Any, x: Array) -> Array:
     return -np.log(np.pi) - 2 * np.log(np.hypot(1, x))
 
 
-@beneath(type(stats.gennorm)._cdf)
+@beneath(private(type(stats.gennorm))._cdf)
 def gennorm_cdf(self: Any, x: Array, beta: Array) -> Array:
     tail = special.gammaincc(1 / beta, np.abs(where(x == 0, 1, x)) ** beta) / 2
     # SciPy multiplies by sign(x), which is flat at 0.
@@ -65,11 +68,11 @@ def _truncated_tail(first: tuple[Array, Array], second: tuple[Array, Array], a: 
     return where(own > -0.1, np.log1p(-np.exp(where(own > -0.1, other, -1))), own)
 
 
-@beneath(type(stats.truncnorm)._logcdf)
+@beneath(private(type(stats.truncnorm))._logcdf)
 def truncnorm_logcdf(self: Any, x: Array, a: Array, b: Array) -> Array:
     return _truncated_tail((a, x), (x, b), a, b)
 
 
-@beneath(type(stats.truncnorm)._logsf)
+@beneath(private(type(stats.truncnorm))._logsf)
 def truncnorm_logsf(self: Any, x: Array, a: Array, b: Array) -> Array:
     return _truncated_tail((x, b), (a, x), a, b)

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from scipy import stats
 from scipy.stats import rv_continuous, rv_discrete
-from scipy.stats._distn_infrastructure import rv_sample
 
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast, stop_gradient
@@ -129,7 +128,7 @@ def _declare_discrete(name: str) -> None:
         if not name.endswith("pmf"):
             inside = (k >= low) & (k < high) & np.isfinite(k)
         else:
-            inside = (k >= low) & (k <= high) & (isinstance(self, rv_sample) or follow(self._nonzero, k, *shapes))
+            inside = (k >= low) & (k <= high) & (hasattr(self, "xk") or follow(self._nonzero, k, *shapes))
         return _masked(self, name, k, shapes, inside, _valid(self, shapes, 1))
 
 

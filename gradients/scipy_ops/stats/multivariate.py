@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.stats._multivariate import _PSD
 
 from gradients.base.arithmetic import stop_gradient
 from gradients.numpy_ops.core.checks import holds
 from gradients.numpy_ops.linalg.matrices import diagonal_of, eye_like
+from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow, followed
 from gradients.scipy_ops.linalg.systems import cholesky, substitute
 from gradients.traced import Array
+
+_PSD = private("scipy.stats._multivariate", "_PSD")
 
 
 @beneath(_PSD.__init__)

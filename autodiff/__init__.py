@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from autodiff import tree
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import Tensor
 from autodiff.transforms.custom_gradient import custom_gradient
@@ -25,7 +26,9 @@ if TYPE_CHECKING:
     from autodiff.session.session import Session
     from autodiff.symbolic import from_sympy, to_sympy
     from autodiff.transforms.checkpoint import checkpoint
-    from autodiff.transforms.jit import jit
+    from autodiff.transforms.jit import NotCompiledWarning, jit
+
+__version__ = "0.1.0"
 
 load_on_use("scipy.optimize", "autodiff.solvers.optimize")
 load_on_use("scipy.integrate", "autodiff.solvers.integrate")
@@ -34,6 +37,7 @@ load_on_use("autodiff.ops", "autodiff.ops")
 # Loaded on first use, since they bring the compiler, SciPy or SymPy with them.
 _LAZY = {
     "jit": "transforms.jit",
+    "NotCompiledWarning": "transforms.jit",
     "check_gradient": "check",
     "numerical_gradient": "check",
     "check_graph": "check.graphs",
@@ -70,6 +74,7 @@ __all__ = [
     "LostGradientError",
     "NaNGradientError",
     "NoRuleError",
+    "NotCompiledWarning",
     "ParallelDevice",
     "Session",
     "Tape",
@@ -95,6 +100,7 @@ __all__ = [
     "stop_gradient",
     "symbolic_gradients",
     "to_sympy",
+    "tree",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -13,6 +13,9 @@ from enum import Enum
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
+from autodiff.tensor.objects import attributes
+from autodiff.tensor.parameters import attribute_reader
+
 DELETED: Any = object()  # The value that a `del` statement stores.
 
 
@@ -51,6 +54,10 @@ class Observer:
     def read_attribute(self, owner: Any, name: str, value: Any) -> Any:
         """Also `getattr`. A property or `__getattr__` written in Python is entered instead."""
         return value
+
+    def read_attributes(self, owner: Any) -> dict[str, Any]:
+        """All of an instance's own attributes, for a transform that takes it apart."""
+        return {name: self.read_attribute(owner, name, value) for name, value in attributes(owner).items()}
 
     def read_item(self, owner: Any, key: Any, value: Any) -> Any:
         """A `__getitem__` written in Python is entered instead."""
@@ -146,7 +153,9 @@ current: ContextVar[Observer | None] = ContextVar("observer", default=None)
 def observing(observer: Observer | None) -> Iterator[None]:
     """Show `observer` all that `capture.call` runs in this block; `None` suspends an outer observer."""
     token = current.set(observer)
+    reader = attribute_reader.set(attributes if observer is None else observer.read_attributes)
     try:
         yield
     finally:
+        attribute_reader.reset(reader)
         current.reset(token)

@@ -13,10 +13,10 @@ import numpy as np
 from autodiff import capture
 from autodiff.check.comparison import Claim, Comparison
 from autodiff.check.engines import Derivative, Function, TapeEngine, choose_engine
-from autodiff.check.layout import Layout, branches
+from autodiff.check.layout import Layout
 from autodiff.check.report import Report
 from autodiff.differences.slopes import quietly
-from autodiff.tensor.trees import map_leaves
+from autodiff.tensor.parameters import map_leaves, parts_of
 from gradients import Error
 
 
@@ -205,7 +205,7 @@ def _literal(value: Any) -> str | None:
     if isinstance(value, np.ndarray | np.generic) and value.size <= 24 and value.dtype.kind in "biufc":
         return f"np.array({value.tolist()!r}" + (")" if value.dtype == float else f", '{value.dtype}')")
     if type(value) in (list, tuple, dict):
-        parts = {key: _literal(part) for key, part in (branches(value) or {}).items()}
+        parts = {key: _literal(part) for key, part in (parts_of(value) or {}).items()}
         if None in parts.values() or len(parts) > 24:
             return None
         inner = ", ".join(f"{key!r}: {part}" if type(value) is dict else str(part) for key, part in parts.items())

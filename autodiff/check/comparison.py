@@ -19,7 +19,7 @@ from autodiff.differences.line import SIGNIFICANT, Line
 from autodiff.differences.locate import Fault, Reading
 from autodiff.differences.problem import Array, Problem, median, norm, precision_of
 from autodiff.differences.survey import BUDGET, VOUCH, Survey
-from autodiff.tensor.trees import flatten
+from autodiff.tensor.parameters import flatten
 from gradients import NaNGradientError
 
 Claim = Callable[[Any], Function]

@@ -13,7 +13,7 @@ from autodiff.check.engines import Function, TapeEngine
 from autodiff.check.layout import Layout
 from autodiff.check.report import Culprit
 from autodiff.tape.boundary import handle_like, numeric
-from autodiff.tensor.trees import flatten
+from autodiff.tensor.parameters import flatten
 from autodiff.tensor.value import Layer
 from gradients import Error, Op, new_level
 from gradients.errors import Site, line_of, user_site

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.check.layout import Layout, branches, to_numpy
-from autodiff.tensor.trees import flatten, map_leaves
+from autodiff.check.layout import Layout, to_numpy
+from autodiff.tensor.parameters import flatten, is_object, map_leaves, parts_of
 from autodiff.transforms.derivatives import vjp
 from gradients import Error
 
@@ -159,10 +159,12 @@ class Derivative:
             if paths == [()]:
                 return {(): node}
             keys = list(dict.fromkeys(path[0] for path in paths))
-            found = branches(node)
+            found = parts_of(node)
             if found is None and np.ndim(node) > axis:
                 found = dict(enumerate(np.moveaxis(to_numpy(node), axis, 0)))
-            if found is None or {key for key, part in found.items() if flatten(part)[0]} != set(keys):
+            if found is None or {key for key, part in found.items() if key in keys or _is_extra(node, part)} != set(
+                keys
+            ):
                 raise Error(
                     f"{self.name} returned {'the parts ' + str(list(found)) if found else repr(node):.80}, "
                     f"where the parts {keys} are due.",
@@ -173,3 +175,8 @@ class Derivative:
 
         parts = walk(result, layout.paths)
         return [parts[path] for path in layout.paths]
+
+
+def _is_extra(holder: object, part: object) -> bool:
+    """Whether `part` is a derivative, though the point has no such part. An object also brings its constants."""
+    return not is_object(holder) and bool(flatten([part])[0])

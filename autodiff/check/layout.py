@@ -1,13 +1,12 @@
 """A nested value as one flat vector of reals, and back. A complex entry is two neighbouring reals."""
 
-import dataclasses
 import itertools
 from typing import Any
 
 import numpy as np
 
 from autodiff.differences.problem import Array
-from autodiff.tensor.trees import children, flatten
+from autodiff.tensor.parameters import Structure, flatten
 from gradients import Error
 
 Path = tuple[Any, ...]
@@ -25,31 +24,17 @@ def to_reals(array: Array, is_complex: bool) -> Array:
     )
 
 
-def branches(node: Any) -> dict[Any, Any] | None:
-    """A container's children by key, position or field name; None for a leaf."""
-    parts = children(node)
-    if parts is None:
-        return None
-    if dataclasses.is_dataclass(node):
-        return {field.name: part for field, part in zip(dataclasses.fields(node), parts)}
-    return dict(node) if isinstance(node, dict) else dict(enumerate(parts))
-
-
-def _paths(node: Any) -> list[Path]:
-    found = branches(node)
-    return [()] if found is None else [(key, *path) for key, part in found.items() for path in _paths(part)]
-
-
 class Layout:
     """The structure, shapes and dtypes of `tree`. Integers count as float64."""
 
     def __init__(self, tree: Any, role: str) -> None:
-        leaves, self.rebuild = flatten(tree)
+        structure = Structure(tree)
+        leaves, self.rebuild = structure.leaves, structure.rebuild
         arrays = [to_numpy(leaf) for leaf in leaves]
         if not sum(array.size for array in arrays) or any(array.dtype.kind not in "biufc" for array in arrays):
             raise Error(
                 f"{role} must be made of numbers, but it is {tree!r:.80}.",
-                "use a float, an array, or lists, tuples, dicts or dataclasses of them.",
+                "use a float, an array, or containers and objects that hold them.",
             )
         self.shapes = [array.shape for array in arrays]
         self.dtypes: list[Any] = [array.dtype if array.dtype.kind in "fc" else np.dtype(float) for array in arrays]
@@ -59,7 +44,7 @@ class Layout:
         self.offsets = np.cumsum([0, *sizes])
         self.size = int(self.offsets[-1])
         self.bits = np.repeat([min(np.finfo(dtype).nmant + 1, 53) for dtype in self.dtypes], sizes)
-        self.paths = _paths(tree)
+        self.paths = structure.paths
 
     def join(self, leaves: list[Array]) -> Array:
         return np.concatenate([to_reals(leaf, width == 2) for leaf, width in zip(leaves, self.widths, strict=True)])

@@ -10,9 +10,9 @@ import numpy as np
 
 from autodiff.tape.recording import OPEN, Recording, Taped
 from autodiff.tensor.ownership import SOLE
+from autodiff.tensor.parameters import flatten_like
 from autodiff.tensor.storage import Storage
 from autodiff.tensor.tensor import Tensor, unwrap
-from autodiff.tensor.trees import flatten_like
 from autodiff.tensor.value import PLAIN, Value
 from gradients import Error, Traced
 from gradients.arrays import as_array
@@ -40,7 +40,7 @@ def numeric(x: Any, what: str) -> Any:
         found = f"an array of dtype {value.dtype}" if isinstance(x, np.ndarray) else f"a {type(x).__name__}"
         raise Error(
             f"{what} is {found}, not a number or an array of numbers.",
-            "use floats, arrays, or lists, tuples, dicts and dataclasses of them.",
+            "use floats, arrays, or containers and objects that hold them.",
         )
     return value
 

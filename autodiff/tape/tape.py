@@ -15,8 +15,8 @@ from autodiff.tape.records import OUTSIDE, computed_outside
 from autodiff.tape.variable import Variable, open_tapes
 from autodiff.tensor import escapes
 from autodiff.tensor.batched import map_batch
+from autodiff.tensor.parameters import flatten, map_leaves
 from autodiff.tensor.tensor import Tensor, unwrap, wrap
-from autodiff.tensor.trees import flatten, map_leaves
 from gradients import Error, NoRuleError, Spec
 from gradients.base.arithmetic import stop_gradient
 from gradients.custom import conjugated, custom_op

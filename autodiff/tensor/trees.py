@@ -63,14 +63,14 @@ def _builder(tree: Any, leaves: list[Any]) -> Callable[[Iterator[Any]], Any]:
     return lambda supply: with_children(hollow, [build(supply) for build in builders])
 
 
-def _only(leaves: Iterable[Any]) -> Any:
+def only(leaves: Iterable[Any]) -> Any:
     return next(iter(leaves))
 
 
 def flatten(tree: Any) -> tuple[list[Any], Rebuild]:
     """The leaves of `tree` in order, and a function that puts as many new leaves in their places."""
     if type(tree) is np.ndarray or (isinstance(tree, Tensor) and tree.bundle() is None):
-        return [tree], _only
+        return [tree], only
     leaves: list[Any] = []
     build = _builder(tree, leaves)
     return leaves, lambda new: build(iter(new))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tensor.trees import flatten
+from autodiff.tensor.parameters import flatten
 from autodiff.transforms.ties import random_direction
 from gradients import NaNGradientError, Traced
 from gradients.base.selection import MARKS_KINKS

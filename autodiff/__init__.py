@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from autodiff.symbolic import from_sympy, to_sympy
     from autodiff.transforms.checkpoint import checkpoint
     from autodiff.transforms.jit import NotCompiledWarning, jit
+    from autodiff.transforms.taylor.jets import jet
+    from autodiff.transforms.taylor.laplacians import laplacian
 
 __version__ = "0.1.0"
 
@@ -46,6 +48,8 @@ _LAZY = {
     "to_sympy": "symbolic",
     "from_sympy": "symbolic",
     "checkpoint": "transforms.checkpoint",
+    "jet": "transforms.taylor.jets",
+    "laplacian": "transforms.taylor.laplacians",
     "ParallelDevice": "parallel",
     "data_parallel": "parallel",
     "scan": "session.control",
@@ -92,8 +96,10 @@ __all__ = [
     "hessian",
     "hvp",
     "jacobian",
+    "jet",
     "jit",
     "jvp",
+    "laplacian",
     "numerical_gradient",
     "ops",
     "scan",

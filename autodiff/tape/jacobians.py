@@ -21,14 +21,14 @@ from autodiff.tape import large
 from autodiff.tape.basis import Basis, spelt_out
 from autodiff.tape.borrowed import SMALL
 from autodiff.tape.forward import can_push, pushforward
+from autodiff.tape.partials.assembly import dense_by_partials
+from autodiff.tape.partials.forms import edges_of
 from autodiff.tape.recording import Recording
 from autodiff.tape.records import part
-from autodiff.tape.stencils import edges_of, stencil_jacobian
 from autodiff.tape.sweep import Care
 from autodiff.tensor.batched import map_batch
 from gradients import Error, NaNGradientError, NoRuleError, Spec
 from gradients.base.arithmetic import cast
-from gradients.base.indexing import updated
 from gradients.custom import conjugated
 from gradients.traced import filled, is_complex, zeros
 
@@ -159,14 +159,12 @@ def jacobian_blocks(
     _refuse_if_too_large(rows, columns)
     if len(targets) == 1 and not targets[0].shape and targets[0].dtype.kind == "f":
         return [sweeps.pull([targets[0].dtype.type(1)])]
-    if (
-        min(rows, columns) >= _MANY
-        and len(targets) == len(sources) == 1
-        and (found := stencil_jacobian(recording, targets, sources, pin=False))
-    ):
-        places = np.repeat(np.arange(rows) * columns, np.diff(found.pointers)) + found.columns
-        flat = updated(zeros(Spec((rows * columns,), found.values.dtype)), places, found.values)
-        return [[flat.reshape(targets[0].shape + sources[0].shape)]]
+    if min(rows, columns) >= _MANY and (flat := dense_by_partials(recording, targets, sources)) is not None:
+        whole = flat.reshape(rows, columns)
+        down, across = ([slice(*span) for span in itertools.pairwise(edges_of(side))] for side in (targets, sources))
+        return [
+            [whole[i, j].reshape(y.shape + x.shape) for j, x in zip(across, sources)] for i, y in zip(down, targets)
+        ]
     if columns < rows and sweeps.can_push():
         with suppress(*FORWARD_FAILURES):
             blocks = _by_input(sweeps.forward(None, columns), sources)

@@ -7,7 +7,8 @@ from scipy import ndimage, optimize, signal, sparse
 from scipy.integrate import solve_ivp
 
 import autodiff as ad
-from autodiff.tape import jacobians, stencils
+from autodiff.tape import jacobians
+from autodiff.tape.partials import assembly
 from autodiff.transforms.sparse.colouring import colourings
 
 RNG = np.random.default_rng(0)
@@ -89,7 +90,7 @@ EXACT = {
 @pytest.fixture(params=["tape", "jit", "coloured"])
 def wrap(request, monkeypatch):
     if request.param == "coloured":
-        monkeypatch.setattr(stencils, "_MOST_STEPS", -1)
+        monkeypatch.setattr(assembly, "_MOST_STEPS", -1)
     return ad.jit if request.param == "jit" else lambda f: f
 
 
@@ -189,7 +190,7 @@ def test_it_can_be_differentiated():
 
 def test_colours_may_be_split_over_several_sweeps(monkeypatch):
     expected = [ad.jacobian(f)(X) for f in (stepping, arrow)]
-    monkeypatch.setattr(stencils, "_MOST_STEPS", -1)
+    monkeypatch.setattr(assembly, "_MOST_STEPS", -1)
     monkeypatch.setattr(jacobians, "_SWEEP_ENTRIES", 50)
     for f, dense in zip((stepping, arrow), expected):
         assert_allclose(ad.jacobian(f, sparse=True)(X).toarray(), dense)

@@ -13,9 +13,10 @@ from scipy import sparse
 
 from autodiff.tape import boundary
 from autodiff.tape.jacobians import FORWARD_FAILURES, Sweeps, in_kind
+from autodiff.tape.partials.assembly import Nonzeros, sparse_by_partials
+from autodiff.tape.partials.forms import edges_of
 from autodiff.tape.recording import Recording
 from autodiff.tape.reverse import any_nan, first_care
-from autodiff.tape.stencils import edges_of, stencil_jacobian
 from autodiff.transforms.sparse.colouring import Colouring, colourings
 from autodiff.transforms.sparse.dependence import follow
 from gradients.base.indexing import getitem
@@ -67,19 +68,16 @@ def _nonzeros(sweeps: Sweeps, layout: _Layout) -> Any:
     return attempt(False)
 
 
-def _matrix(values: Any, pattern: sparse.csr_array) -> sparse.csr_array:
-    narrow = sparse.get_index_dtype(maxval=max(pattern.nnz, *pattern.shape))
-    indices = pattern.indices.astype(narrow), pattern.indptr.astype(narrow)
-    matrix = sparse.csr_array((pattern.data, *indices), pattern.shape)
+def _matrix(values: Any, columns: np.ndarray, pointers: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    narrow = sparse.get_index_dtype(maxval=max(len(columns), *shape))
+    matrix = sparse.csr_array(shape)
+    matrix.indices, matrix.indptr = columns.astype(narrow, copy=False), pointers.astype(narrow, copy=False)
     matrix.has_canonical_format = True
     [matrix.data] = boundary.export([values])
     return matrix
 
 
-def _pattern_and_values(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> tuple[Any, Any]:
-    if found := stencil_jacobian(recording, targets, sources, pin=True):
-        shape = edges_of(targets)[-1], edges_of(sources)[-1]
-        return sparse.csr_array((np.ones(len(found.columns), bool), found.columns, found.pointers), shape), found.values
+def _by_colours(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> Nonzeros:
     links, marks = follow(recording, targets, sources)
     layout = _layout(links.digest(marks))
     if layout.pattern is None:
@@ -88,18 +86,19 @@ def _pattern_and_values(recording: Recording, targets: Sequence[Any], sources: S
     values = _nonzeros(Sweeps(recording, targets, sources, first_care(recording)), layout)
     if any_nan([values]):
         values = _nonzeros(Sweeps(recording, targets, sources), layout)
-    return layout.pattern, values
+    return Nonzeros(values, layout.pattern.indices.copy(), layout.pattern.indptr.copy())
 
 
 def sparse_blocks(recording: Recording, targets: Sequence[Any], sources: Sequence[Any]) -> list[list[Any]]:
     """`blocks[t][s]`, a matrix of `targets[t].size` by `sources[s].size`."""
-    pattern, values = _pattern_and_values(recording, targets, sources)
+    found = sparse_by_partials(recording, targets, sources) or _by_colours(recording, targets, sources)
+    shape = edges_of(targets)[-1], edges_of(sources)[-1]
     if len(targets) == len(sources) == 1:
-        return [[_matrix(values, pattern)]]
-    places = sparse.csr_array((np.arange(pattern.nnz), pattern.indices, pattern.indptr), pattern.shape)
+        return [[_matrix(*found, shape)]]
+    places = sparse.csr_array((np.arange(len(found.columns)), found.columns, found.pointers), shape)
     rows, columns = ([slice(*span) for span in itertools.pairwise(edges_of(side))] for side in (targets, sources))
 
     def block(within: sparse.csr_array, y: Any, x: Any) -> sparse.csr_array:
-        return _matrix(in_kind(getitem(values, within.data), y, x), within)
+        return _matrix(in_kind(getitem(found.values, within.data), y, x), within.indices, within.indptr, within.shape)
 
     return [[block(places[i, j], y, x) for j, x in zip(columns, sources)] for i, y in zip(rows, targets)]

@@ -18,8 +18,8 @@ from autodiff.graph.function import Function, drain
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import is_smooth
 from autodiff.tape import records
+from autodiff.tape.partials.forms import edges_of
 from autodiff.tape.recording import Recording
-from autodiff.tape.stencils import edges_of
 from autodiff.tensor.ownership import SOLE, owns_buffer
 from autodiff.transforms.sparse.links import MARK, NOTHING, Links
 from autodiff.transforms.staging.deferred import Deferred, force

@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
 from autodiff.tape.jacobians import physical_memory
-from autodiff.tape.stencils import MARK
+from autodiff.tape.partials.forms import MARK
 from gradients import Error
 
 NOTHING = MARK(0)

@@ -17,6 +17,7 @@ from autodiff.tensor.objects import attributes
 from autodiff.tensor.parameters import attribute_reader
 
 DELETED: Any = object()  # The value that a `del` statement stores.
+UNSTORED: Any = object()  # No value: an observer keeps a store to itself, or has kept none.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,10 @@ class Observer:
         """Also `getattr`. A property or `__getattr__` written in Python is entered instead."""
         return value
 
+    def stored_attribute(self, owner: Any, name: str) -> Any:
+        """Asked before an attribute is read: what a store that the observer kept to itself has put there."""
+        return UNSTORED
+
     def read_attributes(self, owner: Any) -> dict[str, Any]:
         """All of an instance's own attributes, for a transform that takes it apart."""
         return {name: self.read_attribute(owner, name, value) for name, value in attributes(owner).items()}
@@ -86,12 +91,16 @@ class Observer:
         return value
 
     def store_attribute(self, owner: Any, name: str, value: Any) -> Any:
+        """If this returns `UNSTORED`, the object is left as it is."""
         return value
 
     def store_item(self, owner: Any, key: Any, value: Any) -> Any:
         return value
 
     # Calls.
+
+    defers_text = False
+    """If so, f-strings arrive as calls of `format`, `str` and `repr`, and text that is compared is exposed."""
 
     def enter(self, function: FunctionType) -> FunctionType:
         """The twin of the returned function is about to run, with its defaults and closure."""

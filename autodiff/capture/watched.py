@@ -77,14 +77,39 @@ def iterable(x: Any) -> Any:
 
 
 def compared(x: Any, y: Any, is_tested: bool) -> Any:
+    _expose_text(x, y)
     return x if type(x) in SIMPLE and type(y) in SIMPLE else Tested(x) if is_tested else Compared(x)
 
 
 def searched(x: Any, item: Any) -> Any:
+    _expose_text(x, item)
     return x if type(x) in SIMPLE and type(item) in SIMPLE else Searched(x)
 
 
+def _expose_text(*operands: Any) -> None:
+    for x in operands:
+        if type(x) is str and _observer().defers_text:
+            _observer().expose(x)
+
+
+class _Converted(Shown):
+    """A field of an f-string, whose conversion the observer sees as a call."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return resolve(str)(self.subject)
+
+    def __repr__(self) -> str:
+        return resolve(repr)(self.subject)
+
+    def __format__(self, spec: str) -> str:
+        return resolve(format)(self.subject, spec)
+
+
 def shown(x: Any) -> Any:
+    if _observer().defers_text:
+        return _Converted(x)
     return x if type(x) in SIMPLE else Shown(x)
 
 
@@ -100,6 +125,8 @@ def used(x: Any, use: Use) -> None:
 
 
 def formatted(y: Any, x: Any) -> Any:
+    if isinstance(x, str) and _observer().defers_text:
+        return y
     if type(x) is str:
         used(y, Use.TEXT)
     return eager.formatted(y, x)

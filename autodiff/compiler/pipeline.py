@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from autodiff.compiler.back.interface import Interface
-from autodiff.compiler.back.module import write_module
+from autodiff.compiler.back.module import ModuleWriter
+from autodiff.compiler.back.standalone import StandaloneWriter
 from autodiff.compiler.description import Step, describe
 from autodiff.compiler.front.terms import INDEX
 from autodiff.compiler.front.translate import Layouts, translate
@@ -17,6 +19,8 @@ from autodiff.compiler.middle.scheduling import schedule
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.graph.function import Function
 from gradients import Spec
+
+W = TypeVar("W", bound=ModuleWriter)
 
 
 class Compiled(NamedTuple):
@@ -30,6 +34,20 @@ class Compiled(NamedTuple):
 @own_expressions()
 def compile_graph(function: Function, timed: bool, layouts: Layouts) -> Compiled:
     """A `timed` module takes one more input, to which it adds the time and the number of runs of each step."""
+    writer, steps = _written(ModuleWriter, function, timed, layouts)
+    return Compiled(writer.text(), writer.interface, steps)
+
+
+@own_expressions()
+def compile_standalone(
+    function: Function, name: str, captured: Mapping[int, np.ndarray], arguments: Sequence[int | None]
+) -> Compiled:
+    """A module whose one symbol is a C function. See `StandaloneWriter.c_function`."""
+    writer, steps = _written(StandaloneWriter, function, False, {})
+    return Compiled(writer.c_function(name, captured, arguments) + writer.text(), writer.interface, steps)
+
+
+def _written(kind: type[W], function: Function, timed: bool, layouts: Layouts) -> tuple[W, list[Step]]:
     root = translate(function, layouts)
     spaces = Spaces(root.table)
     lowered = Lowering(root, spaces)
@@ -38,5 +56,6 @@ def compile_graph(function: Function, timed: bool, layouts: Layouts) -> Compiled
     inputs, outputs = ([Spec(x.shape, x.dtype) for x in nodes] for nodes in (function.inputs, function.outputs))
     inputs += [Spec((len(described), 2), INDEX)] * timed
     interface = Interface(inputs, outputs, [np.require(array, requirements=["C", "A"]) for array in lowered.constants])
-    text = write_module(lowered.block, spaces, interface, [run for _, run in described if timed])
-    return Compiled(text, interface, [step for step, _ in described])
+    writer = kind(lowered.block, spaces, interface)
+    writer.write(lowered.block, [run for _, run in described if timed])
+    return writer, [step for step, _ in described]

@@ -88,7 +88,8 @@ def load(text: str) -> Code:
 
 def _load(text: str) -> Code:
     target = host()
-    key = cache.key(llvmlite.__version__, repr((llvm.llvm_version_info, target, _PASSES, _CODEGEN_LEVEL)), text)
+    settings = llvm.llvm_version_info, target, _PASSES, _CODEGEN_LEVEL, _has_jitlink()
+    key = cache.key(llvmlite.__version__, repr(settings), text)
     stored = cache.read(key)
     image = stored or compile_object(text, target)
     if not stored:
@@ -96,11 +97,11 @@ def _load(text: str) -> Code:
     return Code(*_link(image, text), cached=bool(stored))
 
 
-def compile_object(text: str, target: Host) -> bytes:
-    """The object file of a module."""
+def compile_object(text: str, target: Host, to_load: bool = True) -> bytes:
+    """The object file of a module, `to_load` into this process or else for the system's linker."""
     # A context of its own frees the module's types and constants, which the global one would keep for ever.
     with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        machine = _machine(target)
+        machine = _machine(target, large=to_load and not _has_jitlink())
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as builder:
@@ -143,15 +144,29 @@ def _pass_manager() -> llvm.ModulePassManager:
 
 
 @functools.cache
-def _machine(target: Host) -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+def _machine(target: Host, large: bool) -> llvm.TargetMachine:
+    if target.triple == llvm.get_process_triple():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    model = {"reloc": "default", "codemodel": "large"} if large else {"reloc": "pic", "codemodel": "small"}
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=_CODEGEN_LEVEL, reloc="pic", codemodel="small"
+        target.cpu, target.features, opt=_CODEGEN_LEVEL, **model
     )
+
+
+@functools.cache
+def _has_jitlink() -> bool:
+    """JITLink keeps a module's sections together, as the small code model needs. Windows lacks it."""
+    try:
+        llvm.create_lljit_compiler(_machine(host(), large=False), use_jit_link=True).close()
+    except RuntimeError:
+        return False
+    return True
 
 
 @functools.lru_cache(1)
 def _linker(generation: int) -> llvm.LLJIT:
-    # JITLink keeps a module's sections together, which the small code model needs; the older linker does not.
-    return llvm.create_lljit_compiler(_machine(host()), use_jit_link=True)
+    return llvm.create_lljit_compiler(_machine(host(), large=not _has_jitlink()), use_jit_link=_has_jitlink())

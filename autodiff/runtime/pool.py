@@ -11,12 +11,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 
 from autodiff.compiler.native.workers import MAX_THREADS
+from autodiff.runtime import processors
 from autodiff.runtime.loader import pool_code
 
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _limit = ContextVar("thread_limit", default=MAX_THREADS)
 _started = 1
 _starting = threading.Lock()
@@ -25,7 +24,7 @@ _starting = threading.Lock()
 def thread_count() -> int:
     """The number of threads, the caller included, that a parallel loop may use now. They are ready on return."""
     global _started
-    count = min(_limit.get(), available_threads())
+    count = min(_limit.get(), available_threads(), processors.Controller.limit)
     if count > _started:
         with _starting:
             # If the system refuses a thread, loops run on those that exist.
@@ -47,24 +46,8 @@ def limit(threads: int) -> Iterator[None]:
 
 @functools.cache
 def available_threads() -> int:
-    """The processors that this process may use, or `OMP_NUM_THREADS` if that is less. Read once per process."""
-    # Frames have room for `cpu_count` threads, which PYTHON_CPU_COUNT can set below the affinity.
-    processors = min(os.cpu_count() or 1, _quota())
-    if hasattr(os, "sched_getaffinity"):
-        processors = min(processors, len(os.sched_getaffinity(0)))
-    # OpenMP's variable is a list, with the outermost level first.
-    setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    requested = int(setting) if setting.isdecimal() else 0
-    return min(processors, requested or processors, MAX_THREADS)
-
-
-def _quota() -> int:
-    """The processors' worth of time that a container may use. More threads would spin it away and be paused."""
-    try:
-        allowed, period = map(int, _CPU_QUOTA.read_text().split())
-    except (OSError, ValueError):  # no such file, or "max"
-        return MAX_THREADS
-    return -(-allowed // period)
+    """The processors that this process may use. Read once per process."""
+    return min(processors.usable(), MAX_THREADS)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from autodiff.runtime import loader, pool
+from autodiff.runtime import loader, pool, processors
 
 Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
@@ -98,11 +98,44 @@ def test_the_child_of_a_fork_gets_new_workers(four_processors):
 )
 def test_affinity_quota_and_the_environment_cap_the_threads(monkeypatch, tmp_path, setting, count, quota, expected):
     (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(pool, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(processors, "CGROUPS", tmp_path)
     monkeypatch.setattr(os, "cpu_count", lambda: count)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 5}, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
     assert pool.available_threads.__wrapped__() == expected
+
+
+@pytest.mark.parametrize(
+    ("own", "folder", "quota", "expected"),
+    [
+        ("4:cpu,cpuacct:/docker/abc", "cpu", 200000, 2),
+        ("4:cpu,cpuacct:/jobs/one", "cpu,cpuacct/jobs", 250000, 3),
+        ("4:memory:/jobs", "cpu/jobs", 100000, 8),
+        ("4:cpu:/", "cpu", -1, 8),
+    ],
+)
+def test_a_quota_of_cgroup_version_1_caps_the_threads(monkeypatch, tmp_path, own, folder, quota, expected):
+    (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "cpu.cfs_quota_us").write_text(f"{quota}\n")
+    (tmp_path / folder / "cpu.cfs_period_us").write_text("100000\n")
+    (tmp_path / "own").write_text(own)
+    monkeypatch.setattr(processors, "CGROUPS", tmp_path)
+    monkeypatch.setattr(processors, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert processors.usable() == expected
+
+
+def test_threadpoolctl_limits_the_pool_even_before_it_is_loaded():
+    source = """
+import threadpoolctl, autodiff
+autodiff.runtime.processors.usable = lambda: 4
+with threadpoolctl.threadpool_limits(1):
+    from autodiff.runtime import pool
+    print(pool.thread_count())
+print(pool.thread_count())"""
+    assert subprocess.check_output([sys.executable, "-c", source], text=True, timeout=60).split() == ["1", "4"]
 
 
 def test_a_process_exits_cleanly_while_workers_spin():

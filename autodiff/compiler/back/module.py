@@ -10,14 +10,14 @@ from autodiff.compiler.back.evaluation import Evaluation
 from autodiff.compiler.back.interface import Interface
 from autodiff.compiler.back.memory import MainMemory
 from autodiff.compiler.back.nests import NestWriter
-from autodiff.compiler.back.polling import LONG_STEP, Polling, handler
+from autodiff.compiler.back.polling import LONG_STEP, NoPolling, Polling, handler
 from autodiff.compiler.back.routines import write_routine
 from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.tasks import Tasks
 from autodiff.compiler.back.timers import Timers
 from autodiff.compiler.back.transfers import Place, read, write
 from autodiff.compiler.back.writer import Writer
-from autodiff.compiler.front.terms import BOOL, INDEX, Routine
+from autodiff.compiler.front.terms import BOOL, INDEX, Failure, Routine
 from autodiff.compiler.middle.costs import duration
 from autodiff.compiler.middle.expressions import postorder
 from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Schedule, Step, Tiles
@@ -29,15 +29,6 @@ LONGEST_WITH_GIL, SHORTEST_COUNTED, HOT, SHORT_JOB = 50_000, 1_000_000, 1_000, 1
 CALL = 20
 LONGEST_OPTIMISED = 10_000  # expressions
 IDLE_SHARE = 0.01
-
-
-def write_module(block: Block, spaces: Spaces, interface: Interface, timed: Sequence[Sequence[Step]]) -> str:
-    """The module's text. What the caller must know about it is added to `interface`.
-
-    Each run of steps in `timed` gets a clock.
-    """
-    is_idle = _own_cycles(block) < IDLE_SHARE * duration(block)
-    return ModuleWriter(spaces, interface, _length(block) > LONGEST_OPTIMISED, is_idle).text(block, timed)
 
 
 def _own_cycles(step: Step | Block) -> float:
@@ -62,24 +53,30 @@ def _may_not_end(block: Block) -> bool:
 
 
 class ModuleWriter:
-    def __init__(self, spaces: Spaces, interface: Interface, is_long: bool, is_idle: bool) -> None:
+    """Writes the entry that Python calls. What the caller must know about the module is added to `interface`."""
+
+    signature = f"i64 @{abi.ENTRY}(ptr %items)"
+
+    def __init__(self, block: Block, spaces: Spaces, interface: Interface) -> None:
+        is_long, is_idle = _length(block) > LONGEST_OPTIMISED, _own_cycles(block) < IDLE_SHARE * duration(block)
         self.interface, self.library, self.is_long = interface, Library(), is_long
         # Optimising one function takes more than linear time, so a long one is not optimised and its nests move out.
         # Nor is one that leaves nearly all the work to others, which makes it four times quicker to compile.
-        self.out = Writer(f"i64 @{abi.ENTRY}(ptr %items){' noinline optnone' * (is_long or is_idle)}")
+        self.out = Writer(self.signature + " noinline optnone" * (is_long or is_idle))
         self.memory, self.scalars = MainMemory(self.out, self.library, spaces, not is_long), Scalars(self.library)
         self.tasks = Tasks(self.memory, self.scalars)
         self.cycles = cache(duration)
         self.repeats = 1.0
 
-    def text(self, block: Block, timed: Sequence[Sequence[Step]]) -> str:
+    def write(self, block: Block, timed: Sequence[Sequence[Step]]) -> None:
+        """Each run of steps in `timed` gets a clock."""
         out = self.out
         self.status = out.slot("i64", str(abi.DONE))
         self.read_arguments()
-        self.polling = Polling(out, self.library, self.frame, "0")
+        self.polling = self.start_polling()
         table = self.memory.external["input", len(self.interface.inputs) - 1] if timed else ""
         self.timers = Timers(out, self.library, timed, table)
-        releases_gil = self.cycles(block) > LONGEST_WITH_GIL or _may_not_end(block)
+        releases_gil = self.releases_gil(block)
         if releases_gil:
             thread = out.let(f"call ptr {self.library.declare('declare ptr @PyEval_SaveThread()')}()")
             out.do(f"store ptr {thread}, ptr {self.word(abi.THREAD_STATE)}")
@@ -91,10 +88,24 @@ class ModuleWriter:
         out.lines += ["stopped:", f"store i64 {abi.RAISED}, ptr {self.status}", "br label %exit"]
         out.lines += ["strided:", f"ret i64 {abi.NOT_CONTIGUOUS}"]
         self.interface.arena_bytes, self.interface.scratch_bytes = self.memory.arena.size, self.tasks.scratch_bytes
-        return "\n".join([out.text(), self.tasks.text(), self.library.text()])
+
+    def text(self) -> str:
+        return "\n".join([self.out.text(), self.tasks.text(), self.library.text()])
+
+    def start_polling(self) -> Polling:
+        return Polling(self.out, self.library, self.frame, "0")
+
+    def releases_gil(self, block: Block) -> bool:
+        return self.cycles(block) > LONGEST_WITH_GIL or _may_not_end(block)
 
     def word(self, position: int) -> str:
         return self.out.offset(self.frame, 8 * position)
+
+    def read_header(self) -> None:
+        out = self.out
+        out.do(f"%arena = getelementptr i8, ptr {self.frame}, i64 {self.interface.arena_offset}")
+        out.do(f"%threads = load i64, ptr {self.word(abi.THREADS)}")
+        out.do(f"%scratch = load ptr, ptr {self.word(abi.SCRATCH)}")
 
     def read_arguments(self) -> None:
         out, interface, external = self.out, self.interface, self.memory.external
@@ -107,9 +118,7 @@ class ModuleWriter:
         )
         self.frame = field(frame, abi.ARRAY_DATA)
         out.do(f"store ptr {python_handler}, ptr {self.word(abi.HANDLER)}")
-        out.do(f"%arena = getelementptr i8, ptr {self.frame}, i64 {interface.arena_offset}")
-        out.do(f"%threads = load i64, ptr {self.word(abi.THREADS)}")
-        out.do(f"%scratch = load ptr, ptr {self.word(abi.SCRATCH)}")
+        self.read_header()
         flags = str(abi.CONTIGUOUS_AND_ALIGNED)
         for key, array in zip(interface.arrays, arrays):
             external[key] = field(array, abi.ARRAY_DATA)
@@ -123,38 +132,45 @@ class ModuleWriter:
     def block(self, block: Block) -> None:
         for step in self.memory.steps(block):
             self.timers.before(step)
-            if isinstance(step, Nest):
-                hot = self.repeats * self.cycles(step) > HOT
-                if self.is_long and step.variables:
-                    self.tasks.nest(step, hot)
-                else:
-                    NestWriter(step, self.memory, self.scalars, {}, hot and not self.is_long)
-            elif isinstance(step, Tiles):
-                self.tasks.tiles(step, self.frame if self.cycles(step) > LONG_STEP else None)
-                self.interface.threaded |= step.tasks > 1
-                self.interface.short_jobs += self.repeats * (step.tasks > 1 and self.cycles(step) < SHORT_JOB)
-            elif isinstance(step, Check):
-                self.check(step)
-            elif isinstance(step, Flow):
-                self.flow(step)
-            elif isinstance(step, Call):
-                self.call(step)
+            self.step(step)
             self.timers.after(step)
             if not isinstance(step, Flow) and self.cycles(step) > SHORTEST_COUNTED:
                 self.polling.spend(self.cycles(step))
         for carry in block.swaps:
             self.memory.swap(carry)
 
+    def step(self, step: Step) -> None:
+        if isinstance(step, Nest):
+            hot = self.repeats * self.cycles(step) > HOT
+            if self.is_long and step.variables:
+                self.tasks.nest(step, hot)
+            else:
+                NestWriter(step, self.memory, self.scalars, {}, hot and not self.is_long)
+        elif isinstance(step, Tiles):
+            polls = self.cycles(step) > LONG_STEP and not isinstance(self.polling, NoPolling)
+            self.tasks.tiles(step, self.frame if polls else None)
+            self.interface.threaded |= step.tasks > 1
+            self.interface.short_jobs += self.repeats * (step.tasks > 1 and self.cycles(step) < SHORT_JOB)
+        elif isinstance(step, Check):
+            self.check(step)
+        elif isinstance(step, Flow):
+            self.flow(step)
+        elif isinstance(step, Call):
+            self.call(step)
+
     def check(self, check: Check) -> None:
         out, state = self.out, Evaluation(self.memory, self.scalars, Schedule(), {}, self.repeats > HOT)
         state.compute(postorder(check.exprs, {}))
         failed, *payload = (state.get(expr).text for expr in check.exprs)
-        self.interface.failures.append(check.failure)
         with out.when(failed):
             for value in payload:
                 out.do(f"store i64 {value}, ptr {self.word(abi.PAYLOAD)}")
-            out.do(f"store i64 {len(self.interface.failures)}, ptr {self.status}")
-            out.branch("true", "exit")
+            self.fail(check.failure)
+
+    def fail(self, failure: Failure) -> None:
+        self.interface.failures.append(failure)
+        self.out.do(f"store i64 {len(self.interface.failures)}, ptr {self.status}")
+        self.out.branch("true", "exit")
 
     def flow(self, flow: Flow) -> None:
         out, control, body = self.out, flow.control, flow.bodies[0]
@@ -187,8 +203,12 @@ class ModuleWriter:
         pointers = [out.offset(self.memory.pointer(x.buffer.root), x.offset * x.buffer.dtype.itemsize) for x in arrays]
         if isinstance(call.callee, Routine):
             self.interface.threaded |= write_routine(call, pointers, self.memory, self.polling)
-            return
-        table = out.slot(f"[{len(arrays)} x ptr]")
+        else:
+            self.call_back(call, pointers)
+
+    def call_back(self, call: Call, pointers: list[str]) -> None:
+        out = self.out
+        table = out.slot(f"[{len(pointers)} x ptr]")
         for position, pointer in enumerate(pointers):
             out.do(f"store ptr {pointer}, ptr {out.offset(table, position, 'ptr')}")
         address = out.let(f"ptrtoint ptr {table} to i64")

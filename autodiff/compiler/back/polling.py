@@ -32,6 +32,16 @@ class Polling:
             out.branch(out.let(f"call i1 {symbol}(ptr {self.frame}, i64 {self.worker})"), "stopped")
 
 
+class NoPolling(Polling):
+    """For code that runs without Python."""
+
+    def __init__(self) -> None:
+        pass
+
+    def spend(self, cycles: float) -> None:
+        pass
+
+
 def clock(library: Module) -> str:
     """An `i64(ptr)` that gives the time of day in nanoseconds. It needs two words to work in."""
 

@@ -54,12 +54,13 @@ def _binder(op: Op, params: dict, fixed: list, passed: dict[int, Spec], results:
     return bind
 
 
-def call_back(table: Table, node: Node, value_of: Callable[[Node], Value]) -> list[Value]:
+def call_back(table: Table, node: Node, value_of: Callable[[Node], Value], is_fallback: bool = False) -> list[Value]:
     specs = result_specs(node)
     fixed = [x.params["value"] if x.op is constant else None for x in node.inputs]
     passed = {at: Spec(x.shape, x.dtype) for at, x in enumerate(node.inputs) if x.op is not constant}
     layouts = tuple(stored_layout(spec.shape, spec.dtype) for spec in specs)
-    callback = Callback(node.op.name, _binder(node.op, node.params, fixed, passed, specs, node.site), layouts)
+    bind = _binder(node.op, node.params, fixed, passed, specs, node.site)
+    callback = Callback(node.op.name, bind, layouts, is_fallback)
     operands = tuple(to_memory(value_of(node.inputs[at])) for at in passed)
     term = table.make("call", operands, callback, (), BYTE, scope=table.scope)
     return [from_memory(table.pick(term, at, *layouts[at]), spec.dtype) for at, spec in enumerate(specs)]

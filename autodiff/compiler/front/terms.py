@@ -175,6 +175,7 @@ class Callback:
     name: str
     bind: Callable[..., Callable[[], None]]
     results: tuple[Layout, ...]
+    is_fallback: bool = False  # for the rare inputs that a kernel does not serve
 
 
 @dataclass(eq=False)

@@ -214,7 +214,8 @@ class Walk:
         first, bodies = [found.holds, *found.results], []
         for holds in (True, False):
             with self.body(first, conditional=True) as (scope, arguments):
-                scope.close(_flat(arguments if holds else [arguments[0], *call_back(self.table, node, self.value)]))
+                called = [] if holds else call_back(self.table, node, self.value, is_fallback=True)
+                scope.close(_flat(arguments if holds else [arguments[0], *called]))
             bodies.append(scope)
         layouts = tuple((term.shape, term.dtype) for term in _flat(first))
         _, *results = _like(first, self.finish(Control("cond", bodies, layouts), first))

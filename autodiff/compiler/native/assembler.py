@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from autodiff.compiler.native.host import Host, host
 
 _FLOATS = {"float": 32, "double": 64}
+MOST_ON_STACK = 32 * 1024  # bytes of one array
 RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 
 
@@ -230,6 +231,7 @@ class Function:
         self.parameters = [Value(self, type, f"%a{position}") for position, type in enumerate(parameters)]
         self.allocations: list[str] = []
         self.lines: list[str] = []
+        self.releases: list[str] = []
         self._numbers = count()
 
     def do(self, instruction: str) -> None:
@@ -248,13 +250,29 @@ class Function:
 
     def external(self, result: Type, symbol: str, *operands: Value) -> Value:
         """Declare a function from outside the module, and call it."""
+        if write := self.module.substitutes.get(symbol):
+            return self.call(result, self.module.define(symbol[1:], [x.type for x in operands], write), *operands)
         self.module.declare(f"declare {result} {symbol}({', '.join(str(operand.type) for operand in operands)})")
         return self.call(result, symbol, *operands)
 
     def allocate(self, element: Type, size: int = 1) -> Array:
-        """Stack memory that lasts until the function returns."""
+        """Memory that lasts until the function returns. A thread's stack may be small, so much of it is `malloc`'s."""
+        if (count := size * element.width * element.bits // 8 if size > 1 else 0) > MOST_ON_STACK:
+            return self._on_heap(element, count)
         name = f"%v{next(self._numbers)}"
         self.allocations.append(f"{name} = alloca [{size} x {element}]" + (", align 64" if size > 1 else ""))
+        return Array(Value(self, POINTER, name), element)
+
+    def _on_heap(self, element: Type, count: int) -> Array:
+        block, address, behind, skipped, name = (f"%v{next(self._numbers)}" for _ in range(5))
+        self.allocations += [
+            f"{block} = call ptr {self.module.declare('declare ptr @malloc(i64)')}(i64 {count + 64})",
+            f"{address} = ptrtoint ptr {block} to i64",
+            f"{behind} = sub i64 0, {address}",
+            f"{skipped} = and i64 {behind}, 63",
+            f"{name} = getelementptr i8, ptr {block}, i64 {skipped}",
+        ]
+        self.releases.append(f"call void {self.module.declare('declare void @free(ptr)')}(ptr {block})")
         return Array(Value(self, POINTER, name), element)
 
     def first_lanes(self, width: int, lanes: Value | int) -> Value:
@@ -293,6 +311,9 @@ class Module:
     def __init__(self, target: Host | None = None) -> None:
         self.host = target or host()
         self._texts: dict[str, str] = {}
+        self.symbols = self._texts.keys()
+        self.substitutes: dict[str, Callable[..., Value]] = {}
+        """Bodies for outside functions that are not to be linked to."""
 
     def declare(self, declaration: str) -> str:
         """Add a `declare` line unless its symbol already has one, and return the symbol."""
@@ -309,7 +330,7 @@ class Module:
             function = Function(self, parameters)
             result = write(*function.parameters)
             signature = f"{result.type if result else VOID} {symbol}({', '.join(map(str, function.parameters))})"
-            body = "\n".join([*function.allocations, *function.lines, f"ret {result or VOID}"])
+            body = "\n".join([*function.allocations, *function.lines, *function.releases, f"ret {result or VOID}"])
             self._texts[symbol] = f"define internal {signature} nounwind {attributes} {{\n{body}\n}}"
         return symbol
 

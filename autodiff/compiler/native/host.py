@@ -1,5 +1,8 @@
 """The facts about this processor that shape generated code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 
@@ -46,9 +49,25 @@ class Host:
         return self.vector_bytes // np.dtype(dtype).itemsize
 
 
-@cache
+_target: ContextVar[Host | None] = ContextVar("target", default=None)
+
+
 def host() -> Host:
-    """The processor that this process runs on."""
+    """The processor that code is being generated for."""
+    return _target.get() or _own()
+
+
+@contextmanager
+def targeting(target: Host) -> Iterator[None]:
+    token = _target.set(target)
+    try:
+        yield
+    finally:
+        _target.reset(token)
+
+
+@cache
+def _own() -> Host:
     import llvmlite.binding as llvm
 
     try:

@@ -36,7 +36,6 @@ from autodiff.capture.arms import (
 from autodiff.capture.attributes import get_attribute, read_runs_python, set_attribute, store_needs_care
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.forks import Fork, whole_function
-from autodiff.capture.guards.checks import Declined
 from autodiff.capture.handles import TENSORS
 from autodiff.capture.observer import Observer
 from autodiff.capture.operators import get_item, set_item
@@ -44,6 +43,7 @@ from autodiff.capture.origins import special
 from autodiff.capture.resolver import resolve
 from autodiff.capture.steps import RETURNED, Step
 from autodiff.capture.twins import Treatment, know
+from autodiff.trace.guards.checks import Declined
 from gradients import find
 from gradients.traced import may_vary
 

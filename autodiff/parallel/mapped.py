@@ -13,7 +13,7 @@ from autodiff.parallel.summing import add_results
 from autodiff.parallel.threads import Threads
 from autodiff.tensor import escapes
 from autodiff.tensor.trees import flatten
-from autodiff.transforms import staging
+from autodiff.trace import active
 from gradients import UnsupportedError
 from gradients.traced import may_vary
 
@@ -31,7 +31,7 @@ class DataParallel:
         self.placed = device.backend.place(function, list_shards(device, shards), compile)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if staging.active.get() is not None:  # jit then runs its function uncompiled, and comes here again.
+        if active.get() is not None:  # jit then runs its function uncompiled, and comes here again.
             raise UnsupportedError("data_parallel was called under jit.", "leave jit out: each replica is compiled.")
         if escapes.raised.get() is not None and isinstance(self.device.backend, Threads):
             # A tape may follow the arguments or the function's closure, and it belongs to this thread.

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from autodiff import capture
-from autodiff.capture.guards.checks import Declined
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.solvers.attached import without_derivative
 from autodiff.solvers.closures import count_stored, holding, in_state, is_live, open_recordings, reachable, root_tensors
@@ -24,7 +23,8 @@ from autodiff.solvers.rehearsal import RunOnNodes, StagedRun, disguised, is_node
 from autodiff.tape.borrowed import before_write
 from autodiff.tape.recording import State
 from autodiff.tensor.tensor import wrap
-from autodiff.transforms import staging
+from autodiff.trace import active
+from autodiff.trace.guards.checks import Declined
 from gradients import Traced, UnsupportedError
 from gradients.declare import composite
 from gradients.registry import Sample
@@ -51,7 +51,7 @@ class Call(Closer):
         self.started: list[Callback] = []
         self.stored = 0
         self.is_on_nodes = any(map(is_node, live))
-        self.is_staged = self.is_on_nodes or staging.active.get() is not None
+        self.is_staged = self.is_on_nodes or active.get() is not None
 
     def __getitem__(self, name: str) -> Any:
         return self.given[name] if name in self.given else self.parameters[name].default
@@ -128,7 +128,7 @@ def solver(*functions: Any, sample: Sample) -> Callable[[Callable[[Call], Any]],
         @composite(function, handles=True, always=True, sample=sample)
         def entry(*args: Any, **kwargs: Any) -> Any:
             live = [x for x in reachable((args, kwargs)) if is_live(x)]
-            if staging.active.get() is None:
+            if active.get() is None:
                 if not live:
                     before_write()  # Its callbacks are not followed.
                     return call_compiled(function, args, kwargs)
@@ -139,7 +139,7 @@ def solver(*functions: Any, sample: Sample) -> Callable[[Callable[[Call], Any]],
             try:
                 return map_fields(wrap, body(call), REPORTS)
             except Declined as declined:
-                if staging.active.get() is None:
+                if active.get() is None:
                     raise not_in_graphs(declined.reason) from declined.__cause__
                 raise
             finally:

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.guards.kinds import is_installed
 from autodiff.graph.function import Function
 from autodiff.tape.boundary import live_value
 from autodiff.tape.recording import Recording, State, Taped
 from autodiff.tensor.tensor import Tensor
+from autodiff.trace.guards.kinds import is_installed
 from autodiff.transforms.transformed import Transformed
 from gradients import Traced
 

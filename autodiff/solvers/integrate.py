@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from autodiff.capture.guards.checks import Declined
 from autodiff.solvers import samples
 from autodiff.solvers.attached import pinned, provided
 from autodiff.solvers.calls import Call, plain, solver
@@ -20,6 +19,7 @@ from autodiff.solvers.method import Method
 from autodiff.solvers.quadrature import Integral, is_trusted
 from autodiff.solvers.rehearsal import NotKept
 from autodiff.tensor.tensor import wrap
+from autodiff.trace.guards.checks import Declined
 from gradients import Op, Spec, Traced, UnsupportedError
 from gradients.base.arithmetic import cast
 from gradients.traced import Array, may_vary, spec_of, traced_within

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from autodiff import capture
-from autodiff.capture.guards.checks import Declined
 from autodiff.graph.flow import downstream
 from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import GuardFailed, constant
@@ -25,7 +24,8 @@ from autodiff.solvers.closures import holding, is_live, reachable, root_tensors
 from autodiff.solvers.symbols import graph_of
 from autodiff.tape.boundary import live_value, numeric
 from autodiff.tensor.tensor import Tensor, wrap
-from autodiff.transforms import staging
+from autodiff.trace import active
+from autodiff.trace.guards.checks import Declined
 from gradients import Spec, Traced, UnsupportedError
 from gradients.traced import Array, map_nested, spec_of, traced_within
 
@@ -177,7 +177,7 @@ class Closer:
         """The kernel of `function`, whose arguments are like `likes`, and the values to pass after those."""
         found = staged(lambda *values: [function(*values)], [spec_of(x) for x in likes], self.is_staged)
         if found is not None:
-            return Kernel.of(found[0], staging.active.get() is not None), found[1]
+            return Kernel.of(found[0], active.get() is not None), found[1]
         roots, count = root_tensors(reachable(function)), len(likes)
         live, others = [x for x in roots if is_live(x)], [x for x in roots if not is_live(x)]
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.guards.checks import Declined
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node
 from autodiff.solvers.fields import is_numeric, leaves_of, map_fields
 from autodiff.solvers.kernels import Callback, interpreted, staged, value_of
 from autodiff.tape.boundary import live_value
 from autodiff.tensor.value import innermost
-from autodiff.transforms import staging
-from autodiff.transforms.staging.deferred import force
-from autodiff.transforms.staging.recorder import untaped
-from autodiff.transforms.staging.tracer import Tracer
+from autodiff.trace import active
+from autodiff.trace.deferred import force
+from autodiff.trace.guards.checks import Declined
+from autodiff.trace.recorder import untaped
+from autodiff.trace.tracer import Tracer
 from gradients import Error, Op, Spec, Traced, UnsupportedError
 from gradients.traced import dtype_of, map_nested, observe, spec_of
 
@@ -54,7 +54,7 @@ class NotKept:
     reason = "uses a field of a solver's result that is not an array"
 
     def decline(self, *args: Any, **kwargs: Any) -> Any:
-        raise not_in_graphs(self.reason) if staging.active.get() is None else Declined(self.reason)
+        raise not_in_graphs(self.reason) if active.get() is None else Declined(self.reason)
 
     __getattr__ = __getitem__ = __len__ = __iter__ = __bool__ = __eq__ = __ne__ = __repr__ = __array__ = decline
     __hash__ = object.__hash__

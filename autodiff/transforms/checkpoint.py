@@ -15,7 +15,7 @@ from autodiff import capture
 from autodiff.tensor import escapes
 from autodiff.tensor.tensor import Tensor, View
 from autodiff.tensor.trees import children
-from autodiff.transforms import staging
+from autodiff.trace import active
 from autodiff.transforms.segment import Segment
 from autodiff.transforms.transformed import Transformed
 from gradients.traced import may_vary
@@ -50,7 +50,7 @@ def _move(holders: Iterable[Any], move: Callable[[Any], Any]) -> None:
 
 class Checkpointed(Transformed):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if staging.active.get() is not None:  # The compiler chooses for itself what to keep and what to recompute.
+        if active.get() is not None:  # The compiler chooses for itself what to keep and what to recompute.
             return capture.call(self.function, *args, **kwargs)
         holders = _tensors([args, kwargs, _closure(self.function)])
         segment, result = Segment(), None

@@ -14,7 +14,7 @@ from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.sweep import Care
 from autodiff.tensor.tensor import Tensor, wrap
 from autodiff.tensor.trees import map_leaves
-from autodiff.transforms import staging
+from autodiff.trace import active
 from autodiff.transforms.kinks import at_limit
 from autodiff.transforms.recorded import Argnums, RecordedCall
 from autodiff.transforms.second import differentiate_twice, needs_two_levels
@@ -109,7 +109,7 @@ class HessianProduct(Transformed):
         return at_limit(lambda x: product(x, v), gradient, product, x)
 
     def _times(self, x: Any, v: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if not self._nests and staging.active.get() is None:
+        if not self._nests and active.get() is None:
             with RecordedCall(self.function, (x, *args), kwargs, 0, False) as call:
                 if not needs_two_levels(call):
                     return _product(call, boundary.seeds_like("The vector", x, v, call.sources))
@@ -146,7 +146,7 @@ class Jacobian(Transformed):
             return self._in_scalars(tuple(range(len(args))[argnums]), args, kwargs)
         inner: Any = self.function
         is_hessian = type(inner) is Jacobian and inner.options == self.options and not sparse
-        if is_hessian and not self._nests and staging.active.get() is None:
+        if is_hessian and not self._nests and active.get() is None:
             with RecordedCall(inner.function, args, kwargs, argnums, has_aux) as call:
                 if not needs_two_levels(call):
                     return (_hessian(call), call.aux()) if has_aux else _hessian(call)

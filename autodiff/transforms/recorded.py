@@ -13,7 +13,8 @@ from autodiff.tape.recording import FINISHED, Recording
 from autodiff.tensor import escapes
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import flatten
-from autodiff.transforms import staging, ties
+from autodiff.trace import call_flat
+from autodiff.transforms import ties
 from gradients import Error
 
 Argnums = int | Sequence[int]
@@ -50,7 +51,7 @@ class RecordedCall:
         try:
             self.sources = list(map(recording.source, map(boundary.differentiable, self.leaves)))
             with escapes.Watch(), recording.constants:
-                outputs = staging.call_flat(self.run, self.sources)
+                outputs = call_flat(self.run, self.sources)
             if not capture.AVAILABLE:
                 recording.constants.settle()
             recording.state = FINISHED

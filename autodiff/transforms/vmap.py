@@ -14,7 +14,7 @@ from autodiff.tensor import escapes
 from autodiff.tensor.batched import BatchObserved, map_batch
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import flatten, flatten_like
-from autodiff.transforms import staging
+from autodiff.trace import call_flat
 from autodiff.transforms.transformed import Transformed, keeps_compiled
 from gradients import Error, Traced
 from gradients.base.indexing import BOUNDS
@@ -85,7 +85,7 @@ class Vmap(Transformed):
 
                 outputs = map_examples(run, batches)
             else:
-                outputs = map_batch(lambda examples: staging.call_flat(run, examples), batches, size)
+                outputs = map_batch(lambda examples: call_flat(run, examples), batches, size)
         except BatchObserved:
             if not size:
                 raise

@@ -18,12 +18,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff import capture
-from autodiff.capture.guards.kinds import module_name
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node
 from autodiff.graph.rolling.code import code_of, is_resumable
 from autodiff.graph.rolling.passes import freeze
 from autodiff.tensor.tensor import Tensor, View
+from autodiff.trace.guards.kinds import module_name
 from gradients import Traced
 from gradients.base.indexing import gather
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from autodiff.capture.resolver import Run, resolve
 from autodiff.tensor.tensor import Tensor, unwrap
-from autodiff.transforms.staging.numbers import as_integer, holds
-from autodiff.transforms.staging.selection import Selection
-from autodiff.transforms.staging.tracer import Tracer
+from autodiff.trace.numbers import as_integer, holds
+from autodiff.trace.selection import Selection
+from autodiff.trace.tracer import Tracer
 from gradients.base.indexing import getitem
 from gradients.base.selection import where
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from autodiff.capture.guards.checks import Miss
+from autodiff.trace.guards.checks import Miss
 
 Run = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 

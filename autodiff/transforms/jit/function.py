@@ -13,14 +13,15 @@ from collections.abc import Callable
 from typing import Any
 
 from autodiff import capture
-from autodiff.capture.guards.checks import UNREADABLE, Miss
-from autodiff.capture.guards.containers import Floats
 from autodiff.tensor import escapes
+from autodiff.trace import active
+from autodiff.trace.guards.checks import UNREADABLE, Miss
+from autodiff.trace.guards.containers import Floats
+from autodiff.trace.style import Style
 from autodiff.transforms.jit.budget import Budget
 from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, PathMiss, Refusal, Run
-from autodiff.transforms.jit.planning import Call, Style, trace
+from autodiff.transforms.jit.planning import Call, trace
 from autodiff.transforms.jit.report import Explanation, describe, on_tape
-from autodiff.transforms.staging import active
 from autodiff.transforms.transformed import Transformed
 from gradients.errors import line_of
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.guards.watcher import Watcher
 from autodiff.capture.handles import TENSORS, TRACED, survey_call
 from autodiff.capture.observer import Loop
 from autodiff.tensor.tensor import Tensor
+from autodiff.trace.guards.watcher import Watcher
+from autodiff.trace.numbers import require_finite
+from autodiff.trace.recorder import Recorder
+from autodiff.trace.tracer import Tracer
+from autodiff.trace.tracing import Tracing
 from autodiff.transforms.custom_gradient import CustomGradient
 from autodiff.transforms.derivatives import Gradient, HessianProduct, Jacobian
 from autodiff.transforms.jit import choices
-from autodiff.transforms.staging.numbers import require_finite
-from autodiff.transforms.staging.recorder import Recorder
-from autodiff.transforms.staging.tracer import Tracer
-from autodiff.transforms.staging.tracing import Tracing
 from gradients.base.arithmetic import add
 
 _MAKERS = {id(f) for f in (np.arange, np.empty, np.full, np.ones, np.zeros, np.full_like, np.ones_like, np.zeros_like)}
@@ -27,11 +27,11 @@ _NEVER_RAISE = {"fabs", "atan", "atan2", "tanh", "erf", "erfc", "asinh", "copysi
 class TraceObserver(Watcher):
     """With `integers`, Python's discrete `choices` stay traced, and branches that only compute are merged."""
 
-    def __init__(self, tracing: Tracing, integers: bool, unmergeable: set[Any]) -> None:
+    def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing.outside)
         self._tracing = tracing
-        self._integers = self.merges = integers
-        self.unmergeable, self.merged_arrays = unmergeable, []
+        self._integers = self.merges = tracing.style.integers
+        self.unmergeable, self.merged_arrays = tracing.style.unmergeable, []
 
     def iterate(self, iterable: Any) -> Any:
         self._tracing.innermost.trace.iterate(iterable)

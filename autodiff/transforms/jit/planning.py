@@ -7,28 +7,29 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from autodiff import capture
 from autodiff.capture import rewriter  # noqa: F401  (Loaded with the compiler, as every trace needs it.)
-from autodiff.capture.guards.checks import Checks, Declined, Miss, insisting
-from autodiff.capture.guards.containers import Floats
-from autodiff.capture.guards.inputs import Input
 from autodiff.capture.merging import CannotMerge, check_merged_arrays
 from autodiff.capture.observer import observing
 from autodiff.graph.function import Function
 from autodiff.runtime.plan import compile_function
 from autodiff.tape.borrowed import before_write
 from autodiff.tape.variable import Variable
+from autodiff.trace import active
+from autodiff.trace.guards.checks import Checks, Declined, Miss, insisting
+from autodiff.trace.guards.containers import Floats
+from autodiff.trace.guards.inputs import Input
+from autodiff.trace.style import Style
+from autodiff.trace.tracing import Tracing
 from autodiff.transforms.jit.entry import RAISED, Entry, PathMiss, Refusal
 from autodiff.transforms.jit.observer import TraceObserver
 from autodiff.transforms.jit.probation import LONG, Probation
 from autodiff.transforms.jit.results import Results
-from autodiff.transforms.staging import active
-from autodiff.transforms.staging.tracing import Tracing
 from gradients.errors import IS_USER_FILE
 from gradients.registry import REVISION
 
@@ -40,24 +41,13 @@ class Call:
     kwargs: dict[str, Any]
 
 
-@dataclass
-class Style:
-    """What earlier traces of a function have taught about the next."""
-
-    floats: Floats = Floats.NAMED
-    integers: bool = False  # Whether `int(x)` stays traced.
-    hopeful: bool = True  # Until a flag that a trace took for granted has turned out otherwise.
-    cut: set[Any] = field(default_factory=set)  # Loops whose counters have to be traced for `break` to be native.
-    unmergeable: set[Any] = field(default_factory=set)
-
-
 def trace(call: Call, style: Style) -> Entry:
     """The entry for `call`: a plan, or a refusal that holds while what the function read so far stays the same."""
-    tracing = Tracing(style.floats, style.hopeful, style.integers, style.cut)
+    tracing = Tracing(style)
     outside = tracing.outside
     results = Results(outside)
     try:
-        graph, ending = _run(call, TraceObserver(tracing, style.integers, style.unmergeable), tracing, results)
+        graph, ending = _run(call, TraceObserver(tracing), tracing, results)
     except CannotMerge:
         return trace(call, style)
     except (Exception, Declined) as error:

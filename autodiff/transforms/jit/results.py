@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.guards import kinds
-from autodiff.capture.guards.checks import Declined
-from autodiff.capture.guards.outside import Outside
 from autodiff.tape.boundary import live_value
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import Tensor
-from autodiff.transforms.staging.tracer import Tracer
+from autodiff.trace.guards import kinds
+from autodiff.trace.guards.checks import Declined
+from autodiff.trace.guards.outside import Outside
+from autodiff.trace.tracer import Tracer
 from gradients import Traced
 
 

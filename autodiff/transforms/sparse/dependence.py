@@ -21,8 +21,8 @@ from autodiff.tape import records
 from autodiff.tape.partials.forms import edges_of
 from autodiff.tape.recording import Recording
 from autodiff.tensor.ownership import SOLE, owns_buffer
+from autodiff.trace.deferred import Deferred, force
 from autodiff.transforms.sparse.links import MARK, NOTHING, Links
-from autodiff.transforms.staging.deferred import Deferred, force
 from gradients import Op
 from gradients.base.indexing import gather, scatter_add, update
 from gradients.keys import fill

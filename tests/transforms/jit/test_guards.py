@@ -18,7 +18,7 @@ import scipy.stats
 
 import autodiff as ad
 import gradients
-from autodiff.capture.guards import kinds
+from autodiff.trace.guards import kinds
 
 pytestmark = pytest.mark.filterwarnings("error::autodiff.transforms.jit.NotCompiledWarning")
 X = np.array([0.3, -0.7, 1.1, 0.5])

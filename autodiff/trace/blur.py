@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.graph.node import Node, topological_order
 from autodiff.tensor.tensor import unwrap
-from autodiff.transforms.staging.numbers import NeedsRealNumbers
+from autodiff.trace.numbers import NeedsRealNumbers
 
 _KEEP_INTEGERS = frozenset(
     {"absolute", "add", "floor_divide", "maximum", "minimum", "multiply", "negative", "remainder", "square", "subtract"}

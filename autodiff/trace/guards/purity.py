@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.guards import kinds
+from autodiff.trace.guards import kinds
 
 _PURE_PACKAGES = {
     *("builtins", "math", "cmath", "operator", "_operator", "itertools", "functools", "_functools", "types"),

@@ -7,11 +7,11 @@ from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from autodiff.capture.guards import kinds
-from autodiff.capture.guards.containers import CONTAINERS, contents
-from autodiff.capture.guards.outside import Outside
 from autodiff.capture.observer import Use
 from autodiff.tensor.tensor import Tensor
+from autodiff.trace.guards import kinds
+from autodiff.trace.guards.containers import CONTAINERS, contents
+from autodiff.trace.guards.outside import Outside
 
 
 class Exposure:

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from autodiff.transforms.staging.tracing import Tracing
+    from autodiff.trace.tracing import Tracing
 
 active: ContextVar["Tracing | None"] = ContextVar("tracing", default=None)
 

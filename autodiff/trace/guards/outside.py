@@ -22,15 +22,15 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.guards import containers, kinds
-from autodiff.capture.guards.checks import Checks, Declined, Source
-from autodiff.capture.guards.containers import CONTAINERS, Floats
-from autodiff.capture.guards.inputs import Input, Inputs
-from autodiff.capture.guards.state import Opaque, state_of
 from autodiff.capture.resolver import special
 from autodiff.tape.boundary import live_value
 from autodiff.tape.variable import Variable
 from autodiff.tape.variable_expr import VariableExpr
+from autodiff.trace.guards import containers, kinds
+from autodiff.trace.guards.checks import Checks, Declined, Source
+from autodiff.trace.guards.containers import CONTAINERS, Floats
+from autodiff.trace.guards.inputs import Input, Inputs
+from autodiff.trace.guards.state import Opaque, state_of
 from gradients import Traced
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.capture.guards.checks import Declined
 from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import guard, placeholder
 from autodiff.graph.node import Node, topological_order
@@ -18,10 +17,11 @@ from autodiff.tape.recording import Taped
 from autodiff.tape.variable import open_tapes
 from autodiff.tensor.batched import BatchObserved
 from autodiff.tensor.comparisons import COMPARING_OPS
-from autodiff.transforms.staging import numbers
-from autodiff.transforms.staging.deferred import Deferred, force, is_in_c_order
-from autodiff.transforms.staging.selection import Selection
-from autodiff.transforms.staging.tracer import LARGE, NO_PARAMS, TIE, Tracer
+from autodiff.trace import numbers
+from autodiff.trace.deferred import Deferred, force, is_in_c_order
+from autodiff.trace.guards.checks import Declined
+from autodiff.trace.selection import Selection
+from autodiff.trace.tracer import LARGE, NO_PARAMS, TIE, Tracer
 from gradients import Op, Traced
 from gradients.base.arithmetic import equal, not_equal
 from gradients.custom import custom_op
@@ -29,7 +29,7 @@ from gradients.errors import user_site
 from gradients.traced import filled, observe, spec_of
 
 if TYPE_CHECKING:
-    from autodiff.transforms.staging.tracing import Tracing
+    from autodiff.trace.tracing import Tracing
 
 _ENTRIES_PER_OP = 1000  # Working on so many takes about as long as recording one op.
 _NOTED = frozenset({"cholesky", "solve", "inv", "gather", "reshape"})

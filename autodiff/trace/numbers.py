@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.guards.checks import Declined
-from autodiff.transforms.staging.tracer import Tracer
+from autodiff.trace.guards.checks import Declined
+from autodiff.trace.tracer import Tracer
 from gradients.traced import dtype_of
 
 _WIDE = frozenset(map(np.dtype, (bool, np.int64, np.float64, np.complex128)))

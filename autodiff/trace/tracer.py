@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.capture.guards.checks import Declined
 from autodiff.graph.node import Node
 from autodiff.tensor.value import Value
-from autodiff.transforms.staging.deferred import Deferred
-from autodiff.transforms.staging.selection import Selection
+from autodiff.trace.deferred import Deferred
+from autodiff.trace.guards.checks import Declined
+from autodiff.trace.selection import Selection
 from gradients import Entry, Op
 from gradients.base.indexing import gather
 from gradients.errors import user_site
@@ -19,7 +19,7 @@ from gradients.keys import Key
 from gradients.registry import UFUNC_OPS
 
 if TYPE_CHECKING:
-    from autodiff.transforms.staging.recorder import Recorder
+    from autodiff.trace.recorder import Recorder
 
 LARGE = 2048  # From this size up it is cheaper to infer a result's shape than to compute it.
 _SMALL = 256  # Even an outer product of two such arrays is cheap.

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.capture.guards import kinds
-from autodiff.capture.guards.checks import Source
+from autodiff.trace.guards import kinds
+from autodiff.trace.guards.checks import Source
 
 if TYPE_CHECKING:
-    from autodiff.capture.guards.outside import Outside
+    from autodiff.trace.guards.outside import Outside
 
 CONTAINERS = (tuple, list, dict, set, frozenset, deque)
 _FEW = 8  # Longer sequences are checked in bulk.

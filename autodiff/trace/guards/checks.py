@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from autodiff.capture.guards.kinds import same
+from autodiff.trace.guards.kinds import same
 from gradients.errors import user_site
 
 

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.guards.checks import Declined
-from autodiff.capture.guards.containers import Floats
-from autodiff.capture.guards.outside import Outside
 from autodiff.capture.observer import observing
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
-from autodiff.transforms.staging import active
-from autodiff.transforms.staging.blur import Blur
-from autodiff.transforms.staging.deferred import force
-from autodiff.transforms.staging.recorder import Recorder, untaped
-from autodiff.transforms.staging.tracer import Tracer
+from autodiff.trace import active
+from autodiff.trace.blur import Blur
+from autodiff.trace.deferred import force
+from autodiff.trace.guards.checks import Declined
+from autodiff.trace.guards.outside import Outside
+from autodiff.trace.recorder import Recorder, untaped
+from autodiff.trace.style import Style
+from autodiff.trace.tracer import Tracer
 from gradients import Error, Op, Traced
 
 
@@ -31,10 +31,11 @@ class Tracing:
     If `unsettled`, an earlier plan has left its path, so it is worth working on rows that a mask leaves out.
     """
 
-    def __init__(self, floats: Floats, hopeful: bool, unsettled: bool, cut: set[Any]) -> None:
-        self.cut = cut  # See `Trace`.
-        self.hopeful = hopeful
-        self.unsettled = unsettled
+    def __init__(self, style: Style) -> None:
+        self.style = style
+        self.cut = style.cut  # See `Trace`.
+        self.hopeful = style.hopeful
+        self.unsettled = style.integers
         self.assumed = False
         self.branched = False
         self.work = 0.0  # What the largest of its recordings would cost the tape, in ops on scalars.
@@ -45,7 +46,7 @@ class Tracing:
         self.untied: dict[Node, Any] = {}  # What flags would be without ties.
         self.outermost = Recorder(self)
         self.innermost: Any = self.outermost
-        self.outside = Outside(self.outermost.new_input, lambda value: value.with_weakness(True), floats)
+        self.outside = Outside(self.outermost.new_input, lambda value: value.with_weakness(True), style.floats)
 
     def close(self) -> None:
         self.is_over, self.innermost = True, _Callback(self)

@@ -17,16 +17,16 @@ import numpy as np
 import gradients
 from autodiff.capture import twins
 from autodiff.capture.eager import SCALARS_AND_TENSORS
-from autodiff.capture.guards import kinds, purity
-from autodiff.capture.guards.checks import Declined, Source
-from autodiff.capture.guards.containers import CONTAINERS, Floats
-from autodiff.capture.guards.exposure import Exposure
-from autodiff.capture.guards.outside import Outside
 from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.observer import Observer, Use
 from autodiff.capture.resolver import is_followed
 from autodiff.capture.unfollowed import WRITERS
 from autodiff.tensor.tensor import Tensor
+from autodiff.trace.guards import kinds, purity
+from autodiff.trace.guards.checks import Declined, Source
+from autodiff.trace.guards.containers import CONTAINERS, Floats
+from autodiff.trace.guards.exposure import Exposure
+from autodiff.trace.guards.outside import Outside
 
 _MATCH_CLASS = dis.opmap["MATCH_CLASS"]
 _MISSING: Any = object()

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.guards.checks import Checks, Declined, Source
 from autodiff.tape.boundary import handle_like
 from autodiff.tape.variable import Variable, open_tapes
 from autodiff.tensor.tensor import Tensor
+from autodiff.trace.guards.checks import Checks, Declined, Source
 
 
 @dataclass

@@ -337,3 +337,30 @@ def test_threads_share_a_batch_of_routines(longest_step, agrees, normal, monkeyp
     a[-1] = 0
     with pytest.raises(np.linalg.LinAlgError):
         plan.call(a, b)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [13, 4099])
+def test_fields_of_scattered_rows(rows, dtype, agrees, normal):
+    def f(table, wide, index):
+        picked = table[index]
+        fields = [picked[:, k] * wide[:, k + 2] + wide[:, 3] for k in (0, 1, 2, 4, 5, 7, 8, 9, 10)]
+        return np.stack(fields, axis=1), np.sum(picked[:, 1:4] ** 2, axis=1)
+
+    agrees(f, normal(50, 11).astype(dtype), normal(rows, 13).astype(dtype), np.arange(rows) * 7 % 50)
+
+
+def test_ravelled_pieces_are_written_straight_into_their_concatenation(agrees, normal):
+    def f(x, y):
+        return np.concatenate([y, np.sin(x).ravel(), (x.T * 2).ravel(), y * y])
+
+    plan = agrees(f, normal(300, 70), normal(50))
+    assert not any("21000" in step.text for step in plan.steps)
+
+
+def test_pieces_of_a_late_tile_read_no_memory_outside_it(agrees, normal):
+    def f(x):
+        wave = np.exp(np.sin(x))
+        return np.concatenate([wave, np.exp(wave[:, :5]), wave[:, :1]], axis=1)
+
+    agrees(f, normal(100_003, 14))

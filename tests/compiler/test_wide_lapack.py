@@ -7,7 +7,7 @@ import pytest
 import scipy
 import threadpoolctl
 
-from autodiff.compiler.native import cholesky, factorizations, foreign, products
+from autodiff.compiler.native import cholesky, factorizations, foreign
 
 
 @pytest.fixture
@@ -25,7 +25,6 @@ def wide_lapack(monkeypatch):
     monkeypatch.setattr(scipy, "show_config", lambda _: {"Build Dependencies": {"blas": {"cython blas ilp64": True}}})
     monkeypatch.setattr(factorizations, "LAPACK_LU", 1)
     monkeypatch.setattr(cholesky, "LAPACK_CHOLESKY", 1)
-    monkeypatch.setattr(products, "BLAS_WORK", 1)
     foreign.fortran_integer.cache_clear()
     yield called
     foreign.fortran_integer.cache_clear()
@@ -38,4 +37,4 @@ def test_each_routine_takes_64_bit_integers(wide_lapack, agrees, normal):
         return *solves, np.linalg.cholesky(square), np.linalg.eigh(small)[0], np.linalg.svd(b[:12])[1]
 
     agrees(f, normal(70, 70), normal(70, 9), callbacks=["eigh", "svd"])
-    assert wide_lapack == {"dgemm", "dgetrf", "zgetrf", "zgetrs", "dpotrf", "dsyevd", "dgesdd"}
+    assert wide_lapack == {"dgetrf", "zgetrf", "zgetrs", "dpotrf", "dsyevd", "dgesdd"}

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.back.memory import Memory
+from autodiff.compiler.back.memory import PADDING, Memory
 from autodiff.compiler.back.scalars import Scalars
-from autodiff.compiler.back.transfers import Place, read
+from autodiff.compiler.back.transfers import Place, read, read_fields
 from autodiff.compiler.back.writer import constant_of, type_of, vector_of
 from autodiff.compiler.front.terms import BOOL, INDEX
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, just
 from autodiff.compiler.middle.program import Buffer, Schedule
+from autodiff.compiler.middle.rows import Row
 
 NARROW_INDEX = np.dtype(np.int32)
 
@@ -39,7 +40,8 @@ class Evaluation:
         self.previous: list[str] = []  # the slots of a serial loop's running value, one for each copy
         self.loops: dict[Expr, str] = {}
         self.values: dict[tuple[Expr, int], Value] = {}
-        self.known: dict[Any, str] = {}
+        self.known: dict[Any, Any] = {}
+        self.rows: Mapping[Expr, Row[Expr]] = {}  # the loads that are made together with their neighbours
 
     def inside(self, variable: Expr, position: str) -> Evaluation:
         inner = copy.copy(self)
@@ -183,12 +185,36 @@ class Evaluation:
         conditions = [condition for condition in conditions if condition.text != "true"]
         if Value("false") in conditions:
             return Value(constant_of(0, expr.dtype))
-        place = self.place(buffer, index, number)
+        if not conditions and (row := self.rows.get(expr)):
+            return self._load_row(row, number)[expr]
+        place, root = self.place(buffer, index, number), buffer.root
         for condition in conditions:
-            if place.width == 1:  # the first entry stands in for one that does not exist
-                choice = f"select i1 {condition.text}, ptr {place.pointer}, ptr {self.base(buffer.root)}"
-                place = place._replace(pointer=self.once(choice))
+            if place.width == 1:
+                place = place._replace(pointer=self._unless_outside(condition.text, place.pointer, root))
             else:
                 mask, masks = self.widened(condition, BOOL), type_of(BOOL, place.width)
                 place = place._replace(mask=self.once(f"and {masks} {place.mask}, {mask}") if place.mask else mask)
+        if conditions and place.mask and not place.is_scattered and _strays(buffer, index):
+            # A masked load from a page that is not mapped is harmless, but takes hundreds of cycles.
+            bits = self.once(f"bitcast <{place.width} x i1> {place.mask} to i{place.width}")
+            any_lane = self.once(f"icmp ne i{place.width} {bits}, 0")
+            place = place._replace(pointer=self._unless_outside(any_lane, place.pointer, root))
         return Value(read(self.out, self.memory.library, place), place.width > 1)
+
+    def _unless_outside(self, is_inside: str, pointer: str, root: Buffer) -> str:
+        """The storage's first entry stands in for one that does not exist."""
+        first = self.memory.tile_starts.get(root) or self.base(root)
+        return self.once(f"select i1 {is_inside}, ptr {pointer}, ptr {first}")
+
+    def _load_row(self, row: Row[Expr], number: int) -> dict[Expr, Value]:
+        key = "row", row[0], number
+        if key not in self.known:
+            fields = read_fields(self.out, self.memory.library, self.place(*row[0].data, number), sorted(row))
+            self.known[key] = {expr: Value(fields[offset], True) for offset, expr in row.items()}
+        return self.known[key]
+
+
+def _strays(buffer: Buffer, index: Index) -> bool:
+    """Whether the index may lie further outside the buffer than the edge of a stencil does."""
+    low, high = buffer.address(index).bounds
+    return buffer.root.tiled_axis is None and max(-low, high - buffer.size) > PADDING

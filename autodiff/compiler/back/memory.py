@@ -54,6 +54,7 @@ class Memory:
         self.out, self.library = out, library
         self.pointers: dict[Buffer, str] = {}
         self.padded: set[Buffer] = set()
+        self.tile_starts: dict[Buffer, str] = {}  # for these, `pointers` has an address that may not exist
         self.registers: dict[Buffer, dict[Index, str]] = {}
 
     def pointer(self, root: Buffer) -> str:

@@ -15,13 +15,14 @@ from autodiff.compiler.back.evaluation import Evaluation, Value
 from autodiff.compiler.back.memory import Memory
 from autodiff.compiler.back.polling import LONG_STEP, Polling
 from autodiff.compiler.back.scalars import Scalars
-from autodiff.compiler.back.transfers import Place, read, write
+from autodiff.compiler.back.transfers import Place, read, write, write_fields
 from autodiff.compiler.back.writer import constant_of, type_of
 from autodiff.compiler.front.algebra import neutral
 from autodiff.compiler.front.terms import BOOL
-from autodiff.compiler.middle.costs import cycles_of, stride_along, transposed_loops, work
+from autodiff.compiler.middle.costs import cycles_of, transposed_loops, work
 from autodiff.compiler.middle.expressions import OVER_PARTS, Expr, just, variables_of
 from autodiff.compiler.middle.program import Nest, Statement
+from autodiff.compiler.middle.rows import loaded_rows, stored_rows, stride_along
 from autodiff.compiler.native.assembler import Type
 from autodiff.compiler.native.transposition import transposer
 
@@ -79,6 +80,7 @@ class NestWriter:
         self.errors: dict[int, list[str]] = {}
         self.cut, self.block = self.longest_chains()
         start = Evaluation(memory, scalars, nest.schedule, nest.forward, hot)
+        start.rows, self.rows = loaded_rows(nest, self.vector, self.width), stored_rows(nest, self.vector, self.width)
         if self.order:
             for access in nest.accesses:
                 if access.buffer not in memory.registers or any(affine.terms for affine in access.at or ()):
@@ -116,7 +118,12 @@ class NestWriter:
         copies = state.schedule.copies
         if level == len(self.order):
             for position, statement in enumerate(self.nest.statements):
-                if self.flushes[position] < level:
+                if row := self.rows.get(position):
+                    for number in range(copies if row[0] == position else 0):
+                        values = {at: state.text(self.nest.statements[x].value, number, True) for at, x in row.items()}
+                        place = state.place(statement.buffer, statement.at, number)
+                        write_fields(self.out, self.memory.library, place, values)
+                elif self.flushes[position] < level:
                     for number in range(copies):
                         self.accumulate(position, statement, number, state)
                 elif self.jammed in self.picking[position] or copies == 1:

@@ -80,7 +80,8 @@ class Tasks:
                 assert root.tiled_axis is not None
                 # Indices count from the start of the whole array, so the pointer moves back to where that would be.
                 back = out.let(f"mul i64 {start}, {-root.strides[root.tiled_axis] * root.dtype.itemsize}")
-                memory.pointers[root] = out.offset(out.offset(scratch, offset), back)
+                memory.tile_starts[root] = out.offset(scratch, offset)
+                memory.pointers[root] = out.offset(memory.tile_starts[root], back)
             for nest in tiles.nests:
                 NestWriter(nest, memory, self.scalars, {tiles.variable: Span(start, stop, size)}, True, polling)
         self._call(memory, context, tiles.tasks)

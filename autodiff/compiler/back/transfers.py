@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from autodiff.compiler.back.writer import Writer, suffix_of, type_of, vector_of
 from autodiff.compiler.front.terms import BOOL, BYTE
-from autodiff.compiler.middle.costs import WIDEST_SHUFFLED_STRIDE
+from autodiff.compiler.middle.rows import WIDEST_SHUFFLED_STRIDE
 from autodiff.compiler.native.library import Library
+from autodiff.compiler.native.transposition import exchanges
 
 
 class Place(NamedTuple):
@@ -91,3 +93,48 @@ def write(out: Writer, library: Library, place: Place, x: str) -> None:
         out.do(f"call void {symbol}({type} {x}, ptr {place.pointer}, i32 {size}, {masks} {place.mask})")
     else:
         out.do(f"store {type} {x}, ptr {place.pointer}, align {size}")
+
+
+def _lane_places(out: Writer, place: Place, fields: Sequence[int]) -> list[Place]:
+    """For each lane, the short vector that starts at its entry, masked to these fields."""
+    side, masks, places = 1 << max(fields).bit_length(), type_of(BOOL, place.width), []
+    wanted = vector_of("i1", [int(at in fields) for at in range(side)])
+    for lane in range(place.width):
+        offset: int | str = lane * place.stride
+        mask = None if len(fields) == side else wanted
+        if place.offsets:
+            offset = out.let(f"extractelement <{place.width} x i64> {place.offsets}, i64 {lane}")
+        if place.mask:
+            lanes = [lane if at in fields else place.width for at in range(side)]
+            mask = out.shuffle(masks, place.mask, lanes, "zeroinitializer")
+        places.append(Place(out.offset(place.pointer, offset, type_of(place.dtype)), place.dtype, side, mask=mask))
+    return places
+
+
+def _turned(out: Writer, vectors: list[str], dtype: np.dtype, width: int) -> list[str]:
+    """Transposes each square of as many lanes as there are vectors."""
+    for pairs in exchanges(len(vectors), width):
+        vectors = [out.shuffle(type_of(dtype, width), vectors[x], lanes, vectors[y]) for x, y, lanes in pairs]
+    return vectors
+
+
+def read_fields(out: Writer, library: Library, place: Place, fields: Sequence[int]) -> list[str]:
+    """What lies 0, 1, 2... entries past each lane's own. Only the `fields` among those are read."""
+    places = _lane_places(out, place, fields)
+    side, size, vectors = places[0].width, places[0].width, [read(out, library, own) for own in places]
+    order = [lane for first in range(side) for lane in range(first, place.width, side)]
+    vectors = [vectors[lane] for lane in order]
+    while size < place.width:
+        type, size = type_of(place.dtype, size), 2 * size
+        vectors = [out.shuffle(type, x, range(size), y) for x, y in zip(vectors[::2], vectors[1::2])]
+    return _turned(out, vectors, place.dtype, place.width)
+
+
+def write_fields(out: Writer, library: Library, place: Place, values: Mapping[int, str]) -> None:
+    """The inverse of `read_fields`."""
+    places, type = _lane_places(out, place, list(values)), type_of(place.dtype, place.width)
+    side = places[0].width
+    vectors = _turned(out, [values.get(at, "zeroinitializer") for at in range(side)], place.dtype, place.width)
+    for lane, own in enumerate(places):
+        first = lane // side * side
+        write(out, library, own, out.shuffle(type, vectors[lane % side], range(first, first + side)))

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from autodiff.compiler.front.terms import Callback
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, variables_of
 from autodiff.compiler.middle.program import Block, Buffer, Call, Flow, Nest, Schedule, Step, Tiles
-from autodiff.compiler.native.host import host
+from autodiff.compiler.middle.rows import WIDEST_SHUFFLED_STRIDE, loaded_rows, stored_rows, stride_along
+from autodiff.compiler.native.host import Host, host
 from autodiff.compiler.native.library import Library
 from autodiff.compiler.native.transposition import LARGEST_BLOCK
 
@@ -26,7 +27,8 @@ FOREIGN_CYCLES = 80  # for each lane of a function that C or SciPy computes
 ROUTINE_CYCLES = 250  # for the smallest matrix
 MATH_WAIT = 5  # cycles lost to a long formula's latency on each pass, however wide
 MOST_COPIES, MOST_UNROLLINGS = 8, 24
-WIDEST_SHUFFLED_STRIDE, FEW_SUMS = 4, 32
+FEW_SUMS = 32
+IN_ROW = 0.6  # cycles for each lane of an access that is made together with its neighbours
 PACKING, TRANSPOSING = 1.2, 0.7  # cycles for each entry
 SMALLEST_TRANSPOSED = 4096  # entries; fewer do not repay compiling the routine
 LARGEST_TURNED = 2**18  # entries of a pack that is read only once; more would leave the cache
@@ -45,8 +47,8 @@ def _cycles(op: str) -> float:
 
 
 @cache
-def _is_foreign(op: str) -> bool:
-    return _cycles(op) == MATH_CYCLES and not Library().formula(op)
+def _is_foreign(op: str, target: Host) -> bool:
+    return _cycles(op) == MATH_CYCLES and not Library(target).formula(op)
 
 
 def cycles_of(expr: Expr) -> float:
@@ -57,7 +59,8 @@ def work(nest: Nest) -> float:
     """About how many cycles the nest takes."""
     body = sum(cycles_of(expr) for expr in nest.exprs if expr.variables or not nest.variables)
     body = (body + 2 * MEMORY * len(nest.statements)) / (lanes_of(nest) if nest.variables else 1)
-    calls = sum(_is_foreign(expr.op) for expr in nest.exprs if expr.variables or not nest.variables)
+    target = host()
+    calls = sum(_is_foreign(expr.op, target) for expr in nest.exprs if expr.variables or not nest.variables)
     return (body + FOREIGN_CYCLES * calls) * math.prod(x.extent for x in nest.variables)
 
 
@@ -73,13 +76,6 @@ def duration(step: Step | Block) -> float:
         count, size = math.prod(step.callee.batch), max(math.prod(x.shape) for x in step.operands + step.results)
         return step.callee.cycles or count * (ROUTINE_CYCLES + (size / max(count, 1)) ** 1.5 / 16)
     return work(step) if isinstance(step, Nest) else 1
-
-
-def stride_along(address: Affine, variable: Expr) -> int | None:
-    """None if the address is not linear in the variable."""
-    if any(variable in expr.variables and expr is not variable for expr, _ in address.terms):
-        return None
-    return dict(address.terms).get(variable, 0)
 
 
 def _access_cycles(address: Affine, vector: Expr | None, lanes: int) -> float:
@@ -130,6 +126,7 @@ class Model:
         self.streams: list[tuple[frozenset[Expr], Expr]] = []  # large arrays, and the loop that runs along each
         self.packed: list[Expr] = []
         self.packing = 0.0
+        self.rows = loaded_rows(nest, vector, self.lanes)
         self.waiting = MATH_WAIT * sum(
             cycles_of(x) == MATH_CYCLES and len(x.variables) == len(extents) for x in nest.exprs
         )
@@ -139,7 +136,11 @@ class Model:
                 entry = self.body.setdefault(expr.variables, [0, 0])
                 entry[0] += cycles
                 entry[1] += MATH_INSTRUCTIONS if cycles == MATH_CYCLES else 1 if cycles < 1 else 4
-        self.targets = [(variables_of(each.at), self._access(each.buffer, each.at), each) for each in nest.statements]
+        rows = stored_rows(nest, vector, self.lanes)
+        self.targets = [
+            (variables_of(each.at), IN_ROW / 2 * self.lanes if at in rows else self._access(each.buffer, each.at), each)
+            for at, each in enumerate(nest.statements)
+        ]
 
     def _access(self, buffer: Buffer, index: Index) -> float:
         address = buffer.address(index)
@@ -150,6 +151,7 @@ class Model:
 
     def _load(self, expr: Expr, packs: Container) -> float:
         cycles = _access_cycles(expr.data[0].address(expr.data[1]), self.vector, self.lanes)
+        cycles = IN_ROW * self.lanes if expr in self.rows else cycles
         if cycles > MEMORY and (expr, self.vector) not in packs:
             # A pack that does not depend on the tile serves all tiles.
             share = math.prod(self.extents[x] / x.extent for x in self.extents if x not in expr.variables)
@@ -161,7 +163,7 @@ class Model:
                 not (reused or (is_turned and size <= LARGEST_TURNED))
                 or packing > cycles * math.prod(self.extents.values()) / self.lanes
             ):
-                return self._access(*expr.data)
+                return min(cycles, self._access(*expr.data))
             self.packing += packing
         if cycles > MEMORY:
             self.packed.append(expr)

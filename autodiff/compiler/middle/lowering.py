@@ -109,11 +109,16 @@ class Lowering:
 
     def _concatenate(self, term: Term, out: Buffer) -> Buffer:
         axis, start = term.params, 0
-        for x in term.inputs:
-            space = self.spaces[x.shape]
-            targets = [replaced(at, axis, at[axis].plus(start)) for at in space.indices]
-            self.nest(x, space, [Statement(out, to, self.elements.at(x, at)) for to, at in zip(targets, space.indices)])
-            start += x.shape[axis]
+        for piece in term.inputs:
+            x = piece.inputs[0] if piece in self.storing.poured else piece
+            space, target = self.spaces[x.shape], out
+            places = [replaced(at, axis, at[axis].plus(start)) for at in space.indices] if x is piece else space.indices
+            if x is not piece:
+                target = out.pin().alias(x.shape, start * out.strides[axis])
+            self.nest(
+                x, space, [Statement(target, to, self.elements.at(x, at)) for to, at in zip(places, space.indices)]
+            )
+            start += piece.shape[axis]
         return out
 
     def _reduce(self, term: Term, out: Buffer) -> Buffer:

@@ -30,6 +30,7 @@ class Buffer:
         self.size = math.prod(shape)
         self.parent: Buffer | None = None
         self.twin: Buffer | None = None
+        self.start = 0  # the entries of the storage that come before this buffer's first
         self.own_strides = strides_of(shape)
         self.pinned = kind != "temporary"
         self.tiled_axis: int | None = None  # set if only one tile along this axis is kept at a time
@@ -52,10 +53,10 @@ class Buffer:
         root = self.root
         return root.own_strides if root.shape == self.shape else strides_of(self.shape)
 
-    def alias(self, shape: Shape) -> Buffer:
-        """The same storage, read in row-major order as `shape`."""
+    def alias(self, shape: Shape, start: int = 0) -> Buffer:
+        """The same storage, read in row-major order as `shape`. A part of it, from `start`, may only be written."""
         other = Buffer(shape, self.dtype, self.owner)
-        other.parent = self.root
+        other.parent, other.start = self.root, self.start + start
         return other
 
     def pin(self) -> Buffer:
@@ -72,7 +73,7 @@ class Buffer:
         self.size = math.prod(extents)
 
     def address(self, index: Index) -> Affine:
-        return combine(0, zip(index, self.strides))
+        return combine(self.start, zip(index, self.strides))
 
 
 # Steps that can fail, or never end, keep their order by all writing this.

@@ -32,6 +32,7 @@ class Storing:
     def __init__(self, root: Scope, spaces: Spaces) -> None:
         self.spaces = spaces
         self.stored: set[Term] = set()
+        self.poured: set[Term] = set()  # reshapes whose operand is written straight into a concatenation
         self.reads: Counter[Term] = Counter()
         self.repeated: set[Term] = set()  # terms of which a loop would compute each entry many times
         self.costs: dict[Term, dict[Term, int]] = {}
@@ -68,12 +69,19 @@ class Storing:
         covered = math.prod(values.shape[axis.steps[0][0]] for axis in chosen)
         return 2 * covered <= math.prod(term.shape[axis] for axis in looped)
 
+    def _can_be_poured(self, term: Term) -> list[Term]:
+        """The pieces of a concatenation that would be stored only for the sake of a reshape."""
+        is_flat = term.kind == "concatenate" and math.prod(term.shape[: term.params]) == 1
+        return [x for x in term.inputs if self.is_alias(x) and x.scope is term.scope] if is_flat else []
+
     def needs_own_nest(self, term: Term) -> bool:
         if term.kind == "reduce":
             shape, axes = term.inputs[0].shape, term.params[1]
             looped = self.spaces[shape].looped
             return any(axis in looped for axis in axes) or term.inputs[0].size > MOST_INLINE_TERMS * term.size
         if term.kind == "concatenate":
+            if self._can_be_poured(term):
+                return True
             return term.params in self.spaces[term.shape].looped and len(term.inputs) > MOST_INLINE_PIECES
         return term.kind == "cumulate" or self.is_in_place(term) or self.is_alias(term)
 
@@ -87,7 +95,13 @@ class Storing:
         """From the results backwards, count how each term is read."""
         self.reads.update(scope.results)
         overwritten = {x for term in scope.terms for x in self.overwritten_by(term)}
+        pieces: set[Term] = set()
         for term in reversed(scope.terms):
+            pieces.update(self._can_be_poured(term))
+            if term in pieces and self.reads[term] == 1:
+                self.poured.add(term)
+                self._count_reads(term)
+                continue
             if term.kind == "control":
                 self.repeated.update(term.inputs[term.params.carries :])
                 for body in term.params.bodies:
@@ -126,7 +140,7 @@ class Storing:
             if term.kind == "control":
                 for body in term.params.bodies:
                     self.weigh(body)
-            if term.kind not in LEAVES and term not in self.stored:
+            if term.kind not in LEAVES and term not in self.stored and term not in self.poured:
                 self.costs[term] = self._costs(term)
                 self.depths[term] = 1 + max(self.depths[x] for x in term.inputs)
                 if not self._worth_storing(term):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from autodiff.compiler.front.algebra import neutral
-from autodiff.compiler.middle.costs import FEW_SUMS, FIRST_CACHE_BYTES, lanes_of, stride_along, work
+from autodiff.compiler.middle.costs import FEW_SUMS, FIRST_CACHE_BYTES, lanes_of, work
 from autodiff.compiler.middle.expressions import (
     OVER_PARTS,
     Affine,
@@ -28,6 +28,7 @@ from autodiff.compiler.middle.expressions import (
 from autodiff.compiler.middle.fusion import fuse
 from autodiff.compiler.middle.kernels import Kernels, Setting
 from autodiff.compiler.middle.program import Access, Buffer, Nest, Statement, Step, Tiles
+from autodiff.compiler.middle.rows import stride_along
 from autodiff.compiler.middle.spaces import Spaces
 
 LIGHTEST_TILED, LIGHTEST_TASK, LONG_TASK = 2500, 6000, 200_000  # cycles
@@ -160,8 +161,10 @@ class Tiling:
         # operand, even if it outgrows the first cache.
         others = [[x.extent for x in nest.variables if x is not self.along] for nest in self.nests]
         wide = any(len(extents) > 1 or 0 < sum(extents) < 8 * lanes for extents in others)
-        wide |= any(_runs_along(nest, self.along) for nest in self.nests)
-        least = min(4 * lanes if wide else 4, SECOND_CACHE_BYTES / kept)
+        cuts_rows = any(_runs_along(nest, self.along) for nest in self.nests)
+        least = min(4 * lanes if wide or cuts_rows else 4, SECOND_CACHE_BYTES / kept)
+        # A tile that took only part of each cache line would fetch every line several times.
+        least = max(least, lanes) if cuts_rows else least
         return 2 ** int(math.log2(max(1, min(max(FIRST_CACHE_BYTES / row, least), extent / FEWEST_TILES))))
 
     def _lay_out(self, across: bool) -> None:

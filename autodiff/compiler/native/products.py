@@ -1,23 +1,20 @@
 """Matrix products of any strides.
 
 Our own kernel runs on our pool, so a plan's threads are not left competing with those of BLAS, which spin long after a
-call. BLAS takes the products that are large enough to repay its deeper blocking.
+call.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 from numpy.typing import DTypeLike
 
 from autodiff.compiler.native.assembler import INDEX, VOID, Array, Module, Type, Value, Variable, at_most, where
-from autodiff.compiler.native.foreign import call_fortran
 from autodiff.compiler.native.tiles import PARALLEL_WORK, Routine, Tile, blocks, routine
 from autodiff.compiler.native.transposition import transposer
 from autodiff.compiler.native.workers import parallel_for
 
 Strides = tuple[int, int]
 
-BLAS_WORK = 2**34
 _DEPTH = 128  # The rows of a packed panel.
 _TASKS, _WIDEST_STRIP = 16, 4
 _FEWEST_ROWS, _MOST_ROWS = 48, 264  # Of a task. More rows share the packing; fewer keep `a` in the second-level cache.
@@ -30,9 +27,6 @@ def gemm(module: Module, dtype: DTypeLike, m: int, n: int, k: int, a_strides: St
     No size may be zero.
     """
     element, name = Type.of(dtype), ("gemm", m, n, k, *a_strides, *b_strides)
-    if call := _blas_call(m, n, k, a_strides, b_strides):
-        return routine(module, name, element, 3, call)
-
     tile, parallel = _tile_for(module, element, n), m * n * k >= PARALLEL_WORK
     # Wide strips write whole pages of `c` and read each part of `a` for several panels. Narrow ones make more tasks.
     panels, chunks = blocks(n, tile.width), blocks(m, _MOST_ROWS)
@@ -124,27 +118,3 @@ def _pack(
         else:
             with function.loop(0, count) as column, function.loop(0, rows) as row:
                 panel[row * width + column] = source[row * down + column * across]
-
-
-def _blas_call(m: int, n: int, k: int, a_strides: Strides, b_strides: Strides) -> Callable[..., None] | None:
-    """The body of a routine that calls BLAS, if BLAS is the better choice and can take these sizes and strides."""
-    a_form, b_form = _fortran_form(m, k, a_strides), _fortran_form(k, n, b_strides)
-    if m * n * k < BLAS_WORK or not a_form or not b_form or max(m, n, k, a_form[1], b_form[1]) >= 2**31:
-        return None
-    (a_letter, a_step), (b_letter, b_step) = a_form, b_form
-
-    # Fortran sees each row-major matrix transposed, so it computes c' = b' a'.
-    def write(a: Array, b: Array, c: Array, *_: object) -> None:
-        call_fortran("blas", "gemm", a.element, b_letter, a_letter, n, m, k, 1.0, b, b_step, a, a_step, 0.0, c, n)
-
-    return write
-
-
-def _fortran_form(rows: int, columns: int, strides: Strides) -> tuple[str, int] | None:
-    """The transposition letter and leading dimension that describe a matrix's transpose to BLAS, if any do."""
-    down, across = strides
-    if (across == 1 or columns == 1) and down >= columns:
-        return "N", down
-    if (down == 1 or rows == 1) and across >= rows:
-        return "T", across
-    return None

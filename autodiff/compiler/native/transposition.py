@@ -1,5 +1,6 @@
 """Copies a matrix into its transpose, by square blocks that are turned in registers."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from autodiff.compiler.native.assembler import INDEX, POINTER, Array, Module, Type, Value, at_most
@@ -27,11 +28,18 @@ def _transpose(element: Type, side: int, *parameters: Value) -> None:
                 (end + target_step * at).store(vector)
 
 
-def transposed(vectors: list[Value]) -> list[Value]:
-    """Of a square whose side is a power of two. Each round exchanges one bit of the lane with that bit of the row."""
-    side = len(vectors)
+def exchanges(side: int, width: int) -> Iterator[list[tuple[int, int, list[int]]]]:
+    """Rounds of shuffles that transpose each square within `side` vectors: for each, two vectors and the lanes to take.
+
+    The side is a power of two. Each round exchanges one bit of the lane with that bit of the row.
+    """
     for bit in (1 << power for power in range(side.bit_length() - 1)):
-        low = [side + lane - bit if lane & bit else lane for lane in range(side)]
+        low = [width + lane - bit if lane & bit else lane for lane in range(width)]
         high = [lane + bit for lane in low]
-        vectors = [vectors[at & ~bit].shuffle(high if at & bit else low, vectors[at | bit]) for at in range(side)]
+        yield [(at & ~bit, at | bit, high if at & bit else low) for at in range(side)]
+
+
+def transposed(vectors: list[Value]) -> list[Value]:
+    for pairs in exchanges(len(vectors), len(vectors)):
+        vectors = [vectors[x].shuffle(lanes, vectors[y]) for x, y, lanes in pairs]
     return vectors

@@ -125,6 +125,7 @@ def sparse_by_partials(recording: Recording, targets: Sequence[Array], sources: 
     found = [_compressed(run, lists, width, dtype) for run in runs if math.prod(run.shape)]
     if not any(len(x.columns) for x in found) or any_nan([x.values for x in found]):
         return None
+    found = [x._replace(values=x.values.reshape(-1)) for x in found]
     if len(found) == 1:
         return found[0]
     starts = itertools.accumulate([len(x.columns) for x in found], initial=0)
@@ -164,7 +165,7 @@ def _in_blocks(partials: list[Partial], shape: Shape, lists: MarkLists) -> Nonze
     columns = np.stack([lists.lists[number] for number in numbers]).T.flatten()
     columns -= 1
     pointers = np.cumulative_sum(np.tile(counts, shape[0]), include_initial=True)
-    return Nonzeros(np.stack(values, axis=1).reshape(-1), columns, pointers)
+    return Nonzeros(np.stack(values, axis=1), columns, pointers)
 
 
 def _sorted_by_row(partials: list[Partial], shape: Shape) -> Nonzeros:

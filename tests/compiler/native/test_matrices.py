@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from autodiff.compiler.native import cholesky, factorizations, products
+from autodiff.compiler.native import cholesky, factorizations
 from autodiff.compiler.native.host import Host, host
 from autodiff.compiler.native.library import FORMULAS, Library
 from autodiff.runtime import loader, pool
@@ -68,15 +68,6 @@ def check_products(library, dtype, m, n, k):
 @pytest.mark.parametrize("shape", [(1, 1, 1), (7, 10, 5), (50, 70, 131), (301, 33, 40), (9, 5, 7001), (13, 1100, 130)])
 def test_products_of_any_strides(dtype, shape):
     check_products(Library(), dtype, *shape)
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(13, 7, 5), (13, 1, 5), (1, 7, 5), (1, 1, 5), (13, 7, 1)])
-def test_products_through_blas(dtype, shape, monkeypatch):
-    monkeypatch.setattr(products, "BLAS_WORK", 1)
-    library = Library()
-    check_products(library, dtype, *shape)
-    assert "cython_blas" in library.text()
 
 
 def lu_routines(library, dtype, n, columns):

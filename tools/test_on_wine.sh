@@ -12,6 +12,7 @@ if [ ! -e "$home/ready" ]; then
     python3 -m pip install --quiet --upgrade --no-compile --target "$home/python/Lib/site-packages" \
         --platform win_amd64 --python-version $version --only-binary :all: \
         numpy scipy sympy llvmlite bytecode threadpoolctl platformdirs rich pytest hypothesis mpmath colorama
+    rm -f "$home/python/DLLs/_wmi.pyd" # Wine lacks what it calls, and `platform` does without it.
     touch "$home/ready"
 fi
 

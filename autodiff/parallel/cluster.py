@@ -1,31 +1,31 @@
 """Components as the workers of a Dask cluster. Dask does all scheduling, transport and recomputing.
 
-Functions and parameters travel as pickles of our own making, since Dask would look inside containers for its keys.
-They are never keywords of `Client.map`, which files a large one under its bare name, where it clashes.
+Our pickles are never keywords of `Client.map`, which files a large one under its bare name, where it clashes.
 """
 
 from __future__ import annotations
 
 import contextlib
-import io
+import functools
+import itertools
+import pickle
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
-import cloudpickle
 import dask
-from dask.base import tokenize
+import numpy as np
 from distributed import Future, KilledWorker
 from distributed.comm import CommClosedError
 
-from autodiff.parallel import worker
+from autodiff.parallel import draws, transport, worker
 from autodiff.parallel.errors import DeviceError
 from autodiff.parallel.shards import as_arguments, is_from_dask
-from autodiff.parallel.summing import add_results
+from autodiff.parallel.summing import ShardTask, add_results
 from autodiff.parallel.threads import Task
-from autodiff.transforms.transformed import Transformed
+from autodiff.tensor.trees import flatten
 
 FAN_IN = 16
 """Results that one task, or the client, adds. A power of two, so that the tree is that of `add_results`."""
@@ -33,20 +33,6 @@ _INLINE_BYTES = 2**20
 """Up to this much in all, parameters ride in each task's description, which saves a round trip. More are scattered."""
 _ATTEMPTS = 4
 _PAUSE_SECONDS = 2
-
-
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, x: Any) -> Any:
-        # A decorated function pickles by name, but workers cannot import a script or a notebook.
-        if issubclass(type(x), Transformed) and x.__module__ == "__main__":
-            return type(x), (x.function, *x.options)
-        return super().reducer_override(x)
-
-
-def _dumps(x: Any) -> bytes:
-    file = io.BytesIO()
-    _Pickler(file).dump(x)
-    return file.getvalue()
 
 
 class Cluster:
@@ -94,8 +80,8 @@ class Cluster:
     def run(self, tasks: Sequence[Task]) -> list[Any]:
         """The results of one task for each component. The first error cancels the rest."""
         self.require_open()
-        submit = self.client.submit
-        futures = [submit(worker.call, _dumps(task), pure=False, **self.near(at)) for at, task in enumerate(tasks)]
+        submit, pickles = self.client.submit, [transport.pack(task).data for task in tasks]
+        futures = [submit(worker.call, data, pure=False, **self.near(at)) for at, data in enumerate(pickles)]
         return self.gather(futures, futures, "component")
 
     def gather(self, results: list[Future], tasks: list[Future], what: str) -> list[Any]:
@@ -113,24 +99,26 @@ class Cluster:
             for future in tasks:  # Dask drops what no one wants, and a traceback would keep these wanted.
                 future.release()
 
-    def place(self, function: Callable[..., Any], shards: list[Any], compiled: bool) -> ClusterShards:
-        return ClusterShards(self, function, shards, compiled)
+    def place(self, task: ShardTask, shards: list[Any]) -> ClusterShards:
+        return ClusterShards(self, task, shards)
 
 
 class ClusterShards:
     """Shards on the workers, each with the program beside it.
 
-    What a task made, Dask makes again if its worker dies. What this client sent, it sends again.
+    What a task made, Dask makes again if its worker dies. What this client sent, it sends again then, and
+    whenever it has changed.
     """
 
-    def __init__(self, cluster: Cluster, function: Callable[..., Any], shards: list[Any], compiled: bool) -> None:
+    def __init__(self, cluster: Cluster, task: ShardTask, shards: list[Any]) -> None:
         self.cluster, self.client = cluster, cluster.client
-        self.function, self.compiled = function, compiled
-        self._pickled = _dumps(function)
+        self.task, self._packer = task, transport.ProgramPacker(task)
+        self._pickled = self._packer.pack(((), {})).data
         self._name = uuid.uuid4().hex
         self._stepping = threading.Lock()
         self.sources = [as_arguments(shard) for shard in shards]
-        self.fingerprints = [tokenize(_local(source)) for source in self.sources]
+        _require_own_generators(self.sources)
+        self._sums: dict[int, int] = {}
         self.shards: dict[int, Future] = {}
         self.programs: dict[int, Future] = {}
         self._sent: dict[int, Future] = {}
@@ -142,6 +130,7 @@ class ClusterShards:
         lazy = {}
         for at in indices:
             source, near = self.sources[at], self.cluster.near(at)
+            self._sums[at] = transport.fingerprint(_local(source))
             if local := _local(source):
                 self._sent[at] = self.cluster.scatter(local, at)
             if len(local) == len(source) or (len(source) == 1 and isinstance(source[0], Future)):
@@ -155,43 +144,61 @@ class ClusterShards:
         self._load(indices)
 
     def _load(self, indices: Sequence[int]) -> None:
-        recipe = self._name, self._pickled, self.compiled
+        recipe = self._name, self._pickled, worker.PROCESS
         programs = self.client.map(
             worker.load_beside, [self.shards[at] for at in indices], [recipe] * len(indices), pure=False
         )
         self.programs.update(zip(indices, programs))
 
     def step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arguments = _dumps((args, kwargs))
+        arguments = transport.pack((args, kwargs))
         with self._stepping:
             self.cluster.require_open()
-            # What the function closes over may have changed, and the workers' copies must not go stale.
-            if (pickled := _dumps(self.function)) != self._pickled:
-                self._pickled, self._name = pickled, uuid.uuid4().hex
+            # What the function closes over, or reads from a module, may have changed.
+            program = self._packer.pack((args, kwargs))
+            if program.data != self._pickled:
+                self._pickled, self._name = program.data, uuid.uuid4().hex
                 self._load(range(len(self.sources)))
+            generators = [*program.sources, *arguments.sources, *draws.global_sources()]
+            request = pickle.dumps(worker.Request(arguments.data, list(map(draws.digest, generators)), np.geterr()))
             for _ in range(_ATTEMPTS):
                 try:
                     self._restore()
-                    return self._attempt(arguments)
+                    result, drawn = self._attempt(request)
                 except (CancelledError, CommClosedError) as error:  # A scattered input is gone, or died on its way.
                     self.cluster.require_open()
                     last = error
+                    continue
+                for generator in itertools.compress(generators, drawn):
+                    draws.advance(generator)
+                return result
             raise DeviceError(
                 f"A step was cancelled {_ATTEMPTS} times in a row, the last time with: {last}",
                 "see that the workers stay up, and make shards only of data that Dask can compute again.",
             ) from last
 
-    def _attempt(self, arguments: bytes) -> Any:
+    def _attempt(self, request: bytes) -> Any:
+        is_small = len(request) * len(self.sources) <= _INLINE_BYTES
+        sent = request if is_small else self.cluster.scatter(request)
+        level, tasks = self._submit(sent)
+        # Reading all the shards takes time, so it is done while the workers are busy.
+        if changed := [at for at, x in enumerate(self.sources) if transport.fingerprint(_local(x)) != self._sums[at]]:
+            self.client.cancel(tasks)
+            self._send(changed)
+            level, tasks = self._submit(sent)
+        return add_results(*self.cluster.gather(level, tasks, "shard"), of_gradients=self.task.gives_gradients)
+
+    def _submit(self, request: bytes | Future) -> tuple[list[Future], list[Future]]:
+        """The last tasks of the sum, and all the tasks."""
         indices = range(len(self.sources))
-        is_small = len(arguments) * len(indices) <= _INLINE_BYTES
-        sent = arguments if is_small else self.cluster.scatter(arguments)
         programs, shards = [self.programs[at] for at in indices], [self.shards[at] for at in indices]
-        level = tasks = self.client.map(worker.step, indices, programs, shards, [sent] * len(indices), pure=False)
+        level = tasks = self.client.map(worker.step, indices, programs, shards, [request] * len(indices), pure=False)
+        add = functools.partial(add_results, of_gradients=self.task.gives_gradients)
         while len(level) > FAN_IN:
             groups = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
-            level = [self.client.submit(add_results, *group, pure=False) for group in groups]
+            level = [self.client.submit(add, *group, pure=False) for group in groups]
             tasks = tasks + level
-        return add_results(*self.cluster.gather(level, tasks, "shard"))
+        return level, tasks
 
     def _restore(self) -> None:
         """Send again the shards that died with a worker, and that Dask cannot compute."""
@@ -202,14 +209,20 @@ class ClusterShards:
                     f"The future for shard {at} was cancelled, or was scattered to a worker that has died.",
                     "make shards with client.submit or dask.delayed, which Dask can compute again, or pass arrays.",
                 )
-            if tokenize(_local(self.sources[at])) != self.fingerprints[at]:
-                raise DeviceError(
-                    f"Shard {at} died with its worker, and the arrays that it was sent from have changed since.",
-                    "leave them as they are while the fit runs, or call data_parallel again.",
-                )
         if lost:
             self._send(lost)
 
 
 def _local(source: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple([x for x in source if not is_from_dask(x)])
+
+
+def _require_own_generators(sources: list[tuple[Any, ...]]) -> None:
+    first: dict[int, int] = {}
+    for at, source in enumerate(sources):
+        for generator in filter(None, map(draws.source_of, flatten(_local(source))[0])):
+            if first.setdefault(id(generator), at) != at:
+                raise DeviceError(
+                    f"Shards {first[id(generator)]} and {at} hold one generator, whose copies would draw the same.",
+                    "give each shard one of rng.spawn(n), or pass the generator as an argument of each step.",
+                )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from autodiff.parallel.errors import call_at
 from autodiff.parallel.shards import as_arguments
+from autodiff.parallel.summing import ShardTask
 from autodiff.runtime import pool
 from autodiff.tensor.trees import flatten
 from autodiff.transforms.jit import Jitted, jit
@@ -16,17 +16,18 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Replica:
-    def __init__(self, function: Callable[..., Any], compiled: bool) -> None:
+    def __init__(self, task: ShardTask) -> None:
+        self.task, function = task, task.function
         self.function = function.function if isinstance(function, Jitted) else function
-        self.compiled = compiled or isinstance(function, Jitted)
+        self.compiled = task.compiled or isinstance(function, Jitted)
         # One `jit` would take many shapes of shard for a function that never settles, and give up on it.
         self._by_shapes: dict[Any, Jitted] = {}
         self._first_call = threading.Lock()
 
     def run(self, place: str, threads: int, arguments: Arguments, shard: Any) -> Any:
-        """The function of `arguments` and `shard`, on at most `threads` threads."""
+        """The term of the sum for `arguments` and `shard`, on at most `threads` threads."""
         with pool.limit(threads):
-            return call_at(place, self._call, *arguments, as_arguments(shard))
+            return self.task.term(call_at(place, self._call, *arguments, as_arguments(shard)), shard)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], shard: tuple[Any, ...]) -> Any:
         if not self.compiled:

@@ -35,11 +35,24 @@ def _chunks(arrays: tuple[Any, ...]) -> list[Any]:
     return list(zip(*[x.rechunk((rows, *[-1] * (x.ndim - 1))).to_delayed().ravel() for x in arrays]))
 
 
+def _split(arrays: tuple[np.ndarray, ...], count: int) -> list[tuple[np.ndarray, ...]]:
+    """Views of whole rows, one shard for each component that gets any."""
+    rows = {len(x) if x.ndim else 0 for x in arrays}
+    if len(rows) > 1 or 0 in rows:
+        raise DeviceError(
+            f"Arrays of shapes {[x.shape for x in arrays]} cannot be cut into the same shards.",
+            "give them the same length along axis 0. If each is a shard already, pass them in a list.",
+        )
+    return list(zip(*[np.array_split(x, min(count, *rows)) for x in arrays]))
+
+
 def list_shards(device: Any, shards: Any) -> list[Any]:
     """One item for each shard."""
     wholes = as_arguments(shards)
     if wholes and all(map(_is_dask_array, wholes)):
         return _chunks(wholes)
+    if wholes and all(isinstance(x, np.ndarray) and not isinstance(x, Tensor) for x in wholes):
+        return _split(wholes, len(device))
     if wholes and all(isinstance(x, Tensor) and x.bundle() is not None for x in wholes):
         return device.unpack(wholes)
     is_sequence = isinstance(shards, Iterable) and not (
@@ -49,7 +62,6 @@ def list_shards(device: Any, shards: Any) -> list[Any]:
     if not listed:
         raise DeviceError(
             f"data_parallel found no shards in the {type(shards).__name__} that it was given.",
-            "give it a list with an array or a tuple for each shard, as in "
-            "list(zip(np.array_split(X, n), np.array_split(y, n))).",
+            "give it the whole arrays, as in (X, y), or a list with an array or a tuple for each shard.",
         )
     return listed

@@ -17,7 +17,7 @@ from typing import Any
 
 from autodiff.parallel.errors import DeviceError, call_at
 from autodiff.parallel.shards import as_arguments, is_from_dask
-from autodiff.parallel.summing import add_results
+from autodiff.parallel.summing import ShardTask, add_results
 
 Task = Callable[[], Any]
 
@@ -74,8 +74,8 @@ class Threads:
             for future in futures:
                 future.cancel()
 
-    def place(self, function: Callable[..., Any], shards: list[Any], compiled: bool) -> ThreadShards:
-        return ThreadShards(self, function, shards, compiled)
+    def place(self, task: ShardTask, shards: list[Any]) -> ThreadShards:
+        return ThreadShards(self, task, shards)
 
 
 class _BlasLimit:
@@ -113,12 +113,12 @@ _limit_blas = _BlasLimit()
 class ThreadShards:
     """Shards in this process, read where they lie. Each component has its own replica and its share of the cores."""
 
-    def __init__(self, threads: Threads, function: Callable[..., Any], shards: list[Any], compiled: bool) -> None:
+    def __init__(self, threads: Threads, task: ShardTask, shards: list[Any]) -> None:
         from autodiff.parallel.replica import Replica  # It brings the compiler with it.
         from autodiff.runtime.pool import available_threads
 
-        self.threads, self.shards = threads, shards
-        self.replicas = [Replica(function, compiled) for _ in range(min(threads.count, len(shards)))]
+        self.threads, self.task, self.shards = threads, task, shards
+        self.replicas = [Replica(task) for _ in range(min(threads.count, len(shards)))]
         self.share = max(1, available_threads() // len(self.replicas))
         for at, shard in enumerate(shards):
             if any(map(is_from_dask, as_arguments(shard))):
@@ -134,4 +134,4 @@ class ThreadShards:
             place = f"shard {at}, on component {component}"
             tasks.append(functools.partial(self.replicas[component].run, place, self.share, (args, kwargs), shard))
         with _limit_blas(self.share):
-            return add_results(*self.threads.run(tasks))
+            return add_results(*self.threads.run(tasks), of_gradients=self.task.gives_gradients)

@@ -1,6 +1,8 @@
 """One real cluster, of two worker processes on the loopback interface, serves all of these."""
 
+import importlib
 import os
+import random
 import tracemalloc
 
 import numpy as np
@@ -213,6 +215,93 @@ def test_a_fit_survives_the_death_of_a_worker(cluster, client, device, regressio
     assert_array_equal(found.x, expected.x)
 
 
+@pytest.fixture
+def library(client, tmp_path, monkeypatch, request):
+    """A module that the client and the workers have each imported."""
+    name = f"library_{abs(hash(request.node.name))}"
+    (tmp_path / f"{name}.py").write_text(LIBRARY)
+    monkeypatch.syspath_prepend(tmp_path)
+    client.run(lambda path: __import__("sys").path.append(path), str(tmp_path))
+    return importlib.import_module(name)
+
+
+LIBRARY = """
+import enum, random, threading
+import numpy as np
+
+RATE, OPTIONS, LOCK, rng = 1.0, {"shift": 0.0}, threading.Lock(), np.random.default_rng(0)
+np.random.seed(0)
+random.seed(0)
+
+class Kind(enum.Enum):
+    PLAIN = 1
+
+class Model:
+    gain = 1.0
+    def __call__(self, w):
+        return self.gain * activation(w) * Kind.PLAIN.value
+
+def activation(w):
+    return w
+
+def loss(w, x):
+    with LOCK:
+        return np.sum(RATE * Model()(w) * (x + OPTIONS["shift"]))
+
+def draw(index):
+    return np.eye(4)[index][:, None] * [rng.random(), np.random.random(), random.random()]
+"""
+
+
+def test_changed_shards_and_settings_reach_the_workers(device, library):
+    whole = np.ones(4)
+    here, there = (data_parallel(ad.grad(library.loss), x, whole, compile=False) for x in (ParallelDevice(2), device))
+    seen = set()
+    for change in (
+        lambda: None,
+        lambda: whole.__setitem__(3, 5),
+        lambda: setattr(library, "RATE", 3.0),
+        lambda: library.OPTIONS.update(shift=2.0),
+        lambda: setattr(library.Model, "gain", 7.0),
+        lambda: setattr(library, "activation", np.square),
+    ):
+        change()
+        seen.add(here(2.0))
+        assert there(2.0) == here(2.0)
+    assert len(seen) == 6
+
+
+def test_no_draw_is_repeated_by_another_worker_or_step(device, library):
+    def draw(passed, index):
+        return np.eye(4)[index][:, None] * [own.random(), legacy.rand(), standard.random(), passed.random()]
+
+    def run():
+        passed = np.random.default_rng(1)
+        local, imported = (data_parallel(f, device, [0, 1, 2, 3], compile=False) for f in (draw, library.draw))
+        return np.hstack([local(passed), local(passed), imported(), imported()])
+
+    own, legacy, standard = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
+    found = np.hstack([run()[:, [0, 1, 2, 4, 5, 6, 8, 9, 10, 11, 12, 13]], run()])
+    assert len(np.unique(found)) == found.size
+
+
+def test_seeded_draws_are_the_same_on_every_run_and_an_unused_generator_stays_as_it_is(device):
+    noise = data_parallel(lambda rng, _, x: rng.normal() * x, device, [1.0, 2.0], compile=False)
+    unused = np.random.default_rng(1)
+    assert noise(np.random.default_rng(0), unused) == noise(np.random.default_rng(0), unused)
+    assert unused.random() == np.random.default_rng(1).random()
+    with pytest.raises(ad.Error, match="spawn"):
+        data_parallel(lambda x, rng: x, device, [(1.0, unused), (2.0, unused)])
+
+
+def test_whole_arrays_are_cut_and_averaged(device, regression):
+    def mean(w, x, y):
+        return regression.loss(w, x, y) / len(y)
+
+    found = data_parallel(ad.grad(mean), device, regression.data, average=True)(regression.point)
+    assert_allclose(found, ad.grad(mean)(regression.point, *regression.data))
+
+
 def test_a_death_within_a_step_is_survived_unless_the_shard_is_gone_for_good(cluster, client, device):
     def work(victim, x):
         if distributed.get_worker().address == victim:
@@ -228,8 +317,7 @@ def test_a_death_within_a_step_is_survived_unless_the_shard_is_gone_for_good(clu
     assert (safe(None), stale(None), scattered(None), derived(None)) == (5, 2, 4, 4)
     changed += 1
     assert safe(victim) == 5
-    with pytest.raises(ad.Error, match="have changed since"):
-        stale(None)
+    assert stale(None) == 4
     with pytest.raises(ad.Error, match="scattered to a worker that has died"):
         scattered(None)
     with pytest.raises(ad.Error, match="cancelled 4 times"):

@@ -115,7 +115,7 @@ def test_replicas_share_out_the_threads_of_blas_and_give_them_back():
     assert most_threads() == before
 
 
-@pytest.mark.parametrize("shards", [[], np.ones((4, 2)), 3, {"x": np.ones(2)}])
+@pytest.mark.parametrize("shards", [[], 3, {"x": np.ones(2)}])
 def test_what_is_not_a_list_of_shards_is_refused(shards):
     with pytest.raises(ad.Error, match="no shards"):
         data_parallel(np.sum, ParallelDevice(2), shards)
@@ -132,3 +132,17 @@ def test_results_that_do_not_add_up_are_refused(results):
 def test_threads_need_no_dask():
     code = "import sys; from autodiff.parallel import *; data_parallel(abs, ParallelDevice(2), [1, 2], False)()\n"
     subprocess.run([sys.executable, "-c", code + "assert 'dask' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize("threads", [1, 3, 300])
+def test_whole_arrays_are_cut_by_rows_and_an_average_weighs_them(model, threads):
+    def mean(point, x, y):
+        return model.loss(point, x, y) / len(y)
+
+    device = ad.ParallelDevice(threads)
+    for loss, average in ((model.loss, False), (mean, True)):
+        found = ad.data_parallel(ad.value_and_grad(loss), device, model.data, False, average)(model.point)
+        expected = ad.value_and_grad(loss)(model.point, *model.data)
+        np.testing.assert_allclose(ad.tree.ravel(found)[0], ad.tree.ravel(expected)[0])
+    with pytest.raises(ad.Error, match="same length"):
+        ad.data_parallel(mean, device, (np.ones(3), np.ones(4)))

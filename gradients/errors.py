@@ -35,6 +35,10 @@ PINNED_SITE: ContextVar[Site | None] = ContextVar("pinned_site", default=None)
 """Set while ops are replayed or differentiated, so that they keep the line that first made them."""
 
 
+def is_toolkit_file(path: str) -> bool:
+    return path.startswith((*_TOOLKIT, "<autodiff"))
+
+
 def user_site(depth: int = 1) -> Site | None:
     """The user's innermost running line. The caller knows that none lies in the nearest `depth` frames."""
     if pinned := PINNED_SITE.get():
@@ -69,7 +73,7 @@ def _running_lines() -> str:
     while frame is not None:
         path = frame.f_code.co_filename
         own = IS_USER_FILE[path] and "-packages" not in path
-        if own or not (sites or path.startswith((*_TOOLKIT, "<autodiff"))):
+        if own or not (sites or is_toolkit_file(path)):
             sites.insert(0, (frame.f_code, frame.f_lasti))
         if own:
             break

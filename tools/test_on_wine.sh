@@ -11,7 +11,7 @@ if [ ! -e "$home/ready" ]; then
     # pip reads markers for the machine that it runs on, so colorama has to be named.
     python3 -m pip install --quiet --upgrade --no-compile --target "$home/python/Lib/site-packages" \
         --platform win_amd64 --python-version $version --only-binary :all: \
-        numpy scipy sympy llvmlite bytecode threadpoolctl platformdirs rich pytest hypothesis mpmath colorama
+        numpy scipy sympy llvmlite bytecode threadpoolctl platformdirs rich pytest hypothesis mpmath pandas tzdata colorama
     rm -f "$home/python/DLLs/_wmi.pyd" # Wine lacks what it calls, and `platform` does without it.
     touch "$home/ready"
 fi

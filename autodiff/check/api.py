@@ -17,6 +17,7 @@ from autodiff.check.layout import Layout
 from autodiff.check.report import Report
 from autodiff.differences.slopes import quietly
 from autodiff.tensor.parameters import map_leaves, parts_of
+from autodiff.tensor.tracebacks import without_our_frames
 from gradients import Error
 
 
@@ -73,6 +74,7 @@ def finite_point(inputs: Layout, point: Any) -> Any:
     return x
 
 
+@without_our_frames
 def check_gradient(
     f: Callable[..., Any],
     x: Any,

@@ -19,6 +19,7 @@ from autodiff.session.session import Session
 from autodiff.session.unsized import UnsizedNode
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import unwrap
+from autodiff.tensor.tracebacks import without_our_frames
 from autodiff.tensor.trees import flatten
 from gradients import Error, NaNGradientError
 
@@ -45,6 +46,7 @@ class Gap(float):
         return f"{float(self):.3g} ({'; '.join([where, *notes])})"
 
 
+@without_our_frames
 def check_graph(xs: Any, ys: Any, feeds: Mapping[Any, Any] | Sequence[Any] | None = None, seed: int = 0) -> Gap:
     """Compare every entry of a graph's Jacobians with finite differences. The gradients' nodes are added to the graph.
 

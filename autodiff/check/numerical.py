@@ -10,9 +10,11 @@ from autodiff.check.engines import compile_warm
 from autodiff.check.layout import Layout
 from autodiff.differences.problem import Array, Problem, norm
 from autodiff.differences.slopes import measure, quietly
+from autodiff.tensor.tracebacks import without_our_frames
 from gradients import Error
 
 
+@without_our_frames
 def numerical_gradient(
     f: Callable[..., Any], x: Any, *args: Any, argnums: int | Sequence[int] = 0, compiled: bool = False
 ) -> Any:

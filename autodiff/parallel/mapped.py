@@ -13,6 +13,7 @@ from autodiff.parallel.summing import ShardTask, add_results
 from autodiff.parallel.threads import Threads
 from autodiff.tensor import escapes
 from autodiff.tensor.parameters import flatten
+from autodiff.tensor.tracebacks import without_our_frames
 from autodiff.trace import active
 from gradients import UnsupportedError
 from gradients.traced import may_vary
@@ -33,6 +34,7 @@ class DataParallel:
         self.task, self.function, self.device = task, function, device
         self.placed = device.backend.place(task, list_shards(device, shards))
 
+    @without_our_frames
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if active.get() is not None:  # jit then runs its function uncompiled, and comes here again.
             raise UnsupportedError("data_parallel was called under jit.", "leave jit out: each replica is compiled.")

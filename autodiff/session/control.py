@@ -23,6 +23,7 @@ from autodiff.session.unsized import Unsized, defer, dims_of, handle
 from autodiff.tape.boundary import live_value, numeric
 from autodiff.tensor.batched import map_batch
 from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.tensor.tracebacks import without_our_frames
 from autodiff.tensor.trees import flatten, flatten_like, map_leaves
 from gradients import Error, Spec, Traced
 from gradients.arrays import PYTHON_NUMBERS
@@ -145,6 +146,7 @@ def _for_any_shape(sized: Callable[..., Any], unsized: Callable[..., Any], count
     return unsized(*args)
 
 
+@without_our_frames
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -171,6 +173,7 @@ def scan(
     return _for_any_shape(public.scan, _scan, 1, f, init, xs, length, reverse)
 
 
+@without_our_frames
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """Run `value = body_fun(value)` while `cond_fun(value)` holds, as one op.
 
@@ -185,6 +188,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     return _for_any_shape(public.while_loop, _while_loop, 2, cond_fun, body_fun, init_val)
 
 
+@without_our_frames
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
     """`true_fun(*operands)` if `pred`, else `false_fun(*operands)`. Only that side is run and differentiated.
 

@@ -24,6 +24,7 @@ from autodiff.tape.sweep import Care
 from autodiff.tape.variable import Variable
 from autodiff.tape.variable_expr import VariableExpr
 from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.tensor.tracebacks import without_our_frames
 from autodiff.tensor.trees import flatten, flatten_like
 from gradients import Error, Spec
 from gradients.custom import conjugated
@@ -31,6 +32,7 @@ from gradients.errors import user_site
 from gradients.traced import filled, zeros
 
 
+@without_our_frames
 def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
     """Add the nodes of a gradient to a graph. Nothing is run.
 

@@ -34,6 +34,7 @@ from autodiff.tape.boundary import live_value, numeric
 from autodiff.tape.variable import Variable, present
 from autodiff.tape.variable_expr import Read, Step, VariableExpr, redo
 from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.tensor.tracebacks import without_our_frames
 from autodiff.tensor.trees import flatten
 from gradients import Error, Op, Spec, Traced
 from gradients.base.arithmetic import cast
@@ -102,6 +103,7 @@ class Graph(Stage):
         outer = scope_of(self)
         return opened(self, outer.prefix, (*outer.after, *map(self.target_of, flatten(tensors)[0])))
 
+    @without_our_frames
     def call(self, f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """`f(*args, **kwargs)` as a transform runs it, so that SciPy, `math.exp` and `np.array` build nodes too."""
         with self.scope():

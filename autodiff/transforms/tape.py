@@ -8,6 +8,7 @@ from typing import Any
 
 from autodiff import capture
 from autodiff.tape.tape import BareTape
+from autodiff.tensor.tracebacks import without_our_frames
 
 
 class Tape(BareTape):
@@ -17,6 +18,7 @@ class Tape(BareTape):
     `watch_variables=False` it follows only the variables that are passed to `watch`.
     """
 
+    @without_our_frames
     def call(self, f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """`f(*args, **kwargs)` as a transform runs it, so that `math.exp`, `np.array` and writes are followed too."""
         constants = self.recording.constants

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from autodiff.tensor.tracebacks import without_our_frames
 from gradients import Error
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -15,6 +16,10 @@ T = TypeVar("T", bound=Callable[..., Any])
 
 class Transformed:
     """A subclass gives `__call__`. `options` are the further arguments of its constructor."""
+
+    def __init_subclass__(cls, hides_frames: bool = True) -> None:
+        if hides_frames and "__call__" in vars(cls):
+            cls.__call__ = without_our_frames(vars(cls)["__call__"])  # type: ignore[method-assign]
 
     def __init__(self, function: Callable[..., Any], *options: Any) -> None:
         if not callable(function):

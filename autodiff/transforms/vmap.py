@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from autodiff import capture
 from autodiff.tape import boundary
-from autodiff.tensor import escapes
+from autodiff.tensor import escapes, parameters
 from autodiff.tensor.batched import BatchObserved, map_batch
 from autodiff.tensor.tensor import Tensor
-from autodiff.tensor.trees import flatten, flatten_like
+from autodiff.tensor.trees import Rebuild, flatten, flatten_like, only
 from autodiff.trace import call_flat
 from autodiff.transforms.transformed import Transformed, keeps_compiled
 from gradients import Error, Traced
@@ -33,7 +33,21 @@ def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> t
     is_flat = not kwargs and {np.ndarray}.issuperset(map(type, args)) and BOUNDS.issuperset(map(type, axes))
     if is_flat and len(axes) == len(args):
         return list(args), lambda leaves: (leaves, {}), list(axes)
-    return *flatten((args, kwargs)), _axes("in_axes", (args, kwargs), (in_axes, 0))
+    found, rebuild = flatten((args, kwargs))
+    # Only a mapped object is taken apart. Any other has to arrive as the very object that it is.
+    parts = [_parts(x, axis) for x, axis in zip(found, _axes("in_axes", (args, kwargs), (in_axes, 0)))]
+
+    def rebuild_all(leaves: Iterable[Any]) -> Any:
+        supply = iter(leaves)
+        return rebuild([build([next(supply) for _ in own]) for own, build, _ in parts])
+
+    return [x for own, _, _ in parts for x in own], rebuild_all, [axis for own, _, axis in parts for _ in own]
+
+
+def _parts(x: object, axis: int | None) -> tuple[list[Any], Rebuild, int | None]:
+    if axis is not None and parameters.is_object(x):
+        return *parameters.flatten(x, rides=lambda value: type(value) in (bool, int)), axis
+    return [x], only, None if callable(x) or isinstance(x, str) else axis
 
 
 def _batch_first(leaf: Any, axis: int) -> Any:
@@ -76,7 +90,8 @@ class Vmap(Transformed):
                 arguments[at] = Tensor(x) if isinstance(x, Traced) else np.array(x)[()]
             positional, keywords = rebuild(arguments)
             with escapes.Watch():
-                results, rebuild_result[0] = flatten(capture.call(self.function, *positional, **keywords))
+                result = capture.call(self.function, *positional, **keywords)
+                results, rebuild_result[0] = parameters.flatten(result, rides=lambda _: False)
             return [boundary.numeric(y, "The function's result") for y in results]
 
         try:

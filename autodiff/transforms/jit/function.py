@@ -41,7 +41,7 @@ def _cold(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return UNREADABLE
 
 
-class Jitted(Transformed):
+class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a wrapper.
     """A function that runs as machine code. See `jit`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

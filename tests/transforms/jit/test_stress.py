@@ -3,10 +3,10 @@
 import gc
 import importlib
 import math
+import mmap
 import multiprocessing
 import os
 import queue
-import resource
 import subprocess
 import sys
 import tempfile
@@ -72,7 +72,7 @@ def raises(kinds, what, function, *args):
 
 def resident():
     gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 def in_threads(*jobs):

@@ -46,6 +46,8 @@ def pushforward(
     care: Care | None = None,
 ) -> list[Any]:
     """The tangent of each target, `None` for zero. `care` is as in `reverse.pullback`."""
+    if recording.traced:
+        tangents = [reverse.into_trace(x, sources) for x in tangents]
     pushed = _push(recording, sources, tangents, targets, reverse.first_care(recording) if care is None else care)
     if care is None and reverse.any_nan(pushed):
         pushed = _push(recording, sources, tangents, targets, Care.THOROUGH)

@@ -25,6 +25,7 @@ from autodiff.tape.partials.assembly import dense_by_partials
 from autodiff.tape.partials.forms import edges_of
 from autodiff.tape.recording import Recording
 from autodiff.tape.records import part
+from autodiff.tape.reverse import into_trace
 from autodiff.tape.sweep import Care
 from autodiff.tensor.batched import map_batch
 from gradients import Error, NaNGradientError, NoRuleError, Spec
@@ -106,6 +107,7 @@ class Sweeps:
         spans = [colours[start:stop] for start, stop in itertools.pairwise(edges_of(inputs))]
         for start in range(0, max(count, 1), step):
             run = np.arange(start, min(start + step, count))[:, None]
+            run = into_trace(run, self.sources) if len(run) > 1 else run
             masks = [(run == own).reshape(len(run), *x.shape) for x, own in zip(inputs, spans)]
             if len(run) == 1:
                 results = [

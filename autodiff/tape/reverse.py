@@ -15,6 +15,7 @@ from autodiff.tensor import columns
 from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.value import innermost
 from gradients import NaNGradientError, Spec, Traced
+from gradients.base.arithmetic import positive
 from gradients.errors import PINNED_SITE
 from gradients.traced import may_vary
 
@@ -105,6 +106,15 @@ def run(
     finally:
         if token:
             PINNED_SITE.reset(token)
+
+
+def into_trace(seed: Any, sources: Sequence[Any]) -> Any:
+    """A plain seed as a value of the trace that lies under `sources`, if there is one.
+
+    Otherwise NumPy would work out at once what depends on the seed alone, however large, and the plan would keep it.
+    """
+    traced = next((x for x in map(innermost, sources) if isinstance(x, Traced)), None)
+    return seed if traced is None or type(seed) is not np.ndarray else traced.apply(positive, (seed,), {})
 
 
 def first_care(recording: Any) -> Care:

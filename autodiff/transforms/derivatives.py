@@ -30,12 +30,30 @@ Function = Callable[..., Any]
 class Gradient(Transformed):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         argnums, has_aux, with_value = self.options
+        if type(self.function) is Gradient and (found := self._by_series(args, kwargs)) is not None:
+            return found
         with RecordedCall(self.function, args, kwargs, argnums, has_aux) as call:
             value = _scalar_value(call)
             gradient = call.gradients([value.dtype.type(1)] * len(call.targets))  # A bundle has one for each part.
             if with_value:
                 return ((value, call.aux()) if has_aux else value), gradient
             return (gradient, call.aux()) if has_aux else gradient
+
+    def _by_series(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Each `grad` of a `grad` triples the work. In one scalar, Taylor mode gives the same for far less."""
+        argnums, function, order = self.options[0], self, 0
+        while type(function) is Gradient and function.options == (argnums, False, False):
+            function, order = function.function, order + 1  # type: ignore[assignment]
+        if order < 4 or type(argnums) is not int or not 0 <= argnums < len(args):
+            return None
+        if not isinstance(args[argnums], (int, float)) and getattr(args[argnums], "shape", None) != ():
+            return None
+        from autodiff.transforms.taylor.calls import scalar_derivative  # It brings the graph with it.
+
+        with RecordedCall(function, args, kwargs, argnums, False) as call:
+            _scalar_value(call)
+            found = scalar_derivative(call, order)
+            return found if found is None else boundary.export([found])[0]
 
 
 def _scalar_value(call: RecordedCall) -> Any:

@@ -178,3 +178,13 @@ def test_a_derivative_that_does_not_exist_is_an_error():
         ad.jet(np.abs, (0.0,), along_line(2))
     with pytest.raises(ad.NaNGradientError):
         ad.laplacian(np.linalg.norm)(np.zeros(8))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_tower_of_gradients_is_a_jet(compiled):
+    f = lambda t: SCALARS["products"](np, t)  # noqa: E731
+    for _ in range(12):
+        f = ad.grad(f)
+    with mpmath.workdps(40):
+        expected = float(mpmath.diff(lambda t: SCALARS["products"](mpmath, t), 0.3, 12))
+    assert_allclose((ad.jit(f) if compiled else f)(0.3), expected, rtol=1e-9)

@@ -65,6 +65,8 @@ class Plan:
         text, interface, self.steps = compile_graph(function, timed, layouts or {})
         self.code = load(text)
         handle = partial(_handle, [*map(_binding, interface.callbacks)])
+        self.interface, self.handle = interface, handle
+        self.needs_gil = bool(interface.callbacks) or "@PyEval_SaveThread" in text
         variant = None if timed or layouts else partial(Plan, function, False)
         call = _caller(interface, self.code, handle, Strided(interface.inputs, variant))
         self.call = Paced(call) if interface.short_jobs >= MANY_SHORT_JOBS and not timed else call
@@ -74,6 +76,27 @@ class Plan:
         deadline = None if timeout is None else time.monotonic() + timeout
         with contextlib.nullcontext() if threads is None else pool.limit(threads):
             return self.call(*inputs, deadline=deadline)
+
+
+class BoundPlan:
+    """A plan without scalars, tied to fixed arrays, which machine code runs as `entry(argument)`.
+
+    `arrays` are its inputs and then its outputs. The caller must hold the GIL if the plan `needs_gil`.
+    """
+
+    def __init__(self, plan: Plan, arrays: Sequence[np.ndarray]) -> None:
+        memory, self._header = _new_frame(plan.interface)
+        self._plan, self._items = plan, (memory, partial(plan.handle, None), *arrays)
+        self.entry, self.argument = plan.code.address(abi.ENTRY), id(self._items)
+
+    def prepare(self) -> None:
+        """Call this before each series of runs."""
+        if self._plan.interface.threaded:
+            self._header[abi.THREADS] = pool.thread_count()
+
+    def explain(self, status: int) -> int | None:
+        """Raise the error for a status other than 0, or return the guard that failed."""
+        return _stopped(self._plan.interface, status, self._header)
 
 
 class TimedPlan:

@@ -18,9 +18,11 @@ from autodiff.compiler.middle.lowering import Lowering
 from autodiff.compiler.middle.scheduling import schedule
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.graph.function import Function
+from autodiff.graph.strips.mining import around_loops, within_memory
 from gradients import Spec
 
 W = TypeVar("W", bound=ModuleWriter)
+LARGE_ARENA = 40 << 20  # bytes
 
 
 class Compiled(NamedTuple):
@@ -48,6 +50,19 @@ def compile_standalone(
 
 
 def _written(kind: type[W], function: Function, timed: bool, layouts: Layouts) -> tuple[W, list[Step]]:
+    function = around_loops(function)
+    options = [_written_as_it_is(kind, function, timed, layouts)]
+    # Only now is it known which large values the tiles could not do without.
+    if _memory(options[0][0]) > LARGE_ARENA and (leaner := within_memory(function)) is not function:
+        options.append(_written_as_it_is(kind, leaner, timed, layouts))
+    return options[-1] if _memory(options[-1][0]) < 0.8 * _memory(options[0][0]) else options[0]
+
+
+def _memory(writer: ModuleWriter) -> int:
+    return writer.interface.arena_bytes + writer.interface.scratch_bytes
+
+
+def _written_as_it_is(kind: type[W], function: Function, timed: bool, layouts: Layouts) -> tuple[W, list[Step]]:
     root = translate(function, layouts)
     spaces = Spaces(root.table)
     lowered = Lowering(root, spaces)

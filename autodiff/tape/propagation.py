@@ -7,9 +7,20 @@ from typing import Any, TypeVar
 
 from autodiff.tape.recording import Recording
 from autodiff.tape.records import OUTSIDE, Record, computed_outside, part
+from gradients import Op
+from gradients.base.arithmetic import add, astype, divide, multiply, negative, positive, subtract
+from gradients.base.selection import where
 from gradients.traced import Array
 
 T = TypeVar("T")
+_LINEAR = add, subtract, negative, positive, astype, where
+
+
+def is_linear(op: Op, varying: Sequence[bool]) -> bool:
+    """Whether the op is affine in the flagged operands, all taken together."""
+    if op is multiply or op.family == "contraction":
+        return sum(varying) == 1
+    return op.moves or op in _LINEAR or (op is divide and not varying[1])
 
 
 def last_readers(recording: Recording, targets: Sequence[Array]) -> dict[int, int]:

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
+from autodiff.compiler import pipeline
+from autodiff.compiler.back import parallel_loops
 from autodiff.graph.function import replay
 from autodiff.graph.stage import stage_function
+from autodiff.graph.strips import mining, regions
 from autodiff.runtime.plan import compile_function
 from autodiff.tensor.tensor import Tensor, unwrap
 
@@ -52,3 +55,16 @@ def compiled():
 def normal():
     generator = np.random.default_rng(0)
     return lambda *shape: generator.normal(size=shape)[()]
+
+
+@pytest.fixture
+def eager_to_cut(monkeypatch):
+    """Cut even tiny values, whatever that costs. Gives the list of the regions that were cut."""
+    cut, rebuilt = [], mining._rebuilt
+    for name in ("LARGE_STATE", "LARGE_VALUE", "CACHED_STRIP", "LARGE_STRIP"):
+        monkeypatch.setattr(mining, name, 400)
+    monkeypatch.setattr(regions, "MOST_REPEATED", 100)
+    monkeypatch.setattr(parallel_loops, "LIGHTEST_TASK", 1)
+    monkeypatch.setattr(pipeline, "around_loops", lambda function: mining.within_memory(mining.around_loops(function)))
+    monkeypatch.setattr(mining, "_rebuilt", lambda *found: cut.append(found) or rebuilt(*found))
+    return cut

@@ -10,6 +10,7 @@ import autodiff as ad
 from autodiff.compiler.back import module
 from autodiff.compiler.middle import costs, spaces, tiling
 from autodiff.compiler.native import assembler, host
+from autodiff.graph.strips import mining
 from autodiff.runtime import loader, strided
 
 # On both sides of each threshold: unrolling, the vector width, tiling and threads.
@@ -225,3 +226,10 @@ def test_inputs_in_fortran_order_give_the_same(seed, agrees, monkeypatch):
     monkeypatch.setattr(strided, "SMALLEST_IN_PLACE", 0)
     f, args = random_case(seed)
     agrees(f, *map(np.asfortranarray, args))
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_strips_give_the_same(seed, eager_to_cut, agrees, monkeypatch):
+    monkeypatch.setattr(mining, "MOST_STACKED_SUMS", seed % 2 << 20)
+    f, args = random_case(seed)
+    agrees(f, *args)

@@ -7,6 +7,7 @@ on the unrolled loop. Every other expression is computed once for all of them.
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,13 +15,14 @@ import numpy as np
 
 from autodiff.compiler.back.memory import PADDING, Memory
 from autodiff.compiler.back.scalars import Scalars
-from autodiff.compiler.back.transfers import Place, read, read_fields
+from autodiff.compiler.back.transfers import Place, prefetch, read, read_fields
 from autodiff.compiler.back.writer import constant_of, type_of, vector_of
 from autodiff.compiler.front.terms import BOOL, INDEX
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, just
 from autodiff.compiler.middle.program import Buffer, Schedule
 from autodiff.compiler.middle.rows import Row
 
+UNCACHED_BYTES, PAGE_BYTES = 8 << 20, 4096
 NARROW_INDEX = np.dtype(np.int32)
 
 
@@ -188,6 +190,8 @@ class Evaluation:
         if not conditions and (row := self.rows.get(expr)):
             return self._load_row(row, number)[expr]
         place, root = self.place(buffer, index, number), buffer.root
+        if place.width > 1 and place.stride == 1 and not place.offsets and (ahead := _next_row(buffer, index)):
+            prefetch(self.out, self.memory.library, place, ahead)
         for condition in conditions:
             if place.width == 1:
                 place = place._replace(pointer=self._unless_outside(condition.text, place.pointer, root))
@@ -212,6 +216,18 @@ class Evaluation:
             fields = read_fields(self.out, self.memory.library, self.place(*row[0].data, number), sorted(row))
             self.known[key] = {expr: Value(fields[offset], True) for offset, expr in row.items()}
         return self.known[key]
+
+
+def _next_row(buffer: Buffer, index: Index) -> int:
+    """How far on a loop's next pass will read, if it reads short runs of a large array, which no processor foresees."""
+    if buffer.root.nbytes < UNCACHED_BYTES:
+        return 0
+    terms = buffer.address(index).terms
+    run = math.prod(x.extent for x, _ in terms if x.op == "variable") * buffer.dtype.itemsize
+    steps = [
+        step for x, step in terms if x.op == "index" and not x.variables and step * buffer.dtype.itemsize > PAGE_BYTES
+    ]
+    return min(steps, default=0) if run <= 2 * PAGE_BYTES else 0
 
 
 def _strays(buffer: Buffer, index: Index) -> bool:

@@ -10,6 +10,7 @@ from autodiff.compiler.back.evaluation import Evaluation
 from autodiff.compiler.back.interface import Interface
 from autodiff.compiler.back.memory import MainMemory
 from autodiff.compiler.back.nests import NestWriter
+from autodiff.compiler.back.parallel_loops import is_parallel, write_parallel
 from autodiff.compiler.back.polling import LONG_STEP, NoPolling, Polling, handler
 from autodiff.compiler.back.routines import write_routine
 from autodiff.compiler.back.scalars import Scalars
@@ -67,11 +68,13 @@ class ModuleWriter:
         self.tasks = Tasks(self.memory, self.scalars)
         self.cycles = cache(duration)
         self.repeats = 1.0
+        self.is_task = False  # whether the steps being written may run on any thread
 
     def write(self, block: Block, timed: Sequence[Sequence[Step]]) -> None:
         """Each run of steps in `timed` gets a clock."""
         out = self.out
         self.status = out.slot("i64", str(abi.DONE))
+        self.is_timed = bool(timed)  # The clocks belong to one thread.
         self.read_arguments()
         self.polling = self.start_polling()
         table = self.memory.external["input", len(self.interface.inputs) - 1] if timed else ""
@@ -147,12 +150,14 @@ class ModuleWriter:
             else:
                 NestWriter(step, self.memory, self.scalars, {}, hot and not self.is_long)
         elif isinstance(step, Tiles):
-            polls = self.cycles(step) > LONG_STEP and not isinstance(self.polling, NoPolling)
+            polls = self.cycles(step) > LONG_STEP and not (self.is_task or isinstance(self.polling, NoPolling))
             self.tasks.tiles(step, self.frame if polls else None)
             self.interface.threaded |= step.tasks > 1
             self.interface.short_jobs += self.repeats * (step.tasks > 1 and self.cycles(step) < SHORT_JOB)
         elif isinstance(step, Check):
             self.check(step)
+        elif isinstance(step, Flow) and not (self.is_task or self.is_long or self.is_timed) and is_parallel(step):
+            write_parallel(step, self)
         elif isinstance(step, Flow):
             self.flow(step)
         elif isinstance(step, Call):

@@ -18,16 +18,16 @@ SIGNATURE = "internal void @NAME(ptr %context, i64 %task, i64 %worker) noinline"
 class Tasks:
     """Writes the functions, and calls to them into the main one. Functions with the same text are written once."""
 
-    def __init__(self, main: MainMemory, scalars: Scalars) -> None:
+    def __init__(self, main: MainMemory, scalars: Scalars, names: dict[str, str] | None = None) -> None:
         self.main, self.scalars = main, scalars
-        self.names: dict[str, str] = {}
+        self.names = {} if names is None else names
         self.contexts: dict[int, str] = {}
         self.scratch_bytes = 0  # for each thread
 
     def text(self) -> str:
         return "\n".join(text.replace("@NAME", name) for text, name in self.names.items())
 
-    def _open(self, accesses: Sequence[Access], *extra: str) -> tuple[Memory, str, list[str]]:
+    def open(self, accesses: Sequence[Access], *extra: str) -> tuple[Memory, str, list[str]]:
         """A new function that knows the accessed buffers; the context to call it with; its names for `extra`."""
         main, out = self.main, Writer(SIGNATURE)
         memory, shared = Memory(out, main.library), list(dict.fromkeys(access.buffer.root for access in accesses))
@@ -40,7 +40,7 @@ class Tasks:
         memory.pointers.update(zip(shared, pointers))
         return memory, self.contexts[count], pointers[len(shared) :]
 
-    def _call(self, memory: Memory, context: str, tasks: int) -> None:
+    def call(self, memory: Memory, context: str, tasks: int) -> None:
         memory.out.enter("stopped")
         memory.out.do("ret void")
         name, out = self.names.setdefault(memory.out.text(), f"@task{len(self.names)}"), self.main.out
@@ -50,13 +50,13 @@ class Tasks:
             out.do(f"call void {name}(ptr {context}, i64 0, i64 0)")
 
     def nest(self, nest: Nest, hot: bool) -> None:
-        memory, context, _ = self._open(nest.accesses)
+        memory, context, _ = self.open(nest.accesses)
         NestWriter(nest, memory, self.scalars, {}, hot)
-        self._call(memory, context, 1)
+        self.call(memory, context, 1)
 
     def tiles(self, tiles: Tiles, frame: str | None) -> None:
         """With a `frame` the tasks poll, and may stop half done. The caller must then poll too."""
-        memory, context, (scratch, *frames) = self._open(tiles.accesses, "%scratch", *filter(None, [frame]))
+        memory, context, (scratch, *frames) = self.open(tiles.accesses, "%scratch", *filter(None, [frame]))
         out, arena = memory.out, Arena()
         polling = Polling(out, memory.library, frames[0], "%worker") if frames else None
         offsets = {root: arena.take(padded_bytes(root)) for root in tiles.local}
@@ -84,4 +84,4 @@ class Tasks:
                 memory.pointers[root] = out.offset(memory.tile_starts[root], back)
             for nest in tiles.nests:
                 NestWriter(nest, memory, self.scalars, {tiles.variable: Span(start, stop, size)}, True, polling)
-        self._call(memory, context, tiles.tasks)
+        self.call(memory, context, tiles.tasks)

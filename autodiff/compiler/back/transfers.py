@@ -73,6 +73,13 @@ def read(out: Writer, library: Library, place: Place) -> str:
     return out.let(f"icmp ne {type} {x}, zeroinitializer") if place.dtype == BOOL else x
 
 
+def prefetch(out: Writer, library: Library, place: Place, ahead: int) -> None:
+    """Start to fetch the vector that lies so many entries further on. It need not exist."""
+    symbol, size = library.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"), place.stored.itemsize
+    for start in range(0, place.width * size, 64):
+        out.do(f"call void {symbol}(ptr {out.offset(place.pointer, ahead * size + start)}, i32 0, i32 3, i32 1)")
+
+
 def write(out: Writer, library: Library, place: Place, x: str) -> None:
     width, size = place.width, place.stored.itemsize
     type, masks, suffix = type_of(place.stored, width), type_of(BOOL, width), suffix_of(place.stored, width)

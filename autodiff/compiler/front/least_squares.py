@@ -12,17 +12,18 @@ import numpy as np
 
 from autodiff.compiler.front.algebra import apply, reduce
 from autodiff.compiler.front.matrices import real_matrix, run_routine
-from autodiff.compiler.front.products import contract, matmul_labels
+from autodiff.compiler.front.products import contract
 from autodiff.compiler.front.reals import NoKernel, absolute, both, less, multiply, subtract
 from autodiff.compiler.front.terms import Term
 from autodiff.compiler.front.values import Tentative, Value
 from autodiff.compiler.front.views import constant, full, swap_last
+from autodiff.tape.partials.axes import contraction_labels
 
 LARGEST_CONDITION = 1e6
 
 
 def _product(x: Term, y: Term) -> Term:
-    return contract(x, y, *matmul_labels(x.shape, y.shape))
+    return contract(x, y, *contraction_labels([x.shape, y.shape], {}))
 
 
 def _substituted(lower: Term, b: Term, transposed: bool = False) -> Term:

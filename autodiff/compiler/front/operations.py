@@ -12,10 +12,11 @@ from autodiff.compiler.front import fourier, indexing, least_squares, matrices, 
 from autodiff.compiler.front.algebra import cumulate, keep_axes, position_of_extreme, reduce
 from autodiff.compiler.front.callbacks import result_specs
 from autodiff.compiler.front.complexes import elementwise
-from autodiff.compiler.front.products import contract, matmul_labels
+from autodiff.compiler.front.products import contract
 from autodiff.compiler.front.reals import NoKernel, both, greater, less, trigamma
 from autodiff.compiler.front.values import Pair, Tentative, Value, bilinear, convert, each, parts
 from autodiff.graph.node import Node, as_operand
+from autodiff.tape.partials.axes import contraction_labels
 
 Operand = Callable[..., Any]  # `operand(node)` is its value, and `operand(node, dtype)` that value converted
 REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "add", "all": "multiply"}
@@ -109,7 +110,7 @@ def _contraction(node: Node, operand: Operand) -> Value:
     if node.op.name not in ("matmul", "einsum"):
         raise NoKernel
     x, y = (operand(x, node.dtype) for x in node.inputs)
-    labels = matmul_labels(x.shape, y.shape) if node.op.name == "matmul" else node.params["labels"]
+    labels = contraction_labels([x.shape, y.shape], node.params)
     return bilinear(lambda p, q: contract(p, q, *labels), x, y)
 
 

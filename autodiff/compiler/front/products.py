@@ -6,19 +6,12 @@ import math
 from collections.abc import Hashable, Sequence
 
 from autodiff.compiler.front.algebra import for_dtype, reduce
-from autodiff.compiler.front.terms import Routine, Shape, Term
+from autodiff.compiler.front.terms import Routine, Term
 from autodiff.compiler.front.views import full, place, reshape, swap_last
 
 Labels = Sequence[Hashable]
 THINNEST_BLAS_SIDE = 16
 SMALLEST_BLAS_MATRIX = 64 * 64  # loops do as well while one matrix of the three stays in the first cache
-
-
-def matmul_labels(x: Shape, y: Shape) -> tuple[Labels, Labels, Labels]:
-    rows, columns = ["rows"] * (len(x) > 1), ["columns"] * (len(y) > 1)
-    x_batch, y_batch = range(2 - len(x), 0), range(2 - len(y), 0)
-    out = [*max(x_batch, y_batch, key=len), *rows, *columns]
-    return [*x_batch, *rows, "inner"], [*y_batch, "inner", *columns], out
 
 
 def contract(x: Term, y: Term, x_labels: Labels, y_labels: Labels, out: Labels) -> Term:

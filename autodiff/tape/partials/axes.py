@@ -19,8 +19,10 @@ def kept_axes(record: Record, at: int) -> dict[int, int]:
     if op.family == "reduction":
         left = [axis for axis in axes if axis not in params["axis"]]
         found = dict(zip(left, left if params["keepdims"] else range(rank)))
+    elif op.family == "along_axis":
+        found = {axis: axis for axis in axes if axis != params["axis"] % rank and len(shape) == rank}
     elif op.family == "contraction":
-        labels = params.get("labels") or _matmul_labels(*[len(shape_of(x)) for x in operands])
+        labels = contraction_labels([shape_of(x) for x in operands], params)
         found = {axis: labels[2].index(label) for axis, label in enumerate(labels[at]) if label in labels[2]}
     elif op.family == "matrix":
         leading = [len(shape_of(x)) - core for x, core in zip(operands, op.cores)]  # type: ignore[attr-defined]
@@ -41,7 +43,11 @@ def kept_axes(record: Record, at: int) -> dict[int, int]:
     return {old: new for old, new in found.items() if shape[old] == out.shape[new] > 1}
 
 
-def _matmul_labels(first: int, second: int) -> tuple[Sequence[Hashable], ...]:
+def contraction_labels(shapes: Sequence[Shape], params: Params) -> tuple[Sequence[Hashable], ...]:
+    """The labels of the two operands' axes and of the result's, for `einsum` or `matmul`."""
+    if "labels" in params:
+        return params["labels"]
+    first, second = map(len, shapes)
     rows, columns = ["rows"] * (first > 1), ["columns"] * (second > 1)
     x, y = range(2 - first, 0), range(2 - second, 0)
     return [*x, *rows, "inner"], [*y, "inner", *columns], [*max(x, y, key=len), *rows, *columns]

@@ -21,7 +21,7 @@ from autodiff.graph.node import Node
 from autodiff.tape import boundary
 from autodiff.tape.partials.forms import NotSparse, Partial, SparseJacobian, edges_of, identities, scattered
 from autodiff.tape.partials.rules import SparseRules
-from autodiff.tape.propagation import last_readers, propagate
+from autodiff.tape.propagation import is_linear, last_readers, propagate
 from autodiff.tape.records import Record, part
 from autodiff.tape.reverse import any_nan
 from autodiff.tensor.batched import Batched
@@ -36,7 +36,6 @@ from autodiff.transforms.taylor.series import (
     Expansion,
     coefficient_of,
     filled_out,
-    is_linear,
     scaled,
     total,
 )

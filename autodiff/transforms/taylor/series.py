@@ -20,11 +20,12 @@ import numpy as np
 
 from autodiff.tape.direct import data_operands
 from autodiff.tape.forward import pushforward
+from autodiff.tape.propagation import is_linear
 from autodiff.tape.recording import Recording
 from autodiff.tape.sweep import Care
 from autodiff.tensor.value import Value
 from gradients import Op, Spec, Traced, new_level
-from gradients.base.arithmetic import add, astype, cast, divide, multiply, negative, positive, subtract
+from gradients.base.arithmetic import add, cast, divide, multiply, subtract
 from gradients.base.selection import where
 from gradients.base.shapes import broadcast_to
 from gradients.op import Params, is_inexact
@@ -32,8 +33,6 @@ from gradients.traced import Array, is_complex, observe, shape_of, zeros
 
 Coefficient = Array | None
 """None is zero. Past the first, a coefficient need only broadcast to the shape of its series."""
-
-_LINEAR = add, subtract, negative, positive, astype, where
 
 
 class Series(Value):
@@ -93,13 +92,6 @@ def coefficient_of(x: Array, order: int) -> Coefficient:
 
 def value_of(x: Array) -> Array:
     return filled_out(x.coefficient(0), x) if type(x) is Series else x
-
-
-def is_linear(op: Op, varying: Sequence[bool]) -> bool:
-    """Whether the op is affine in the flagged operands, all taken together."""
-    if op is multiply or op.family == "contraction":
-        return sum(varying) == 1
-    return op.moves or op in _LINEAR or (op is divide and not varying[1])
 
 
 def _identity(x: object) -> Hashable:

@@ -14,6 +14,8 @@ from autodiff.compiler.middle.spaces import MOST_UNROLLED, Spaces
 from autodiff.compiler.native.library import Library
 
 ALIGNMENT = 64
+# Steps, in a long function. The time to allocate registers grows with the square of the number of values alive.
+LONGEST_HELD = 32
 PADDING = 64  # entries; the widest vector
 
 
@@ -119,9 +121,12 @@ class MainMemory(Memory):
         ends: list[list[Buffer]] = [[] for _ in block.steps]
         for root, position in last.items():
             ends[position].append(root)
-        for step, born, dead in zip(block.steps, first, ends):
+        for position, (step, born, dead) in enumerate(zip(block.steps, first, ends)):
+            if not self.uses_stack and position % LONGEST_HELD == LONGEST_HELD - 1:
+                self.out.enter(self.out.name("b"))
             for root in born:
-                if writers[root] == 1 and isinstance(step, Nest) and not step.variables and _sets_all(step, root):
+                is_near = self.uses_stack or last[root] - position <= LONGEST_HELD
+                if is_near and writers[root] == 1 and isinstance(step, Nest) and not step.variables and _sets_all(step, root):
                     self.registers[root] = {}
                 else:
                     self._allocate(root)

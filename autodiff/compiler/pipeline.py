@@ -13,6 +13,7 @@ from autodiff.compiler.back.standalone import StandaloneWriter
 from autodiff.compiler.description import Step, describe
 from autodiff.compiler.front.terms import INDEX
 from autodiff.compiler.front.translate import Layouts, translate
+from autodiff.compiler.limits import check_code_size, check_graph_size
 from autodiff.compiler.middle.expressions import own_expressions
 from autodiff.compiler.middle.lowering import Lowering
 from autodiff.compiler.middle.scheduling import schedule
@@ -37,7 +38,8 @@ class Compiled(NamedTuple):
 def compile_graph(function: Function, timed: bool, layouts: Layouts) -> Compiled:
     """A `timed` module takes one more input, to which it adds the time and the number of runs of each step."""
     writer, steps = _written(ModuleWriter, function, timed, layouts)
-    return Compiled(writer.text(), writer.interface, steps)
+    check_code_size(text := writer.text())
+    return Compiled(text, writer.interface, steps)
 
 
 @own_expressions()
@@ -46,10 +48,12 @@ def compile_standalone(
 ) -> Compiled:
     """A module whose one symbol is a C function. See `StandaloneWriter.c_function`."""
     writer, steps = _written(StandaloneWriter, function, False, {})
-    return Compiled(writer.c_function(name, captured, arguments) + writer.text(), writer.interface, steps)
+    check_code_size(text := writer.c_function(name, captured, arguments) + writer.text())
+    return Compiled(text, writer.interface, steps)
 
 
 def _written(kind: type[W], function: Function, timed: bool, layouts: Layouts) -> tuple[W, list[Step]]:
+    check_graph_size(function)
     function = around_loops(function)
     options = [_written_as_it_is(kind, function, timed, layouts)]
     # Only now is it known which large values the tiles could not do without.

@@ -1,45 +1,44 @@
-"""Finds out whether threads help a plan that hands them many short jobs.
+"""Finds out whether threads help a plan that hands them short jobs.
 
-They double its speed on cores that share a cache, and slow it down on cores that are far apart or busy. Results do
-not depend on the number of threads, so the plan may try both now and then and keep to the quicker.
+They double its speed on cores that share a cache, and slow it down on cores that are far apart, busy or asleep. Results
+do not depend on the number of threads, so the plan may try both now and then and keep to the quicker.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from time import perf_counter
-from typing import Any
 
 from autodiff.runtime import pool
 
-CALLS_PER_TRIAL, CALLS_BETWEEN_TRIALS = 3, 60
+CALLS_PER_SIDE, CALLS_BETWEEN_TRIALS, MOST_PATIENCE = 4, 80, 64
 
 
-class Paced:
-    """Wraps a plan's call. Threads that race on its counts can only make it choose badly."""
+class Pacer:
+    """A call starts with `threads()`, and ends with `stop()` if that set `started`.
 
-    def __init__(self, call: Callable[..., Any]) -> None:
-        self.call = call
+    Threads that race on its counts can only make it choose badly.
+    """
+
+    def __init__(self) -> None:
         self.threaded = True
-        self.seconds = {True: 0.0, False: 0.0}  # a running mean for each way
-        self.until_trial = 2 * CALLS_PER_TRIAL
+        self.until_trial = CALLS_PER_SIDE
+        self.started: float | None = None
+        self.seconds: list[float] = []  # of the trial so far: first the present way, and then the other
 
-    def __call__(self, *inputs: Any, **options: Any) -> Any:
-        threaded, start = self.threaded != (self.until_trial <= 0), perf_counter()
-        if threaded:
-            result = self.call(*inputs, **options)
-        else:
-            with pool.limit(1):
-                result = self.call(*inputs, **options)
-        if type(result) is tuple:
-            self._record(threaded, perf_counter() - start)
-        return result
+    def threads(self) -> int:
+        if self.until_trial > 0:
+            self.until_trial -= 1
+            return pool.thread_count() if self.threaded else 1
+        if (count := pool.thread_count()) > 1:
+            self.started = perf_counter()
+        return count if self.threaded == (len(self.seconds) < CALLS_PER_SIDE) else 1
 
-    def _record(self, threaded: bool, seconds: float) -> None:
-        # The first call of a trial finds its data in another core's cache, so it soon stops counting.
-        self.seconds[threaded] += 0.6 * (seconds - self.seconds[threaded])
-        self.until_trial -= 1
-        if self.until_trial <= -CALLS_PER_TRIAL:
-            quicker, slower = sorted(self.seconds.values())
-            self.threaded = self.seconds[True] == quicker
-            self.until_trial = int(CALLS_BETWEEN_TRIALS * min(slower / max(quicker, 1e-9), 16))
+    def stop(self) -> None:
+        started, self.started, seconds = self.started, None, self.seconds
+        if started is not None:
+            seconds.append(perf_counter() - started)
+        if len(seconds) >= 2 * CALLS_PER_SIDE:
+            # The first call of a side finds its data in another core's cache.
+            present, other = (sorted(seconds[at : at + CALLS_PER_SIDE])[1] + 1e-9 for at in (0, CALLS_PER_SIDE))
+            self.seconds, self.threaded = [], self.threaded == (present <= other)
+            self.until_trial = int(CALLS_BETWEEN_TRIALS * min(max(present / other, other / present), MOST_PATIENCE))

@@ -24,11 +24,11 @@ from autodiff.compiler.pipeline import compile_graph
 from autodiff.graph.function import Function
 from autodiff.runtime import pool
 from autodiff.runtime.loader import load
-from autodiff.runtime.pacing import Paced
+from autodiff.runtime.pacing import Pacer
 from autodiff.runtime.strided import Strided
 
 Result = tuple[Any, ...] | int
-MANY_SHORT_JOBS = 20
+MANY_SHORT_JOBS, SHORT_PLAN = 20, 1_000_000  # The second is in cycles.
 
 # The generated code releases the GIL itself when that is worth it, and leaves a callback's exception set.
 _Entry = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)
@@ -43,6 +43,7 @@ def call({inputs} *, deadline=None):
     memory, header, {scalars} = frame
     {before}
     status = entry((memory, handler if deadline is None else partial(handle, deadline), {arrays}))
+    {after}
     result = stopped(status, header) if status else ({results})
     frames.append(frame)
     return strided(call, deadline, {inputs}) if result is None else result
@@ -68,8 +69,9 @@ class Plan:
         self.interface, self.handle = interface, handle
         self.needs_gil = bool(interface.callbacks) or "@PyEval_SaveThread" in text
         variant = None if timed or layouts else partial(Plan, function, False)
-        call = _caller(interface, self.code, handle, Strided(interface.inputs, variant))
-        self.call = Paced(call) if interface.short_jobs >= MANY_SHORT_JOBS and not timed else call
+        is_paced = interface.short_jobs >= MANY_SHORT_JOBS or interface.cycles < SHORT_PLAN
+        pacer = Pacer() if interface.threaded and is_paced and not timed else None
+        self.call = _caller(interface, self.code, handle, Strided(interface.inputs, variant), pacer)
 
     def run(self, inputs: Sequence[Any], timeout: float | None = None, threads: int | None = None) -> Result:
         """As `call`. Raises TimeoutError at the first pause between steps that comes after `timeout` seconds."""
@@ -116,7 +118,7 @@ class TimedPlan:
 
 
 def _caller(
-    interface: abi.Interface, code: Any, handle: Callable[..., None], strided: Strided
+    interface: abi.Interface, code: Any, handle: Callable[..., None], strided: Strided, pacer: Pacer | None
 ) -> Callable[..., Result]:
     inputs = [f"input{at}" for at in range(len(interface.inputs))]
     before = [f"{kind}{at}_slot[0] = {kind}{at}" for kind, at in interface.scalars if kind == "input"]
@@ -130,6 +132,7 @@ def _caller(
         inputs=listed(inputs),
         scalars=listed(f"{kind}{at}_slot" for kind, at in interface.scalars),
         before="; ".join(before),
+        after="if pacer.started: pacer.stop()" if pacer else "",
         arrays=listed(f"{kind}{at}" for kind, at in interface.arrays),
         results=listed(f"output{at}{'' if spec.shape else '_slot[0]'}" for at, spec in enumerate(interface.outputs)),
     )
@@ -147,7 +150,8 @@ def _caller(
         "handle": handle,
         "partial": partial,
         "stopped": partial(_stopped, interface),
-        "thread_count": pool.thread_count,
+        "thread_count": pacer.threads if pacer else pool.thread_count,
+        "pacer": pacer,
         "empty": np.empty,
         "strided": strided,
     }

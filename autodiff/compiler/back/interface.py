@@ -44,6 +44,7 @@ class Interface:
     arena_bytes: int = 0
     scratch_bytes: int = 0  # for each thread
     threaded: bool = False
+    cycles: float = 0  # roughly, of one call
     short_jobs: float = 0  # about how many times a call wakes the threads for a few microseconds of work
 
     def __post_init__(self) -> None:

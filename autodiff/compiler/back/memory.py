@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -28,20 +29,24 @@ class Arena:
 
     def __init__(self) -> None:
         self.size = 0
-        self.taken: list[tuple[int, int]] = []
+        self.ends: dict[int, int] = {}  # of what is taken
+        self.gaps: list[tuple[int, float]] = [(0, math.inf)]
 
     def take(self, size: int) -> int:
-        start, size = 0, aligned(max(size, 1))
-        for offset, end in self.taken:
-            if offset - start >= size:
-                break
-            start = end
-        bisect.insort(self.taken, (start, start + size))
-        self.size = max(self.size, start + size)
+        size = aligned(max(size, 1))
+        at, (start, end) = next(pair for pair in enumerate(self.gaps) if pair[1][1] - pair[1][0] >= size)
+        self.gaps[at : at + 1] = [(start + size, end)] * (start + size < end)
+        self.ends[start], self.size = start + size, max(self.size, start + size)
         return start
 
     def give_back(self, offset: int) -> None:
-        del self.taken[bisect.bisect_left(self.taken, (offset, 0))]
+        first = last = bisect.bisect_left(self.gaps, (offset, 0))
+        end: float = self.ends.pop(offset)
+        if self.gaps[last][0] == end:
+            end, last = self.gaps[last][1], last + 1
+        if first and self.gaps[first - 1][1] == offset:
+            offset, first = self.gaps[first - 1][0], first - 1
+        self.gaps[first:last] = [(offset, end)]
 
 
 def padded_bytes(root: Buffer) -> int:
@@ -126,7 +131,13 @@ class MainMemory(Memory):
                 self.out.enter(self.out.name("b"))
             for root in born:
                 is_near = self.uses_stack or last[root] - position <= LONGEST_HELD
-                if is_near and writers[root] == 1 and isinstance(step, Nest) and not step.variables and _sets_all(step, root):
+                if (
+                    is_near
+                    and writers[root] == 1
+                    and isinstance(step, Nest)
+                    and not step.variables
+                    and _sets_all(step, root)
+                ):
                     self.registers[root] = {}
                 else:
                     self._allocate(root)

@@ -90,6 +90,7 @@ class ModuleWriter:
         out.do(f"ret i64 {out.let(f'load i64, ptr {self.status}')}")
         out.lines += ["stopped:", f"store i64 {abi.RAISED}, ptr {self.status}", "br label %exit"]
         out.lines += ["strided:", f"ret i64 {abi.NOT_CONTIGUOUS}"]
+        self.interface.cycles = self.cycles(block)
         self.interface.arena_bytes, self.interface.scratch_bytes = self.memory.arena.size, self.tasks.scratch_bytes
 
     def text(self) -> str:

@@ -13,10 +13,11 @@ from autodiff.differences.problem import Array
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
 from autodiff.session.assignment import assign
+from autodiff.session.copying import copied
 from autodiff.session.gradients import symbolic_gradients
 from autodiff.session.graph import Graph
 from autodiff.session.session import Session
-from autodiff.session.unsized import UnsizedNode
+from autodiff.session.unsized import UnsizedNode, handle
 from autodiff.tape.variable import Variable
 from autodiff.tensor.tensor import unwrap
 from autodiff.tensor.tracebacks import without_our_frames
@@ -48,7 +49,7 @@ class Gap(float):
 
 @without_our_frames
 def check_graph(xs: Any, ys: Any, feeds: Mapping[Any, Any] | Sequence[Any] | None = None, seed: int = 0) -> Gap:
-    """Compare every entry of a graph's Jacobians with finite differences. The gradients' nodes are added to the graph.
+    """Compare every entry of a graph's Jacobians with finite differences. The graph stays as it is.
 
     Args:
         xs: The sources: nodes or variables. Complex entries are probed along 1 and i.
@@ -64,6 +65,17 @@ def check_graph(xs: Any, ys: Any, feeds: Mapping[Any, Any] | Sequence[Any] | Non
     graph: Any = next((x.stage for x in map(unwrap, [*targets, *sources]) if isinstance(x, Node)), None)
     if not isinstance(graph, Graph) or not sources or not targets:
         raise Error("check_graph needs nodes of a Graph as xs and ys.", "for a function, use check_gradient.")
+    # The gradients are built in a copy, whose tensors stand in for the user's from here on.
+    graph, counterparts = copied(original := graph)
+
+    def own(x: Any) -> Any:
+        if isinstance(x, Variable) or not isinstance(unwrap(x), Node):
+            return x
+        return handle(counterparts[original.node_of(x, "A tensor")])
+
+    sources, targets = list(map(own, sources)), list(map(own, targets))
+    if isinstance(feeds, Mapping):
+        feeds = {own(x): value for x, value in feeds.items()}
     for node in topological_order([graph.node_of(y, "A target") for y in targets]):
         if node.op is assign or node in graph.after:
             raise Error(f"Each run of {node!r} may change a variable.", "check nodes that need no assignment.")

@@ -17,6 +17,7 @@ from autodiff import capture
 from autodiff.graph.control import public
 from autodiff.graph.node import Node, UnknownShapeError, topological_order
 from autodiff.session import frozen
+from autodiff.session.functions import GraphFunction
 from autodiff.session.graph import Graph
 from autodiff.session.sizes import Size
 from autodiff.session.unsized import Unsized, defer, dims_of, handle
@@ -28,6 +29,9 @@ from autodiff.tensor.trees import flatten, flatten_like, map_leaves
 from gradients import Error, Spec, Traced
 from gradients.arrays import PYTHON_NUMBERS
 
+Closure = Sequence[object]
+"""The values from outside that a body takes after its own arguments. Any that it has no input for are ignored."""
+
 
 class _Body(Graph):
     """A callback's graph. Traced values from outside become its last inputs."""
@@ -37,12 +41,14 @@ class _Body(Graph):
         specs, rebuild = flatten(arguments)
         inputs = [self.leaf(spec.spec, {}, "input") for spec in specs]
         self.result = capture.call(function, *rebuild(map(handle, inputs)))
-        self._leaves, self._rebuild = flatten(self.result)
-        outputs = [self.lift(unwrap(y)) for y in self._leaves if isinstance(unwrap(y), Traced)]
+        leaves, rebuild = flatten(self.result)
+        results = [self.lift(y) if isinstance(y, Traced) else y for y in map(unwrap, leaves)]
+        outputs = [y for y in results if isinstance(y, Node)]
         self.closure: list[Any] = [value for value, _ in self.captured.values()]
         if self.suspicions.any_floats:  # So that the graph around it can tell whether they came from a variable.
             self.closure += [x for node in topological_order(outputs) for x in frozen.floats_in(node)]
-        self._function = self.function([*inputs, *(node for _, node in self.captured.values())], outputs)
+        inputs += [node for _, node in self.captured.values()]
+        self.run = GraphFunction(self, inputs, rebuild(results), "function", keeps_plain=True)
 
     def lift(self, value: Any) -> Node:
         if not isinstance(value, Traced) or (isinstance(value, Node) and value.stage is self):
@@ -54,12 +60,12 @@ class _Body(Graph):
     def check_same_graph(self, operands: Sequence[Any]) -> None:
         """Nodes of the graphs around it are welcome."""
 
-    def closing_over(self, closure: Sequence[Any]) -> Callable[..., Any]:
-        def call(*args: Any) -> Any:
-            made = iter(self._function(*flatten(args)[0], *closure[: len(self.captured)]))
-            return self._rebuild(next(made) if isinstance(unwrap(y), Traced) else unwrap(y) for y in self._leaves)
 
-        return call
+def _closing_over(body: GraphFunction, closure: Sequence[object]) -> Callable[..., Any]:
+    def call(*args: object) -> object:
+        return body(*[*flatten(args)[0], *closure][: len(body.inputs)])
+
+    return call
 
 
 class _Like:
@@ -90,46 +96,60 @@ def _loop_body(function: Callable[..., Any], init: Any, rows: list[Any], carry_o
         likes = [_Like(x, dtype=dtype) for x, dtype in zip(leaves, dtypes)]
 
 
-def _scan(f: Any, init: Any, xs: Any, length: Any, reverse: bool) -> Any:
+# What the pending nodes call, once the shapes are known.
+
+
+def _run_scan(body: GraphFunction, closure: Closure, init: object, xs: object, length: Any, reverse: bool) -> object:
+    return public.scan(_closing_over(body, closure), init, xs, length, reverse)
+
+
+def _run_while_loop(
+    test: GraphFunction, tested: Closure, body: GraphFunction, closure: Closure, init: object
+) -> object:
+    return public.while_loop(_closing_over(test, tested), _closing_over(body, closure), init)
+
+
+def _run_cond(sides: list[GraphFunction], closures: list[Closure], pred: object, operands: Sequence[object]) -> object:
+    if_true, if_false = map(_closing_over, sides, closures)
+    return public.cond(if_true, if_false, pred, *operands)
+
+
+def _run_vmap(body: GraphFunction, closure: Closure, batches: list[Tensor]) -> object:
+    size, *others = {len(x) for x in batches}
+    if others:
+        raise ValueError("the mapped axes differ in length")
+    apply = _closing_over(body, closure)
+    return map_batch(lambda examples: list(map(unwrap, apply(*examples))), list(map(unwrap, batches)), size)
+
+
+DEFERRED_CONTROL: dict[str, Callable[..., object]] = {
+    "scan": _run_scan,
+    "while_loop": _run_while_loop,
+    "cond": _run_cond,
+    "vmap": _run_vmap,
+}
+
+
+def _scan(f: Any, init: object, xs: object, length: object, reverse: bool) -> Any:
     body, _ = _loop_body(f, init, [map_leaves(lambda x: _Like(x, 1), xs)], lambda pair: pair[0])
-
-    def call(init: Any, xs: Any, length: Any, closure: Any) -> Any:
-        return public.scan(body.closing_over(closure), init, xs, length, reverse)
-
-    return defer("scan", call, (init, xs, length, body.closure), {})
+    return defer(_run_scan, (body.run, body.closure, init, xs, length, bool(reverse)), {}, "scan")
 
 
-def _while_loop(cond_fun: Any, body_fun: Any, init_val: Any) -> Any:
+def _while_loop(cond_fun: Any, body_fun: Any, init_val: object) -> Any:
     body, carry = _loop_body(body_fun, init_val, [], lambda carry: carry)
     test = _Body(cond_fun, [carry])
-
-    def call(init: Any, tested: Any, closure: Any) -> Any:
-        return public.while_loop(test.closing_over(tested), body.closing_over(closure), init)
-
-    return defer("while_loop", call, (init_val, test.closure, body.closure), {})
+    return defer(_run_while_loop, (test.run, test.closure, body.run, body.closure, init_val), {}, "while_loop")
 
 
-def _cond(true_fun: Any, false_fun: Any, pred: Any, *operands: Any) -> Any:
+def _cond(true_fun: Any, false_fun: Any, pred: object, *operands: object) -> Any:
     sides = [_Body(f, map_leaves(_Like, operands)) for f in (true_fun, false_fun)]
-
-    def call(pred: Any, operands: Any, closures: Any) -> Any:
-        return public.cond(*[side.closing_over(x) for side, x in zip(sides, closures)], pred, *operands)
-
-    return defer("cond", call, (pred, operands, [side.closure for side in sides]), {})
+    return defer(_run_cond, ([x.run for x in sides], [x.closure for x in sides], pred, operands), {}, "cond")
 
 
-def map_examples(function: Callable[[list[Any]], list[Any]], batches: Sequence[Any]) -> list[Any]:
+def map_examples(function: Callable[[list[Any]], list[Any]], batches: Sequence[object]) -> list[Any]:
     """The values of `function` for each row of `batches`, stacked: what `vmap` does where a shape is unknown."""
     body = _Body(lambda *examples: function(list(map(unwrap, examples))), [_Like(x, 1) for x in batches])
-
-    def call(batches: list[Tensor], closure: Any) -> Any:
-        size, *others = {len(x) for x in batches}
-        if others:
-            raise ValueError("the mapped axes differ in length")
-        apply = body.closing_over(closure)
-        return map_batch(lambda examples: list(map(unwrap, apply(*examples))), list(map(unwrap, batches)), size)
-
-    return defer("vmap", call, (list(batches), body.closure), {})
+    return defer(_run_vmap, (body.run, body.closure, list(batches)), {}, "vmap")
 
 
 def _for_any_shape(sized: Callable[..., Any], unsized: Callable[..., Any], count: int, *args: Any) -> Any:
@@ -140,7 +160,7 @@ def _for_any_shape(sized: Callable[..., Any], unsized: Callable[..., Any], count
                 f"{sized.__name__} was given {function!r:.60} where a function is due.",
                 "pass the function itself, or a lambda, and not its result.",
             )
-    if not any(type(x) in (Unsized, Size) for x in flatten(args)[0]):
+    if not any(isinstance(x, Unsized | Size) for x in flatten(args)[0]):
         with contextlib.suppress(UnknownShapeError):  # A callback closes over such a value.
             return sized(*args)
     return unsized(*args)

@@ -21,6 +21,7 @@ from autodiff.session.assignment import assign
 from autodiff.session.errors import MissingFeedError, ShapeError, misfit
 from autodiff.session.unsized import Pending, UnsizedNode, dims_of, fits, spell
 from autodiff.tape.variable import Variable
+from autodiff.tensor.trees import flatten, map_leaves
 from gradients import Error, Spec
 from gradients.base.arithmetic import positive, stop_gradient
 from gradients.errors import describe_site
@@ -29,11 +30,12 @@ if TYPE_CHECKING:
     from autodiff.session.graph import Graph
 
 
+GradientArguments = tuple[list[Node], list[Node | None], list[list[Node]]]
 Explain = Callable[[np.ndarray], Error]
 
 
 class Gradient(NamedTuple):
-    """One call of `symbolic_gradients`, which gave `outputs` for the targets, weights and sources among `inputs`.
+    """One call of `symbolic_gradients`, which gave `outputs` for targets, weights and groups of sources.
 
     `with_care(stage, inputs, wanted)` builds the gradients at the positions `wanted` again, with all the care that a
     tape would take after a NaN. It also gives whether their targets are finite, some flags, and the function that
@@ -41,10 +43,31 @@ class Gradient(NamedTuple):
     """
 
     order: int
-    inputs: Sequence[Node]
+    arguments: GradientArguments
     outputs: Sequence[Node]
-    between: Callable[[], Sequence[Node]]
+    prefix: str
+    nodes: Sequence[Node]
+    """All that it built, which are named by `prefix` until users name them."""
     with_care: Callable[[Stage, list[Node], list[int]], tuple[list[Any], Any, Any, Explain]]
+
+    @property
+    def inputs(self) -> list[Node]:
+        return flatten(self.arguments)[0]
+
+    def moved(self, counterpart: Callable[[Node], Node]) -> Gradient:
+        return self._replace(
+            arguments=map_leaves(counterpart, self.arguments), outputs=list(map(counterpart, self.outputs)), nodes=()
+        )
+
+
+def between(arguments: GradientArguments) -> list[Node]:
+    """The nodes on the way from the sources of a gradient to its targets and weights."""
+    reached, found = {node for group in arguments[2] for node in group}, []
+    for node in topological_order(flatten(arguments)[0]):
+        if not reached.isdisjoint(node.inputs):
+            reached.add(node)
+            found.append(node)
+    return found
 
 
 class Expansion:
@@ -86,8 +109,9 @@ class Expansion:
         # In this order an assignment is built before every read that may see it, and a gradient after its inputs.
         steps = sorted([*assignments, *calls])
         first = [x for at in steps for x in (calls[at].inputs if at in calls else [assignments[at]])]
-        between = [x.op.between for x in reached if isinstance(x.op, Pending)] + [x.between() for x in calls.values()]
-        opened = {x for nodes in between for x in nodes if x in fed}
+        inner = [x.op.between for x in reached if isinstance(x.op, Pending)]
+        inner += [between(call.arguments) for call in calls.values()]
+        opened = {x for nodes in inner for x in nodes if x in fed}
         self._new.update({node: cut for node, cut in self._cuts.items() if node not in opened})
         order = topological_order([*first, *results, *effects], set(self._new))
         unfed = [x for x in order if x.op is placeholder and not x.params]
@@ -186,10 +210,8 @@ class Expansion:
                 raise misfit(f"With these feeds, {self._graph.name_of(node)}", inputs, error, node.site) from None
             fresh = set(stage.nodes[start:])
             for at, (y, declared) in enumerate(zip(made, self._graph.outputs_of(node), strict=True)):  # type: ignore[arg-type]
-                if not fits(y.shape, dims_of(declared)):
-                    cause = (
-                        f"With these feeds {declared!r} has shape {y.shape}, but it was built for {spell(declared)}."
-                    )
+                if not fits(y.shape, dims_of(declared)) or y.dtype != declared.dtype:
+                    cause = f"With these feeds {declared!r} is {y.describe()}, but it was built for {spell(declared)}."
                     raise ShapeError(cause, "give the placeholders their full shapes.", node.site)
                 # A gradient's results are read by other gradients as well, so they are never quite fresh.
                 made[at] = y if y in fresh and len(made) == 1 and y.op is not constant else self._distinct(y)

@@ -89,6 +89,10 @@ class Suspicions:
         elif self._decisions:
             self.of[node] = self._decisions
 
+    def restore(self, node: Node, variables: Iterable[Variable]) -> None:
+        """Say that `node` was a suspect when its graph was saved."""
+        self.of[node] = [Suspicion(weakref.ref(variable), variable.held, Use(None)) for variable in variables]
+
     def among(self, nodes: Iterable[Node]) -> Suspects:
         """The suspects among `nodes`. Of those that share a list of suspicions, the first stands for all."""
         first: dict[int, Node] = {}
@@ -140,9 +144,9 @@ def refuse_floats(suspects: Suspects, moving: Iterable[object] = ()) -> None:
         for x in suspicions:
             if not x.use.decides and (x.has_changed or id(x.variable()) in moved):
                 raise Error(
-                    f"{'This' if x.use.site else 'A tape or a transform'} turned a Variable into plain numbers outside "
-                    "the graph's block. A constant that may come from them, and would not follow the variable, then "
-                    f"entered the graph at\n{describe_site(node.site)}",
+                    f"{'This' if x.use.site else 'A tape, a transform or code that ran before saving'} turned a "
+                    "Variable into plain numbers outside the graph's block. A constant that may come from them, and "
+                    f"would not follow the variable, then entered the graph at\n{describe_site(node.site)}",
                     "compute it with graph.call(f, ...) or inside `with graph.scope():`. To only look at a variable, "
                     "or to keep its present value, use variable.numpy(). Unrelated data can enter by graph.constant.",
                     x.use.site or node.site,

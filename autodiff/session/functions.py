@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from autodiff.session.expansion import Expansion
 from autodiff.session.unsized import UnsizedNode, defer, dims_of, fits, spell
 from autodiff.tape.boundary import export, live_value, numeric
 from autodiff.tensor.trees import flatten
-from gradients import Error, Spec
+from gradients import Error, Spec, Traced
 from gradients.base.arithmetic import cast
 from gradients.traced import spec_of
 
@@ -30,16 +30,24 @@ class GraphFunction:
     """Called with one value for each input, it gives the outputs in their nesting, or in a dict by `output_names`."""
 
     def __init__(
-        self, graph: Graph, inputs: Sequence[Any], outputs: Any, name: str, output_names: Sequence[str] | None = None
+        self,
+        graph: Graph,
+        inputs: object,
+        outputs: object,
+        name: str,
+        output_names: Sequence[str] | None = None,
+        keeps_plain: bool = False,
     ) -> None:
-        self._graph, self.__name__ = graph, name
-        self._inputs = [graph.node_of(x, "An input") for x in flatten(inputs)[0]]
+        """With `keeps_plain`, an output may be a plain value, which a call gives back as it is."""
+        self.graph, self.__name__ = graph, name
+        self.inputs = [graph.node_of(x, "An input") for x in flatten(inputs)[0]]
         if output_names is not None:
             outputs = _by_name(output_names, flatten(outputs)[0])
-        leaves, self._rebuild = flatten(outputs)
-        self._outputs = [graph.node_of(y, "An output") for y in leaves]
+        leaves, self._nest = flatten(outputs)
+        self._plain = {at: y for at, y in enumerate(leaves) if keeps_plain and not isinstance(y, Traced)}
+        self._outputs = [graph.node_of(y, "An output") for at, y in enumerate(leaves) if at not in self._plain]
         seen: set[Node] = set()
-        for node in self._inputs:
+        for node in self.inputs:
             if node in seen:
                 raise Error(f"{node!r} is an input of {name} more than once.", "list each input once.")
             seen.add(node)
@@ -55,13 +63,24 @@ class GraphFunction:
         self._reads = [node for node in body if node.op is placeholder and "variable" in node.params]
         self._expansions: dict[tuple[Spec, ...], Expansion] = {}
 
+    def _rebuild(self, results: Iterable[object]) -> Any:
+        supply, count = iter(results), len(self._plain) + len(self._outputs)
+        return self._nest([self._plain[at] if at in self._plain else next(supply) for at in range(count)])
+
+    def nested_outputs(self) -> object:
+        return self._rebuild(self._outputs)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        inputs, outputs = (list(map(self.graph.name_of, nodes)) for nodes in (self.inputs, self._outputs))
+        return GraphFunction, (self.graph, inputs, self._rebuild(outputs), self.__name__)
+
     def __call__(self, *args: Any) -> Any:
-        if len(args) != len(self._inputs):
-            raise Error(f"{self.__name__} takes {len(self._inputs)} values, not {len(args)}.", "pass one per input.")
+        if len(args) != len(self.inputs):
+            raise Error(f"{self.__name__} takes {len(self.inputs)} values, not {len(args)}.", "pass one per input.")
         values = [live_value(numeric(x, "An argument")) for x in args]
         values += [node.params["variable"].value for node in self._reads]
         if any(type(x) is UnsizedNode for x in values):
-            return self._rebuild(defer(self.__name__, self._call, values, {}))
+            return self._rebuild(defer(call_function, [self, *values], {}, self.__name__))
         graph: Any = next((x.stage for x in values if isinstance(x, Node) and x.stage.is_public), None)
         with graph.scope(self.__name__) if graph else nullcontext() as scope:
             results = self._call(*values)
@@ -70,11 +89,11 @@ class GraphFunction:
         return self._rebuild(results)
 
     def _call(self, *args: Any) -> list[Any]:
-        nodes = [*self._inputs, *self._reads]
+        nodes = [*self.inputs, *self._reads]
         values = [self._fitted(node, live_value(x)) for node, x in zip(nodes, args)]
         specs = tuple(map(spec_of, values))
         if specs not in self._expansions:
-            self._expansions[specs] = Expansion(self._graph, dict(zip(nodes, specs)), self._outputs)
+            self._expansions[specs] = Expansion(self.graph, dict(zip(nodes, specs)), self._outputs)
         frozen.refuse_stale(self._expansions[specs].suspects, {})
         return export(replay(self._expansions[specs].function, values))
 
@@ -86,7 +105,12 @@ class GraphFunction:
         return cast(value, node.dtype)
 
     def __repr__(self) -> str:
-        return f"<GraphFunction {self.__name__}({', '.join(map(self._graph.name_of, self._inputs))})>"
+        return f"<GraphFunction {self.__name__}({', '.join(map(self.graph.name_of, self.inputs))})>"
+
+
+def call_function(function: GraphFunction, *args: object) -> list[Any]:
+    """The flat results, given the arguments and then the value of each variable that it reads."""
+    return function._call(*args)
 
 
 def _by_name(names: Sequence[str], outputs: Sequence[Any]) -> dict[str, Any]:

@@ -15,7 +15,9 @@ from autodiff.graph.node import Node, Results, as_operand, is_smooth, is_weak, t
 from autodiff.graph.stage import NO_PARAMS, Stage
 from autodiff.session import frozen
 from autodiff.session.errors import ShapeError
-from autodiff.session.expansion import Gradient
+from autodiff.session.expansion import Gradient, between
+from autodiff.session.graph import Graph
+from autodiff.session.scopes import opened, scope_of
 from autodiff.session.unsized import Pending, UnsizedNode, dims_of, fits, handle
 from autodiff.tape import records, reverse
 from autodiff.tape.boundary import as_seed, live_value, numeric
@@ -67,22 +69,25 @@ def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
     weights = [w if w is None else stage.lift(live_value(numeric(w, "A weight"))) for w in weights]
     suspects = stage.suspicions.among(topological_order(targets)) if stage.suspicions.of else {}
     frozen.refuse_floats(suspects, [x.params.get("variable", x) for x in sources])
-    found = _add_to_graph(stage, targets, weights, groups)
+    with stage.scope("gradients"):
+        found = add_gradients(stage, targets, weights, groups)
     if suspects:  # A gradient may hold their constants without needing their nodes.
         stage.suspicions.of.update(dict.fromkeys(found, [x for some in suspects.values() for x in some]))
     return rebuild(map(handle, found))
 
 
-def _add_to_graph(graph: Any, targets: list[Node], weights: list[Any], groups: list[list[Node]]) -> Sequence[Node]:
-    inputs, rebuild = flatten([targets, weights, groups])
-    sources = [node for group in groups for node in group]
-    between = functools.partial(_between, inputs, sources)
-    with graph.scope("gradients") as scope:
+def add_gradients(
+    graph: Graph, targets: list[Node], weights: list[Node | None], groups: list[list[Node]]
+) -> Sequence[Node]:
+    """The nodes of a gradient for each group of sources, in the open scope, which is the gradient's own."""
+    arguments, scope, built = (targets, weights, groups), scope_of(graph), list[Node]()
+    inputs, rebuild = flatten(arguments)
+    with opened(graph, scope.prefix, scope.after, built):
         if graph.has_unsized and any(type(x) is UnsizedNode for x in topological_order(inputs)):
             for y, w in zip(targets, weights):
                 if w is not None and type(w) is not UnsizedNode and not fits(w.shape, dims_of(y)):
                     raise ShapeError(f"A weight has shape {w.shape}, but belongs to {y!r}.", "give it that shape.")
-            op = Pending("gradient", lambda stage, nodes: _gradients(stage, *rebuild(nodes)), between())
+            op = Pending("gradient", lambda stage, nodes: _gradients(stage, *rebuild(nodes)), between(arguments))
             specs = [Spec(dims_of(group[0]), group[0].dtype) for group in groups]  # type: ignore[arg-type]
             found = graph.add(op, tuple(inputs), {}, specs, user_site())
         else:
@@ -94,18 +99,9 @@ def _add_to_graph(graph: Any, targets: list[Node], weights: list[Any], groups: l
         targets, weights, groups = rebuild(nodes)
         return _careful_gradients(stage, targets, weights, [groups[at] for at in wanted])
 
-    call = Gradient(next(graph.clock), inputs, found, between, with_care)
-    graph.gradients.update({g: call for g in found if graph.name_of(g).startswith(scope.prefix)})
+    graph.gradient_calls.append(call := Gradient(next(graph.clock), arguments, found, scope.prefix, built, with_care))
+    graph.gradients.update(dict.fromkeys(set(built).intersection(found), call))
     return found
-
-
-def _between(inputs: Sequence[Node], sources: Sequence[Node]) -> list[Node]:
-    reached, between = set(sources), []
-    for node in topological_order(inputs):
-        if not reached.isdisjoint(node.inputs):
-            reached.add(node)
-            between.append(node)
-    return between
 
 
 def _gradients(

@@ -29,7 +29,7 @@ from autodiff.session.frozen import Suspicions
 from autodiff.session.functions import GraphFunction
 from autodiff.session.scopes import Names, Scope, checked_name, opened, scope_of
 from autodiff.session.sizes import Size
-from autodiff.session.unsized import UnsizedNode, defer, dims_of, fits, handle, node_like, spell
+from autodiff.session.unsized import UnsizedNode, defer, dims_of, fits, handle, node_like, size_as_node, spell
 from autodiff.tape.boundary import live_value, numeric
 from autodiff.tape.variable import Variable, present
 from autodiff.tape.variable_expr import Read, Step, VariableExpr, redo
@@ -60,6 +60,7 @@ class Graph(Stage):
         self.suspicions = Suspicions()
         self.gradients: dict[Node, Gradient] = {}
         """For each node that `symbolic_gradients` gave, the call that it came from."""
+        self.gradient_calls: list[Gradient] = []
         self.has_unsized = False
         self.clock = itertools.count(1)
         self._last_assignment = 0
@@ -79,7 +80,7 @@ class Graph(Stage):
         dtype = _checked_dtype(dtype)
         if shape is not None:
             sizes = list(shape) if isinstance(shape, Iterable) else [shape]
-            sizes = [None if type(size) is Size else size for size in sizes]
+            sizes = [None if isinstance(size, Size) else size for size in sizes]
             if not all(size is None or (isinstance(size, numbers.Integral) and int(size) >= 0) for size in sizes):
                 fix = "give whole numbers, and None for an unknown size."
                 raise ShapeError(f"A placeholder cannot have the shape {shape!r}.", fix)
@@ -128,6 +129,39 @@ class Graph(Stage):
         """
         return GraphFunction(self, inputs, outputs, checked_name(name), output_names)
 
+    @property
+    def variables(self) -> dict[str, Variable]:
+        """The variables that the graph reads or assigns, by name. A name that is taken gets a number."""
+        names, used = Names(), [x.params["variable"] for x in self.names.of.copy() if "variable" in x.params]
+        return {names.reserve(variable.name or "variable"): variable for variable in dict.fromkeys(used)}
+
+    # Saving builds on every part of this package, so these import it only when they are called.
+
+    @without_our_frames
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the nodes, their names and the variables' values to a file. If that fails, an older file is kept."""
+        from autodiff.session.saving import files
+
+        files.save(self, path)
+
+    @staticmethod
+    @without_our_frames
+    def load(path: str | os.PathLike[str], max_bytes: int = 2**32) -> Graph:
+        """The graph that this or an earlier release saved, with new `variables`. No code in the file is run.
+
+        Args:
+            path: The file.
+            max_bytes: A file whose contents would take more memory is refused.
+        """
+        from autodiff.session.saving import files
+
+        return files.load(path, max_bytes)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        from autodiff.session.saving import files
+
+        return files.unpickled, files.pickled(self)
+
     def __getitem__(self, name: str) -> Tensor:
         node = self.names.nodes.get(name) if isinstance(name, str) else None
         if node is None or isinstance(node, Results):
@@ -164,7 +198,7 @@ class Graph(Stage):
         if type(x) is str:
             x = self[x]
         value = self.read(x) if isinstance(x, Variable) else unwrap(x)
-        if type(value) in (VariableExpr, Size):
+        if isinstance(value, VariableExpr | Size):
             return self.lift(value)
         if not isinstance(value, Node):
             raise Error(
@@ -201,6 +235,8 @@ class Graph(Stage):
         scope = scope_of(self)
         if scope.after:
             self.after[node] = scope.after
+        if scope.built is not None:
+            scope.built.append(node)
         self.names.give(node, name := self.names.reserve(scope.prefix + name))
         return name
 
@@ -216,8 +252,8 @@ class Graph(Stage):
             return self.read(value)
         if type(value) is VariableExpr:
             return self._follow(value)
-        if type(value) is Size:
-            return self.lift(defer("size", lambda size: size, [value], {}).value)
+        if isinstance(value, Size):
+            return self.lift(defer(size_as_node, [value], {}).value)
         if not isinstance(live := live_value(value), Traced):
             return self.plain(live)
         raise Error(
@@ -256,10 +292,13 @@ class Graph(Stage):
         """The variable's value, after those assignments of a run that were built before this read."""
         built = self._built_since_assignment()
         if variable not in built:
-            params = {"variable": variable, "order": next(self.clock)}
-            built[variable] = self.leaf(variable, params, variable.name or "variable")
-            self.reads.setdefault(variable, []).append(built[variable])
+            built[variable] = self.new_read(variable)
         return built[variable]
+
+    def new_read(self, variable: Variable) -> Node:
+        node = self.leaf(variable, {"variable": variable, "order": next(self.clock)}, variable.name or "variable")
+        self.reads.setdefault(variable, []).append(node)
+        return node
 
     def assign(self, variable: Variable, value: Any) -> Tensor:
         node = self.lift(value)
@@ -301,6 +340,8 @@ class Graph(Stage):
         name = self._enter(outputs[0] if len(outputs) == 1 else results, op.name)
         for at, node in enumerate(outputs if len(outputs) > 1 else ()):
             self.names.give(node, self.names.reserve(f"{name}:{at}"))
+        if len(outputs) > 1 and (built := scope_of(self).built) is not None:
+            built += outputs
         return outputs
 
     def outputs_of(self, results: Results) -> tuple[Node, ...]:

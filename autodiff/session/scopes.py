@@ -36,6 +36,10 @@ class Names:
             counts[name] = 0
         return name
 
+    def reserve_scopes_of(self, name: str) -> None:
+        while name := name.rpartition("/")[0]:
+            self._counts.setdefault(name, 0)
+
     def give(self, node: Node, name: str) -> None:
         """Give `node` a name that has been reserved, in place of any that it had."""
         if node in self.of:
@@ -56,6 +60,8 @@ class Scope(NamedTuple):
     prefix: str
     after: tuple[Node, ...]
     outer: Scope | None
+    built: list[Node] | None = None
+    """If someone asks: the nodes that are given a name in the block."""
 
     @property
     def name(self) -> str:
@@ -88,8 +94,8 @@ class _Watcher:
 
 
 @contextmanager
-def opened(graph: Graph, prefix: str, after: tuple[Node, ...]) -> Iterator[Scope]:
-    scope = Scope(graph, prefix, after, innermost.get())
+def opened(graph: Graph, prefix: str, after: tuple[Node, ...], built: list[Node] | None = None) -> Iterator[Scope]:
+    scope = Scope(graph, prefix, after, innermost.get(), scope_of(graph).built if built is None else built)
     token, graph_token = innermost.set(scope), open_graph.set(graph)
     open_tapes.stack.append(watcher := _Watcher())
     try:

@@ -16,20 +16,35 @@ from autodiff.graph.node import Node, UnknownShapeError, as_operand
 from autodiff.graph.stage import Stage, private
 from autodiff.session.errors import misfit
 from autodiff.session.probing import Dims, broadcast_dims, probe
-from autodiff.session.sizes import Size, nodes_behind, resolved, shape_with_sizes
+from autodiff.session.sizes import Size, moved, nodes_behind, resolved, shape_with_sizes
 from autodiff.tape.variable_expr import VariableExpr
 from autodiff.tensor import dispatch
 from autodiff.tensor.tensor import Tensor, unwrap
-from autodiff.tensor.trees import flatten
+from autodiff.tensor.trees import Rebuild, flatten, only
 from gradients import Entry, Error, Op, Spec, Traced, UnsupportedError
 from gradients.errors import user_site
+
+METHODS = ("__getitem__", "reshape", "transpose", "flatten", "astype", "copy", "view")
+
+
+class Method:
+    """One of ndarray's `METHODS`, as a function."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, x: Tensor, *args: object, **kwargs: object) -> Tensor:
+        return getattr(x, self.name)(*args, **kwargs)
+
+
+Callee = Entry | Callable[..., Any]
 
 
 class Pending(Op):
     """`expand(stage, inputs)` builds the results on `stage`, from nodes whose shapes are known.
 
     `between` are the nodes upstream that it has to see as they were built, even if they are fed. `arguments` are the
-    plain values that it holds.
+    plain values that it holds. `call` is the callee with its arguments and keywords, unless it is a gradient.
     """
 
     family = "pending"
@@ -39,10 +54,11 @@ class Pending(Op):
         name: str,
         expand: Callable[[Stage, list[Node]], Sequence[Any]],
         between: Sequence[Node] = (),
-        arguments: Sequence[Any] = (),
+        arguments: Sequence[object] = (),
+        call: tuple[Callee, Sequence[object], dict[str, Any]] | None = None,
     ) -> None:
         super().__init__(name, expand, multiple=True)
-        self.expand, self.between, self.arguments = expand, between, arguments
+        self.expand, self.between, self.arguments, self.call = expand, between, arguments, call
 
 
 class UnsizedNode(Node):
@@ -72,13 +88,12 @@ class UnsizedNode(Node):
         return self.refuse() if self.shape[0] is None else self.shape[0]
 
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
-        return defer(op.name, op, tuple(operands), params)
+        return defer(op, tuple(operands), params)
 
     def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
         if entry.function in (np.shape, np.ndim) and type(unwrap(args[0])) is UnsizedNode:
             return shape_with_sizes(self) if entry.function is np.shape else len(self.shape)
-        name = entry.name.rpartition(".")[2]
-        return defer(name, lambda *args, **kwargs: dispatch.call_entry(entry, args, kwargs), args, kwargs)
+        return defer(entry, args, kwargs)
 
     def call_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self.refuse()
@@ -89,7 +104,7 @@ class UnsizedNode(Node):
 
 def _deferring(name: str) -> Callable[..., Any]:
     def method(*args: Any, **kwargs: Any) -> Any:
-        return defer(name.strip("_"), lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs), args, kwargs)
+        return defer(Method(name), args, kwargs)
 
     return method
 
@@ -122,7 +137,7 @@ class Unsized(Tensor):
         raise _no_writes()
 
 
-for _name in ("__getitem__", "reshape", "transpose", "flatten", "astype", "copy", "view"):
+for _name in METHODS:
     setattr(Unsized, _name, _deferring(_name))
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):
     setattr(Unsized, f"__i{_name}__", getattr(Tensor, f"__{_name}__"))
@@ -167,39 +182,62 @@ def graph_of(values: Sequence[Any]) -> Any:
     return graph
 
 
-def defer(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """`function(*args, **kwargs)` as one pending node. Its results come as tensors, nested as the function's are."""
+def size_as_node(size: float) -> float:
+    return size
+
+
+def defer(callee: Callee, args: Sequence[object], kwargs: dict[str, Any], name: str = "") -> Any:
+    """`callee(*args, **kwargs)` as one pending node. Its results come as tensors, nested as the callee's are."""
+    leaves = list(map(unwrap, flatten((tuple(args), kwargs))[0]))
+    traced = [x for x in leaves if isinstance(x, Traced) and not isinstance(x, Size)]
+    nodes, rebuild = add_deferred(graph_of([*traced, *nodes_behind(leaves)]), callee, args, kwargs, None, name)
+    return rebuild(list(map(handle, nodes)))
+
+
+def add_deferred(
+    graph: Any,
+    callee: Callee,
+    args: Sequence[object],
+    kwargs: dict[str, Any],
+    specs: Sequence[Spec] | None = None,
+    name: str = "",
+) -> tuple[Sequence[Node], Rebuild]:
+    """The results' nodes, and their nesting. Results whose `specs` are given are not probed for: a run checks them."""
     leaves, rebuild = flatten((tuple(args), kwargs))
     leaves = [private(unwrap(x)) for x in leaves]
-    places = [at for at, x in enumerate(leaves) if isinstance(x, Traced) and type(x) is not Size]
-    measured = nodes_behind(leaves)
-    graph = graph_of([*[leaves[at] for at in places], *measured])
-    operands = {at: graph.lift(leaves[at]) for at in places}
-    behind_sizes = {node: graph.lift(node) for node in measured}
-    inputs = tuple(dict.fromkeys([*operands.values(), *behind_sizes.values()]))
-    nesting: list[Any] = []
+    leaves = [graph.lift(x) if isinstance(x, Traced) and not isinstance(x, Size) else x for x in leaves]
+    behind_sizes = {node: graph.lift(node) for node in nodes_behind(leaves)}
+    leaves = [moved(behind_sizes, x) for x in leaves]
+    inputs = tuple(dict.fromkeys([*(x for x in leaves if isinstance(x, Node)), *behind_sizes.values()]))
+    name, nesting = name or _name_of(callee), [only]
 
     def expand(stage: Stage, nodes: list[Node]) -> list[Any]:
         new = dict(zip(inputs, nodes))
-        handles = {at: Tensor(new[x]) for at, x in operands.items()}
-        sized = {node: new[x] for node, x in behind_sizes.items()}
-        args, kwargs = rebuild(handles[at] if at in handles else resolved(sized, x) for at, x in enumerate(leaves))
-        results, rebuild_results = flatten(function(*args, **kwargs))
-        if any(handles[at].value is not new[x] for at, x in operands.items()):
+        handles = {at: Tensor(new[x]) for at, x in enumerate(leaves) if isinstance(x, Node)}
+        args, kwargs = rebuild(handles[at] if at in handles else resolved(new, x) for at, x in enumerate(leaves))
+        result = dispatch.call_entry(callee, args, kwargs) if isinstance(callee, Entry) else callee(*args, **kwargs)
+        results, nesting[0] = flatten(result)
+        if any(tensor.value is not new[leaves[at]] for at, tensor in handles.items()):
             raise _no_writes()
-        nesting[:] = [rebuild_results]
         return [y if isinstance(y, Traced) else np.asarray(y)[()] for y in map(unwrap, results)]
 
     try:
-        if isinstance(function, Op) and function.family == "elementwise" and not measured:
-            given = [as_operand(operands[at]) if at in operands else x for at, x in enumerate(args)]
-            specs = [Spec(broadcast_dims([dims_of(x) for x in given]), function.dtypes(*given, **kwargs)[-1])]  # type: ignore
-            nesting.append(lambda results: results[0])
-        else:
+        if specs is None and isinstance(callee, Op) and callee.family == "elementwise" and not behind_sizes:
+            given = [as_operand(x) if isinstance(x, Node) else x for x in leaves[: len(args)]]
+            specs = [Spec(broadcast_dims([dims_of(x) for x in given]), callee.dtypes(*given, **kwargs)[-1])]  # type: ignore
+        elif specs is None:
             specs = probe(expand, [Spec(dims_of(x), x.dtype) for x in inputs], leaves, name == "getitem")  # type: ignore[arg-type]
     except (ValueError, TypeError, IndexError) as error:
         if isinstance(error, Error):
             raise
         raise misfit(name, inputs, error) from None
-    op = Pending(name, expand, arguments=[x for x in leaves if not isinstance(x, Traced)])
-    return nesting[0]([handle(node) for node in graph.add(op, inputs, {}, specs, user_site())])
+    plain = [x for x in leaves if not isinstance(x, Traced)]
+    op = Pending(name, expand, arguments=plain, call=(callee, *rebuild(leaves)))
+    return graph.add(op, inputs, {}, specs, user_site()), nesting[0]
+
+
+def _name_of(callee: Callee) -> str:
+    """What the node is named after."""
+    if isinstance(callee, Op | Entry | Method):
+        return callee.name.rpartition(".")[2].strip("_")
+    return callee.__name__.removesuffix("_as_node").strip("_")

@@ -90,3 +90,13 @@ def test_misuse(graph):
     ]:
         with pytest.raises(ad.Error, match=message):
             ad.check_graph(*arguments)
+
+
+@pytest.mark.parametrize("size", [2, None])
+def test_the_graph_stays_as_it_was(size):
+    graph, w = ad.Graph(), ad.Variable([1.0, 2.0])
+    x = graph.placeholder(float, (size,), "x")
+    slope = ad.symbolic_gradients(np.sin(x @ w), x)
+    names = list(graph)
+    assert not ad.check_graph([x, w], slope, {"x": [0.3, 0.4]}).wrong
+    assert list(graph) == names and (x + 1).name not in names

@@ -1,0 +1,58 @@
+"""Saving, loading and pickling."""
+
+from __future__ import annotations
+
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Sequence
+from typing import IO
+
+from autodiff.session.graph import Graph
+from autodiff.session.saving import archive
+from autodiff.session.saving.archive import GraphFileError
+from autodiff.session.saving.reader import read_graph
+from autodiff.session.saving.writer import Writer
+from autodiff.tape.variable import Variable
+from gradients import Error
+
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, Error, LookupError, ValueError, TypeError, AttributeError),
+    *(ArithmeticError, RuntimeError, MemoryError, AssertionError, SyntaxError),
+)
+
+
+def save(graph: Graph, path: str | os.PathLike[str]) -> None:
+    writer = Writer(graph)
+    with archive.replacing(path) as file:
+        archive.write(file, writer.document, writer.arrays)
+
+
+def load(path: str | os.PathLike[str], max_bytes: int) -> Graph:
+    with open(os.fspath(path), "rb") as file:
+        return _read(file, os.fspath(path), max_bytes, None)
+
+
+def _read(file: IO[bytes], name: str, max_bytes: int, variables: Sequence[Variable] | None) -> Graph:
+    try:
+        return read_graph(*archive.read(file, max_bytes), variables)
+    except GraphFileError:
+        raise
+    except _DAMAGE as error:
+        reason = error.cause if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise GraphFileError(
+            f"{name} is damaged, or is not a saved graph ({reason:.200}).",
+            "load an intact copy of what graph.save wrote. A file must be copied as binary data.",
+        ) from error
+
+
+def pickled(graph: Graph) -> tuple[bytes, list[Variable]]:
+    """The variables stay apart, so that one which is pickled beside the graph is still the graph's own."""
+    writer, file = Writer(graph, with_values=False), io.BytesIO()
+    archive.write(file, writer.document, writer.arrays)
+    return file.getvalue(), list(writer.variables)
+
+
+def unpickled(data: bytes, variables: list[Variable]) -> Graph:
+    return _read(io.BytesIO(data), "The pickle", 2**63, variables)

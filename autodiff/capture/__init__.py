@@ -7,14 +7,31 @@ patched. Whatever the hooks miss meets a `Tensor`'s own protocols, so it is foll
 from collections.abc import Callable
 from typing import Any
 
-from autodiff.capture import overrides  # noqa: F401  (They enter themselves in the resolver.)
-from autodiff.capture.labelled import strip_labels
+from autodiff.capture import (
+    aliases,
+    overrides,  # noqa: F401  (They enter themselves in the resolver.)
+)
+from autodiff.capture.holders import entries_of
+from autodiff.capture.leftovers import PlainAfterwards, plain
 from autodiff.capture.observer import Loop, Observer, current, observing
 from autodiff.capture.resolver import call_past_entry, report, resolve
 from autodiff.capture.twins import KNOWN_BYTECODE, original, warn_of_unknown_bytecode
+from autodiff.tensor import shadows
+from autodiff.tensor.tensor import Tensor, unwrap
 from gradients.scipy_ops.following import FOLLOWERS
 
-__all__ = ["AVAILABLE", "Loop", "Observer", "call", "observing", "original", "resolve"]
+__all__ = [
+    "AVAILABLE",
+    "Loop",
+    "Observer",
+    "PlainAfterwards",
+    "call",
+    "plain",
+    "result_entries",
+    "observing",
+    "original",
+    "resolve",
+]
 
 AVAILABLE = KNOWN_BYTECODE
 """If false, functions run as they are, under the protocols alone, and writes to plain arrays are not reported."""
@@ -27,8 +44,17 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         warn_of_unknown_bytecode()
         return report(function, function, *args, **kwargs)
     if current.get() is None:
-        return strip_labels(resolve(function)(*args, **kwargs))
+        return aliases.current(resolve(function)(*args, **kwargs))
     from autodiff.capture.watched import closing_loops  # Only `jit` needs it, and it is slow to load.
 
     with closing_loops():
-        return strip_labels(resolve(function)(*args, **kwargs))
+        return aliases.current(resolve(function)(*args, **kwargs))
+
+
+def result_entries(result: Any) -> Any:
+    """The numbers in one result of a transform's function, which may be a holder."""
+    if type(result) is not Tensor and result is not None:
+        result = entries_of(result)
+    if shadows.SHADOWS and (scope := shadows.current.get()) is not None and scope.made:
+        scope.check(unwrap(result))
+    return result

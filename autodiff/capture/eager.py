@@ -3,21 +3,25 @@
 They run at nearly every instruction, so the common cases cost a set lookup or two and no further call.
 """
 
+import sys
 from functools import lru_cache
-from types import CellType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from autodiff.capture.attributes import Owner, read_runs_python, store_needs_care
+from autodiff.capture import aliases
+from autodiff.capture.attributes import HIDDEN, Owner, read_runs_python, store_needs_care
 from autodiff.capture.handles import NUMBERS, TENSORS, peek
+from autodiff.capture.leftovers import note_attribute, note_items, note_key
 from autodiff.capture.observer import Use
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.origins import special
 from autodiff.capture.protocols import Compared, Entered, Searched, Shown, Tested, truth
-from autodiff.capture.resolver import is_followed, route
+from autodiff.capture.resolver import route
 from autodiff.capture.twins import Treatment, know
 from autodiff.tape.borrowed import before_write
+from autodiff.tensor.shadows import SHADOWS
 from gradients.traced import map_nested, may_vary, observe
 
 SCALARS_AND_TENSORS = NUMBERS | TENSORS
@@ -25,8 +29,9 @@ BUILTIN = frozenset({list, tuple, dict, str, set, frozenset, range, bytes})
 # An array is missing: what it makes without a tensor's help has to be adopted, and writes to it reported.
 INERT = SCALARS_AND_TENSORS | BUILTIN
 WITHOUT_PROPERTIES = INERT | {np.ndarray, ModuleType, type}
-ITERABLES = INERT | {np.ndarray, zip, enumerate, map}
+ITERABLES = INERT | {zip, enumerate, map}
 _QUICK = INERT - {np.bool_}  # See `flags`.
+_UPDATED = _QUICK - {list, dict}  # A tensor may be left in one.
 _ndarray = np.ndarray
 
 callee = route
@@ -34,22 +39,22 @@ callee = route
 
 def left(x: Any, y: Any) -> Any:
     if type(x) in _QUICK:
-        if type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS):
+        if type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS and not SHADOWS):
             return x
-    elif type(x) is _ndarray and type(y) in TENSORS:
+    elif type(x) is _ndarray and type(y) in TENSORS and not SHADOWS:
         return x
     return Operand(x)
 
 
 def updated(x: Any, y: Any) -> Any:
-    if type(x) in _QUICK and (type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS)):
+    if type(x) in _UPDATED and (type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS and not SHADOWS)):
         return x
     return Operand(x)
 
 
 def formatted(y: Any, x: Any) -> Any:
     """The right side of `x % y`. Text carries no gradient, but `"%f" % y` would ask for a float."""
-    return map_nested(observe, y) if type(x) is str else y
+    return map_nested(lambda item: observe(aliases.current(item)), y) if type(x) is str else y
 
 
 def operand(x: Any) -> Any:
@@ -57,7 +62,7 @@ def operand(x: Any) -> Any:
 
 
 def container(x: Any, key: Any) -> Any:
-    if type(x) in INERT or (type(x) is _ndarray and _is_basic(key)):
+    if type(x) in INERT or (type(x) is _ndarray and not SHADOWS and _is_basic(key)):
         return x
     return Operand(x)
 
@@ -71,12 +76,21 @@ _BASIC = frozenset({int, slice, type(None), type(...), np.intp})
 
 
 def target(x: Any, value: Any) -> Any:
-    return x if type(x) in INERT else Operand(x)
+    if type(x) in TENSORS:
+        is_ready = type(value) in SCALARS_AND_TENSORS or (type(value) is _ndarray and not SHADOWS)
+        return x if is_ready else Operand(x)
+    if type(x) not in BUILTIN:
+        return Operand(x)
+    if type(value) not in NUMBERS:
+        note_items(x)
+    return x
 
 
 def owner(x: Any, name: str) -> Any:
     kind: Any = type(x)
-    return x if kind in WITHOUT_PROPERTIES or not read_runs_python(kind, name) else Owner(x)
+    if kind in WITHOUT_PROPERTIES:
+        return Owner(x) if name in HIDDEN or (SHADOWS and kind is _ndarray) else x
+    return Owner(x) if read_runs_python(kind, name) else x
 
 
 def inherited(make: Any, kind: type, instance: Any, name: str) -> Any:
@@ -86,7 +100,10 @@ def inherited(make: Any, kind: type, instance: Any, name: str) -> Any:
 
 def assignee(x: Any, name: str) -> Any:
     kind: Any = type(x)
-    return Owner(x) if store_needs_care(kind, name) else x
+    if store_needs_care(kind, name):
+        return Owner(x)
+    note_attribute(x, name)
+    return x
 
 
 def iterable(x: Any) -> Any:
@@ -94,19 +111,21 @@ def iterable(x: Any) -> Any:
 
 
 def compared(x: Any, y: Any, is_tested: bool) -> Any:
-    return x if type(x) in _WITHOUT_METHODS and type(y) in _WITHOUT_METHODS else Tested(x) if is_tested else Compared(x)
+    if type(x) in _WITHOUT_METHODS and type(y) in _WITHOUT_METHODS and not (SHADOWS and _ndarray in (type(x), type(y))):
+        return x
+    return Tested(x) if is_tested else Compared(x)
 
 
 def searched(x: Any, item: Any) -> Any:
-    return x if type(x) in _WITHOUT_METHODS and type(item) in _WITHOUT_METHODS else Searched(x)
+    return x if type(x) in _WITHOUT_METHODS and type(item) in _WITHOUT_METHODS and not SHADOWS else Searched(x)
 
 
 def tested(x: Any) -> Any:
-    return x if type(x) in _WITHOUT_METHODS else truth(x)
+    return x if type(x) in _TESTED else truth(x)
 
 
 def shown(x: Any) -> Any:
-    return x if type(x) in _WITHOUT_METHODS else Shown(x)
+    return x if type(x) in _TESTED else Shown(x)
 
 
 def entered(x: Any) -> Any:
@@ -115,6 +134,10 @@ def entered(x: Any) -> Any:
 
 
 def store_variable(value: Any, variable: str | CellType) -> Any:
+    if isinstance(variable, str):
+        note_key(sys._getframe(1).f_globals, variable)
+    else:
+        note_items(variable)
     return value
 
 
@@ -125,10 +148,11 @@ def used(x: Any, use: Use) -> None:
 
 
 _WITHOUT_METHODS = WITHOUT_PROPERTIES | {type(None)}
+_TESTED = _WITHOUT_METHODS - {np.ndarray}
 
 
 def _is_always_followed(method: Any) -> bool:
-    return is_followed(method) and know(method).treatment is Treatment.FOLLOW
+    return type(method) is FunctionType and know(method).treatment is Treatment.FOLLOW
 
 
 @lru_cache(maxsize=1024)

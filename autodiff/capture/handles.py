@@ -2,7 +2,7 @@
 
 A float array that nothing else refers to is adopted: the program gets a `Tensor` on it, so that a differentiated
 value can be written into it later. An array with any other reference stays plain, since a write to the handle would
-not reach that alias.
+not reach that alias; it gets a shadow if such a write comes.
 """
 
 from collections.abc import Iterable
@@ -13,7 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.capture.blocks import blocks_in, role_of
+from autodiff.tensor.mirror import Mirror, bare, is_subclass
 from autodiff.tensor.ownership import SOLE
+from autodiff.tensor.shadows import SHADOWS, owner_of
 from autodiff.tensor.tensor import Tensor, View
 from autodiff.tensor.value import innermost
 from gradients import Traced
@@ -21,8 +24,7 @@ from gradients import Traced
 TRACED = 1  # A value that only the table can compute with.
 PASSIVE = 2  # A handle on a plain array.
 OPAQUE = 4  # A function or another object, which may lead to tensors.
-FOREIGN = 8  # Another library's array, with arithmetic of its own.
-LABELLED = 16  # One of pandas' objects, or our stand-in for one.
+HOLDER = 8  # Another library's array, with arithmetic of its own. It is opaque too, unless it is known to be plain.
 
 NUMBERS = frozenset({bool, int, float, complex, *(kind for kind in np.ScalarType if issubclass(kind, np.generic))})
 DATA = NUMBERS | {np.ndarray, str, bytes, slice, range, type, NoneType, EllipsisType, type(np._NoValue)}  # type: ignore[attr-defined]
@@ -36,19 +38,20 @@ def survey(values: Iterable[Any]) -> int:
     for x in values:
         kind: Any = type(x)
         if kind in DATA:
-            if kind is np.ndarray and x.dtype.hasobject:
-                found |= OPAQUE
+            if kind is np.ndarray:
+                found |= OPAQUE if x.dtype.hasobject else TRACED if SHADOWS and id(owner_of(x)) in SHADOWS else 0
             continue
         if kind is Tensor:
             found |= TRACED if isinstance(x.value, Traced) else PASSIVE
         elif issubclass(kind, Tensor):
             found |= PASSIVE if x.passive else TRACED
         elif issubclass(kind, (list, tuple)):
-            found |= 0 if len(x) > 8 and DATA.issuperset(map(type, x)) else survey(x)
+            found |= 0 if len(x) > 8 and NUMBERS.issuperset(map(type, x)) else survey(x)
         elif kind is dict:
             found |= survey(x.values())
         else:
-            found |= _flags_of(kind)
+            flags = _flags_of(kind)
+            found |= flags if flags >= 0 else _look_into(x, kind)
     return found
 
 
@@ -58,18 +61,38 @@ def survey_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
 
 @lru_cache(maxsize=1024)
 def _flags_of(kind: type) -> int:
+    """The flags of every instance of `kind`, or -1 if they depend on what it holds."""
     module = str(kind.__module__)  # That of a Cython function type may be a descriptor.
     if issubclass(kind, Traced) or module.startswith("gradients.scipy_ops"):
         return TRACED
-    if module == "autodiff.capture.labelled":
-        return TRACED | LABELLED
-    if module.partition(".")[0] == "pandas" and hasattr(kind, "__array_ufunc__"):
-        return FOREIGN | LABELLED
-    if issubclass(kind, np.ndarray):
-        return FOREIGN
-    if getattr(kind, "__array_ufunc__", None) or hasattr(kind, "__array_function__"):
-        return FOREIGN | OPAQUE
+    if issubclass(kind, (np.ndarray, Mirror)) or role_of(kind):
+        return -1
+    if getattr(kind, "__array_ufunc__", None) or hasattr(kind, "__array_function__") or hasattr(kind, "__array_wrap__"):
+        return HOLDER | OPAQUE
     return 0 if issubclass(kind, (np.dtype, np.ufunc)) or module.startswith("numpy.random") else OPAQUE
+
+
+def _look_into(x: Any, kind: type) -> int:
+    if issubclass(kind, Mirror):
+        return HOLDER | OPAQUE | TRACED
+    if issubclass(kind, np.ndarray):
+        return HOLDER * is_subclass(kind) | survey((bare(x),))
+    found = HOLDER * hasattr(kind, "__array_ufunc__")
+    for block in blocks_in(x):  # If one is missed, pandas meets the tensor unfollowed, and is refused.
+        if block is None:
+            found |= OPAQUE
+        elif type(values := block.values) is np.ndarray and values.dtype.hasobject:
+            found |= 0 if TENSORS.isdisjoint(map(type, values.flat)) else OPAQUE
+        elif isinstance(values, np.ndarray) and (inside := survey((values,))):
+            found |= OPAQUE | inside & TRACED
+    return found
+
+
+def within(x: Any) -> list[Any]:
+    """All that is not a list, a tuple or a dict in nested ones."""
+    if type(x) is dict or isinstance(x, (list, tuple)):
+        return [found for item in (x.values() if type(x) is dict else x) for found in within(item)]
+    return [x]
 
 
 def adopt(box: list[Any], at: int = 0) -> Any:
@@ -94,10 +117,6 @@ def _has_memory_to_itself(array: np.ndarray) -> bool:
     if type(array.base) is not np.ndarray or getrefcount(array.base) != SOLE:
         return False
     return array.flags.forc and array.flags.writeable and array.base.flags.owndata
-
-
-def is_array_subclass(x: Any) -> bool:
-    return type(x) is not np.ndarray and issubclass(type(x), np.ndarray)
 
 
 def peek(x: Any) -> Any:

@@ -6,7 +6,9 @@ import types
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from autodiff.capture.twins import TOOL_PACKAGES
+import numpy as np
+
+from autodiff.capture.twins import MOVERS, TOOL_PACKAGES
 
 SEES_LOCALS = frozenset({"locals", "vars", "eval", "exec"})
 """Code that names one of these may read any of its variables."""
@@ -33,7 +35,11 @@ def package_of(function: Any) -> str:
         return _top(function.__module__)
     if type(special(kind, "__call__")) is FunctionType or "__wrapped__" in getattr(function, "__dict__", ()):
         return _top(kind.__module__)  # Its own `__module__` may be that of a function which it wraps.
-    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+    owner = getattr(function, "__self__", None)
+    is_slot = type(owner) is types.GetSetDescriptorType and owner.__objclass__ is np.ndarray
+    if is_slot or (kind is BuiltinFunctionType and issubclass(type(owner), np.ndarray)):
+        return "numpy"  # Also for `super().method` of a subclass.
+    owner = getattr(function, "__objclass__", None) or owner
     if owner is None or type(owner) is ModuleType:
         return _top(getattr(function, "__module__", None) or getattr(owner, "__name__", None) or kind.__module__)
     return _defining(owner if issubclass(type(owner), type) else type(owner), getattr(function, "__name__", ""))
@@ -54,6 +60,11 @@ def takes_tensors(function: Any, package: str) -> bool:
     """Whether `function` is Python's or ours. These only move tensors about, or take a way out that a tensor guards."""
     is_native = type(function).__module__ in ("ctypes", "_ctypes") or type(function).__name__ == "fortran"
     return (package in sys.stdlib_module_names or package in TOOL_PACKAGES) and not is_native
+
+
+def only_moves_values(package: str) -> bool:
+    """Whether a package that `takes_tensors` never reads or fills the memory of an array."""
+    return package.lstrip("_") in MOVERS or package in TOOL_PACKAGES
 
 
 def is_permanent(function: Any) -> bool:

@@ -10,14 +10,16 @@ from types import ModuleType, NoneType
 
 import numpy as np
 
-from autodiff.capture.handles import NUMBERS, TENSORS
+from autodiff.capture import aliases
+from autodiff.capture.handles import HOLDER, NUMBERS, OPAQUE, TENSORS, TRACED, survey
 from autodiff.capture.observer import Use, current
-from autodiff.capture.operators import iterate
+from autodiff.capture.operators import attempts_with_holder, bound, iterate
 from autodiff.capture.origins import special
 from autodiff.capture.resolver import Resolved, is_followed, resolve
 
 SIMPLE = NUMBERS | TENSORS | {np.ndarray, str, bytes, range, type, ModuleType, NoneType}
 """Types that hold no objects, and have no special methods to follow."""
+_NUMERIC = (np.ndarray, np.generic)
 REFLECTIONS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -42,7 +44,7 @@ def truth(x: object) -> bool:
         return length(x) > 0
     if type(x) not in (list, tuple, dict):
         _expose(x)
-    return bool(x)
+    return bool(aliases.current(x))
 
 
 def length(x: object) -> int:
@@ -68,6 +70,12 @@ def _comparison(x: object, name: str) -> Callable[[object], object] | None:
 
 def compare(name: str, x: object, y: object) -> object:
     """`x < y` for the name "lt", and so on."""
+    x, y = aliases.current(x), aliases.current(y)
+    found = survey((x, y)) if isinstance(x, _NUMERIC) or isinstance(y, _NUMERIC) else 0
+    if found & HOLDER and found & (TRACED | OPAQUE) and not isinstance(x, (list, tuple)):
+        for method, owner, other in attempts_with_holder((None, f"__{name}__", f"__{REFLECTIONS[name]}__"), x, y):
+            if method is not None and (answer := bound(method, owner)(other)) is not NotImplemented:
+                return answer
     attempts = [(x, name, y), (y, REFLECTIONS[name], x)]
     if type(y) is not type(x) and issubclass(type(y), type(x)):
         attempts.reverse()
@@ -97,7 +105,7 @@ def contains(container: object, item: object) -> bool:
     if is_scanned or (kind in (list, tuple) and is_followed(special(type(item), "__eq__"))):
         return any(x is item or truth(compare("eq", x, item)) for x in iterate(container))
     _expose(item, *([] if kind is dict else [container]))
-    return item in container  # type: ignore[operator]
+    return item in aliases.current(container)  # type: ignore[operator]
 
 
 def text(convert: Callable[..., str], x: object, *spec: str) -> str:
@@ -111,7 +119,7 @@ def text(convert: Callable[..., str], x: object, *spec: str) -> str:
     if is_followed(method):
         return resolve(method)(x, *(spec or [""] * (convert is format)))
     _expose(x, use=Use.TEXT)
-    return convert(x, *spec)
+    return convert(aliases.current(x), *spec)
 
 
 class StandIn:

@@ -7,28 +7,34 @@ wrappers (methods, classes, partials, callable objects) are taken apart down to 
 import functools
 import sys
 import warnings
+from collections import deque
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
 
-from autodiff.capture import unfollowed
-from autodiff.capture.handles import DATA, DATA_AND_TENSORS, FOREIGN, LABELLED, OPAQUE, PASSIVE, TRACED, survey_call
+from autodiff.capture import aliases, leftovers, unfollowed
+from autodiff.capture.handles import DATA, DATA_AND_TENSORS, HOLDER, OPAQUE, PASSIVE, TRACED, survey_call
 from autodiff.capture.observer import Observer, current
-from autodiff.capture.origins import is_permanent, package_of, special, takes_tensors
-from autodiff.capture.twins import Treatment, know, twin
+from autodiff.capture.origins import is_permanent, only_moves_values, package_of, special, takes_tensors
+from autodiff.capture.twins import CLOSED_PACKAGES, NUMERIC_PACKAGES, Treatment, know, twin
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import dispatch
+from autodiff.tensor.mirror import Mirror
+from autodiff.tensor.shadows import SHADOWS
 from autodiff.tensor.tensor import Tensor
 from gradients import Traced, find
 
 Run = Callable[..., Any]
 ARRAY_FUNCTION = type(np.concatenate)
-FOLLOW, NUMERIC, DIRECT = Treatment.FOLLOW, Treatment.NUMERIC, Treatment.DIRECT
+FOLLOW, NUMERIC, STANDARD, DIRECT = Treatment.FOLLOW, Treatment.NUMERIC, Treatment.STANDARD, Treatment.DIRECT
 CONTAINERS = frozenset({list, dict, str, set, tuple})
 # These look at their caller's frame, so nothing may come between them and it.
 FRAME_READERS = frozenset(map(id, (super, locals, globals, vars, dir, eval, exec, sys._getframe, warnings.warn)))
+# These do not read the entries of an array.
+_BLIND = FRAME_READERS | set(map(id, (id, isinstance, type, len, getattr, hasattr, setattr, object.__setattr__)))
+_STORING = frozenset({"append", "extend", "insert", "pop", "remove", "reverse", "setdefault", "update", "__setitem__"})
 
 OVERRIDES: dict[int, Run] = {}
 _OVERRIDDEN: list[Any] = []  # So that no identity in OVERRIDES is ever reused.
@@ -36,6 +42,10 @@ OVERRIDES_BY_TYPE: dict[type, Callable[[Any], Run]] = {}
 """What gives the override of any callable of a type."""
 OVERRIDES_BY_PACKAGE: dict[str, Callable[[Any], Run | None]] = {}
 """What may give the override of a callable that is not followed and has no entry, by the package it is from."""
+OVERRIDES_BY_NAME: dict[str, Callable[[Run], Run]] = {}
+"""What gives, from its twin, the override of a private Python function of a library that may not be installed."""
+OVERRIDES_BY_OPERANDS: dict[int, Callable[[Any, Any, Any, int], Any]] = {}
+"""What runs a function of NumPy's or of the table, if its arguments have any of these flags."""
 DELEGATES: dict[int, tuple[str, ...]] = {}
 """The special methods to which a builtin hands its one argument. If they are followed, no call is left to report."""
 
@@ -50,6 +60,9 @@ class Resolved:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return resolve(self.function)(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Run:
+        return self if instance is None else MethodType(self, instance)
 
 
 def override(function: Any) -> Callable[[Run], Run]:
@@ -79,20 +92,42 @@ def route(function: Any, observer: Observer | None = None) -> Run:
             if treatment is FOLLOW and find(function) is None:
                 return twin(function if observer is None else observer.enter(function), observer is not None)
             run = function if treatment is DIRECT else None
+            if treatment is STANDARD:
+                before_write()
+                run = function
         elif kind is MethodType and type(function.__func__) is FunctionType:
             treatment = know(function.__func__).treatment
             if treatment is DIRECT:
                 method = OVERRIDES.get(id(function.__func__))
                 run = function if method is None else MethodType(method, function.__self__)
+            elif treatment is STANDARD:
+                before_write()
+                run = function
             elif (treatment is FOLLOW or treatment is NUMERIC) and find(function) is None:
                 return MethodType(route(function.__func__, observer), function.__self__)
         elif kind is BuiltinFunctionType and type(function.__self__) in CONTAINERS and function.__name__ != "sort":
-            run = function
+            if function.__name__ in _STORING:
+                _note_store(function)
+            return function if observer is None else _reported(function, function, observer)
         if run is None:
             if (run := _taken_apart(function, observer)) is not None:
                 return run
             run = _unfollowed(function)
+    if SHADOWS and id(function) not in _BLIND:
+        run = _on_shadows(function, run)
     return run if observer is None else _reported(function, run, observer)
+
+
+def _note_store(method: Any) -> None:
+    container, grows = method.__self__, method.__name__ in ("append", "extend")
+    leftovers.note_items(container, len(container) if grows and type(container) is list else 0)
+
+
+def _on_shadows(function: Any, run: Run) -> Run:
+    owner = function.__self__ if type(function) in (BuiltinFunctionType, MethodWrapperType) else None
+    if type(owner) is np.ndarray and (shadow := aliases.current(owner)) is not owner:
+        run = route(getattr(shadow, function.__name__))
+    return aliases.with_current_arguments(run) if callable(run) else run
 
 
 def _reported(function: Any, run: Run, observer: Observer) -> Run:
@@ -106,9 +141,7 @@ def _reported(function: Any, run: Run, observer: Observer) -> Run:
         return delegate
     if id(function) not in FRAME_READERS:
         return lambda *args, **kwargs: observer.call(function, run, args, kwargs)
-    if function is not super:
-        observer.call(function, lambda: None, (), {})
-    return function
+    return function if function is super else observer.call(function, lambda: function, (), {})
 
 
 def report(function: Any, run: Run, /, *args: Any, **kwargs: Any) -> Any:
@@ -131,6 +164,7 @@ def call_past_entry(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def is_followed(method: Any) -> bool:
+    method = method.function if type(method) is Resolved else method
     return type(method) is FunctionType and know(method).treatment in (FOLLOW, NUMERIC)
 
 
@@ -144,6 +178,8 @@ def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
         if observer is not None:
             parts = list(map(observer.read_attribute, [function] * 3, ("func", "args", "keywords"), parts))
         return None if find(function) else functools.partial(route(parts[0], observer), *parts[1], **parts[2])
+    if kind is MethodWrapperType and function.__name__ == "__call__" and function.__objclass__ is np.ufunc:
+        return route(function.__self__, observer)
     if kind is MethodWrapperType and function.__name__ == "__call__" and function.__objclass__ is type:
         return functools.partial(_construct, function.__self__)  # A metaclass's `super().__call__`.
     if (
@@ -162,7 +198,7 @@ def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
     if issubclass(kind, type) and type(call) is not FunctionType:
         makers = [maker for maker in (function.__new__, function.__init__) if is_followed(maker)]
         if makers and find(function) is None:
-            if all(know(maker).treatment is NUMERIC for maker in makers) and package_of(function) in ("numpy", "scipy"):
+            if all(know(maker).treatment is NUMERIC for maker in makers) and package_of(function) in NUMERIC_PACKAGES:
                 return _numeric(function, None)
             return functools.partial(_construct, function)
     return None
@@ -170,7 +206,11 @@ def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
 
 def _wraps_python(function: Any) -> bool:
     """Whether a method's function is what a decorator such as `lru_cache` or a callable class made of Python."""
-    return hasattr(function, "__wrapped__") or is_followed(special(type(function), "__call__"))
+    return (
+        type(function) is Resolved
+        or hasattr(function, "__wrapped__")
+        or is_followed(special(type(function), "__call__"))
+    )
 
 
 def _numeric(function: Any, source: FunctionType | None) -> Run:
@@ -181,11 +221,12 @@ def _numeric(function: Any, source: FunctionType | None) -> Run:
     def run(*args: Any, **kwargs: Any) -> Any:
         found = survey_call(args, kwargs)
         # Another library's array may have its own version of a function that NumPy dispatches.
-        if not found & needs_twin or (found & (FOREIGN | LABELLED) and type(function) is ARRAY_FUNCTION):
+        if not found & needs_twin or (found & HOLDER and type(function) is ARRAY_FUNCTION):
             return report(function, functools.partial(call_library, function, True), *args, **kwargs)
         if source is None:
             return _construct(function, *args, **kwargs)
-        return follow(source)(*args, **kwargs)
+        choose = OVERRIDES_BY_NAME.get(f"{source.__module__}.{source.__qualname__}")
+        return (choose(follow(source)) if choose else follow(source))(*args, **kwargs)
 
     return run
 
@@ -195,7 +236,7 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         instance = report(object.__new__, object.__new__, kind)
     else:
         instance = resolve(kind.__new__)(kind, *args, **kwargs)
-    if kind in type(instance).__mro__:
+    if kind in (instance.__class__ if issubclass(type(instance), Mirror) else type(instance)).__mro__:
         initialise = special(type(instance), "__init__")
         if type(initialise) is FunctionType:
             resolve(initialise)(instance, *args, **kwargs)
@@ -211,17 +252,24 @@ def _unfollowed(function: Any) -> Run:
     if not callable(function):
         return function
     package = package_of(function)
+    if kind in (BuiltinFunctionType, MethodWrapperType) and issubclass(type(function.__self__), (dict, list, deque)):
+        leftovers.note_items(function.__self__)
     if package in OVERRIDES_BY_PACKAGE and find(function) is None and (run := OVERRIDES_BY_PACKAGE[package](function)):
         return run
+    if package in CLOSED_PACKAGES and getattr(function, "__name__", "").startswith("is_"):
+        return function  # It asks what kind of array it has. If it read the entries after all, a tensor would refuse.
     if takes_tensors(function, package) and find(function) is None:
-        return override(function)(function) if is_permanent(function) else function
-    run = functools.partial(call_library, function, package in ("numpy", "scipy", "pandas"))
+        run = function if only_moves_values(package) else functools.partial(unfollowed.call_standard, function)
+        return override(function)(run) if is_permanent(function) else run
+    run = functools.partial(call_library, function, package in NUMERIC_PACKAGES)
     return override(function)(run) if is_permanent(function) or (kind is ARRAY_FUNCTION and find(function)) else run
 
 
 def call_library(function: Any, keeps_to_its_arguments: bool, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that is not followed: by its entry if it has one, and else on plain data only."""
     entry = find(function)
+    if SHADOWS:
+        args, kwargs = aliases.map_arrays(aliases.current, (args, kwargs))
     if (
         entry is not None
         and args
@@ -229,14 +277,18 @@ def call_library(function: Any, keeps_to_its_arguments: bool, /, *args: Any, **k
         and isinstance(args[0].value, Traced)
         and DATA_AND_TENSORS.issuperset(map(type, args))
         and (not kwargs or DATA.issuperset(map(type, kwargs.values())))
+        and not unfollowed.writes_to_plain(entry, args, kwargs)
     ):
         return dispatch.call_entry(entry, args, kwargs)  # The commonest call by far, and there is nothing to prepare.
     found = survey_call(args, kwargs)
-    if found & (OPAQUE | LABELLED) and (entry is not None or type(function) in (ARRAY_FUNCTION, np.ufunc)):
-        from autodiff.capture.foreign import call_with_foreign  # It calls back into this module.
-
-        return call_with_foreign(function, args, kwargs, found)
+    needs_following = found & OPAQUE or (found & HOLDER and found & TRACED)
+    if needs_following and (entry is not None or _is_dispatched(function)):
+        return OVERRIDES_BY_OPERANDS[HOLDER | OPAQUE](function, args, kwargs, found)
     return call_surveyed(function, entry, args, kwargs, found, keeps_to_its_arguments)
+
+
+def _is_dispatched(function: Any) -> bool:
+    return type(function) in (ARRAY_FUNCTION, np.ufunc) or type(getattr(function, "__self__", None)) is np.ufunc
 
 
 def call_surveyed(function: Any, entry: Any, args: Any, kwargs: Any, found: int, keeps: bool = True) -> Any:
@@ -253,4 +305,6 @@ def call_surveyed(function: Any, entry: Any, args: Any, kwargs: Any, found: int,
         return dispatch.call_function(function, args, kwargs)  # They keep no state, so the error can wait for a need.
     if not keeps or found & OPAQUE:
         before_write()
+    if SHADOWS and aliases.holds_shadowed([getattr(function, "__self__", None), *args]):
+        raise unfollowed.no_rule(function)
     return unfollowed.call_compiled(function, args, kwargs)

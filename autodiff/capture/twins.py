@@ -26,7 +26,14 @@ CONCURRENT = ("asyncio", "concurrent", "multiprocessing", "threading")
 # These keep data in arrays of their own, where a tensor cannot go.
 CLOSED_PACKAGES = frozenset(
     {"dask", "distributed", "h5py", "jax", "llvmlite", "matplotlib", "mpmath", "numba"}
-    | {"pandas", "polars", "sympy", "tensorflow", "torch", "xarray"}
+    | {"numexpr", "polars", "sympy", "tensorflow", "torch"}
+)
+NUMERIC_PACKAGES = ("numpy", "pandas", "scipy")
+# The packages of the standard library that take an array as they would any object, and never as a buffer.
+MOVERS = frozenset(
+    {"abc", "bisect", "builtins", "cmath", "collections", "collections_abc", "contextvars", "enum", "functools", "gc"}
+    | {"heapq", "inspect", "itertools", "math", "numbers", "operator", "re", "sys", "thread", "time", "types", "typing"}
+    | {"warnings", "weakref"}
 )
 TOOL_PACKAGES = frozenset(
     {"_pytest", "autodiff", "bytecode", "gradients", "hypothesis", "optree", "rich", "threadpoolctl"} | {"tqdm"}
@@ -35,7 +42,8 @@ TOOL_PACKAGES = frozenset(
 
 class Treatment(enum.Enum):
     FOLLOW = "always runs as its twin"
-    NUMERIC = "NumPy's and SciPy's own: runs as its twin unless its arguments are plain data"
+    NUMERIC = "NumPy's, SciPy's and pandas' own: runs as its twin unless its arguments are plain data"
+    STANDARD = "runs as it is, on the tensors themselves, and may write to any array"
     CLOSED = "runs like compiled code"
     DIRECT = "runs as it is, on the tensors themselves"
 
@@ -110,6 +118,8 @@ def _treatment(function: FunctionType) -> Treatment:
     is_standard = path.startswith("<frozen ") or (path.startswith(STANDARD_LIBRARY) and "-packages" not in path)
     if KNOWN_BYTECODE and is_standard and (package in CONCURRENT or code.co_name in REPLACED.get(package, ())):
         return Treatment.CLOSED
+    if KNOWN_BYTECODE and is_standard and package not in FOLLOWED_STANDARD and package.lstrip("_") not in MOVERS:
+        return Treatment.STANDARD
     if (
         not KNOWN_BYTECODE
         or package in TOOL_PACKAGES
@@ -120,4 +130,4 @@ def _treatment(function: FunctionType) -> Treatment:
         return Treatment.DIRECT
     if package in CLOSED_PACKAGES:
         return Treatment.CLOSED
-    return Treatment.NUMERIC if package in ("numpy", "scipy") else Treatment.FOLLOW
+    return Treatment.NUMERIC if package in NUMERIC_PACKAGES else Treatment.FOLLOW

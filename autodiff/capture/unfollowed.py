@@ -4,15 +4,17 @@ Such code sees no passive handle, only arrays. It gets a differentiated value on
 beforehand of every plain array that it may write to.
 """
 
-import operator
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autodiff.capture.handles import FOREIGN, NUMBERS, PASSIVE, TRACED, adopt
+from autodiff.capture import aliases
+from autodiff.capture.handles import HOLDER, NUMBERS, PASSIVE, TRACED, adopt, within
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import dispatch, escapes
+from autodiff.tensor.mirror import Mirror, bare, instance_like
 from autodiff.tensor.tensor import Tensor
 from gradients import Entry, NoRuleError, Traced
 from gradients.registry import name_of
@@ -23,6 +25,7 @@ WRITERS = frozenset(
     {"at", "byteswap", "copyto", "fill", "fill_diagonal", "nan_to_num", "partition", "place"}
     | {"put", "put_along_axis", "putmask", "resize", "setfield", "sort", "__setitem__"}
 )
+_WRITE_OTHERS = WRITERS - {"byteswap", "nan_to_num", "partition", "resize", "sort"}  # These move no new values in.
 _USUAL_FIX = "give a rule to it, or to the function that you called, with gradients.register or custom_gradient."
 _FIXES = {  # By how the callable's name begins, for those that no rule would help.
     "A ufunc from": "use np.vectorize instead.",
@@ -35,18 +38,34 @@ _FIXES = {  # By how the callable's name begins, for those that no rule would he
 def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], found: int) -> Any:
     """Call a function of the table, whose arguments have the flags `found`."""
     function = entry.function
-    if not (found & TRACED or entry.always) and (found & FOREIGN or _needs_real_arrays(entry, kwargs, found)):
+    if not (found & TRACED or entry.always) and (found & HOLDER or _needs_real_arrays(entry, kwargs, found)):
         return call_compiled(function, args, kwargs)
+    first_output = function.nin if type(function) is np.ufunc else entry.out_position
+    written = writes_to_plain(entry, args, kwargs) if found & TRACED else ()
+    if [x for x in written if aliases.receiver(x, (args, kwargs)) is not x]:
+        args, kwargs = aliases.map_arrays(aliases.current, (args, kwargs))
     if getattr(function, "__name__", None) in WRITERS and args:
         report_write(args[0])
     if found & (TRACED | PASSIVE) or entry.always:
         return adopt([dispatch.call_entry(entry, args, kwargs)])
-    first_output = function.nin if type(function) is np.ufunc else entry.out_position
     if first_output is not None and first_output < len(args):
         report_write(args[first_output:])
     if kwargs:
         report_write([kwargs.get(name) for name in ("out", "output", "dst")])
     return adopt([function(*args, **kwargs)])
+
+
+def writes_to_plain(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[np.ndarray]:
+    """The plain arrays that a function of the table is to write to."""
+    function = entry.function
+    first = function.nin if type(function) is np.ufunc else entry.out_position
+    if not kwargs and (first is None or first >= len(args)) and type(args[0] if args else None) is not np.ndarray:
+        return []
+    written = [args[0]] if args and getattr(function, "__name__", None) in _WRITE_OTHERS else []
+    if first is not None and first < len(args):
+        written += args[first:] if type(function) is np.ufunc else [args[first]]
+    written += within([kwargs.get(name) for name in ("out", "output", "dst")]) if kwargs else ()
+    return [x for x in written if type(x) is np.ndarray]
 
 
 def _needs_real_arrays(entry: Entry, kwargs: dict[str, Any], found: int) -> bool:
@@ -64,37 +83,48 @@ def call_compiled(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
         return adopt([function(*args)])
     loans: list[tuple[Tensor, np.ndarray]] = []
 
-    def hand_over(x: Any) -> Any:
-        if type(x) is np.ndarray:
-            before_write(x)
-        elif isinstance(x, Tensor) and x.passive and not x.is_scalar:
-            loans.append((x, x.lend()))
-            before_write(loans[-1][1])
-            return loans[-1][1]
-        elif isinstance(x, Traced):
-            if x.may_vary() and x.dtype.kind in "fc":
-                raise no_rule(function)
-            return x.escape(f"passed to {name_of(function)}") if x.dtype.kind in "fc" else x.observe()
-        return x
-
-    box = [function(*_map_arrays(hand_over, args), **_map_arrays(hand_over, kwargs))]
+    hand_over = functools.partial(_hand_over, function, loans)
+    box = [function(*aliases.map_arrays(hand_over, args), **aliases.map_arrays(hand_over, kwargs))]
     for handle, array in loans:
         if array is box[0]:
             return handle
     return adopt(box)
 
 
-def _map_arrays(function: Callable[[Any], Any], x: Any) -> Any:
-    """As `map_nested`, but a container in which nothing changes is kept, since the callee may be meant to fill it."""
-    if type(x) not in (list, tuple, dict):
-        return function(x)
-    old = x.values() if type(x) is dict else x
-    if NUMBERS.issuperset(map(type, old)):
+def _hand_over(function: Any, loans: list[tuple[Tensor, np.ndarray]], x: Any) -> Any:
+    if issubclass(type(x), Mirror):
+        return instance_like(x, np.asarray(_hand_over(function, loans, bare(x))))
+    if issubclass(type(x), np.ndarray):
+        if isinstance(shadow := aliases.current(bare(x)), Tensor):
+            return _hand_over(function, loans, shadow)
+        before_write(x)
+    elif isinstance(x, Tensor) and x.passive and not x.is_scalar:
+        loans.append((x, x.lend()))
+        before_write(loans[-1][1])
+        return loans[-1][1]
+    elif isinstance(x, Traced):
+        if x.may_vary() and x.dtype.kind in "fc":
+            raise no_rule(function)
+        return x.escape(f"passed to {name_of(function)}") if x.dtype.kind in "fc" else x.observe()
+    return x
+
+
+def call_standard(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call compiled code of the standard library, which may take an array for a buffer."""
+
+    def hand_over(x: Any) -> Any:
+        x = x.lend() if isinstance(x, Tensor) and x.passive and not x.is_scalar else x
+        if issubclass(type(x), np.ndarray):
+            before_write(x)
         return x
-    new = [_map_arrays(function, item) for item in old]
-    if all(map(operator.is_, old, new)):
-        return x
-    return dict(zip(x, new)) if type(x) is dict else type(x)(new)
+
+    try:
+        return function(*map(hand_over, args), **{name: hand_over(x) for name, x in kwargs.items()})
+    except TypeError as error:
+        buffers = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor) and x.may_vary()]
+        if buffers and ("buffer" in str(error) or "bytes-like" in str(error)):
+            raise escapes.lost_gradient(f"read as bytes by {name_of(function)}") from None
+        raise
 
 
 def no_rule(function: Any) -> NoRuleError:

@@ -101,7 +101,10 @@ def _call_ufunc(
     count = entry.function.nin
     inputs, outs = args[:count], args[count:] or (out if isinstance(out, tuple) else (out,))
     if dtype is not None:
-        inputs = _cast_for_result(entry.function, list(map(as_operand, inputs)), np.dtype(dtype), casting)
+        dtype = np.dtype(dtype.type if isinstance(dtype, type) and issubclass(dtype, np.dtype) else dtype)
+        if dtype.hasobject:
+            raise _unsupported(entry, "got dtype=object")
+        inputs = _cast_for_result(entry.function, list(map(as_operand, inputs)), dtype, casting)
     if rest and (entry.function.signature is None or entry.kind != "composite"):
         raise _unsupported(entry, f"got the keyword {next(iter(rest))!r}")
     result = top_of(inputs, {}).call_known(entry, inputs, rest) if rest else call_entry(entry, inputs, {})

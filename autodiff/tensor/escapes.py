@@ -6,6 +6,7 @@ from contextvars import ContextVar, Token
 from typing import TypeVar
 
 from gradients import Error, LostGradientError
+from gradients.errors import Site
 
 E = TypeVar("E", bound=Error)
 
@@ -30,10 +31,13 @@ def lost_gradient(how: str) -> LostGradientError:
     return remember(LostGradientError(f"A value being differentiated was {how}, which would drop its gradient.", _FIX))
 
 
-def write_to_plain_array() -> LostGradientError:
-    cause = "A value being differentiated was written into a plain array, which cannot hold its gradient."
-    fix = "allocate or copy that array inside the function; in a `with Tape()` block, run it through tape.call(f, ...)."
-    return remember(LostGradientError(cause, fix))
+def write_to_plain_array(site: Site | None = None) -> LostGradientError:
+    cause = "A value being differentiated was written into a plain array that cannot hold its gradient."
+    fix = (
+        "allocate or copy that array inside the function, as an array of floats; in a `with Tape()` block, run that "
+        "function through tape.call(f, ...). Only ad.grad and its kin can write into older arrays."
+    )
+    return remember(LostGradientError(cause, fix, site))
 
 
 class Watch:

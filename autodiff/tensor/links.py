@@ -85,7 +85,7 @@ def place_in_root(view: np.ndarray, root: np.ndarray, key: Key) -> Key | None:
     if view.dtype != root.dtype or not root.size or not _BASIC.issuperset(map(type, key)):
         return None
     part = view[key if Ellipsis in key else (*key, Ellipsis)]
-    offset = _address(part) - _address(root)
+    offset = address(part) - address(root)
     starts = [offset // stride % size for stride, size in zip(root.strides, root.shape)]
     if not part.shape:
         return None if Ellipsis in key else tuple(starts)
@@ -99,9 +99,9 @@ def place_in_root(view: np.ndarray, root: np.ndarray, key: Key) -> Key | None:
         stop = starts[axis] + size * step
         place[axis] = slice(starts[axis], stop if stop >= 0 else None, step)
     found = root[tuple(place)]  # A reshape or a transpose may have no such key.
-    is_same = (found.shape, found.strides, _address(found)) == (part.shape, part.strides, _address(part))
+    is_same = (found.shape, found.strides, address(found)) == (part.shape, part.strides, address(part))
     return tuple(place) if is_same else None
 
 
-def _address(array: np.ndarray) -> int:
+def address(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]

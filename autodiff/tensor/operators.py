@@ -10,6 +10,7 @@ import numpy as np
 from autodiff.tensor import dispatch
 from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Value, foreign_operand
 from gradients.registry import UFUNC_OPS
+from gradients.scipy_ops.following import follow
 
 Method = Callable[[Any, Any], Any]
 _new = object.__new__
@@ -42,7 +43,9 @@ def install_operators(tensor: Any, view: type, wrap: Callable[[Any], Any]) -> di
             elif kind in PLAIN:
                 y = other
             elif (y := foreign_operand(other)) is NotImplemented:
-                return y
+                # Directly in a `with Tape()` block, pandas would take a scalar tensor for a float.
+                operands = (other, self) if reflected else (self, other)
+                return follow(ufunc, *operands) if hasattr(kind, "__pandas_priority__") else y
             elif isinstance(y, tensor):
                 y = y.value
             op = find_op(ufunc)

@@ -1,18 +1,19 @@
 """Writing to the value that a tensor holds.
 
 A write replaces the value by `update(value, ...)`, which reuses the buffer when nothing else can see it. A plain buffer
-may be lent to code that we cannot follow; while that code keeps it, only plain values may be written.
+may be lent to code that we cannot follow; while that code keeps it, a traced write needs `shadows`.
 """
 
 from __future__ import annotations
 
 import math
+import weakref
 from sys import getrefcount
 from typing import Any
 
 import numpy as np
 
-from autodiff.tensor import dispatch, escapes
+from autodiff.tensor import dispatch, escapes, shadows
 from autodiff.tensor.mutators import Mutators
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from autodiff.tensor.value import Value, innermost
@@ -76,7 +77,7 @@ class Stored(Mutators):
         if not self.layout().flags.writeable:
             raise ValueError("assignment destination is read-only")
         traced = isinstance(new, Traced) or any(isinstance(index, Traced) for index in indices)
-        if storage.lent and not self._reclaim():
+        if storage.lent and not self._reclaim() and not (may_vary(new) and self._shadows_its_loan(new)):
             if traced and (may_vary(new) or not all_eager(new, *indices)):
                 raise escapes.remember(LostGradientError(*_LENT))
             self.tell_readers()
@@ -106,8 +107,20 @@ class Stored(Mutators):
             layout = self.layout()
             layout[...] = self.value
             self.value = layout.copy("K")
+        if not storage.lent and (scope := shadows.current.get()) is not None:
+            scope.lenders[id(self.value)] = weakref.ref(self)  # type: ignore[arg-type]
         storage.lent = storage.written = True
         return self.value
+
+    def _shadows_its_loan(self, new: Traced) -> bool:
+        """Go on as the shadow of the lent buffer, so that the borrower's followed code sees what is written."""
+        scope = shadows.current.get()
+        return scope is not None and shadows.fits(new) and scope.cover(self.value, self)  # type: ignore[arg-type]
+
+    def take_back(self, copy: np.ndarray) -> None:
+        """Hold `copy` in place of a buffer that others keep."""
+        storage = self.storage = self.storage or Storage()
+        self.value, storage.lent, storage.written = copy, False, True
 
     def _reclaim(self) -> bool:
         """End a loan if the borrower kept nothing."""

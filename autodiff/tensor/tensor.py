@@ -7,6 +7,7 @@ tracked value is written into it.
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
 import operator
@@ -19,6 +20,7 @@ import numpy as np
 from autodiff.tensor import dispatch, links
 from autodiff.tensor.bundle import Bundle
 from autodiff.tensor.comparisons import COMPARING_OPS, compare
+from autodiff.tensor.mirror import is_subclass
 from autodiff.tensor.operators import install_operators
 from autodiff.tensor.ownership import SOLE
 from autodiff.tensor.storage import WHOLE, Storage, Stored
@@ -227,6 +229,8 @@ class Tensor(Stored):
         return View(self, links.strided(select, read), {}, read(self.value))
 
     def view(self, dtype: Any = None, type: Any = None) -> Any:
+        if any(isinstance(kind, builtins.type) and is_subclass(kind) for kind in (dtype, type)):
+            return np.asarray(self).view(dtype) if type is None else np.asarray(self).view(dtype or self.dtype, type)
         if dtype is None or dtype is np.ndarray or dtype == self.dtype:
             return shapes.reshaped(self, self.shape)
         if {np.dtype(dtype).char, self.dtype.char} not in ({"f", "F"}, {"d", "D"}):

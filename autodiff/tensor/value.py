@@ -29,8 +29,15 @@ def foreign_operand(other: Any) -> Any:
     """`other` as an operand, or NotImplemented for an object that may have its own reflected operator."""
     if isinstance(other, (Traced, list, tuple, range, np.generic, int, float, complex)):
         return as_array(other)
-    convertible = hasattr(other, "__array__") and getattr(other, "__array_ufunc__", True) is not None
-    return as_array(other) if convertible else NotImplemented
+    return as_array(other) if hasattr(other, "__array__") and not has_own_arithmetic(other) else NotImplemented
+
+
+def has_own_arithmetic(x: Any) -> bool:
+    """Whether `x` is another library's array, whose labels, units or mask an op on its entries would drop."""
+    kind = type(x)
+    if issubclass(kind, (Traced, np.generic)) or kind in (np.ndarray, np.memmap, np.recarray):
+        return False
+    return hasattr(kind, "__array_ufunc__") or (hasattr(kind, "__array_priority__") and x.__array_priority__ > 0)
 
 
 class Value(Traced):
@@ -38,7 +45,7 @@ class Value(Traced):
 
     __slots__ = ()
     __array_priority__ = 100.0
-    __pandas_priority__ = 5000  # Above DataFrame's, so that pandas leaves mixed arithmetic to us.
+    __pandas_priority__ = 5000  # Above DataFrame's, so that an operator which is not followed comes to us first.
 
     def concrete(self) -> Any:
         raise UnsupportedError(
@@ -105,9 +112,13 @@ class Value(Traced):
             x, y = inputs
             if type(x) in PLAIN or type(y) in PLAIN or type(x) is type(y):
                 return self.binary(op, x, y)
+        if any(has_own_arithmetic(x) and not isinstance(x, np.ndarray) for x in inputs if type(x) not in PLAIN):
+            return NotImplemented
         return dispatch.call_ufunc_method(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not all(issubclass(kind, (Traced, np.ndarray)) for kind in types):
+            return NotImplemented  # Another library's array has its own version of the function.
         if dispatch.top_of(args, kwargs) is None:  # Given only as `like=`, or inside a container of another kind.
             args = [list(x) if hasattr(x, "__iter__") and not isinstance(x, (np.ndarray, str)) else x for x in args]
         return dispatch.call_function(function, args, kwargs)
@@ -231,10 +242,11 @@ class Value(Traced):
     def astype(
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: Any = True
     ) -> Any:
+        dtype = np.dtype(dtype)
         arithmetic.require_castable(self, dtype, casting)
-        if np.dtype(dtype).kind not in "biufc":
+        if dtype.kind not in "biufcO":
             return np.asarray(self).astype(dtype)
-        if order != "K":
+        if order != "K" or dtype.kind == "O":
             return creation.array(self, dtype, copy=copy or None, order=order)
         return creation.astype(self, dtype, copy=copy)
 
@@ -343,7 +355,11 @@ def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
 
 
 def _method(function: Any) -> Callable[..., Any]:
-    return lambda *args, **kwargs: dispatch.call_function(function, args, kwargs)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return dispatch.call_function(function, args, kwargs)
+
+    method.__name__ = function.__name__  # pint decides a result's unit by this name.
+    return method
 
 
 _power = _operator(np.power, False)

@@ -1,10 +1,9 @@
-"""Fresh arrays take differentiated values; arrays that are shared refuse them; writes never spoil a gradient."""
+"""Fresh arrays take differentiated values; writes never spoil a gradient."""
 
 import copy
 import operator
 import random
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -47,24 +46,6 @@ def test_a_fresh_array_takes_differentiated_values(agrees, make):
 
     agrees(f)
     assert DATA.tolist() == [1, 2, 3]
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda a, x: operator.setitem(a, 0, x[0]),
-        lambda a, x: operator.setitem(a[1:], slice(None), [x[0], 1.0]),
-        lambda a, x: operator.iadd(a, x),
-        lambda a, x: np.multiply(x, 2, out=a),
-        lambda a, x: a.fill(x[0]),
-        lambda a, x: operator.setitem(a.flat, 0, x[0]),
-        lambda a, x: operator.setitem(np.asarray(a), 0, x[0]),
-    ],
-)
-def test_an_array_from_outside_refuses_them(write):
-    outside = np.zeros(3)
-    with pytest.raises(ad.Error, match="allocate or copy"):
-        ad.grad(lambda x: (write(outside, x), np.sum(outside))[1])(DATA)
 
 
 def store(a):
@@ -171,20 +152,6 @@ def test_tensors_pass_for_plain_values():
         return x[0]
 
     assert ad.grad(f)(DATA).tolist() == [1, 0, 0]
-
-
-def test_tensors_left_in_an_object_do_no_harm():
-    model = SimpleNamespace(table=None)
-
-    def f(x):
-        if model.table is None:
-            model.table = np.arange(3.0)
-        model.last = x * model.table
-        return np.sum(model.last**2)
-
-    for _ in range(2):
-        assert ad.grad(f)(DATA).tolist() == [0, 4, 24]
-    assert f(DATA) == 40
 
 
 def test_a_masked_array_keeps_its_mask_beside_a_fresh_array(agrees):

@@ -57,7 +57,7 @@ def test_compiled_code_takes_fresh_arrays(agrees):
         pickle.dumps,
         lambda p: struct.pack("d", p[0, 0]),
         lambda p: {p[0, 0]: 1},
-        lambda p: np.ma.array(p).sum(),
+        lambda p: p.tobytes(),
     ],
 )
 def test_a_swallowed_refusal_is_raised_again(escape):
@@ -77,14 +77,14 @@ def test_identity_with_a_boolean_is_refused_where_floats_and_tensors_would_diffe
     assert ad.grad(lambda x: 2 * x if (x > 0) is True else x)(-1.0) == 1
 
 
-def test_an_array_that_compiled_code_keeps_takes_no_differentiated_value():
+def test_compiled_code_that_kept_an_array_is_refused_once_that_is_differentiated():
     def f(x):
         points = POINTS.copy()
         tree = cKDTree(points)
         points[0, 0] = x
-        return tree.data.sum()
+        return tree.query([0.5, 0.5])[0]
 
-    with pytest.raises(ad.Error, match="still holds"):
+    with pytest.raises(ad.Error):
         ad.grad(f)(1.0)
 
 

@@ -3,15 +3,28 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from types import MethodDescriptorType
+from types import GetSetDescriptorType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
 
-from autodiff.capture import labelled, operators
+from autodiff.capture import aliases, leftovers, operators
 from autodiff.capture.caches import note_closeness
-from autodiff.capture.handles import NUMBERS, PASSIVE, TENSORS, TRACED, adopt, is_array_subclass, survey, survey_call
+from autodiff.capture.handles import (
+    HOLDER,
+    NUMBERS,
+    OPAQUE,
+    PASSIVE,
+    TENSORS,
+    TRACED,
+    adopt,
+    survey,
+    survey_call,
+    within,
+)
+from autodiff.capture.holders.functions import has_own_functions
+from autodiff.capture.holders.subclasses import ArrayBase, highest, wrap_like
 from autodiff.capture.overrides.draws import generator_method
 from autodiff.capture.resolver import (
     OVERRIDES_BY_PACKAGE,
@@ -23,11 +36,14 @@ from autodiff.capture.resolver import (
 )
 from autodiff.capture.unfollowed import WRITERS, call_compiled, report_write
 from autodiff.tensor import dispatch
+from autodiff.tensor.mirror import Mirror, bare, is_subclass
 from autodiff.tensor.tensor import Tensor
 from gradients import find
 from gradients.arrays import PYTHON_NUMBERS, as_array
 from gradients.registry import UFUNC_OPS
 from gradients.traced import map_nested
+
+_HELD = TRACED | PASSIVE | OPAQUE
 
 
 def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -48,13 +64,21 @@ def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
 
 
 def _ufunc_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if method.__name__ == "outer" and survey_call(args, kwargs) & (TRACED | PASSIVE):
+    found = survey_call(args, kwargs)
+    if method.__name__ == "outer" and found & (TRACED | PASSIVE) and not found & HOLDER:
         return dispatch.call_ufunc_method(method.__self__, "outer", args, kwargs)
     return call_library(method, True, *args, **kwargs)
 
 
 def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     array, name = method.__self__, method.__name__
+    found = survey_call(args, kwargs) if name != "__deepcopy__" else 0
+    if is_subclass(type(array)) or found & HOLDER:
+        found |= survey((array,))
+        if (found & TRACED or (found & HOLDER and found & OPAQUE)) and name in vars(ArrayBase):
+            return getattr(ArrayBase, name)(array, *args, **kwargs)
+    if name in ("fill", "put", "__setitem__") and (shadow := aliases.receiver(array, args)) is not array:
+        return getattr(shadow, name)(*args, **kwargs)
     if name in WRITERS:
         report_write(array)
         if name in ("fill", "put"):
@@ -63,7 +87,7 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         report_write((args[name == "dot" :], kwargs.get("out")))
     if name == "astype" and array.dtype == object and survey(array.ravel().tolist()) & TRACED:
         return as_array(array.tolist()).astype(*args, **kwargs)
-    if name == "__deepcopy__" or not survey_call(args, kwargs) & (TRACED | PASSIVE):
+    if not found & (TRACED | PASSIVE):
         return adopt([method(*args, **kwargs)])
     if name in ("choose", "clip", "dot", "repeat", "searchsorted", "take") and type(array) is np.ndarray:
         return call_library(getattr(np, name), True, array, *args, **kwargs)
@@ -72,6 +96,8 @@ def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _numpy_method(method: Any) -> Callable[..., Any] | None:
     kind = type(getattr(method, "__self__", None))
+    if kind is GetSetDescriptorType:
+        return _accessor_of_array(method)
     if issubclass(kind, (np.ndarray, np.generic)):
         return functools.partial(_array_method, method)
     if kind is np.ufunc:
@@ -81,22 +107,35 @@ def _numpy_method(method: Any) -> Callable[..., Any] | None:
 
 def _unbound_method(method: Any) -> Callable[..., Any]:
     """`np.ndarray.sum(x)` and the like."""
+    if issubclass(method.__objclass__, (dict, list)):
+        return lambda x, /, *args, **kwargs: leftovers.note_items(x) or method(x, *args, **kwargs)
     if method.__objclass__.__module__ != "numpy":
         return method
 
     def run(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if issubclass(type(x), Mirror):
+            return getattr(ArrayBase, method.__name__)(x, *args, **kwargs)
         bound = getattr(x, method.__name__) if isinstance(x, Tensor) else method.__get__(x)
         return resolve(bound)(*args, **kwargs)
 
     return run
 
 
+def _accessor_of_array(method: Any) -> Callable[..., Any] | None:
+    """`np.ndarray.shape.__set__(x, shape)` and the like, by which a subclass gets past its own property."""
+    slot = getattr(method, "__self__", None)
+    if type(slot) is not GetSetDescriptorType or slot.__objclass__ is not np.ndarray:
+        return None
+    mirrored = getattr(getattr(ArrayBase, slot.__name__, slot), method.__name__)
+    return lambda x, *args: (mirrored if issubclass(type(x), Mirror) else method)(x, *args)
+
+
 def _scalar_type(kind: type) -> None:
     @override(kind)
     def run(*args: Any) -> Any:
-        if len(args) != 1 or not survey(args) & TRACED:
+        if len(args) != 1 or not survey(args) & (TRACED | HOLDER):
             return kind(*args) if NUMBERS.issuperset(map(type, args)) else call_compiled(kind, args, {})
-        x = as_array(labelled.strip_labels(args[0])).astype(kind, copy=False)
+        x = as_array(operators.as_entries(args[0])).astype(kind, copy=False)
         return x if x.shape else x[()]
 
 
@@ -130,14 +169,18 @@ class Broadcast:
 
 @override(np.broadcast)
 def broadcast(*arrays: Any) -> Any:
-    return Broadcast(list(map(as_array, arrays))) if survey(arrays) & (TRACED | PASSIVE) else np.broadcast(*arrays)
+    return (
+        Broadcast([as_array(operators.as_entries(x)) for x in arrays])
+        if survey(arrays) & _HELD
+        else np.broadcast(*arrays)
+    )
 
 
 class Converter:
     """What NumPy's private `_array_converter` gives, for tensors. Many of its Python functions begin with one."""
 
     def __init__(self, given: tuple[Any, ...]) -> None:
-        self.given, self.arrays = given, tuple(map(resolve(np.asarray), given))
+        self.given, self.arrays = given, tuple(map(resolve(np.asanyarray), given))
         self.scalar_input = tuple(not isinstance(x, np.ndarray) and not y.shape for x, y in zip(given, self.arrays))
 
     def __getitem__(self, at: int) -> Any:
@@ -145,19 +188,23 @@ class Converter:
 
     def as_arrays(self, subok: bool = True, pyscalars: str = "convert_if_no_array") -> tuple[Any, ...]:
         kept = () if pyscalars == "convert" else PYTHON_NUMBERS
-        return tuple(x if type(x) in kept else array for x, array in zip(self.given, self.arrays))
+        arrays = self.arrays if subok else map(bare, self.arrays)
+        return tuple(x if type(x) in kept else array for x, array in zip(self.given, arrays))
 
     def result_type(self, extra_dtype: Any = None, ensure_inexact: bool = False) -> np.dtype:
         kinds = [x if type(x) in PYTHON_NUMBERS else x.dtype for x in self.as_arrays()]
         return np.result_type(*kinds, *[extra_dtype] * (extra_dtype is not None), *[0.0] * ensure_inexact)
 
     def wrap(self, array: Any, to_scalar: bool | None = None) -> Any:
+        wrappers = [x for x in self.given if survey((x,)) & HOLDER and hasattr(x, "__array_wrap__")]
+        if wrappers:
+            return array if array.__class__ is highest(wrappers).__class__ else wrap_like(highest(wrappers), array)
         return array[()] if not array.shape and (all(self.scalar_input) if to_scalar is None else to_scalar) else array
 
 
 @override(_array_converter)
 def convert_arrays(*given: Any) -> Any:
-    return Converter(given) if survey(given) & (TRACED | PASSIVE) else _array_converter(*given)
+    return Converter(given) if survey(given) & _HELD else _array_converter(*given)
 
 
 def _closeness(function: Any) -> None:
@@ -176,9 +223,14 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A loop over the entries, since NumPy's own runs in C on arrays of objects."""
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
     mapped = {key: x for key, x in given.items() if key not in self.excluded}
-    if self.signature or "O" in (self.otypes or "") or not callable(self.pyfunc) or any(map(is_array_subclass, args)):
+    if (
+        self.signature
+        or "O" in (self.otypes or "")
+        or not callable(self.pyfunc)
+        or any(is_subclass(type(x)) for x in args)
+    ):
         return follow(_VECTORIZED_CALL)(self, *args, **kwargs)
-    spread = np.broadcast_arrays(*[as_array(labelled.strip_labels(x)) for x in mapped.values()])
+    spread = np.broadcast_arrays(*[as_array(operators.as_entries(x)) for x in mapped.values()])
     if not spread or not spread[0].size:
         return follow(_VECTORIZED_CALL)(self, *args, **kwargs)
     function, shape, columns = resolve(self.pyfunc), spread[0].shape, [x.reshape(-1) for x in spread]
@@ -199,15 +251,23 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _with_callback(function: Any) -> None:
     """NumPy's own Python is followed even if the table has an entry, so that the callback is followed too."""
-    override(function)(lambda *args, **kwargs: follow(function._implementation)(*args, **kwargs))
+
+    @override(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if any(map(has_own_functions, within((args, kwargs)))):
+            return call_library(function, True, *args, **kwargs)
+        return follow(function._implementation)(*args, **kwargs)
 
 
+override(Tensor.dot)(lambda *args, **kwargs: resolve(np.dot)(*args, **kwargs))
 override(Tensor.__array__)(lambda x, dtype=None, copy=None: resolve(np.asarray)(x, dtype, copy=copy))
 OVERRIDES_BY_TYPE[np.ufunc] = _ufunc
-OVERRIDES_BY_TYPE[MethodDescriptorType] = _unbound_method
+OVERRIDES_BY_TYPE[MethodDescriptorType] = OVERRIDES_BY_TYPE[WrapperDescriptorType] = _unbound_method
 OVERRIDES_BY_PACKAGE["numpy"] = _numpy_method
 for _kind in (np.float16, np.float32, np.float64, np.longdouble, np.complex64, np.complex128, np.clongdouble):
     _scalar_type(_kind)
+for _code in np.typecodes["AllInteger"] + "?":
+    _scalar_type(np.dtype(_code).type)
 for _function in (np.apply_along_axis, np.apply_over_axes, np.piecewise):
     _with_callback(_function)
 _closeness(np.allclose)

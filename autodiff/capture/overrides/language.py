@@ -11,16 +11,18 @@ import numpy as np
 
 from autodiff.capture import attributes, operators, protocols
 from autodiff.capture.eager import INERT, SCALARS_AND_TENSORS
-from autodiff.capture.handles import NUMBERS, peek
+from autodiff.capture.handles import NUMBERS, TENSORS, peek
 from autodiff.capture.origins import special
 from autodiff.capture.resolver import DELEGATES, is_followed, override, resolve
 from autodiff.capture.twins import twin
 from autodiff.capture.unfollowed import call_compiled
+from autodiff.tensor.mirror import Mirror
 from autodiff.tensor.tensor import Tensor, unwrap, wrap
 from gradients import Traced
 from gradients.base.arithmetic import cast
 
 _MISSING: Any = object()
+_ARRAY = np.zeros(1)
 
 
 def is_traced(x: Any) -> bool:
@@ -42,7 +44,7 @@ def to_float(x: Any = 0.0, /) -> Any:
     if is_traced(x):
         return as_scalar(x.real if x.dtype.kind == "c" else x, np.float64)
     convert = None if type(x) in INERT else special(type(x), "__float__")
-    return to_float(resolve(convert)(x)) if is_followed(convert) else float(x)
+    return to_float(resolve(convert)(x)) if is_followed(convert) or isinstance(x, Mirror) else float(x)
 
 
 @override(complex)
@@ -58,7 +60,18 @@ def to_complex(*args: Any, **kwargs: Any) -> Any:
 
 @override(type)
 def type_of(*args: Any, **kwargs: Any) -> Any:
-    return args[0].__class__ if len(args) == 1 and issubclass(type(args[0]), Tensor) else type(*args, **kwargs)
+    return (
+        args[0].__class__ if len(args) == 1 and issubclass(type(args[0]), (Tensor, Mirror)) else type(*args, **kwargs)
+    )
+
+
+@override(isinstance)
+def is_instance(x: Any, kinds: Any, /) -> bool:
+    """A tensor has the methods of an array even if it is a scalar, which would make that an `Iterable`."""
+    found = isinstance(x, kinds)
+    if found and type(x) in TENSORS and x.is_scalar and not isinstance(x.__class__(), kinds):
+        return not isinstance(_ARRAY, kinds)
+    return found
 
 
 @override(len)
@@ -210,6 +223,7 @@ _evaluates(exec)
 _extreme(max, np.maximum, operator.gt)
 _extreme(min, np.minimum, operator.lt)
 override(setattr)(attributes.set_attribute)
+override(object.__getattribute__)(attributes.get_past_class)
 override(object.__setattr__)(attributes.set_past_class)
 override(operator.getitem)(operators.get_item)
 override(operator.setitem)(operators.set_item)

@@ -1,20 +1,17 @@
 """Functions of other libraries that cannot be followed but have a plain meaning. None of them is imported here."""
 
 import functools
-import operator
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autodiff.capture import labelled
 from autodiff.capture.handles import TRACED, survey, survey_call
 from autodiff.capture.origins import ANONYMOUS
 from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, call_library, resolve
 from autodiff.capture.twins import CONCURRENT, REPLACED
 from autodiff.tape.borrowed import before_write
-from autodiff.tensor.value import ARITHMETIC
 from gradients import find
 from gradients.arrays import as_array
 from gradients.traced import map_nested, observe
@@ -59,30 +56,6 @@ def _logging(function: Any) -> Run | None:
     return run if getattr(function, "__name__", None) in REPLACED["logging"] else None
 
 
-def _pandas(function: Any) -> Run | None:
-    """`pd.Series(x)`; and `series.mul(x)`, `table.dot(x)` and the like, which are operators by another name."""
-    name = getattr(function, "__name__", "")
-    name = {"dot": "matmul", "div": "truediv"}.get(name, name)
-
-    def construct(data: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if type(data) in (dict, labelled.Labelled) or not survey((data,)) & TRACED:
-            return call_library(function, True, data, *args, **kwargs)
-        values = as_array(data)
-        hollow = function(np.zeros(values.shape, values.dtype), *args, **kwargs)
-        if hollow.shape != values.shape or "dtype" in kwargs:
-            return call_library(function, True, data, *args, **kwargs)
-        return labelled.with_labels(values.copy(), hollow.axes)
-
-    def operate(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not kwargs and survey(args) & TRACED:
-            return labelled.binary(getattr(operator, f"__{name}__"), function.__self__, args[0])
-        return call_library(function, True, *args, **kwargs)
-
-    if name in ("Series", "DataFrame"):
-        return construct
-    return operate if name in ARITHMETIC and hasattr(function, "__self__") else None
-
-
 def _concurrent(function: Any) -> Run:
     """What runs in another thread or task is not followed, and may write to any array."""
     before_write()
@@ -109,6 +82,6 @@ def _numba(function: Any) -> Run | None:
     return run if hasattr(function, "py_func") else None
 
 
-OVERRIDES_BY_PACKAGE.update(logging=_logging, statistics=_statistics, pandas=_pandas, numba=_numba)
+OVERRIDES_BY_PACKAGE.update(logging=_logging, statistics=_statistics, numba=_numba)
 OVERRIDES_BY_PACKAGE.update(dict.fromkeys(CONCURRENT, _concurrent))
 OVERRIDES_BY_PACKAGE[ANONYMOUS] = _superlu

@@ -1,0 +1,205 @@
+"""NumPy's and SciPy's functions on holders. NumPy would call the holder's Python from C, where it is not followed.
+
+A rule computes on bare entries, so it serves only where the true function strips the holder too. Otherwise the
+function's own source is followed, and reaches the holder's methods as it does in a plain call.
+"""
+
+import inspect
+import warnings
+from collections import deque
+
+import numpy as np
+
+from autodiff.capture import unfollowed
+from autodiff.capture.handles import HOLDER, OPAQUE, survey, survey_call, within
+from autodiff.capture.holders.entries import entries_of, is_holder, with_entries
+from autodiff.capture.holders.subclasses import (
+    ArrayBase,
+    highest,
+    hold,
+    like,
+    method_of,
+    past_handlers,
+    priority_of,
+    wrap_like,
+)
+from autodiff.capture.observer import observing
+from autodiff.capture.operators import as_entries, as_nested_entries
+from autodiff.capture.origins import special
+from autodiff.capture.resolver import (
+    ARRAY_FUNCTION,
+    OVERRIDES_BY_OPERANDS,
+    Run,
+    call_surveyed,
+    follow,
+    is_followed,
+    override,
+    resolve,
+)
+from autodiff.tensor.mirror import bare, is_subclass
+from gradients import Traced, find
+from gradients.traced import Array, map_nested
+
+Arguments = tuple[Array, ...]
+Keywords = dict[str, Array]
+_REDUCTION_OPTIONS = {
+    "reduce": ("axis", "dtype", "out", "keepdims", "initial", "where"),
+    "accumulate": ("axis", "dtype", "out"),
+}
+# NumPy's compiled functions whose result takes the class of an argument.
+_KEEP_FIRST = (np.asanyarray, np.empty_like)
+_FROM_NESTED = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
+_KEEP_HIGHEST = (np.dot, np.inner)
+
+
+def call_with_objects(function: Run, args: Arguments, kwargs: Keywords, found: int) -> Array:
+    """A call of code that is not followed, whose arguments have the flags `found`, and are not all arrays."""
+    ufunc = function if type(function) is np.ufunc else getattr(function, "__self__", None)
+    if type(ufunc) is np.ufunc and found & HOLDER:
+        return _call_ufunc(ufunc, "__call__" if ufunc is function else function.__name__, args, kwargs)
+    if type(function) is ARRAY_FUNCTION:
+        owners = _with_handlers(within((args, kwargs)), "__array_function__")
+        for owner in owners:
+            kinds = tuple(x.__class__ for x in owners)
+            if (result := method_of(owner, "__array_function__")(function, kinds, args, kwargs)) is not NotImplemented:
+                return result
+        arrays = [x for x in within((args, kwargs)) if hasattr(x, "__array_function__") and x.ndim] if owners else []
+        if owners and not (
+            all(isinstance(x, np.ndarray) for x in arrays) and np.ndarray in [x.__class__ for x in arrays]
+        ):
+            raise TypeError(f"no implementation found for '{function.__name__}' on {[x.__class__ for x in owners]}")
+    return call_past_handlers(function, args, kwargs)
+
+
+def has_own_functions(x: object) -> bool:
+    return is_followed(special(type(x), "__array_function__"))
+
+
+def _with_handlers(operands: list[Array], name: str) -> list[Array]:
+    """One operand of each class that has the method `name` in Python. As in NumPy, subclasses come first."""
+    owners: list[Array] = []
+    for x in operands:
+        if is_followed(special(type(x), name)) and all(x.__class__ is not y.__class__ for y in owners):
+            owners.insert(next((at for at, y in enumerate(owners) if isinstance(x, y.__class__)), len(owners)), x)
+    return owners
+
+
+def _call_ufunc(ufunc: np.ufunc, method: str, inputs: Arguments, kwargs: Keywords) -> Array:
+    if method == "__call__" and len(inputs) > ufunc.nin:
+        inputs, kwargs = inputs[: ufunc.nin], kwargs | {"out": inputs[ufunc.nin :]}
+    elif method in _REDUCTION_OPTIONS:
+        inputs, kwargs = inputs[:1], dict(zip(_REDUCTION_OPTIONS[method], inputs[1:])) | kwargs
+    kwargs = {name: x for name, x in kwargs.items() if x is not np._NoValue}  # type: ignore[attr-defined]
+    outs = kwargs.pop("out", None)
+    outs = outs if type(outs) is tuple else (None if outs is Ellipsis else outs,)
+    if any(x is not None for x in outs):
+        kwargs["out"] = outs
+    owners = _with_handlers([*inputs, *outs], "__array_ufunc__")
+    for owner in owners:
+        if (result := method_of(owner, "__array_ufunc__")(ufunc, method, *inputs, **kwargs)) is not NotImplemented:
+            return result
+    if owners:
+        raise TypeError(f"operand type(s) all returned NotImplemented from __array_ufunc__({ufunc!r}, {method!r}, ...)")
+    wrappers = [x for x in inputs if not is_subclass(type(x)) and is_followed(special(type(x), "__array_wrap__"))]
+    arrays = [x if is_subclass(type(x)) else map_nested(as_entries, x) for x in inputs]
+    options = {name: x if name == "out" else as_entries(x) for name, x in kwargs.items()}
+    if survey_call(tuple(map(bare, arrays)), map_nested(bare, options)) & HOLDER:  # One that is compiled throughout.
+        return unfollowed.call_compiled(getattr(ufunc, method), inputs, kwargs)
+    result = ArrayBase.__array_ufunc__(inputs[0], ufunc, method, *arrays, **options)
+    return wrap_like(highest(wrappers), result) if wrappers and "out" not in kwargs else result
+
+
+@override(past_handlers)
+def call_past_handlers(function: Run, args: Arguments, kwargs: Keywords) -> Array:
+    while args and args[-1] is np._NoValue:  # type: ignore[attr-defined]
+        args = args[:-1]
+    entry, found = find(function), survey_call(args, kwargs)
+    source = inspect.unwrap(function) if type(function) is ARRAY_FUNCTION else function
+    if entry is not None and (entry.kind in ("registered", "internal") or entry.always and not found & HOLDER):
+        return call_surveyed(function, entry, args, kwargs, found)
+    if (
+        found & HOLDER
+        and is_followed(source)
+        and (entry is None or (wrapped := _stripping(source, args, kwargs)) is None)
+    ):
+        return follow(source)(*args, **kwargs)
+    if entry is None and type(function) is not ARRAY_FUNCTION:
+        return call_surveyed(function, entry, args, kwargs, found)
+    if function in _FROM_NESTED and args and type(args[0]) in (list, tuple):
+        args = (as_nested_entries(args[0]), *args[1:])
+    stripped = (
+        map_nested(_stripped, (args, kwargs)) if found & HOLDER or entry is None or "numpy" in entry.name else None
+    )
+    if stripped is None or (left := survey_call(*stripped)) & HOLDER or left == found and not found & HOLDER:
+        return call_surveyed(function, entry, *(stripped or (args, kwargs)), found)
+    result = resolve(function)(*stripped[0], **stripped[1])
+    owners = [x for x in within(args) if is_subclass(type(x))]
+    if owners and owners[0] is args[0] and kwargs.get("subok", function in _KEEP_FIRST):
+        is_same = function is not np.empty_like and np.may_share_memory(_memory(result), _memory(stripped[0][0]))
+        return args[0] if is_same and result.shape == args[0].shape else like(args[0], result)
+    if owners and function in _KEEP_HIGHEST and kwargs.get("out") is None:
+        owner = highest([x for x in args[:2] if isinstance(x, np.ndarray)])
+        return like(owner, result) if is_subclass(type(owner)) else result
+    if owners and function is np.concatenate and kwargs.get("out") is None and priority_of(highest(owners)) > 0:
+        return hold(result, highest(owners).__class__, None)
+    if found & HOLDER and is_followed(source) and any(wrapped):
+        parts = [wrap_like(args[0], x) if flag else x for flag, x in zip(wrapped, within(result))]
+        return getattr(type(result), "_make", type(result))(parts) if isinstance(result, tuple) else parts[0]
+    return result
+
+
+def _memory(x: Array) -> np.ndarray:
+    return x.layout() if isinstance(x, Traced) else x
+
+
+def _stripped(x: object) -> Array:
+    return map_nested(as_entries, list(x)) if type(x) is deque else as_entries(x)
+
+
+def _stripping(source: Array, args: Arguments, kwargs: Keywords) -> list[bool] | None:
+    """If `source` computes on bare entries, whether it wraps each result like its first argument; otherwise None.
+
+    It is run with and without the holders, at a point near this one where no two formulas agree by chance.
+    """
+    holders = [x for x in within((args, kwargs)) if survey((x,)) & HOLDER]
+    if source.__globals__["__name__"].endswith("fromnumeric"):
+        return None  # These call the holder's method of the same name.
+    if not all(map(is_holder, holders)):
+        return None
+    rng, nearby = np.random.default_rng(0), {}
+
+    def moved(x: Array) -> Array:
+        if id(x) not in nearby:
+            entries = entries_of(x) if is_holder(x) else x
+            values = np.array(entries.concrete())[()] if isinstance(entries, Traced) else entries
+            if isinstance(entries, Traced) and entries.dtype.kind in "fc" and not entries.passive:
+                values = values + (1e-6 * (np.abs(values) + 1) * rng.random(entries.shape)).astype(entries.dtype)
+            nearby[id(x)] = values
+        return nearby[id(x)]
+
+    def run(keep: bool) -> list[Array]:
+        def plain(x: Array) -> Array:
+            values = moved(x).copy() if isinstance(moved(x), np.ndarray) else moved(x)
+            return with_entries(x, values) if keep and is_holder(x) else values
+
+        result = source(*map_nested(plain, args), **map_nested(plain, kwargs))
+        return within(dict(result) if isinstance(result, dict) else result)
+
+    try:
+        with observing(None), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            kept, stripped = run(True), run(False)
+            wrapped = [is_holder(x) for x in kept]
+            same = len(kept) == len(stripped) and all(map(_same, map(entries_of, kept), stripped))
+    except Exception:
+        return None
+    # NumPy's linear algebra strips its argument with `_makearray`, and wraps its results again.
+    return wrapped if same and (not any(wrapped) or "_makearray" in source.__code__.co_names) else None
+
+
+def _same(x: Array, y: Array) -> bool:
+    if not isinstance(y, (np.ndarray, np.generic, float, complex)):
+        return type(x) is type(y)
+    return np.shape(x) == np.shape(y) and np.allclose(x, y, rtol=1e-12, atol=0, equal_nan=True)
+
+
+OVERRIDES_BY_OPERANDS[HOLDER | OPAQUE] = call_with_objects

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-import os
-import uuid
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -37,25 +32,6 @@ def write(file: IO[bytes], document: dict[str, Json], arrays: list[np.ndarray]) 
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"arrays/{number}.npy"), "w", force_zip64=True) as member:
                 npy.write_array(member, array, (1, 0), allow_pickle=False)
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole, and otherwise leaves no trace."""
-    target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with temporary.open("xb") as file:
-            if target.exists():
-                os.chmod(temporary, target.stat().st_mode & 0o777)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror or str(error), os.fspath(path)) from None
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def read(file: IO[bytes], max_bytes: int) -> tuple[dict[str, Json], list[np.ndarray]]:

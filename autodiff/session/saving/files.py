@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Sequence
 from typing import IO
 
+from autodiff.runtime.files import replacing
 from autodiff.session.graph import Graph
 from autodiff.session.saving import archive
 from autodiff.session.saving.archive import GraphFileError
@@ -25,7 +26,7 @@ _DAMAGE = (
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     writer = Writer(graph)
-    with archive.replacing(path) as file:
+    with replacing(path) as file:
         archive.write(file, writer.document, writer.arrays)
 
 
@@ -55,4 +56,5 @@ def pickled(graph: Graph) -> tuple[bytes, list[Variable]]:
 
 
 def unpickled(data: bytes, variables: list[Variable]) -> Graph:
+    """Pickles name this function, so it has to keep its name and its place."""
     return _read(io.BytesIO(data), "The pickle", 2**63, variables)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from autodiff.capture.labelled import LabelledStructure
 from autodiff.tape.boundary import numeric
 from autodiff.tape.variable import Variable
 from autodiff.tensor.parameters import Structure
@@ -45,7 +46,7 @@ def ravel(tree: T) -> tuple[NDArray[np.float64], Callable[[ArrayLike], T]]:
 
     A complex entry takes two places. The way back restores shapes and float dtypes, and can be differentiated.
     """
-    structure = Structure(tree)
+    structure = LabelledStructure(tree)
     arrays = [numeric(x.numpy() if type(x) is Variable else x, "A leaf") for x in structure.leaves]
     specs = [(x.shape, x.dtype if x.dtype.kind in "fc" else np.dtype(float)) for x in arrays]
     reals = [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in arrays]

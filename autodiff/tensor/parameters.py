@@ -107,7 +107,7 @@ def parts_of(tree: object) -> dict[Any, Any] | None:
     return None if branches is None else dict(zip(tree if isinstance(tree, dict) else range(len(branches)), branches))
 
 
-class _Part:
+class Part:
     """A leaf. The subclasses are the other things that a structure is made of."""
 
     def build(self, leaves: Iterator[Any], copies: list[object]) -> Any:
@@ -117,7 +117,7 @@ class _Part:
         return [given]
 
 
-class _Constant(_Part):
+class Constant(Part):
     def __init__(self, value: object, places: dict[int, int]) -> None:
         self.value, self.places = value, places
 
@@ -160,8 +160,8 @@ def _contents(cell: CellType) -> object:
     return None
 
 
-class _Container(_Part):
-    def __init__(self, tree: object, parts: dict[Any, _Part]) -> None:
+class Container(Part):
+    def __init__(self, tree: object, parts: dict[Any, Part]) -> None:
         self.parts, self.kind = parts, type(tree)
         self.hollow = trees.with_children(tree, [None] * len(parts))  # So that the leaves are not kept alive.
 
@@ -174,7 +174,7 @@ class _Container(_Part):
             found = dict.fromkeys(self.parts, given)
         elif isinstance(given, (list, tuple)) and dataclasses.is_dataclass(self.kind) and len(found) == len(self.parts):
             found = dict(zip(self.parts, found.values()))
-        needed = {key for key, part in self.parts.items() if not isinstance(part, _Constant)}
+        needed = {key for key, part in self.parts.items() if not isinstance(part, Constant)}
         if not needed <= found.keys() or not (found.keys() <= self.parts.keys() or is_object(given)):
             raise ValueError(
                 f"a {type(given).__name__} of {len(found)} does not match a {self.kind.__name__} of {len(self.parts)}"
@@ -182,7 +182,7 @@ class _Container(_Part):
         return [leaf for key, part in self.parts.items() for leaf in part.match(found.get(key))]
 
 
-class _Object(_Container):
+class _Object(Container):
     def __init__(self, kind: type, place: int) -> None:
         self.parts, self.kind, self.place = {}, kind, place
 
@@ -192,7 +192,7 @@ class _Object(_Container):
         return copies[self.place]
 
 
-class _Again(_Constant):
+class _Again(Constant):
     """An object that stands earlier in the structure."""
 
     def __init__(self, place: int) -> None:
@@ -202,7 +202,7 @@ class _Again(_Constant):
         return copies[self.place]
 
 
-_LEAF = _Part()
+_LEAF = Part()
 
 
 class Structure:
@@ -216,27 +216,27 @@ class Structure:
         self.paths: list[Path] = []
         self._rides, self._kinds = rides, list[type]()
         self._open: set[int] = set()
-        self._root = self._leaf(tree, ()) if tree is not None and is_constant(tree) else self._walk(tree, (), None)
+        self._root = self.leaf(tree, ()) if tree is not None and is_constant(tree) else self.walk(tree, (), None)
 
-    def _leaf(self, x: object, path: Path) -> _Part:
+    def leaf(self, x: object, path: Path) -> Part:
         self.leaves.append(x)
         self.paths.append(path)
         return _LEAF
 
-    def _walk(self, x: object, path: Path, places: dict[int, int] | None) -> _Part:
+    def walk(self, x: object, path: Path, places: dict[int, int] | None) -> Part:
         """`places` numbers the objects within the outermost one around `x`, by their ids."""
         if type(x) in _NUMBERS and (type(x) is not np.ndarray or x.dtype.kind in "fc"):
-            return self._leaf(x, path)
+            return self.leaf(x, path)
         if is_constant(x):
-            return _Constant(x, {} if places is None else places)
+            return Constant(x, {} if places is None else places)
         if is_object(x):
             return self._object(x, path, {} if places is None else places)
         found = parts_of(x)
         if found is None:
-            return self._leaf(x, path)
-        return _Container(x, {key: self._walk(part, (*path, key), places) for key, part in found.items()})
+            return self.leaf(x, path)
+        return Container(x, {key: self.walk(part, (*path, key), places) for key, part in found.items()})
 
-    def _object(self, thing: object, path: Path, places: dict[int, int]) -> _Part:
+    def _object(self, thing: object, path: Path, places: dict[int, int]) -> Part:
         kind: type = type(thing)
         # A dataclass is a value, like a tuple: two mentions of one are two sets of parameters.
         if id(thing) in places and (id(thing) in self._open or not dataclasses.is_dataclass(kind)):
@@ -250,9 +250,9 @@ class Structure:
             x = found[name]
             is_whole = name in whole or name.lstrip("_") in whole or _kind_of(x) == "b"
             if name not in names or (is_whole and not is_object(x) and all(map(self._rides, trees.flatten(x)[0]))):
-                made.parts[name] = _Constant(x, places)
+                made.parts[name] = Constant(x, places)
             else:
-                made.parts[name] = self._walk(x, (*path, name), places)
+                made.parts[name] = self.walk(x, (*path, name), places)
         self._open.remove(id(thing))
         return made
 
@@ -265,18 +265,22 @@ class Structure:
         return self._root.match(given)
 
 
-def flatten(tree: object, rides: Callable[[object], bool] = has_no_fraction) -> tuple[list[Any], Rebuild]:
+def flatten(
+    tree: object, rides: Callable[[object], bool] = has_no_fraction, kind: type[Structure] = Structure
+) -> tuple[list[Any], Rebuild]:
     """The leaves of `tree` in order, and a function that puts as many new leaves in their places."""
     if type(tree) in _NUMBERS or (isinstance(tree, Tensor) and tree.bundle() is None):
         return [tree], trees.only
-    structure = Structure(tree, rides)
+    structure = kind(tree, rides)
     leaves, structure.leaves = structure.leaves, []
     return leaves, structure.rebuild
 
 
 def flatten_like(model: object, tree: object) -> list[Any]:
-    """What `tree` holds at each leaf of `model`. It raises `ValueError` if they are built differently."""
-    return [tree] if type(model) in _NUMBERS else Structure(model).match(tree)
+    """What `tree` holds at each leaf of `model`, which may be a `Structure`. It raises `ValueError` if they differ."""
+    if type(model) in _NUMBERS:
+        return [tree]
+    return (model if isinstance(model, Structure) else Structure(model)).match(tree)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: object) -> Any:

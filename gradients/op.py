@@ -70,6 +70,9 @@ class Op(Traits):
     accumulate: Callable[..., Sequence[Any]] | None = None
     """`accumulate(g, totals, needed, operands, out, params)`, for an op that adds to its operands' running totals
     (`None` for zero) more cheaply than it gives whole cotangents. It returns the new totals."""
+    accumulate_with_care: Callable[..., Sequence[Any]] | None = None
+    """The same in a careful sweep: `(g, live, totals, needed, operands, params, thorough)`, where each total is None or
+    a pair of a cotangent and its mask."""
 
     def __init__(
         self,

@@ -79,7 +79,7 @@ def replay(function: Function, values: Iterable[Any]) -> list[Any]:
             elif op is output:
                 known[node] = known[node.inputs[0]][node.params["index"]]
             else:
-                if type(op) is Write and _is_spare(node, finished, known):
+                if isinstance(op, Write) and _is_spare(node, finished, known):
                     op = op.in_place
                 PINNED_SITE.set(node.site)
                 known[node] = op(*[known[x] for x in node.inputs], **node.params)

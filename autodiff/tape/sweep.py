@@ -137,6 +137,15 @@ def careful_step(
     if op is multiply and parents[0] == parents[1]:
         op, parents, operands = square, parents[:1], operands[:1]
     needed = tuple(map(bool, parents))
+    if op.accumulate_with_care and len(set(filter(None, parents))) == sum(needed):
+        running = [
+            (totals[at], whole(lives[at], totals[at])[()]) if at and totals[at] is not None else None for at in parents
+        ]
+        found = op.accumulate_with_care(g, live, running, needed, operands, params, care >= Care.THOROUGH)
+        for parent, pair in zip(parents, found):
+            if parent and pair:
+                totals[parent], lives[parent] = pair
+        return None
     stopped = op.centre(*operands, out) & ~np.isfinite(g) if op.centre and even else None
     if even and care is Care.FINITE and limits.is_sum_of_squares(record):
         stopped = (op(*operands, **params) == 0) & ~np.isfinite(g)

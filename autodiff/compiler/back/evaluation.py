@@ -94,6 +94,8 @@ class Evaluation:
             return Value(self.out.let(f"load {type_of(expr.dtype, width)}, ptr {self.previous[number]}"), width > 1)
         if op in ("task", "tile"):
             return Value(f"%{op}")
+        if op == "position":
+            return self.integer(expr.data[0], number)[0]
         if op in ("within", "div", "mod"):
             return self._index_function(expr, number)
         values = [self.get(arg, number) for arg in args]

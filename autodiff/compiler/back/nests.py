@@ -78,8 +78,12 @@ class NestWriter:
         ]
         self.sums: dict[int, list[str]] = {}
         self.errors: dict[int, list[str]] = {}
-        self.cut, self.block = self.longest_chains()
         start = Evaluation(memory, scalars, nest.schedule, nest.forward, hot)
+        if nest.limited:
+            start.compute(self.levels[0])
+            stops = {x: self.out.least(start.get(x.args[0]).text, x.extent) for x in nest.limited}
+            self.tile = {**tile, **{x: Span(0, stop, x.extent) for x, stop in stops.items()}}
+        self.cut, self.block = self.longest_chains()
         start.rows, self.rows = loaded_rows(nest, self.vector, self.width), stored_rows(nest, self.vector, self.width)
         if self.order:
             for access in nest.accesses:
@@ -165,6 +169,8 @@ class NestWriter:
         starts = range(0, span.size, step)
         with ExitStack() as stack:
             start, stop = span.start, span.stop
+            if variable.args:
+                stack.enter_context(self.out.when(self.out.let(f"icmp sgt i64 {stop}, 0")))
             if is_cut := level == self.cut and self.errors:
                 start, limit = stack.enter_context(self.out.loop(start, stop, self.block)), stop
                 stop = self.out.least(self.out.let(f"add i64 {start}, {self.block}"), limit)
@@ -182,7 +188,7 @@ class NestWriter:
     def scalar_loop(self, level: int, state: Evaluation, start: int | str, stop: int | str) -> None:
         out, variable = self.out, self.order[level]
         step = self.step(variable)
-        if variable.extent % step == self.span(variable).size % step == 0:
+        if step == 1 or (variable.extent % step == self.span(variable).size % step == 0 and not variable.args):
             with out.loop(start, stop, step) as position:
                 self.body(level + 1, state.inside(variable, position))
             return
@@ -245,7 +251,7 @@ class NestWriter:
         return out.let(f"select {type_of(BOOL, self.width)} {is_nan}, {type} {total}, {type} {better}")
 
     def is_whole(self, variable: Expr, span: Span) -> bool:
-        return variable.extent % self.width == span.size % self.width == 0
+        return variable.extent % self.width == span.size % self.width == 0 and not variable.args
 
     def vector_pass(self, level: int, state: Evaluation, position: str, span: Span) -> None:
         variable, out = self.order[level], self.out
@@ -273,7 +279,7 @@ class NestWriter:
                 stop = out.let(f"trunc i64 {stop} to i32") if dtype.itemsize == 4 else stop
                 limit = inner.widened(Value(stop), dtype)
                 inner.mask = out.let(f"icmp slt {type_of(dtype, self.width)} {lanes.text}, {limit}")
-                inner.may_overrun = variable not in self.tile or span.size % self.width == 0
+                inner.may_overrun = variable not in self.tile or (span.size % self.width == 0 and not variable.args)
             self.body(level + 1, inner)
 
     def combined(self, statement: Statement, width: int, x: str, y: str) -> str:

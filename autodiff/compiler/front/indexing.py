@@ -6,12 +6,13 @@ memory is safe wherever the check is scheduled.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.front.algebra import apply, cast, cumulate, for_dtype, keep_axes, reduce
+from autodiff.compiler.front.algebra import apply, cast, cumulate, for_dtype, is_map, keep_axes, neutral, reduce
 from autodiff.compiler.front.terms import BOOL, INDEX, Axes, Axis, Failure, Shape, Term
 from autodiff.compiler.front.views import (
     broadcast,
@@ -55,7 +56,7 @@ def select(source: Shape, key: keys.Key, indices: Sequence[Term]) -> Selection:
             axes.append(Axis(entry.start, ((next(free), entry.step),)[: len(entry) > 1]))
         elif entry is keys.INDEX:
             index = next(supply)
-            index = cast(index, INDEX) if 0 in found.index_shape else _in_range(index, len(axes), source[len(axes)])
+            index = cast(index, INDEX) if 0 in found.index_shape else in_range(index, len(axes), source[len(axes)])
             if (known := uniform(index)) is None:
                 axes.append(len(placed))
                 placed.append(place(index, range(end - len(index.shape), end), found.shape))
@@ -66,15 +67,37 @@ def select(source: Shape, key: keys.Key, indices: Sequence[Term]) -> Selection:
     return Selection(found.shape, tuple(axes), tuple(placed))
 
 
-def _bounds(index: Term) -> tuple[int, int] | None:
+_INTERVALS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "minimum": min,
+    "maximum": max,
+}
+
+
+def _bounds(index: Term, depth: int = 6) -> tuple[int, int] | None:
     while index.kind in ("view", "gather", "reshape"):
         index = index.inputs[0]
     if index.kind in ("literal", "constant"):
         return int(index.params.min()), int(index.params.max())
+    if index.kind == "iota":
+        return 0, index.size - 1
+    if index.kind == "map" and index.params in _INTERVALS and index.dtype == INDEX and depth:
+        first, second = (_bounds(x, depth - 1) for x in index.inputs)
+        ends = [_INTERVALS[index.params](x, y) for x in first or () for y in second or ()]
+        return (min(ends), max(ends)) if ends and max(map(abs, ends)) < 2**62 else None
     return (0, index.params - 1) if index.kind == "argument" and index.params else None
 
 
-def _in_range(index: Term, axis: int, extent: int) -> Term:
+def _extreme(name: str, index: Term, extent: int) -> Term:
+    """The least or greatest index. Padding that is in range is left out, so that the search can stop short of it."""
+    if is_map(index, "where") and (fill := uniform(index.inputs[2])) is not None and -extent <= fill < extent:
+        index = apply("where", *index.inputs[:2], neutral(name, INDEX))
+    return reduce(name, index)
+
+
+def in_range(index: Term, axis: int, extent: int) -> Term:
     low, high = _bounds(index) or (-extent - 1, extent)
     index = cast(index, INDEX)
     if low >= 0 and high < extent:
@@ -82,7 +105,7 @@ def _in_range(index: Term, axis: int, extent: int) -> Term:
     wrapped = apply("where", apply("less", index, 0), apply("add", index, extent), index)
     if low >= -extent and high < extent:
         return wrapped
-    least, most = reduce("minimum", index), reduce("maximum", index)
+    least, most = _extreme("minimum", index, extent), _extreme("maximum", index, extent)
     too_large = apply("greater_equal", most, extent)
     failure = Failure(None, IndexError, f"index {{}} is out of bounds for axis {axis} with size {extent}")
     failed = apply("bitwise_or", too_large, apply("less", least, -extent))
@@ -127,7 +150,7 @@ def write(x: Term, values: Term, selection: Selection, accumulate: bool) -> Term
     if (extra := len(values.shape) - len(shape)) > 0:  # NumPy drops leading axes of length 1
         values = place(values, [None] * extra + list(range(len(shape))), values.shape[extra:])
     values = broadcast(values, shape)
-    moving = {target for axis in axes if isinstance(axis, Axis) for target, _ in axis.steps}
+    moving = {target for axis in axes if not isinstance(axis, int) for target, _ in axis.steps}
     for loose in {at for at, extent in enumerate(shape) if extent > 1} - moving.union(*map(varying_axes, indices)):
         # Along this axis every value goes to the same entry.
         last = piece(values, loose, shape[loose] - 1, 1)
@@ -172,6 +195,8 @@ def _assembled(x: Term, values: Term, axes: Axes) -> Term | None:
 def row(x: Term, counter: Term) -> Term:
     """`x[counter]`, for a counter that is known to be in range."""
     shape = x.shape[1:]
+    if x.kind == "iota":
+        return counter
     return gather(x, Selection(shape, (0, *identity(shape)), (broadcast(counter, shape),)))
 
 

@@ -8,8 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.front import fourier, indexing, least_squares, matrices, signals, sorting, spectra, views
-from autodiff.compiler.front.algebra import cumulate, keep_axes, position_of_extreme, reduce
+from autodiff.compiler.front import (
+    fourier,
+    indexing,
+    least_squares,
+    matrices,
+    signals,
+    sorting,
+    spectra,
+    views,
+    windows,
+)
+from autodiff.compiler.front.algebra import apply, cumulate, keep_axes, position_of_extreme, reduce
 from autodiff.compiler.front.callbacks import result_specs
 from autodiff.compiler.front.complexes import elementwise
 from autodiff.compiler.front.products import contract
@@ -64,6 +74,8 @@ def _index_map(node: Node, operand: Operand) -> Value:
         return each(partial(views.transpose, order=[axis % len(node.shape) for axis in params["axes"]]), x)
     if name == "roll":
         return each(partial(views.roll, **params), x)
+    if name in ("read_window", "update_window", "add_window"):
+        return _window(node, x, operand)
     if name not in ("gather", "update", "scatter_add") or any(entry is False for entry in params["key"]):
         raise NoKernel
     indices = [operand(index) for index in node.inputs[1 if name == "gather" else 2 :]]
@@ -72,6 +84,18 @@ def _index_map(node: Node, operand: Operand) -> Value:
         return each(partial(indexing.gather, selection=selection), x)
     write = partial(indexing.write, selection=selection, accumulate=name == "scatter_add")
     return each(write, x, operand(node.inputs[1], node.dtype))
+
+
+def _window(node: Node, x: Value, operand: Operand) -> Value:
+    reads = node.op.name == "read_window"
+    selection, masks = windows.select(x.shape, node.params["key"], [*map(operand, node.inputs[1 if reads else 2 :])])
+    if not reads:
+        write = partial(indexing.write, selection=selection, accumulate=node.op.name == "add_window")
+        return each(write, x, operand(node.inputs[1], node.dtype))
+    found = each(partial(indexing.gather, selection=selection), x)
+    for mask in masks:
+        found = each(lambda part, mask=mask: apply("where", mask, part, 0), found)
+    return found
 
 
 def _reduction(node: Node, operand: Operand) -> Value:

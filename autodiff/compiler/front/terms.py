@@ -8,6 +8,7 @@ literal      -                       a NumPy scalar
 constant     -                       a contiguous array
 input        -                       its position
 argument     -                       None; a loop's carry or counter
+iota         -                       None; 0, 1, 2...
 unset        -                       None; the start of a write whose other entries are never read
 view         x                       `Axes`: slices, transposes, broadcasts and splits of axes
 reshape      x                       None; merges axes
@@ -45,8 +46,19 @@ class Axis(NamedTuple):
     steps: tuple[tuple[int, int], ...] = ()
 
 
+class Shifted(NamedTuple):
+    """A window along one axis: `start + step * index[axis]`, of which only the first `length` entries are written.
+
+    `start` and `length` are the positions of index operands, which are broadcast scalars.
+    """
+
+    start: int
+    length: int
+    steps: tuple[tuple[int, int], ...]
+
+
 # One entry for each axis of the operand. An int is the position of the index operand that supplies it.
-Axes = tuple[Axis | int, ...]
+Axes = tuple[Axis | Shifted | int, ...]
 
 
 class Term:
@@ -184,6 +196,7 @@ class Control:
 
     Each body's arguments are the carries, and its results their next values, then a scan's rows. A "while" runs as
     long as its first carry is true, and a "cond" runs the first body if its first carry is true, else the second.
+    A "while" may have its second carry for a `counter`, and then rows too, and at most `length` passes unless that is 0.
     """
 
     name: str

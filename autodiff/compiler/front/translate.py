@@ -31,11 +31,13 @@ from autodiff.compiler.front.values import (
     stored_layout,
     to_memory,
 )
-from autodiff.compiler.front.views import full, view
+from autodiff.compiler.front.views import full, iota, view
+from autodiff.graph.control.undo import origin
 from autodiff.graph.function import Function, subfunctions
 from autodiff.graph.leaves import constant, guard, output
 from autodiff.graph.node import Node
 from autodiff.graph.stage import stage_function
+from autodiff.graph.windows import iota as iota_op
 from autodiff.tensor.tensor import unwrap
 from gradients.errors import PINNED_SITE
 
@@ -71,14 +73,6 @@ def _like(values: Sequence[Value], terms: Sequence[Term]) -> list[Value]:
     return [each(lambda _: next(supply), value) for value in values]
 
 
-def _origin(function: Function, position: int) -> int | None:
-    """The input of which this output is a copy with some entries changed."""
-    node = function.outputs[position]
-    while node.op.name in ("update", "scatter_add"):
-        node = node.inputs[0]
-    return next((at for at, x in enumerate(function.inputs) if x is node), None)
-
-
 class Walk:
     """One pass over one function. A guard that fails in a sub-graph is reported as `outer_guard`."""
 
@@ -104,8 +98,10 @@ class Walk:
                 self.values[node] = self.values[node.inputs[0]][node.params["index"]]
             elif node.op is guard:
                 self.guard(node)
-            elif node.op.family == "control" and node.op.name in ("scan", "while_loop", "cond"):
+            elif node.op.family == "control" and node.op.name in ("scan", "for_loop", "while_loop", "cond"):
                 self.values[node] = getattr(self, node.op.name)(node, self.operands(node))
+            elif node.op is iota_op:
+                self.values[node] = iota(self.table, node.shape[0])
             elif not self.fold(node):
                 self.values[node] = self.operation(node)
         self.table.site = site
@@ -242,6 +238,30 @@ class Walk:
         control = Control("scan", [scope], layouts, length, node.params["reverse"], counter)
         return _like(blank, self.finish(control, operands[:count]))
 
+    def for_loop(self, node: Node, operands: list[Value]) -> list[Value]:
+        """A "while" that carries whether to go on, its counter and the loop's own carries."""
+        carries, length, reverse = node.params["carries"], node.params["length"], node.params["reverse"]
+        end, blank = carries + node.params["sequences"], self.zeros(node)
+        count = apply("maximum", parts(operands[0])[0], 0)
+        if length is not None:
+            failure = Failure(None, RuntimeError, f"a loop of {{}} passes was compiled for at most {length}")
+            self.table.check(failure, apply("greater", count, length), count)
+        if length == 0 or (count.kind == "literal" and not count.params):
+            return [blank[0], *operands[1:carries], *blank[carries:]]
+        first = [apply("greater", count, 0), apply("subtract", count, 1) if reverse else blank[0], *operands[1:carries]]
+        with self.body(first) as (scope, arguments):
+            counter = scope.arguments[1]
+            counter.params = length
+            rows = [each(lambda part: row(part, counter), sequence) for sequence in operands[carries:end]]
+            stop, *results = self.inline(node, "body", arguments[1:] + rows + operands[end:])
+            following = apply("add", counter, -1 if reverse else 1)
+            more = apply("greater", counter, 0) if reverse else apply("less", following, count)
+            scope.close(_flat([both(more, apply("invert", parts(stop)[0])), following, *results]))
+        layouts = tuple((term.shape, term.dtype) for term in _flat([first[0], *blank]))
+        control = Control("while", [scope], layouts, length or 0, counter=counter)
+        _, passes, *results = _like([first[0], *blank], self.finish(control, first))
+        return [count if reverse else passes, *results]
+
     def while_loop(self, node: Node, operands: list[Value]) -> list[Value]:
         count = node.params["carries"]
         first = self.inline(node, "test", operands) + operands[:count]
@@ -249,7 +269,7 @@ class Walk:
             following = self.inline(node, "body", carries[1:] + operands[count:])
             scope.close(_flat(self.inline(node, "test", following + operands[count:]) + following))
         layouts = tuple((term.shape, term.dtype) for term in _flat(first))
-        return _like(first, self.finish(Control("while", [scope], layouts), first))[1:]
+        return _like(first, self.finish(Control("while", [scope], layouts, 0), first))[1:]
 
     def cond(self, node: Node, operands: list[Value]) -> list[Value]:
         predicate, *operands = operands
@@ -259,10 +279,9 @@ class Walk:
         # A result that is an operand, changed or not, is carried through the branches, so that they write in place.
         first, carried = self.zeros(node), dict[int, int]()
         for position, blank in enumerate(first):
-            origins = [_origin(node.params[name], position) for name in names]
-            origin = next((at for at in origins if at is not None and at not in carried), None)
-            if origin is not None and blank.shape:
-                first[position], carried[origin] = operands[origin], position
+            origins = [origin(node.params[name], position) for name in names] if blank.shape else []
+            if (source := next((at for at in origins if at is not None and at not in carried), None)) is not None:
+                first[position], carried[source] = operands[source], position
         first = [predicate, *first]
         bodies = []
         for name in names:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.front.terms import Axis, Shape, Table, Term
+from autodiff.compiler.front.terms import INDEX, Axis, Shape, Table, Term
 
 SMALL_CONSTANT_BYTES = 1024
 
@@ -33,6 +33,10 @@ def constant(table: Table, array: np.ndarray) -> Term:
         key = core.ctypes.data, core.strides
     # Keeping `core` as it is keeps its address, the key, from being reused.
     return broadcast(table.make("constant", (), core, core.shape, core.dtype, key=key), array.shape)
+
+
+def iota(table: Table, length: int) -> Term:
+    return table.make("iota", (), None, (length,), INDEX) if length > 1 else full(table, (length,), 0, INDEX)
 
 
 def uniform(x: Term) -> Any:

@@ -48,9 +48,9 @@ def _runs(nest: Nest) -> list[list[Expr]]:
 
 
 def collapsed(step: Step) -> Step:
-    if not isinstance(step, Nest) or step.serial or not step.variables:
+    if not isinstance(step, Nest) or step.serial or not step.variables or step.limited:
         return step
-    if not has_many_axes(x.extent for x in step.variables):
+    if not has_many_axes(x.extent for x in step.variables) or any(x.op == "position" for x in step.exprs):
         return step
     runs = _runs(step)
     variables = looped_space(tuple(math.prod(x.extent for x in run) for run in runs)).variables

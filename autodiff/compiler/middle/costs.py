@@ -61,7 +61,7 @@ def work(nest: Nest) -> float:
     body = (body + 2 * MEMORY * len(nest.statements)) / (lanes_of(nest) if nest.variables else 1)
     target = host()
     calls = sum(_is_foreign(expr.op, target) for expr in nest.exprs if expr.variables or not nest.variables)
-    return (body + FOREIGN_CYCLES * calls) * math.prod(x.extent for x in nest.variables)
+    return (body + FOREIGN_CYCLES * calls) * math.prod(x.usual_extent for x in nest.variables)
 
 
 def duration(step: Step | Block) -> float:
@@ -100,7 +100,7 @@ def _loop_of_load(expr: Expr) -> Expr | None:
 def transposed_loops(nest: Nest) -> tuple[Expr, Expr] | None:
     """If the nest only copies a large array into its transpose, the loops that run along its source and its target."""
     (buffer, at, value, combine, _), *others = nest.statements
-    if others or combine or nest.ordered or not _is_transposable(value) or value in nest.forward:
+    if others or combine or nest.ordered or nest.limited or not _is_transposable(value) or value in nest.forward:
         return None
     source, target = _loop_of_load(value), _contiguous_loop(buffer, at)
     return (source, target) if source and target and source is not target and target in value.variables else None
@@ -154,7 +154,7 @@ class Model:
         cycles = IN_ROW * self.lanes if expr in self.rows else cycles
         if cycles > MEMORY and (expr, self.vector) not in packs:
             # A pack that does not depend on the tile serves all tiles.
-            share = math.prod(self.extents[x] / x.extent for x in self.extents if x not in expr.variables)
+            share = math.prod(self.extents[x] / x.usual_extent for x in self.extents if x not in expr.variables)
             size, loops = math.prod(self.extents[x] for x in expr.variables), (_loop_of_load(expr), self.vector)
             is_turned = _is_transposable(expr) and all(x and self.extents[x] >= LARGEST_BLOCK for x in loops)
             packing = (TRANSPOSING if is_turned else PACKING) * share * size + HELPER_INSTRUCTIONS * self.price
@@ -183,7 +183,7 @@ class Model:
         def times(variables: Container[Expr]) -> int:
             return (registers if vector in variables else 1) * (copies if jammed in variables else 1)
 
-        ragged = vector is not None and vector.extent % width != 0
+        ragged = vector is not None and (vector.extent % width != 0 or bool(vector.args))
         instructions, held, extra = 0.0, 0, self.packing
         for variables, (cycles, count) in self.body.items():
             levels[level(variables)] += cycles * times(variables)
@@ -238,7 +238,7 @@ def choose(nest: Nest, tile: Mapping[Expr, int], price: float, packs: Container 
     """The cheapest way to run `nest`. `tile` shortens a loop, and `packs` has the (load, axis) already packed."""
     if nest.ordered or not nest.variables:
         return Choice(work(nest), Schedule(nest.variables), [])
-    extents = {x: tile.get(x, x.extent) for x in nest.variables}
+    extents = {x: tile.get(x, x.usual_extent) for x in nest.variables}
     if transposed_loops(nest):
         return Choice(TRANSPOSING * math.prod(extents.values()), Schedule(nest.variables), [])
     orders, options = list(_orders(nest)), []

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from functools import reduce as fold
 
-from autodiff.compiler.front.terms import Axes, Axis, Term
+from autodiff.compiler.front.terms import INDEX, Axes, Axis, Shifted, Term
 from autodiff.compiler.front.views import strides_of
 from autodiff.compiler.middle.expressions import (
     FALSE,
@@ -17,15 +17,19 @@ from autodiff.compiler.middle.expressions import (
     accumulate,
     all_of,
     as_index,
+    atoms,
     combine,
     divide,
     fixed,
     function,
+    just,
     literal,
     load,
+    make,
     select,
     within,
 )
+from autodiff.compiler.middle.limits import count_of
 from autodiff.compiler.middle.program import Buffer
 from autodiff.compiler.middle.spaces import Spaces
 
@@ -65,12 +69,25 @@ class Elements:
 
     def selected(self, x: Term, axes: Axes, indices: Sequence[Term], index: Index) -> Index:
         """The index into `x` of a selection's entry."""
-        return tuple(
-            follow(axis, index) if isinstance(axis, Axis) else as_index(self.at(indices[axis], index), extent)
-            for axis, extent in zip(axes, x.shape)
-        )
+        found = []
+        for axis, extent in zip(axes, x.shape):
+            if isinstance(axis, Axis):
+                found.append(follow(axis, index))
+            elif isinstance(axis, Shifted):
+                start = as_index(self.at(indices[axis.start], index), extent)
+                found.append(combine(0, [(start, 1), (follow(Axis(0, axis.steps), index), 1)]))
+            else:
+                found.append(as_index(self.at(indices[axis], index), extent))
+        return tuple(found)
+
+    def _iota(self, term: Term, index: Index) -> Expr:
+        return make("position", INDEX, atoms(index), index) if index[0].terms else literal(index[0].offset, INDEX)
 
     def _map(self, term: Term, index: Index) -> Expr:
+        if (count := count_of(term)) is not None:
+            for loop in atoms(index):
+                if loop.op == "variable" and index == (just(loop),) and loop.args == (self.at(count, ()),):
+                    return TRUE
         return function(term.params, term.dtype, tuple([self.at(x, index) for x in term.inputs]))
 
     def _gather(self, term: Term, index: Index) -> Expr:

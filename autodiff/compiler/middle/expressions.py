@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 NO_VARIABLES: frozenset[Expr] = frozenset()
 UNBOUNDED = 2**62
+USUAL_COUNT = 256  # the most that a run-time count is taken to be, in guessing costs
 _serials = itertools.count()
 
 
@@ -29,6 +30,8 @@ class Expr:
 
     literal   data: a NumPy scalar        load    data: (buffer, index)
     variable  data: (extent, ordinal)     within  data: (affine, low, high); whether low <= affine < high
+              with an argument, the loop ends at that count if it comes before the extent
+    position  data: (affine,); its value
     task      the running task's number   index   its argument, as an atom
     div, mod  data: (affine, divisor)     fma     x * y + z, rounded once
     previous  what the nest stored on the last pass of its serial loop, or on the first pass its first argument
@@ -48,6 +51,10 @@ class Expr:
     @property
     def extent(self) -> int:
         return self.high + 1
+
+    @property
+    def usual_extent(self) -> int:
+        return min(self.extent // 2 + 1, USUAL_COUNT) if self.args else self.extent
 
     def __repr__(self) -> str:
         return f"v{self.data}" if self.op == "variable" else f"<{self.op}>"
@@ -88,11 +95,11 @@ def atom(op: str, args: tuple[Expr, ...], data: Any, high: int) -> Expr:
 OVER_PARTS = -1  # the ordinal of a loop over partial sums
 
 
-def variable(extent: int, ordinal: int) -> Expr:
+def variable(extent: int, ordinal: int, count: Expr | None = None) -> Expr:
     """Nests name their loops alike, by extent, so that nests over one space can merge without renaming."""
-    expr = atom("variable", (), (extent, ordinal), extent - 1)
+    expr = atom("variable", (count,) if count else (), (extent, ordinal), extent - 1)
     if not expr.variables:
-        expr.variables, expr.rank = frozenset([expr]), (0, -extent, ordinal)
+        expr.variables, expr.rank = frozenset([expr]), (0, -extent, ordinal, *(count.rank if count else ()))
     return expr
 
 

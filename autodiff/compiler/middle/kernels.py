@@ -39,7 +39,7 @@ class Setting:
         root = load.data[0].root
         if self.outer is None or root.owner is self.block or root in self.changes or root.nbytes > LARGEST_KEPT_PACK:
             return False
-        return all(arg.op == "variable" for arg in load.args)
+        return all(arg.op == "variable" and not arg.args for arg in load.args)
 
 
 class Kernels:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.front.algebra import neutral
-from autodiff.compiler.front.terms import INDEX, Scope, Term
+from autodiff.compiler.front.terms import INDEX, Scope, Shape, Term
 from autodiff.compiler.front.views import identity, strides_of, varying_axes
 from autodiff.compiler.middle.coalescing import coalesce
 from autodiff.compiler.middle.elements import Elements, replaced, total
@@ -23,6 +23,7 @@ from autodiff.compiler.middle.expressions import (
     select,
     within,
 )
+from autodiff.compiler.middle.limits import Limits
 from autodiff.compiler.middle.program import (
     EFFECTS,
     Access,
@@ -36,7 +37,7 @@ from autodiff.compiler.middle.program import (
     Statement,
     Strided,
 )
-from autodiff.compiler.middle.spaces import Space, Spaces, looped_space
+from autodiff.compiler.middle.spaces import Space, Spaces, limited_space, looped_space
 from autodiff.compiler.middle.storing import Storing, has_effects
 
 
@@ -44,6 +45,7 @@ class Lowering:
     def __init__(self, root: Scope, spaces: Spaces) -> None:
         self.spaces = spaces
         self.storing = Storing(root, spaces)
+        self.limits = Limits(root)
         self.elements = Elements(spaces)
         self.buffers = self.elements.buffers
         self.constants: list[np.ndarray] = []
@@ -90,6 +92,11 @@ class Lowering:
         if statements:
             self.block.steps.append(Nest(space.variables, statements, self.sites(term), ordered))
 
+    def limited(self, term: Term, shape: Shape, space: Space) -> Space:
+        """The space for the nest of a stored term. Only a write has to stop at the count of an unrolled axis."""
+        counts = {axis: x for axis, x in self.limits.of(term).items() if axis in space.looped or term.kind == "write"}
+        return limited_space(shape, space, {axis: self.elements.at(count, ()) for axis, count in counts.items()})
+
     def assign(self, target: Buffer, term: Term, leading: Index = ()) -> Buffer:
         space = self.spaces[term.shape]
         if term in self.buffers and space.variables and term.size and not leading:
@@ -102,7 +109,10 @@ class Lowering:
 
     def store(self, term: Term) -> Buffer:
         if not self.storing.needs_own_nest(term):
-            return self.assign(self.temporary(term), term)
+            out, space = self.temporary(term), self.spaces[term.shape]
+            space = space if term.kind == "write" else self.limited(term, term.shape, space)
+            self.nest(term, space, [Statement(out, at, self.elements.at(term, at)) for at in space.indices])
+            return out
         if term.kind == "reshape":
             return self.buffers[term.inputs[0]].pin().alias(term.shape)
         return getattr(self, f"_{term.kind}")(term, self.temporary(term))
@@ -123,7 +133,7 @@ class Lowering:
 
     def _reduce(self, term: Term, out: Buffer) -> Buffer:
         (x,), (name, axes) = term.inputs, term.params
-        space = self.spaces[x.shape]
+        space = self.limited(term, x.shape, self.spaces[x.shape])
         groups: dict[Index, list[Expr]] = {}
         for at in space.indices:
             kept = tuple(position for axis, position in enumerate(at) if axis not in axes)
@@ -134,7 +144,7 @@ class Lowering:
 
     def _cumulate(self, term: Term, out: Buffer) -> Buffer:
         (name, axis), dtype = term.params, term.dtype
-        space = looped_space(term.shape)
+        space = self.limited(term, term.shape, looped_space(term.shape))
         (at,) = space.indices
         x, *factor = (self.elements.at(each, at) for each in term.inputs)
         start = literal(-0.0 if name == "add" else neutral(name, dtype), dtype)
@@ -155,7 +165,7 @@ class Lowering:
             self.assign(out, x)
         # Where an index is repeated, NumPy keeps the last value.
         ordered = name is None and any(map(varying_axes, indices))
-        space = looped_space(values.shape) if ordered else self.spaces[values.shape]
+        space = self.limited(term, values.shape, looped_space(values.shape) if ordered else self.spaces[values.shape])
         statements = [
             Statement(out, self.elements.selected(x, axes, indices, at), self.elements.at(values, at), name)
             for at in space.indices
@@ -187,7 +197,9 @@ class Lowering:
             if position not in control.unset:
                 self.assign(carry, term.inputs[position])
         counter, leading = None, tuple[Affine, ...]()
-        if control.counter:
+        if control.counter and control.name == "while":
+            leading = (as_index(load(carries[1], ()), control.length),)
+        elif control.counter:
             counter = self.buffers[control.counter] = Buffer((), INDEX, outer)
             leading = (as_index(load(counter, ()), control.length),)
         bodies = [self.body(scope, carries, rows, leading, control.name != "cond") for scope in control.bodies]

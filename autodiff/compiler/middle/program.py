@@ -14,7 +14,7 @@ import numpy as np
 
 from autodiff.compiler.front.terms import BOOL, Callback, Control, Failure, Routine, Shape
 from autodiff.compiler.front.views import strides_of
-from autodiff.compiler.middle.expressions import Affine, Expr, Index, atoms, combine, postorder
+from autodiff.compiler.middle.expressions import USUAL_COUNT, Affine, Expr, Index, atoms, combine, postorder
 from gradients.lazy import cached_property
 
 
@@ -137,7 +137,12 @@ class Nest:
     @cached_property
     def exprs(self) -> list[Expr]:
         roots = [expr for statement in self.statements for expr in (statement.value, *atoms(statement.at))]
-        return postorder(roots, self.forward)
+        return postorder([*roots, *self.limited], self.forward)
+
+    @property
+    def limited(self) -> list[Expr]:
+        """The loops that end at a run-time count."""
+        return [x for x in self.variables if x.args]
 
     @cached_property
     def loads(self) -> list[Expr]:
@@ -218,7 +223,9 @@ class Flow:
     @property
     def trips(self) -> int:
         """A guess, for a while loop."""
-        return 30 if self.control.name == "while" else self.control.length
+        if self.control.name != "while":
+            return self.control.length
+        return min(self.control.length // 2 + 1, USUAL_COUNT) if self.control.length else 30
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,9 +24,11 @@ class Space(NamedTuple):
     looped: tuple[int, ...]  # the axis of each variable
 
 
-def _space(shape: Shape, looped: tuple[int, ...]) -> Space:
-    extents = [shape[axis] for axis in looped]
-    variables = tuple(variable(extent, extents[:at].count(extent)) for at, extent in enumerate(extents))
+def _space(shape: Shape, looped: tuple[int, ...], counts: Mapping[int, Expr] | None = None) -> Space:
+    extents = [(shape[axis], counts.get(axis) if counts else None) for axis in looped]
+    variables = tuple(
+        variable(size, extents[:at].count((size, count)), count) for at, (size, count) in enumerate(extents)
+    )
     choices: list[Iterable[Affine]] = [
         [just(variables[looped.index(axis)])] if axis in looped else map(fixed, range(extent))
         for axis, extent in enumerate(shape)
@@ -37,6 +39,11 @@ def _space(shape: Shape, looped: tuple[int, ...]) -> Space:
 def looped_space(shape: Shape) -> Space:
     """A space in which nothing is unrolled."""
     return _space(shape, tuple(axis for axis, extent in enumerate(shape) if extent > 1))
+
+
+def limited_space(shape: Shape, space: Space, counts: Mapping[int, Expr]) -> Space:
+    """`space`, with a loop that ends at its count along each of these axes."""
+    return _space(shape, tuple(sorted({*space.looped, *counts})), counts) if counts else space
 
 
 def has_many_axes(shape: Iterable[int]) -> bool:

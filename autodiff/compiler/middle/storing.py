@@ -9,12 +9,13 @@ import heapq
 import math
 from collections import Counter
 
-from autodiff.compiler.front.terms import Axis, Callback, Routine, Scope, Term
+from autodiff.compiler.front.terms import Axis, Callback, Routine, Scope, Shifted, Term
 from autodiff.compiler.front.views import varying_axes
+from autodiff.compiler.middle.limits import count_of
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.native.library import Library
 
-LEAVES = ("literal", "constant", "input", "argument", "unset", "pick", "call", "control", "check")
+LEAVES = ("literal", "constant", "input", "argument", "iota", "unset", "pick", "call", "control", "check")
 MOST_INLINE_TERMS = 16  # of a reduction
 MOST_INLINE_PIECES = 3
 # Costs count simple operations.
@@ -112,10 +113,32 @@ class Storing:
             elif self.is_alias(term):
                 self.stored.add(term.inputs[0])
             elif term.kind in ("view", "gather") and (x := term.inputs[0]) in overwritten and 2 * term.size <= x.size:
-                self.stored.add(term)  # read now, or the write would need a copy
+                if (
+                    term.kind == "view"
+                    or Shifted not in map(type, term.params)
+                    or not self._is_summed_first(term, scope)
+                ):
+                    self.stored.add(term)  # read now, or the write would need a copy
             if self.needs_own_nest(term):
                 self.stored.add(term)
             self._count_reads(term)
+
+    def _is_summed_first(self, window: Term, scope: Scope) -> bool:
+        """Whether the window only goes into sums that every write to its array has to wait for."""
+        inline, sums = {window}, set[Term]()
+        awaited: dict[Term, set[Term]] = {}
+        for term in scope.terms:
+            awaited[term] = set().union(*(awaited.get(x, ()) for x in term.inputs))
+            if not inline.isdisjoint(term.inputs):
+                if term.kind == "reduce" and self.needs_own_nest(term):
+                    sums.add(term)
+                    awaited[term].add(term)
+                elif term.kind in ("map", "view"):
+                    inline.add(term)
+                else:
+                    return False
+        writes = [term for term in scope.terms if window.inputs[0] in self.overwritten_by(term)]
+        return inline.isdisjoint(scope.results) and all(sums <= awaited[term] for term in writes)
 
     def _count_reads(self, term: Term) -> None:
         if not self.is_free(term):
@@ -159,7 +182,7 @@ class Storing:
         return {term: copies * (sum(costs.values()) + (not self.is_free(term)))}
 
     def _worth_storing(self, term: Term) -> bool:
-        if term.kind == "view" or (term.kind == "map" and term.params == "product"):
+        if term.kind == "view" or (term.kind == "map" and term.params == "product") or count_of(term):
             return False
         cost = sum(self.costs[term].values())
         if cost > DEAREST_INLINE or self.depths[term] > DEEPEST_INLINE:

@@ -67,7 +67,12 @@ class Group:
         return Use(places & before.places, manners | before.manners, access.writes or before.written)
 
     def add(self, nest: Nest) -> bool:
-        if self.along not in nest.variables or self.along is nest.serial or len(self.nests) == MOST_NESTS:
+        if (
+            nest.limited
+            or self.along not in nest.variables
+            or self.along is nest.serial
+            or len(self.nests) == MOST_NESTS
+        ):
             return False
         if self.nests and work(nest) > 20 * self.cycles:  # light nests must not choose a bad axis for a heavy one
             preferences = _preferences(nest)

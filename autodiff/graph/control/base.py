@@ -1,4 +1,4 @@
-"""What the rules of `scan`, `while_loop` and `cond` share.
+"""What the rules of loops and branches share.
 
 A cotangent is a tuple: `(g,)` in a fast sweep and `(g, live)` in a careful one. Loops carry, stack and scan its parts
 alike, so one rule serves both sweeps.
@@ -6,18 +6,20 @@ alike, so one rule serves both sweeps.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.graph.control.residuals import choose_residuals
+from autodiff.graph.control.undo import Substitution, Undoing
 from autodiff.graph.flow import downstream
 from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node
-from autodiff.graph.simplify import simplify
-from autodiff.graph.stage import Stage, stage_function
+from autodiff.graph.simplify import inputs_needed, simplify
+from autodiff.graph.stage import stage_function
 from autodiff.tape import reverse
 from autodiff.tape.recording import Recording, Taped
 from autodiff.tape.sweep import Care
@@ -57,6 +59,10 @@ class Control(Op):
         """The new total of each operand: what it had in `totals`, and what `seeds` add to it."""
         raise NotImplementedError
 
+    def origin(self, position: int, *args: Any, **params: Any) -> int | None:
+        """The operand of which this result is a later version, if its writes can be undone."""
+        return None
+
     def _find_reads(self, needed: Flags) -> tuple[Flags, bool]:
         return (True,) * len(needed), False
 
@@ -72,10 +78,21 @@ class Control(Op):
     def pull_with_care(
         self, g: Any, live: Any, needed: Flags, operands: Sequence[Any], out: Any, params: Params, thorough: bool
     ) -> tuple[Sequence[Any], Sequence[Any]]:
-        seeds = [None if x is None else (x, _mask(alive, x)) for x, alive in zip(g, live or [None] * len(g))]
-        care = Care.THOROUGH if thorough else Care.MASKS
-        totals = self.backward(seeds, [None] * len(operands), needed, operands, care, params)
+        totals = self.accumulate_with_care(g, live, [None] * len(operands), needed, operands, params, thorough)
         return [total and total[0] for total in totals], [total and total[1] for total in totals]
+
+    def accumulate_with_care(  # type: ignore[override]
+        self,
+        g: Any,
+        live: Any,
+        totals: Cotangents,
+        needed: Flags,
+        operands: Sequence[Any],
+        params: Params,
+        thorough: bool,
+    ) -> Cotangents:
+        seeds = [None if x is None else (x, _mask(alive, x)) for x, alive in zip(g, live or [None] * len(g))]
+        return self.backward(seeds, totals, needed, operands, Care.THOROUGH if thorough else Care.MASKS, params)
 
 
 def _mask(live: Any, g: Any) -> Any:
@@ -105,7 +122,13 @@ def _follows(recording: Recording, x: Any) -> bool:
 
 
 def pull_through(
-    function: Function, values: Sequence[Any], needed: Sequence[bool], seeds: Cotangents, totals: Cotangents, care: Care
+    function: Function,
+    values: Sequence[Any],
+    needed: Sequence[bool],
+    seeds: Cotangents,
+    totals: Cotangents,
+    care: Care,
+    before_sweep: Callable[[list[Any]], object] | None = None,
 ) -> tuple[list[Any], list[Cotangent | None]]:
     """The outputs of `function`, and the new total of each needed input. Both come from the tape's own sweep."""
     recording = Recording()
@@ -113,6 +136,9 @@ def pull_through(
         with recording.constants:
             inputs = [recording.source(x) if wanted else x for x, wanted in zip(values, needed)]
             outputs = replay(function, inputs)
+            plain = [y.data if _follows(recording, y) else y for y in outputs]
+            if before_sweep:
+                before_sweep(plain)
             # A total is a seed on its own input. Each seed gets a record of its own, which keeps its mask apart.
             given = [
                 (y, seed) for y, seed in zip([*outputs, *inputs], [*seeds, *totals]) if seed and _follows(recording, y)
@@ -126,8 +152,17 @@ def pull_through(
     cotangents = (
         nothing(x, care) if g is None else (g, _mask(live, g)) if care else (g,) for x, g, live in zip(sources, *found)
     )
-    plain = [y.data if _follows(recording, y) else y for y in outputs]
     return plain, [next(cotangents) if wanted else None for wanted in needed]
+
+
+class Surroundings(NamedTuple):
+    """What a loop or branch asks of its function's sweep, and has to offer it. See `undo`."""
+
+    restored: Sequence[int]
+    optional: Sequence[int]
+    """More outputs to restore, unless the sweep has no use for them."""
+    free: Sequence[bool]
+    repeats: int
 
 
 class Transposed:
@@ -136,6 +171,9 @@ class Transposed:
     `inputs`, `outputs` and `guards` are the function's. `seeds` and `totals` are more inputs, and `cotangents` more
     outputs; each has an entry for every output or input of the function, which may be None. `reads` are the nodes that
     the sweep needs of the forward pass.
+
+    The outputs at the positions `restored` are arrays whose writes the sweep undoes: it takes them as the inputs
+    `finals`, and gives them back as they first were, as `initials`.
     """
 
     def __init__(
@@ -146,24 +184,54 @@ class Transposed:
         seeded: Sequence[bool],
         totalled: Sequence[bool],
         care: Care,
+        surroundings: Surroundings,
     ) -> None:
-        stage = Stage()
+        restored, optional, free, repeats = surroundings
+        stage = Undoing(repeats)
         inputs = [stage.placeholder(x, varies) for x, varies in zip(function.inputs, varying)]
+        stage.free.update(compress(inputs, free))
         seeds, totals = (
             [tuple(map(stage.placeholder, nothing(x, care))) if flag else None for x, flag in zip(nodes, flags)]
             for nodes, flags in ((function.outputs, seeded), (function.inputs, totalled))
         )
-        outputs, cotangents = pull_through(function, inputs, needed, seeds, totals, care)
-        joint = simplify(stage.finish([*inputs, *parts(seeds), *parts(totals)], [*outputs, *parts(cotangents)])[0])
+        finals: list[Node] = []
+
+        def start_undoing(outputs: list[Node]) -> None:
+            finals.extend(stage.restore(outputs[at]) for at in [*restored, *optional])
+
+        outputs, cotangents = pull_through(function, inputs, needed, seeds, totals, care, start_undoing)
+        every, results = [*inputs, *parts(seeds), *parts(totals), *finals], [*outputs, *parts(cotangents)]
+        kept = [True] * len(finals)
+        if optional:
+            sweep = stage.finish(every, parts(cotangents))[0]
+            is_read = inputs_needed(Function(every, sweep.outputs), [True] * len(sweep.outputs))
+            kept[len(restored) :] = [is_read[at] or used for at, used in zip(optional, is_read[-len(optional) :])]
+        chains = list(compress(stage.chains, kept))
+        results += [x for chain in chains for version in chain for x in (version, stage.version(chain, version))]
+        joint = simplify(stage.finish(every, results)[0])
         given, made = iter(joint.inputs), iter(joint.outputs)
         self.inputs, self.outputs = list(islice(given, len(inputs))), list(islice(made, len(outputs)))
         self.seeds, self.totals = take(given, seeded, care), take(given, totalled, care)
         self.cotangents = take(made, needed, care)
+        pairs = [[(next(made), next(made)) for _ in chain] for chain in chains]
+        self.restored, self.finals = list(compress([*restored, *optional], kept)), list(compress(given, kept))
+        self.initials = [chain[0][1] for chain in pairs]
         self.function, self.joint = function, joint
         linear = downstream(joint, joint.inputs[len(inputs) :])
         self.guards = [node for node in joint.guards if node not in linear]
+        self.substitution = Substitution(pairs, linear, joint.nodes)
         read = [*(x for node in joint.nodes if node in linear for x in node.inputs), *parts(self.cotangents)]
         self.reads = [x for x in dict.fromkeys(read) if x not in linear and x.op is not constant]
+
+    def residuals(self, at_hand: dict[Node, int], prices: dict[Node, int], frugal: bool = False) -> list[Node]:
+        """The nodes to save. The sweep has those `at_hand` without that, at a price, and the other inputs have `prices`."""
+        at_hand = at_hand | dict.fromkeys(self.substitution.aliases, 1)
+        chosen = choose_residuals(self.reads, prices | at_hand, frugal, self.substitution.pinned)
+        return [x for x in chosen if x not in at_hand]
+
+    def backward(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> Function:
+        """The sweep as a function of its own, which computes again what it reads and is not among `inputs`."""
+        return self.substitution.extract(inputs, outputs)
 
     def forward(self, saved: Sequence[Node]) -> Function:
         """The function, with `saved` as more outputs."""

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.graph.control.base import Control, Cotangents, Transposed, batched_function, parts, take
-from autodiff.graph.control.residuals import choose_residuals, size_of
+from autodiff.graph.control.base import Control, Cotangents, Surroundings, Transposed, batched_function, parts, take
+from autodiff.graph.control.residuals import size_of
 from autodiff.graph.control.scan import one_by_one
+from autodiff.graph.control.undo import Request, origin
 from autodiff.graph.flow import inputs_pulled, outputs_reached
 from autodiff.graph.function import Function, replay
 from autodiff.graph.node import Node
 from autodiff.graph.simplify import inputs_needed, restricted
-from autodiff.graph.stage import Stage, extract
+from autodiff.graph.stage import Stage
 from autodiff.tape.sweep import Care
 from autodiff.tensor.batched import map_batch
 from gradients import Spec
@@ -37,7 +38,7 @@ class Cond(Control):
             outputs = _either(outputs_reached(params[side], mapped[1:]) for side in SIDES)
             results = self(*operands, **{x: batched_function(params[x], mapped[1:], outputs, size) for x in SIDES})
             return tuple(with_batch(y, flag, size) for y, flag in zip(results, outputs))
-        if not all(_cannot_fail(node) for side in SIDES for node in params[side].nodes):
+        if not all(cannot_fail(node) for side in SIDES for node in params[side].nodes):
             return one_by_one(self, operands, mapped, size, params)
 
         def select(examples: list[Any]) -> list[Any]:
@@ -53,6 +54,10 @@ class Cond(Control):
     def restricted(self, operands: Sequence[bool], results: Sequence[bool], **params: Any) -> Params:
         return {side: restricted(params[side], operands[1:], results) for side in SIDES}
 
+    def origin(self, position: int, if_true: Function, if_false: Function) -> int | None:  # type: ignore[override]
+        at = origin(if_true, position)
+        return at + 1 if at is not None and at == origin(if_false, position) else None
+
     def backward(
         self, seeds: Cotangents, totals: Cotangents, needed: Flags, operands: Sequence[Any], care: Care, params: Params
     ) -> Cotangents:
@@ -60,12 +65,17 @@ class Cond(Control):
         seeded = [seed is not None for seed in seeds]
         pulled = _either(inputs_pulled(params[side], seeded) for side in SIDES)
         active = [x and y for x, y in zip(needed[1:], pulled)]
-        if not any(active):
+        request = Request(self, operands, params)
+        if not any(active) and not request.positions:
             return totals
         running = [total if flag else None for total, flag in zip(totals[1:], active)]
         varying, totalled = list(map(may_vary, values)), [total is not None for total in running]
-        first, second = (Transposed(params[side], active, varying, seeded, totalled, care) for side in SIDES)
-        saved = _residuals(first), _residuals(second)
+        around = Surroundings(request.positions, (), request.free[1:], request.repeats)
+        first, second = (Transposed(params[side], active, varying, seeded, totalled, care, around) for side in SIDES)
+        saved = [
+            one.residuals({x: 1 if free else size_of(x) for x, free in zip(one.inputs, around.free)}, {})
+            for one in (first, second)
+        ]
         # Each side gives zeros for what the other saves, and takes what the other saved without reading it.
         blank = [[Stage().constant(zeros(x)) for x in nodes] for nodes in saved]
         kept: Sequence[Any] = ()
@@ -73,11 +83,16 @@ class Cond(Control):
             forward = first.forward([*saved[0], *blank[1]]), second.forward([*blank[0], *saved[1]])
             kept = self(*operands, **dict(zip(SIDES, forward)))[len(seeds) :]
         sides = {
-            side: extract([*one.inputs, *residuals, *parts(one.seeds), *parts(one.totals)], parts(one.cotangents))
+            side: one.backward(
+                [*one.inputs, *residuals, *parts(one.seeds), *parts(one.totals), *one.finals],
+                [*parts(one.cotangents), *one.initials],
+            )
             for side, one, residuals in zip(SIDES, (first, second), (saved[0] + blank[1], blank[0] + saved[1]))
         }
-        results = self(predicate, *values, *kept, *parts(seeds), *parts(running), **sides)
-        return [None, *(new or total for new, total in zip(take(iter(results), active, care), totals[1:]))]
+        supply = iter(self(predicate, *values, *kept, *parts(seeds), *parts(running), *request.finals, **sides))
+        found = take(supply, active, care)
+        request.answer(supply)
+        return [None, *(new or total for new, total in zip(found, totals[1:]))]
 
 
 cond = Cond("cond")
@@ -87,18 +102,13 @@ def _either(flags: Any) -> list[bool]:
     return [any(pair) for pair in zip(*flags)]
 
 
-def _cannot_fail(node: Node) -> bool:
+def cannot_fail(node: Node) -> bool:
     """Whether the node may be run for an example that takes the other side."""
     if node.op.family == "index_map":
         return "key" not in node.params or all(x.dtype.kind not in "iu" for x in node.inputs[1:])
     if node.op.family == "elementwise":
         return node.op.name != "power" or node.dtype.kind in "fc"
     return node.op.family in ("reduction", "contraction") or node.op.name == "constant"
-
-
-def _residuals(side: Transposed) -> list[Node]:
-    prices = {x: size_of(x) for x in side.inputs}
-    return [x for x in choose_residuals(side.reads, prices) if x not in prices]
 
 
 def join_sides(sides: Sequence[tuple[Function, list[Any]]], shared: int = 0) -> tuple[Params, list[Any]]:

@@ -14,13 +14,16 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.graph.control.counters import Progression, progressions
 from autodiff.graph.control.residuals import size_of
 from autodiff.graph.control.scan import MEMORY_BUDGET, scan
+from autodiff.graph.control.undo import log_bytes, origin
 from autodiff.graph.function import Function, pinned
 from autodiff.graph.leaves import constant, guard, output
 from autodiff.graph.node import Node, as_operand, topological_order
 from autodiff.graph.rows import as_slice
 from autodiff.graph.stage import Stage, stage_function
+from autodiff.graph.windows import WINDOW_OPS
 from gradients import INDEX, Spec, Traced
 from gradients.base.arithmetic import add, subtract
 from gradients.base.indexing import Write, gather
@@ -32,28 +35,40 @@ from gradients.traced import spec_of
 SMALL_ROW = 32
 """Entries up to which a row wastes too much of a vector, and is cheap enough to keep for every step."""
 
+LONGEST_WINDOW = 8
+"""Entries up to which a moving window is read as that many slices."""
+
 _BATCHED_FAMILIES = frozenset(("elementwise", "index_map", "reduction", "contraction", "matrix", "along_axis"))
 
 
 def build_scan(
-    body: Function, operands: Sequence[Any], carries: int, sequences: int, length: int, reverse: bool = False
+    body: Function,
+    operands: Sequence[Any],
+    carries: int,
+    sequences: int,
+    length: int,
+    reverse: bool = False,
+    counted: bool = False,
 ) -> list[Any]:
-    """The results of `scan` with these arguments."""
+    """The results of `scan` with these arguments. If it is `counted`, its first sequence is 0, 1, 2..."""
     if length == 0:
         return list(scan(*operands, body=body, carries=carries, sequences=sequences, length=0, reverse=reverse))
     operands = [as_operand(x) if isinstance(x, Node) else x for x in operands]
-    return _Fission(body, operands, carries, sequences, length).results(reverse)
+    return _Fission(body, operands, carries, sequences, length, counted).results(reverse)
 
 
 class _Fission:
     """`fixed` has the value of each node that is the same on every step, and `stacked` has all the values of others."""
 
-    def __init__(self, body: Function, operands: list[Any], carries: int, sequences: int, length: int) -> None:
+    def __init__(
+        self, body: Function, operands: list[Any], carries: int, sequences: int, length: int, counted: bool
+    ) -> None:
         self.body, self.initial, self.length = body, operands[:carries], length
         moving = carries + sequences
         self.stacked: dict[Node, Any] = dict(zip(body.inputs[carries:moving], operands[carries:moving]))
         self.fixed: dict[Node, Any] = dict(zip(body.inputs[moving:], operands[moving:]))
         self.fixed |= {x: value for x, y, value in zip(body.inputs, body.outputs, self.initial) if x is y}
+        self.progressions = progressions(body, body.inputs[carries], self.fixed) if counted else {}
         self.rest = [node for node in body.nodes if not self._hoist(node)]
 
     def _hoist(self, node: Node) -> bool:
@@ -73,30 +88,41 @@ class _Fission:
         return node in self.stacked
 
     def _as_slice(self, node: Node) -> Any:
-        """`x[t]` for all steps, where `t` counts evenly."""
+        """`x[t]` for all steps, where `t` counts evenly, or a short window `x[t + offsets]`."""
         base, *indices = node.inputs
         moving = [index for index in indices if index in self.stacked]
-        if len(moving) != 1 or any(index.shape for index in indices) or isinstance(self.stacked[moving[0]], Traced):
+        if len(moving) != 1 or any(index.shape for index in indices if index is not moving[0]):
             return None
-        key = list(node.params["key"])
-        selection = select(node.params["key"], base.shape, [()] * len(indices))
-        number = next(number for number, index in enumerate(indices) if index is moving[0])
+        (index,), key = moving, list(node.params["key"])
+        selection = select(node.params["key"], base.shape, [x.shape for x in indices])
+        number = next(number for number, x in enumerate(indices) if x is index)
         axes = [entry for entry in selection.entries if entry is not None]
         axis = [axis for axis, entry in enumerate(axes) if entry is INDEX][number]
-        span = as_slice(self.stacked[moving[0]], base.shape[axis])
-        if span is None or not selection.in_place:
+        spans = self._spans(index, base.shape[axis])
+        if None in spans or not selection.in_place:
             return None
-        key[[place for place, entry in enumerate(key) if entry is INDEX][number]] = span
-        if len(key) == 1 and span == slice(0, base.shape[0], 1):
-            return self.fixed[base]
+        place = [place for place, entry in enumerate(key) if entry is INDEX][number]
+        others, found = [self.fixed[x] for x in indices if x is not index], []
         with pinned(node.site):
-            rows = gather(self.fixed[base], *[self.fixed[x] for x in indices if x is not moving[0]], key=tuple(key))
-            return np.moveaxis(rows, selection.index_axis, 0) if selection.index_axis else rows
+            for key[place] in spans:
+                is_whole = key == [slice(0, base.shape[0], 1)]
+                rows = self.fixed[base] if is_whole else gather(self.fixed[base], *others, key=tuple(key))
+                found.append(np.moveaxis(rows, selection.index_axis, 0) if selection.index_axis else rows)
+            return np.stack(found, 1 + selection.index_axis) if index.shape else found[0]
+
+    def _spans(self, index: Node, extent: int) -> list[slice | None]:
+        """For each entry of the index, the slice of an axis that it runs through."""
+        if index in self.progressions and len(index.shape) <= 1 and 0 < math.prod(index.shape) <= LONGEST_WINDOW:
+            first, step = self.progressions[index]
+            return [Progression(x, step).as_slice(self.length, extent) for x in np.ravel(first)]
+        return [
+            None if index.shape or isinstance(self.stacked[index], Traced) else as_slice(self.stacked[index], extent)
+        ]
 
     def _is_small(self, node: Node) -> bool:
         if node.op is output:
             return self._is_small(node.inputs[0])
-        if node.op.family not in _BATCHED_FAMILIES and node.op is not guard:
+        if node.op in WINDOW_OPS or (node.op.family not in _BATCHED_FAMILIES and node.op is not guard):
             return False
         picks = node.op is gather and (node.inputs[0] in self.fixed or node.inputs[0] in self.stacked)
         values = [*node.inputs[picks:], *getattr(node, "specs", [node])]
@@ -177,8 +203,9 @@ class _Fission:
         stage = Stage()
         new: dict[Node, Any] = {self.body.inputs[at]: stage.placeholder(self.body.inputs[at]) for at in carried}
         state = list(new.values())
-        # A broadcast is made again inside, where it need not be stored.
+        # A broadcast or a multiple of the counter is made again inside, where it need not be stored.
         early = {x for x in [*self.fixed, *self.stacked] if x.op is not broadcast_to}
+        early -= {x for x in self.progressions if x.inputs and x in self.stacked}
         nodes = topological_order([*guards, *outputs], early | set(new))
         read = [x for x in dict.fromkeys([*(x for node in nodes for x in node.inputs), *outputs]) if x in early]
         scanned = [x for x in read if x in self.stacked]
@@ -207,9 +234,14 @@ def _in_blocks(
     The outer loop can then save one state for each block, and the memory grows as the square root of the length.
     """
     params = {"body": body, "carries": carries, "sequences": sequences, "reverse": reverse}
-    made = sum(size_of(x) for x in body.nodes if x.inputs and x.dtype is not None and type(x.op) is not Write)
+    made = sum(size_of(x) for x in body.nodes if x.inputs and x.dtype is not None and not isinstance(x.op, Write))
+    # At the least, a pass saves its carries, or of those that it writes in place what it overwrites.
+    least = sum(
+        min(size_of(y), log_bytes(y) if origin(body, at) == at else math.inf)
+        for at, y in enumerate(body.outputs[:carries])
+    )
     size = math.isqrt(length)
-    if made * length <= MEMORY_BUDGET or size < 4:
+    if made * length <= MEMORY_BUDGET or least * length <= MEMORY_BUDGET // 4 or size < 4:
         return scan(*operands, length=length, **params)
     if size * sum(map(size_of, body.outputs[:carries])) > MEMORY_BUDGET // 4:
         size = max(round(length ** (1 / 3)), 4)  # One more level of blocks, whose states stay in the cache.

@@ -1,4 +1,8 @@
-"""Building the loop that a traced Python loop stands for."""
+"""Building the loop that a traced Python loop stands for.
+
+Its body indexes arrays by a counter and writes into carried ones. Where the count is static it becomes a `scan` over
+slices, of which `fission` leaves only what has to be sequential. Any other becomes a `for_loop`.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.graph.control.counters import increments, progressions
 from autodiff.graph.control.fission import build_scan
-from autodiff.graph.control.while_loop import repeat
+from autodiff.graph.control.for_loop import COUNT, NO_LIMIT, for_loop
+from autodiff.graph.control.promotion import Part, promoted, touched_part
+from autodiff.graph.control.selects import with_selects
 from autodiff.graph.function import Function, replay
+from autodiff.graph.node import Node, as_operand
+from autodiff.graph.simplify import simplify
+from autodiff.graph.stage import stage_function
+from autodiff.graph.windows import iota
+from gradients import Traced
+from gradients.base.arithmetic import cast
+from gradients.base.indexing import gather, update
+from gradients.base.selection import where
+
+_LONGEST_CONSTANT_RANGE = 4096
 
 
 def build_loop(
@@ -20,16 +37,85 @@ def build_loop(
     `count` is the number of passes, which may be traced or negative, or None for no limit. `bound` is a static limit on
     it. With `stops`, the loop also ends after the pass that makes its first carry nonzero.
     """
-    initial, fixed = operands[:carries], operands[carries:]
-    if isinstance(count, (int, np.integer)) and not stops:
-        length = max(int(count), 0)
-        return build_scan(body, [*initial, np.arange(length), *fixed], carries, 1, length)
+    operands = [as_operand(x) if isinstance(x, Node) else x for x in operands]
+    if count is not None and not isinstance(count, Traced):
+        count = bound = max(int(count), 0)
+    if bound is not None and bound <= 0:
+        return operands[:carries]
+    body = simplify(with_selects(body))
+    steps = {at: step for at, step in increments(body, carries).items() if at or not stops}
+    results, passes = _with_parts_promoted(*_counting(body, operands, carries, steps), carries, count, bound, stops)
+    return [operands[at] + steps[at] * passes if at in steps else x for at, x in enumerate(results)]
 
-    def test(counter: Any, *state: Any) -> Any:
-        within = np.True_ if count is None else counter < count
-        return within & (state[0] == 0) if stops else within
 
-    def step(counter: Any, *state: Any) -> list[Any]:
-        return [counter + 1, *replay(body, [*state, counter, *fixed])]
+def _counting(body: Function, operands: list[Any], carries: int, steps: dict[int, int]) -> tuple[Function, list[Any]]:
+    """The body and operands of a loop that gets these carries from its counter, and leaves them as they are."""
+    if not steps:
+        return body, operands
 
-    return list(repeat(test, step, [np.int64(0), *initial])[1:])
+    def build(*values: Node) -> list[Any]:
+        firsts = {at: values[at] if isinstance(operands[at], Traced) else operands[at] for at in steps}
+        inputs = [firsts[at] + steps[at] * values[carries] if at in steps else x for at, x in enumerate(values)]
+        return [values[at] if at in steps else y for at, y in enumerate(replay(body, inputs))]
+
+    return simplify(stage_function(build, body.inputs)[0]), operands
+
+
+def _with_parts_promoted(
+    body: Function, operands: list[Any], carries: int, count: Any, bound: int | None, stops: bool
+) -> tuple[list[Any], Any]:
+    """The final carries and the number of passes."""
+    is_static = type(count) is int and not stops
+    initial, fixed = operands[:carries], dict(zip(body.inputs[carries + 1 :], operands[carries:]))
+    known = progressions(body, body.inputs[carries], fixed) if is_static else {}
+    arrays = [at for at in range(carries) if body.inputs[at].shape]
+    parts = {
+        at: part for at in arrays if (part := touched_part(body, at, set(fixed), known, count if is_static else None))
+    }
+
+    def indices(part: Part) -> list[Any]:
+        # A loop of no passes must not fail on an index that it would never use.
+        return [where(count > 0, fixed[x], 0) if isinstance(count, Traced) else fixed[x] for x in part.indices]
+
+    state = [gather(x, *indices(parts[at]), key=parts[at].key) if at in parts else x for at, x in enumerate(initial)]
+    axes = {at: part.axis for at, part in parts.items() if part.axis is not None}
+    order = [at for at in range(carries) if at not in axes]
+    body, carried = promoted(body, carries, parts) if parts else body, [state[at] for at in order]
+    if is_static:
+        sequences = [_counters(count, operands), *(_moved(state[at], axis, 0) for at, axis in axes.items())]
+        passes, found = (
+            count,
+            build_scan(body, [*carried, *sequences, *fixed.values()], len(order), len(sequences), count, counted=True),
+        )
+    else:
+        passes, *found = _dynamic(body, carried, list(fixed.values()), count, bound, stops)
+    results = dict(zip([*order, *axes], found))
+    for at, part in parts.items():
+        results[at] = update(initial[at], _moved(results[at], 0, axes.get(at, 0)), *indices(part), key=part.key)
+    return [results[at] for at in range(carries)], passes
+
+
+def _moved(x: Any, source: int, destination: int) -> Any:
+    return x if source == destination else np.moveaxis(x, source, destination)
+
+
+def _counters(length: int, operands: Sequence[Any]) -> Any:
+    """`np.arange(length)`, which takes no memory if it is long. An integer is the least likely to be part of a batch."""
+    traced = sorted((x for x in operands if isinstance(x, Traced)), key=lambda x: (x.dtype.kind in "fc", x.size))
+    return iota(traced[0], length=length) if traced and length > _LONGEST_CONSTANT_RANGE else np.arange(length)
+
+
+def _dynamic(
+    body: Function, state: list[Any], fixed: list[Any], count: Any, bound: int | None, stops: bool
+) -> Sequence[Any]:
+    carries = len(state)
+
+    def step(counter: Node, *values: Node) -> list[Any]:
+        results = replay(body, [*values[:carries], counter, *values[carries:]])
+        return [results[0] != 0 if stops else np.False_, *results]
+
+    function, _ = stage_function(step, [COUNT, *body.inputs[:carries], *body.inputs[carries + 1 :]])
+    if count is None:
+        count = NO_LIMIT if bound is None else bound
+    count = cast(count, np.int64) if isinstance(count, Traced) else np.int64(count)
+    return for_loop(count, *state, *fixed, body=function, carries=carries + 1, sequences=0, length=bound, reverse=False)

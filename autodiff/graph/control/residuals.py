@@ -7,7 +7,7 @@ than the five arrays that follow from it by arithmetic.
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node, Results, topological_order
@@ -24,10 +24,12 @@ def is_cheap(node: Node) -> bool:
     return node.op.cheap or node.op is constant
 
 
-def choose_residuals(needed: Iterable[Node], prices: Mapping[Node, int], frugal: bool = False) -> list[Node]:
+def choose_residuals(
+    needed: Iterable[Node], prices: Mapping[Node, int], frugal: bool = False, pinned: Container[Node] = ()
+) -> list[Node]:
     """The nodes to save so that `needed` can be had. `prices` has the cost, in bytes, of saving each input.
 
-    A frugal choice recomputes anything, however costly.
+    A frugal choice recomputes anything, however costly, but for the nodes that are `pinned`.
     """
     needed = list(needed)
     nodes = topological_order(needed)
@@ -40,7 +42,7 @@ def choose_residuals(needed: Iterable[Node], prices: Mapping[Node, int], frugal:
 
     for node, number in numbers.items():
         connect(number, number + 1, math.inf if isinstance(node, Results) else prices.get(node, size_of(node) + 1))
-        if node in prices or not (frugal or is_cheap(node)):
+        if node in prices or node in pinned or not (frugal or is_cheap(node)):
             connect(_SOURCE, number, math.inf)
         else:
             for x in node.inputs:

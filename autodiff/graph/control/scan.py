@@ -7,18 +7,29 @@ The results are the final carries and the stacked rows. With `reverse` the steps
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain, compress
+from itertools import chain, compress, islice
 from typing import Any
 
 import numpy as np
 
-from autodiff.graph.control.base import Control, Cotangents, Transposed, batched_function, nothing, parts, summed, take
-from autodiff.graph.control.residuals import choose_residuals, size_of
+from autodiff.graph.control.base import (
+    Control,
+    Cotangents,
+    Surroundings,
+    Transposed,
+    batched_function,
+    nothing,
+    parts,
+    summed,
+    take,
+)
+from autodiff.graph.control.residuals import size_of
+from autodiff.graph.control.undo import Request, origin, worth_restoring
 from autodiff.graph.flow import around_loop, downstream, inputs_pulled, outputs_reached
 from autodiff.graph.function import Function, drain, replay
 from autodiff.graph.node import Node
 from autodiff.graph.simplify import inputs_needed, restricted
-from autodiff.graph.stage import extract, stage_function
+from autodiff.graph.stage import Stage, stage_function
 from autodiff.tape.sweep import Care
 from gradients import Op, Spec
 from gradients.families.batching import with_batch
@@ -30,6 +41,9 @@ MEMORY_BUDGET = 192 << 20
 
 
 class Scan(Control):
+    counters = 0
+    """How many of the first carries count the passes, and so are at hand on the way back."""
+
     def run(  # type: ignore[override]
         self, operands: list[Any], body: Function, carries: int, sequences: int, length: int, reverse: bool
     ) -> Sequence[Any]:
@@ -76,48 +90,19 @@ class Scan(Control):
         }
         return {**params, **counts, "body": restricted(params["body"], operands, results)}
 
+    def origin(self, position: int, body: Function, carries: int, **_: Any) -> int | None:  # type: ignore[override]
+        return position if position < carries and origin(body, position) == position else None
+
     def backward(
         self, seeds: Cotangents, totals: Cotangents, needed: Flags, operands: Sequence[Any], care: Care, params: Params
     ) -> Cotangents:
-        body, carries, length = params["body"], params["carries"], params["length"]
-        moving = carries + params["sequences"]
-        active, seeded = loop_activity(body, carries, needed, seeds)
-        if not any(active):
+        loop = Backward(self, seeds, totals, needed, operands, care, params)
+        if loop.is_idle:
             return totals
-        varying = around_loop(list(map(may_vary, operands)), carries, lambda flags: outputs_reached(body, flags, True))
-        totalled = [flag and at >= moving for at, flag in enumerate(active)]
-        step = Transposed(body, active, varying, seeded, totalled, care)
-        saved = _residuals(step, carries, moving, length)
-        stacks = self(*operands, **{**params, "body": step.forward(saved)})[len(body.outputs) :] if saved else ()
-
-        # The backward loop carries the cotangents of the carries and the totals of the fixed values.
-        state = parts(
-            (seeds[at] if at < carries else totals[at]) or nothing(x, care)
-            for at, x in enumerate(body.inputs)
-            if active[at] and not carries <= at < moving
-        )
-        rows = [*parts(compress(seeds[carries:], seeded[carries:])), *stacks, *operands[carries:moving]]
-        inputs = [*parts(step.seeds[:carries]), *parts(step.totals), *parts(step.seeds[carries:]), *saved]
-        cotangents = step.cotangents
-        outputs = parts([*cotangents[:carries], *cotangents[moving:], *cotangents[carries:moving]])
-        results = self(
-            *state,
-            *rows,
-            *operands[moving:],
-            body=extract([*inputs, *step.inputs[carries:]], outputs),
-            carries=len(state),
-            sequences=len(rows),
-            length=length,
-            reverse=not params["reverse"],
-        )
-        supply = iter(results)
-        first, last, middle = (
-            take(supply, x, care) for x in (active[:carries], active[moving:], active[carries:moving])
-        )
-        return [
-            total if new is None or not needed[at] else new if at >= moving else summed(new, total)
-            for at, (new, total) in enumerate(zip([*first, *middle, *last], totals))
-        ]
+        saved = loop.residuals(params["length"])
+        forward = self(*operands, **{**params, "body": loop.step.forward(saved)}) if saved or loop.needs_finals else ()
+        results = self(*loop.state(forward), *loop.rows(forward), *loop.fixed, **loop.params(saved, params["length"]))
+        return loop.totals(results)
 
 
 scan = Scan("scan")
@@ -133,20 +118,108 @@ def loop_activity(body: Function, carries: int, needed: Flags, seeds: Cotangents
     return inputs, inputs[:carries] + rows[carries:]
 
 
-def _residuals(step: Transposed, carries: int, moving: int, length: int) -> list[Node]:
-    """The nodes to stack. Rows of sequences and what is the same on every step are at hand without that."""
-    changing = downstream(step.joint, [*step.inputs[:moving], *parts(step.seeds), *parts(step.totals)])
-    fixed = [x for x in [*step.inputs, *step.joint.nodes] if x not in changing]
-    # A fixed value may be a buffer that an outer loop would have to save, so it is not free.
-    prices = {x: 1 + size_of(x) // max(length, 1) if x.dtype is not None else 1 for x in fixed}
-    prices |= dict.fromkeys(step.inputs[carries:moving], 1)
-    at_hand = set(prices)
-    prices |= {x: size_of(x) for x in step.inputs[:carries]}
-    for frugal in (False, True):
-        saved = [x for x in choose_residuals(step.reads, prices, frugal) if x not in at_hand]
-        if length * sum(map(size_of, saved)) <= MEMORY_BUDGET:
-            break
-    return saved
+class Backward:
+    """The parts of the loop that runs a loop's passes in reverse.
+
+    It carries the cotangents of the carries, the totals of the fixed values, and the arrays that it restores. Its
+    sequences are the cotangents of the rows, what the forward loop saved, and that loop's own sequences.
+    """
+
+    def __init__(
+        self,
+        op: Scan,
+        seeds: Cotangents,
+        totals: Cotangents,
+        needed: Flags,
+        operands: Sequence[Any],
+        care: Care,
+        params: Params,
+    ) -> None:
+        self.body, self.carries, self.reverse = params["body"], params["carries"], params["reverse"]
+        self.seeds, self.earlier, self.needed, self.operands, self.care = seeds, totals, needed, operands, care
+        self.counters, self.moving = op.counters, self.carries + params["sequences"]
+        self.fixed = operands[self.moving :]
+        body, carries = self.body, self.carries
+        self.active, self.seeded = loop_activity(body, carries, needed, seeds)
+        self.request = Request(op, operands, params)
+        self.is_idle = not any(self.active) and not self.request.positions
+        if self.is_idle:
+            return
+        self.varying = around_loop(
+            list(map(may_vary, operands)), carries, lambda flags: outputs_reached(body, flags, True)
+        )
+        totalled = [flag and at >= self.moving for at, flag in enumerate(self.active)]
+        asked = self.request.positions
+        optional = [at for at in worth_restoring(body, carries) if at not in asked]
+        self.free = [flag and at >= self.moving for at, flag in enumerate(self.request.free)]
+        around = Surroundings(asked, optional, self.free, self.request.repeats * (params["length"] or 1))
+        self.step = Transposed(body, self.active, self.varying, self.seeded, totalled, care, around)
+        self.needs_finals = len(self.step.restored) > len(asked)
+
+    def residuals(self, length: int) -> list[Node]:
+        """The nodes to stack. Rows of sequences and what is the same on every step are at hand without that."""
+        step, carries = self.step, self.carries
+        changing = downstream(step.joint, [*step.inputs[: self.moving], *step.joint.inputs[len(step.inputs) :]])
+        fixed = [x for x in [*step.inputs, *step.joint.nodes] if x not in changing]
+        # A fixed value may be a buffer that an outer loop would have to save, so it is not free.
+        at_hand = {x: 1 + size_of(x) // max(length, 1) if x.dtype is not None else 1 for x in fixed}
+        at_hand |= dict.fromkeys(compress(step.inputs, self.free), 1)
+        at_hand |= dict.fromkeys([*step.inputs[: self.counters], *step.inputs[carries : self.moving]], 1)
+        for frugal in (False, True):
+            saved = step.residuals(at_hand, {x: size_of(x) for x in step.inputs[:carries]}, frugal)
+            if self.request.repeats * length * sum(map(size_of, saved)) <= MEMORY_BUDGET:
+                break
+        return saved
+
+    def cotangents(self) -> list[Any]:
+        """The cotangents and totals that the backward loop starts from."""
+        return parts(
+            (self.seeds[at] if at < self.carries else self.earlier[at]) or nothing(x, self.care)
+            for at, x in enumerate(self.body.inputs)
+            if self.active[at] and not self.carries <= at < self.moving
+        )
+
+    def finals(self, forward: Sequence[Any]) -> list[Any]:
+        """The arrays to restore. `forward` has the results of the loop that saves the residuals."""
+        given = self.request.finals
+        return [*given, *(forward[at] for at in self.step.restored[len(given) :])]
+
+    def state(self, forward: Sequence[Any]) -> list[Any]:
+        return [*self.cotangents(), *self.finals(forward)]
+
+    def rows(self, forward: Sequence[Any]) -> list[Any]:
+        seeds = parts(compress(self.seeds[self.carries :], self.seeded[self.carries :]))
+        return [*seeds, *forward[len(self.body.outputs) :], *self.operands[self.carries : self.moving]]
+
+    def params(self, saved: Sequence[Node], length: int | None) -> Params:
+        step, carries, moving, cotangents = self.step, self.carries, self.moving, self.step.cotangents
+        state = [*step.inputs[: self.counters], *parts(step.seeds[:carries]), *parts(step.totals), *step.finals]
+        rows = [*parts(step.seeds[carries:]), *saved, *step.inputs[carries:moving]]
+        outputs = [
+            *[Stage().constant(np.False_)] * self.counters,
+            *parts([*cotangents[:carries], *cotangents[moving:]]),
+            *step.initials,
+            *parts(cotangents[carries:moving]),
+        ]
+        body = step.backward([*state, *rows, *step.inputs[moving:]], outputs)
+        return {
+            "body": body,
+            "carries": len(state),
+            "sequences": len(rows),
+            "length": length,
+            "reverse": not self.reverse,
+        }
+
+    def totals(self, results: Sequence[Any]) -> Cotangents:
+        """The new total of each operand, given the results of the backward loop."""
+        supply, active = iter(results), self.active
+        first, last = take(supply, active[: self.carries], self.care), take(supply, active[self.moving :], self.care)
+        self.request.answer(list(islice(supply, len(self.step.restored))))
+        middle = take(supply, active[self.carries : self.moving], self.care)
+        return [
+            total if new is None or not self.needed[at] else new if at >= self.moving else summed(new, total)
+            for at, (new, total) in enumerate(zip([*first, *middle, *last], self.earlier))
+        ]
 
 
 def one_by_one(op: Op, operands: Sequence[Any], mapped: Flags, size: int, params: Params) -> tuple[Any, ...]:
@@ -155,7 +228,8 @@ def one_by_one(op: Op, operands: Sequence[Any], mapped: Flags, size: int, params
 
     def build(*examples: Node) -> Sequence[Any]:
         supply = iter(examples)
-        return op(*[next(supply) if is_mapped else x for x, is_mapped in zip(operands, mapped)], **params)
+        out = op(*[next(supply) if is_mapped else x for x, is_mapped in zip(operands, mapped)], **params)
+        return out if op.multiple else [out]
 
     body, captured = stage_function(build, [Spec(x.shape[1:], x.dtype) for x in batches])
     return scan(*batches, *captured, body=body, carries=0, sequences=len(batches), length=size, reverse=False)

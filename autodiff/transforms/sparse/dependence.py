@@ -17,6 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from autodiff.graph.function import Function, drain
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import is_smooth
+from autodiff.graph.windows import add_window, read_window, update_window
 from autodiff.tape import records
 from autodiff.tape.partials.forms import edges_of
 from autodiff.tape.recording import Recording
@@ -107,7 +108,7 @@ def _index_map(links: Links, op: Op, operands: list[Marked], /, **params: Any) -
 
 
 def _gather(links: Links, op: Op, operands: list[Marked], /, key: Any) -> Any:
-    picked = gather.evaluate(operands[0].spread(), *[force(x.known) for x in operands[1:]], key=key)
+    picked = op.evaluate(operands[0].spread(), *[force(x.known) for x in operands[1:]], key=key)
     return picked if picked.base is None else picked.copy()  # A view would keep a write from reusing the buffer.
 
 
@@ -118,9 +119,9 @@ def _buffer(operands: list[Marked]) -> np.ndarray:
     return marks if is_spare and owns_buffer(marks) and marks.flags.c_contiguous else np.array(marks, order="C")
 
 
-def _update(links: Links, op: Op, operands: list[Marked], /, key: Any) -> Any:
+def _update(links: Links, op: Any, operands: list[Marked], /, key: Any) -> Any:
     indices = [force(x.known) for x in operands[2:]]
-    return update.in_place.evaluate(_buffer(operands), operands[1].spread(), *indices, key=key)
+    return op.copying.in_place.evaluate(_buffer(operands), operands[1].spread(), *indices, key=key)
 
 
 def _scatter_add(links: Links, op: Op, operands: list[Marked], /, key: Any) -> Any:
@@ -133,6 +134,12 @@ def _scatter_add(links: Links, op: Op, operands: list[Marked], /, key: Any) -> A
         places = np.ravel_multi_index([np.broadcast_to(axis, marks.shape)[where] for axis in axes], marks.shape)
         links.absorb(marks.reshape(-1), places.ravel(), np.broadcast_to(added, places.shape).ravel())
     return marks
+
+
+def _add_window(links: Links, op: Op, operands: list[Marked], /, key: Any) -> Any:
+    marks, indices = _buffer(operands), [force(x.known) for x in operands[2:]]
+    joined = links.join(read_window(marks, *indices, key=key), operands[1].spread())
+    return update_window.in_place(marks, joined, *indices, key=key)
 
 
 def _reduction(links: Links, op: Op, operands: list[Marked], /, axis: tuple[int, ...], keepdims: bool, **_: Any) -> Any:
@@ -237,6 +244,22 @@ def _row(x: Marked, time: int) -> Marked:
     return Marked(marks, x.shape[1:], Deferred(operator.getitem, (x.known, time), {}))
 
 
+def _for_loop(
+    links: Links, op: Op, operands: list[Marked], /, body: Function, carries: int, sequences: int, **params: Any
+) -> Any:
+    state, fixed, times = operands[1:carries], operands[carries + sequences :], range(force(operands[0].known))
+    arrays = [x if x.marks is NOTHING else x._replace(marks=x.spread()) for x in operands[carries:][:sequences]]
+    stacks = [np.full((params["length"], *y.shape), NOTHING, MARK) for y in body.outputs[carries:]]
+    for time in reversed(times) if params["reverse"] else times:
+        state = [Marked(NOTHING, (), np.int64(time)), *state, *[_row(x, time) for x in arrays], *fixed]
+        state = _run(links, body, state)
+        for rows in reversed(stacks):
+            rows[time] = state.pop().spread()
+        if force(state.pop(0).known):
+            break
+    return [NOTHING, *(x.marks for x in state), *stacks]
+
+
 def _while_loop(links: Links, op: Op, operands: list[Marked], /, test: Function, body: Function, carries: int) -> Any:
     """The number of passes decides how far an entry spreads, so the pattern is made for that number."""
     state, fixed = operands[:carries], operands[carries:]
@@ -266,5 +289,9 @@ _BY_NAME: _Rules = {
     "checkpoint": _checkpoint,
     "cond": _cond,
     "scan": _scan,
+    "for_loop": _for_loop,
     "while_loop": _while_loop,
+    read_window.name: _gather,
+    update_window.name: _update,
+    add_window.name: _add_window,
 }

@@ -1,0 +1,123 @@
+"""Finds the loops that may end at a run-time count, since the entries past it are padding.
+
+    sum(where(iota < n, exp(x), 0))     for k in range(n): total += exp(x[k])
+
+A term's *support* is the count past which it is known to hold one value, so that a sum may stop there. Its *demand* is
+the count past which no reader looks at it, so that it need not be computed there. Both have a count for some axes.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from autodiff.compiler.front.algebra import is_map, neutral
+from autodiff.compiler.front.terms import Axis, Scope, Shifted, Term
+from autodiff.compiler.front.views import uniform
+
+Counts = dict[int, Term]
+
+
+def _scalar(x: Term) -> Term | None:
+    """What `x` is a broadcast of."""
+    source = x.inputs[0] if x.kind == "view" else x
+    return None if source.shape else source
+
+
+def count_of(mask: Term) -> Term | None:
+    """`n`, if the term is `iota < n`."""
+    return _scalar(mask.inputs[1]) if is_map(mask, "less") and mask.inputs[0].kind == "iota" else None
+
+
+def _plain_axes(axes: Any) -> list[tuple[int, int]]:
+    """The axes of an operand that a view or a gather takes from their start, each with its place in the result."""
+    return [
+        (source, axis.steps[0][0])
+        for source, axis in enumerate(axes)
+        if type(axis) is Axis and not axis.offset and len(axis.steps) == 1 and axis.steps[0][1] == 1
+    ]
+
+
+def support(x: Term, value: Any = 0) -> Counts:
+    """Past these counts, every entry of `x` is `value`."""
+    if x.kind == "view":
+        inner = support(x.inputs[0], value)
+        return {target: inner[source] for source, target in _plain_axes(x.params) if source in inner}
+    if is_map(x, "where"):
+        outside = uniform(x.inputs[2])
+        return support(x.inputs[1], value) | support(x.inputs[0]) if outside is not None and outside == value else {}
+    if x.kind != "map" or value != 0:
+        return {}
+    if (count := count_of(x)) is not None:
+        return {0: count}
+    if x.params == "bitwise_and":
+        return support(x.inputs[0]) | support(x.inputs[1])
+    if x.params == "product":  # One zero would not do: the other factor might be infinite.
+        return _common(*map(support, x.inputs))
+    return support(x.inputs[0]) if x.params in ("astype", "negative") else {}
+
+
+def _common(first: Counts, second: Counts) -> Counts:
+    return {axis: count for axis, count in first.items() if second.get(axis) is count}
+
+
+def _window(term: Term) -> Counts:
+    """The counts of the window that a write fills."""
+    found: Counts = {}
+    for axis in term.params[0]:
+        if type(axis) is Shifted:
+            target, count = axis.steps[0][0], _scalar(term.inputs[2 + axis.length])
+            assert count is not None
+            if uniform(count) is None or uniform(count) < term.inputs[1].shape[target]:
+                found[target] = count
+    return found
+
+
+class Limits:
+    def __init__(self, root: Scope) -> None:
+        self.demands: dict[Term, Counts] = {}
+        self.ahead: dict[Term, frozenset[Term]] = {}  # the counts that are sure to be computed before each term
+        terms = root.table.known.values()
+        self.counts = {count for term in terms if (count := count_of(term)) is not None}
+        if any(term.kind == "write" and _window(term) for term in terms) or self.counts:
+            self.counts.update(count for term in terms if term.kind == "write" for count in _window(term).values())
+            for term in terms:
+                self.ahead[term] = frozenset(self.counts.intersection(term.inputs)).union(
+                    *map(self.ahead.get, term.inputs)
+                )  # type: ignore[arg-type]
+            self._visit(root)
+
+    def of(self, term: Term) -> Counts:
+        """The counts for the nest of a stored term: along the axes that it sums or writes, or else along its own."""
+        if not self.counts:
+            return {}
+        own = {axis: count for axis, count in self.demands.get(term, {}).items() if count in self.ahead[term]}
+        if term.kind == "write" and len(term.inputs) > 2:
+            return (support(term.inputs[1]) if term.params[1] else {}) | _window(term)
+        if term.kind != "reduce":
+            return own if term.kind in ("map", "view", "gather", "cumulate") else {}
+        (x,), (name, axes) = term.inputs, term.params
+        kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+        summed = {axis: count for axis, count in support(x, neutral(name, x.dtype)).items() if axis in axes}
+        return summed | {kept[axis]: count for axis, count in own.items()}
+
+    def _ask(self, term: Term, counts: Counts) -> None:
+        self.demands[term] = _common(self.demands[term], counts) if term in self.demands else counts
+
+    def _visit(self, scope: Scope) -> None:
+        for term in scope.results:
+            self._ask(term, {})
+        for term in reversed(scope.terms):
+            counts, first, inputs = self.of(term), None, term.inputs
+            if term.kind == "control":
+                for body in term.params.bodies:
+                    self._visit(body)
+                inputs = inputs[: term.params.carries]  # The bodies have asked for the rest.
+            if term.kind in ("view", "gather"):
+                first = {source: counts[target] for source, target in _plain_axes(term.params) if target in counts}
+            elif term.kind == "write":
+                first = {}
+            for at, x in enumerate(inputs):
+                if at == 1 and is_map(term, "where"):
+                    self._ask(x, counts | support(term.inputs[0]))
+                else:
+                    self._ask(x, counts if at or first is None else first)

@@ -3,7 +3,7 @@
     x[i, a:b]   becomes   read_window(x, i, a, b - a, key=(INDEX, Span(size, 1)))
 
 The result is padded with zeros to `size`, the most that the length can be. Whoever computes with it keeps the padding
-out by `np.where(iota(count, length=size) < count, ...)`. The compiler knows such masks, and runs no loop past the count.
+out by `np.where(iota(count, length=size) < count, ...)`. The compiler knows such masks, and ends its loops there.
 
 A key has one entry for each axis: an int, a slice, `INDEX` for a scalar operand, or a `Span` for two, its start and its
 count. The count is clipped to the size, and the start is moved if the window would not fit.
@@ -106,6 +106,8 @@ def _batch(op: Op, arrays: int, operands: Sequence[Any], mapped: Flags, size: in
 class WindowRead(IndexMap):
     """Its cotangent is added to the array's total in place, at a cost that follows the count."""
 
+    family = "window"
+
     def family_infer(self, *operands: Any, **params: Any) -> Spec:
         return Spec(window_shape(shape_of(operands[0]), params["key"]), dtype_of(operands[0]))
 
@@ -134,6 +136,8 @@ class WindowRead(IndexMap):
 class WindowWrite(Write):
     """`op(x, values, *indices, key=)`. The padding of `values` is not written."""
 
+    family = "window"
+
     def family_infer(self, *operands: Any, **params: Any) -> Spec:
         return spec_of(operands[0])
 
@@ -154,4 +158,3 @@ def _pull_add(g: Array, needed: Flags, operands: Sequence[Any], out: Any, key: K
 read_window = WindowRead("read_window", _read, may_fail=True, keeps_order=True)
 update_window = WindowWrite("update_window", _assign, _pull_update)
 add_window = WindowWrite("add_window", _accumulate, _pull_add)
-WINDOW_OPS = (read_window, update_window, add_window)

@@ -74,8 +74,6 @@ def _index_map(node: Node, operand: Operand) -> Value:
         return each(partial(views.transpose, order=[axis % len(node.shape) for axis in params["axes"]]), x)
     if name == "roll":
         return each(partial(views.roll, **params), x)
-    if name in ("read_window", "update_window", "add_window"):
-        return _window(node, x, operand)
     if name not in ("gather", "update", "scatter_add") or any(entry is False for entry in params["key"]):
         raise NoKernel
     indices = [operand(index) for index in node.inputs[1 if name == "gather" else 2 :]]
@@ -86,8 +84,8 @@ def _index_map(node: Node, operand: Operand) -> Value:
     return each(write, x, operand(node.inputs[1], node.dtype))
 
 
-def _window(node: Node, x: Value, operand: Operand) -> Value:
-    reads = node.op.name == "read_window"
+def _window(node: Node, operand: Operand) -> Value:
+    x, reads = operand(node.inputs[0], node.dtype), node.op.name == "read_window"
     selection, masks = windows.select(x.shape, node.params["key"], [*map(operand, node.inputs[1 if reads else 2 :])])
     if not reads:
         write = partial(indexing.write, selection=selection, accumulate=node.op.name == "add_window")
@@ -171,6 +169,7 @@ def _opaque(node: Node, operand: Operand) -> Any:
 FAMILIES: dict[str, Callable[[Node, Operand], Any]] = {
     "elementwise": _elementwise,
     "index_map": _index_map,
+    "window": _window,
     "reduction": _reduction,
     "along_axis": _along_axis,
     "contraction": _contraction,

@@ -196,7 +196,7 @@ class Control:
 
     Each body's arguments are the carries, and its results their next values, then a scan's rows. A "while" runs as
     long as its first carry is true, and a "cond" runs the first body if its first carry is true, else the second.
-    A "while" may have its second carry for a `counter`, and then rows too, and at most `length` passes unless that is 0.
+    The second carry of a "while" may be a `counter`. It then has rows, and at most `length` passes unless that is 0.
     """
 
     name: str

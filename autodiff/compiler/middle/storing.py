@@ -112,16 +112,16 @@ class Storing:
                 self.stored.update(x.inputs[0] if strided and x.kind == "view" else x for x in term.inputs)
             elif self.is_alias(term):
                 self.stored.add(term.inputs[0])
-            elif term.kind in ("view", "gather") and (x := term.inputs[0]) in overwritten and 2 * term.size <= x.size:
-                if (
-                    term.kind == "view"
-                    or Shifted not in map(type, term.params)
-                    or not self._is_summed_first(term, scope)
-                ):
-                    self.stored.add(term)  # read now, or the write would need a copy
+            elif term.kind in ("view", "gather") and term.inputs[0] in overwritten and self._is_read_now(term, scope):
+                self.stored.add(term)
             if self.needs_own_nest(term):
                 self.stored.add(term)
             self._count_reads(term)
+
+    def _is_read_now(self, part: Term, scope: Scope) -> bool:
+        """Whether to store this part of an array that is about to be written, lest the write need a copy."""
+        is_window = Shifted in map(type, part.params)
+        return 2 * part.size <= part.inputs[0].size and not (is_window and self._is_summed_first(part, scope))
 
     def _is_summed_first(self, window: Term, scope: Scope) -> bool:
         """Whether the window only goes into sums that every write to its array has to wait for."""

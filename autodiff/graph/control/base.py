@@ -224,7 +224,7 @@ class Transposed:
         self.reads = [x for x in dict.fromkeys(read) if x not in linear and x.op is not constant]
 
     def residuals(self, at_hand: dict[Node, int], prices: dict[Node, int], frugal: bool = False) -> list[Node]:
-        """The nodes to save. The sweep has those `at_hand` without that, at a price, and the other inputs have `prices`."""
+        """The nodes to save. Those `at_hand` need no saving, but have a price as the other inputs have `prices`."""
         at_hand = at_hand | dict.fromkeys(self.substitution.aliases, 1)
         chosen = choose_residuals(self.reads, prices | at_hand, frugal, self.substitution.pinned)
         return [x for x in chosen if x not in at_hand]

@@ -23,7 +23,6 @@ from autodiff.graph.leaves import constant, guard, output
 from autodiff.graph.node import Node, as_operand, topological_order
 from autodiff.graph.rows import as_slice
 from autodiff.graph.stage import Stage, stage_function
-from autodiff.graph.windows import WINDOW_OPS
 from gradients import INDEX, Spec, Traced
 from gradients.base.arithmetic import add, subtract
 from gradients.base.indexing import Write, gather
@@ -122,7 +121,7 @@ class _Fission:
     def _is_small(self, node: Node) -> bool:
         if node.op is output:
             return self._is_small(node.inputs[0])
-        if node.op in WINDOW_OPS or (node.op.family not in _BATCHED_FAMILIES and node.op is not guard):
+        if node.op.family not in _BATCHED_FAMILIES and node.op is not guard:
             return False
         picks = node.op is gather and (node.inputs[0] in self.fixed or node.inputs[0] in self.stacked)
         values = [*node.inputs[picks:], *getattr(node, "specs", [node])]

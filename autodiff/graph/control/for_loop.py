@@ -1,8 +1,8 @@
-"""`for_loop(count, *carries, *sequences, *fixed, body=, carries=, sequences=, length=, reverse=)`: at most `count` passes.
+"""`for_loop(count, *carries, *sequences, *fixed, body=, carries=, sequences=, length=, reverse=)`.
 
-It is a `scan` whose length is a run-time value. The count is the first of its `carries`. In its place the body takes the
-counter and gives whether to stop after this pass, and the first result is the number of passes made. With `reverse` the
-counter runs down to 0, and the loop never stops early.
+It is a `scan` of at most `count` passes, a run-time value that is the first of its `carries`. In its place the body
+takes the counter and gives whether to stop after this pass, and the first result is the number of passes made. With
+`reverse` the counter runs down to 0, and the loop never stops early.
 
 `length` is a static bound on the count, or None. Sequences and rows have that many entries, and those past the passes
 made hold arbitrary values: only another `for_loop` of the same count may read them.
@@ -181,7 +181,7 @@ class _Bisection:
         return [*totals, *[None] * len(self.loop.step.restored)]
 
     def _undo_last_stretch(self, end: Node, depth: Node, *values: Node) -> list[Any]:
-        """The stacks hold checkpoints, each a counter and the carries there. The one at `depth` is the last before `end`."""
+        """The stacks hold checkpoints: a counter and the carries there. That at `depth` is the last before `end`."""
         loop, size = self.loop, self.loop.carries
         stacks, totals = values[:size], values[size:]
 

@@ -100,7 +100,7 @@ def _moved(x: Any, source: int, destination: int) -> Any:
 
 
 def _counters(length: int, operands: Sequence[Any]) -> Any:
-    """`np.arange(length)`, which takes no memory if it is long. An integer is the least likely to be part of a batch."""
+    """`np.arange(length)`, which takes no memory if it is long. An integer is the least likely to be in a batch."""
     traced = sorted((x for x in operands if isinstance(x, Traced)), key=lambda x: (x.dtype.kind in "fc", x.size))
     return iota(traced[0], length=length) if traced and length > _LONGEST_CONSTANT_RANGE else np.arange(length)
 

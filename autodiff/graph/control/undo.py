@@ -181,7 +181,7 @@ def _is_call(node: Node, op: Op, operands: Sequence[Any], params: Params) -> boo
 class Substitution:
     """Which versions a backward pass takes from undoing, and which of their readers it may then not compute again.
 
-    A value that undoing needs cannot be had from the version that undoing gives, so it is `pinned`: saved if it is read.
+    What undoing needs cannot be had from the version that undoing gives, so it is `pinned`: saved if it is read.
     `backward` has the nodes that are no part of the forward pass.
     """
 

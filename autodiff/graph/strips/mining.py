@@ -41,7 +41,7 @@ def around_loops(function: Function) -> Function:
             if node.op.family == "control" and (carries := node.inputs[: node.params.get("carries", 0)]):
                 history = sum(math.prod(x.shape) * x.dtype.itemsize for x in node.specs[len(carries) :])  # type: ignore[attr-defined]
                 state = sum(math.prod(x.shape) * x.dtype.itemsize for x in carries)
-                if node.params.get("length", 0) > 2 and (state >= LARGE_STATE or history >= LARGE_HISTORY):
+                if node.op is scan and node.params["length"] > 2 and (state >= LARGE_STATE or history >= LARGE_HISTORY):
                     yield max(node.params["body"].inputs[: len(carries)], key=lambda x: x.size)
 
     return _mined(function, states, CACHED_STRIP)

@@ -19,7 +19,7 @@ from autodiff.graph.function import Function
 from autodiff.tape.boundary import live_value
 from autodiff.tape.recording import Recording, State, Taped
 from autodiff.tensor.tensor import Tensor
-from autodiff.trace.guards.kinds import is_installed
+from autodiff.trace.guards.kinds import is_library
 from autodiff.transforms.transformed import Transformed
 from gradients import Traced
 
@@ -33,7 +33,7 @@ def _names(code: CodeType) -> frozenset[str]:
 
 
 def _is_library(module: Any) -> bool:
-    return isinstance(module, str) and is_installed(module)
+    return isinstance(module, str) and is_library(module)
 
 
 def _named(namespace: dict[str, Any], names: frozenset[str]) -> list[Any]:

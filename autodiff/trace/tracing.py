@@ -59,9 +59,8 @@ class Tracing:
         self.innermost = inner
         try:
             results = list(function(markers))
-            # What was written to outer arrays leaves with the results, so that it comes from the rolled loops too.
-            held = [found.current() for found in self.outside.inputs]
-            written = [x for x in held if type(x) is Tracer and x.recorder is inner]
+            # What was left outside the function goes with the results, so that it comes from the rolled loops too.
+            written = [x for x in self.outside.held() if type(x) is Tracer and x.recorder is inner]
             places = [at for at, x in enumerate(results) if isinstance(x, Traced)]
             graph = inner.finish([*(results[at] for at in places), *written])
         finally:

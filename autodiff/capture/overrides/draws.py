@@ -23,7 +23,7 @@ def _scaled(standard: Callable[[Any], Any], loc: Any, scale: Any, size: Any) -> 
     loc, scale = as_array(loc), as_array(scale)
     if np.any(scale < 0):
         raise ValueError("scale < 0")
-    return loc + scale * np.asarray(standard(_size(size, loc, scale)))[()]
+    return loc + scale * as_array(standard(_size(size, loc, scale)))
 
 
 def _location_and_scale(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
@@ -40,7 +40,7 @@ def _lognormal(method: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None)
 
 def _uniform(method: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     low, high = as_array(low), as_array(high)
-    return low + (high - low) * np.asarray(method(0.0, 1.0, _size(size, low, high)))[()]
+    return low + (high - low) * as_array(method(0.0, 1.0, _size(size, low, high)))
 
 
 def _gamma(method: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:

@@ -25,6 +25,11 @@ class Declined(BaseException):
         if (raised := _raised.get()) is not None:
             raised.append(self)
 
+    def withdraw(self) -> None:
+        """Say that the trace has found a way to go on."""
+        if self in (raised := _raised.get() or []):
+            raised.remove(self)
+
 
 _raised: ContextVar[list[Declined] | None] = ContextVar("declined", default=None)
 
@@ -46,14 +51,18 @@ def insisting() -> Iterator[None]:
 
 
 class Source(NamedTuple):
-    """An expression of the generated code, and what the user would call it."""
+    """An expression of the generated code, and what the user would call it.
+
+    If it `changes`, as the result of a draw does, an int from it is an input and an object is known by type alone.
+    """
 
     code: str
     label: str
+    changes: bool = False
 
     def attribute(self, name: str) -> Source:
         code = f"{self.code}.{name}" if name.isidentifier() else f"getattr({self.code}, {name!r})"
-        return Source(code, f"{self.label}.{name}")
+        return Source(code, f"{self.label}.{name}", self.changes)
 
 
 @dataclass(eq=False)
@@ -70,12 +79,12 @@ UNREADABLE = Miss("what the function read is still there")
 
 
 class Checks:
-    """The body of `run(args, kwargs)`, and the objects that it names."""
+    """The body of `run(args, kwargs, log)`, and the objects that it names."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.misses: list[Miss] = []
-        self._namespace: dict[str, Any] = {"UNREADABLE": UNREADABLE}
+        self.namespace: dict[str, Any] = {"UNREADABLE": UNREADABLE}
         self._constants: dict[int, str] = {}
         self._variables: dict[str, str] = {}
         self._required: set[str] = set()
@@ -84,7 +93,7 @@ class Checks:
         """The name of `value` in the generated code, which keeps it alive."""
         if id(value) not in self._constants:
             name = self._constants[id(value)] = f"c{len(self._constants)}"
-            self._namespace[name] = value
+            self.namespace[name] = value
         return self._constants[id(value)]
 
     def root(self, value: Any, label: str = "the function") -> Source:
@@ -97,7 +106,7 @@ class Checks:
         if source.code not in self._variables:
             name = self._variables[source.code] = f"v{len(self.lines)}"
             self.lines.append(f"{name} = {source.code}")
-        return Source(self._variables[source.code], source.label)
+        return source._replace(code=self._variables[source.code])
 
     def unpack(self, code: str, count: int) -> list[str]:
         """A variable for each item of `code`. Another number of items is a miss."""
@@ -128,16 +137,12 @@ class Checks:
         if source.code != code:
             self.miss_if(f"{source.code} is not {code}", text, routine=True)
 
-    def build(self, tail: list[str]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
-        """`run(args, kwargs)`, which gives a `Miss`, or goes on to the lines of `tail`."""
-        lines = [
-            "def run(args, kwargs):",
-            "    try:",
-            *(f"        {line}" for line in self.lines),
-            "    except Exception:",
-            "        return UNREADABLE",
-            *(f"    {line}" for line in tail),
-        ]
-        namespace = dict(self._namespace)
-        exec(compile("\n".join(lines), "<autodiff guards>", "exec"), namespace)
+    def build(self, head: list[str], tail: list[str], lock: Any = None) -> Callable[..., Any]:
+        """`run(args, kwargs, log)`. It runs `head`, which is `lines` or made from them, and then `tail`."""
+        body = ["try:", *(f"    {line}" for line in head), "except Exception:", "    return UNREADABLE", *tail]
+        if lock is not None:
+            body = [f"with {self.constant(lock)}:", *(f"    {line}" for line in body)]
+        source = "\n    ".join(["def run(args, kwargs, log=None):", *body])
+        namespace = dict(self.namespace)
+        exec(compile(source, "<autodiff guards>", "exec"), namespace)
         return namespace.pop("run")

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 CONTAINERS = (tuple, list, dict, set, frozenset, deque)
 _FEW = 8  # Longer sequences are checked in bulk.
+_RECORD = 64  # Up to this length a container may be a record, with a counter among its items.
+_NUMBERS = frozenset({float, int, np.float64})
 
 
 class Floats(IntEnum):
@@ -26,7 +28,7 @@ class Floats(IntEnum):
     NONE = 0
     NAMED = 1  # Arguments, globals, cells, attributes and the values of dicts.
     ALL = 2  # Also defaults, and the items of captured lists and tuples, which mostly are tables of constants.
-    NEVER = 3  # No trace reaches this level: the constants of installed libraries.
+    NEVER = 3  # No trace reaches this level: the constants of Python, NumPy and SciPy.
 
 
 def contents(container: Any) -> tuple[Any, ...]:
@@ -39,7 +41,13 @@ def holds(container: Any, items: tuple[Any, ...]) -> bool:
 
 def has_numbers(items: tuple[Any, ...]) -> bool:
     """Whether there is a float or a NumPy scalar in nested tuples."""
+    if tuple not in (types := set(map(type, items))):
+        return any(issubclass(kind, (float, np.number)) for kind in types)
     return any(has_numbers(x) if type(x) is tuple else isinstance(x, (float, np.number)) for x in items)
+
+
+def item_label(container: Source, key: Any) -> str:
+    return f"{container.label}[{key!r}]"
 
 
 def level_of_items(sequence: Any, floats: Floats, argument: bool) -> Floats:
@@ -49,6 +57,9 @@ def level_of_items(sequence: Any, floats: Floats, argument: bool) -> Floats:
 def adopt(outside: Outside, container: Any, source: Source, floats: Floats, argument: bool) -> Any:
     kind = type(container)
     source = outside.checks.require_type(source, kind)
+    if hasattr(kind, "n_sequence_fields"):  # Such as `sys.float_info`. Only C can make one, so it has no copy.
+        _fixed(outside, tuple(container), source, f"{source.label} holds the same items")
+        return outside.remember(container, source, container)
     if not isinstance(container, dict):
         floats = level_of_items(container, floats, argument)
     if isinstance(container, tuple):
@@ -59,7 +70,7 @@ def adopt(outside: Outside, container: Any, source: Source, floats: Floats, argu
         stand_in = outside.remember(container, source, copy.copy(container), peers=kind)
     if isinstance(container, dict):
         keys = _fixed(outside, tuple(container), source, f"{source.label} has the same keys")
-        values = Source(f"{source.code}.values()", source.label)
+        values = source._replace(code=f"{source.code}.values()")
         store = OrderedDict.__setitem__ if isinstance(container, OrderedDict) else dict.__setitem__
         for key, item in zip(keys, _items(outside, tuple(container.values()), values, keys, floats, argument)):
             store(stand_in, key, item)
@@ -72,7 +83,9 @@ def adopt(outside: Outside, container: Any, source: Source, floats: Floats, argu
         stand_in.__dict__ = stand_in
     elif hasattr(container, "__dict__"):
         vars(stand_in).update(outside.adopt(vars(container), source.attribute("__dict__"), floats, argument))
-    outside.adopted[id(container)].contents = contents(stand_in)
+    if not isinstance(container, (tuple, frozenset)):
+        outside.adopted[id(container)].contents = contents(stand_in)
+        outside.on_mutable(stand_in)
     return stand_in
 
 
@@ -83,7 +96,7 @@ def _fixed(outside: Outside, items: tuple[Any, ...], source: Source, text: str, 
         checks.miss_if(f"tuple({source.code}) != {checks.constant(items)}", text)
         return items
     checks.miss_if(f"not {checks.constant(holds)}({source.code}, {checks.constant(items)})", text, on_floats)
-    pending = list(items)
+    pending = [] if _NUMBERS.issuperset(map(type, items)) else list(items)
     while pending:
         if isinstance(part := pending.pop(), (tuple, frozenset)):
             pending += part
@@ -94,15 +107,20 @@ def _fixed(outside: Outside, items: tuple[Any, ...], source: Source, text: str, 
 
 def _items(outside: Outside, items: tuple[Any, ...], source: Source, keys: Any, floats: Floats, argument: bool) -> Any:
     """The stand-ins for the items of a sequence, or for the values of a dict that has `keys`."""
+    labels = (item_label(source, key) for key in keys or range(len(items)))
     if len(items) > _FEW:
-        lifts = floats <= outside.floats
-        if lifts and all(type(x) is float for x in items):
+        lifts, types = floats <= outside.floats, set(map(type, items))
+        if lifts and types == {float}:
             return outside.inputs.floats(items, source)
-        if all(kinds.is_value(x) or kinds.is_code(x) for x in items) and not (lifts and has_numbers(items)):
+        is_fixed = types <= _NUMBERS or all(kinds.is_value(x) or kinds.is_code(x) for x in items)
+        if is_fixed and len(items) <= _RECORD:
+            sources = [Source("", item_label(source, key), source.changes) for key in keys or range(len(items))]
+            is_fixed = not sum(map(outside.varies, items, sources))  # Each has to be noted.
+        if is_fixed and not (lifts and has_numbers(items)):
             on_floats = floats is Floats.ALL and has_numbers(items)
             return _fixed(outside, items, source, f"{source.label} holds the same items", on_floats)
     names = outside.checks.unpack(source.code, len(items))
     return [
-        outside.adopt(item, Source(name, f"{source.label}[{key!r}]"), floats, argument)
-        for name, key, item in zip(names, keys or range(len(items)), items)
+        outside.adopt(item, Source(name, label, source.changes), floats, argument)
+        for name, label, item in zip(names, labels, items)
     ]

@@ -13,6 +13,8 @@ from autodiff.trace.guards import kinds
 from autodiff.trace.guards.containers import CONTAINERS, contents
 from autodiff.trace.guards.outside import Outside
 
+_IMPLICIT = ("__index__", "__int__", "__float__", "__complex__", "__lt__", "__gt__", "__eq__", "__hash__", "__bool__")
+
 
 class Exposure:
     def __init__(self, outside: Outside) -> None:
@@ -38,6 +40,8 @@ class Exposure:
     def operand(self, thing: Any, use: Use = Use.TEST) -> None:
         """`thing` is about to be put to this use, which runs its special methods if it has any."""
         kind = type(thing)
+        if issubclass(kind, (str, tuple)):
+            self._outside.texts.forbid(thing)
         if kinds.is_value(thing) or kinds.is_code(thing) or issubclass(kind, (Tensor, Enum)):
             return
         if issubclass(kind, CONTAINERS):
@@ -48,11 +52,21 @@ class Exposure:
         if methods:
             self.within((thing, *methods), calls=True)
 
+    def special_methods(self, arguments: tuple[Any, ...]) -> None:
+        """Compiled code is given these. It may convert, compare or hash them, or their items, by the user's methods."""
+        items = [item for x in arguments if type(x) in CONTAINERS for item in contents(x)]
+        for kind in {*map(type, arguments), *map(type, items)}:
+            if not kinds.is_library(kinds.module_name(kind)) and not hasattr(kind, "__array_function__"):
+                methods = [getattr(kind, name, None) for name in _IMPLICIT]
+                self.within([x for x in methods if type(x) is FunctionType], calls=True)
+
     def within(self, thing: Any, calls: bool = False) -> None:
         """Guard the outer objects in `thing`. With `calls`, its functions may be called, and not followed."""
         seen, pending = {}, [thing]
         while pending:
             thing = pending.pop()
+            if issubclass(type(thing), (str, tuple)):
+                self._outside.texts.forbid(thing)
             if not (isinstance(thing, Tensor) or kinds.is_value(thing) or id(thing) in seen):
                 seen[id(thing)] = thing
                 pending += self._parts(thing, calls)
@@ -77,7 +91,7 @@ class Exposure:
         """Guard what is outer in a function, and return the rest of what it holds."""
         outside, cells = self._outside, function.__closure__ or ()
         is_outer = self.is_outer(function, function.__code__)
-        if not kinds.is_installed(kinds.module_name(function)):
+        if not kinds.is_library(kinds.module_name(function)):
             # The code and the globals are outer even if the function was made during the trace.
             empty = tuple(CellType(None) for _ in cells)
             outer = function if is_outer else FunctionType(function.__code__, function.__globals__, closure=empty)

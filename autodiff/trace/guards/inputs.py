@@ -12,6 +12,7 @@ from autodiff.tape.boundary import handle_like
 from autodiff.tape.variable import Variable, open_tapes
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace.guards.checks import Checks, Declined, Source
+from autodiff.trace.guards.kinds import LARGEST_INT
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Input:
     original: Any
     handle: Tensor  # What the traced code has in its place.
     initial: Any
+    is_pinned: bool = False  # Whether its contents are guarded.
 
     def current(self) -> Any:
         """`initial`, until the function writes to it."""
@@ -27,7 +29,7 @@ class Input:
 
 
 class Inputs:
-    """`new_input(value)` gives a traced value for an array or a number; `weaken(value)` makes one a Python float."""
+    """`new_input(value)` gives a traced value for an array or a number; `weaken(value)` makes one a Python number."""
 
     def __init__(self, checks: Checks, new_input: Callable[[Any], Any], weaken: Callable[[Any], Any]) -> None:
         self.checks = checks
@@ -35,6 +37,7 @@ class Inputs:
         self.order_matters = False  # Whether the code asked how an array lies in memory.
         self.reshaped = False
         self._all: list[Input] = []
+        self.by_value: dict[int, Input] = {}  # By the id of the initial value.
         self._arrays: list[Input] = []
         self._new_input, self._weaken = new_input, weaken
         self._tapes_around = bool(open_tapes.stack)
@@ -42,11 +45,17 @@ class Inputs:
     def __iter__(self) -> Iterator[Input]:
         return iter(self._all)
 
+    def __len__(self) -> int:
+        return len(self._all)
+
     def __getitem__(self, position: int) -> Input:
         return self._all[position]
 
     def number(self, number: Any, source: Source) -> Tensor:
-        return self._add(number, self.checks.require_type(source, type(number))).handle
+        source = self.checks.require_type(source, type(number))
+        if type(number) is int:
+            self.checks.miss_if(f"abs({source.code}) >= {LARGEST_INT}", f"{source.label} is small", routine=True)
+        return self._add(number, source).handle
 
     def array(self, array: np.ndarray, source: Source) -> Tensor:
         code, dtype = source.code, self.checks.constant(array.dtype)
@@ -60,7 +69,7 @@ class Inputs:
 
     def floats(self, items: tuple[float, ...], source: Source) -> list[Tensor]:
         """Many floats, as one input."""
-        (code, label), count = source, len(items)
+        (code, label, _), count = source, len(items)
         changed = f"len({code}) != {count} or set(map(type, {code})) != {{float}}"
         self.checks.miss_if(changed, f"{label} holds {count} floats")
         self.has_floats = True
@@ -84,14 +93,17 @@ class Inputs:
         return stand_in
 
     def _add(self, thing: Any, source: Source) -> Input:
-        value = self._new_input(thing)
-        if type(thing) is float:
-            value, self.has_floats = self._weaken(value), True
-        self._all.append(Input(source, thing, handle_like(thing, value), value))
-        return self._all[-1]
+        value = self._new_input(np.int64(thing) if type(thing) is int else thing)
+        if type(thing) in (float, int):
+            value = self._weaken(value)
+            self.has_floats |= type(thing) is float
+        self._all.append(found := Input(source, thing, handle_like(thing, value), value))
+        self.by_value[id(value)] = found
+        return found
 
     def pin(self, found: Input) -> None:
         """Guard the contents of an input, as Python has looked at them."""
+        found.is_pinned = True
         if type(found.original) is np.ndarray:
             changed = f"{found.source.code}.tobytes() != {self.checks.constant(found.original.tobytes())}"
             self.checks.miss_if(changed, f"{found.source.label} holds the same numbers")
@@ -109,7 +121,7 @@ class Inputs:
         return [found for found in self._all if found.current() is not found.initial]
 
     def _require_writable(self, target: Input) -> None:
-        (code, label), site = target.source, getattr(getattr(target.current(), "node", None), "site", None)
+        (code, label, _), site = target.source, getattr(getattr(target.current(), "node", None), "site", None)
         if not target.original.flags.writeable:
             raise Declined(f"writes to {label}, which is read-only", site, passing=True)
         if self.reshaped and not target.original.flags.forc:  # A tensor cannot tell which reshapes of it are views.

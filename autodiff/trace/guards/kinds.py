@@ -1,44 +1,35 @@
 """What sort of thing an object is, as far as guards care."""
 
 import operator
-import os
+import random
 import re
-import site
 import sys
-import sysconfig
 from contextvars import ContextVar
 from dataclasses import fields, is_dataclass
+from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from functools import cache
 from pathlib import PurePath
-from types import (
-    BuiltinFunctionType,
-    CodeType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-    SimpleNamespace,
-)
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from autodiff.tensor.objects import attributes, holds_only_attributes, is_python_class, with_attributes  # noqa: F401
+from gradients.errors import IS_USER_FILE
+
 _TOOLKIT = ("autodiff", "gradients")
-_INSTALLED = tuple(
-    os.path.join(folder, "")
-    for folder in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-)
 _VALUES = (
     *(type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range),
     *(np.number, np.bool_, np.str_, np.datetime64, np.dtype, Decimal, Fraction, PurePath, re.Pattern, CodeType),
+    *(date, timedelta),
 )
 _CODE = (FunctionType, type, ModuleType, np.ufunc, type(np.sum), type(list.append), type(object.__init__))
 GETTERS = (operator.attrgetter, operator.itemgetter)
 _COMPILED = {"cython_function_or_method", "fused_cython_function", "fortran", "_Function"}  # The last is scipy.fft's.
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+LARGEST_INT = 2**31  # Traced ints stay below it, so that no one op on them can overflow.
 
 
 def is_value(thing: Any) -> bool:
@@ -66,43 +57,23 @@ def same(a: Any, b: Any) -> bool:
         return False
     if type(b) is tuple:
         return len(a) == len(b) and all(map(same, a, b))
-    if isinstance(b, (float, complex, np.inexact)):
+    if issubclass(type(b), (float, complex, np.inexact, date)):
         return repr(a) == repr(b)
     return is_value(b) and bool(a == b)
 
 
-def is_python_class(kind: type) -> bool:
-    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and "__pyx_vtable__" not in vars(kind)
-
-
-def holds_only_attributes(kind: type) -> bool:
-    """Whether instances have no state in compiled code, beyond the reach of `attributes`."""
-    return all(
-        base in (object, SimpleNamespace) or is_python_class(base) and "__setstate_cython__" not in vars(base)
-        for base in kind.__mro__
-    )
-
-
-def attributes(thing: Any) -> dict[str, Any]:
-    """An instance's own attributes, slots included."""
-    found = dict(getattr(thing, "__dict__", ()))
-    for kind in filter(is_python_class, type(thing).__mro__):
-        slots = [name for name, member in vars(kind).items() if type(member) is MemberDescriptorType]
-        found.update({name: getattr(thing, name) for name in slots if hasattr(thing, name)})
-    return found
-
-
-def with_attributes(kind: type, values: dict[str, Any]) -> Any:
-    """An instance of `kind` that has `values`, made without running its code."""
-    thing = SimpleNamespace.__new__(kind) if issubclass(kind, SimpleNamespace) else object.__new__(kind)
-    for name, value in values.items():
-        object.__setattr__(thing, name, value)
-    return thing
+def is_generator(thing: Any) -> bool:
+    """Whether it draws random numbers from a state that can be saved and put back."""
+    kind = type(thing)
+    if kind.__module__ in ("numpy.random._generator", "numpy.random.mtrand", "numpy.random"):
+        return kind in (np.random.Generator, np.random.RandomState)
+    return kind is random.Random
 
 
 def is_table(thing: Any) -> bool:
     """Whether it is a frame, a series or an index of pandas."""
-    return module_name(type(thing)).partition(".")[0] == "pandas" and hasattr(thing, "to_numpy")
+    kind = type(thing)
+    return module_name(kind).partition(".")[0] == "pandas" and hasattr(kind, "to_numpy") and hasattr(kind, "ndim")
 
 
 def is_record(thing: Any) -> bool:
@@ -122,16 +93,34 @@ def module_name(thing: Any) -> str:
 def in_toolkit(thing: Any) -> bool:
     thing = thing.__func__ if type(thing) is MethodType else thing
     # A transformed function bears the module of the one that it wraps.
-    return module_name(thing if is_code(thing) else type(thing)).partition(".")[0] in _TOOLKIT
+    return is_toolkit(module_name(thing if is_code(thing) else type(thing)))
+
+
+def is_toolkit(module: str) -> bool:
+    return module.partition(".")[0] in _TOOLKIT
+
+
+def is_library_global(thing: Any) -> bool:
+    """Whether it is a library's function or class, and not one that a call has made."""
+    return is_code(thing) and is_library(module_name(thing)) and "<locals>" not in name_of(thing)
+
+
+def is_filled(cell: CellType) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return False
+    return True
 
 
 @cache
-def is_installed(module: str) -> bool:
-    """Whether `module` belongs to Python or to an installed package, whose functions nobody redefines."""
+def is_library(module: str) -> bool:
+    """Whether `module` is Python's, NumPy's, SciPy's, pandas' or ours, whose functions nobody redefines."""
     package = module.partition(".")[0]
-    if package in _TOOLKIT or package in sys.builtin_module_names:
+    if package in (*_TOOLKIT, "numpy", "scipy", "pandas", *sys.builtin_module_names):
         return True
-    return package != "__main__" and (getattr(sys.modules.get(module), "__file__", None) or "").startswith(_INSTALLED)
+    path = getattr(sys.modules.get(module), "__file__", None)
+    return package in sys.stdlib_module_names and path is not None and not IS_USER_FILE[path]
 
 
 def is_stateless(thing: Any) -> bool:

@@ -4,21 +4,24 @@ Every outer object passes through `Outside.adopt` before the traced code sees it
 was made during the trace. Each sort has its guard and its stand-in:
 
     arrays and floats       guarded by type and shape; the code sees a tensor over an input of the graph
+    ints that change        likewise
     other values            guarded by value
     containers              guarded by length and keys; the code sees a copy that holds the adopted items
+    containers that grow    guarded by type; the code sees a `Growing`
     everything else         guarded by type or identity; its attributes are adopted as they are read
 """
 
 from __future__ import annotations
 
+import random
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 from itertools import combinations
 from types import BuiltinFunctionType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -26,11 +29,16 @@ from autodiff.capture.resolver import special
 from autodiff.tape.boundary import live_value
 from autodiff.tape.variable import Variable
 from autodiff.tape.variable_expr import VariableExpr
+from autodiff.tensor.tensor import Tensor
 from autodiff.trace.guards import containers, kinds
 from autodiff.trace.guards.checks import Checks, Declined, Source
 from autodiff.trace.guards.containers import CONTAINERS, Floats
+from autodiff.trace.guards.growing import GROWING, Growing
+from autodiff.trace.guards.hints import Hints, Retrace
 from autodiff.trace.guards.inputs import Input, Inputs
+from autodiff.trace.guards.places import Places
 from autodiff.trace.guards.state import Opaque, state_of
+from autodiff.trace.guards.text import Texts
 from gradients import Traced
 
 
@@ -41,6 +49,25 @@ class Adopted:
     stand_in: Any
     contents: tuple[Any, ...] | None = None  # What a container's copy held at first.
 
+    @property
+    def is_copy(self) -> bool:
+        """Whether the stand-in is a container that the traced code may change, as the plan will do likewise."""
+        return self.contents is not None or type(self.stand_in) is Growing
+
+
+class Unseen(Declined):
+    """Code that is not followed may depend on more than guards can check, or change something."""
+
+
+class Sampler:
+    """Stands in for a method of Python's generator, which would otherwise be followed into its rejection loops."""
+
+    def __init__(self, method: MethodType) -> None:
+        self.method = method
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise Declined("draws random numbers in code that cannot be followed")
+
 
 class Outside:
     """Python floats are inputs up to the level `floats`. See `Inputs` for `new_input` and `weaken`."""
@@ -49,13 +76,24 @@ class Outside:
         self.checks = Checks()
         self.inputs = Inputs(self.checks, new_input, weaken)
         self.floats = floats
+        self.hints = Hints()
+        self.texts = Texts(self._refuse_text)
+        self.opened: set[int] = set()  # The ids of objects whose `__dict__` was read, and of those dicts.
+        self.integers: dict[str, set[int]] = defaultdict(set)  # See `Hints`.
+        self.places = Places()
+        self.shown: list[Any] = []  # The traced values that output and other effects will need.
+        # For a tracer that runs code on trial. `on_mutable` gets each object that holds the current value of
+        # something outer, before that is changed; `on_effect` may refuse an effect that it could not take back.
+        self.is_speculating = False
+        self.on_mutable: Callable[[object], None] = lambda holder: None
+        self.on_effect: Callable[[str], None] = lambda description: None
         self.adopted: dict[int, Adopted] = {}  # By the id of the original, and of its stand-in.
         self.cells: dict[int, Source] = {}
         self.special: dict[int, Source] = {}  # Methods that Python finds by itself, with no attribute read.
         self.calls_back = False  # Whether the plan will call the user's code.
         self.matches = False  # Whether a `match` statement, which no hook sees, may read attributes.
         self._pinned: set[str] = set()
-        self._reached: dict[int, tuple[Any, str]] = {}  # What unfollowed code may have handed out, with no stand-in.
+        self.reached: dict[int, tuple[Any, str]] = {}  # What unfollowed code may read or hand out, with no stand-in.
         self._classes: set[type] = set()
         self._peers: dict[Any, list[Source]] = defaultdict(list)  # Objects that could turn out to be one and the same.
 
@@ -75,6 +113,8 @@ class Outside:
         checks, kind = self.checks, type(thing)
         if kind is float and floats <= self.floats or issubclass(kind, np.number) and floats is not Floats.NEVER:
             return self.inputs.number(thing, source)
+        if floats is not Floats.NEVER and self.varies(thing, source):
+            return self.inputs.number(thing, source)
         if kinds.is_value(thing):
             floats = containers.level_of_items(thing, floats, argument) if kind is tuple else floats
             has_numbers = containers.has_numbers((thing,))
@@ -89,6 +129,11 @@ class Outside:
             return self._array(thing, checks.bind(source))
         if issubclass(kind, Traced):
             return self._tensor(thing, source)
+        if kind in GROWING and self._grows(thing, source):
+            source = checks.require_type(source, kind)
+            growing = Growing(thing, source, checks, self.hints, self.adopt)
+            self.on_mutable(growing.added)
+            return self.remember(thing, source, growing, peers=kind)
         if issubclass(kind, CONTAINERS):
             return containers.adopt(self, thing, source, floats, argument)
         if kind is MethodType or kind is BuiltinFunctionType and not kinds.is_code(thing):
@@ -100,7 +145,10 @@ class Outside:
                 for name in ("func", "args", "keywords")
             )
             return self.remember(thing, source, kind(function, *args, **keywords))
-        if _is_replaceable(thing):
+        if kinds.is_table(thing):  # pandas has many ways to write that no hook sees, so they meet a copy.
+            self.pin(thing, source := checks.require_type(source, kind))
+            return self.remember(thing, source, thing.copy(deep=True), peers=kind)
+        if _has_peers(thing) or source.changes and not _is_unique(thing):
             stand_in = self.remember(thing, checks.require_type(source, kind), thing, peers=kind)
         else:
             checks.require_same(source, checks.constant(thing), f"{source.label} is the same object")
@@ -109,13 +157,28 @@ class Outside:
             self.pin(thing, self.adopted[id(thing)].source)  # A tensor converts its operands where no hook sees.
         return stand_in
 
+    def varies(self, thing: Any, source: Source) -> bool:
+        """Whether `thing` is a Python number that is likely to differ in the next call."""
+        if type(thing) is int and abs(thing) < kinds.LARGEST_INT:
+            self.integers[source.label].add(thing)
+            if thing not in self.hints.integers.get(source.label, (thing,)):
+                self.hints.note_varying(source.label)
+        elif type(thing) is not float or self.floats is Floats.NONE:
+            return False
+        return self.hints.varying.get(source.label, source.changes)
+
+    def _grows(self, container: Any, source: Source) -> bool:
+        if self.hints.lengths.setdefault(source.label, len(container)) < len(container):
+            self.hints.growing.setdefault(id(container), True)
+        return self.hints.growing.get(id(container), False)
+
     def register(self, thing: Any, label: str) -> Any:
         """Note an outer object that is known by its identity, and return its stand-in."""
         source = self.checks.root(thing, label)
         if known := self.adopted.get(id(thing)):
             self._require_identity(known)
             return known.stand_in
-        self.remember(thing, source, thing, peers=type(thing) if _is_replaceable(thing) else None)
+        self.remember(thing, source, thing, peers=type(thing) if _has_peers(thing) else None)
         if type(thing) is np.ufunc and "vectorized" in thing.__name__:
             raise Declined(f"reads {label}, which hides a Python function in a ufunc")
         if type(thing) is FunctionType:
@@ -139,7 +202,7 @@ class Outside:
             return
         self._classes.add(kind)
         for base in kind.__mro__:
-            for name, member in () if kinds.is_installed(kinds.module_name(base)) else vars(base).items():
+            for name, member in () if kinds.is_library(kinds.module_name(base)) else vars(base).items():
                 home = kind if special(kind, name) is member else base
                 source = self.checks.root(home, home.__name__).attribute(name)
                 if type(member) is property:
@@ -147,49 +210,67 @@ class Outside:
                 elif type(member) is FunctionType and name.startswith("__"):
                     self.special.setdefault(id(member), source)
 
-    def rebuilt(self, record: Any) -> Any:
-        """A copy of an outer dataclass instance that holds its adopted attributes, for code that no hook sees."""
-        source = self.adopted[id(record)].source
-        values = {
-            name: self.adopt(value, source.attribute(name), argument=True)
-            for name, value in kinds.attributes(record).items()
-        }
+    def rebuilt(self, record: Any, values: dict[str, Any]) -> Any:
+        """A copy of an outer dataclass instance that holds these attributes, for code that no hook sees."""
         twin = kinds.with_attributes(type(record), values)
-        self.adopted[id(twin)] = Adopted(record, source, twin)
+        self.adopted[id(twin)] = Adopted(record, self.adopted[id(record)].source, twin)
         return twin
 
     def pin(self, thing: Any, source: Source) -> None:
         """Guard all the state of an outer object."""
         if source.code in self._pinned:
             return
-        self._pinned.add(source.code)
         reached: list[Any] = []
         try:
             state = self.checks.constant(state_of(thing, reached))
         except Opaque as error:
-            raise Declined(f"uses {source.label}, which involves {error}", passing=True) from None
-        self._reached.update({id(x): (x, source.label) for x in reached if not kinds.is_code(x)})
+            raise Unseen(f"uses {source.label}, which involves {error}", passing=True) from None
+        self._pinned.add(source.code)
+        self.reached.update({id(x): (x, source.label) for x in reached})
         now = f"{self.checks.constant(state_of)}({source.code})"
         self.checks.miss_if(f"not {self.checks.constant(kinds.same)}({now}, {state})", f"{source.label} is unchanged")
 
     def label_of(self, thing: Any) -> str | None:
         """What the user calls `thing`, if a change to it would reach outside the trace."""
-        if id(thing) in self.adopted:
-            return self.adopted[id(thing)].source.label
-        if id(thing) in self._reached:
-            return self._reached[id(thing)][1]
-        arrays = self._reached.values() if type(thing) is np.ndarray else ()
+        if known := self.adopted.get(id(thing)):
+            return None if kinds.is_table(thing) and thing is not known.original else known.source.label
+        if id(thing) in self.reached and not kinds.is_code(thing):
+            return self.reached[id(thing)][1]
+        return self.label_of_memory(thing)
+
+    def label_of_memory(self, thing: Any) -> str | None:
+        """The label of an array that code which is not followed has seen, and that `thing` may overlap."""
+        arrays = self.reached.values() if type(thing) is np.ndarray else ()
         return next((label for x, label in arrays if type(x) is np.ndarray and np.may_share_memory(x, thing)), None)
 
-    def finish(self) -> list[Input]:
-        """Add the guards that need the whole trace. Returns the inputs that were written to."""
-        for known in self.adopted.values():
-            if known.contents is not None and not containers.holds(containers.contents(known.stand_in), known.contents):
-                raise Declined(f"changes {known.source.label}", passing=True)
-            if self.calls_back and known.stand_in is known.original:
-                self._require_identity(known)  # A callback goes on reading the very object that it saw.
-            if self.matches and known.stand_in is known.original and _is_replaceable(known.original):
-                self.pin(known.original, known.source)
+    def known(self) -> Iterator[Adopted]:
+        """Each adopted object, once."""
+        return iter({id(known): known for known in self.adopted.values()}.values())
+
+    def held(self) -> list[Any]:
+        """The values that have been left in outer arrays, places and containers so far, or kept for other effects."""
+        found = [*(x.current() for x in self.inputs), *self.shown]
+        pending = [x.place.value for x in self.places.assigned.values()]
+        for known in self.known():
+            if type(known.stand_in) is Growing:
+                pending.append(known.stand_in.added)
+            elif known.contents is not None and is_changed(known):
+                pending += containers.contents(known.stand_in)
+        seen = set(self.adopted)
+        while pending:
+            if id(thing := pending.pop()) in seen or kinds.is_value(thing) or kinds.is_code(thing):
+                continue
+            seen.add(id(thing))
+            if issubclass(type(thing), Tensor):
+                found.append(thing.root.value)
+            elif issubclass(type(thing), CONTAINERS):
+                pending += containers.contents(thing)
+            elif not kinds.in_toolkit(thing):
+                pending += kinds.attributes(thing).values()
+        return found
+
+    def require_same_aliases(self) -> list[Input]:
+        """Guard that what was distinct in the trace so far is distinct. Returns the inputs that were written to."""
         for sources in self._peers.values():
             if len(sources) > 3:
                 ids = ", ".join(f"id({source.code})" for source in sources)
@@ -197,10 +278,22 @@ class Outside:
             else:
                 for a, b in combinations(sources, 2):
                     self.checks.miss_if(f"{a.code} is {b.code}", f"{a.label} is not {b.label}")
-        written = self.inputs.finish()
-        if written and (self.calls_back or self._pinned):  # Such code would read it before the write is made.
-            raise Declined(f"writes to {written[0].source.label}, which code that cannot be followed may read")
-        return written
+        return self.inputs.finish()
+
+    def finish(self) -> list[Input]:
+        """Add the guards that need the whole trace. Returns the inputs that were written to."""
+        for known in self.known():
+            if kinds.is_table(known.original) and not _is_like(known.stand_in, known.original):
+                raise Declined(f"changes {known.source.label}", passing=True)
+            if self.calls_back and known.stand_in is known.original:
+                self._require_identity(known)  # A callback goes on reading the very object that it saw.
+            if self.matches and known.stand_in is known.original and _is_replaceable(known.original):
+                self.pin(known.original, known.source)
+        return self.require_same_aliases()
+
+    def _refuse_text(self) -> NoReturn:
+        self.hints.defers_text = False
+        raise Retrace
 
     def _require_identity(self, known: Adopted) -> None:
         text = f"{known.source.label} is the same object"
@@ -230,9 +323,10 @@ class Outside:
 
     def _method(self, method: Any, source: Source) -> Any:
         owner_label = source.label.rpartition(".")[0] or "self"
-        owner = self.adopt(method.__self__, Source(f"{source.code}.__self__", owner_label))
+        owner = self.adopt(method.__self__, Source(f"{source.code}.__self__", owner_label, source.changes))
         if type(method) is MethodType:
-            return MethodType(self.adopt(method.__func__, Source(f"{source.code}.__func__", source.label)), owner)
+            bound = MethodType(self.adopt(method.__func__, Source(f"{source.code}.__func__", source.label)), owner)
+            return Sampler(bound) if type(owner) is random.Random else bound
         self.adopt(method.__name__, source.attribute("__name__"))
         return method if owner is method.__self__ else getattr(owner, method.__name__)
 
@@ -249,14 +343,32 @@ class Outside:
         return self.remember(transform, source, kinds.with_attributes(type(transform), own | inner))
 
 
+def is_changed(known: Adopted) -> bool:
+    """Whether the trace has changed the copy of a container."""
+    return known.contents is not None and not containers.holds(containers.contents(known.stand_in), known.contents)
+
+
+def _is_like(a: Any, b: Any) -> bool:
+    try:
+        return kinds.same(state_of(a), state_of(b))
+    except Opaque:
+        return False
+
+
+def _is_unique(thing: Any) -> bool:
+    return kinds.is_code(thing) or isinstance(thing, Enum) or type(thing) is object
+
+
+def _has_peers(thing: Any) -> bool:
+    return _is_replaceable(thing) or kinds.is_generator(thing)
+
+
 def _is_replaceable(thing: Any) -> bool:
     """Whether another instance of its class with the same attributes would do as well."""
     kind = type(thing)
-    if kinds.is_code(thing) or isinstance(thing, Enum) or not kinds.holds_only_attributes(kind):
+    if _is_unique(thing) or not kinds.holds_only_attributes(kind):
         return False
-    return (
-        not kinds.is_installed(kinds.module_name(kind)) or kind.__name__ == "SimpleNamespace" or kinds.is_record(thing)
-    )
+    return not kinds.is_library(kinds.module_name(kind)) or kind.__name__ == "SimpleNamespace" or kinds.is_record(thing)
 
 
 def _inert(x: Any) -> Any:

@@ -1,16 +1,20 @@
 """Which calls into compiled code depend on their arguments alone, and change nothing else.
 
-This is a list of what is known to be pure. Anything that it does not name sends the function to the tape.
+This is a list of what is known to be pure. Anything that it does not name is made again on every call.
 """
 
 import inspect
+import operator
 import sys
+import time
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from autodiff.capture.twins import CONCURRENT
 from autodiff.trace.guards import kinds
+from autodiff.trace.guards.containers import CONTAINERS
 
 _PURE_PACKAGES = {
     *("builtins", "math", "cmath", "operator", "_operator", "itertools", "functools", "_functools", "types"),
@@ -43,6 +47,8 @@ _PANDAS_CONVERSIONS = {"to_numpy", "to_list", "to_dict", "to_frame", "to_series"
 _LINEAR_ALGEBRA = ("scipy.linalg._fblas", "scipy.linalg._flapack")
 _SEEDS = {"rng", "seed", "random_state"}
 _SEEDED = {"default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"}
+_CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time, time.thread_time)
+_FOREIGN_CALLS = ("ctypes", "_ctypes", "cffi", "_cffi_backend")
 
 # These look at nothing but the type or the identity of their arguments, or only store them.
 BLIND = (isinstance, issubclass, type, id, callable, super, slice, object.__init__)
@@ -70,12 +76,14 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
     package = module.partition(".")[0]
     if function is print:
         return "prints"
+    if function is np.datetime64 and args and str(args[0]).lower() in ("now", "today"):
+        return "reads the date"
     if package in ("io", "_io") or module.startswith("scipy.io") or name in _FILES and package in _PURE_PACKAGES:
         return f"reads or writes a file ({name})"
     if module.startswith("numpy.random"):
         seeds = (*args, *kwargs.values())
         unseeded = name in _SEEDED and all(seed is None for seed in seeds)
-        shared = name == "seed" or receiver(function) is np.random.mtrand._rand  # type: ignore[attr-defined]
+        shared = uses_global_generator(function) or receiver(function) is np.random.mtrand._rand  # type: ignore[attr-defined]
         return f"draws random numbers ({name})" if unseeded or shared else None
     if package == "scipy" and _is_unseeded(function, args, kwargs):
         return f"draws random numbers ({name})"
@@ -90,6 +98,49 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
     if isinstance(function, type) and (kinds.is_python_class(function) or issubclass(function, BaseException)):
         return None
     return f"calls {kinds.name_of(function)}, which is not known to be free of side effects"
+
+
+def is_clock(function: Any) -> bool:
+    return any(function is clock for clock in _CLOCKS)
+
+
+def makes_generator(function: Any) -> bool:
+    return getattr(function, "__name__", "") in _SEEDED and _home(function).startswith("numpy.random")
+
+
+def uses_global_generator(function: Any) -> bool:
+    """Whether it is one of the few functions of `np.random` that are no methods of its generator."""
+    is_named = getattr(function, "__name__", "") in ("seed", "sample", "ranf", "get_state", "set_state")
+    return is_named and receiver(function) is None and _home(function).startswith("numpy.random")
+
+
+def may_draw(function: Any) -> bool:
+    """Whether it is SciPy's or pandas' own, and so may reach for a generator with no word of it."""
+    return type(function) is not np.ufunc and _home(function).startswith(("scipy", "pandas"))
+
+
+def needs_the_real_call(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether a plan could not make this call: it reads frames or addresses, waits, or changes how NumPy computes."""
+    package = _home(function).partition(".")[0]
+    if package in _FOREIGN_CALLS or type(function).__module__ in _FOREIGN_CALLS:
+        return not all(isinstance(x, float) or type(x) is int and abs(x) < kinds.LARGEST_INT for x in args)
+    is_unseen = getattr(function, "__name__", "") in _UNSEEN and package in _PURE_PACKAGES
+    return is_unseen or function is np.errstate or package in (*CONCURRENT, "_thread", "sys", "warnings", "_warnings")
+
+
+def only_joins(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether the call puts pieces of text, or lists, together, and does not look at them."""
+    if function is operator.add or function is operator.iadd:
+        return all(issubclass(type(x), str) or type(x) in (list, tuple) for x in args)
+    return type(receiver(function)) is str and function.__name__ == "join"
+
+
+def only_moves(function: Any, into: bool = False) -> bool:
+    """Whether it hands items on unread: `into` a container, or else also out of one."""
+    name, is_method = getattr(function, "__name__", ""), isinstance(receiver(function), CONTAINERS)
+    if into:
+        return is_method and name in ("append", "appendleft")
+    return is_method or name in (*SHALLOW, "getattr", "add", "iadd") and is_standard(function)
 
 
 def is_standard(function: Any) -> bool:

@@ -1,5 +1,8 @@
 """The whole state of an object, for when code that no hook sees has been given it."""
 
+import builtins
+import dis
+import sys
 from array import array
 from collections import deque
 from collections.abc import Iterator
@@ -10,14 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.trace.guards import kinds
+from autodiff.trace.guards import kinds, purity
+
+_IMPORT_NAME, _STORE_GLOBAL = dis.opmap["IMPORT_NAME"], dis.opmap["STORE_GLOBAL"]
 
 
 class Opaque(Exception):
     """Part of the state cannot be read. The argument says what it is."""
-
-
-_WORLDLY = frozenset({"print", "open", "input", "random", "rvs", "time", "datetime", "logging", "environ"})
 
 
 def state_of(thing: Any, reached: list[Any] | None = None) -> tuple[Any, ...]:
@@ -38,21 +40,25 @@ def state_of(thing: Any, reached: list[Any] | None = None) -> tuple[Any, ...]:
         else:
             seen[id(thing)] = len(seen)
             visited.append(thing)
-            own, parts = _open(thing)
+            own, parts = _open(thing, vets=reached is not None)
             state += own, len(parts)
             pending += parts
     return tuple(state)
 
 
-def _open(thing: Any) -> tuple[Any, list[Any]]:
+def _open(thing: Any, vets: bool) -> tuple[Any, list[Any]]:
     """What `thing` is in itself, and the objects that it holds."""
     kind = type(thing)
     if kinds.is_code(thing):
-        if kinds.is_installed(kinds.module_name(thing)) or kind is ModuleType:
+        if kinds.is_library(kinds.module_name(thing)) or kind is ModuleType:
             return thing, []
         if kind is FunctionType:
             cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-            return thing.__code__, [thing.__defaults__, thing.__kwdefaults__, *cells, *globals_named(thing)]
+            named = _globals_named(thing)
+            if vets:
+                _require_pure(thing, [*cells, *named])
+            changing = [x for x in named if not kinds.is_stateless(x)]
+            return thing.__code__, [thing.__defaults__, thing.__kwdefaults__, *cells, *changing]
         members = vars(thing).items() if isinstance(thing, type) else ()
         return thing, [*getattr(thing, "__bases__", ()), *(x for name, x in members if _may_be_read(name, x))]
     if kind is object or isinstance(thing, Enum) or kind in kinds.GETTERS:
@@ -98,18 +104,38 @@ def _may_be_read(name: str, member: Any) -> bool:
     return type(member).__name__ not in ("member_descriptor", "_tuplegetter", "cached_property")
 
 
-def globals_named(function: FunctionType) -> list[Any]:
-    """The globals that a function may read, and the attributes that it may read of the user's modules among them."""
-    names = list(dict.fromkeys(_names(function.__code__)))
-    if worldly := _WORLDLY.intersection(names):
-        raise Opaque(f"`{min(worldly)}`, in code that cannot be followed")
-    found = [function.__globals__[name] for name in names if name in function.__globals__]
-    modules = [x for x in found if type(x) is ModuleType and not kinds.is_installed(x.__name__)]
-    return found + [vars(module)[name] for module in modules for name in names if name in vars(module)]
+def _globals_named(function: FunctionType) -> list[Any]:
+    """The globals and builtins that a function may read, and the attributes that it may read of modules among them."""
+    names = list(dict.fromkeys(names_in(function.__code__)))
+    found = [scope[name] for name in names for scope in (function.__globals__, vars(builtins)) if name in scope]
+    found += [cell.cell_contents for cell in function.__closure__ or () if type(cell.cell_contents) is ModuleType]
+    if _IMPORT_NAME in function.__code__.co_code[::2]:
+        found += [sys.modules[name] for name in names if name in sys.modules]
+    modules: set[ModuleType] = set()
+    for thing in found:  # It grows, as in `np.random.normal`.
+        if type(thing) is ModuleType and thing not in modules:
+            modules.add(thing)
+            found += [vars(thing)[name] for name in names if name in vars(thing)]
+    return found
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def _require_pure(function: FunctionType, named: list[Any]) -> None:
+    """`function` may run unfollowed, so it must change nothing, and call nothing that a guard could not vouch for."""
+    if _STORE_GLOBAL in function.__code__.co_code[::2]:
+        raise Opaque("an assignment to a global, in code that cannot be followed")
+    for thing in named:
+        is_compiled = kinds.is_code(thing) and not isinstance(thing, ModuleType) and not _is_users(thing)
+        if is_compiled and (objection := purity.objection(thing, (), {})):
+            raise Opaque(f"code that cannot be followed, and that {objection}")
+
+
+def _is_users(code: Any) -> bool:
+    is_python = type(code) is FunctionType or isinstance(code, type) and kinds.is_python_class(code)
+    return is_python and not kinds.is_library(kinds.module_name(code))
+
+
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _names(inner)
+            yield from names_in(inner)

@@ -1,15 +1,13 @@
-"""The observer that guards each read from outside a trace, and stops the trace short of each side effect."""
+"""The observer that guards all that a trace reads from outside itself, and hands its effects to the journal."""
 
 from __future__ import annotations
 
 import builtins
 import dis
-import inspect
 import operator
-import threading
 from collections.abc import Callable
-from functools import _lru_cache_wrapper, cached_property, partial
-from types import CellType, FunctionType, MethodType, ModuleType
+from functools import _lru_cache_wrapper, partial
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -18,106 +16,52 @@ import gradients
 from autodiff.capture import twins
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.handles import TRACED, survey_call
-from autodiff.capture.observer import Observer, Use
+from autodiff.capture.observer import DELETED, UNSTORED, Use
+from autodiff.capture.origins import special
 from autodiff.capture.resolver import is_followed
 from autodiff.capture.unfollowed import WRITERS
 from autodiff.tensor.tensor import Tensor
+from autodiff.trace.effects.calls import NO_EFFECT, Calls
+from autodiff.trace.effects.journal import Journal
 from autodiff.trace.guards import kinds, purity
 from autodiff.trace.guards.checks import Declined, Source
 from autodiff.trace.guards.containers import CONTAINERS, Floats
 from autodiff.trace.guards.exposure import Exposure
-from autodiff.trace.guards.outside import Outside
+from autodiff.trace.guards.growing import Growing
+from autodiff.trace.guards.outside import Outside, Sampler, Unseen
+from autodiff.trace.guards.places import key_of
+from autodiff.trace.guards.variables import PlaceWatcher
 
 _MATCH_CLASS = dis.opmap["MATCH_CLASS"]
-_MISSING: Any = object()
 _IN_PLACE = (operator.iadd, operator.imul, operator.ior, operator.iand, operator.isub, operator.ixor)
 
 
-class Watcher(Observer):
+class Watcher(PlaceWatcher):
+    defers_text = True
+
     def __init__(self, outside: Outside) -> None:
-        self.outside = outside
-        self.checks = outside.checks
+        super().__init__(outside)
         self.exposure = Exposure(outside)
-        self._adopted = outside.adopted
-        self._reads: dict[Any, Any] = {}  # Nothing outside changes during a trace, so each place is adopted once.
+        self.journal = Journal(outside)
+        self._calls = Calls(self.journal, self.exposure, Watcher.call.__code__)
+        self._texts = outside.texts
         self._entered: dict[int, Any] = {}
         self._harmless: dict[int, Any] = {}  # Pure functions, which need no second look when given numbers.
 
-    # Reads
-
-    def read_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
-        stand_in = self._reads.get((id(namespace), name), _MISSING)
-        if stand_in is _MISSING:
-            stand_in = self._reads[id(namespace), name] = self._global(namespace, name, value)
-        return stand_in
-
-    def _global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
-        installed, code = kinds.is_installed(namespace.get("__name__") or ""), self.checks.constant(namespace)
-        if name not in namespace:
-            if not installed:
-                self.checks.miss_if(f"{name!r} in {code}", f"{name} is the builtin", routine=True)
-            return value
-        if installed and (kinds.is_code(value) or kinds.is_value(value) and name.lstrip("_").isupper()):
-            return value if kinds.is_value(value) else self.outside.register(value, name)
-        return self.outside.adopt(value, Source(f"{code}[{name!r}]", name), Floats.NEVER if installed else Floats.NAMED)
-
-    def read_cell(self, cell: CellType, value: Any) -> Any:
-        source = self.outside.cells.get(id(cell))
-        if source is None:
-            return value
-        if id(cell) not in self._reads:
-            self._reads[id(cell)] = self.outside.adopt(value, source)
-        return self._reads[id(cell)]
-
-    def read_attribute(self, owner: Any, name: str, value: Any) -> Any:
-        if isinstance(owner, Tensor):
-            return value
-        known = self._adopted.get(id(owner))
-        if known is None and isinstance(owner, (ModuleType, type)):
-            self.outside.register(owner, owner.__name__)
-            known = self._adopted[id(owner)]
-        if known is None or known.stand_in is not known.original:
-            return self._class_attribute(owner, name, value)
-        if (id(owner), name) not in self._reads:
-            self._reads[id(owner), name] = self._attribute(owner, known.source.attribute(name), value)
-        return self._reads[id(owner), name]
-
-    def _attribute(self, owner: Any, source: Source, value: Any) -> Any:
-        if type(owner) is cached_property and type(value) is type(threading.RLock()):
-            return threading.RLock()  # It only keeps two threads from filling one cache.
-        if kinds.is_table(owner):
-            return value  # It is guarded as a whole, and makes its attributes anew each time.
-        home = owner if kinds.is_code(owner) else type(owner)
-        installed = kinds.is_installed(kinds.module_name(home)) and home.__name__ != "SimpleNamespace"
-        return self.outside.adopt(value, source, Floats.NEVER if installed else Floats.NAMED)
-
-    def _class_attribute(self, owner: Any, name: str, value: Any) -> Any:
-        """An object that was made during the trace may still find the attribute in an outer class."""
-        kind = type(owner)
-        if kind is super:
-            bases = owner.__self_class__.__mro__
-            bases = bases[bases.index(owner.__thisclass__) + 1 :]
-        elif kinds.is_python_class(kind) and name not in getattr(owner, "__dict__", ()):
-            bases = kind.__mro__
-        else:
-            return value
-        base = next((base for base in bases if name in vars(base)), None)
-        if base is None:
-            return value
-        member = vars(base)[name]
-        if member is value or type(member) is FunctionType and not kinds.is_installed(kinds.module_name(base)):
-            found = self.read_attribute(base if kind is super else kind, name, member)
-            return found if member is value else value
-        return value
+    # Items
 
     def read_item(self, owner: Any, key: Any, value: Any) -> Any:
-        if not isinstance(owner, CONTAINERS):
+        if isinstance(owner, str):
+            self._texts.forbid(owner)
+        elif not isinstance(owner, CONTAINERS):
             self.exposure.whole(owner)
         if type(key) is not int:
             self.exposure.operand(key)
         return value
 
     def iterate(self, iterable: Any) -> Any:
+        if isinstance(iterable, str):
+            self._texts.forbid(iterable)
         if id(iterable) in self._adopted and not is_followed(getattr(type(iterable), "__iter__", None)):
             self.exposure.whole(iterable)
         return iterable
@@ -125,39 +69,10 @@ class Watcher(Observer):
     def expose(self, value: Any, use: Use = Use.TEST) -> None:
         self.exposure.operand(value, use)
 
-    # Stores
-
-    def store_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
-        raise Declined(f"assigns to the global {name}", passing=True)
-
-    def store_cell(self, cell: CellType, value: Any) -> Any:
-        if id(cell) in self.outside.cells:
-            raise Declined(f"assigns to the outer variable {self.outside.cells[id(cell)].label}", passing=True)
-        return value
-
-    def store_attribute(self, owner: Any, name: str, value: Any) -> Any:
-        if id(owner) not in self._adopted and not isinstance(owner, ModuleType):
-            self._forbid_change(owner, f"sets {name}")
-            return value
-        # `self.weights -= step` writes to the array, and then stores what the attribute already held.
-        if isinstance(value, Tensor) and self._reads.get((id(owner), name), getattr(owner, name, None)) is value:
-            return getattr(owner, name)
-        label = self._adopted[id(owner)].source.label if id(owner) in self._adopted else owner.__name__
-        raise Declined(f"assigns to {label}.{name}", passing=True)
-
     def store_item(self, owner: Any, key: Any, value: Any) -> Any:
-        known = self._adopted.get(id(owner))
-        if known is None:
-            self._forbid_change(owner, "sets an item")
-        if known is None or isinstance(owner, Tensor):
-            return value
-        if any(value is item for item in known.contents or ()) and (not isinstance(owner, dict) or key in owner):
-            return value  # A store that changes a copy after all is found when the trace ends.
-        raise Declined(f"assigns to an item of {known.source.label}", passing=True)
-
-    def _forbid_change(self, target: Any, how: str) -> None:
-        if target is not None and not isinstance(target, Tensor) and (label := self.outside.label_of(target)):
-            raise Declined(f"changes {label} ({how})", passing=True)
+        self.forbid_change(owner, "sets an item")
+        self._texts.forbid(key)
+        return value
 
     # Calls
 
@@ -177,7 +92,7 @@ class Watcher(Observer):
         return stand_in
 
     def _outer_function(self, function: FunctionType) -> FunctionType:
-        if kinds.is_installed(kinds.module_name(function)):
+        if kinds.is_library(kinds.module_name(function)):
             return function
         source = Source(self.checks.constant(function), function.__name__)
         self.checks.miss_if(
@@ -201,19 +116,71 @@ class Watcher(Observer):
             return run(*args)
         if type(function) is MethodType and type(function.__func__) is not FunctionType and kinds.in_toolkit(function):
             return self.call(function.__func__, function.__func__, (function.__self__, *args), kwargs)
+        owner = purity.receiver(function)
         if function is object.__new__:
             self.outside.watch_class(args[0])
-        elif kinds.in_toolkit(function) or isinstance(purity.receiver(function), Tensor):
+        elif type(owner) is Growing or args and type(args[0]) is Growing and not kinds.in_toolkit(function):
+            return self._on_growing(function, run, args, kwargs)
+        elif type(function) is not Sampler and (kinds.in_toolkit(function) or isinstance(owner, Tensor)):
             args = tuple(self._opened(x) if self.takes_apart(function, at) else x for at, x in enumerate(args))
             kwargs = {key: self._opened(x) if self.takes_apart(function, key) else x for key, x in kwargs.items()}
         elif type(function) is _lru_cache_wrapper and gradients.find(function) is None:
+            self._texts.forbid((args, kwargs))
             if id(function) in self._adopted and not survey_call(args, kwargs) & TRACED:
                 return self._cached(function, args, kwargs)
+        elif getattr(function, "__name__", None) in ("__setattr__", "setattr", "__delattr__", "delattr"):
+            return self._set_attribute(function, run, args)
         elif not any(function is blind for blind in purity.BLIND):
+            result = self._calls.known_effect(function, run, args, kwargs)
+            return self._call_unfollowed(function, run, args, kwargs) if result is NO_EFFECT else result
+        result = run(*args, **kwargs)
+        if function is type and len(args) == 3:
+            self.own_classes.add(result)
+        return result
+
+    def _call_unfollowed(self, function: Any, run: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if purity.only_joins(function, args):
+            for thing in args:
+                self.exposure.whole(thing)
+            return run(*args, **kwargs)
+        try:
             self._vet(function, args, kwargs)
-            if kinds.is_code(function) and kinds.is_installed(kinds.module_name(function)):
+        except Unseen as reason:
+            return self._calls.unseen(reason, function, args, kwargs)
+        if purity.may_draw(function) and gradients.find(function) is None:
+            result = self._calls.run_library(function, partial(run, *args, **kwargs))
+        else:
+            result = run(*args, **kwargs)
+            if kinds.is_code(function) and kinds.is_library(kinds.module_name(function)):
                 self._harmless[id(function)] = function
+        if function is builtins.__build_class__:
+            self.own_classes.add(result)
+        elif not purity.only_moves(function):
+            self._texts.forbid(result)  # It has come from a generator, as in `sorted(f"{x}" for x in xs)`.
+        return result
+
+    def _on_growing(self, function: Any, run: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if function is len:
+            return args[0].length()
+        if function is type:
+            return args[0].__class__
+        if type(purity.receiver(function)) is Growing or function is operator.iadd:
+            if function.__name__ in ("extend", "iadd"):
+                self.iterate(args[-1])
+            elif function.__name__ == "add":
+                self.exposure.operand(args, Use.KEY)
+        elif function not in (isinstance, id, bool, hasattr, getattr) and not purity.only_moves(function, into=True):
+            args[0].read_whole()
         return run(*args, **kwargs)
+
+    def _set_attribute(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """`object.__setattr__` and its kin. A property's setter is followed, and `setattr` comes to the hooks."""
+        owner, name, *value = args if purity.receiver(function) is None else (function.__self__, *args)
+        if function is setattr or isinstance(special(type(owner), name), property) and function is object.__setattr__:
+            return run(*args)
+        if self.store_attribute(owner, name, value[0] if value else DELETED, function is not delattr) is UNSTORED:
+            return None
+        return run(*args)
 
     def takes_apart(self, function: Any, argument: int | str) -> bool:
         """Whether a function of the toolkit may treat that argument as a container of values."""
@@ -232,7 +199,7 @@ class Watcher(Observer):
         elif kinds.is_record(thing):
             known = self._adopted.get(id(thing))
             if known is not None and known.stand_in is known.original:
-                thing = self.outside.rebuilt(thing)
+                thing = self.outside.rebuilt(thing, self.read_attributes(thing))
             for name, value in kinds.attributes(thing).items():
                 object.__setattr__(thing, name, self._opened(value))
         return thing
@@ -248,37 +215,37 @@ class Watcher(Observer):
         owner, name = purity.receiver(function), getattr(function, "__name__", "")
         owner = None if type(owner) is np.ufunc else owner
         changes = name in purity.MUTATORS or name in WRITERS
-        if function in (setattr, delattr, object.__setattr__) or function in _IN_PLACE or changes and owner is None:
-            self._forbid_change(args[0] if args else None, name)
-        self._forbid_change(owner if changes else kwargs.get("out"), name)
+        if function in _IN_PLACE or changes and owner is None:
+            self.forbid_change(args[0] if args else None, name)
+        if changes and id(owner) in self._adopted and self._adopted[id(owner)].original is owner:
+            raise Unseen(f"calls {kinds.name_of(function)}, which changes {self.outside.label_of(owner)}")
+        self.forbid_change(owner if changes else kwargs.get("out"), name)
         if function is hasattr or function is getattr:
-            return self._probe(*args[:2])
+            if id(args[0]) in self._adopted and self._places.stored(key_of(*args[:2])) is UNSTORED:
+                self.probe(*args[:2])
+            return None
         if isinstance(owner, CONTAINERS):
             if isinstance(owner, dict) or name not in purity.STORES:  # The others compare or hash.
                 self.exposure.operand(args[:1] if isinstance(owner, dict) else (owner, args))
             return None
-        if id(owner) in self._adopted and kinds.module_name(type(owner)).startswith(("numpy.random", "random")):
-            raise Declined(f"draws from the shared generator {self._adopted[id(owner)].source.label}")
+        if any(function is x or type(x) is MethodType and x == function for x in self.outside.hints.unseen):
+            raise Unseen(f"draws random numbers ({kinds.name_of(function)})")
         entry = gradients.find(function)
         if entry is None or entry.kind == "registered" and not survey_call(args, kwargs) & TRACED:
             # With a traced argument a user's rule is an op, and the plan calls the function again.
             if entry is not None and type(function) is FunctionType:
                 self.exposure.within(function, calls=True)
             elif objection := purity.objection(function, args, kwargs):
-                raise Declined(objection)
+                raise Unseen(objection)
         if getattr(builtins, name, None) is function and name in purity.SHALLOW:
             for thing in args:
                 self.exposure.whole(thing)
+                self._texts.forbid(thing if isinstance(thing, str) else None)
         else:
             # Entries and Python's own functions are handed the twins of their callbacks; other compiled code is not.
             calls = entry is None and (not purity.is_standard(function) or name == "__build_class__")
             self.exposure.within(function if owner is None else owner)
             self.exposure.within((args, kwargs), calls)
+            if entry is None:
+                self.exposure.special_methods((*args, *kwargs.values()))
         return None
-
-    def _probe(self, owner: Any, name: str) -> None:
-        known = self._adopted.get(id(owner))
-        if known is not None and known.stand_in is known.original:
-            present = inspect.getattr_static(owner, name, _MISSING) is not _MISSING or hasattr(owner, name)
-            changed = f"hasattr({known.source.code}, {name!r}) is not {present}"
-            self.checks.miss_if(changed, f"{known.source.label} has {'an' if present else 'no'} attribute {name}")

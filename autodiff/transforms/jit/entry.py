@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from autodiff.trace.effects.log import Log
 from autodiff.trace.guards.checks import Miss
 
-Run = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+Run = Callable[..., Any]
 
 
 class PathMiss(Miss):
@@ -16,20 +17,31 @@ class PathMiss(Miss):
 
 
 class Refusal(Miss):
-    """The call belongs on the tape. `text` says what the function does; an empty one is not worth a warning."""
+    """The call belongs on the tape. `text` says what the function does; an empty one is not worth a warning.
 
-    def __init__(self, text: str, site: Any, passing: bool) -> None:
+    If the trace has raised the error `fault` and the tape then raises none, the tracer is to blame.
+    """
+
+    def __init__(self, text: str, site: Any, passing: bool, fault: BaseException | None = None) -> None:
         super().__init__(text, site)
-        self.passing = passing
+        self.passing, self.fault = passing, fault
+
+
+@dataclass
+class Interrupted:
+    """A plan has met `miss` after it may have made steps, which are in `log`."""
+
+    miss: Miss
+    log: Log
 
 
 RAISED = Refusal("", None, passing=True)  # The plain function raises the same error, or catches it.
-MISSES = frozenset({Miss, PathMiss, Refusal})
+MISSES = frozenset({Miss, PathMiss, Refusal, Interrupted})
 
 
 @dataclass(eq=False)
 class Entry:
-    """`run(args, kwargs)` gives the function's result or a `Miss`. `rehearse` is the same, but writes nothing."""
+    """`run(args, kwargs, log)` gives the function's result or a `Miss`. `rehearse` is the same, but has no effects."""
 
     run: Run
     rehearse: Run
@@ -37,7 +49,14 @@ class Entry:
     plan: Any = None
     refusal: Refusal | None = None
     inputs: Sequence[str] = ()
+    effects: Sequence[str] = ()
+    has_steps: bool = False
     assumed: bool = False
     work: float = 0  # See `Tracing`.
     raises_off_path: bool = False  # The plan has raised an error where the function does not.
     failures: int = 0  # How many calls in a row got past Python's guards, and still went unserved.
+
+    def run_with_steps(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """`run`, as the first attempt at a call."""
+        result = self.run(args, kwargs, log := Log())
+        return Interrupted(result, log) if type(result) in MISSES else result

@@ -1,7 +1,6 @@
 """The compiled function: it finds the plan that serves a call, traces when none does, or falls back on the tape.
 
-Whichever way a call goes, the function's effects happen once: a plan writes only after its last guard has held, and a
-trace has no effects at all.
+Whichever way a call goes, the function's effects happen once: see `trace.effects`.
 """
 
 from __future__ import annotations
@@ -14,16 +13,21 @@ from typing import Any
 
 from autodiff import capture
 from autodiff.tensor import escapes
+from autodiff.tensor.tensor import unwrap
 from autodiff.trace import active
+from autodiff.trace.effects.log import Log, Replaying
 from autodiff.trace.guards.checks import UNREADABLE, Miss
 from autodiff.trace.guards.containers import Floats
+from autodiff.trace.guards.hints import Hints
 from autodiff.trace.style import Style
 from autodiff.transforms.jit.budget import Budget
-from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, PathMiss, Refusal, Run
-from autodiff.transforms.jit.planning import Call, trace
+from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, Interrupted, PathMiss, Refusal, Run
+from autodiff.transforms.jit.planning import Call, is_strict, plan
 from autodiff.transforms.jit.report import Explanation, describe, on_tape
 from autodiff.transforms.transformed import Transformed
+from gradients import Error
 from gradients.errors import line_of
+from gradients.traced import map_nested
 
 _MOST_ENTRIES = 16
 _MOST_FAILURES = 4  # After so many in a row a plan is tried on one call in `_RETRY` only.
@@ -52,7 +56,7 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
         self._on_tape = 0
         self._traces = 0
         self._refusals = 0
-        self._style = Style()
+        self._style, self._hints = Style(), Hints()
         self._last_refusal: Refusal | None = None
         self._budget = Budget()
         self._tracing = threading.Lock()
@@ -67,14 +71,25 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
         if type(result) not in MISSES:
             self._streak += 1
             return result
+        return self._missed(latest, result, args, kwargs)
+
+    def _missed(self, latest: Run, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = Call(self.function, args, kwargs, self._hints)
+        if type(result) is Interrupted:
+            latest, result, call.log = latest.__self__.run, result.miss, result.log  # type: ignore[attr-defined]
         self._on_tape = 1 if self._streak else self._on_tape + 1
         if self._on_tape > _PATIENCE and self._on_tape % _REST:
-            return self._run_on_tape(args, kwargs)
-        entry, result = self._serve(args, kwargs, "run", {latest: result})
+            return self._run_on_tape(call)
+        entry, result = self._serve(call, "run", {latest: result})
         if type(result) not in MISSES:
             self._on_tape = 0
             return result
-        outcome = self._run_on_tape(args, kwargs)  # If it raises, that is its own error, and nothing to warn of.
+        outcome = self._run_on_tape(call)  # If it raises, that is its own error, and nothing to warn of.
+        if type(result) is Refusal and result.fault and is_strict():
+            cause = f"{self._name()} {result.text}, but not on the tape."
+            raise Error(
+                cause, "report this as a fault in autodiff, and unset AUTODIFF_STRICT.", result.site
+            ) from result.fault
         if entry and result is RAISED:
             entry.raises_off_path = True
         self._warn(result)
@@ -88,17 +103,23 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
             self._derived[key] = Jitted(transform(self.function, *options, **named))
         return self._derived[key]
 
-    def _run_on_tape(self, args: Any, kwargs: Any) -> Any:
-        if escapes.raised.get() is None:
-            return self.function(*args, **kwargs)
-        return capture.call(self.function, *args, **kwargs)  # Within a tape or a transform.
+    def _run_on_tape(self, call: Call) -> Any:
+        call.log.rewind()
+        is_within_transform = escapes.raised.get() is not None
+        if call.log.made:
+            with capture.observing(Replaying(call.log)):
+                result = capture.call(self.function, *call.args, **call.kwargs)
+            return result if is_within_transform else map_nested(unwrap, result)
+        if is_within_transform:
+            return capture.call(self.function, *call.args, **call.kwargs)
+        return self.function(*call.args, **call.kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Print, and return, how this call would run: its kernels, loops and guards, or why it is not compiled.
 
         It traces if it has to, and has none of the function's effects.
         """
-        entry, result = self._serve(args, kwargs, "rehearse", {})
+        entry, result = self._serve(Call(self.function, args, kwargs, self._hints, Log([])), "rehearse", {})
         name = self._name()
         if entry is not None and type(result) not in MISSES:
             explanation = Explanation(True, self._traces, None, describe(name, entry, self._traces))
@@ -108,7 +129,7 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
         print(explanation)
         return explanation
 
-    def _serve(self, args: Any, kwargs: Any, how: str, tried: dict[Run, Any]) -> tuple[Entry | None, Any]:
+    def _serve(self, call: Call, how: str, tried: dict[Run, Any]) -> tuple[Entry | None, Any]:
         """The entry that serves the call and its result, or else the `Refusal` that sends the call to the tape."""
         misses, off_path = [], []
         for entry in self._entries:
@@ -117,7 +138,8 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
             elif entry.plan and entry.failures >= _MOST_FAILURES and entry.failures % _RETRY and how == "run":
                 result = entry.guards[-1]
             else:
-                result = getattr(entry, how)(args, kwargs)
+                call.log.rewind()
+                result = getattr(entry, how)(call.args, call.kwargs, call.log)
             if type(result) not in MISSES:
                 self._streak += 1
                 return self._prefer(entry), result
@@ -136,14 +158,14 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
         if not self._tracing.acquire(blocking=False):
             return None, Refusal("", None, passing=True)
         try:
-            served, result = self._trace(args, kwargs, how, misses)
+            served, result = self._trace(call, how, misses)
         finally:
             self._tracing.release()
         for failed in off_path if type(result) is Refusal else ():
             failed.failures += 1
         return served, result
 
-    def _trace(self, args: Any, kwargs: Any, how: str, misses: list[Miss]) -> tuple[Entry | None, Any]:
+    def _trace(self, call: Call, how: str, misses: list[Miss]) -> tuple[Entry | None, Any]:
         path = next((miss for miss in misses if type(miss) is PathMiss), None)
         streak, self._streak = self._streak, 0
         if not self._budget.allows(
@@ -155,8 +177,9 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
         self._style.integers |= path is not None
         while True:
             self._traces += 1
-            entry = trace(Call(self.function, args, kwargs), self._style)
-            result = entry.refusal or getattr(entry, how)(args, kwargs)
+            call.log.rewind()
+            entry = plan(call, self._style)
+            result = entry.refusal or getattr(entry, how)(call.args, call.kwargs, call.log)
             if not (type(result) is PathMiss and entry.assumed):
                 break
             self._style.hopeful = False
@@ -184,12 +207,12 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
 
     def _prefer(self, entry: Entry) -> Entry:
         entry.failures = 0
-        self._latest = entry.run
+        self._latest = entry.run_with_steps if entry.has_steps else entry.run
         self._entries = (entry, *(x for x in self._entries if x is not entry))
         return entry
 
     def _warn(self, refusal: Refusal) -> None:
-        if self._warned or not refusal.text or refusal.passing and self._refusals < 2:
+        if self._warned or not refusal.text or refusal.passing and self._refusals < 2 and not refusal.fault:
             return
         self._warned = True
         message = on_tape(self._name(), refusal.text, refusal.site)

@@ -1,13 +1,15 @@
 """Running a function once, and making from that run the code that serves all calls like it.
 
-A trace changes nothing outside itself, and its own result is thrown away: even the first call is served by the plan.
+A trace's own result is thrown away: even the first call is served by the plan.
 """
 
 from __future__ import annotations
 
 import gc
+import os
+import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,22 +18,23 @@ from autodiff import capture
 from autodiff.capture import rewriter  # noqa: F401  (Loaded with the compiler, as every trace needs it.)
 from autodiff.capture.merging import CannotMerge, check_merged_arrays
 from autodiff.capture.observer import observing
-from autodiff.graph.function import Function
-from autodiff.runtime.plan import compile_function
-from autodiff.tape.borrowed import before_write
-from autodiff.tape.variable import Variable
+from autodiff.compiler.limits import TooLargeError
 from autodiff.trace import active
-from autodiff.trace.guards.checks import Checks, Declined, Miss, insisting
+from autodiff.trace.effects.ending import Ending, finish
+from autodiff.trace.effects.journal import Journal
+from autodiff.trace.effects.log import Log
+from autodiff.trace.guards.checks import Checks, Declined, insisting
 from autodiff.trace.guards.containers import Floats
-from autodiff.trace.guards.inputs import Input
+from autodiff.trace.guards.hints import Hints, Retrace
 from autodiff.trace.style import Style
 from autodiff.trace.tracing import Tracing
-from autodiff.transforms.jit.entry import RAISED, Entry, PathMiss, Refusal
+from autodiff.transforms.jit.assembly import assemble
+from autodiff.transforms.jit.entry import Entry, Refusal
 from autodiff.transforms.jit.observer import TraceObserver
-from autodiff.transforms.jit.probation import LONG, Probation
-from autodiff.transforms.jit.results import Results
-from gradients.errors import IS_USER_FILE
+from gradients.errors import IS_USER_FILE, NaNGradientError
 from gradients.registry import REVISION
+
+_ERROR_STATE = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -39,61 +42,133 @@ class Call:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    hints: Hints = field(default_factory=Hints)
+    log: Log = field(default_factory=Log)
 
 
-def trace(call: Call, style: Style) -> Entry:
+def plan(call: Call, style: Style) -> Entry:
     """The entry for `call`: a plan, or a refusal that holds while what the function read so far stays the same."""
-    tracing = Tracing(style)
-    outside = tracing.outside
-    results = Results(outside)
+    outcome = trace(call, style)
+    if not isinstance(outcome, Ending):
+        return outcome
     try:
-        graph, ending = _run(call, TraceObserver(tracing), tracing, results)
-    except CannotMerge:
-        return trace(call, style)
-    except (Exception, Declined) as error:
-        # A tensor cannot go everywhere that a Python number can.
-        if style.integers and type(error) is not Declined:
-            return trace(call, replace(style, integers=False))
-        if outside.inputs.has_floats and type(error) is not Declined:
-            return trace(call, replace(style, floats=Floats.NONE))
-        if isinstance(error, Declined):
-            # A refusal that came after a branch on data may not hold for other data.
-            return _refusing(outside.checks, Refusal(error.reason, error.site, error.passing or tracing.branched))
-        reason = f"raises {type(error).__name__} when it is traced ({str(error).strip():.200})"
-        return _refusing(outside.checks, Refusal(reason, _site_of(error), passing=True))
+        return assemble(outcome)
+    except TooLargeError as error:
+        return _refusing(outcome.journal, Refusal(f"has a graph of {error.size}, too large to compile", None, False))
+
+
+def trace(call: Call, style: Style) -> Ending | Entry:
+    """The graph of `call` and its effects, or else the entry that refuses it."""
+    hints = call.hints
+    try:
+        while True:
+            tracing = Tracing(style)
+            tracing.outside.hints = hints
+            observer = TraceObserver(tracing)
+            try:
+                return _run(call, observer, tracing)
+            except (CannotMerge, Retrace):
+                pass
+            except (Exception, Declined) as error:
+                if (
+                    type(error) is Declined
+                    or is_strict()
+                    and _is_ours(error)
+                    or (simpler := _simpler(style, tracing)) is None
+                ):
+                    return _refusing(observer.journal, _refusal(error, tracing))
+                style = simpler
+            finally:
+                tracing.close()
+                call.log.rewind()
+                hints.integers |= tracing.outside.integers
     finally:
-        tracing.close()
-    return _compiled(graph, tracing, results, ending)
+        hints.growing.clear()
 
 
-def _run(call: Call, observer: TraceObserver, tracing: Tracing, results: Results) -> tuple[Function, _Ending]:
-    outside = tracing.outside
+def is_strict() -> bool:
+    """Whether a fault in the tracer is an error, where otherwise the call goes on to the tape with a warning."""
+    return bool(os.environ.get("AUTODIFF_STRICT"))
+
+
+def _is_ours(error: BaseException) -> bool:
+    """Whether the tracer itself has slipped, and has not just met a stand-in that cannot go somewhere."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    is_slip = isinstance(error, (LookupError, AttributeError, NameError, AssertionError))
+    return is_slip and frame.f_globals.get("__name__", "").startswith(("autodiff.trace", "autodiff.graph"))
+
+
+def _simpler(style: Style, tracing: Tracing) -> Style | None:
+    """The style to try after an error, if there is one: a stand-in cannot go everywhere that the real thing can."""
+    outside, hints = tracing.outside, tracing.outside.hints
+    integers = [found.source.label for found in outside.inputs if type(found.original) is int]
+    if any(hints.growing.values()):
+        hints.growing = dict.fromkeys(hints.growing, False)
+    elif outside.texts and hints.defers_text:
+        hints.defers_text = False
+    elif integers:
+        hints.varying |= dict.fromkeys(integers, False)
+    elif style.integers:
+        return replace(style, integers=False)
+    elif outside.inputs.has_floats and style.floats is not Floats.NONE:
+        return replace(style, floats=Floats.NONE)
+    else:
+        return None
+    return style
+
+
+def _refusal(error: BaseException, tracing: Tracing) -> Refusal:
+    if isinstance(error, Declined):
+        # A refusal that came after a branch on data may not hold for other data.
+        return Refusal(error.reason, error.site, error.passing or tracing.branched)
+    reason = f"raises {type(error).__name__} when it is traced ({str(error).strip():.200})"
+    return Refusal(reason, _site_of(error), passing=True, fault=None if isinstance(error, NaNGradientError) else error)
+
+
+def _run(call: Call, observer: TraceObserver, tracing: Tracing) -> Ending:
+    outside, journal = tracing.outside, observer.journal
+    journal.log = call.log
+
+    def require_certain() -> None:
+        if tracing.assumed:
+            tracing.style.hopeful = False
+            raise Retrace
+
+    journal.require_certain = require_certain
     token, collecting = active.set(tracing), gc.isenabled()
     gc.disable()  # All that a trace builds stays alive, and searching it for garbage takes a third of a long one.
     try:
-        revision = outside.checks.constant(REVISION)
-        outside.checks.miss_if(f"{revision}[0] != {REVISION[0]}", "no rule has been registered since", routine=True)
+        _guard_settings(outside.checks)
         function = outside.adopt(call.function, outside.checks.root(call.function))
         args, kwargs = outside.arguments(call.args, call.kwargs)
         with insisting(), observing(observer):
             result = capture.call(function, *args, **kwargs)
         check_merged_arrays(observer)
-        code = results.code(result)
-        writes = [(found, results.output(found.current())) for found in outside.finish()]
-        return tracing.outermost.finish(results.outputs), _Ending(code, writes)
+        return finish(tracing, journal, result)
     finally:
         active.reset(token)
         if collecting:
             gc.enable()
 
 
-@dataclass
-class _Ending:
-    result: str
-    writes: list[tuple[Input, str]]
+def _raises_on_errors() -> bool:
+    return not {"raise", "call"}.isdisjoint(np.geterr().values())
 
 
-def _site_of(error: Exception) -> Any:
+def _guard_settings(checks: Checks) -> None:
+    checks.miss_if(
+        f"{checks.constant(REVISION)}[0] != {REVISION[0]}", "no rule has been registered since", routine=True
+    )
+    raises = f"{checks.constant(_raises_on_errors)}()"
+    if _raises_on_errors():
+        checks.miss_if(f"not {raises}", "NumPy raises floating-point errors")
+        raise Declined("has NumPy raise floating-point errors")
+    if _ERROR_STATE is not None:  # Asking NumPy in public takes longer than a small plan.
+        raises = f"{checks.constant(_ERROR_STATE.get)}() is not {checks.constant(_ERROR_STATE.get())} and {raises}"
+    checks.miss_if(raises, "NumPy raises no floating-point errors", routine=True)
+
+
+def _site_of(error: BaseException) -> Any:
     """The user's innermost line in a traceback."""
     site, link = None, error.__traceback__
     while link is not None:
@@ -103,40 +178,8 @@ def _site_of(error: Exception) -> Any:
     return site
 
 
-def _refusing(checks: Checks, refusal: Refusal) -> Entry:
-    run = checks.build([f"return {checks.constant(refusal)}"])
+def _refusing(journal: Journal, refusal: Refusal) -> Entry:
+    checks = journal.outside.checks
+    head = checks.lines[: journal.steps[0].lines] if journal.steps else checks.lines
+    run = checks.build(head, [f"return {checks.constant(refusal)}"])
     return Entry(run, run, checks.misses, refusal=refusal)
-
-
-def _compiled(graph: Function, tracing: Tracing, results: Results, ending: _Ending) -> Entry:
-    outside = tracing.outside
-    read = {x for node in graph.nodes for x in node.inputs}.union(graph.outputs)
-    used = [(node, found) for node, found in zip(graph.inputs, outside.inputs) if node in read]
-    plan = (Probation if tracing.branched and len(graph.nodes) > LONG else compile_function)(
-        Function([node for node, _ in used], graph.outputs, graph.guards)
-    )
-    paths: list[Miss] = [PathMiss("the data take the same path", node.site) for node in graph.guards]
-    checks = outside.checks
-    attempt = [
-        "try:",
-        f"    out = {checks.constant(plan.call)}({', '.join(_argument(found) for _, found in used)})",
-        "except Exception:",
-        f"    return {checks.constant(RAISED)}",
-        f"if type(out) is not tuple: return {checks.constant(paths)}[out]",
-    ]
-    finish = [f"[{', '.join(f'o{at}' for at in range(len(graph.outputs)))}] = out"]
-    for found, output in ending.writes:
-        target = found.source.code
-        if type(found.handle) is Variable:
-            finish.append(f"{target} = {output}")
-        else:
-            finish += f"{checks.constant(before_write)}({target})", f"{target}[...] = {output}"
-    run = checks.build([*attempt, *finish, *results.lines, f"return {ending.result}"])
-    rehearse = checks.build(attempt) if ending.writes else run
-    inputs = [found.source.label for _, found in used]
-    return Entry(run, rehearse, checks.misses + paths, plan, inputs=inputs, assumed=tracing.assumed, work=tracing.work)
-
-
-def _argument(found: Input) -> str:
-    is_boxed = type(found.original) is np.ndarray and not found.original.shape
-    return f"{found.source.code}[()]" if is_boxed else found.source.code

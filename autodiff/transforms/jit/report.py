@@ -12,15 +12,16 @@ from gradients.errors import describe_site, line_of
 
 _MOST_GUARDS = 40
 _FIXES = {  # By how a reason begins. The first that fits is given.
-    ("prints", "reads or writes a file"): "do that outside the compiled function.",
-    ("draws",): "draw outside and pass the array in, or seed a generator inside the function.",
-    ("assigns", "changes"): "return the value, or write it into an array.",
+    ("prints", "logs", "reads or writes a file"): "do that outside the compiled function.",
+    ("draws",): "draw outside and pass the array in, or use a method of np.random.Generator that returns the draw.",
+    ("assigns", "changes", "deletes"): "return the value, or write it into an array.",
+    ("raises",): "if the function runs without jit, this is a fault in autodiff; please report it.",
     ("writes to",): "write into a contiguous array of its own, or return the value.",
     ("reads", "uses"): "pass what it needs of that as an argument, in plain arrays and numbers.",
     ("calls",): "call that outside and pass its result in, or give it a rule with gradients.register.",
-    ("returns",): "return arrays and numbers, in tuples, lists, dicts or dataclasses.",
+    ("returns", "stores"): "use arrays and numbers, in tuples, lists, dicts or dataclasses.",
     ("never settles on a path",): "write it with np.where or ad.while_loop, on arrays of a fixed size.",
-    ("never settles",): "keep shapes the same from call to call, and pass an int that changes as a NumPy scalar.",
+    ("never settles",): "keep shapes, strings and the lengths of lists the same from call to call.",
     ("has NumPy raise",): "test the result with np.isfinite instead.",
     ("has a callback",): "pass that value to the callback as an argument.",
 }
@@ -55,6 +56,7 @@ def describe(name: str, entry: Entry, traces: int) -> str:
     ]
     lines += [f"  {'  ' * step.depth}{step.kind}: {step.text}{_places(step.sites)}" for step in steps]
     lines.append(f"Left to NumPy or SciPy: {counts['callback'] or 'nothing'}")
+    lines += ["Effects:"] * bool(entry.effects) + [f"  {effect}" for effect in entry.effects]
     guards = list({f"  {guard.text}{_places([guard.site])}": None for guard in entry.guards if not guard.routine})
     lines += ["Guards:", *guards[:_MOST_GUARDS]]
     if len(guards) > _MOST_GUARDS:

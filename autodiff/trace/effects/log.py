@@ -1,0 +1,179 @@
+"""What one call has done before its guards have all held, so that a failed guard repeats nothing and loses nothing.
+
+A draw is taken back, by restoring its generator. An unseen call cannot be, so its outcome is kept, and whatever serves
+the call in the end is given that: another plan, a new trace, or the tape.
+"""
+
+from __future__ import annotations
+
+import copy
+import random
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autodiff.capture.observer import Observer
+from autodiff.trace.guards import kinds
+from autodiff.trace.guards.checks import Declined
+
+Arguments = tuple[Any, ...]
+
+
+class ArgumentChanged(Exception):
+    """An unseen call has written to an array or a list that it was given, which the plan does not provide for."""
+
+
+def state_of_generator(generator: Any) -> Any:
+    if type(generator) is np.random.Generator:
+        return generator.bit_generator.state
+    return generator.getstate() if type(generator) is random.Random else generator.get_state(legacy=False)
+
+
+def is_same_state(a: Any, b: Any) -> bool:
+    return all(is_same_state(a[key], b[key]) for key in a) if type(a) is dict else bool(np.all(a == b))
+
+
+def restore(states: dict[Any, Any]) -> None:
+    for generator, state in reversed(states.items()):  # Two of them may share one source of bits.
+        if type(generator) is np.random.Generator:
+            generator.bit_generator.state = state
+        elif type(generator) is random.Random:
+            generator.setstate(state)
+        else:
+            generator.set_state(state)
+
+
+@dataclass
+class Made:
+    function: Any
+    arguments: Any  # Keywords included, as the call left them. None for output.
+    written: list[int]  # The positions of those that it changed.
+    result: Any
+    error: Exception | None
+    states: dict[Any, Any]  # Of the saved generators that it drew from, as it left them.
+
+    def is_call(self, function: Any, arguments: Arguments) -> bool:
+        is_same = function is self.function or type(function) is type(self.function) and function == self.function
+        if not is_same or self.arguments is None:
+            return bool(is_same)
+        pairs = zip(self.arguments, arguments)
+        return len(arguments) == len(self.arguments) and all(a is b or _is_data(a) for a, b in pairs)
+
+
+class Log:
+    """A `rehearsal` makes no unseen call, and gives the outcomes in `made` whatever it is asked."""
+
+    __slots__ = ("made", "position", "is_rehearsal", "_saved")
+
+    def __init__(self, made: list[Made] | None = None) -> None:
+        self.made, self.is_rehearsal = made or [], made is not None
+        self.position = 0
+        self._saved: dict[Any, Any] = {}
+
+    def save(self, generator: Any) -> None:
+        """`generator` is about to be drawn from."""
+        if generator not in self._saved:
+            self._saved[generator] = state_of_generator(generator)
+
+    def rewind(self) -> None:
+        """Get ready to run the call from its start."""
+        restore(self._saved)
+        self.position = 0
+
+    def call(self, function: Callable[..., Any], args: Arguments, kwargs: dict[str, Any], through: Any = None) -> Any:
+        """`function(*args, **kwargs)`, unless an earlier attempt at this call has got as far."""
+        arguments = (*args, *kwargs.values())
+        if self.is_rehearsal and self.position == len(self.made):
+            raise Declined(f"calls {kinds.name_of(function)}, and has to be called once first", passing=True)
+        if not (self.is_rehearsal or self.is_next(function, arguments)):
+            self.made.insert(self.position, self._make(function, args, kwargs, through))
+        result = self.replay(arguments)
+        if self.made[self.position - 1].written:
+            raise ArgumentChanged
+        return result
+
+    def is_next(self, function: Any, arguments: Arguments) -> bool:
+        return self.position < len(self.made) and self.made[self.position].is_call(function, arguments)
+
+    def replay(self, arguments: Arguments) -> Any:
+        made = self.made[self.position]
+        self.position += 1
+        if not self.is_rehearsal:
+            restore(made.states)
+        for at in made.written:
+            _overwrite(arguments[at], made.arguments[at])
+        if made.error is not None:
+            raise made.error
+        return made.result
+
+    def _make(self, function: Callable[..., Any], args: Arguments, kwargs: dict[str, Any], through: Any) -> Made:
+        arguments = (*args, *kwargs.values())
+        before = {at: _copy(x) for at, x in enumerate(arguments) if isinstance(x, _MUTABLE)}
+        states = {x: state_of_generator(x) for x in self._saved}
+        result = error = None
+        try:
+            result = function(*args, **kwargs) if through is None else through(function, *args, **kwargs)
+        except Exception as raised:
+            error = raised
+        written = [at for at, old in before.items() if not _is_unchanged(old, arguments[at])]
+        is_output = through is not None or function is print  # Its arguments may have been turned into text.
+        drawn = {x: new for x, old in states.items() if not is_same_state(old, new := state_of_generator(x))}
+        return Made(function, None if is_output else arguments, written, result, error, drawn)
+
+
+_MUTABLE = (np.ndarray, list, dict, tuple)
+
+
+def _is_data(thing: Any) -> bool:
+    return isinstance(thing, _MUTABLE) or kinds.is_value(thing)
+
+
+def _copy(thing: Any) -> Any:
+    if isinstance(thing, dict):
+        return {key: _copy(item) for key, item in thing.items()}
+    if isinstance(thing, (list, tuple)):
+        return list(map(_copy, thing))
+    return thing.copy() if isinstance(thing, np.ndarray) else thing
+
+
+def _is_unchanged(old: Any, new: Any) -> bool:
+    if isinstance(old, dict):
+        return isinstance(new, dict) and _is_unchanged([*old, *old.values()], [*new, *new.values()])
+    if isinstance(old, list):
+        return isinstance(new, (list, tuple)) and len(old) == len(new) and all(map(_is_unchanged, old, new))
+    return isinstance(new, np.ndarray) and old.tobytes() == new.tobytes() if isinstance(old, np.ndarray) else old is new
+
+
+def _overwrite(target: Any, source: Any) -> None:
+    if target is source:
+        return
+    if isinstance(source, np.ndarray):
+        target[...] = source
+    elif isinstance(source, tuple):
+        for part, new in zip(target, source):
+            if isinstance(new, _MUTABLE):
+                _overwrite(part, new)
+    elif isinstance(source, list):
+        target[:] = source
+    else:
+        kept = copy.copy(source)
+        target.clear()
+        target.update(kept)
+
+
+class Replaying(Observer):
+    """Lets a function run on the tape, and gives it the outcomes of the unseen calls that have been made already."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def call(self, function: Any, run: Callable[..., Any], args: Arguments, kwargs: dict[str, Any]) -> Any:
+        log, arguments = self._log, (*args, *kwargs.values())
+        if not log.is_next(function, arguments):
+            return run(*args, **kwargs)
+        result = log.replay(arguments)
+        # `warn` reads its caller's frame, so capture asks what to call in its place.
+        return (lambda *_, **__: None) if function is warnings.warn else result

@@ -1,0 +1,38 @@
+"""What a trace finds out too late to act on, and so leaves for the next attempt."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from autodiff.trace.guards.checks import Declined
+
+
+class Retrace(Declined):
+    """The hints have changed, and the call is to be traced again with them."""
+
+    def __init__(self) -> None:
+        super().__init__("", passing=True)
+
+
+@dataclass
+class Hints:
+    """Numbers go by their labels, such as `self.count`. A wrong hint costs speed, and never changes a result."""
+
+    varying: dict[str, bool] = field(default_factory=dict)
+    """True for a number that changes between calls. False if the trace needs its value even so."""
+    integers: dict[str, set[int]] = field(default_factory=dict)
+    """The ints that the last trace read."""
+    lengths: dict[str, int] = field(default_factory=dict)
+    """Those of the containers that traces have read."""
+    growing: dict[int, bool] = field(default_factory=dict)
+    """By id, for one call: True for a container that gains items. False if the trace reads all of it even so."""
+    unseen: list[object] = field(default_factory=list)
+    """Library functions that turned out to seed a generator from the system."""
+    defers_text: bool = True
+    postpones_calls: bool = True
+
+    def note_varying(self, label: str) -> bool:
+        """Whether that is news."""
+        is_new = label not in self.varying
+        self.varying.setdefault(label, True)
+        return is_new

@@ -52,3 +52,4 @@ nav:
       - architecture.md
       - compiler.md
       - native.md
+      - graph-format.md

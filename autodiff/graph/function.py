@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from sys import getrefcount
 from typing import Any
 
@@ -12,6 +12,8 @@ from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from gradients.base.indexing import Write
 from gradients.errors import PINNED_SITE, Site
 from gradients.lazy import cached_property
+
+Run = Callable[[Node, list[Any]], Any]
 
 
 class Function:
@@ -65,10 +67,11 @@ class pinned:
         PINNED_SITE.reset(self.token)
 
 
-def replay(function: Function, values: Iterable[Any]) -> list[Any]:
+def replay(function: Function, values: Iterable[Any], run: Run | None = None) -> list[Any]:
     """Call the function's ops on `values`: arrays run it, nodes inline it, taped or batched values transform it.
 
-    An array to which the caller keeps no reference may be written in place.
+    An array to which the caller keeps no reference may be written in place. `run(node, operands)`, if given, is called
+    in place of each op.
     """
     known = dict(zip(function.inputs, values, strict=True))
     with pinned(None):
@@ -78,6 +81,8 @@ def replay(function: Function, values: Iterable[Any]) -> list[Any]:
                 known[node] = node.params["value"]
             elif op is output:
                 known[node] = known[node.inputs[0]][node.params["index"]]
+            elif run is not None:
+                known[node] = run(node, [known[x] for x in node.inputs])
             else:
                 if isinstance(op, Write) and _is_spare(node, finished, known):
                     op = op.in_place

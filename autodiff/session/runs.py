@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.graph.function import Function
+from autodiff.graph.function import Function, replay
 from autodiff.graph.node import Node, Results
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage
@@ -171,16 +171,17 @@ def _timed_out(timeout: float | None) -> Error:
 
 
 def _first_to_fail(function: Function, inputs: Sequence[Any], timeout: float | None) -> Node | None:
-    known = dict(zip(function.inputs, inputs))
-    for node, finished in zip(function.nodes, function.last_reads):
-        operands = [known[x] for x in node.inputs]
-        try:
-            with np.errstate(all="ignore"):
-                known[node] = _evaluate(node, operands, timeout)
-        except Exception:
-            return node
-        for x in finished:
-            del known[x]
+    running: list[Node] = []
+
+    def run(node: Node, operands: list[Any]) -> object:
+        running[:] = [node]
+        return _evaluate(node, operands, timeout)
+
+    try:
+        with np.errstate(all="ignore"):
+            replay(function, inputs, run)
+    except Exception:
+        return running[0]
     return None
 
 

@@ -9,7 +9,8 @@ from typing import ParamSpec, TypeVar
 
 from gradients.errors import is_toolkit_file
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def without_our_frames(entry: Callable[P, R]) -> Callable[P, R]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tensor import dispatch
+from autodiff.tensor.operator_types import WithOperators
 from gradients import Entry, Op, Traced, UnsupportedError
 from gradients.arrays import PYTHON_NUMBERS, as_array
 from gradients.base import arithmetic, creation, selection, shapes
@@ -40,7 +41,7 @@ def has_own_arithmetic(x: Any) -> bool:
     return hasattr(kind, "__array_ufunc__") or (hasattr(kind, "__array_priority__") and x.__array_priority__ > 0)
 
 
-class Value(Traced):
+class Value(WithOperators):
     """An immutable traced value. A subclass gives `level`, `shape`, `dtype` and `apply`."""
 
     __slots__ = ()

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from autodiff.session.session import Session
     from autodiff.symbolic import from_sympy, to_sympy
     from autodiff.transforms.checkpoint import checkpoint
+    from autodiff.transforms.differenced import by_differences
     from autodiff.transforms.jit import NotCompiledWarning, jit
     from autodiff.transforms.taylor.jets import jet
     from autodiff.transforms.taylor.laplacians import laplacian
@@ -48,6 +49,7 @@ _LAZY = {
     "Session": "session.session",
     "to_sympy": "symbolic",
     "from_sympy": "symbolic",
+    "by_differences": "transforms.differenced",
     "checkpoint": "transforms.checkpoint",
     "jet": "transforms.taylor.jets",
     "laplacian": "transforms.taylor.laplacians",
@@ -86,6 +88,7 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "Variable",
+    "by_differences",
     "check_gradient",
     "check_graph",
     "checkpoint",

@@ -6,6 +6,7 @@ from gradients.errors import Error, LostGradientError, NaNGradientError, NoRuleE
 from gradients.keys import INDEX
 from gradients.op import Op
 from gradients.registry import Entry, find, lookup, table
+from gradients.substitution import substitute
 from gradients.traced import Spec, Traced, new_level
 
 __all__ = [
@@ -24,5 +25,6 @@ __all__ = [
     "lookup",
     "new_level",
     "register",
+    "substitute",
     "table",
 ]

@@ -32,22 +32,24 @@ WITHOUT_PROPERTIES = INERT | {np.ndarray, ModuleType, type}
 ITERABLES = INERT | {zip, enumerate, map}
 _QUICK = INERT - {np.bool_}  # See `flags`.
 _UPDATED = _QUICK - {list, dict}  # A tensor may be left in one.
-_ndarray = np.ndarray
+_ndarray, _OBJECT = np.ndarray, np.dtype(object)
 
 callee = route
 
 
 def left(x: Any, y: Any) -> Any:
     if type(x) in _QUICK:
-        if type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS and not SHADOWS):
+        if type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS and not (SHADOWS or y.dtype is _OBJECT)):
             return x
-    elif type(x) is _ndarray and type(y) in TENSORS and not SHADOWS:
+    elif type(x) is _ndarray and type(y) in TENSORS and not (SHADOWS or x.dtype is _OBJECT):
         return x
     return Operand(x)
 
 
 def updated(x: Any, y: Any) -> Any:
-    if type(x) in _UPDATED and (type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS and not SHADOWS)):
+    if type(x) in _UPDATED and (
+        type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS and not (SHADOWS or y.dtype is _OBJECT))
+    ):
         return x
     return Operand(x)
 

@@ -95,6 +95,8 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
             aliases.current(left),
             aliases.map_arrays(aliases.current, right) if isinstance(left, np.ndarray) else aliases.current(right),
         )
+    if _holds_objects(left) and isinstance(right, Tensor) or _holds_objects(right) and isinstance(left, Tensor):
+        return _entry_by_entry(function, left, right)
     if type(left) in ARRAYS_AND_NUMBERS and type(right) in ARRAYS_AND_NUMBERS:
         return _unfollowed(function, left, right)
     found = 0 if isinstance(left, SEQUENCES) or isinstance(right, SEQUENCES) else survey((left, right))
@@ -122,6 +124,22 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
             if result is not NotImplemented:
                 return result
     return function(left, right)
+
+
+def _holds_objects(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype.kind == "O"
+
+
+def _entry_by_entry(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """An operator between a tensor and an array of objects, whose own operators are followed."""
+    operands = [np.array(x, object) if not isinstance(x, Tensor) else x.astype(object) for x in (left, right)]
+    if function in (operator.matmul, operator.imatmul):
+        return operands[0] @ operands[1]
+    result = np.frompyfunc(functools.partial(binary, IN_PLACE.get(function, (None, function))[1]), 2, 1)(*operands)
+    if function not in IN_PLACE or getattr(left, "is_scalar", False):
+        return result
+    set_item(left, Ellipsis, result.tolist() if isinstance(left, Tensor) else result)
+    return left
 
 
 def has_own_python(x: Any) -> bool:

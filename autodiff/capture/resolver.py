@@ -25,6 +25,7 @@ from autodiff.tensor.mirror import Mirror
 from autodiff.tensor.shadows import SHADOWS
 from autodiff.tensor.tensor import Tensor
 from gradients import Traced, find
+from gradients.registry import REVISION
 
 Run = Callable[..., Any]
 ARRAY_FUNCTION = type(np.concatenate)
@@ -245,12 +246,24 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
+def _with_entry_unbound(method: Any) -> Any:
+    """The function of a compiled class that `method` binds, if a user gave that a rule."""
+    if type(method) is MethodType:
+        unbound = method.__func__
+    else:
+        unbound = special(type(method.__self__), method.__name__) if type(method) is BuiltinFunctionType else None
+    entry = find(unbound) if REVISION[0] and unbound is not None else None
+    return unbound if entry is not None and entry.kind == "registered" else None
+
+
 def _unfollowed(function: Any) -> Run:
     kind = type(function)
     if kind in OVERRIDES_BY_TYPE:
         return OVERRIDES_BY_TYPE[kind](function)
     if not callable(function):
         return function
+    if (unbound := _with_entry_unbound(function)) is not None:
+        return functools.partial(call_library, unbound, False, function.__self__)
     package = package_of(function)
     if kind in (BuiltinFunctionType, MethodWrapperType) and issubclass(type(function.__self__), (dict, list, deque)):
         leftovers.note_items(function.__self__)

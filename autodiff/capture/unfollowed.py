@@ -5,18 +5,20 @@ beforehand of every plain array that it may write to.
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from autodiff.capture import aliases
-from autodiff.capture.handles import HOLDER, NUMBERS, PASSIVE, TRACED, adopt, within
+from autodiff.capture.handles import HOLDER, NUMBERS, OPAQUE, PASSIVE, TRACED, adopt, within
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import dispatch, escapes
 from autodiff.tensor.mirror import Mirror, bare, instance_like
 from autodiff.tensor.tensor import Tensor
 from gradients import Entry, NoRuleError, Traced
+from gradients.errors import user_site
 from gradients.registry import name_of
 from gradients.traced import map_nested
 
@@ -26,19 +28,19 @@ WRITERS = frozenset(
     | {"put", "put_along_axis", "putmask", "resize", "setfield", "sort", "__setitem__"}
 )
 _WRITE_OTHERS = WRITERS - {"byteswap", "nan_to_num", "partition", "resize", "sort"}  # These move no new values in.
-_USUAL_FIX = "give a rule to it, or to the function that you called, with gradients.register or custom_gradient."
 _FIXES = {  # By how the callable's name begins, for those that no rule would help.
     "A ufunc from": "use np.vectorize instead.",
     "numpy.nditer": "loop over the array's .flat instead.",
     "numpy.random": "draw uniforms or normals, and transform them by a smooth function.",
-    "pandas": "keep differentiated values in arrays, and take columns out with .to_numpy().",
+    "pandas": "take the columns out with .to_numpy(), and do this step with NumPy.",
 }
 
 
 def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], found: int) -> Any:
     """Call a function of the table, whose arguments have the flags `found`."""
     function = entry.function
-    if not (found & TRACED or entry.always) and (found & HOLDER or _needs_real_arrays(entry, kwargs, found)):
+    always = entry.always and (entry.kind != "registered" or found & OPAQUE)
+    if not (found & TRACED or always) and (found & HOLDER or _needs_real_arrays(entry, kwargs, found)):
         return call_compiled(function, args, kwargs)
     first_output = function.nin if type(function) is np.ufunc else entry.out_position
     written = writes_to_plain(entry, args, kwargs) if found & TRACED else ()
@@ -129,12 +131,23 @@ def call_standard(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 
 def no_rule(function: Any) -> NoRuleError:
     name = "A ufunc from np.frompyfunc" if "(vectorized)" in name_of(function) else name_of(function)
-    fix = next((fix for start, fix in _FIXES.items() if name.startswith(start)), _USUAL_FIX)
+    fix = next((fix for start, fix in _FIXES.items() if name.startswith(start)), None) or _ways_through(function, name)
     return escapes.remember(
         NoRuleError(
             f"{name} got a value being differentiated, but its code cannot be followed and it has no gradient rule.",
             f"{fix} If the value is meant as a constant, pass it through stop_gradient(...).",
         )
+    )
+
+
+def _ways_through(function: Any, name: str) -> str:
+    """A class, or a pointer into a C library, has no result to differentiate. The Python that calls it has."""
+    is_function = not isinstance(function, type) and "ctypes" not in name
+    if not is_function and (site := user_site()) is not None:
+        name = f"{getattr(inspect.getmodule(site[0]), '__name__', '')}.{site[0].co_qualname}".lstrip(".")
+    return (
+        f"call ad.by_differences({name}) once beforehand, or gradients.substitute({name}, python_function) if some "
+        "Python computes the same. gradients.register takes a rule of your own."
     )
 
 

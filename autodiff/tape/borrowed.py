@@ -6,12 +6,13 @@ comes. Elsewhere it is copied, and the copy is shared for as long as the array s
 
 from __future__ import annotations
 
-import threading
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from autodiff.tensor.dispatch import WRITE_LISTENERS
+from autodiff.tensor.shadows import owner_of
 from gradients import Error
 
 SMALL = 512
@@ -19,9 +20,7 @@ SMALL = 512
 
 
 def _owner(array: Any) -> int:
-    while getattr(array, "base", None) is not None:
-        array = array.base
-    return id(array)
+    return id(owner_of(array) if isinstance(array, np.ndarray) else array)
 
 
 def _sample(array: np.ndarray) -> bytes:
@@ -33,12 +32,7 @@ def compact(array: np.ndarray) -> np.ndarray:
     return array[tuple([slice(None) if stride else slice(1) for stride in array.strides])]
 
 
-class _Borrowers(threading.local):
-    def __init__(self) -> None:
-        self.open: list[Constants] = []
-
-
-_borrowers = _Borrowers()
+_borrowers: ContextVar[tuple[Constants, ...]] = ContextVar("borrowers", default=())
 
 
 class Constants:
@@ -54,11 +48,11 @@ class Constants:
 
     def __enter__(self) -> None:
         self.depth += 1
-        _borrowers.open.append(self)
+        _borrowers.set((*_borrowers.get(), self))
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self.depth -= 1
-        _borrowers.open.pop()
+        _borrowers.set(_borrowers.get()[:-1])
         if kind is None and self.samples:
             self._check(list(self.samples))
 
@@ -117,7 +111,7 @@ class Constants:
 
 def before_write(array: np.ndarray | None = None) -> None:
     """Say that `array` is about to be written. With no argument: that any array may be."""
-    for constants in _borrowers.open:
+    for constants in _borrowers.get():
         if constants.loans:
             constants.settle(None if array is None else _owner(array))
 

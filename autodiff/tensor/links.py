@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from gradients.base import arithmetic, shapes
 from gradients.base.indexing import gather
@@ -23,6 +24,9 @@ class Link(NamedTuple):
     read: Callable[[Any], Any]
     evaluate: Callable[[np.ndarray], np.ndarray]
     write_back: Callable[[Any, Any], None]
+    may_overlap: bool = False
+    is_fixed: bool = True
+    """Whether its place in the parent is known without the values of traced indices."""
 
     def __call__(self, whole: Any) -> Any:
         return self.read(whole)
@@ -33,6 +37,7 @@ def at_traced_integers(key: Key, integers: tuple[Any, ...]) -> Link:
         lambda whole: gather(whole, *integers, key=key),
         lambda layout: gather.evaluate(layout, *[0] * len(integers), key=key),
         lambda parent, new: parent.write(key, integers, new),
+        is_fixed=False,
     )
 
 
@@ -40,7 +45,7 @@ def strided(select: Callable[[np.ndarray], np.ndarray], read: Callable[[Any], An
     def write_back(parent: Any, new: Any) -> None:
         parent.flat[read(np.arange(parent.size).reshape(parent.shape))] = new
 
-    return Link(read, select, write_back)
+    return Link(read, select, write_back, may_overlap=True)
 
 
 def _reinterpret(x: Any) -> Any:
@@ -101,6 +106,43 @@ def place_in_root(view: np.ndarray, root: np.ndarray, key: Key) -> Key | None:
     found = root[tuple(place)]  # A reshape or a transpose may have no such key.
     is_same = (found.shape, found.strides, address(found)) == (part.shape, part.strides, address(part))
     return tuple(place) if is_same else None
+
+
+def _in_memory_order(array: np.ndarray) -> list[int]:
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
+def is_dense(array: np.ndarray) -> bool:
+    """Whether its entries fill a stretch of memory, in some order of its axes."""
+    return array.transpose(_in_memory_order(array)).flags.c_contiguous
+
+
+def view_as(part: np.ndarray, whole: np.ndarray, tensor: Any) -> Any:
+    """The view of `tensor` that `part` is of the dense array `whole`: by a key, a reshape, or else by positions."""
+    if part.dtype == whole.dtype and part.ndim and (key := place_in_root(part, whole, (Ellipsis,))):
+        view = tensor[key]
+    else:
+        flat = (tensor.transpose(_in_memory_order(whole)) if whole.ndim > 1 else tensor).reshape(-1)
+        flat = flat if part.dtype == whole.dtype else flat.view(part.dtype)
+        view = _view_of_flat(part, flat, (address(part) - address(whole)) // part.itemsize)
+    if not part.flags.writeable:
+        view.layout().setflags(write=False)
+    return view
+
+
+def _view_of_flat(part: np.ndarray, flat: Any, start: int) -> Any:
+    shape = part.shape
+    if is_dense(part):
+        order = _in_memory_order(part)
+        block = flat[start : start + part.size].reshape([shape[axis] for axis in order])
+        return block.transpose(np.argsort(order).tolist()) if part.ndim > 1 else block
+    steps = [stride // part.itemsize for stride in part.strides]
+
+    def pick(whole: np.ndarray) -> np.ndarray:
+        return as_strided(whole[start:], shape, [step * whole.itemsize for step in steps])
+
+    positions = pick(np.arange(flat.size)).copy()
+    return flat.strided_view(pick, lambda whole: whole[positions])
 
 
 def address(array: np.ndarray) -> int:

@@ -15,7 +15,6 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from autodiff.tensor import dispatch, escapes, links
 from autodiff.tensor.value import innermost
@@ -45,14 +44,6 @@ def _is_marked(array: np.ndarray) -> np.ndarray:
     return np.abs(array.real).astype(np.float64).view(np.uint64) == _MARK.view(np.uint64)
 
 
-def _in_memory_order(array: np.ndarray) -> list[int]:
-    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-
-
-def _is_dense(array: np.ndarray) -> bool:
-    return array.transpose(_in_memory_order(array)).flags.c_contiguous
-
-
 class Shadow:
     """The tensor that stands for the buffer of `owner`."""
 
@@ -68,32 +59,10 @@ class Shadow:
 
     def view_for(self, array: np.ndarray) -> Tensor:
         if id(array) not in self.views:
-            view = self.tensor if array is self.owner else self._view(np.ndarray.view(array, np.ndarray))
-            if not array.flags.writeable:
-                view = view[...]
-                view.layout().setflags(write=False)
+            plain = np.ndarray.view(array, np.ndarray)
+            view = self.tensor if array is self.owner else links.view_as(plain, self.buffer, self.tensor)
             self.views[id(array)] = array, view
         return self.views[id(array)][1]
-
-    def _view(self, array: np.ndarray) -> Tensor:
-        """The view of the tensor that `array` is of the buffer: by a key, a reshape, or failing those by positions."""
-        buffer, tensor = self.buffer, self.tensor
-        if array.dtype == buffer.dtype and array.ndim and (key := links.place_in_root(array, buffer, (Ellipsis,))):
-            return tensor[key]
-        order = _in_memory_order(buffer)
-        flat = (tensor.transpose(order) if order else tensor).reshape(-1).view(array.dtype)
-        start = (links.address(array) - links.address(buffer)) // array.itemsize
-        if _is_dense(array):
-            order = _in_memory_order(array)
-            block = flat[start : start + array.size].reshape([array.shape[axis] for axis in order])
-            return block.transpose(np.argsort(order).tolist()) if array.ndim > 1 else block
-        steps = [stride // array.itemsize for stride in array.strides]
-
-        def select(whole: np.ndarray) -> np.ndarray:
-            return as_strided(whole[start:], array.shape, [step * whole.itemsize for step in steps])
-
-        positions = select(np.arange(flat.size)).copy()
-        return flat.strided_view(select, lambda whole: whole[positions])
 
     def restore(self) -> LostGradientError | None:
         """Give the buffer its values. Returns the error to raise, if they are not the whole truth."""
@@ -129,7 +98,7 @@ class Shadows:
         """Give the buffer of `array` a shadow, if it can have one. `blank` will do unless a tensor has lent it."""
         owner = owner_of(array)
         kinds = {owner.dtype.kind, array.dtype.kind}
-        if not kinds <= {"f", "c"} or not owner.dtype.isnative or not _is_dense(owner):
+        if not kinds <= {"f", "c"} or not owner.dtype.isnative or not links.is_dense(owner):
             return False
         if not owner.flags.writeable or isinstance(owner.base, mmap.mmap):  # Other processes would see the NaNs.
             return False

@@ -30,10 +30,12 @@ from gradients.arrays import as_array
 from gradients.base import arithmetic, shapes
 from gradients.base.indexing import BOUNDS, gather, split_key, update
 from gradients.keys import Key
+from gradients.substitution import NUMBERS_ONLY
 from gradients.traced import detached, map_nested, traced_within
 
 _new = object.__new__
 _MANY_ENTRIES = 4096
+_LONG_CHAIN = 12
 _LEVEL = operator.attrgetter("level")
 
 
@@ -253,7 +255,7 @@ class Tensor(Stored):
         return self.copy("K")
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.copy("K")
+        return np.array(self.concrete())[() if self.is_scalar else ...] if NUMBERS_ONLY in memo else self.copy("K")
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.escape("pickled").__reduce_ex__(protocol)
@@ -355,7 +357,7 @@ class View(Tensor):
     parent at each use, so that it never holds on to a buffer which a write wants to reuse.
     """
 
-    __slots__ = ("_layout", "first_value", "link", "params", "parent")
+    __slots__ = ("_layout", "depth", "first_value", "link", "may_overlap", "params", "parent")
 
     def __init__(self, parent: Tensor, link: Any, params: dict[str, Any], value: Any) -> None:
         storage = parent.storage
@@ -364,7 +366,28 @@ class View(Tensor):
         self.parent, self.link, self.params = parent, link, params
         self.storage = storage
         self._layout: Any = None
+        self.depth, self.may_overlap = (parent.depth + 1, parent.may_overlap) if type(parent) is View else (1, False)
+        if type(link) is links.Link:
+            self.depth, self.may_overlap = (
+                self.depth if link.is_fixed else -math.inf,
+                self.may_overlap or link.may_overlap,
+            )
+        if self.depth > _LONG_CHAIN:
+            self._shorten_chain()
         self.first_value = None if storage.written else value
+
+    def _shorten_chain(self) -> None:
+        """Link this view to the root afresh, so that `u = u[1:]` in a loop costs the same at every pass."""
+        root = self.root
+        if root.bundle() is None and links.is_dense(root.layout()):
+            direct = links.view_as(self.layout(), root.layout(), root)
+            self.parent, self.link, self.params, self.depth = direct.parent, direct.link, direct.params, direct.depth
+
+    def _positions(self) -> Any:
+        """For each entry, its place in the flattened root."""
+        parent = self.parent
+        whole = parent._positions() if type(parent) is View else np.arange(parent.size).reshape(parent.shape)
+        return self.link(whole, **self.params)
 
     @property
     def value(self) -> Any:  # type: ignore[override]
@@ -392,7 +415,10 @@ class View(Tensor):
         if not self.layout().flags.writeable:
             raise ValueError("assignment destination is read-only")
         self.first_value, self.storage.written = None, True
-        if key in WHOLE and new.shape in (self.shape, ()):
+        if self.may_overlap and self.dtype == self.root.dtype:  # Entries that are not written must not be put back.
+            places = gather(self._positions(), *indices, key=key)
+            self.root.flat[places] = np.broadcast_to(new, places.shape)
+        elif key in WHOLE and new.shape in (self.shape, ()):
             links.write_back(self.link, self.params, self.parent, new)
         elif self._is_costly_for(key) and (place := self._place_in_root(key)) is not None:
             self.root.write(place, (), new)

@@ -21,7 +21,9 @@ def area(points):
 
 
 def test_compiled_code_is_refused_by_name_and_line():
-    with pytest.raises(gradients.NoRuleError, match=r"(?s)return ConvexHull\(points\).*ConvexHull got a.*Fix: give"):
+    with pytest.raises(
+        gradients.NoRuleError, match=r"(?s)return ConvexHull\(points\).*ConvexHull got a.*by_differences\(.*area"
+    ):
         ad.grad(area)(POINTS)
 
 

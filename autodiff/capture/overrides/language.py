@@ -214,10 +214,20 @@ def _evaluates(builtin: Any) -> None:
         return builtin(code, globals, locals, **options)
 
 
+def _reads_buffer(builtin: Any) -> None:
+    @override(builtin)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and isinstance(args[0], Tensor) and args[0].shape:
+            return builtin(args[0].lend() if args[0].passive else args[0].escape("read as bytes"))
+        return builtin(*args, **kwargs)
+
+
 def _consumes(function: Any) -> None:
     override(function)(lambda *args, **kwargs: function(*map(operators.iterate, args), **kwargs))
 
 
+_reads_buffer(bytes)
+_reads_buffer(bytearray)
 _evaluates(eval)
 _evaluates(exec)
 _extreme(max, np.maximum, operator.gt)

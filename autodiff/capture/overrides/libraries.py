@@ -1,17 +1,18 @@
 """Functions of other libraries that cannot be followed but have a plain meaning. None of them is imported here."""
 
 import functools
+import json
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autodiff.capture.handles import TRACED, survey, survey_call
+from autodiff.capture.aliases import map_arrays
+from autodiff.capture.handles import TRACED, survey
 from autodiff.capture.origins import ANONYMOUS
-from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, call_library, resolve
-from autodiff.capture.twins import CONCURRENT, REPLACED
-from autodiff.tape.borrowed import before_write
+from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, call_library, override
+from autodiff.capture.twins import REPLACED
 from gradients import find
 from gradients.arrays import as_array
 from gradients.traced import map_nested, observe
@@ -56,12 +57,6 @@ def _logging(function: Any) -> Run | None:
     return run if getattr(function, "__name__", None) in REPLACED["logging"] else None
 
 
-def _concurrent(function: Any) -> Run:
-    """What runs in another thread or task is not followed, and may write to any array."""
-    before_write()
-    return function
-
-
 def _superlu(method: Any) -> Run | None:
     """A method of a factorisation made outside the function. The table enters it unbound."""
     owner, solvers = getattr(method, "__self__", None), sys.modules.get("scipy.sparse.linalg")
@@ -71,17 +66,12 @@ def _superlu(method: Any) -> Run | None:
     return functools.partial(call_library, getattr(solvers.SuperLU, method.__name__), True, owner)
 
 
-def _numba(function: Any) -> Run | None:
-    """A function that Numba compiled still has its Python."""
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        if survey_call(args, kwargs) & TRACED:
-            return resolve(function.py_func)(*args, **kwargs)
-        return call_library(function, False, *args, **kwargs)
-
-    return run if hasattr(function, "py_func") else None
+def _as_text(function: Run) -> None:
+    """JSON is text, which carries no gradient, and its encoder asks for true floats."""
+    override(function)(lambda obj, *args, **kwargs: function(map_arrays(observe, obj), *args, **kwargs))
 
 
-OVERRIDES_BY_PACKAGE.update(logging=_logging, statistics=_statistics, numba=_numba)
-OVERRIDES_BY_PACKAGE.update(dict.fromkeys(CONCURRENT, _concurrent))
+_as_text(json.dump)
+_as_text(json.dumps)
+OVERRIDES_BY_PACKAGE.update(logging=_logging, statistics=_statistics)
 OVERRIDES_BY_PACKAGE[ANONYMOUS] = _superlu

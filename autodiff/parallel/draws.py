@@ -23,7 +23,7 @@ _arrived: ContextVar[list[Source]] = ContextVar("arrived_generators")
 def source_of(x: object) -> Source | None:
     """What holds the state of `x`, if that is a generator."""
     if type(x) is np.random.Generator or type(x) is np.random.RandomState:
-        return x._bit_generator  # type: ignore[attr-defined]
+        return x._bit_generator  # type: ignore[union-attr]
     return x if issubclass(type(x), np.random.BitGenerator) or type(x) is random.Random else None  # type: ignore[return-value]
 
 

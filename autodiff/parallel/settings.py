@@ -99,8 +99,8 @@ def _is_defined_at(x: object, owner: ModuleType | type, name: str) -> bool:
 
 
 def _is_plain(x: object) -> bool:
-    if type(x) in (list, tuple, dict):
-        return all(map(_is_plain, x.items() if isinstance(x, dict) else x))  # type: ignore[arg-type]
+    if isinstance(x, list | tuple | dict):
+        return all(map(_is_plain, x.items() if isinstance(x, dict) else x))
     return isinstance(x, _PLAIN) or source_of(x) is not None
 
 

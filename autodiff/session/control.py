@@ -17,8 +17,8 @@ from autodiff import capture
 from autodiff.graph.control import public
 from autodiff.graph.node import Node, UnknownShapeError, topological_order
 from autodiff.session import frozen
+from autodiff.session.builder import Builder
 from autodiff.session.functions import GraphFunction
-from autodiff.session.graph import Graph
 from autodiff.session.sizes import Size
 from autodiff.session.unsized import Unsized, defer, dims_of, handle
 from autodiff.tape.boundary import live_value, numeric
@@ -33,7 +33,7 @@ Closure = Sequence[object]
 """The values from outside that a body takes after its own arguments. Any that it has no input for are ignored."""
 
 
-class _Body(Graph):
+class _Body(Builder):
     """A callback's graph. Traced values from outside become its last inputs."""
 
     def __init__(self, function: Callable[..., Any], arguments: Any) -> None:

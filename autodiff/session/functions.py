@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
 from autodiff.session import frozen
 from autodiff.session.assignment import assign
+from autodiff.session.builder import Builder
 from autodiff.session.errors import DTypeError, ShapeError
 from autodiff.session.expansion import Expansion
 from autodiff.session.unsized import UnsizedNode, defer, dims_of, fits, spell
@@ -22,16 +23,13 @@ from gradients import Error, Spec, Traced
 from gradients.base.arithmetic import cast
 from gradients.traced import spec_of
 
-if TYPE_CHECKING:
-    from autodiff.session.graph import Graph
-
 
 class GraphFunction:
     """Called with one value for each input, it gives the outputs in their nesting, or in a dict by `output_names`."""
 
     def __init__(
         self,
-        graph: Graph,
+        graph: Builder,
         inputs: object,
         outputs: object,
         name: str,

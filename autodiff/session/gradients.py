@@ -14,9 +14,9 @@ from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node, Results, as_operand, is_smooth, is_weak, topological_order
 from autodiff.graph.stage import NO_PARAMS, Stage
 from autodiff.session import frozen
+from autodiff.session.builder import Builder
 from autodiff.session.errors import ShapeError
-from autodiff.session.expansion import Gradient, between
-from autodiff.session.graph import Graph
+from autodiff.session.gradient_calls import Gradient, between
 from autodiff.session.scopes import opened, scope_of
 from autodiff.session.unsized import Pending, UnsizedNode, dims_of, fits, handle
 from autodiff.tape import records, reverse
@@ -77,7 +77,7 @@ def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
 
 
 def add_gradients(
-    graph: Graph, targets: list[Node], weights: list[Node | None], groups: list[list[Node]]
+    graph: Builder, targets: list[Node], weights: list[Node | None], groups: list[list[Node]]
 ) -> Sequence[Node]:
     """The nodes of a gradient for each group of sources, in the open scope, which is the gradient's own."""
     arguments, scope, built = (targets, weights, groups), scope_of(graph), list[Node]()

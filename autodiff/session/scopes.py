@@ -6,16 +6,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from autodiff.graph.node import Node
 from autodiff.tape.variable import open_tapes
-from autodiff.tape.variable_expr import open_graph
+from autodiff.tape.variable_expr import GraphBuilder, open_graph
 from autodiff.tensor.tensor import unwrap
 from gradients import Error
 
-if TYPE_CHECKING:
-    from autodiff.session.graph import Graph
+T = TypeVar("T")
 
 
 class Names:
@@ -47,16 +46,25 @@ class Names:
         self.of[node], self.nodes[name] = name, node
 
 
-def checked_name(name: Any) -> str:
+def checked_name(name: object) -> str:
     if not isinstance(name, str) or "" in name.split("/"):
         raise Error(f"{name!r} is not a name.", "use a string with text on both sides of each '/'.")
     return name
 
 
+class Named(GraphBuilder, Protocol):
+    """A graph, as its scopes see it."""
+
+    names: Names
+    top: Scope
+
+    def node_of(self, x: object, what: str) -> Node: ...
+
+
 class Scope(NamedTuple):
     """An open block of a graph. Blocks nest, and belong to the thread that opened them."""
 
-    graph: Graph
+    graph: Named
     prefix: str
     after: tuple[Node, ...]
     outer: Scope | None
@@ -67,7 +75,7 @@ class Scope(NamedTuple):
     def name(self) -> str:
         return self.prefix[:-1]
 
-    def result(self, tensor: Any) -> Any:
+    def result(self, tensor: T) -> T:
         """Give `tensor` the name of the scope itself, as the result of a composite whose parts lie inside it."""
         node = self.graph.node_of(unwrap(tensor), "The result of a scope")
         if not self.name or self.name in self.graph.names.nodes:
@@ -79,7 +87,7 @@ class Scope(NamedTuple):
 innermost: ContextVar[Scope | None] = ContextVar("innermost_scope", default=None)
 
 
-def scope_of(graph: Graph) -> Scope:
+def scope_of(graph: Named) -> Scope:
     scope = innermost.get()
     while scope is not None and scope.graph is not graph:
         scope = scope.outer
@@ -89,12 +97,12 @@ def scope_of(graph: Graph) -> Scope:
 class _Watcher:
     """Stands among the open tapes, so that `jit` runs no plan that would read a variable behind the graph's back."""
 
-    def read_variable(self, variable: Any, value: Any) -> Any:
+    def read_variable(self, variable: object, value: T) -> T:
         return value
 
 
 @contextmanager
-def opened(graph: Graph, prefix: str, after: tuple[Node, ...], built: list[Node] | None = None) -> Iterator[Scope]:
+def opened(graph: Named, prefix: str, after: tuple[Node, ...], built: list[Node] | None = None) -> Iterator[Scope]:
     scope = Scope(graph, prefix, after, innermost.get(), scope_of(graph).built if built is None else built)
     token, graph_token = innermost.set(scope), open_graph.set(graph)
     open_tapes.stack.append(watcher := _Watcher())

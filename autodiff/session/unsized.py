@@ -209,7 +209,7 @@ def add_deferred(
     behind_sizes = {node: graph.lift(node) for node in nodes_behind(leaves)}
     leaves = [moved(behind_sizes, x) for x in leaves]
     inputs = tuple(dict.fromkeys([*(x for x in leaves if isinstance(x, Node)), *behind_sizes.values()]))
-    name, nesting = name or _name_of(callee), [only]
+    name, nesting = name or _name_of(callee), list[Rebuild]([only])
 
     def expand(stage: Stage, nodes: list[Node]) -> list[Any]:
         new = dict(zip(inputs, nodes))
@@ -232,7 +232,8 @@ def add_deferred(
             raise
         raise misfit(name, inputs, error) from None
     plain = [x for x in leaves if not isinstance(x, Traced)]
-    op = Pending(name, expand, arguments=plain, call=(callee, *rebuild(leaves)))
+    args, kwargs = rebuild(leaves)
+    op = Pending(name, expand, arguments=plain, call=(callee, args, kwargs))
     return graph.add(op, inputs, {}, specs, user_site()), nesting[0]
 
 

@@ -20,6 +20,7 @@ import numpy as np
 
 from autodiff.tensor import escapes
 from autodiff.tensor.ownership import private
+from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.value import Value
 from gradients import Entry, Op, Traced
 from gradients.errors import Site, user_site
@@ -45,7 +46,7 @@ class GraphBuilder(Protocol):
     """A graph, as variables see it."""
 
     def read(self, variable: Any) -> Value: ...
-    def assign(self, variable: Any, value: Numbers | Traced) -> Value: ...
+    def assign(self, variable: Any, value: Numbers | Traced) -> Tensor: ...
     def lift(self, value: Numbers | Traced) -> Value: ...
 
 
@@ -94,7 +95,7 @@ def redo(
         if waiting := [x for x in step.inputs if isinstance(x, Step) and x not in done]:
             pending += step, *waiting
             continue
-        inputs = [done[x] if isinstance(x, Step) else x for x in step.inputs]
+        inputs: list[Any] = [done[x] if isinstance(x, Step) else x for x in step.inputs]
         if isinstance(step, Read):
             done[step] = read(step)
         else:

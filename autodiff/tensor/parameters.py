@@ -143,7 +143,7 @@ class Constant(Part):
         if type(x) is MethodType:
             return MethodType(x.__func__, new[0])
         if type(x) is functools.partial:
-            return functools.partial(*new[: 1 + len(x.args)], **dict(zip(x.keywords, new[1 + len(x.args) :])))
+            return functools.partial(new[0], *new[1 : 1 + len(x.args)], **dict(zip(x.keywords, new[1 + len(x.args) :])))
         count = len(x.__defaults__ or ())
         cells = [cell if a is b else CellType(b) for cell, a, b in zip(x.__closure__ or (), old[count:], new[count:])]
         function = FunctionType(x.__code__, x.__globals__, x.__name__, tuple(new[:count]), tuple(cells))

@@ -15,10 +15,10 @@ import numpy as np
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node, Results
 from autodiff.graph.stage import Stage
+from autodiff.session.builder import Builder
 from autodiff.session.control import DEFERRED_CONTROL
 from autodiff.session.functions import GraphFunction, call_function
 from autodiff.session.gradients import add_gradients
-from autodiff.session.graph import Graph
 from autodiff.session.saving import operations
 from autodiff.session.saving.archive import GraphFileError, Json
 from autodiff.session.saving.values import decode, read_dtype
@@ -40,18 +40,19 @@ _OWN_CALLS: dict[str, Callee] = {
 }
 
 
-def read_graph(document: Json, arrays: list[np.ndarray], variables: Sequence[Variable] | None = None) -> Graph:
-    """`variables` stand in for those of the document."""
+def read_graph(graph: Builder, document: Json, arrays: list[np.ndarray], variables: Sequence[Variable] | None) -> None:
+    """Fill an empty `graph`. Any `variables` stand in for those of the document."""
     if variables is None:
         values = [(decode(x["value"], arrays, _unknown), x) for x in document["variables"]]
         variables = [Variable(value, x["trainable"] is True, x["name"]) for value, x in values]
     readers: list[_GraphReader] = []
-    readers += [_GraphReader(each, arrays, variables, readers) for each in document["graphs"]]
+    first, *others = document["graphs"]
+    readers.append(_GraphReader(graph, first, arrays, variables, readers))
+    readers += [_GraphReader(type(graph)(), each, arrays, variables, readers) for each in others]
     for reader in readers:
         reader.build_up_to(None)
     for reader in readers:
         reader.finish()
-    return readers[0].graph
 
 
 def _unknown(tag: str, _: Json) -> object:
@@ -128,9 +129,14 @@ class _GraphReader(_BodyReader):
     """Graphs may call each other's functions, so each is built as far as the others need it."""
 
     def __init__(
-        self, document: Json, arrays: list[np.ndarray], variables: Sequence[Variable], peers: list[_GraphReader]
+        self,
+        graph: Builder,
+        document: Json,
+        arrays: list[np.ndarray],
+        variables: Sequence[Variable],
+        peers: list[_GraphReader],
     ) -> None:
-        self.graph = Graph()
+        self.graph = graph
         super().__init__(self.graph, arrays)
         self._document, self._variables, self._peers = document, variables, peers
         self._records: Iterator[Json] = iter(document["nodes"])

@@ -16,10 +16,10 @@ from autodiff.graph.leaves import constant, output, placeholder
 from autodiff.graph.node import Node, Results
 from autodiff.session import frozen
 from autodiff.session.assignment import assign
+from autodiff.session.builder import Builder
 from autodiff.session.control import DEFERRED_CONTROL
-from autodiff.session.expansion import Gradient
 from autodiff.session.functions import GraphFunction, call_function
-from autodiff.session.graph import Graph
+from autodiff.session.gradient_calls import Gradient
 from autodiff.session.saving import operations
 from autodiff.session.saving.archive import GraphFileError, Json
 from autodiff.session.saving.values import Encoder, NoSpelling, spell_dtype
@@ -36,7 +36,7 @@ _OWN_CALLS = {call_function: "autodiff.call", size_as_node: "autodiff.size"} | {
 class Writer:
     """`document` and `arrays` hold `graph`, the graphs whose functions it calls, and their `variables`."""
 
-    def __init__(self, graph: Graph, with_values: bool = True) -> None:
+    def __init__(self, graph: Builder, with_values: bool = True) -> None:
         self.arrays: list[np.ndarray] = []
         self.variables: dict[Variable, int] = {}
         self._graphs, self._numbers = [graph], dict[int, Json]()
@@ -52,7 +52,7 @@ class Writer:
         name = None if variable.name is None else str(variable.name)
         return {"name": name, "trainable": bool(variable.trainable), "value": self._encoder({})(variable.held)}
 
-    def _graph(self, graph: Graph) -> Json:
+    def _graph(self, graph: Builder) -> Json:
         names, calls = graph.names.of.copy(), {call.prefix: call for call in list(graph.gradient_calls)}
         frozen.refuse_stale(graph.suspicions.among(names), {})
         inside = {node: call for call in calls.values() for node in call.nodes}
@@ -79,7 +79,7 @@ class Writer:
             records.append(record)
         return {"nodes": records, "frozen": self._frozen(graph, kept)}
 
-    def _frozen(self, graph: Graph, names: Mapping[Node, str]) -> Json:
+    def _frozen(self, graph: Builder, names: Mapping[Node, str]) -> Json:
         """The nodes that may hold plain numbers which were taken from the graph's own variables."""
         found = []
         for node, suspicions in graph.suspicions.of.copy().items():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradients import Error, Op, Spec, UnsupportedError
+from gradients import Error, Op, Spec, Traced, UnsupportedError
 from gradients.base.arithmetic import cast
 from gradients.op import Flags
 from gradients.traced import Array, spec_of
@@ -92,5 +92,30 @@ demanded: Op = Op(
 )
 """`demanded(x, holds, cause=, fix=)` is `x`, or an error."""
 
-provided = Op("solution", first, _pull_demanding, None, infer=like_first)
-"""`provided(x, holds, cause=, fix=)` is `x`. Its derivative is an error unless `holds`."""
+_provided = Op("solution", first, _pull_demanding, None, infer=like_first)
+
+
+def provided(x: Array, holds: Array, cause: str, fix: str) -> Array:
+    """`x`, whose derivative is an error unless `holds`."""
+    return x if not isinstance(holds, Traced) and np.all(holds) else _provided(x, holds, cause=cause, fix=fix)
+
+
+def _pull_unknown(g: Array, x: Spec, source: Spec, **message: str) -> Array:
+    return np.broadcast_to(_unless_used(g, **message), source.shape)
+
+
+def _require_zero(g: Array, **message: str) -> Array:
+    return _demand(np.float64(0), g == 0, **message)
+
+
+# Forward mode transposes this, and so gets NaN for the entries that have no derivative.
+_unless_used: Op = Op(
+    "solver check",
+    _require_zero,
+    pullback=lambda g, needed, operands, out, **message: [g * np.full(operands[0].shape, np.nan)],
+    infer=lambda g, **message: Spec((), np.dtype(float)),
+)
+unknown_in = Op("by-product", first, None, _pull_unknown, infer=like_first)
+"""`unknown_in(x, source, cause=, fix=)` is `x`. It is an error if the result depends on it and `source` varies.
+
+A cotangent of zeros is no error, so `x` may be joined with entries that do have a derivative."""

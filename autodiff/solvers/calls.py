@@ -15,7 +15,7 @@ import numpy as np
 
 from autodiff import capture
 from autodiff.capture.unfollowed import call_compiled
-from autodiff.solvers.attached import without_derivative
+from autodiff.solvers.attached import provided, without_derivative
 from autodiff.solvers.closures import count_stored, holding, in_state, is_live, open_recordings, reachable, root_tensors
 from autodiff.solvers.fields import REPORTS, is_numeric, map_fields
 from autodiff.solvers.kernels import Callback, Closer, value_of
@@ -28,7 +28,7 @@ from autodiff.trace.guards.checks import Declined
 from gradients import Traced, UnsupportedError
 from gradients.declare import composite
 from gradients.registry import Sample
-from gradients.traced import map_nested, observe
+from gradients.traced import Array, map_nested, observe
 
 _signature = functools.cache(inspect.signature)
 
@@ -110,6 +110,9 @@ class Call(Closer):
                 return map_nested(plain, capture.call(callback.function, *values, *args, **kwargs))
 
         return disguised(call, callback)
+
+    def if_converged(self, x: Array, converged: Any, fix: str) -> Array:
+        return provided(x, value_of(converged), f"{self.name} did not converge, so it has no derivative.", fix)
 
     def fields(self, result: Any, solution: Any) -> Any:
         """`result`, where a derivative of any float is an error until the caller has replaced that field."""

@@ -9,36 +9,50 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autodiff import capture
-from autodiff.graph.flow import downstream
 from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import GuardFailed, constant
-from autodiff.graph.node import Node
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import stage_function
 from autodiff.solvers.closures import holding, is_live, reachable, root_tensors
 from autodiff.solvers.symbols import graph_of
 from autodiff.tape.boundary import live_value, numeric
 from autodiff.tensor.tensor import Tensor, wrap
-from autodiff.trace import active
 from autodiff.trace.guards.checks import Declined
 from gradients import Spec, Traced, UnsupportedError
-from gradients.traced import Array, map_nested, spec_of, traced_within
+from gradients.base.arithmetic import cast
+from gradients.traced import Array, is_complex, map_nested, spec_of, traced_within
+
+if TYPE_CHECKING:
+    from autodiff.runtime.plan import Plan
 
 _NEEDS_NUMBERS = "loops or indexes on its arguments' values, or hands them to code that cannot be followed"
-_JUMPS = {"sign", "floor", "ceil", "rint", "trunc", "remainder", "fmod", "floor_divide", "heaviside", "copysign"}
-_JUMPS |= {"arctan2", "divmod", "modf"}
-_POINTWISE = {"isnan", "isinf", "isfinite", "stop_gradient"}
 
 
 def value_of(x: Any) -> Array:
     """A user's number, array or nested list as an immutable value."""
     value = live_value(numeric(x, "An argument of a solver, or a result of its callback,"))
     return value if isinstance(value, Traced) else np.array(value)[()]
+
+
+def doubles(x: Any) -> Array:
+    """As `value_of`, in double precision."""
+    x = value_of(x)
+    return cast(x, np.result_type(x.dtype, np.float64))
+
+
+def packed(x: Array) -> Array:
+    """Real doubles, with any imaginary parts after the real ones along the last axis."""
+    return cast(np.concatenate([np.real(x), np.imag(x)], axis=-1) if is_complex(x) else x, np.float64)
+
+
+def unpacked(x: Array, dtype: np.dtype) -> Array:
+    half = x.shape[-1] // 2
+    return cast(x[..., :half] + 1j * x[..., half:] if dtype.kind == "c" else x, dtype)
 
 
 def _fresh_handle(x: Any) -> Any:
@@ -90,7 +104,7 @@ def interpreted(graph: Function) -> Callable[..., list[Any]]:
     return scope["run"]
 
 
-def _compiled(graph: Function) -> Callable[..., Any]:
+def compiled(graph: Function) -> Callable[..., Any]:
     from autodiff.runtime.plan import compile_function  # Only jit needs the compiler.
 
     call = compile_function(graph).call
@@ -102,16 +116,6 @@ def _compiled(graph: Function) -> Callable[..., Any]:
         return results
 
     return run
-
-
-def _may_jump(node: Node) -> bool:
-    name = node.op.name
-    if name in _POINTWISE or name in ("equal", "not_equal") and any(x.op is constant for x in node.inputs):
-        return False
-    if name in _JUMPS or node.op.family == "control":
-        return True
-    is_discrete = not node.op.differentiable or node.dtype is not None and node.dtype.kind not in "fc"
-    return is_discrete and any(x.dtype is not None and x.dtype.kind in "fc" for x in node.inputs)
 
 
 @dataclass(eq=False)
@@ -138,8 +142,21 @@ class Kernel:
     def plain(self) -> Callable[..., Array]:
         if self.graph is None:
             return self.function
-        run = (_compiled if self.native else interpreted)(self.graph)
+        run = (compiled if self.native else interpreted)(self.graph)
         return lambda *values: run(*values)[0]
+
+    @functools.cached_property
+    def flat_plan(self) -> Plan:
+        """Its machine code, with every input and the result as a vector."""
+        from autodiff.runtime.plan import compile_function
+
+        assert self.graph
+        inputs = self.graph.inputs
+
+        def build(*vectors: Array) -> list[Array]:
+            return [self(*[x.reshape(like.shape) for x, like in zip(vectors, inputs)]).reshape(-1)]
+
+        return compile_function(simplify(stage_function(build, [Spec((x.size,), x.dtype) for x in inputs])[0]))
 
     def derived(self, key: Any, build: Callable[..., Array], likes: Sequence[Any]) -> Kernel:
         """The kernel of `build`, which calls this one, and is the same function whenever `key` is."""
@@ -149,13 +166,6 @@ class Kernel:
             graph, _ = stage_function(lambda *values: [build(*values)], likes)
             self._derived[key] = Kernel.of(simplify(graph), self.native)
         return self._derived[key]
-
-    def may_jump(self, moving: Sequence[bool]) -> bool:
-        """Whether it may have a discontinuity whose place depends on the `moving` operands."""
-        if self.graph is None:
-            return True
-        moved = downstream(self.graph, [x for x, flag in zip(self.graph.inputs, moving) if flag])
-        return any(node in moved and _may_jump(node) for node in self.graph.nodes)
 
 
 def staged(
@@ -177,7 +187,7 @@ class Closer:
         """The kernel of `function`, whose arguments are like `likes`, and the values to pass after those."""
         found = staged(lambda *values: [function(*values)], [spec_of(x) for x in likes], self.is_staged)
         if found is not None:
-            return Kernel.of(found[0], active.get() is not None), found[1]
+            return Kernel.of(found[0], self.is_staged), found[1]
         roots, count = root_tensors(reachable(function)), len(likes)
         live, others = [x for x in roots if is_live(x)], [x for x in roots if not is_live(x)]
 

@@ -120,7 +120,7 @@ def test_a_terminal_event(check):
         speed = np.sqrt(p[1] ** 2 + p[0] ** 2 / 5)
         return np.array([p[1] / p[0], p[1] ** 2 / (2 * p[0]), (p[1] + speed) / p[0], -speed])
 
-    check(f, exact, [9.8, 4.0], compiled=False)
+    check(f, exact, [9.8, 4.0])
 
 
 def test_dense_output(check):
@@ -162,18 +162,30 @@ def test_a_gradient_in_many_values(method, finish):
     assert ad.jvp(f, point, direction)[1] == pytest.approx(slope, rel=1e-7)
 
 
-@pytest.mark.parametrize("use", [np.max, lambda y: y[0, 1], lambda y: y[0, -1] * len(y[0]), lambda y: (2 * y)[0, 1]])
-def test_jit_leaves_the_inner_steps_to_the_tape(use):
-    slope = ad.grad(lambda rate: use(integrate.solve_ivp(growth, (0, 1), [0.2], args=(rate,)).y))
-    fast = ad.jit(slope)
+def test_jit_leaves_the_number_of_steps_to_the_tape():
+    def f(rate):
+        y = integrate.solve_ivp(growth, (0, 1), [0.2], args=(rate,)).y
+        return y[0, -1] * len(y[0])
+
+    fast = ad.jit(ad.grad(f))
     assert not fast.explain(1.3).compiled
     with warnings.catch_warnings(action="ignore"):
-        assert fast(1.3) == slope(1.3)
+        assert fast(1.3) == ad.grad(f)(1.3)
+
+
+@pytest.mark.parametrize("use", [lambda r: np.mean(r.y), lambda r: r.y[0, 1], lambda r: np.sum(r.t)])
+def test_a_result_that_rests_on_the_solvers_own_times_is_refused(use):
+    def f(rate):
+        return use(integrate.solve_ivp(growth, (0, 5), [0.2], args=(rate,)))
+
+    for derivative in ad.grad(f), lambda x: ad.jvp(f, (x,), (1.0,)):
+        with pytest.raises(ad.Error, match="t_eval"):
+            derivative(1.3)
 
 
 FAILURES = {
-    "switch time": (lambda p: integrate.odeint(lambda y, t: 1 - y if t < p else -y, 0, [0, 2])[-1, 0], "jumps"),
-    "threshold": (lambda p: integrate.odeint(lambda y, t: np.where(y < 1, p, 3), 0, [0, 2])[-1, 0], "jumps"),
+    "curvature of a jump": (ad.grad(lambda p: integrate.odeint(lambda y, t: (t < p) - y, 0, [0, 2])[-1, 0]), "jumps"),
+    "sliding": (lambda p: integrate.solve_ivp(lambda t, y: 0.1 - np.sign(y - p), (0, 0.7), [0.0]).y[0, -1], "slides"),
     "blow-up": (lambda p: integrate.solve_ivp(lambda t, y: y * y, (0, 3), [p]).y[0, -1], "converge"),
     "outside": (lambda p: thrown([p, p], dense_output=True).sol(3.0)[0], "outside"),
     "infinite slope": (lambda p: integrate.odeint(lambda y, t: np.sqrt(y), p - 0.7, [0, 1])[-1, 0], "not finite"),

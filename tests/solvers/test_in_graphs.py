@@ -80,7 +80,7 @@ def test_second_derivatives_and_failures_in_a_graph():
         lambda a: optimize.minimize(lambda z: (z[0] - a) ** 2, [0.0]).message[0],
         lambda a: optimize.minimize(lambda z: (z[0] - a) ** 2, [0.0], callback=print),
         lambda a: optimize.brentq(lambda x: [a, -a][int(x)], 0, 1),
-        lambda a: integrate.solve_ivp(lambda t, y: a * y, (0, 1), [1.0], dense_output=True),
+        lambda a: integrate.solve_ivp(lambda t, y: a * y, (0, 1), [1.0], events=lambda t, y: y[0]),
     ],
 )
 def test_what_no_graph_can_hold_is_refused(call):

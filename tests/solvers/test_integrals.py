@@ -28,6 +28,19 @@ CASES = {
         lambda p: integrate.quad(lambda t: np.exp(1j * p[0] * t), 0, p[1], complex_func=True)[0].imag,
         lambda p: (1 - np.cos(p[0] * p[1])) / p[0],
     ),
+    "complex and reversed": (
+        lambda p: abs(integrate.quad(lambda t: np.exp(1j * p[0] * t), p[1], 0, complex_func=True)[0].imag),
+        lambda p: (1 - np.cos(p[0] * p[1])) / p[0],
+    ),
+    "singular away from zero": (
+        lambda p: integrate.quad(lambda t: p[0] * (1 - t) ** (p[1] - 1), 0, 1)[0],
+        lambda p: p[0] / p[1],
+    ),
+    "slow tail": (lambda p: integrate.quad(lambda t: p[1] * t ** -p[0], 1, np.inf)[0], lambda p: p[1] / (p[0] - 1)),
+    "whole line": (
+        lambda p: integrate.quad(lambda t: np.exp(-p[0] * (t - p[1]) ** 2), np.inf, -np.inf)[0],
+        lambda p: -np.sqrt(np.pi / p[0]),
+    ),
     "vector": (
         lambda p: integrate.quad_vec(lambda t: np.exp(-p * t), p[1], np.inf)[0],
         lambda p: np.exp(-p * p[1]) / p,
@@ -58,24 +71,10 @@ def test_a_spline_in_the_closure(check):
     check(f, lambda p: spline(p).integrate(0, 2), [1.2, 0.7], compiled=None, second=False)
 
 
-@pytest.mark.parametrize("place", [0.25, 0.5, 0.7, 1.0, 1.5, 1.9])
-def test_a_jump_that_moves_is_noticed_wherever_it_is(place):
-    with pytest.raises(ad.Error, match="jumps"):
-        ad.grad(lambda p: integrate.quad(lambda t: np.where(t < p, 1.0, 0.0), 0, 2)[0])(place)
-
-
-def hinge(p):
-    return integrate.quad(lambda t: np.maximum(t - p, 0), 0, 2)[0]
-
-
-def test_a_kink_that_moves_has_a_first_derivative():
-    assert ad.grad(hinge)(0.7) == pytest.approx(-1.3)
-
-
 FAILURES = {
-    "branch": (lambda p: integrate.quad(lambda t: p if t < p else 0.0, 0, 2)[0], "jumps"),
-    "step": (lambda p: integrate.quad(lambda t: np.where(t < p, t, 0), 0, 2, points=[p])[0], "jumps"),
-    "slope of a kink": (ad.grad(hinge), "jumps"),
+    "unmarked jump": (lambda p: integrate.quad(lambda x: np.arctan(1 / (x - p)), 0, 1)[0], "jumps"),
+    "curvature of a jump": (ad.grad(lambda p: integrate.quad(lambda t: t * (t < p), 0, 2)[0]), "jumps"),
+    "weighted jump": (lambda p: integrate.quad(lambda t: 1.0 * (t < p), 0, 2, weight="cos", wvar=1)[0], "converge"),
     "divergent": (lambda p: integrate.quad(lambda t: p / t**2, 0, 1)[0], "converge"),
     "error estimate": (lambda p: integrate.quad(lambda t: np.exp(p * t), 0, 1)[1], "by-product"),
     "wvar": (lambda p: integrate.quad(np.exp, 0, 1, weight="cos", wvar=p)[0], "wvar"),

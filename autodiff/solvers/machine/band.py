@@ -1,0 +1,123 @@
+"""LU factors of `shift * I - scale * J` for the implicit methods, in a band that may be the whole matrix.
+
+LAPACK's banded routines make a BLAS call for each column, which costs more than the arithmetic in a narrow band.
+A number here is a tuple of its parts: one if it is real, and two if it is complex.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from autodiff.compiler.native.assembler import Value, Variable, at_most, where
+from autodiff.solvers.machine.language import Vector, View, is_set, subroutine
+
+Number = Sequence[Any]
+
+
+def _times(x: Number, y: Number) -> Number:
+    return [x[0] * y[0]] if len(x) == 1 else [x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]]
+
+
+def _inverse(x: Number) -> Number:
+    if len(x) == 1:
+        return [1 / x[0]]
+    size = abs(x[0]) + abs(x[1])  # So that the squares neither overflow nor vanish.
+    a, b = x[0] / size, x[1] / size
+    divisor = (a * a + b * b) * size
+    return [a / divisor, -b / divisor]
+
+
+def _get(planes: Sequence[Vector], at: Value) -> Number:
+    return [plane[at] for plane in planes]
+
+
+def _put(planes: Sequence[Vector], at: Value, x: Number) -> None:
+    for plane, part in zip(planes, x):
+        plane[at] = part
+
+
+def _swap(planes: Sequence[Vector], one: Value, other: Value) -> None:
+    x, y = _get(planes, one), _get(planes, other)
+    _put(planes, one, y)
+    _put(planes, other, x)
+
+
+def _factors(band: View, parts: int) -> tuple[list[Vector], Any]:
+    planes = band.factors.after(band.offset).rows(3, band.storage)
+    return (planes[:1], band.pivots) if parts == 1 else (planes[1:], band.pivots + band.size)
+
+
+def _factorise(solver: View, shift: Number, scale: Value) -> None:
+    function, band = solver.function, solver.band
+    size, stride, below, above = band.size, band.stride, band.below, band.above
+    planes, pivots = _factors(band, len(shift))
+    planes[0].after(0 - band.offset).set(0.0, band.storage * len(shift))
+    places, values = band.places, band.values
+    with function.loop(0, band.nonzeros) as at:
+        planes[0][places[at]] = -scale * values[at]
+    with function.loop(0, size) as k:
+        _put(planes, k * stride + k, [x + y for x, y in zip(_get(planes, k * stride + k), shift)])
+    with function.loop(0, size) as k:
+        bottom, right, diagonal = at_most(k + below + 1, size), at_most(k + above + 1, size), k * stride + k
+        best, largest = Variable(k), Variable(scale.like(0))
+        with function.loop(k, bottom) as i:
+            first, *others = map(abs, _get(planes, i * stride + k))
+            is_larger = (magnitude := sum(others, first)) > largest.get()
+            best.set(where(is_larger, i, best.get()))
+            largest.set(where(is_larger, magnitude, largest.get()))
+        pivots[k] = best.get()
+        with function.when(best.get() > k), function.loop(k, right) as j:
+            _swap(planes, k * stride + j, best.get() * stride + j)
+        _put(planes, diagonal, inverse := _inverse(_get(planes, diagonal)))
+        with function.loop(k + 1, bottom) as i:
+            _put(planes, i * stride + k, multiplier := _times(_get(planes, i * stride + k), inverse))
+            with function.when(is_set(multiplier[0]) | is_set(multiplier[-1])):
+                for plane, change in zip(planes, _times([x.after(diagonal + 1) for x in planes], multiplier)):
+                    row = plane.after(i * stride + k + 1)
+                    row.set(row - change, right - k - 1)
+    solver.nlu += 1
+
+
+def _solve(solver: View, sides: Sequence[Vector]) -> None:
+    function, band = solver.function, solver.band
+    size, stride, below, above, order = band.size, band.stride, band.below, band.above, band.order
+    planes, pivots = _factors(band, len(sides))
+    x = band.scratch.rows(len(sides), size)
+    with function.loop(0, solver.active // size) as block:
+        with function.loop(0, size) as k:
+            _put(x, k, _get(sides, block * size + order[k]))
+        with function.loop(0, size) as k:
+            _swap(x, k, pivots[k])
+            known = _get(x, k)
+            with function.loop(k + 1, at_most(k + below + 1, size)) as i:
+                _put(x, i, [a - b for a, b in zip(_get(x, i), _times(_get(planes, i * stride + k), known))])
+        with function.loop(0, size) as done:
+            k = size - 1 - done
+            rest, right = list(map(Variable, _get(x, k))), at_most(k + above + 1, size)
+            with function.loop(1, right - k) as back:  # From the right, as the nearest unknown was found last.
+                for part, term in zip(rest, _times(_get(planes, k * stride + right - back), _get(x, right - back))):
+                    part.set(part.get() - term)
+            _put(x, k, found := _times([part.get() for part in rest], _get(planes, k * stride + k)))
+            _put(sides, block * size + order[k], found)
+
+
+@subroutine
+def factorise_real(solver: View, shift: Value, scale: Value) -> None:
+    _factorise(solver, [shift], scale)
+
+
+@subroutine
+def factorise_complex(solver: View, real: Value, imaginary: Value) -> None:
+    _factorise(solver, [real, imaginary], real.like(1))
+
+
+@subroutine
+def solve_real(solver: View, side: Vector) -> None:
+    """In place, for each block of the active unknowns."""
+    _solve(solver, [side])
+
+
+@subroutine
+def solve_complex(solver: View, real: Vector, imaginary: Vector) -> None:
+    _solve(solver, [real, imaginary])

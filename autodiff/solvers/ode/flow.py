@@ -108,7 +108,7 @@ class Flow:
         return bool(np.all(np.abs(states_at(solution.path, times) - states) <= allowed))
 
     def _solution(self, states: np.ndarray, times: np.ndarray, operands: Sequence[Any]) -> Solution:
-        """The path of the solution that the user got. Another method may have met a short pulse that ours steps over."""
+        """The path of the solution that the user got. Another method may have met a pulse that ours misses."""
         t0, _, end, atol, _ = operands[:_OWN]
         solution = self.recent.get(operands, keep=not self.system.rate.native) or self.solve(operands)
         for steps in (100, 3000, 0):
@@ -210,7 +210,8 @@ class Flow:
             slopes = provided(
                 both[:, size:].reshape(slopes.shape),
                 ~has_jump,
-                cause=f"The function given to {self.method.solver} jumps at a moving place, so only first derivatives are taken.",
+                cause=f"The function given to {self.method.solver} jumps at a moving place, so only first "
+                "derivatives are taken.",
                 fix="stop there, with t_span or a terminal event, and start a second solve.",
             )
         return np.moveaxis(slopes, 1, 0)

@@ -23,6 +23,7 @@ nav:
       - transforms.md
       - tape.md
       - jit.md
+      - effects.md
       - sparse.md
       - checkpoints.md
       - control-flow.md

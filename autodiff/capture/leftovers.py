@@ -14,6 +14,7 @@ from types import CellType, FunctionType, MethodType, SimpleNamespace
 
 import numpy as np
 
+from autodiff.capture import once
 from autodiff.capture.blocks import blocks_in, role_of
 from autodiff.capture.handles import DATA, TENSORS
 from autodiff.capture.observer import current as observer
@@ -52,6 +53,7 @@ _stores: ContextVar[Stores | None] = ContextVar("stores", default=None)
 
 
 def note_attribute(owner: object, name: str) -> None:
+    once.before_change(owner)
     if (stores := _stores.get()) is None:
         return
     known = stores.objects.get(id(owner))
@@ -65,6 +67,7 @@ def note_attribute(owner: object, name: str) -> None:
 
 def note_key(container: object, key: object) -> None:
     """One name in a namespace, whose other entries are not to be searched, is about to be stored in."""
+    once.before_change(container, is_outer=type(container) is dict)
     if (stores := _stores.get()) is not None:
         known = stores.containers.get(id(container))
         if known is None:
@@ -75,6 +78,7 @@ def note_key(container: object, key: object) -> None:
 
 def note_items(container: object, start: int = 0) -> None:
     """A container is about to be changed. If it is a list, then only from `start` on."""
+    once.before_change(container)
     if (stores := _stores.get()) is not None:
         known = stores.containers.get(id(container))
         if known is None:

@@ -35,7 +35,10 @@ CONTAINERS = frozenset({list, dict, str, set, tuple})
 FRAME_READERS = frozenset(map(id, (super, locals, globals, vars, dir, eval, exec, sys._getframe, warnings.warn)))
 # These do not read the entries of an array.
 _BLIND = FRAME_READERS | set(map(id, (id, isinstance, type, len, getattr, hasattr, setattr, object.__setattr__)))
-_STORING = frozenset({"append", "extend", "insert", "pop", "remove", "reverse", "setdefault", "update", "__setitem__"})
+_STORING = frozenset(
+    {"append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove", "reverse"}
+    | {"add", "clear", "rotate", "setdefault", "update", "__init__", "__setitem__", "__iadd__", "__ior__"}
+)
 
 OVERRIDES: dict[int, Run] = {}
 _OVERRIDDEN: list[Any] = []  # So that no identity in OVERRIDES is ever reused.
@@ -265,7 +268,11 @@ def _unfollowed(function: Any) -> Run:
     if (unbound := _with_entry_unbound(function)) is not None:
         return functools.partial(call_library, unbound, False, function.__self__)
     package = package_of(function)
-    if kind in (BuiltinFunctionType, MethodWrapperType) and issubclass(type(function.__self__), (dict, list, deque)):
+    if (
+        kind in (BuiltinFunctionType, MethodWrapperType)
+        and issubclass(type(function.__self__), (dict, list, deque))
+        and function.__name__ in _STORING
+    ):
         leftovers.note_items(function.__self__)
     if package in OVERRIDES_BY_PACKAGE and find(function) is None and (run := OVERRIDES_BY_PACKAGE[package](function)):
         return run

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture import once
 from autodiff.graph.control import public
 from autodiff.graph.node import Node, UnknownShapeError, topological_order
 from autodiff.session import frozen
@@ -40,7 +41,8 @@ class _Body(Builder):
         super().__init__()
         specs, rebuild = flatten(arguments)
         inputs = [self.leaf(spec.spec, {}, "input") for spec in specs]
-        self.result = capture.call(function, *rebuild(map(handle, inputs)))
+        with once.building_graph():
+            self.result = capture.call(function, *rebuild(map(handle, inputs)))
         leaves, rebuild = flatten(self.result)
         results = [self.lift(y) if isinstance(y, Traced) else y for y in map(unwrap, leaves)]
         outputs = [y for y in results if isinstance(y, Node)]

@@ -11,6 +11,7 @@ from typing import TypeVar
 from numpy.typing import DTypeLike
 
 from autodiff import capture
+from autodiff.capture import once
 from autodiff.graph import picture
 from autodiff.graph.node import Results
 from autodiff.graph.stage import NO_PARAMS
@@ -64,7 +65,7 @@ class Graph(Builder):
     @without_our_frames
     def call(self, f: Callable[..., T], *args: object, **kwargs: object) -> T:
         """`f(*args, **kwargs)` as a transform runs it, so that SciPy, `math.exp` and `np.array` build nodes too."""
-        with self.scope():
+        with self.scope(), once.building_graph():
             return capture.call(f, *args, **kwargs)
 
     def named(self, name: str, tensor: T) -> T:

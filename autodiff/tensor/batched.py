@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from autodiff.tensor import columns, escapes
 from autodiff.tensor.value import PLAIN, Layer, Value
 from gradients import Op, Traced, UnsupportedError, new_level
+from gradients.base.arithmetic import add
 from gradients.families.batching import raise_rank, with_batch
 from gradients.traced import may_vary
 
@@ -25,6 +27,13 @@ class Batched(Layer):
         self.data, self.level, self.shape = data, level, data.shape[1:]
 
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+        try:
+            return self._apply(op, operands, params)
+        except Exception:
+            _note_failure(self.level)
+            raise
+
+    def _apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
         level = self.level
         if op.family == "elementwise" and not op.multiple and type(self.data) is _ndarray:
             if len(operands) == 1:
@@ -41,7 +50,12 @@ class Batched(Layer):
     # Short routes for plain data, on which lining up the axes costs more than the op.
 
     def binary(self, op: Op, x: Any, y: Any) -> Any:
-        out = self._on_plain(op, x, y) if op.family == "elementwise" and type(self.data) is _ndarray else None
+        if op is add and not self.shape and _is_flag(x) and _is_flag(y):
+            (x & y).assume(False)  # Two of Python's add up to 2, and two of NumPy's to True.
+        try:
+            out = self._on_plain(op, x, y) if op.family == "elementwise" and type(self.data) is _ndarray else None
+        except Exception:
+            out = None
         return op(x, y) if out is None else out
 
     def _on_plain(self, op: Op, x: Any, y: Any) -> Batched | None:
@@ -89,6 +103,19 @@ class Batched(Layer):
 
     def may_vary(self) -> bool:
         return may_vary(self.data)
+
+
+def _is_flag(x: object) -> bool:
+    return type(x) is bool or getattr(x, "dtype", None) == np.bool_ and not getattr(x, "shape", ())
+
+
+failed_levels: ContextVar[set[int] | None] = ContextVar("failed_levels", default=None)
+"""Those of the batches on which an op has raised. It may have done so for only some of the examples."""
+
+
+def _note_failure(level: int) -> None:
+    if (levels := failed_levels.get()) is not None:
+        levels.add(level)
 
 
 class BatchObserved(UnsupportedError):

@@ -1,4 +1,7 @@
-"""`vmap`: one call of the function for a whole batch, or one for each example if it looks at their values."""
+"""`vmap`: one call of the function for a whole batch, or one for each example where that would differ.
+
+That is so if it looks at their values, if an op raises, or if it draws random numbers or changes anything outside.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +12,19 @@ from typing import Any
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture import once
+from autodiff.graph.control.stepwise import is_in_graph
 from autodiff.tape import boundary
 from autodiff.tensor import escapes, parameters
-from autodiff.tensor.batched import BatchObserved, map_batch
+from autodiff.tensor.batched import BatchObserved, failed_levels, map_batch
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import Rebuild, flatten, flatten_like, only
 from autodiff.trace import call_flat
 from autodiff.transforms.transformed import Transformed, keeps_compiled
 from gradients import Error, Traced
 from gradients.base.indexing import BOUNDS
+
+Run = Callable[[list[Any]], list[Any]]
 
 
 def _axes(name: str, tree: Any, axes: Any) -> list[int | None]:
@@ -69,6 +76,48 @@ def _stacked(rows: tuple[Any, ...]) -> Any:
     return np.stack(rows)
 
 
+def _at_once(run: Run, batches: list[Any], size: int, roots: object) -> tuple[list[Any] | None, bool]:
+    """The results for the whole batch, or None; and whether the function was stopped at an effect."""
+    levels: list[int] = []
+
+    def run_batched(examples: list[Any]) -> list[Any]:
+        levels.append(examples[0].level)
+        return call_flat(run, examples)
+
+    outputs, failed = None, failed_levels.get()
+    token = failed_levels.set(failed := set() if failed is None else failed)
+    try:
+        with once.standing_for_many(roots) as block:
+            outputs = map_batch(run_batched, batches, size)
+    except Exception as error:
+        if not size or not (isinstance(error, BatchObserved) or failed.intersection(levels)):
+            raise
+    finally:
+        failed_levels.reset(token)
+    return None if block.stop or size and failed.intersection(levels) else outputs, block.stop is not None
+
+
+def _mapped(run: Run, batches: list[Any], size: int, roots: object) -> list[Any]:
+    outputs, has_effect = _at_once(run, batches, size, roots if size else None)
+    if outputs is not None:
+        return outputs
+    if not size:
+        raise Error("vmap cannot draw random numbers for an empty batch.", "leave out the call if there is no example.")
+
+    def run_example(row: int) -> list[Any]:
+        return [y if isinstance(y, Traced) else y.copy() for y in run([x[row] for x in batches])]
+
+    if has_effect and any(is_in_graph(x) for x in batches):
+        with once.building_graph():
+            return map_batch(lambda examples: call_flat(run, examples), batches, size)
+    first = run_example(0)
+    if has_effect and size > 2:  # The effect may have been to fill a cache.
+        rest, _ = _at_once(run, [x[1:] for x in batches], size - 1, roots)
+        if rest is not None and all(y.shape == others.shape[1:] for y, others in zip(first, rest, strict=True)):
+            return [np.concatenate([y[None], others]) for y, others in zip(first, rest)]
+    return list(map(_stacked, zip(first, *map(run_example, range(1, size)))))
+
+
 class Vmap(Transformed):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         in_axes, out_axes = self.options
@@ -94,17 +143,12 @@ class Vmap(Transformed):
                 results, rebuild_result[0] = parameters.flatten(result, rides=lambda _: False)
             return [boundary.numeric(y, "The function's result") for y in results]
 
-        try:
-            if is_unsized:
-                from autodiff.session.control import map_examples
+        if is_unsized:
+            from autodiff.session.control import map_examples
 
-                outputs = map_examples(run, batches)
-            else:
-                outputs = map_batch(lambda examples: call_flat(run, examples), batches, size)
-        except BatchObserved:
-            if not size:
-                raise
-            outputs = list(map(_stacked, zip(*[run([x[row] for x in batches]) for row in range(size)])))
+            outputs = map_examples(run, batches)
+        else:
+            outputs = _mapped(run, batches, size, (self.function, args, kwargs))
         moves = () if out_axes == 0 else _axes("out_axes", rebuild_result[0](range(len(outputs))), out_axes)
         for at, axis in enumerate(moves):
             if axis is None and size != 0 and not np.all(outputs[at] == outputs[at][0]):

@@ -323,12 +323,6 @@ def write_outside(x):
     return ad.scan(step, 0.0, x)[0]
 
 
-def leak(x):
-    kept = []
-    ad.scan(lambda c, r: (kept.append(c) or c + r, None), 0.0, x)
-    return kept[0] * 2
-
-
 @pytest.mark.parametrize(
     ("f", "message"),
     [
@@ -343,7 +337,6 @@ def leak(x):
         (lambda x: ad.scan(lambda c, r: (c, r), 0.0, (x, x[1:])), "one number of steps"),
         (lambda x: ad.scan(lambda c, r: (c if r > 0 else -c, None), 0.0, x), "np.where"),
         (lambda x: ad.cond(x[0] > 0, lambda: x, lambda: x[0]), "true side"),
-        (leak, "used outside"),
         (write_outside, "changed something outside"),
     ],
 )

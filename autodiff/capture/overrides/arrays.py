@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
 
-from autodiff.capture import aliases, leftovers, operators
+from autodiff.capture import aliases, leftovers, once, operators
 from autodiff.capture.caches import note_closeness
 from autodiff.capture.handles import (
     HOLDER,
@@ -102,7 +102,12 @@ def _numpy_method(method: Any) -> Callable[..., Any] | None:
         return functools.partial(_array_method, method)
     if kind is np.ufunc:
         return functools.partial(_ufunc_method, method)
-    return generator_method(method) if kind.__module__.startswith("numpy.random") else None
+    if kind.__module__.startswith("numpy.random"):
+        once.before_draw(method.__self__)
+        return generator_method(method)
+    if str(getattr(method, "__module__", "")).startswith("numpy.random"):
+        return once.noting_seed(functools.partial(call_library, method, True))
+    return None
 
 
 def _unbound_method(method: Any) -> Callable[..., Any]:

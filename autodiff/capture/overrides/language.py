@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture import attributes, operators, protocols
+from autodiff.capture import attributes, once, operators, protocols
 from autodiff.capture.eager import INERT, SCALARS_AND_TENSORS
 from autodiff.capture.handles import NUMBERS, TENSORS, peek
 from autodiff.capture.origins import special
@@ -172,6 +172,7 @@ def _extreme(builtin: Any, ufunc: np.ufunc, beats: Callable[[Any, Any], Any]) ->
 
 @override(next)
 def next_item(iterator: Any, default: Any = _MISSING, /) -> Any:
+    once.before_advance(iterator)
     try:
         return operators.advance(iterator)
     except StopIteration:

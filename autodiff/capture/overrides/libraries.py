@@ -2,12 +2,14 @@
 
 import functools
 import json
+import random
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from autodiff.capture import once
 from autodiff.capture.aliases import map_arrays
 from autodiff.capture.handles import TRACED, survey
 from autodiff.capture.origins import ANONYMOUS
@@ -57,6 +59,16 @@ def _logging(function: Any) -> Run | None:
     return run if getattr(function, "__name__", None) in REPLACED["logging"] else None
 
 
+def _python_generator(method: Any) -> Run | None:
+    """A compiled method of the generator in `random`."""
+    generator = getattr(method, "__self__", None)
+    if getattr(method, "__name__", "") == "seed":
+        return lambda *seed: (once.note_seed(generator, *seed), method(*seed))[1]
+    if isinstance(generator, random.Random):
+        once.before_draw(generator)
+    return None
+
+
 def _superlu(method: Any) -> Run | None:
     """A method of a factorisation made outside the function. The table enters it unbound."""
     owner, solvers = getattr(method, "__self__", None), sys.modules.get("scipy.sparse.linalg")
@@ -73,5 +85,7 @@ def _as_text(function: Run) -> None:
 
 _as_text(json.dump)
 _as_text(json.dumps)
-OVERRIDES_BY_PACKAGE.update(logging=_logging, statistics=_statistics)
+OVERRIDES_BY_PACKAGE.update(
+    logging=_logging, statistics=_statistics, random=_python_generator, _random=_python_generator
+)
 OVERRIDES_BY_PACKAGE[ANONYMOUS] = _superlu

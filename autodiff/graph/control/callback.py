@@ -8,6 +8,7 @@ from types import CellType, FunctionType
 from typing import Any
 
 from autodiff import capture
+from autodiff.capture.leftovers import note_items, note_key
 from autodiff.capture.observer import current
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node
@@ -49,6 +50,14 @@ class _Lifting(capture.Observer):
         return self.lifted[id(thing)][1] if id(thing) in self.lifted else thing
 
     read_global = read_cell = read_attribute = read_item = _lift  # type: ignore[assignment]
+
+    def store_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+        note_key(namespace, name)
+        return value
+
+    def store_cell(self, cell: CellType, value: Any) -> Any:
+        note_items(cell)
+        return value
 
 
 class Callback(Stage):

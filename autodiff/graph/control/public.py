@@ -13,6 +13,7 @@ import numpy as np
 
 from autodiff import capture
 from autodiff.graph.control import cond as cond_op
+from autodiff.graph.control import stepwise
 from autodiff.graph.control import while_loop as while_op
 from autodiff.graph.control.callback import Callback
 from autodiff.graph.control.fission import build_scan
@@ -89,6 +90,7 @@ def _stage_loop(
     return *stage.close(inputs, [*new, *_values(ys, "A result of the loop's function")]), state
 
 
+@stepwise.unless_effects(stepwise.scan)
 def scan(
     f: Callable[..., Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
@@ -125,6 +127,7 @@ def _predicate(value: Any, what: str) -> Any:
     return flag
 
 
+@stepwise.unless_effects(stepwise.while_loop)
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     body, captured, state = _stage_loop(lambda stage, carry, _: (stage.call(body_fun, carry), []), init_val, [])
     rebuild = flatten(init_val)[1]
@@ -134,6 +137,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     return rebuild(export(list(while_op.loop_on(test, (body, captured), state))))
 
 
+@stepwise.unless_effects(stepwise.cond)
 def cond(true_fun: Callable[..., Any], false_fun: Callable[..., Any], pred: Any, *operands: Any) -> Any:
     (flag,) = _values([pred], "The predicate of cond")
     flag = _predicate(flag if flag.dtype == bool else flag != 0, "The predicate of cond")

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from autodiff.capture.reach import Reach
 from autodiff.graph.function import Function, subfunctions
 from autodiff.graph.leaves import guard
 from autodiff.graph.node import Node
 from autodiff.trace.effects import stores
+from autodiff.trace.effects.conflicts import changed_objects, changed_within
 from autodiff.trace.effects.journal import Journal
-from autodiff.trace.effects.reach import Reach
 from autodiff.trace.effects.results import Stored
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.guards.hints import Retrace
@@ -54,11 +55,11 @@ def finish(tracing: Tracing, journal: Journal, returned: Any) -> Ending:
     _require_useful_inputs(tracing, graph)
     if len(graph.guards) > _MOST_PLANS < sum(step.is_final for step in journal.steps):
         raise Declined("calls code that cannot be followed too often, between tests of its data")
-    changed = stores.changed_objects(outside)
+    changed = changed_objects(outside)
     if outside.calls_back and (lines or written):
         callbacks = Reach([(node.op, node.params) for node in _nodes_within(graph) if not node.op.pure])
-        if labels := callbacks.changes(outside, changed):  # They would find the old value.
-            raise Declined(f"changes {labels[0]}, which code that cannot be followed may read")
+        if label := changed_within(callbacks, outside):  # They would find the old value.
+            raise Declined(f"changes {label}, which code that cannot be followed may read")
     if journal.locks and (len(journal.locks) > 1 or outside.calls_back or any(x.is_final for x in journal.steps)):
         raise Declined("takes a lock, which a plan would have to hold while other code waits for it")
     writes = list(zip(written, graph.outputs[len(values) :]))

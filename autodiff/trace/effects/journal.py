@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from autodiff.capture import once
 from autodiff.capture.handles import TRACED, survey
+from autodiff.capture.reach import Reach
+from autodiff.trace.effects.conflicts import may_draw_from, used_within
 from autodiff.trace.effects.log import ArgumentChanged, Log
-from autodiff.trace.effects.reach import Reach
 from autodiff.trace.effects.results import Snapshot
-from autodiff.trace.effects.stores import changed_objects
 from autodiff.trace.guards import kinds
 from autodiff.trace.guards.checks import Declined, Source
 from autodiff.trace.guards.hints import Retrace
@@ -101,7 +102,8 @@ class Journal:
         arguments = Snapshot(self.outside)
         call = arguments.call(function, args, kwargs)
         if generator is not None:
-            if any(effect.reach and effect.reach.may_draw_from(generator) for effect in self.postponed):
+            once.before_effect(description)
+            if any(effect.reach and may_draw_from(effect.reach, generator) for effect in self.postponed):
                 self._keep_calls_in_place(f"{description} after other code that may do so")
             arguments.lines.append(f"log.save({arguments.code(generator)})")
         return self._result(self._add(description, arguments, call), function)
@@ -114,8 +116,9 @@ class Journal:
     def call_unseen(self, reason: Declined, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make a call that cannot be taken back, after the output so far. If that is unsafe, give up for `reason`."""
         self.outside.on_effect(reason.reason)
+        once.before_effect(reason.reason)
         for reach in (Reach((function, args, kwargs)), *(x.reach for x in self.postponed if x.reach)):
-            if label := reach.meets(self.outside, changed_objects(self.outside)):
+            if label := used_within(reach, self.outside):
                 raise Declined(f"{reason.reason}, and which may use {label}", passing=reason.passing)
         arguments = Snapshot(self.outside)
         call = "log.call({}, {}, {})".format(*map(arguments.code, (function, args, kwargs)))
@@ -149,9 +152,8 @@ class Journal:
 
     def finish(self) -> None:
         """Trace again if a call was put off that the rest of the function could have noticed."""
-        changed = changed_objects(self.outside) if self.postponed else {}
         for effect in self.postponed:
-            if effect.reach and (label := effect.reach.meets(self.outside, changed)):
+            if effect.reach and (label := used_within(effect.reach, self.outside)):
                 self._keep_calls_in_place(f"{effect.description}, which may use {label}")
 
     def _keep_calls_in_place(self, reason: str) -> NoReturn:

@@ -11,7 +11,8 @@ from types import FunctionType
 from typing import Any
 
 from autodiff.capture.observer import DELETED
-from autodiff.trace.effects.reach import Reach
+from autodiff.capture.reach import Reach
+from autodiff.trace.effects.conflicts import changed_objects, changed_within
 from autodiff.trace.effects.results import Results
 from autodiff.trace.guards import containers, kinds
 from autodiff.trace.guards.checks import Declined
@@ -46,26 +47,17 @@ def _items(known: Adopted, now: bool = False) -> dict[Any, Any]:
     return dict(enumerate(items))
 
 
-def changed_objects(outside: Outside) -> dict[int, str]:
-    """The labels of the namespaces, cells, objects and containers that have been changed so far, by their ids."""
-    found = {id(x.holder): x.label for x in outside.places.changed().values()}
-    for known in outside.known():
-        if is_changed(known) or type(known.stand_in) is Growing and known.stand_in.added:
-            found[id(known.original)] = known.source.label
-    return found
-
-
 def store_lines(outside: Outside, results: Results) -> list[str]:
     changed = changed_objects(outside)
     for found in outside.inputs if outside.reached else ():
         if found.current() is not found.initial and (label := outside.label_of_memory(found.original)):
             raise Declined(f"writes to {found.source.label}, which code that cannot be followed may read as {label}")
     # Such code ran before the assignment was made, or read it by another way than the overlay.
-    stale = [label for holder, label in changed.items() if holder in outside.reached or holder in outside.opened]
+    stale = next((label for x, label in changed.items() if x in outside.reached or x in outside.opened), None)
     if changed and outside.reached and not stale:
-        stale = Reach([x for x, _ in outside.reached.values() if type(x) is FunctionType]).changes(outside, changed)
+        stale = changed_within(Reach([x for x, _ in outside.reached.values() if type(x) is FunctionType]), outside)
     if stale:
-        raise Declined(f"changes {stale[0]}, which code that cannot be followed may read", passing=True)
+        raise Declined(f"changes {stale}, which code that cannot be followed may read", passing=True)
     lines = [
         found.statement(None if found.place.value is DELETED else results.code(found.place.value))
         for found in outside.places.changed().values()

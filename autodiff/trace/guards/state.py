@@ -5,14 +5,14 @@ import dis
 import sys
 from array import array
 from collections import deque
-from collections.abc import Iterator
 from enum import Enum
 from functools import partial
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from autodiff.capture.reach import names_in
 from autodiff.trace.guards import kinds, purity
 
 _IMPORT_NAME, _STORE_GLOBAL = dis.opmap["IMPORT_NAME"], dis.opmap["STORE_GLOBAL"]
@@ -132,10 +132,3 @@ def _require_pure(function: FunctionType, named: list[Any]) -> None:
 def _is_users(code: Any) -> bool:
     is_python = type(code) is FunctionType or isinstance(code, type) and kinds.is_python_class(code)
     return is_python and not kinds.is_library(kinds.module_name(code))
-
-
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from names_in(inner)

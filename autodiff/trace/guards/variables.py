@@ -9,6 +9,7 @@ from functools import cached_property
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from autodiff.capture import once
 from autodiff.capture.observer import DELETED, UNSTORED, Observer
 from autodiff.capture.origins import special
 from autodiff.tensor.tensor import Tensor
@@ -150,6 +151,8 @@ class PlaceWatcher(Observer):
     # Assignments
 
     def _assign(self, key: Hashable, value: Any, new: Assigned, read_old: Callable[[], Any]) -> None:
+        if value is not self._found(key):
+            once.before_change(new.holder, is_outer=True)
         if key not in self._places.assigned:
             # Code that runs on trial may leave the place as it was, so then that has to be known.
             new.place.value = read_old() if self.outside.is_speculating else self._places.read.get(key, UNSTORED)
@@ -223,8 +226,10 @@ class PlaceWatcher(Observer):
     def forbid_change(self, target: Any, how: str) -> None:
         """Give up if a change to `target` would reach outside the trace at once."""
         known = self._adopted.get(id(target))
-        if target is None or isinstance(target, Tensor) or known is not None and known.is_copy:
-            return
+        if known is not None and known.is_copy:
+            return once.before_change(target, is_outer=True)
+        if target is None or isinstance(target, Tensor):
+            return None
         if label := self.outside.label_of(target):
             raise Declined(f"changes {label} ({how})", passing=True)
 

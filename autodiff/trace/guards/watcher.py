@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import gradients
-from autodiff.capture import twins
+from autodiff.capture import once, twins
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.observer import DELETED, UNSTORED, Use
@@ -165,6 +165,7 @@ class Watcher(PlaceWatcher):
         if function is type:
             return args[0].__class__
         if type(purity.receiver(function)) is Growing or function is operator.iadd:
+            once.before_change(None, is_outer=True)
             if function.__name__ in ("extend", "iadd"):
                 self.iterate(args[-1])
             elif function.__name__ == "add":

@@ -11,15 +11,17 @@ import numpy as np
 
 from gradients.annotations import parameter_types
 from gradients.arrays import as_array, as_operand, as_option
+from gradients.constants import is_eager
 from gradients.errors import Error, UnsupportedError
 from gradients.registry import name_of
-from gradients.traced import Array, Operand, Option, Traced, map_nested
+from gradients.traced import Array, Operand, Option, Traced, leaves_of, map_nested, traced_within
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _CONVERTERS: dict[Any, Callable[[Any], Any]] = {Array: as_array, Operand: as_operand}
 _CONVERTERS |= dict.fromkeys((Option, bool, int, float, str), as_option)
 _CONVERTERS |= {kind | None: convert for kind, convert in _CONVERTERS.items()}
+_NO_VALUE = np._NoValue  # type: ignore[attr-defined]
 _PLAIN_OPTIONS = frozenset({bool, int, float, str, type(None)})
 _MISHAPS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -31,8 +33,7 @@ def _concrete_copy(x: Any) -> Any:
 
 def library_accepts(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     """Make the plain call on copies, and let its error through. False if the call cannot be tried."""
-    leaves: list[Any] = []
-    map_nested(leaves.append, (args, kwargs))
+    leaves = leaves_of((args, kwargs))
     if function is None or any(callable(x) and not isinstance(x, type) for x in leaves):  # A callback may have effects.
         return False
     try:
@@ -61,19 +62,33 @@ def converting(body: F, original: Any = None) -> F:
     variadic = code.co_flags & inspect.CO_VARARGS
     rest = named.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount]) if variadic else None
 
+    own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if original else ()
+    known_words: set[tuple[str, str]] = set()
+
+    def check_word(name: str, word: str, args: Any, kwargs: dict[str, Any]) -> None:
+        """The library judges a word such as a `mode` once, so that no stand-in takes a bad one for its default."""
+        if name in own and (name, word) not in known_words and all(map(is_eager, traced_within((args, kwargs)))):
+            library_accepts(original, args, kwargs)
+            known_words.add((name, word))
+
     @functools.wraps(body)
     def call(*args: Any, **kwargs: Any) -> Any:
         for at, x in enumerate(args):
             convert = positional[at] if at < count else rest
-            if convert is as_option:
+            if type(x) is str and at < count:
+                check_word(code.co_varnames[at], x, args, kwargs)
+            elif x is _NO_VALUE and at < count:
+                args = (*args[:at], body.__defaults__[at - count], *args[at + 1 :])  # type: ignore[index]
+            elif convert is as_option:
                 if type(x) not in _PLAIN_OPTIONS:
                     args = (*args[:at], as_option(x), *args[at + 1 :])
             elif convert and x is not None and not isinstance(x, Traced):
                 args = (*args[:at], convert(x), *args[at + 1 :])
         for name, x in kwargs.items():
-            convert = named.get(name)
-            if convert and x is not None and not (convert is as_option and type(x) in _PLAIN_OPTIONS):
-                kwargs[name] = convert(x)
+            if type(x) is str:
+                check_word(name, x, args, kwargs)
+            elif x is not None and (convert := named.get(name)):
+                kwargs[name] = x if convert is as_option and type(x) in _PLAIN_OPTIONS else convert(x)
         try:
             return body(*args, **kwargs) if kwargs else body(*args)
         except _MISHAPS as mishap:

@@ -16,9 +16,7 @@ from gradients.traced import map_nested, observe
 Interval = tuple[float, float]
 
 
-def composite(
-    *functions: Any, sample: Sample | None = None, handles: bool = False, always: bool = False, name: str = ""
-) -> Callable[[F], F]:
+def composite(*functions: Any, sample: Sample | None = None, name: str = "", **flags: Any) -> Callable[[F], F]:
     """Stand in for `functions` with code that calls other ops of the table, and so needs no rule.
 
     The body keeps the function's parameter names and order. It never sees `out=`, which dispatch handles, but
@@ -30,7 +28,7 @@ def composite(
         out = names.index("out") if "out" in names else None
         for function in {id(function): function for function in functions}.values():
             label, call = name or name_of(function), converting(body, function)
-            add(Entry(function, label, call, "composite", sample, handles=handles, always=always, out_position=out))
+            add(Entry(function, label, call, "composite", sample, out_position=out, **flags))
         return converting(body)
 
     return declare

@@ -46,6 +46,8 @@ class Entry:
     always: bool = False
     out_position: int | None = None
     site: Site | None = None
+    gives_array: bool = False
+    """Whether a result with no axes is an array, which can be written to, and not a scalar."""
     overwritten: Callable[..., list[tuple[Any, Any]]] | None = None
     """`overwritten(args, kwargs, result)` gives each argument that the plain call would reuse, and its new contents."""
 

@@ -117,6 +117,11 @@ def observe(x: Any) -> Any:
     return x.observe() if isinstance(x, Traced) else x
 
 
+def fails(flag: Any) -> bool:
+    """Whether a check that usually passes is known to fail. A node of a graph has no value to check, and so passes."""
+    return not (flag.assume(True) or flag.assume(False)) if isinstance(flag, Traced) else not flag
+
+
 def detached(x: Any) -> Any:
     """A fresh `x` that shares no memory, so that it neither sees nor hinders a write to what it was cut from."""
     if type(x) is np.ndarray:
@@ -144,6 +149,13 @@ def map_nested(function: Callable[[Any], Any], x: Any) -> Any:
     if issubclass(kind, tuple) and hasattr(kind, "_make"):
         return kind._make([map_nested(function, item) for item in x])  # type: ignore[attr-defined]
     return function(x)
+
+
+def leaves_of(x: Any) -> list[Any]:
+    """Everything that `map_nested` would reach."""
+    found: list[Any] = []
+    map_nested(found.append, x)
+    return found
 
 
 def traced_within(x: Any) -> list[Traced]:

@@ -63,6 +63,8 @@ def call_entry(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
     except TypeError:
         _check_signature(entry, args, kwargs)
         raise
+    if entry.gives_array and isinstance(result, Traced) and result.level == math.inf and result.is_scalar:
+        result = asarray(result)
     if entry.overwritten is not None:
         result = _overwrite(entry.overwritten(args, kwargs, result), result)
     return result if out is None else write_out(out, result)

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from gradients.constants import is_eager as is_eager
+from gradients.constants import stop_gradient as stop_gradient
 from gradients.declare import composite, elementwise
 from gradients.families import Elementwise
 from gradients.families.elementwise import everywhere
 from gradients.op import Flags
-from gradients.traced import Array, Operand, Spec, dtype_of, is_active, is_complex, may_vary
+from gradients.traced import Array, Operand, Spec, dtype_of, is_complex, may_vary
 
 POSITIVE = (0.3, 2.5)
 
@@ -114,10 +116,6 @@ elementwise(np.isinf, 0, jumps=False)
 elementwise(np.isfinite, 0, jumps=False)
 
 
-def _own_dtypes(x: Any) -> tuple[np.dtype, ...]:
-    return dtype_of(x), dtype_of(x)
-
-
 def _part_dtypes(x: Any) -> tuple[np.dtype, ...]:
     return dtype_of(x), dtype_of(x).type(0).real.dtype
 
@@ -131,7 +129,6 @@ astype = Elementwise(
 )
 real = Elementwise("real", np.real, 1, dtypes=_part_dtypes, cheap=True)
 imag = Elementwise("imag", np.imag, lambda _x, _out: -1j, dtypes=_part_dtypes, cheap=True)
-stop_gradient = Elementwise("stop_gradient", lambda x: x, 0, dtypes=_own_dtypes, jumps=False, cheap=True)
 
 
 def cast(x: Operand, dtype: Any) -> Array:
@@ -152,11 +149,6 @@ def require_castable(x: Operand, dtype: Any, casting: Any) -> None:
 def cast_safely(x: Operand, dtype: Any, casting: Any) -> Array:
     require_castable(x, dtype, casting)
     return cast(x, dtype)
-
-
-def is_eager(x: Array) -> bool:
-    """Whether the ops on `x` run in NumPy one by one, rather than on a batch or in a graph."""
-    return not is_active(stop_gradient(x))
 
 
 @composite(np.real, handles=True, sample=lambda f, draw: f(draw.array(complex=True)))

@@ -45,6 +45,7 @@ def array(
             entries[place] = object[place]
         return entries
     x = object if dtype is None else cast(object, dtype)
+    order = order and order.upper()
     in_order = order not in ("C", "F") or x.flags[f"{order}_CONTIGUOUS"]
     if (copy and x is object) or not in_order:
         x = x.copy(order or "K")

@@ -36,7 +36,11 @@ where: Elementwise = Elementwise(
 )
 
 
-@composite(np.where, sample=lambda f, draw: f(draw.mask((2, 3)), draw.array((3,), complex=True), draw.array((2, 1))))
+@composite(
+    np.where,
+    gives_array=True,
+    sample=lambda f, draw: f(draw.mask((2, 3)), draw.array((3,), complex=True), draw.array((2, 1))),
+)
 def choose_by_mask(condition: Array, *branches: Operand) -> Any:
     mask = cast(condition, bool)
     return where(mask, *branches) if branches else nonzero_indices(mask)

@@ -152,6 +152,7 @@ def _by_stride(a: Array) -> tuple[int, ...]:
 
 
 def _reads_columns_first(a: Array, order: str | None) -> bool:
+    order = order and order.upper()
     if order == "A":
         return bool(a.flags.f_contiguous and not a.flags.c_contiguous)
     if order not in ("C", "F", None):
@@ -175,7 +176,7 @@ def reshaped(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None
 
 @composite(np.ravel, handles=True, sample=lambda f, draw: f(draw.array(), draw.pick("C", "F")))
 def ravel(a: Array, order: str = "C") -> Array:
-    if order == "K":
+    if order in ("K", "k"):
         a = transposed(a, _by_stride(a))
     elif _reads_columns_first(a, order):
         a = a.T

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -100,6 +101,13 @@ class Elementwise(Op):
         if len(self.partials) == 1 and partial.__code__.co_nlocals == 2:
             return lambda g, x, out: g * partial(x, out)
         return lambda g, *values, **params: g * partial(*values, **params)
+
+    def _find_reads(self, needed: Flags) -> tuple[Flags, bool]:
+        operands, out = super()._find_reads(needed)
+        takes_all = [
+            rule.__code__.co_flags & inspect.CO_VARARGS for rule, wanted in zip(self.rules, needed) if rule and wanted
+        ]
+        return operands, out or any(takes_all)  # The result is the last of `*values`.
 
     def also_read(self, needed: Flags, position: int) -> None:
         """Keep an operand for `depends`, though no rule of the `needed` operands reads it."""

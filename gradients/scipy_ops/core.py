@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gradients.base.creation import asarray
 from gradients.base.selection import where
 from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow
-from gradients.traced import Array, is_active
+from gradients.traced import Array, fails, is_active
 
 # SciPy 1.18 moved the packages that it vendors.
 _VENDORED = "scipy._external" if importlib.util.find_spec("scipy._external") else "scipy._lib"
@@ -33,3 +34,15 @@ def apply_where(
     args = np.broadcast_arrays(condition, *(args if isinstance(args, tuple) else (args,)))[1:]
     with np.errstate(all="ignore"):
         return where(condition, follow(chosen, *args), fill_value if other is None else follow(other, *args))
+
+
+@beneath(private("scipy._lib._util")._lazyselect, always=True)
+def select_lazily(condlist: Any, choicelist: Any, arrays: Any, default: Any = 0) -> Array:
+    """It tests its conditions with `is False`. As in SciPy, a later choice takes the place of an earlier one."""
+    arrays = np.broadcast_arrays(*arrays)
+    out = np.full(arrays[0].shape, default, np.mintypecode([x.dtype.char for x in arrays]))
+    for condition, choice in zip(condlist, choicelist):
+        if not fails(np.any(condition)):
+            with np.errstate(all="ignore"):
+                out = where(condition, np.reshape(follow(choice, *map(np.ravel, arrays)), out.shape), out)
+    return asarray(out)

@@ -59,7 +59,7 @@ def _declare_fourier(
         return along_last(x, n, axis, norm)
 
     def declare(suffix: str, default: Any) -> None:
-        @composite(getattr(fft, name + suffix), sample=sample_axes)
+        @composite(getattr(fft, name + suffix), gives_array=True, sample=sample_axes)
         def transform_axes(
             x: Array,
             s: Any = None,
@@ -143,7 +143,7 @@ def _declare_trigonometric(name: str, inverse: bool) -> None:
         type, norm = (_INVERSE_TYPE[type], OPPOSITE_NORM[norm]) if inverse else (type, norm)
         return _trigonometric(name, x, type, n, axis, norm, orthogonalize)
 
-    @composite(getattr(fft, "i" * inverse + name + "n"), sample=sample_axes)
+    @composite(getattr(fft, "i" * inverse + name + "n"), gives_array=True, sample=sample_axes)
     def transform_axes(
         x: Array,
         type: int = 2,

@@ -120,8 +120,8 @@ def test_draws_are_the_plain_ones_and_differentiable(agrees, generator, draw):
 
 
 def test_a_draw_with_no_smooth_form_is_refused():
-    with pytest.raises(ad.Error, match="beta"):
-        ad.grad(lambda a: np.random.default_rng(0).beta(a, 2.0))(1.5)
+    with pytest.raises(ad.Error, match="wald"):
+        ad.grad(lambda a: np.random.default_rng(0).wald(a, 2.0))(1.5)
 
 
 @pytest.mark.parametrize("finish", [lambda f: f, ad.jit], ids=["tape", "jit"])

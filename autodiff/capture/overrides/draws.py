@@ -1,7 +1,7 @@
 """Random draws whose parameters are differentiated, as functions of a standard draw.
 
 Each takes from the generator exactly what the plain call would, so the numbers and the state afterwards are the same.
-A distribution that has no such form is refused, like any other compiled code.
+A shape parameter moves each draw along with its quantile. Any other distribution is refused, like all compiled code.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,9 @@ from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.overrides.language import is_traced
 from autodiff.capture.unfollowed import call_compiled
 from gradients.arrays import as_array
+from gradients.base.shapes import as_shape
+from gradients.constants import stop_gradient
+from gradients.traced import may_vary, observe
 
 
 def _size(size: Any, *parameters: Any) -> Any:
@@ -43,9 +46,59 @@ def _uniform(method: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> 
     return low + (high - low) * as_array(method(0.0, 1.0, _size(size, low, high)))
 
 
+def _shaped(law: str, method: Any, *shapes: Any, size: Any = None, **options: Any) -> Any:
+    """A draw from `method`, with the slopes of `law` in its `shapes`."""
+    from gradients.scipy_ops.special import draws  # It imports SciPy.
+
+    shapes = tuple(map(as_array, shapes))
+    drawn = np.asarray(method(*[observe(stop_gradient(x)) for x in shapes], size=size, **options))[()]
+    return getattr(draws, law)(drawn, *shapes) if any(map(may_vary, shapes)) else drawn
+
+
+def _standard_gamma(method: Any, shape: Any, size: Any = None, dtype: Any = None) -> Any:
+    return _shaped("gamma", method, shape, size=size, **({} if dtype is None else {"dtype": dtype}))
+
+
 def _gamma(method: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
     size = _size(size, as_array(shape), as_array(scale))
-    return _scaled(lambda _: call_compiled(method, (shape, 1.0, size), {}), 0.0, scale, size)
+    if np.any(as_array(scale) < 0):
+        raise ValueError("scale < 0")
+    return as_array(scale) * _standard_gamma(method.__self__.standard_gamma, shape, size)
+
+
+def _chisquare(method: Any, df: Any, size: Any = None) -> Any:
+    return 2 * _standard_gamma(method.__self__.standard_gamma, _positive(df) / 2, size)
+
+
+def _beta(method: Any, a: Any, b: Any, size: Any = None) -> Any:
+    return _shaped("beta", method, a, b, size=size)
+
+
+def _student(method: Any, df: Any, size: Any = None) -> Any:
+    return _shaped("student", method, df, size=size)
+
+
+def _dirichlet(method: Any, alpha: Any, size: Any = None) -> Any:
+    alpha = as_array(alpha)
+    if alpha.ndim != 1 or np.max(alpha) < 0.1:  # There NumPy breaks sticks instead.
+        return call_compiled(method, (alpha, size), {})
+    shape = (*(() if size is None else as_shape(size)), len(alpha))
+    parts = _standard_gamma(method.__self__.standard_gamma, alpha, shape)
+    return parts * (1 / np.sum(parts, -1, keepdims=True))
+
+
+def _positive(a: Any) -> Any:
+    if np.any((a := as_array(a)) <= 0):
+        raise ValueError("a parameter of the distribution is not positive")
+    return a
+
+
+def _root(method: Any, a: Any, size: Any = None) -> Any:
+    return np.asarray(method(1.0, _size(size, a := _positive(a))))[()] ** (1 / a)
+
+
+def _pareto(method: Any, a: Any, size: Any = None) -> Any:
+    return np.expm1(np.log1p(method(1.0, _size(size, a := _positive(a)))) / a)
 
 
 def _multivariate_normal(draw: Any, mean: Any, cov: Any, size: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -71,7 +124,14 @@ _REPARAMETERISED: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("normal", "laplace", "logistic", "gumbel"), _location_and_scale),
     **dict.fromkeys(("exponential", "rayleigh"), _scale),
     **dict.fromkeys(("choice", "permutation"), _pick),
+    **dict.fromkeys(("weibull", "power"), _root),
+    "beta": _beta,
+    "chisquare": _chisquare,
+    "dirichlet": _dirichlet,
     "gamma": _gamma,
+    "pareto": _pareto,
+    "standard_gamma": _standard_gamma,
+    "standard_t": _student,
     "lognormal": _lognormal,
     "multivariate_normal": _multivariate_normal,
     "shuffle": _shuffle,

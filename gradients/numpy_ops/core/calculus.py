@@ -14,11 +14,13 @@ from gradients.base.indexing import getitem
 from gradients.base.selection import where
 from gradients.base.shapes import laid_out
 from gradients.declare import composite
+from gradients.errors import UnsupportedError
 from gradients.families import Contraction
 from gradients.families.batching import align
 from gradients.numpy_ops.core.running import cut, prefixed
 from gradients.op import Flags
-from gradients.traced import Array, Operand, Spec, is_complex, may_vary
+from gradients.plain import across_gaps, has_gaps
+from gradients.traced import Array, Operand, Spec, fails, is_complex, may_vary
 
 
 def _end_slope(f: Array, axis: int, near: Array, far: Array) -> Array:
@@ -70,6 +72,7 @@ def gradient(f: Array, *varargs: Array, axis: Any = None, edge_order: int = 1) -
         raise TypeError("invalid number of arguments")
     if edge_order > 2:
         raise ValueError("'edge_order' greater than 2 not supported")
+    edge_order = 1 if edge_order == 1 else 2
     found = [
         laid_out(cast(_slopes(f, at, spacing, edge_order), f.dtype), "K", f) for at, spacing in zip(axes, spacings)
     ]
@@ -107,6 +110,11 @@ def interp(
         xp, fp = getitem(xp, order), getitem(fp, order)
         xp, fp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
     steps = np.diff(xp)
+    if fails(np.all(stop_gradient(steps) >= 0)):
+        raise UnsupportedError(
+            "np.interp was given an xp that does not increase, for which NumPy's result is arbitrary.",
+            "sort xp and fp together, with order = np.argsort(xp); or reverse both, if xp decreases.",
+        )
     slopes = np.pad(np.diff(fp) / where(steps == 0, 1, steps), 1)
     piece = np.searchsorted(xp, x, "right")
     knot = np.maximum(piece - 1, 0)
@@ -177,6 +185,21 @@ def _slide(long: Array, short: Array, mode: str) -> Array:
     return correlation(zero_padded(long, *margins[mode]), short)
 
 
+def _edges_mind_gaps(function: Any, stand_in: Any, a: Array, v: Array, mode: str) -> Array:
+    """NumPy leaves out the terms beyond the ends, where a zero of the padding times a NaN would be NaN."""
+    if mode != "valid" and has_gaps(v if len(a) >= len(v) else a):
+        return across_gaps(function, stand_in, (a, v, mode), {})
+    return stand_in(a, v, mode)
+
+
+def _convolve(a: Array, v: Array, mode: str) -> Array:
+    return _slide(a, v[::-1], mode) if len(a) >= len(v) else _slide(v, a[::-1], mode)
+
+
+def _correlate(a: Array, v: Array, mode: str) -> Array:
+    return _slide(a, v.conj(), mode) if len(a) >= len(v) else _slide(v.conj(), a, mode)[::-1]
+
+
 def _sample_slide(f: Any, draw: Any) -> Any:
     a, v = (draw.array((draw.pick(1, 2, 3, 4),), complex=True) for _ in range(2))
     return [f(a, v, mode) for mode in ("valid", "same", "full")]
@@ -184,10 +207,9 @@ def _sample_slide(f: Any, draw: Any) -> Any:
 
 @composite(np.convolve, sample=_sample_slide)
 def convolve(a: Array, v: Array, mode: str = "full") -> Array:
-    a, v = np.atleast_1d(a, v)
-    return _slide(a, v[::-1], mode) if len(a) >= len(v) else _slide(v, a[::-1], mode)
+    return _edges_mind_gaps(np.convolve, _convolve, np.atleast_1d(a), np.atleast_1d(v), mode)
 
 
 @composite(np.correlate, sample=_sample_slide)
 def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
-    return _slide(a, v.conj(), mode) if len(a) >= len(v) else _slide(v.conj(), a, mode)[::-1]
+    return _edges_mind_gaps(np.correlate, _correlate, a, v, mode)

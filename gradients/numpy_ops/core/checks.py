@@ -10,11 +10,6 @@ def holds(flag: Array, usually: bool) -> bool:
     return flag.assume(usually) if isinstance(flag, Traced) else bool(flag)
 
 
-def fails(flag: Array) -> bool:
-    """Whether a check of the input is known to fail. A node of a graph has no value to check, and so passes."""
-    return not holds(flag, usually=True) and not holds(flag, usually=False)
-
-
 def note_tie(*values: Array) -> None:
     """Say that what follows depends on an exact equality of `values`, so that the derivative has to be confirmed."""
     for x in values:

@@ -13,8 +13,9 @@ from gradients.base.creation import array
 from gradients.base.indexing import updated
 from gradients.base.selection import where
 from gradients.base.shapes import as_shape, broadcast, laid_out
+from gradients.constants import stop_gradient
 from gradients.declare import composite
-from gradients.traced import Array, Operand, Traced, dtype_of, observe
+from gradients.traced import Array, Operand, Traced, dtype_of, fails, observe
 
 
 def _filled(empty: np.ndarray, value: Array) -> Array:
@@ -136,6 +137,8 @@ def geomspace(
 ) -> Array:
     working = np.result_type(start.dtype, stop.dtype, float)
     start, stop = cast(start, working), cast(stop, working)
+    if fails(np.all((stop_gradient(start) != 0) & (stop_gradient(stop) != 0))):
+        raise ValueError("Geometric sequence cannot include zero")
     sign = np.sign(start)
     points = sign * logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
     counts = np.arange(num).reshape(-1, *(1,) * (points.ndim - 1))

@@ -14,8 +14,8 @@ from gradients.base.indexing import added_at
 from gradients.base.selection import where
 from gradients.base.shapes import ravel
 from gradients.declare import composite
-from gradients.numpy_ops.core.checks import holds
-from gradients.traced import Array, Spec, map_nested, observe, shape_of, zeros
+from gradients.plain import across_gaps, has_gaps
+from gradients.traced import Array, Spec, fails, is_complex, map_nested, observe, shape_of, zeros
 
 
 def _totals(places: Array, weights: Array | None, size: int) -> Array:
@@ -25,7 +25,7 @@ def _totals(places: Array, weights: Array | None, size: int) -> Array:
 
 @composite(np.bincount, sample=lambda f, draw: f([1, 3, 1, 0], draw.array((4,)), draw.pick(0, 6)))
 def bincount(x: Array, weights: Array | None = None, minlength: int = 0) -> Array:
-    if x.ndim != 1 or (weights is not None and weights.shape != x.shape) or not holds(np.all(x >= 0), usually=True):
+    if x.ndim != 1 or (weights is not None and weights.shape != x.shape) or fails(np.all(x >= 0)):
         raise ValueError("bincount takes a vector of non-negative integers, and weights of the same length")
     x = x.astype(np.intp, casting="same_kind" if x.size else "unsafe", copy=False)
     size = int(observe(np.max(x, initial=minlength - 1) + 1))
@@ -34,15 +34,17 @@ def bincount(x: Array, weights: Array | None = None, minlength: int = 0) -> Arra
 
 @composite(np.histogram_bin_edges, sample=lambda f, draw: f(draw.array((6,)), draw.pick(3, "sturges")))
 def bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+    if is_complex(a):
+        raise TypeError("the data are complex")
     a = cast(a, np.uint8) if a.dtype == bool else a
     if isinstance(bins, str):
         bins = len(np.histogram_bin_edges(observe(a), bins, map_nested(observe, range))) - 1
     if np.ndim(bins):
-        if not holds(np.all(np.diff(edges := as_array(bins)) >= 0), usually=True):
+        if fails(np.all(np.diff(edges := as_array(bins)) >= 0)):
             raise ValueError("`bins` must increase monotonically, when an array")
         return edges
     low, high = range if range is not None else (np.min(a), np.max(a)) if a.size else (0, 1)
-    if operator.index(bins) < 1 or not holds(np.isfinite(high - low) & (low <= high), usually=True):
+    if operator.index(bins) < 1 or fails(np.isfinite(high - low) & (low <= high)):
         raise ValueError("`bins` must be positive, and the range finite and increasing")
     margin = where(high > low, 0, 0.5)
     return np.linspace(low - margin, high + margin, bins + 1, dtype=a.dtype if a.dtype.kind == "f" else float)
@@ -72,8 +74,13 @@ def _sample_options(draw: Any) -> dict[str, Any]:
 def histogram(
     a: Array, bins: Any = 10, range: Any = None, density: Any = None, weights: Array | None = None
 ) -> tuple[Array, Array]:
-    edges = bin_edges(a, bins, range)
-    return _binned([ravel(a)], [edges], None if weights is None else ravel(weights), density), edges
+    def count(a: Array, bins: Any, range: Any, density: Any, weights: Array | None) -> tuple[Array, Array]:
+        edges = bin_edges(a, bins, range)
+        return _binned([ravel(a)], [edges], None if weights is None else ravel(weights), density), edges
+
+    # Between given edges NumPy takes differences of a running sum, in which one NaN spoils every later bin.
+    arguments = a, bins, range, density, weights
+    return across_gaps(np.histogram, count, arguments, {}) if has_gaps(weights) else count(*arguments)
 
 
 @composite(np.histogramdd, sample=lambda f, draw: f(draw.array((6, 2)), draw.pick(2, (2, 3)), **_sample_options(draw)))

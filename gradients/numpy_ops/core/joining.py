@@ -120,7 +120,7 @@ def _margin(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
         ramp = np.linspace(0 if option is None else option, edge.squeeze(axis), width, False, False, x.dtype, axis)
         return backwards(ramp, axis)
     if mode in _STATISTICS:
-        edge = _STATISTICS[mode](x if option is None else cut(x, axis, -int(option)), axis, keepdims=True)
+        edge = _STATISTICS[mode](x if option is None else cut(x, axis, max(size - int(option), 0)), axis, keepdims=True)
         edge = cast(np.rint(edge) if x.dtype.kind in "iu" else edge, x.dtype)
     if mode in _STATISTICS or mode == "edge" or size == 1:
         return np.broadcast_to(edge, shape)

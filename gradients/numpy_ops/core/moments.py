@@ -15,8 +15,7 @@ from gradients.base.selection import where as select
 from gradients.declare import composite, question
 from gradients.families import Reduction
 from gradients.families.axes import restore_axes
-from gradients.numpy_ops.core.checks import holds
-from gradients.traced import Array, Operand, is_complex
+from gradients.traced import Array, Operand, fails, is_complex
 
 
 def squared_size(x: Array) -> Array:
@@ -77,6 +76,8 @@ def _declare_spread(function: Any, root: bool, skips_nan: bool) -> None:
         mean: Array | None = None,
         correction: Operand | None = None,
     ) -> Array:
+        if dtype is not None and np.dtype(dtype).kind not in "fc":
+            raise TypeError("the dtype is not one of floats")
         axes = as_axes(axis, a.ndim)
         where = ~np.isnan(a) & where if skips_nan else where
         deviations = a - (np.mean(a, axes, dtype, keepdims=True, where=where) if mean is None else mean)
@@ -120,8 +121,11 @@ def _declare_nan_extreme(function: Any, plain: Any, position: Any, plain_positio
         a: Array, axis: Any = None, out: None = None, keepdims: bool = False, initial: Any = None, where: Operand = True
     ) -> Array:
         if initial is not None or where is not True or a.dtype.kind != "f":
-            start = {} if initial is None else {"initial": initial}
-            return plain(filled_in(a, worst), axis, keepdims=keepdims, where=where, **start)
+            if initial is None or a.dtype.kind != "f":
+                return plain(filled_in(a, worst), axis, None, keepdims, initial, where)
+            start = cast(initial, a.dtype)  # It is skipped too, if it is NaN.
+            found = plain(filled_in(a, worst), axis, None, keepdims, filled_in(start, worst), where)
+            return select(np.isnan(start) & np.all(np.isnan(a), axis, keepdims=keepdims, where=where), np.nan, found)
         if is_eager(a):
             return skipping(a, axis=as_axes(axis, a.ndim), keepdims=bool(keepdims))
         gaps = np.isnan(a)
@@ -130,7 +134,7 @@ def _declare_nan_extreme(function: Any, plain: Any, position: Any, plain_positio
 
     @question(position)
     def place(a: Array, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Array:
-        if holds(np.any(np.all(np.isnan(a), axis)), usually=False):
+        if fails(~np.any(np.all(np.isnan(a), axis))):
             raise ValueError("All-NaN slice encountered")
         return plain_position(filled_in(a, worst), axis, keepdims=keepdims)
 
@@ -168,7 +172,7 @@ def average(
             weights = weights.reshape([size if at in axes else 1 for at, size in enumerate(a.shape)])
         weights = cast(weights, np.result_type(a.dtype, weights.dtype, *[float] * (a.dtype.kind in "biu")))
         scale = summed(weights, axis, keepdims=keepdims)
-        if holds(np.any(scale == 0), usually=False):
+        if fails(~np.any(scale == 0)):
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")
         found = summed(a * weights, axis, keepdims=keepdims) / scale
     return (found, np.broadcast_to(scale, found.shape).copy()[()]) if returned else found

@@ -13,9 +13,8 @@ from gradients.base.indexing import getitem, nonzero_indices
 from gradients.base.selection import where
 from gradients.base.shapes import laid_out, lanes_of, ravel
 from gradients.declare import composite
-from gradients.numpy_ops.core.checks import holds
 from gradients.numpy_ops.core.running import cut
-from gradients.traced import Array, Operand, Shape, map_nested, observe
+from gradients.traced import Array, Operand, Shape, fails, map_nested, observe
 
 
 def bounded(indices: Array, size: int, mode: str) -> Array:
@@ -70,7 +69,7 @@ def extract(condition: Array, arr: Array) -> Array:
 def choose(a: Array, choices: Any, out: None = None, mode: str = "raise") -> Array:
     options = [as_operand(x) for x in choices]
     a = bounded(a, len(options), mode)
-    if not holds(np.all((a >= 0) & (a < len(options))), usually=True):
+    if fails(np.all((a >= 0) & (a < len(options)))):
         raise ValueError("invalid entry in choice array")
     return select([a == at for at in range(len(options))], options, options[0])
 

@@ -11,6 +11,7 @@ from gradients.base.arithmetic import cast
 from gradients.base.shapes import laid_out
 from gradients.declare import composite
 from gradients.numpy_ops.core.checks import holds, note_tie
+from gradients.plain import mind_gaps
 from gradients.traced import Array, is_complex
 
 _FEW_POWERS = 32
@@ -95,7 +96,9 @@ def polyder(p: Array, m: int = 1) -> Array:
     return polyder(p[:-1] * np.arange(len(p) - 1, 0, -1), m - 1) if m else p
 
 
-@composite(np.polyint, sample=lambda f, draw: f(_coefficients(draw), 2, draw.pick(None, draw.array((2,)))))
+@composite(
+    np.polyint, handles=True, sample=lambda f, draw: f(_coefficients(draw), 2, draw.pick(None, draw.array((2,))))
+)
 def polyint(p: Array, m: int = 1, k: Array | None = None) -> Array:
     constants = np.zeros(m) if k is None else np.broadcast_to(k, m) if k.size == 1 else k
     if len(constants) < m:
@@ -119,6 +122,9 @@ def poly(seq_of_zeros: Array) -> Array:
         return np.real(found)
     # NumPy drops the imaginary parts if the zeros come in conjugate pairs.
     return found.real if np.array_equal(np.sort(zeros), np.sort(zeros.conj())) else found
+
+
+mind_gaps(np.poly)
 
 
 @composite(np.roots, sample=lambda f, draw: f(draw.array((4,), -0.1, 0.1, True) + np.array([1, -2, 3, -8], np.float32)))

@@ -14,9 +14,9 @@ from gradients.base.creation import structural
 from gradients.base.indexing import getitem, nonzero_indices
 from gradients.base.shapes import as_shape, ravel
 from gradients.declare import discrete, question
-from gradients.numpy_ops.core.checks import holds, note_tie
+from gradients.numpy_ops.core.checks import note_tie
 from gradients.op import Flags, Op
-from gradients.traced import Array, Operand, Spec, Traced, may_vary, observe, shape_of
+from gradients.traced import Array, Operand, Spec, Traced, fails, may_vary, observe, shape_of
 
 _INDEX = np.dtype(np.intp)
 
@@ -138,7 +138,7 @@ def lexsort(keys: Any, axis: int = -1) -> Array:
 def unravel_index(indices: Array, shape: Any, order: str = "C") -> tuple[Array, ...]:
     if order == "F":
         return unravel_index(indices, as_shape(shape)[::-1])[::-1]
-    if not holds(np.all((indices >= 0) & (indices < math.prod(as_shape(shape)))), usually=True):
+    if fails(np.all((indices >= 0) & (indices < math.prod(as_shape(shape))))):
         raise ValueError(f"index is out of bounds for array with shape {shape}")
     sizes = as_shape(shape)
     return tuple(indices // math.prod(sizes[at + 1 :]) % size for at, size in enumerate(sizes))

@@ -14,8 +14,7 @@ from gradients.base.selection import convention, share_of
 from gradients.base.selection import where as select
 from gradients.declare import composite, elementwise
 from gradients.families import Elementwise
-from gradients.numpy_ops.core.checks import holds
-from gradients.traced import Array, Operand, dtype_of, is_complex
+from gradients.traced import Array, Operand, dtype_of, fails, is_complex
 
 _WITHIN_A_STEP = [(2.1, 2.9), (1.0, 1.04)]
 
@@ -231,6 +230,6 @@ bessel: Elementwise = Elementwise("bessel_i", _evaluate_bessel, _bessel_slope)
 
 @composite(np.asarray_chkfinite, handles=True, sample=lambda f, draw: f(draw.array(complex=True)))
 def asarray_chkfinite(a: Array, dtype: Any = None, order: Any = None) -> Array:
-    if not holds(np.all(np.isfinite(a)), usually=True):
+    if fails(np.all(np.isfinite(a))):
         raise ValueError("array must not contain infs or NaNs")
     return asarray(a, dtype, order)

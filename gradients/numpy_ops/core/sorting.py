@@ -17,12 +17,11 @@ from gradients.declare import composite, question
 from gradients.errors import UnsupportedError
 from gradients.families import AlongAxis
 from gradients.families.axes import kept_shape
-from gradients.numpy_ops.core.checks import holds
 from gradients.numpy_ops.core.moments import with_gaps
 from gradients.numpy_ops.core.picking import key_along, take_along_axis
 from gradients.op import Flags, Op, Params
 from gradients.overwriting import allow_overwriting
-from gradients.traced import Array, Operand, Spec, Traced, may_vary, observe, zeros
+from gradients.traced import Array, Operand, Spec, Traced, fails, may_vary, observe, zeros
 
 _SHORT = 32
 """Lanes up to this length are sorted stably, which compiles to a kernel without branches."""
@@ -225,7 +224,7 @@ def _declare_quantile(function: Any, whole: int, skips_nan: bool) -> None:
     ) -> Array:
         level = zeros(q) if hasattr(q, "dtype") else type(q)(0)
         dtype, q = function(np.zeros(1, a.dtype), level, method=method).dtype, as_array(q)
-        if not holds(np.all((q >= 0) & (q <= whole)), usually=True):
+        if fails(np.all((q >= 0) & (q <= whole))):
             raise ValueError(f"Quantiles must be in the range [0, {whole}]")
         if not a.size:
             return function(zeros(a), observe(q), axis, method=method, keepdims=keepdims)
@@ -252,4 +251,4 @@ _declare_quantile(np.nanquantile, 1, skips_nan=True)
 _declare_quantile(np.percentile, 100, skips_nan=False)
 _declare_quantile(np.nanpercentile, 100, skips_nan=True)
 for _function in (np.median, np.nanmedian, np.quantile, np.nanquantile, np.percentile, np.nanpercentile):
-    allow_overwriting(_function)
+    allow_overwriting(_function, sorts=True)

@@ -123,6 +123,7 @@ def _declare_methods(ufunc: np.ufunc) -> None:
         rows = np.moveaxis(array, axes, range(len(axes))).reshape(math.prod(shape[at] for at in axes), *rest)
         if initial is not None:
             rows = np.concatenate([np.broadcast_to(cast(initial, rows.dtype), (1, *rest)), rows])
+        rows = cast(rows, bool) if ufunc in _LOGICAL else rows
         found = _fold(ufunc, rows) if len(rows) else ufunc.reduce(zeros(rows))
         return found.reshape(kept_shape(shape, axes)) if keepdims else found
 

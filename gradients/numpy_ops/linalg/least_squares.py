@@ -102,7 +102,7 @@ def least_squares(a: Array, b: Array, rcond: Any = None) -> tuple[Array, ...]:
     dtype = solved_dtype(a, b)
     a, columns, eps = cast(a, dtype), cast(b if b.ndim == 2 else b[:, None], dtype), float(np.finfo(dtype).eps)
     cutoff = eps * max(a.shape) if rcond is None else float(observe(rcond))
-    cutoff = eps if cutoff < 0 else cutoff
+    cutoff = cutoff if 0 < cutoff < 1 else eps  # As in LAPACK.
     x, rank, s = lstsq(a, columns, cutoff=cutoff)
     if cutoff > eps**0.75 and not holds(rank == min(a.shape), usually=True):
         x = lstsq(_without_cut_values(a, cutoff), columns, cutoff=cutoff)[0]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from gradients.arrays import as_option
 from gradients.base.arithmetic import cast
 from gradients.base.reductions import as_axes, total
 from gradients.base.selection import where
@@ -14,10 +15,11 @@ from gradients.declare import composite
 from gradients.families.axes import kept_shape
 from gradients.numpy_ops.core.moments import length
 from gradients.numpy_ops.linalg.matrices import inexact, require_matrix
-from gradients.traced import Array
+from gradients.traced import Array, may_vary
 
 
 def _vector_norm(x: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Array:
+    ord = ord if may_vary(ord) else as_option(ord)
     if ord is None or (not isinstance(ord, str) and ord == 2):
         return length(x, axis=axes, keepdims=keepdims)
     if isinstance(ord, str):
@@ -29,10 +31,9 @@ def _vector_norm(x: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> A
         return total((x != 0).astype(sizes.dtype), axis=axes, keepdims=keepdims)
     if ord == 1:
         return total(sizes, axis=axes, keepdims=keepdims)
-    power = ord.item() if isinstance(ord, np.generic) else ord
-    powers = total(sizes**power, axis=axes, keepdims=keepdims)
+    powers = total(sizes**ord, axis=axes, keepdims=keepdims)
     # Where it vanishes, the 1-norm has the same value, the same slope and the kink.
-    return where(powers == 0, total(sizes, axis=axes, keepdims=keepdims), where(powers == 0, 1, powers) ** (1 / power))
+    return where(powers == 0, total(sizes, axis=axes, keepdims=keepdims), where(powers == 0, 1, powers) ** (1 / ord))
 
 
 def _matrix_norm(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:

@@ -13,7 +13,7 @@ from gradients.base.selection import where
 from gradients.numpy_ops.core.checks import holds
 from gradients.private import private
 from gradients.scipy_ops.following import beneath, followed
-from gradients.traced import Array
+from gradients.traced import Array, fails
 
 _ppoly = private("scipy.interpolate._ppoly")
 
@@ -43,7 +43,9 @@ def _located(breaks: Array, x: Array) -> tuple[Array, Array]:
 @beneath(_ppoly.evaluate)
 def evaluate(c: Array, breaks: Array, x: Array, derivative: int, extrapolate: bool, out: Any) -> None:
     piece, outside = _located(breaks, x)
-    values = _horner(getitem(c, (slice(None), piece)), (x - getitem(breaks, piece))[:, None], derivative)
+    if derivative < 0:
+        raise ValueError("Order of derivative cannot be negative")
+    values = _horner(getitem(c, (slice(None), piece)), (x - getitem(breaks, piece))[:, None], int(derivative))
     out[...] = values if extrapolate else where(outside[:, None], np.nan, values)
 
 
@@ -66,11 +68,16 @@ def _sums_before(terms: Array) -> Array:
 
 @beneath(_ppoly.integrate)
 def integrate(c: Array, breaks: Array, a: Array, b: Array, extrapolate: bool) -> Array:
+    if fails(a <= b):
+        raise ValueError("Integral bounds not in order")
     ends = np.stack([a, b])
     piece, outside = _located(breaks, ends)
-    before = _sums_before(_horner(c, np.diff(breaks)[:, None], -1))
+    # A difference of two running sums would lose a small area that comes after a large one.
+    pieces = np.arange(len(breaks) - 1)[:, None]
+    signs = 1.0 * (pieces < piece[1]) - (pieces < piece[0])
+    between = np.sum(where(signs != 0, _horner(c, np.diff(breaks)[:, None], -1), 0) * signs, 0)
     within = _horner(getitem(c, (slice(None), piece)), (ends - getitem(breaks, piece))[:, None], -1)
-    area = (getitem(before, piece[1]) - getitem(before, piece[0])) + (within[1] - within[0])
+    area = between + (within[1] - within[0])
     return area if extrapolate else where(np.any(outside), np.nan, area)
 
 

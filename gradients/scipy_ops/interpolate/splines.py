@@ -10,10 +10,13 @@ import numpy as np
 from scipy import interpolate
 from scipy.linalg import lapack
 
+from gradients.arguments import library_accepts
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import added_at, getitem
 from gradients.base.selection import where
+from gradients.constants import stop_gradient
+from gradients.plain import confirmed, has_gaps
 from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow
 from gradients.scipy_ops.interpolate.piecewise import interval_of
@@ -78,18 +81,61 @@ def design_rows(x: Array, knots: Array, degree: int, w: Array, extrapolate: bool
     return _basis(knots, degree, x, span) * w[:, None], span - degree, len(knots) - degree - 1
 
 
-@beneath(interpolate.make_lsq_spline)
-def fit(x: Array, y: Array, t: Array, k: int = 3, w: Array | None = None, axis: int = 0, **_: Any) -> Any:
-    """By the normal equations, which are banded."""
-    y, w = np.moveaxis(y, axis, 0), np.ones(len(x)) if w is None else w
-    rows, first, count = design_rows(x, t, k, w)
-    columns, within = first[:, None] + np.arange(k + 1), np.arange(k + 1)
-    terms = rows[:, :, None] * rows[:, None]
-    band = added_at(
-        zeros(Spec((2 * k + 1, count), terms.dtype)), (k + within[:, None] - within, columns[:, None]), terms
+def _by_normal_equations(rows: Array, columns: Array, count: int, y: Array, w: Array) -> Array:
+    """They are banded, but square the condition number."""
+    rows, k = rows * w[:, None], rows.shape[1] - 1
+    within, terms = np.arange(k + 1), rows[:, :, None] * rows[:, None]
+    band = zeros(Spec((2 * k + 1, count), terms.dtype))
+    band = added_at(band, (k + within[:, None] - within, columns[:, None]), terms)
+    loads = rows[..., None] * (y * w[:, None])[:, None]
+    return solve_band(band, added_at(zeros(Spec((count, y.shape[1]), loads.dtype)), columns, loads), k)
+
+
+def _with_residuals(rows: Array, columns: Array, count: int, y: Array, w: Array) -> Array:
+    """With the weighted residuals as unknowns too. As a weight grows, its equation becomes a constraint."""
+    from gradients.scipy_ops.sparse.entries import Entries, indices_of  # Few fits need scipy.sparse.linalg.
+    from gradients.scipy_ops.sparse.solves import joined, solve
+
+    sizes = np.abs(stop_gradient(w))
+    squares, size = np.square(w / np.median(sizes[sizes > 0])), len(rows)
+    points, unknowns = np.repeat(np.arange(size), rows.shape[1]), size + indices_of(columns).ravel()
+    share = (squares / (1 + squares))[:, None]
+    system = joined(
+        Entries(1 / (1 + squares), np.arange(size), np.arange(size)),
+        Entries(np.ravel(share * rows), points, unknowns),
+        Entries(np.ravel(rows), unknowns, points),
     )
-    loads = rows[..., None] * (y.reshape(len(x), 1, -1) * w[:, None, None])
-    c = solve_band(band, added_at(zeros(Spec((count, loads.shape[-1]), loads.dtype)), columns, loads), k)
+    return solve(system, np.pad(share * y, [(0, count), (0, 0)]))[size:]
+
+
+def _plain_fit(*args: Any, **options: Any) -> np.ndarray:
+    c = interpolate.make_lsq_spline(*args, **options).c
+    return c.reshape(len(c), -1)
+
+
+_plain_fit.__module__, _plain_fit.__qualname__ = "scipy.interpolate", "make_lsq_spline"  # For messages.
+
+
+@beneath(interpolate.make_lsq_spline)
+def fit(
+    x: Array,
+    y: Array,
+    t: Array,
+    k: int = 3,
+    w: Array | None = None,
+    axis: int = 0,
+    check_finite: bool = True,
+    **options: Any,
+) -> Any:
+    arguments = x, y, t, k, w, axis, check_finite
+    if check_finite and has_gaps(arguments):
+        library_accepts(_plain_fit, arguments, options)
+    x, t, y = cast(x, float), cast(t, float), np.moveaxis(y, axis, 0)
+    rows, first, count = design_rows(x, t, k, np.ones(len(x)))
+    problem = rows, first[:, None] + np.arange(k + 1), count, y.reshape(len(x), -1), np.ones(len(x)) if w is None else w
+    c = confirmed(
+        _plain_fit, arguments, options, lambda: _by_normal_equations(*problem), lambda: _with_residuals(*problem)
+    )
     return follow(interpolate.BSpline.construct_fast, t, c.reshape(count, *y.shape[1:]), k, axis=axis % y.ndim)
 
 

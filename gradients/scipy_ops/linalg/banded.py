@@ -18,7 +18,11 @@ from gradients.numpy_ops.linalg.solving import infer_same, solved_dtype
 from gradients.op import Flags
 from gradients.scipy_ops.linalg.routine import routine
 from gradients.scipy_ops.linalg.systems import by_columns, sample_right_side
+from gradients.scipy_ops.linalg.wide_bands import factor_change
 from gradients.traced import Array, Spec, is_complex, zeros
+
+_NARROW = 4
+"""Up to this width, a system of all the changes of a Cholesky factor, of cubic size, is quicker than blocks."""
 
 
 def _row_numbers(band: Any, upper: int) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +100,7 @@ def _both_halves(band: Array, lower: bool) -> tuple[Array, Array]:
 
 
 def _sample_half(draw: Any, complex: bool = True) -> tuple[Array, bool]:
-    width, lower = draw.pick(2, 3), draw.pick(False, True)
+    width, lower = draw.pick(2, 3, 5), draw.pick(False, True)
     return _sample_band(draw, width, 0 if lower else width - 1, complex), lower
 
 
@@ -128,6 +132,8 @@ def cho_solve_banded(cb_and_lower: Any, b: Array, overwrite_b: bool = False, che
 def _pull_cholesky(g: Array, band: Spec, out: Array) -> Array:
     """`dL L' + L dL' = dA` within the band is itself a banded triangular system; this solves its transpose."""
     *batch, width, size = out.shape
+    if width > _NARROW:
+        return factor_change(out, g, transposed=True)
     # Entry (offset, column) of A has the term L[offset + back, column - back] * L[back, column - back].
     offset, back, column = np.indices((width, width, size))
     real = (offset + back < width) & (back <= column) & (column + offset < size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,15 @@ from gradients.numpy_ops.linalg import eigen, singular
 from gradients.numpy_ops.linalg.degenerate import Decomposition
 from gradients.numpy_ops.linalg.matrices import adjoint, conj, inexact, mirrored, require_matrix, unless
 from gradients.numpy_ops.linalg.singular import draw_full_rank
-from gradients.numpy_ops.linalg.solving import regular_or_identity, solve
+from gradients.numpy_ops.linalg.solving import regular_or_identity, solve, solved_dtype
 from gradients.op import Op
+from gradients.plain import confirmed
 from gradients.scipy_ops.following import followed
 from gradients.scipy_ops.linalg.equations import sylvester
 from gradients.scipy_ops.linalg.routine import routine
 from gradients.scipy_ops.linalg.systems import cholesky, sample_definite, substitute
-from gradients.scipy_ops.linalg.tridiagonal import are_simple, simple_pairs
-from gradients.traced import Array, Spec, is_complex, observe
+from gradients.scipy_ops.linalg.tridiagonal import simple_pairs
+from gradients.traced import Array, Option, Spec, is_complex, observe
 
 _eigh = Decomposition(
     "scipy_eigh",
@@ -89,7 +91,7 @@ def eigh(
     overwrite_b: bool = False,
     type: int = 1,
     check_finite: bool = True,
-    subset_by_index: Any = None,
+    subset_by_index: Option = None,
     subset_by_value: Any = None,
     driver: str | None = None,
 ) -> Any:
@@ -115,8 +117,8 @@ def eigh(
 
 
 @routine(linalg.eigvalsh, sample=_sample_eigh)
-def eigvalsh(a: Array, b: Array | None = None, **options: Any) -> Array:
-    return eigh(a, b, eigvals_only=True, **options)
+def eigvalsh(a: Array, b: Array | None = None, *, driver: str | None = None, **options: Any) -> Array:
+    return eigh(a, b, eigvals_only=True, driver=driver, **options)
 
 
 def _sample_tridiagonal(f: Any, draw: Any) -> Any:
@@ -124,26 +126,38 @@ def _sample_tridiagonal(f: Any, draw: Any) -> Any:
     return f(d, e), f(d, e, select="i", select_range=(0, 1))
 
 
+_SELECTIONS = {"a": "a", "all": "a", 0: "a", "v": "v", "value": "v", 1: "v", "i": "i", "index": "i", 2: "i"}
+
+
 @routine(linalg.eigh_tridiagonal, sample=_sample_tridiagonal)
 def eigh_tridiagonal(
     d: Array,
     e: Array,
     eigvals_only: bool = False,
-    select: str = "a",
-    select_range: Any = None,
+    select: Option = "a",
+    select_range: Option = None,
     check_finite: bool = True,
     tol: float = 0.0,
     lapack_driver: str = "auto",
 ) -> Any:
-    options = {"select": select, "select_range": select_range, "tol": tol, "lapack_driver": lapack_driver}
-    if lapack_driver != "sterf" and are_simple(d, e, **options):  # That driver gives no vectors.
-        pairs = simple_pairs(d, e, **options)
-        return pairs[0] if eigvals_only else pairs
-    values, vectors = eigen.eigh(inexact(np.diag(d) + np.diag(e, -1)), lower=True)
-    chosen = _selected(values, *[select_range if select[0] == kind else None for kind in "iv"])
-    if eigvals_only:
-        return values[chosen]
-    return values[chosen], _signed_as(vectors[:, chosen], linalg.eigh_tridiagonal, d, e, **options)
+    if d.ndim != 1 or e.shape != (len(d) - 1,):
+        raise ValueError("d and e are not the two diagonals of one matrix")
+    d, e = cast(d, solved_dtype(d, e)), cast(e, solved_dtype(d, e))
+    select = _SELECTIONS[select.lower() if isinstance(select, str) else select]
+    span = None if select == "a" else tuple(np.asarray(select_range).tolist())
+    options = {"select": select, "select_range": span, "tol": float(tol), "lapack_driver": lapack_driver}
+
+    def solution() -> Any:
+        if lapack_driver != "sterf" and (pairs := simple_pairs(d, e, **options)):  # That driver gives no vectors.
+            return pairs[0] if eigvals_only else pairs
+        values, vectors = eigen.eigh(np.diag(d) + np.diag(e, -1), lower=True)
+        chosen = _selected(values, *[span if select == kind else None for kind in "iv"])
+        if eigvals_only:
+            return values[chosen]
+        return values[chosen], _signed_as(vectors[:, chosen], linalg.eigh_tridiagonal, d, e, **options)
+
+    # With a tolerance, SciPy stops bisecting short of the eigenvalues.
+    return confirmed(linalg.eigh_tridiagonal, (d, e, eigvals_only), options, solution) if tol > 0 else solution()
 
 
 followed(linalg.eigvalsh_tridiagonal, _sample_tridiagonal)
@@ -177,7 +191,10 @@ def eig(
     overwrite_a: bool = False,
     overwrite_b: bool = False,
     check_finite: bool = True,
+    homogeneous_eigvals: bool = False,
 ) -> Any:
+    if homogeneous_eigvals:
+        raise ValueError("homogeneous_eigvals=True")
     if left or (right and b is not None):
         raise UnsupportedError(
             "eig has no rule for left eigenvectors, nor for those of a generalised problem.",
@@ -199,10 +216,9 @@ def _sample_eigvals(f: Any, draw: Any) -> Any:
 
 
 @routine(linalg.eigvals, sample=_sample_eigvals)
-def eigvals(
-    a: Array, b: Array | None = None, overwrite_a: bool = False, overwrite_b: bool = False, check_finite: bool = True
-) -> Array:
-    return eig(a, b, right=False)
+def eigvals(a: Array, b: Array | None = None, *args: Any, **options: Any) -> Array:
+    # The order of the options changes between SciPy's versions.
+    return eig(a, b, right=False, **dict(zip(list(inspect.signature(linalg.eigvals).parameters)[2:], args)), **options)
 
 
 @routine(linalg.svd, sample=lambda f, draw: f(draw_full_rank(draw), False))
@@ -272,7 +288,7 @@ def qr_multiply(
     overwrite_c: bool = False,
 ) -> tuple[Array, ...]:
     q, *rest = qr(a, mode="economic", pivoting=pivoting)
-    q = conj(q) if conjugate else q
+    q, c = conj(q) if conjugate else q, cast(c, q.dtype)
     # With overwrite_c, SciPy takes `c` padded to the height of `a`.
     return q @ c[: q.shape[-1]] if mode == "left" else c @ q, *rest
 

@@ -13,8 +13,9 @@ from gradients.families import Matrix
 from gradients.numpy_ops.linalg.matrices import adjoint, conj
 from gradients.numpy_ops.linalg.solving import solve, solved_dtype
 from gradients.op import Flags
+from gradients.plain import confirmed
 from gradients.scipy_ops.linalg.routine import routine
-from gradients.traced import Array, Spec
+from gradients.traced import Array, Spec, is_complex
 
 
 def _equation(name: str, solver: Callable[..., np.ndarray], pullback: Any, count: int, like: int) -> Matrix:
@@ -81,6 +82,11 @@ stein: Matrix = _equation("solve_discrete_lyapunov", linalg.solve_discrete_lyapu
 _riccati = _equation("solve_riccati", _solve_riccati, _pull_riccati, 5, like=0)
 
 
+def _mixing_kinds(function: Any, matrices: tuple[Array, ...], solution: Callable[[], Array]) -> Array:
+    """Given real and complex matrices together, SciPy takes a real Schur form for triangular, and may be wrong."""
+    return confirmed(function, matrices, {}, solution) if len(set(map(is_complex, matrices))) > 1 else solution()
+
+
 def _matrix(x: Array) -> Array:
     return x if x.ndim > 1 else x.reshape(1, x.size)
 
@@ -90,7 +96,7 @@ def _matrix(x: Array) -> Array:
     sample=lambda f, draw: f(draw.regular(3, (), True), draw.regular(2, (), True), draw.array((3, 2), complex=True)),
 )
 def solve_sylvester(a: Array, b: Array, q: Array) -> Array:
-    return sylvester(a, b, q)
+    return _mixing_kinds(linalg.solve_sylvester, (a, b, q), lambda: sylvester(a, b, q))
 
 
 def _sample_lyapunov(f: Any, draw: Any) -> Any:
@@ -99,12 +105,14 @@ def _sample_lyapunov(f: Any, draw: Any) -> Any:
 
 @routine(linalg.solve_continuous_lyapunov, sample=_sample_lyapunov)
 def solve_continuous_lyapunov(a: Array, q: Array) -> Array:
-    return sylvester(_matrix(a), adjoint(_matrix(a)), _matrix(q))
+    a, q = _matrix(a), _matrix(q)
+    return _mixing_kinds(linalg.solve_continuous_lyapunov, (a, q), lambda: sylvester(a, adjoint(a), q))
 
 
 @routine(linalg.solve_discrete_lyapunov, sample=_sample_lyapunov)
 def solve_discrete_lyapunov(a: Array, q: Array, method: str | None = None) -> Array:
-    return stein(_matrix(a), _matrix(q))
+    x = stein(_matrix(a), _matrix(q))
+    return cast(x, np.result_type(x.dtype, np.float64))
 
 
 def _sample_riccati(f: Any, draw: Any) -> Any:
@@ -124,8 +132,12 @@ def _declare_riccati(function: Any, discrete: bool) -> None:
             x = _riccati(a, b, q, r, s, discrete=discrete, balanced=bool(balanced))
             return cast(x, np.result_type(x.dtype, np.float64))
         e = _matrix(e)
-        x = solve_riccati(solve(e, a), solve(e, b), q, r, None, s, balanced)
-        return solve(adjoint(e), adjoint(solve(adjoint(e), x)))
+
+        def without_e() -> Array:
+            x = solve_riccati(solve(e, a), solve(e, b), q, r, None, s, balanced)
+            return solve(adjoint(e), adjoint(solve(adjoint(e), x)))
+
+        return confirmed(function, (a, b, q, r, e, s, balanced), {}, without_e)  # SciPy never inverts `e`.
 
 
 _declare_riccati(linalg.solve_continuous_are, discrete=False)

@@ -9,21 +9,21 @@ import numpy as np
 from scipy import linalg
 
 from gradients.base.arithmetic import cast
-from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.families import Matrix
-from gradients.numpy_ops.linalg.matrices import inexact, require_matrix
+from gradients.numpy_ops.linalg.matrices import eye_like, inexact, require_matrix
 from gradients.numpy_ops.linalg.solving import infer_same, solved_dtype
 from gradients.op import Flags
 from gradients.scipy_ops.following import followed
 from gradients.scipy_ops.linalg.equations import sylvester
 from gradients.scipy_ops.linalg.routine import routine
-from gradients.traced import Array, Spec, observe, zeros
+from gradients.traced import Array, Spec, may_vary, observe, zeros
 
 
 def _evaluate(a: np.ndarray, function: str, arguments: tuple[float, ...]) -> np.ndarray:
-    if not np.isfinite(a).all():
-        return np.full_like(a, np.nan)
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    if not finite.all():
+        return np.where(finite, _evaluate(np.where(finite, a, eye_like(a)), function, arguments), np.nan)
     out = getattr(linalg, function)(a, *arguments)
     if out.dtype.kind != a.dtype.kind:
         if np.abs(out.imag).max() > 1e3 * np.finfo(a.dtype).eps * np.abs(out).max():
@@ -87,7 +87,7 @@ def _sample(f: Any, draw: Any) -> Any:
     return f(draw.regular(draw.pick(1, 3), draw.pick((), (2,)), complex=True) / 3)
 
 
-@composite(linalg.expm, sample=_sample)
+@routine(linalg.expm, sample=_sample)
 def expm(A: Array) -> Array:
     return _function(_square(A), function="expm", arguments=())
 
@@ -109,6 +109,7 @@ def _sample_power(f: Any, draw: Any) -> Any:
 
 @routine(linalg.fractional_matrix_power, sample=_sample_power)
 def fractional_matrix_power(A: Array, t: Array) -> Array:
+    t = t if may_vary(t) or t.shape else np.asarray(observe(t))[()]
     if not isinstance(t, np.generic):
         return expm(t * logm(A))
     if t == int(t):
@@ -122,7 +123,7 @@ def fractional_matrix_power(A: Array, t: Array) -> Array:
 def expm_frechet(
     A: Array, E: Array, method: str | None = None, compute_expm: bool = True, check_finite: bool = True
 ) -> Any:
-    A, E = _in_double(A), _in_double(E)
+    A, E = np.broadcast_arrays(_in_double(A), _in_double(E))
     derivative = frechet(A, E, function="expm", arguments=())
     return (expm(A), derivative) if compute_expm else derivative
 

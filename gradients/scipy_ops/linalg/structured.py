@@ -98,7 +98,7 @@ def solve_toeplitz(c_or_cr: Any, b: Array, check_finite: bool = True) -> Array:
     return by_columns(lambda b: _toeplitz_solve(diagonals.astype(np.result_type(diagonals.dtype, float)), b), b)
 
 
-@composite(linalg.fiedler, sample=lambda f, draw: f(draw.array(3, 0, 0.5) + np.arange(3, dtype=np.float32)))
+@routine(linalg.fiedler, sample=lambda f, draw: f(draw.array(3, 0, 0.5) + np.arange(3, dtype=np.float32)))
 def fiedler(a: Array) -> Array:
     a = _vector(a)
     # The diagonal is identically zero: masking it keeps the kink of abs out of second derivatives.

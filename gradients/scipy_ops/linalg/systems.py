@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from scipy import linalg
 from scipy.linalg import blas
 
 from gradients.arrays import as_array
-from gradients.base.arithmetic import cast
+from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
 from gradients.families import AlongAxis, Matrix
 from gradients.numpy_ops.linalg import solving
@@ -18,7 +19,7 @@ from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, inexact
 from gradients.op import Flags
 from gradients.scipy_ops.following import beneath
 from gradients.scipy_ops.linalg.routine import routine
-from gradients.traced import Array, Spec
+from gradients.traced import Array, Spec, fails
 
 
 def by_columns(solve: Callable[[Array], Array], b: Array) -> Array:
@@ -52,7 +53,14 @@ def det(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Array
     linalg.norm, sample=lambda f, draw: f(draw.array((2, 3), complex=True), draw.pick(None, 1), draw.pick(None, 0))
 )
 def norm(a: Array, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.norm(a, ord, axis, keepdims)
+    found = np.linalg.norm(a, ord, axis, keepdims)
+    if a.ndim != 1 or not a.size or axis is not None or keepdims or a.dtype.kind not in "fc" or ord not in (None, 2):
+        return found
+    # For a vector SciPy calls BLAS, which scales the entries so that their squares neither overflow nor vanish.
+    limit, size = np.finfo(found.dtype).max ** 0.4, np.max(np.abs(stop_gradient(a)))
+    if fails((size < limit) & ((size > 1 / limit) | (size == 0))):
+        return size * np.linalg.norm(a / size)
+    return found
 
 
 def _transposed(a: Array, trans: int | str) -> Array:
@@ -74,6 +82,8 @@ def solve_triangular(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f"trans is {trans!r}")
     lower = bool(lower) == (trans in (0, "N"))
     return by_columns(lambda b: substitute(_transposed(require_matrix(a), trans), b, lower, unit_diagonal), b)
 
@@ -92,7 +102,8 @@ def _sample_cho_factor(f: Any, draw: Any) -> Any:
 def cho_factor(a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     factor = cholesky(a, lower)
     inside = np.tri(factor.shape[-1], dtype=bool)
-    return where(inside if lower else inside.T, factor, a), lower  # LAPACK leaves the other triangle as it was.
+    packed = where(inside if lower else inside.T, factor, a)  # LAPACK leaves the other triangle as it was.
+    return packed, np.full(a.shape[:-2], lower) if a.ndim > 2 else lower
 
 
 def _sample_cho_solve(f: Any, draw: Any) -> Any:
@@ -194,7 +205,7 @@ def _sample_lu_solve(f: Any, draw: Any) -> Any:
 
 @routine(linalg.lu_solve, sample=_sample_lu_solve)
 def lu_solve(lu_and_piv: Any, b: Array, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True) -> Array:
-    packed, swaps = map(as_array, lu_and_piv)
+    (packed, swaps), trans = map(as_array, lu_and_piv), operator.index(trans)
     order = _row_order(swaps, packed.shape[-1])
 
     def solve(b: Array) -> Array:

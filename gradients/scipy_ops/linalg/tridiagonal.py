@@ -8,25 +8,28 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from gradients.base.arithmetic import is_eager, stop_gradient
+from gradients.base.arithmetic import stop_gradient
+from gradients.numpy_ops.core.checks import holds
 from gradients.op import Flags, Op
 from gradients.scipy_ops.linalg.banded import solve_band
-from gradients.traced import Array, observe
+from gradients.traced import Array, Spec, observe
 
 _LONG = 64
 
 
-def are_simple(d: Array, e: Array, **options: Any) -> bool:
-    """Whether the matrix is long and at hand, and no selected eigenvalue is all but equal to any other."""
-    if d.ndim != 1 or len(d) <= _LONG or not (is_eager(d) and is_eager(e)):
-        return False
-    d, e = (observe(stop_gradient(x)) for x in (d, e))
+def _count_simple(d: np.ndarray, e: np.ndarray, **options: Any) -> np.intp:
+    """How many eigenvalues are selected, or 0 if one of them is all but equal to any other."""
     values = linalg.eigvalsh_tridiagonal(d, e, **options)
     gap = np.finfo(values.dtype).eps ** 0.75 * (np.abs(d).max() + 2 * np.abs(e).max())
     if not len(values) or np.diff(values).min(initial=np.inf) <= gap:
-        return False
+        return np.intp(0)
     ends = [(value - gap, value + gap) for value in values[[0, -1]]]
-    return all(len(linalg.eigvalsh_tridiagonal(d, e, "v", around)) == 1 for around in ends)
+    return np.intp(len(values) * all(len(linalg.eigvalsh_tridiagonal(d, e, "v", around)) == 1 for around in ends))
+
+
+_count = Op(
+    "simple_eigenvalues", _count_simple, infer=lambda *_, **options: Spec((), np.dtype(np.intp)), differentiable=False
+)
 
 
 def _turned(g: Array, d: Array, e: Array, values: Array, rows: Array) -> Array:
@@ -49,4 +52,17 @@ def _pull(g: Sequence[Array], needed: Flags, operands: Any, out: Any, **options:
     return [np.sum(left * rows, 0), np.sum(left[:, 1:] * rows[:, :-1] + left[:, :-1] * rows[:, 1:], 0)]
 
 
-simple_pairs = Op("eigh_tridiagonal", linalg.eigh_tridiagonal, pullback=_pull, multiple=True)
+_pairs = Op(
+    "eigh_tridiagonal",
+    lambda d, e, count, **options: linalg.eigh_tridiagonal(d, e, **options),
+    pullback=_pull,
+    infer=lambda d, e, count, **options: (Spec((count,), d.dtype), Spec((d.shape[0], count), d.dtype)),
+    multiple=True,
+)
+
+
+def simple_pairs(d: Array, e: Array, **options: Any) -> tuple[Array, Array] | None:
+    """The selected values and vectors, if the matrix is long and they all stand apart."""
+    if len(d) <= _LONG or not holds((count := _count(d, e, **options)) > 0, usually=True):
+        return None
+    return _pairs(d, e, count=int(observe(count)), **options)

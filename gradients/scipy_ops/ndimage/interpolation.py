@@ -17,10 +17,10 @@ from gradients.families import AlongAxis
 from gradients.private import private
 from gradients.scipy_ops.boundaries import extended, folded
 from gradients.scipy_ops.following import beneath, followed
+from gradients.scipy_ops.ndimage.windows import MODES
 from gradients.traced import Array, Operand, Spec
 
 _nd_image = private("scipy.ndimage._nd_image")
-_MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-constant")  # In the order of codes.
 _KNOTS_BEYOND = {"nearest": "nearest", "reflect": "reflect", "grid-wrap": "wrap", "grid-constant": "nearest"}
 _SHORT = 64
 """Along a shorter axis SciPy's filter feels both ends, and is not exactly symmetric."""
@@ -45,7 +45,7 @@ _prefilter: AlongAxis = AlongAxis(
 
 @beneath(_nd_image.spline_filter1d)
 def spline_filter1d(x: Array, order: int, axis: int, output: Any, mode: int) -> None:
-    output[...] = _prefilter(x, axis=axis, order=order, mode=_MODES[mode])
+    output[...] = _prefilter(x, axis=axis, order=order, mode=MODES[mode])
 
 
 def _basis(fraction: Array, order: int) -> list[Array]:
@@ -89,9 +89,11 @@ def _interpolated(x: Array, places: Sequence[Array], order: int, mode: str, fill
             for _, weight in corner:
                 term = term * weight
             out = out + term
-    if mode == "constant":
-        for place, size in zip(places, x.shape):
-            out = where((place < 0) | (place > size - 1), fill, out)
+    for place, size in zip(places, x.shape):
+        if mode == "constant":
+            out = where((place >= 0) & (place <= size - 1), out, fill)
+        elif mode != "grid-constant":  # To SciPy, a NaN is outside whatever the mode.
+            out = where(np.isnan(place), fill, out)
     return out
 
 
@@ -125,7 +127,7 @@ def geometric_transform(
             sum((row[at] * axis for at, axis in enumerate(grid)), start) for row, start in zip(matrix, offset)
         ]
     places = [cast(place, float) + margin for place in coordinates]
-    _store(output, _interpolated(x, places, order, _MODES[mode], fill, separable=False))
+    _store(output, _interpolated(x, places, order, MODES[mode], fill, separable=False))
 
 
 @beneath(_nd_image.zoom_shift)
@@ -146,14 +148,12 @@ def zoom_shift(
         if zoom is not None:
             place = (place + 0.5) * zoom[axis] - 0.5 if grid_mode else place * zoom[axis]
         places.append(place + margin)
-    _store(output, _interpolated(x, places, order, _MODES[mode], fill, separable=True))
+    _store(output, _interpolated(x, places, order, MODES[mode], fill, separable=True))
 
 
 def _declare(function: Any, arguments: Any) -> None:
     def sample(f: Any, draw: Any) -> Any:
-        return f(
-            draw.array((4, 5)), *arguments(draw), order=draw.pick(0, 1, 2, 3, 3), mode=draw.pick(*_MODES), cval=0.5
-        )
+        return f(draw.array((4, 5)), *arguments(draw), order=draw.pick(0, 1, 2, 3, 3), mode=draw.pick(*MODES), cval=0.5)
 
     followed(function, sample)
 
@@ -163,5 +163,5 @@ _declare(ndimage.affine_transform, lambda draw: [draw.array(draw.pick(2, (2, 2))
 _declare(ndimage.shift, lambda draw: [draw.array(2)])
 _declare(ndimage.zoom, lambda draw: [draw.pick(1.5, (2, 0.7))])
 _declare(ndimage.rotate, lambda draw: [draw.array((), 20, 25)[()], (1, 0), False])
-followed(ndimage.spline_filter, lambda f, draw: f(draw.array((3, 4)), draw.pick(2, 3, 5), mode=draw.pick(*_MODES)))
-followed(ndimage.spline_filter1d, lambda f, draw: [f(draw.array(_SHORT), mode=mode) for mode in _MODES])
+followed(ndimage.spline_filter, lambda f, draw: f(draw.array((3, 4)), draw.pick(2, 3, 5), mode=draw.pick(*MODES)))
+followed(ndimage.spline_filter1d, lambda f, draw: [f(draw.array(_SHORT), mode=mode) for mode in MODES])

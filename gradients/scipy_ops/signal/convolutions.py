@@ -13,10 +13,11 @@ from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.numpy_ops.core.views import flip
 from gradients.numpy_ops.linalg.matrices import conj
+from gradients.plain import mind_gaps
 from gradients.scipy_ops.boundaries import extended
 from gradients.scipy_ops.following import follow, followed
 from gradients.scipy_ops.sliding import convolution, slide, window
-from gradients.traced import Array, Operand, Shape
+from gradients.traced import Array, Operand, Shape, may_vary
 
 _MODES = ("full", "same", "valid")
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
@@ -116,11 +117,14 @@ def along(taps: Array, rank: int, axis: int = -1) -> Array:
     sample=lambda f, draw: f(draw.array(4), draw.array((5, 3)), draw.pick(1, 3), draw.pick(1, 2), draw.axis(2)),
 )
 def upfirdn(
-    h: Array, x: Array, up: int = 1, down: int = 1, axis: int = -1, mode: str = "constant", cval: float = 0
+    h: Array, x: Array, up: int = 1, down: int = 1, axis: int = -1, mode: str = "constant", cval: Operand = 0
 ) -> Array:
-    if mode != "constant" or cval != 0:
+    if mode != "constant" or may_vary(cval) or cval != 0:
         raise UnsupportedError("upfirdn has a rule only for padding with zeros.", "pad with np.pad beforehand.")
     x = np.moveaxis(x, axis, -1)
     spaced = extended(x[..., None], [(0, 0)] * x.ndim + [(0, up - 1)], "constant").reshape(*x.shape[:-1], -1)
     full = convolution(spaced[..., : (x.shape[-1] - 1) * up + 1], along(h, x.ndim), mode="full", method="auto")
     return np.moveaxis(full[..., ::down], -1, axis)
+
+
+mind_gaps(signal.convolve, signal.correlate, signal.convolve2d, signal.correlate2d, signal.oaconvolve, signal.upfirdn)

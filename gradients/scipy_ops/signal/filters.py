@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from gradients.base.arithmetic import cast
+from gradients.base.arithmetic import cast, stop_gradient
 from gradients.declare import composite
 from gradients.numpy_ops.core.calculus import zero_padded
 from gradients.op import Flags, Op
+from gradients.plain import mind_gaps
 from gradients.scipy_ops.following import follow, followed
 from gradients.scipy_ops.signal.convolutions import along
 from gradients.scipy_ops.sliding import convolution, slide
-from gradients.traced import Array, Spec
+from gradients.traced import Array, Spec, fails
 
 
 def _lagged_products(late: Array, early: Array, count: int) -> Array:
@@ -96,6 +97,8 @@ def _sample_sosfilt(f: Any, draw: Any) -> Any:
 
 @composite(signal.sosfilt, sample=_sample_sosfilt)
 def sosfilt(sos: Array, x: Array, axis: int = -1, zi: Array | None = None) -> Any:
+    if fails(np.all(stop_gradient(sos)[..., 3] == 1)):
+        raise ValueError("sos[:, 3] should be all ones")
     states = []
     for at, section in enumerate(np.atleast_2d(sos)):
         # SciPy never reads the leading coefficient of a denominator, which has to be 1.
@@ -131,4 +134,5 @@ def medfilt2d(input: Array, kernel_size: Any = 3) -> Array:
     return follow(signal.medfilt, input, kernel_size)
 
 
+mind_gaps(signal.lfilter, signal.sosfilt, signal.medfilt2d)
 followed(signal.medfilt, lambda f, draw: f(draw.array(6)))

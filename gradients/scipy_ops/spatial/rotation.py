@@ -5,12 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from gradients.base.selection import where
-from gradients.numpy_ops.core.checks import holds
 from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow, redirect
 from gradients.scipy_ops.linalg.decompositions import polar
 from gradients.scipy_ops.special.pieces import series
-from gradients.traced import Array
+from gradients.traced import Array, fails
 
 compiled = private("scipy.spatial.transform._rotation_cy")
 source = private("scipy.spatial.transform._rotation_xp")
@@ -47,7 +46,7 @@ def as_rotvec(quat: Array, degrees: bool = False) -> Array:
 def from_matrix(matrix: Array, assume_valid: bool = False) -> Array:
     """SciPy skips the projection for a matrix that is orthogonal already, but not for those around it."""
     if not assume_valid:
-        if holds(np.any(np.linalg.det(matrix) <= 0), usually=False):
+        if fails(~np.any(np.linalg.det(matrix) <= 0)):
             raise ValueError("Non-positive determinant (left-handed or null coordinate frame) in rotation matrix.")
         matrix = polar(matrix)[0]
     return follow(source._from_matrix_orthogonal, matrix)

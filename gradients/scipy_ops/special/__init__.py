@@ -7,8 +7,9 @@ from gradients.scipy_ops.special import (
     gamma,
     incomplete,
     integrals,
+    laws,
     logistic,
     polynomials,
 )
 
-__all__ = ["bessel", "distributions", "error", "gamma", "incomplete", "integrals", "logistic", "polynomials"]
+__all__ = ["bessel", "distributions", "error", "gamma", "incomplete", "integrals", "laws", "logistic", "polynomials"]

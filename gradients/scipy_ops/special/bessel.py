@@ -12,13 +12,19 @@ from scipy.special import airy, i0e, i1e, iv, ive, j0, j1, jv, k0, k0e, k1, k1e,
 from gradients.base.arithmetic import cast
 from gradients.base.selection import convention, where
 from gradients.declare import composite, elementwise
-from gradients.errors import NoRuleError
 from gradients.families import Elementwise
 from gradients.families.elementwise import loop_dtypes
+from gradients.op import Rule
+from gradients.scipy_ops.special.extrapolation import EXTRAPOLATED, analytic, slopes_of
 from gradients.scipy_ops.special.pieces import POSITIVE, Formula, drawn, either, quadrature, series, several_results
 from gradients.traced import Array, Operand, may_vary
 
+_ANY_ORDER = (-0.8, 3.0)
 _ORDERS = [0, 1, 2.5, np.arange(3.0, dtype=np.float32)]
+
+
+def _sample_any_order(f: Any, draw: Any) -> Any:
+    return drawn(_ORDERS, POSITIVE, complex=True)(f, draw), drawn(_ANY_ORDER, POSITIVE)(f, draw)
 
 
 def _scaling_slope(part: Array, x: Array) -> Array:
@@ -38,6 +44,18 @@ def _scaled_slope(order: int, x: Array, near: Formula) -> Array:
         return slope if order else slope * np.sign(x)
 
     return either(np.abs(x) > 500, x, far, near, (1e3, 1))
+
+
+def _kve_slope(order: Operand, x: Operand, near: Formula) -> Array:
+    """As `_scaled_slope`, for `kve`."""
+
+    def far(x: Array) -> Array:
+        terms: list[Operand] = [math.sqrt(math.pi / 2)]
+        for k in range(1, 6):
+            terms.append(terms[-1] * (4 * order * order - (2 * k - 1) ** 2) / (8 * k))
+        return series(1 / x, [-(k + 0.5) * term for k, term in enumerate(terms)]) / x / np.sqrt(x)
+
+    return either(np.real(x) > 1e3 * (1 + order * order), x, far, near, (1e3, 1))
 
 
 def _j1_slope(x: Array, out: Array) -> Array:
@@ -75,13 +93,11 @@ kve_in_order: Elementwise = Elementwise(
 )
 
 
+_kve_slopes = slopes_of(kve, 2)
+
+
 def _in_order(v: Operand, x: Operand) -> Array:
-    if np.iscomplexobj(x):
-        raise NoRuleError(
-            "kv and kve have no gradient rule for their order at a complex argument.",
-            "keep the order constant with stop_gradient(...).",
-        )
-    return kve_in_order(v, x, count=1)
+    return _kve_slopes(0, v, x) if np.iscomplexobj(x) else kve_in_order(v, x, count=1)
 
 
 elementwise(j0, lambda x, _out: -j1(x))
@@ -94,9 +110,9 @@ elementwise(i0e, lambda x, out: _scaled_slope(0, x, lambda z: i1e(z) - _scaling_
 elementwise(i1e, lambda x, out: _scaled_slope(1, x, lambda z: (i0e(z) + ive(2.0, z)) / 2 - _scaling_slope(z, z) * out))
 elementwise(k0, lambda x, _out: -k1(x), domain=POSITIVE)
 elementwise(k1, lambda x, out: -k0(x) - out / x, domain=POSITIVE)
-elementwise(k0e, lambda x, out: out - k1e(x), domain=POSITIVE)
-elementwise(k1e, lambda x, out: out - k0e(x) - out / x, domain=POSITIVE)
-elementwise(ive, None, _ive_product, sample=drawn(_ORDERS, POSITIVE, complex=True))
+elementwise(k0e, lambda x, out: _kve_slope(0, x, lambda z: out - k1e(z)), domain=POSITIVE)
+elementwise(k1e, lambda x, out: _kve_slope(1, x, lambda z: out - k0e(z) - out / z), domain=POSITIVE)
+analytic(ive, EXTRAPOLATED, _ive_product, sample=_sample_any_order)
 elementwise(
     kv,
     lambda v, x, _out: _in_order(v, x) * np.exp(-x),
@@ -106,7 +122,7 @@ elementwise(
 elementwise(
     kve,
     lambda v, x, _out: _in_order(v, x),
-    lambda v, x, out: out - (kve(v - 1, x) + kve(v + 1, x)) / 2,
+    lambda v, x, out: _kve_slope(v, x, lambda z: out - (kve(v - 1, z) + kve(v + 1, z)) / 2),
     domain=[(-3, 3), POSITIVE],
 )
 
@@ -118,12 +134,13 @@ def _cylinder(function: Any, below: float, above: float, sample: Any) -> None:
         v = np.trunc(v) if function in (special.yn, special.kn) else v  # They drop the fraction of their order.
         return below * function(v - 1, x) + above * function(v + 1, x)
 
-    elementwise(function, None, lambda v, x, _out: slope(v, x), sample=sample)
+    in_order = 0 if function in (special.yn, special.kn) else EXTRAPOLATED
+    analytic(function, in_order, lambda v, x, _out: slope(v, x), sample=sample, jumps=in_order == 0)
 
 
 for _function in (jv, special.yv, special.hankel1, special.hankel2):
-    _cylinder(_function, 0.5, -0.5, drawn(_ORDERS, POSITIVE, complex=True))
-_cylinder(iv, 0.5, 0.5, drawn(_ORDERS, POSITIVE, complex=True))
+    _cylinder(_function, 0.5, -0.5, _sample_any_order)
+_cylinder(iv, 0.5, 0.5, _sample_any_order)
 _cylinder(special.yn, 0.5, -0.5, drawn([0, 1, 3], POSITIVE))
 _cylinder(special.kn, -0.5, -0.5, drawn([0, 1, 3], POSITIVE))
 
@@ -156,6 +173,38 @@ several_results(
     },
     drawn((-2, 2), complex=True),
 )
-elementwise(
-    special.struve, None, lambda v, x, out: special.struve(v - 1, x) - v / x * out, sample=drawn(_ORDERS, POSITIVE)
-)
+analytic(special.struve, EXTRAPOLATED, lambda v, x, out: special.struve(v - 1, x) - v / x * out, domain=POSITIVE)
+analytic(special.modstruve, EXTRAPOLATED, lambda v, x, out: special.modstruve(v - 1, x) - v / x * out, domain=POSITIVE)
+
+
+def _scaled_cylinder(function: Any, of_scaling: Rule) -> None:
+    """`of_scaling(g, x, out)` is the cotangent that is due to the factor."""
+
+    def product(g: Array, v: Operand, x: Array, out: Array) -> Array:
+        return g * (function(v - 1, x) - function(v + 1, x)) / 2 + of_scaling(g, x, out)
+
+    analytic(function, EXTRAPOLATED, product, sample=_sample_any_order)
+
+
+def _of_imaginary_scaling(g: Array, x: Array, out: Array) -> Array:
+    return 1j * np.real(g * out) * _scaling_slope(np.imag(x), x) if np.iscomplexobj(x) else 0
+
+
+_scaled_cylinder(special.jve, _of_imaginary_scaling)
+_scaled_cylinder(special.yve, _of_imaginary_scaling)
+_scaled_cylinder(special.hankel1e, lambda g, x, out: -1j * g * out)
+_scaled_cylinder(special.hankel2e, lambda g, x, out: 1j * g * out)
+
+
+def _kelvin(real: Any, imaginary: Any, real_slope: Any, imaginary_slope: Any) -> None:
+    """The parts of a solution of `w'' + w' / x = 1j w`."""
+    elementwise(real, lambda x, _out: real_slope(x), domain=POSITIVE)
+    elementwise(imaginary, lambda x, _out: imaginary_slope(x), domain=POSITIVE)
+    elementwise(real_slope, lambda x, out: -imaginary(x) - out / x, domain=POSITIVE)
+    elementwise(imaginary_slope, lambda x, out: real(x) - out / x, domain=POSITIVE)
+
+
+_kelvin(special.ber, special.bei, special.berp, special.beip)
+_kelvin(special.ker, special.kei, special.kerp, special.keip)
+for _function in (special.wright_bessel, special.log_wright_bessel):
+    analytic(_function, *[EXTRAPOLATED] * 3, domain=POSITIVE)

@@ -10,8 +10,10 @@ from scipy.special import betainc, betaincc, gammainc, gammaincc, xlog1py, xlogy
 
 from gradients.base.arithmetic import cast
 from gradients.base.selection import where
+from gradients.constants import valued
 from gradients.declare import composite, elementwise
-from gradients.families.elementwise import loop_dtypes, widened
+from gradients.families import Elementwise
+from gradients.families.elementwise import widened
 from gradients.private import private
 from gradients.scipy_ops.special.gamma import digamma_gap
 from gradients.scipy_ops.special.incomplete import beta_density, beta_in_a
@@ -22,35 +24,36 @@ _ufuncs = private("scipy.special._ufuncs")
 _COUNTS = [0.0, 2.0, np.arange(3.0)]
 
 
-def _student_density(df: Operand, t: Operand) -> Array:
+def student_density(df: Operand, t: Operand) -> Array:
     return np.exp(-(df + 1) / 2 * np.log1p(t * t / df) - special.betaln(df / 2, 0.5)) / np.sqrt(df)
 
 
-def _student_in_df(df: Operand, t: Operand) -> Array:
-    return -np.sign(t) / 4 * beta_in_a(df / 2, 0.5, df / (df + t * t)) - _student_density(df, t) * t / (2 * df)
+def student_in_df(df: Operand, t: Operand) -> Array:
+    return -np.sign(t) / 4 * beta_in_a(df / 2, 0.5, df / (df + t * t)) - student_density(df, t) * t / (2 * df)
 
 
 elementwise(
     special.stdtr,
-    lambda df, t, _out: _student_in_df(df, t),
-    lambda df, t, _out: _student_density(df, t),
+    lambda df, t, _out: student_in_df(df, t),
+    lambda df, t, _out: student_density(df, t),
     domain=[(1, 6), (-3, 3)],
 )
 elementwise(
     special.stdtrit,
-    lambda df, _p, out: -_student_in_df(df, out) / _student_density(df, out),
-    lambda df, _p, out: 1 / _student_density(df, out),
+    lambda df, _p, out: -student_in_df(df, out) / student_density(df, out),
+    lambda df, _p, out: 1 / student_density(df, out),
     domain=[(1, 6), UNIT],
 )
 
 
 def _same_as(function: Any, formula: Any, *arguments: Any) -> None:
-    """Enter a ufunc as a formula in others."""
+    """Enter a ufunc with the slopes of a formula in others. Its value, at the edges of its domain too, is its own."""
+    exact = Elementwise(function.__name__, function, *[0] * len(arguments), jumps=False)
 
     @composite(function, sample=drawn(*arguments))
     def call(*operands: Operand) -> Array:
-        *_, dtype = loop_dtypes(function, operands)
-        return cast(formula(*map(widened, operands)), dtype)
+        value = exact(*operands)
+        return valued(cast(formula(*map(widened, operands)), value.dtype), value)
 
 
 def _binomial_tail(function: Any, sign: int) -> None:
@@ -75,12 +78,19 @@ _same_as(special.pdtrc, lambda k, mean: gammainc(np.floor(k) + 1, mean), _COUNTS
 _same_as(special.fdtr, lambda m, n, x: betainc(m / 2, n / 2, m * x / (n + m * x)), POSITIVE, POSITIVE, POSITIVE)
 _same_as(special.fdtrc, lambda m, n, x: betainc(n / 2, m / 2, n / (n + m * x)), POSITIVE, POSITIVE, POSITIVE)
 _same_as(special.fdtri, _f_quantile, (2, 5), (2, 5), UNIT)
+_same_as(special.gdtrix, lambda rate, a, p: special.gammaincinv(a, p) / rate, POSITIVE, POSITIVE, UNIT)
+_same_as(special.nbdtr, lambda k, n, p: betainc(np.trunc(n), np.trunc(k) + 1, p), [0, 2], [1, 3], UNIT)
+_same_as(special.nbdtrc, lambda k, n, p: betaincc(np.trunc(n), np.trunc(k) + 1, p), [0, 2], [1, 3], UNIT)
 _binomial_tail(special.bdtr, -1)
 _binomial_tail(special.bdtrc, 1)
 _binomial_tail(_ufuncs._binom_cdf, -1)
 _binomial_tail(_ufuncs._binom_sf, 1)
 _same_as(_ufuncs._nbinom_cdf, lambda k, n, p: betainc(n, k + 1, p), _COUNTS, POSITIVE, UNIT)
 _same_as(_ufuncs._nbinom_sf, lambda k, n, p: betaincc(n, k + 1, p), _COUNTS, POSITIVE, UNIT)
+_same_as(_ufuncs._nbinom_mean, lambda n, p: n * (1 - p) / p, POSITIVE, UNIT)
+_same_as(_ufuncs._nbinom_variance, lambda n, p: n * (1 - p) / (p * p), POSITIVE, UNIT)
+_same_as(_ufuncs._nbinom_skewness, lambda n, p: (2 - p) / np.sqrt(n * (1 - p)), POSITIVE, UNIT)
+_same_as(_ufuncs._nbinom_kurtosis_excess, lambda n, p: 6 / n + p * p / (n * (1 - p)), POSITIVE, UNIT)
 _same_as(_ufuncs._beta_ppf, lambda p, a, b: special.betaincinv(a, b, p), UNIT, (0.8, 3), (0.8, 3))
 
 
@@ -128,12 +138,12 @@ elementwise(
 )
 
 
-def _cauchy_quantile(function: Any) -> None:
+def _cauchy_quantile(function: Any, sign: int) -> None:
     def slope(_p: Operand, loc: Operand, scale: Operand, out: Array) -> Array:
-        return (1 if function is _ufuncs._cauchy_ppf else -1) * np.pi * (scale + np.square(out - loc) / scale)
+        return sign * np.pi * scale * (1 + np.square((out - loc) / scale))
 
     elementwise(function, slope, 1, lambda _p, loc, scale, out: (out - loc) / scale, domain=[UNIT, (-2, 2), POSITIVE])
 
 
-_cauchy_quantile(_ufuncs._cauchy_ppf)
-_cauchy_quantile(_ufuncs._cauchy_isf)
+_cauchy_quantile(_ufuncs._cauchy_ppf, 1)
+_cauchy_quantile(_ufuncs._cauchy_isf, -1)

@@ -63,7 +63,7 @@ def _voigt_slope(x: Operand, sigma: Operand, gamma: Operand, factor: complex) ->
 
 def _voigt_in_sigma(x: Operand, sigma: Operand, gamma: Operand, out: Array) -> Array:
     z = x + 1j * gamma
-    far = np.abs(z) > FAR * ROOT_TWO * sigma
+    far = np.abs(z) > FAR * ROOT_TWO * np.abs(sigma)
     # The profile is homogeneous of degree -1 in its three arguments. In the wings that cancels, and a series holds.
     near = out + x * _voigt_slope(x, sigma, gamma, 1) + gamma * _voigt_slope(x, sigma, gamma, 1j)
     inverse = 1 / where(far, z, 1)
@@ -102,15 +102,15 @@ several_results(
 )
 
 
-def _skew_density(x: Operand, loc: Operand, scale: Operand, a: Operand) -> Array:
+def skew_density(x: Operand, loc: Operand, scale: Operand, a: Operand) -> Array:
     return 2 * normal_density((x - loc) / scale) * special.ndtr(a * (x - loc) / scale) / scale
 
 
 elementwise(
     _ufuncs._skewnorm_cdf,
-    lambda x, loc, scale, a, _out: _skew_density(x, loc, scale, a),
-    lambda x, loc, scale, a, _out: -_skew_density(x, loc, scale, a),
-    lambda x, loc, scale, a, _out: -_skew_density(x, loc, scale, a) * (x - loc) / scale,
+    lambda x, loc, scale, a, _out: skew_density(x, loc, scale, a),
+    lambda x, loc, scale, a, _out: -skew_density(x, loc, scale, a),
+    lambda x, loc, scale, a, _out: -skew_density(x, loc, scale, a) * (x - loc) / scale,
     lambda x, loc, scale, a, _out: -np.exp(-np.square((x - loc) / scale) * (1 + a * a) / 2) / (np.pi * (1 + a * a)),
     domain=[(-1, 1), (-1, 1), (1, 2), (-1, 1)],
 )

@@ -14,8 +14,9 @@ from gradients.declare import composite, elementwise
 from gradients.errors import UnsupportedError
 from gradients.families import Elementwise
 from gradients.private import private
+from gradients.scipy_ops.special.extrapolation import EXTRAPOLATED, analytic, analytic_partials
 from gradients.scipy_ops.special.pieces import POSITIVE, drawn, either
-from gradients.traced import Array, Operand, is_complex, observe
+from gradients.traced import Array, Operand, fails, is_complex
 
 _ufuncs = private("scipy.special._ufuncs")
 
@@ -71,8 +72,8 @@ def _poch_in_x(x: Operand, m: Operand, out: Array) -> Array:
     return where(vanishes, _gamma_ratio_slope(start + count, start), out * digamma_gap(where(vanishes, 1, x), m))
 
 
-hurwitz: Elementwise = elementwise(
-    _ufuncs._zeta, None, lambda s, q, _out: -s * hurwitz(s + 1, q), sample=drawn([2.0, 3.5], POSITIVE)
+hurwitz: Elementwise = analytic(
+    _ufuncs._zeta, EXTRAPOLATED, lambda s, q, _out: -s * hurwitz(s + 1, q), sample=drawn((1.5, 4), POSITIVE)
 )
 elementwise(gamma, lambda x, out: out * digamma(x), domain=POSITIVE, complex=True)
 elementwise(gammaln, lambda x, _out: digamma(x), domain=POSITIVE)
@@ -103,15 +104,18 @@ elementwise(
 )
 
 
-_riemann = Elementwise("zeta", _ufuncs._riemann_zeta, None)
+_riemann = Elementwise("zeta", _ufuncs._riemann_zeta, *analytic_partials(_ufuncs._riemann_zeta, [EXTRAPOLATED]))
+analytic(special.zetac, EXTRAPOLATED, domain=(1.5, 4))
+analytic(_ufuncs._gen_harmonic, 0, EXTRAPOLATED, sample=drawn([3, 40], POSITIVE))
+analytic(_ufuncs._normalized_gen_harmonic, 0, 0, 0, EXTRAPOLATED, sample=drawn(1, [2, 5], 9, POSITIVE))
 
 
-@composite(special.zeta, sample=drawn([2.0, 3.5], POSITIVE))
+@composite(special.zeta, sample=lambda f, draw: (f(draw.array(3, 1.5, 4)), f(3.5, draw.array(3, *POSITIVE))))
 def zeta(x: Operand, q: Operand | None = None, out: None = None) -> Array:
     return _riemann(x) if q is None else hurwitz(x, q)
 
 
-@composite(special.polygamma, sample=drawn([0, 1, 2, np.arange(3)], POSITIVE))
+@composite(special.polygamma, gives_array=True, sample=drawn([0, 1, 2, np.arange(3)], POSITIVE))
 def polygamma(n: Array, x: Array) -> Array:
     first = n == 0
     return where(first, digamma(x), (-1.0) ** (n + 1) * gamma(n + 1.0) * hurwitz(where(first, 2, n + 1), x))
@@ -119,7 +123,7 @@ def polygamma(n: Array, x: Array) -> Array:
 
 @composite(special.multigammaln, sample=drawn((1.5, 4), [1, 3]))
 def multigammaln(a: Array, d: int) -> Array:
-    if observe(np.any(a <= (d - 1) / 2)):
+    if d < 1 or fails(~np.any(a <= (d - 1) / 2)):
         raise ValueError(f"condition a > 0.5 * (d-1) ({(d - 1) / 2}) not met")
     return np.sum(gammaln(a[..., None] - np.arange(d) / 2), -1) + d * (d - 1) / 4 * math.log(math.pi)
 

@@ -18,6 +18,7 @@ from scipy.special import polygamma, xlog1py, xlogy
 from gradients.base.selection import where
 from gradients.declare import elementwise
 from gradients.families import Elementwise
+from gradients.scipy_ops.special.extrapolation import extrapolated
 from gradients.scipy_ops.special.gamma import digamma_gap
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, quadrature
 from gradients.traced import Array, Operand
@@ -92,19 +93,44 @@ def _beta_tail(a: np.ndarray, b: np.ndarray, x: np.ndarray, orders: Orders) -> n
     return np.where((x == 0) | (x == 1), 0, weights * mass * _beta_factor(a, b, log_t, log_rest, orders))
 
 
+def _steps(*operands: np.ndarray) -> list[np.ndarray]:
+    spread = np.sqrt(np.maximum(np.min(operands[:-1], 0), 1))
+    return [x / spread for x in operands]
+
+
+def _beyond_quadrature(by_quadrature: Callable[..., Any], below: np.ufunc, above: np.ufunc) -> Callable[..., Any]:
+    """For a shape that is tiny or huge the integrand cancels, and the smaller tail is differenced instead."""
+
+    def evaluate(*operands: Any, orders: Orders) -> Any:
+        arrays = np.broadcast_arrays(*operands)
+        extreme = np.any([(shape < 1e-5) & (shape > 0) | (shape > 1e7) for shape in arrays[:-1]], 0)
+        if not extreme.any():
+            return by_quadrature(*operands, orders=orders)
+        out = np.empty(extreme.shape, np.result_type(*operands, 1.0))
+        if not extreme.all():
+            out[~extreme] = by_quadrature(*[x[~extreme] for x in arrays], orders=orders)
+        vectors = [x[extreme].astype(float) for x in arrays]
+        with np.errstate(all="ignore"):
+            lower, upper = (extrapolated(tail, vectors, (*orders, 0), _steps(*vectors)) for tail in (below, above))
+        out[extreme] = np.where(below(*vectors) < 0.5, lower, -upper)
+        return out[()]
+
+    return evaluate
+
+
 def _weighted(density: Array, factor: Array) -> Array:
     return density * where(density == 0, 0, factor)  # At the ends a logarithm in the factor is infinite.
 
 
 gammainc_in_shape: Elementwise = Elementwise(
     "gammainc_in_shape",
-    quadrature(_gamma_tail),
+    _beyond_quadrature(quadrature(_gamma_tail), special.gammainc, special.gammaincc),
     lambda a, x, _out, orders: gammainc_in_shape(a, x, orders=(orders[0] + 1,)),
     lambda a, x, _out, orders: _weighted(gamma_density(a, x), _gamma_factor(a, np.log(x), orders)),
 )
 betainc_in_shape: Elementwise = Elementwise(
     "betainc_in_shape",
-    quadrature(_beta_tail),
+    _beyond_quadrature(quadrature(_beta_tail), special.betainc, special.betaincc),
     lambda a, b, x, _out, orders: betainc_in_shape(a, b, x, orders=(orders[0] + 1, orders[1])),
     lambda a, b, x, _out, orders: betainc_in_shape(a, b, x, orders=(orders[0], orders[1] + 1)),
     lambda a, b, x, _out, orders: _weighted(beta_density(a, b, x), _beta_factor(a, b, np.log(x), np.log1p(-x), orders)),

@@ -12,7 +12,9 @@ from scipy.special import ellipe, ellipeinc, ellipj, ellipk, ellipkinc, hyp2f1
 from gradients.base.arithmetic import cast
 from gradients.base.selection import where
 from gradients.declare import composite, elementwise
+from gradients.op import Rule
 from gradients.private import private
+from gradients.scipy_ops.special.extrapolation import EXTRAPOLATED, analytic
 from gradients.scipy_ops.special.pieces import POSITIVE, UNIT, drawn, either, series, several_results
 from gradients.traced import Array, Operand
 
@@ -142,34 +144,51 @@ several_results(
     drawn((-2, 2), (0.2, 0.8)),
 )
 
-elementwise(
-    special.hyp0f1,
-    None,
-    lambda b, x, _out: special.hyp0f1(b + 1, x) / b,
-    sample=drawn([0.5, 2.0], (-2, 2), complex=True),
+
+def _hypergeometric(function: Any, slope: Rule, span: tuple[float, float], *spans: tuple[float, float]) -> None:
+    """It has a closed `slope` in its argument alone. A parameter of -2 makes it a polynomial."""
+
+    def sample(f: Any, draw: Any) -> Any:
+        first = [-2.0] if len(spans) > 1 else [0.5]
+        fixed = drawn(first, *[[high] for _, high in spans[1:]], span, complex=function is not special.hyperu)
+        return drawn(*spans, span)(f, draw), fixed(f, draw)
+
+    analytic(function, *[EXTRAPOLATED] * len(spans), slope, sample=sample)
+
+
+_hypergeometric(special.hyp0f1, lambda b, x, _out: special.hyp0f1(b + 1, x) / b, (-2, 2), POSITIVE)
+_hypergeometric(
+    special.hyp1f1, lambda a, b, x, _out: a / b * special.hyp1f1(a + 1, b + 1, x), (-2, 2), (-2, 2), POSITIVE
 )
-elementwise(
-    special.hyp1f1,
-    None,
-    None,
-    lambda a, b, x, _out: a / b * special.hyp1f1(a + 1, b + 1, x),
-    sample=drawn([0.7, -2.0], [1.5, 3.0], (-2, 2), complex=True),
-)
-elementwise(
+_hypergeometric(
     hyp2f1,
-    None,
-    None,
-    None,
     lambda a, b, c, x, _out: a * b / c * hyp2f1(a + 1, b + 1, c + 1, x),
-    sample=drawn([0.7, -2.0], 1.2, [1.5, 3.0], (-0.6, 0.6), complex=True),
+    (-0.6, 0.6),
+    (-2, 2),
+    POSITIVE,
+    POSITIVE,
 )
+_hypergeometric(
+    special.hyperu, lambda a, b, x, _out: -a * special.hyperu(a + 1, b + 1, x), POSITIVE, POSITIVE, (1.2, 1.4)
+)
+
+_carlson_d = special.elliprd
 elementwise(
-    special.hyperu,
-    None,
-    None,
-    lambda a, b, x, _out: -a * special.hyperu(a + 1, b + 1, x),
-    sample=drawn([0.7, 2.0], 1.4, POSITIVE),
+    special.elliprf,
+    lambda x, y, z, _out: -_carlson_d(y, z, x) / 6,
+    lambda x, y, z, _out: -_carlson_d(z, x, y) / 6,
+    lambda x, y, z, _out: -_carlson_d(x, y, z) / 6,
+    domain=POSITIVE,
 )
+for _function, _count in (
+    (special.elliprc, 2),
+    (special.agm, 2),
+    (_carlson_d, 3),
+    (special.elliprg, 3),
+    (special.elliprj, 4),
+):
+    analytic(_function, *[EXTRAPOLATED] * _count, domain=POSITIVE)
+analytic(_ufuncs._scaled_exp1, EXTRAPOLATED, domain=POSITIVE)
 
 # out / (z * (1 + out)) is the same, but 0 / 0 at z = 0.
 _lambertw = elementwise(

@@ -25,14 +25,14 @@ def _exprel_slope(x: Array) -> Array:
     return either(np.abs(x) < 0.4, x, lambda x: series(x, _EXPREL_SLOPE), lambda x: (np.exp(x) - exprel(x)) / x, (0, 1))
 
 
-def _boxcox_in_power(logarithm: Array, power: Operand) -> Array:
+def boxcox_in_power(logarithm: Array, power: Operand) -> Array:
     at_zero = np.isinf(logarithm) & (power > 0)  # There the transform is -1 / power.
     logarithm = where(at_zero, 0, logarithm)
     return where(at_zero, where(at_zero, power, 1) ** -2.0, logarithm * logarithm * _exprel_slope(power * logarithm))
 
 
 def _inverse_in_power(y: Operand, power: Operand, logarithm: Array) -> Array:
-    return -np.exp(logarithm) * _boxcox_in_power(logarithm, power) / (1 + power * y)
+    return -np.exp(logarithm) * boxcox_in_power(logarithm, power) / (1 + power * y)
 
 
 def _log_ratio(x: Operand, y: Operand) -> Array:
@@ -103,13 +103,13 @@ elementwise(
 elementwise(
     special.boxcox,
     lambda x, power, _out: x ** (power - 1),
-    lambda x, power, _out: _boxcox_in_power(np.log(x), power),
+    lambda x, power, _out: boxcox_in_power(np.log(x), power),
     domain=[POSITIVE, (-2, 2)],
 )
 elementwise(
     special.boxcox1p,
     lambda x, power, _out: (1 + x) ** (power - 1),
-    lambda x, power, _out: _boxcox_in_power(np.log1p(x), power),
+    lambda x, power, _out: boxcox_in_power(np.log1p(x), power),
     domain=[POSITIVE, (-2, 2)],
 )
 elementwise(
@@ -186,7 +186,7 @@ def logsumexp(
             out = np.log(where(empty, 1, np.abs(total) if return_sign else total))
             sign = np.sign(total) if return_sign else None
     out = where(empty, -np.inf, out + shift)
-    results = [x if keepdims else np.squeeze(x, axis) for x in ([out] if sign is None else [out, sign])]
+    results = [x if keepdims else np.squeeze(x, axis)[()] for x in ([out] if sign is None else [out, sign])]
     return tuple(results) if return_sign else results[0]
 
 

@@ -1,4 +1,4 @@
-"""Orthogonal polynomials and spherical harmonics, in their argument. A slope is a polynomial of the degree below."""
+"""Orthogonal polynomials and spherical harmonics. The slope in the argument is a polynomial of the degree below."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from scipy import special
 from scipy.special import eval_gegenbauer, eval_genlaguerre, eval_jacobi
 
 from gradients.base.selection import where
-from gradients.declare import composite, elementwise
+from gradients.declare import composite
 from gradients.errors import UnsupportedError
 from gradients.families import Elementwise
 from gradients.families.elementwise import widened
+from gradients.scipy_ops.special.extrapolation import EXTRAPOLATED, analytic
 from gradients.scipy_ops.special.pieces import drawn
 from gradients.traced import Array, Operand
 
@@ -27,8 +28,8 @@ def _declare(function: Any, slope: Any, *parameters: float) -> None:
         # Integer degrees select SciPy's recurrences, so they stay integers.
         return where(n == 0, 0, slope(where(n == 0, 1, n), *others, x))
 
-    partials = [None] * (1 + len(parameters))
-    elementwise(function, *partials, partial, sample=drawn(_DEGREES, *parameters, (-0.9, 0.9)))
+    sample = drawn(_DEGREES, *[(low, low + 1) for low in parameters], (-0.9, 0.9))
+    analytic(function, None, *[EXTRAPOLATED] * len(parameters), partial, sample=sample)
 
 
 def _unsigned(n: Operand) -> Array:
@@ -43,6 +44,7 @@ _declare(
     special.eval_chebyu,
     lambda n, x: where(n < -1, -2, 2) * eval_gegenbauer(where(n < -1, -n - 2, n) - 1, 2.0, x),
 )
+_declare(special.eval_sh_chebyt, lambda n, x: 2 * n * special.eval_chebyu(n - 1, 2 * x - 1))
 _declare(special.eval_hermite, lambda n, x: 2 * n * special.eval_hermite(n - 1, x))
 _declare(special.eval_hermitenorm, lambda n, x: n * special.eval_hermitenorm(n - 1, x))
 _declare(special.eval_laguerre, lambda n, x: -eval_genlaguerre(n - 1, 1.0, x))
@@ -50,12 +52,12 @@ _declare(eval_genlaguerre, lambda n, alpha, x: -eval_genlaguerre(n - 1, alpha + 
 _declare(eval_gegenbauer, lambda n, alpha, x: 2 * alpha * eval_gegenbauer(n - 1, alpha + 1, x), 0.7)
 _declare(eval_jacobi, lambda n, a, b, x: (n + a + b + 1) / 2 * eval_jacobi(n - 1, a + 1, b + 1, x), 0.7, 1.5)
 
-elementwise(
+analytic(
     special.lpmv,
     None,
-    None,
+    EXTRAPOLATED,
     lambda m, v, x, out: ((v + 1 - m) * special.lpmv(m, v + 1, x) - (v + 1) * x * out) / (x * x - 1),
-    sample=drawn([0, 1, -1], [2, 3], (-0.8, 0.8)),
+    sample=drawn([0, 1, -1], (2, 3), (-0.8, 0.8)),
 )
 
 
@@ -76,7 +78,12 @@ harmonic: Elementwise = Elementwise(
 )
 
 
-@composite(special.sph_harm_y, name="scipy.special.sph_harm_y", sample=drawn([2, 3], [0, 1, -2], (-3, 6), (-3, 3)))
+@composite(
+    special.sph_harm_y,
+    gives_array=True,
+    name="scipy.special.sph_harm_y",
+    sample=drawn([2, 3], [0, 1, -2], (-3, 6), (-3, 3)),
+)
 def sph_harm_y(n: Operand, m: Operand, theta: Operand, phi: Operand, *, diff_n: int = 0) -> Array:
     if diff_n:
         raise UnsupportedError("sph_harm_y cannot be differentiated with diff_n.", "nest ad.jacobian in its place.")

@@ -1,5 +1,5 @@
 """`scipy.stats`: every distribution's methods by way of its own formulas, and descriptive statistics."""
 
-from gradients.scipy_ops.stats import formulas, methods, multivariate, summaries
+from gradients.scipy_ops.stats import formulas, methods, multivariate, normal_boxes, summaries
 
-__all__ = ["formulas", "methods", "multivariate", "summaries"]
+__all__ = ["formulas", "methods", "multivariate", "normal_boxes", "summaries"]

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import integrate, special, stats
 
+from gradients.arrays import as_array
+from gradients.base.arithmetic import cast
 from gradients.base.selection import where
+from gradients.families import Elementwise
 from gradients.private import private
-from gradients.scipy_ops.following import beneath, call_method
+from gradients.registry import lookup
+from gradients.scipy_ops.following import beneath, call_method, follow
+from gradients.scipy_ops.special.extrapolation import EXTRAPOLATED, analytic_partials
 from gradients.scipy_ops.special.pieces import either
 from gradients.traced import Array
 
 _continuous_distns = private("scipy.stats._continuous_distns")
+_stats = private("scipy.stats._stats")
 rv_continuous = private(stats.rv_continuous)
 
 
@@ -76,3 +83,74 @@ def truncnorm_logcdf(self: Any, x: Array, a: Array, b: Array) -> Array:
 @beneath(private(type(stats.truncnorm))._logsf)
 def truncnorm_logsf(self: Any, x: Array, a: Array, b: Array) -> Array:
     return _truncated_tail((x, b), (a, x), a, b)
+
+
+_von_mises = _stats.von_mises_cdf
+_von_mises_cdf = Elementwise(
+    "von_mises_cdf",
+    lambda kappa, x: np.reshape(_von_mises(kappa, x), np.broadcast(kappa, x).shape)[()],
+    *analytic_partials(
+        _von_mises,
+        [EXTRAPOLATED, lambda kappa, x, _out: np.exp(kappa * special.cosm1(x)) / (2 * np.pi * special.i0e(kappa))],
+        "von_mises_cdf",
+    ),
+)
+
+
+@beneath(_von_mises)
+def von_mises_cdf(kappa: Array, x: Array) -> Array:
+    return _von_mises_cdf(cast(kappa, float), cast(x, float))
+
+
+def _log_kv(order: Array, x: Array) -> Array:
+    return np.log(special.kve(order, x)) - x
+
+
+@beneath(private(type(stats.geninvgauss))._logpdf)
+def geninvgauss_logpdf(self: Any, x: Array, p: Array, b: Array) -> Array:
+    inside = where(x > 0, x, 1)
+    return where(x > 0, (p - 1) * np.log(inside) - b * (inside + 1 / inside) / 2 - np.log(2) - _log_kv(p, b), -np.inf)
+
+
+@beneath(private(type(stats.genhyperbolic))._logpdf)
+def genhyperbolic_logpdf(self: Any, x: Array, p: Array, a: Array, b: Array) -> Array:
+    spread, radius = np.sqrt((a - b) * (a + b)), np.hypot(1, x)
+    constant = p * np.log(spread) - np.log(2 * np.pi) / 2 - _log_kv(p, spread)
+    return constant + b * x + _log_kv(p - 0.5, a * radius) + (p - 0.5) * np.log(radius / a)
+
+
+@beneath(private(type(stats.genhyperbolic))._pdf)
+def genhyperbolic_pdf(self: Any, x: Array, *shapes: Array) -> Array:
+    return np.exp(genhyperbolic_logpdf(self, x, *shapes))
+
+
+def _area(distribution: Any, of_logarithm: Callable[[Array], Array], low: Any, high: Any, shapes: Any) -> Array:
+    """The integral of a function of the logarithm of the density, which is 0 where the density is."""
+
+    def integrand(x: Any, *shapes: Any) -> Array:
+        logarithm = call_method(distribution._logpdf, *[as_array(part).reshape(1) for part in (x, *shapes)])[0]
+        return where(logarithm > -700, of_logarithm(where(logarithm > -700, logarithm, 0)), 0)
+
+    return lookup(integrate.quad).call(integrand, low, high, args=tuple(shapes))[0]
+
+
+@beneath(rv_continuous._entropy)
+def entropy(self: Any, *shapes: Any) -> Array:
+    """SciPy integrates `entr` of the density, whose slope is infinite wherever that has underflowed."""
+    return _area(self, lambda logarithm: -logarithm * np.exp(logarithm), *follow(self._get_support, *shapes), shapes)
+
+
+def _declare_tail(method: Any, upper: bool) -> None:
+    """For a distribution whose tails SciPy integrates in compiled code."""
+
+    @beneath(method)
+    def tail(self: Any, *arrays: Array) -> Array:
+        (low, high), columns = (self.a, self.b), np.broadcast_arrays(*arrays)
+        rows = zip(*[column.reshape(-1) for column in columns])
+        areas = [_area(self, np.exp, *((x, high) if upper else (low, x)), shapes) for x, *shapes in rows]
+        return as_array(areas).reshape(columns[0].shape)
+
+
+_declare_tail(private(type(stats.geninvgauss))._cdf, upper=False)
+_declare_tail(private(type(stats.genhyperbolic))._cdf, upper=False)
+_declare_tail(private(type(stats.genhyperbolic))._sf, upper=True)

@@ -18,8 +18,9 @@ from gradients.arrays import as_array
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
 from gradients.declare import composite
+from gradients.errors import UnsupportedError
 from gradients.scipy_ops.following import call_method, follow
-from gradients.traced import Array
+from gradients.traced import Array, is_complex
 
 _BELOW_AND_ABOVE = {
     "pdf": (0.0, 0.0),
@@ -43,14 +44,17 @@ def _parsed(distribution: Any, args: Any, kwargs: Any) -> tuple[list[Array], Any
 
 
 def _formula(distribution: Any, name: str, x: Array, shapes: Sequence[Array]) -> Array:
-    """The private method for `name`. It takes vectors, and a parameter that is one number is left at length 1."""
+    """The private method for `name`. It takes vectors."""
     shape = np.broadcast_shapes(x.shape, *[part.shape for part in shapes])
 
     def vector(part: Array) -> Array:
         part = part if part.shape == shape else np.broadcast_to(part, shape)
         return part if len(shape) == 1 else part.reshape(-1)
 
-    vectors = [part.reshape(1) if part.size == 1 else vector(part) for part in shapes]
+    # SciPy broadcasts every parameter, and a formula that loops relies on that. Its own densities never do, and there
+    # a parameter that is one number is best left so, since the normalising constant is then computed once.
+    broadcasts = name.endswith(("pdf", "pmf")) and type(distribution).__module__.startswith("scipy.")
+    vectors = [part.reshape(1) if broadcasts and part.size == 1 else vector(part) for part in shapes]
     out = cast(as_array(call_method(getattr(distribution, f"_{name}"), vector(x), *vectors)), float)
     out = out if out.shape == (math.prod(shape),) else np.broadcast_to(out, math.prod(shape))
     return out if len(shape) == 1 else out.reshape(shape) if shape else out[0]
@@ -85,6 +89,8 @@ def _declare_continuous(name: str) -> None:
     @composite(getattr(rv_continuous, name), handles=True, sample=_sample_continuous)
     def method(self: Any, x: Array, *args: Any, **kwargs: Any) -> Array:
         shapes, loc, scale = _parsed(self, args, kwargs)
+        if any(map(is_complex, (x, loc, scale))):
+            raise UnsupportedError(f"{name} has no rule for complex arguments.", "take their real parts.")
         scaled = type(scale) is not int or scale != 1
         x = cast((x - loc) / scale if scaled else x - loc, float)
         inside = follow(self._support_mask if is_density else self._open_support_mask, x, *shapes)

@@ -51,6 +51,9 @@ def _located(draw: Any) -> list[Array]:
 
 
 _declare(stats.multivariate_normal, "logpdf pdf entropy", _located)
+_declare(
+    stats.multivariate_normal, "cdf logcdf", lambda draw: [draw.array((2, 2)), draw.array(2), draw.positive_definite(2)]
+)
 _declare(stats.multivariate_t, "logpdf pdf", lambda draw: [*_located(draw), draw.array((), 2, 5)[()]])
 _declare(stats.dirichlet, "logpdf pdf entropy", lambda draw: [_on_simplex(draw), draw.array(3, 0.5, 3)])
 _declare(stats.multinomial, "logpmf pmf", lambda draw: [[1, 0, 3], 4, _on_simplex(draw)])

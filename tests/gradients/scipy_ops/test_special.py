@@ -96,7 +96,7 @@ def test_logsumexp_has_a_slope_in_a_weight_of_zero():
     np.testing.assert_allclose(gradient, [1, np.exp(2)])
 
 
-@pytest.mark.parametrize("f", [lambda v: special.jv(v, 2.0), lambda a: special.hyp1f1(a, 2.0, 0.5), special.zeta])
+@pytest.mark.parametrize("f", [lambda n: special.eval_legendre(n, 0.3), lambda q: special.mathieu_a(1, q)])
 def test_a_parameter_without_a_rule_is_refused(f):
     with pytest.raises(ad.Error, match="no gradient rule"):
         ad.grad(f)(2.5)
@@ -129,3 +129,42 @@ def test_an_order_that_scipy_truncates_is_truncated_in_the_slope():
 def test_a_density_that_vanishes_at_a_datum_of_zero_has_a_slope():
     gradient = ad.grad(lambda a: np.sum(np.exp(special.xlogy(a, np.array([0.0, np.e])))))(2.0)
     np.testing.assert_allclose(gradient, np.e**2)
+
+
+@pytest.mark.parametrize(
+    ("name", "exact", "point"),
+    [
+        ("jv", "besselj", (2.0, 2.0)),
+        ("jv", "besselj", (0.0, 1e-6)),
+        ("jv", "besselj", (300.5, 400.0)),
+        ("jv", "besselj", (40.0, 0.1)),
+        ("yv", "bessely", (1.0, 3.0)),
+        ("iv", "besseli", (-0.5, 30.0)),
+        ("hankel1", "hankel1", (0.3, 2.0)),
+        ("struve", "struveh", (1.0, 2.0)),
+        ("hyp0f1", "hyp0f1", (1e-9, 2.0)),
+        ("hyp1f1", "hyp1f1", (1.3, 2.2, -0.7)),
+        ("hyp1f1", "hyp1f1", (-3.0, 0.01, 25.0)),
+        ("hyp2f1", "hyp2f1", (1.0, 1.0, 2.0, 0.7)),
+        ("hyp2f1", "hyp2f1", (0.5, 1.5, 3.2, -20.0)),
+        ("zeta", "zeta", (1.001, 2.0)),
+        ("elliprd", "elliprd", (1e-3, 2.0, 1e9)),
+    ],
+)
+def test_slopes_with_no_closed_form_have_eight_digits(name, exact, point):
+    gradient = ad.grad(lambda p: np.real(getattr(special, name)(*p)))(np.array(point))
+    with mp.workdps(40):
+        wanted = [
+            mp.diff(getattr(mp, exact), point, tuple(unit)).real for unit in np.eye(len(point), dtype=int).tolist()
+        ]
+    np.testing.assert_allclose(gradient, np.array(wanted, float), rtol=1e-8)
+
+
+def test_an_order_in_which_the_function_has_no_slope_is_refused():
+    with pytest.raises(ad.NaNGradientError):
+        ad.grad(lambda v: special.jv(v, -1.0))(2.0)  # Between the whole orders it is not real.
+
+
+@pytest.mark.parametrize(("a", "x"), [(1e-9, 0.7), (1e-30, 1e-3)])
+def test_the_incomplete_gamma_function_at_a_tiny_shape(a, x):
+    assert ad.grad(special.gammaincc)(a, x) == pytest.approx(special.exp1(x), rel=1e-7)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import autodiff as ad
 
@@ -112,3 +112,91 @@ def test_densities_compile_once_wherever_the_points_fall():
         np.testing.assert_allclose(fast(p), ad.grad(loss)(p), rtol=1e-9)
     plan = fast.explain(p)
     assert plan.compiled and plan.traces == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "methods"),
+    [
+        ("ncx2", (4.0, 1.5), "logpdf cdf isf"),
+        ("nct", (6.0, 0.5), "pdf sf ppf mean"),
+        ("ncf", (5.0, 9.0, 0.7), "pdf cdf var"),
+        ("rice", (0.8,), "cdf ppf"),
+        ("vonmises", (3.0,), "cdf"),
+        ("tukeylambda", (0.4,), "logpdf cdf"),
+        ("invgauss", (0.6,), "ppf entropy"),
+        ("skewnorm", (2.0,), "isf entropy"),
+        ("geninvgauss", (2.3, 1.5), "logpdf cdf"),
+        ("genhyperbolic", (0.5, 1.5, -0.5), "pdf sf"),
+        ("gausshyper", (2.0, 3.0, 1.5, 0.5), "logpdf"),
+        ("kappa4", (0.2, 0.1), "logpdf cdf ppf"),
+        ("norminvgauss", (1.25, 0.5), "sf"),
+        ("zipf", (2.5,), "logpmf"),
+        ("skellam", (3.0, 2.0), "pmf cdf"),
+    ],
+)
+def test_methods_that_rest_on_compiled_code(check, name, shapes, methods):
+    points = np.array([1, 2]) if name in ("zipf", "skellam") else np.array([0.3, 0.8])
+    for method in methods.split():
+        at = () if method in ("mean", "var", "entropy") else (points,)
+        check(lambda p, method=method, at=at: getattr(getattr(stats, name), method)(*at, *p), shapes, tolerance=1e-5)
+
+
+def test_a_users_formula_gets_its_parameters_broadcast(check):
+    class Looping(stats.rv_continuous):
+        def _pdf(self, x, rate):
+            return np.array([b * np.exp(-b * a) for a, b in zip(x, rate)])
+
+    law = Looping(a=0)
+    check(lambda rate: law.pdf(np.array([0.5, 2.0]), rate), 1.5)
+
+
+def test_the_normal_probability_of_a_box(check):
+    def probability(p):
+        cov = np.array([[p[0], p[1]], [p[1], 2.0]])
+        return stats.multivariate_normal(p[2:4], cov).cdf([[0.5, p[4]], [np.inf, 0.2]], lower_limit=[-1.0, -np.inf])
+
+    check(probability, [1.5, 0.6, 0.1, -0.3, 0.8], order=2, compiled=True)
+
+
+def test_an_orthant_in_three_dimensions_has_exact_slopes_and_takes_the_plain_draws():
+    def orthant(r, rng):
+        cov = np.array([[1, r[0], r[1]], [r[0], 1, r[2]], [r[1], r[2], 1]])
+        return stats.multivariate_normal(cov=cov, seed=rng).cdf(np.zeros(3))
+
+    r, ours, plain = np.array([0.5, -0.2, 0.3]), np.random.default_rng(0), np.random.default_rng(0)
+    value, gradient = ad.value_and_grad(orthant)(r, ours)
+    assert value == orthant(r, plain) and ours.random() == plain.random()
+    np.testing.assert_allclose(gradient, 1 / (4 * np.pi * np.sqrt(1 - r * r)), rtol=1e-12)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+@pytest.mark.parametrize(
+    ("name", "shapes", "power", "moment"),
+    [
+        ("gamma", (2.5, 1.5), 1, lambda a, scale: a * scale),
+        ("standard_gamma", (0.3,), 1, lambda a: a),
+        ("beta", (2.0, 0.7), 1, lambda a, b: a / (a + b)),
+        ("chisquare", (3.0,), 1, lambda df: df),
+        ("standard_t", (12.0,), 2, lambda df: df / (df - 2)),
+        ("weibull", (0.8,), 1, lambda a: special.gamma(1 + 1 / a)),
+        ("power", (2.0,), 1, lambda a: a / (a + 1)),
+        ("pareto", (6.0,), 1, lambda a: 1 / (a - 1)),
+    ],
+)
+def test_draws_are_the_plain_ones_and_give_the_slope_of_a_moment(make, name, shapes, power, moment):
+    def estimate(p, rng):
+        return np.mean(getattr(rng, name)(*p, size=8000) ** power)
+
+    p, ours, plain = np.array(shapes), make(0), make(0)
+    value, gradient = ad.value_and_grad(estimate)(p, ours)
+    assert value == pytest.approx(estimate(p, plain), rel=1e-12) and ours.random() == plain.random()
+    np.testing.assert_allclose(gradient, ad.grad(lambda p: moment(*p))(p), rtol=0.15)
+
+
+def test_dirichlet_draws_give_the_slope_of_their_mean():
+    def first(alpha):
+        return np.random.default_rng(0).dirichlet(alpha, 8000)[:, 0].mean()
+
+    value, gradient = ad.value_and_grad(first)(np.array([1.0, 2.0, 0.5]))
+    assert value == pytest.approx(first(np.array([1.0, 2.0, 0.5])), rel=1e-12)
+    np.testing.assert_allclose(gradient, np.array([2.5, -1, -1]) / 3.5**2, rtol=0.05)

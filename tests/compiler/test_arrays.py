@@ -9,7 +9,7 @@ from scipy import signal
 
 import autodiff as ad
 from autodiff import capture
-from autodiff.compiler.back import routines
+from autodiff.compiler.back import nests, routines
 from gradients import INDEX
 from gradients.base.indexing import nonzero, scatter_add
 
@@ -364,3 +364,22 @@ def test_pieces_of_a_late_tile_read_no_memory_outside_it(agrees, normal):
         return np.concatenate([wave, np.exp(wave[:, :5]), wave[:, :1]], axis=1)
 
     agrees(f, normal(100_003, 14))
+
+
+@pytest.mark.parametrize("spoil", [None, np.inf, 1e308])
+@pytest.mark.parametrize(("centres", "width"), [(10, 8), (70, 3), (130, 19)])
+def test_a_sum_over_nearest_neighbours_visits_only_those(centres, width, spoil, agrees, normal, monkeypatch):
+    def f(points, means):
+        offsets = points[:, None] - means
+        distances = np.sum(offsets**2, axis=2)
+        weights = np.where(distances == distances.min(axis=1, keepdims=True), points[:, :1], 0)[..., None]
+        return np.sum(weights * 2 * offsets, axis=0), np.sum(-weights * offsets, axis=1)
+
+    gated, loop = [], nests.NestWriter.gated_loop
+    monkeypatch.setattr(nests.NestWriter, "gated_loop", lambda *args: gated.append(loop(*args)))
+    points, means = normal(301, width), normal(centres, width)
+    means[1] = means[0]
+    if spoil:
+        means[5, 1], points[7, 1] = spoil, -1e308
+    agrees(f, points, means)
+    assert gated

@@ -87,7 +87,7 @@ class Evaluation:
             return Value(constant_of(expr.data, expr.dtype))
         if op == "load":
             return self.get(self.forward[expr], number) if expr in self.forward else self._load(expr, number)
-        if op == "index":
+        if op in ("index", "rarely"):
             return self.get(args[0], number)
         if op == "previous":
             width = self.schedule.width

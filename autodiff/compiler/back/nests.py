@@ -16,11 +16,12 @@ from autodiff.compiler.back.memory import Memory
 from autodiff.compiler.back.polling import LONG_STEP, Polling
 from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.transfers import Place, read, write, write_fields
-from autodiff.compiler.back.writer import constant_of, type_of
+from autodiff.compiler.back.writer import constant_of, type_of, vector_of
 from autodiff.compiler.front.algebra import neutral
 from autodiff.compiler.front.terms import BOOL
 from autodiff.compiler.middle.costs import cycles_of, transposed_loops, work
 from autodiff.compiler.middle.expressions import OVER_PARTS, Expr, just, variables_of
+from autodiff.compiler.middle.gates import gate_of
 from autodiff.compiler.middle.program import Nest, Statement
 from autodiff.compiler.middle.rows import loaded_rows, stored_rows, stride_along
 from autodiff.compiler.native.assembler import Type
@@ -65,7 +66,7 @@ class NestWriter:
         polling: Polling | None = None,
     ) -> None:
         self.nest, self.memory, self.out, self.scalars, self.tile = nest, memory, memory.out, scalars, tile
-        self.polling = polling
+        self.polling, self.gate = polling, gate_of(nest)
         self.order, self.vector, self.width, self.jammed, self.copies = nest.schedule
         self.levels: list[list[Expr]] = [[] for _ in range(len(self.order) + 1)]
         for expr in nest.exprs:
@@ -175,7 +176,9 @@ class NestWriter:
                 start, limit = stack.enter_context(self.out.loop(start, stop, self.block)), stop
                 stop = self.out.least(self.out.let(f"add i64 {start}, {self.block}"), limit)
                 stack.enter_context(self.partial_sums())
-            if variable is not self.vector:
+            if self.gate and variable is self.gate.along:
+                self.gated_loop(level, state, start, stop)
+            elif variable is not self.vector:
                 self.scalar_loop(level, state, start, stop)
             elif len(starts) == 1:
                 self.vector_pass(level, state, str(start), span)
@@ -200,6 +203,35 @@ class NestWriter:
                 inner.schedule = inner.schedule._replace(copies=copies)
                 self.body(level + 1, inner)
 
+    def gated_loop(self, level: int, state: Evaluation, start: int | str, stop: int | str) -> None:
+        """Reads the mask a word of bits at a time, and runs the body for each bit that is set."""
+        assert self.gate
+        out, library, variable = self.out, self.memory.library, self.order[level]
+        width = min(64, max(8, 1 << (self.span(variable).size - 1).bit_length()))
+        with out.loop(start, stop, width) as first:
+            pointer = state.inside(variable, first).place(*self.gate.mask.data, 0).pointer
+            left, word = out.let(f"sub i64 {stop}, {first}"), out.slot(f"i{width}")
+            for is_whole in out.either(out.let(f"icmp sge i64 {left}, {width}")):
+                mask = None
+                if not is_whole:
+                    count = out.splat("i8", out.let(f"trunc i64 {left} to i8"), width)
+                    mask = out.let(f"icmp slt <{width} x i8> {vector_of('i8', range(width))}, {count}")
+                flags = read(out, library, Place(pointer, BOOL, width, mask=mask))
+                out.do(f"store i{width} {out.let(f'bitcast <{width} x i1> {flags} to i{width}')}, ptr {word}")
+            out.enter(top := out.name("b"))
+            bits = out.let(f"load i{width}, ptr {word}")
+            with out.when(out.let(f"icmp ne i{width} {bits}, 0")):
+                rest = out.let(f"and i{width} {bits}, {out.let(f'sub i{width} {bits}, 1')}")
+                out.do(f"store i{width} {rest}, ptr {word}")
+                wide = out.let(f"zext i{width} {bits} to i64") if width < 64 else bits
+                lane = out.let(
+                    f"call i64 {library.declare('declare i64 @llvm.cttz.i64(i64, i1)')}(i64 {wide}, i1 true)"
+                )
+                inner = state.inside(variable, out.let(f"add i64 {first}, {lane}"))
+                inner.values[self.gate.mask, 0] = Value("true")
+                self.body(level + 1, inner)
+                out.branch("true", top)
+
     def span(self, variable: Expr) -> Span:
         return self.tile.get(variable) or Span(0, variable.extent, variable.extent)
 
@@ -212,6 +244,8 @@ class NestWriter:
 
     def longest_chains(self) -> tuple[int, int]:
         """The loop that is cut into blocks, so that no sum adds a long chain of terms, and the size of a block."""
+        if self.gate:  # Few terms are not zero.
+            return -1, 0
         sums = [loops for each, loops in zip(self.nest.statements, self.picking) if each.is_rounded_sum]
         chain = self.copies if any(self.jammed not in loops for loops in sums) else 1
         for level, variable in reversed(list(enumerate(self.order))):

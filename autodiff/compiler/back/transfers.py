@@ -118,6 +118,15 @@ def _lane_places(out: Writer, place: Place, fields: Sequence[int]) -> list[Place
     return places
 
 
+def _interleaved(out: Writer, place: Place, fields: Sequence[int]) -> Place:
+    """The contiguous run of all the lanes' rows, masked to these fields."""
+    lanes = [lane if at in fields else place.width for lane in range(place.width) for at in range(place.stride)]
+    mask = None
+    if place.mask or len(fields) < place.stride:
+        mask = out.shuffle(type_of(BOOL, place.width), place.mask or "splat (i1 true)", lanes, "zeroinitializer")
+    return Place(place.pointer, place.dtype, len(lanes), mask=mask)
+
+
 def _turned(out: Writer, vectors: list[str], dtype: np.dtype, width: int) -> list[str]:
     """Transposes each square of as many lanes as there are vectors."""
     for pairs in exchanges(len(vectors), width):
@@ -127,6 +136,10 @@ def _turned(out: Writer, vectors: list[str], dtype: np.dtype, width: int) -> lis
 
 def read_fields(out: Writer, library: Library, place: Place, fields: Sequence[int]) -> list[str]:
     """What lies 0, 1, 2... entries past each lane's own. Only the `fields` among those are read."""
+    if not place.is_scattered:
+        run = _interleaved(out, place, fields)
+        whole, type = read(out, library, run), type_of(place.dtype, run.width)
+        return [out.shuffle(type, whole, range(at, run.width, place.stride)) for at in range(max(fields) + 1)]
     places = _lane_places(out, place, fields)
     side, size, vectors = places[0].width, places[0].width, [read(out, library, own) for own in places]
     order = [lane for first in range(side) for lane in range(first, place.width, side)]
@@ -139,7 +152,15 @@ def read_fields(out: Writer, library: Library, place: Place, fields: Sequence[in
 
 def write_fields(out: Writer, library: Library, place: Place, values: Mapping[int, str]) -> None:
     """The inverse of `read_fields`."""
-    places, type = _lane_places(out, place, list(values)), type_of(place.dtype, place.width)
+    width, type = place.width, type_of(place.dtype, place.width)
+    if not place.is_scattered:
+        fields = [values.get(at, "zeroinitializer") for at in range(WIDEST_SHUFFLED_STRIDE)]
+        low, high = (out.shuffle(type, x, range(2 * width), y) for x, y in (fields[:2], fields[2:]))
+        lanes = [at * width + lane for lane in range(width) for at in range(place.stride)]
+        whole = out.shuffle(type_of(place.dtype, 2 * width), low, lanes, high)
+        write(out, library, _interleaved(out, place, list(values)), whole)
+        return
+    places = _lane_places(out, place, list(values))
     side = places[0].width
     vectors = _turned(out, [values.get(at, "zeroinitializer") for at in range(side)], place.dtype, place.width)
     for lane, own in enumerate(places):

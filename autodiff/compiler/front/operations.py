@@ -24,6 +24,7 @@ from autodiff.compiler.front.callbacks import result_specs
 from autodiff.compiler.front.complexes import elementwise
 from autodiff.compiler.front.products import contract
 from autodiff.compiler.front.reals import NoKernel, both, greater, less, trigamma
+from autodiff.compiler.front.sparse_sums import sparse_sum
 from autodiff.compiler.front.values import Pair, Tentative, Value, bilinear, convert, each, parts
 from autodiff.graph.node import Node, as_operand
 from autodiff.tape.partials.axes import contraction_labels
@@ -103,6 +104,8 @@ def _reduction(node: Node, operand: Operand) -> Value:
         raise NoKernel
     if name in POSITIONS:
         result: Value = position_of_extreme(POSITIONS[name], x, axes[0])
+    elif name == "sum":
+        result = each(lambda part: sparse_sum(part, axes), x)
     elif name in REDUCTIONS:
         result = each(lambda part: reduce(REDUCTIONS[name], part, axes), x)
     else:

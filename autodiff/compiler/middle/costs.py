@@ -11,8 +11,10 @@ from collections.abc import Container, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
+from autodiff.compiler.front.sparse_sums import FEWEST_RIVALS
 from autodiff.compiler.front.terms import Callback
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, variables_of
+from autodiff.compiler.middle.gates import gate_of
 from autodiff.compiler.middle.program import Block, Buffer, Call, Flow, Nest, Schedule, Step, Tiles
 from autodiff.compiler.middle.rows import WIDEST_SHUFFLED_STRIDE, loaded_rows, stored_rows, stride_along
 from autodiff.compiler.native.host import Host, host
@@ -21,14 +23,16 @@ from autodiff.compiler.native.transposition import LARGEST_BLOCK
 
 SIMPLE, MEMORY, LATENCY, ACROSS_LANES, THROUGH_MEMORY, CALLBACK_CYCLES = 0.35, 0.55, 4, 6, 16, 10_000
 CYCLES = {"divide": 5, "sqrt": 9, "quotient": 40, "div": 4, "mod": 5, "maximum": 1, "minimum": 1, "load": MEMORY}
-FREE = ("literal", "variable", "index", "task", "tile")
+FREE = ("literal", "variable", "index", "task", "tile", "rarely")
 MATH_CYCLES, MATH_INSTRUCTIONS, HELPER_INSTRUCTIONS = 12, 40, 40
 FOREIGN_CYCLES = 80  # for each lane of a function that C or SciPy computes
 ROUTINE_CYCLES = 250  # for the smallest matrix
 MATH_WAIT = 5  # cycles lost to a long formula's latency on each pass, however wide
 MOST_COPIES, MOST_UNROLLINGS = 8, 24
 FEW_SUMS = 32
-IN_ROW = 0.6  # cycles for each lane of an access that is made together with its neighbours
+IN_ROW = 0.3  # the share of its cost that is left to an access made together with its neighbours
+LATENCIES = {"divide": 13, "sqrt": 18, "where": 1}
+OVERLAPPED = 200  # instructions that a processor has in flight
 PACKING, TRANSPOSING = 1.2, 0.7  # cycles for each entry
 SMALLEST_TRANSPOSED = 4096  # entries; fewer do not repay compiling the routine
 LARGEST_TURNED = 2**18  # entries of a pack that is read only once; more would leave the cache
@@ -110,6 +114,19 @@ def _is_transposable(expr: Expr) -> bool:
     return bool(_loop_of_load(expr)) and math.prod(x.extent for x in expr.variables) >= SMALLEST_TRANSPOSED
 
 
+def _longest_chain(nest: Nest) -> float:
+    """The cycles that one pass of the body takes, however many instructions run at once."""
+    ready: dict[Expr, float] = {}
+    for expr in nest.exprs:
+        if len(expr.variables) == len(nest.variables):
+            if expr in nest.forward:
+                ready[expr] = ready.get(nest.forward[expr], 0)
+            elif expr.dtype.kind == "f" and expr.op != "load":
+                own = LATENCIES.get(expr.op, MATH_INSTRUCTIONS if cycles_of(expr) == MATH_CYCLES else 3)
+                ready[expr] = own + max((ready.get(arg, 0) for arg in expr.args), default=0)
+    return max(ready.values(), default=0)
+
+
 class Choice(NamedTuple):
     cycles: float
     schedule: Schedule
@@ -125,7 +142,7 @@ class Model:
         self.body: dict[frozenset[Expr], list[float]] = {}  # cycles and instructions, by the loops that they need
         self.streams: list[tuple[frozenset[Expr], Expr]] = []  # large arrays, and the loop that runs along each
         self.packed: list[Expr] = []
-        self.packing = 0.0
+        self.packing, self.chain = 0.0, _longest_chain(nest)
         self.rows = loaded_rows(nest, vector, self.lanes)
         self.waiting = MATH_WAIT * sum(
             cycles_of(x) == MATH_CYCLES and len(x.variables) == len(extents) for x in nest.exprs
@@ -138,7 +155,7 @@ class Model:
                 entry[1] += MATH_INSTRUCTIONS if cycles == MATH_CYCLES else 1 if cycles < 1 else 4
         rows = stored_rows(nest, vector, self.lanes)
         self.targets = [
-            (variables_of(each.at), IN_ROW / 2 * self.lanes if at in rows else self._access(each.buffer, each.at), each)
+            (variables_of(each.at), self._access(each.buffer, each.at) * (IN_ROW / 2 if at in rows else 1), each)
             for at, each in enumerate(nest.statements)
         ]
 
@@ -151,7 +168,7 @@ class Model:
 
     def _load(self, expr: Expr, packs: Container) -> float:
         cycles = _access_cycles(expr.data[0].address(expr.data[1]), self.vector, self.lanes)
-        cycles = IN_ROW * self.lanes if expr in self.rows else cycles
+        cycles *= (share_in_row := IN_ROW if expr in self.rows else 1)
         if cycles > MEMORY and (expr, self.vector) not in packs:
             # A pack that does not depend on the tile serves all tiles.
             share = math.prod(self.extents[x] / x.usual_extent for x in self.extents if x not in expr.variables)
@@ -163,7 +180,7 @@ class Model:
                 not (reused or (is_turned and size <= LARGEST_TURNED))
                 or packing > cycles * math.prod(self.extents.values()) / self.lanes
             ):
-                return min(cycles, self._access(*expr.data))
+                return self._access(*expr.data) * share_in_row
             self.packing += packing
         if cycles > MEMORY:
             self.packed.append(expr)
@@ -189,6 +206,7 @@ class Model:
             levels[level(variables)] += cycles * times(variables)
             instructions += count * times(variables)
         levels[last] += self.waiting
+        floors[last] = self.chain * min(1, instructions / OVERLAPPED)  # Only short passes overlap.
         for variables, fastest in self.streams:
             levels[level(variables)] += times(variables) * (level(variables) != depth[fastest])
         for variables, cycles, statement in self.targets:
@@ -241,6 +259,12 @@ def choose(nest: Nest, tile: Mapping[Expr, int], price: float, packs: Container 
     extents = {x: tile.get(x, x.usual_extent) for x in nest.variables}
     if transposed_loops(nest):
         return Choice(TRANSPOSING * math.prod(extents.values()), Schedule(nest.variables), [])
+    if gate := gate_of(nest):
+        outer = sorted(gate.mask.variables, key=lambda x: (x is gate.along, nest.variables.index(x)))
+        inner = [x for x in nest.variables if x not in gate.mask.variables]
+        vector, width = (inner[-1], lanes_of(nest)) if inner else (None, 1)
+        visits = math.prod(extents.values()) / math.prod(x.extent for x in extents) / FEWEST_RIVALS
+        return Choice(work(nest) * visits, Schedule((*outer, *inner), vector, width), [])
     orders, options = list(_orders(nest)), []
     if not nest.serial and all(each.is_rounded_sum for each in nest.statements):
         # A few long sums stay in registers, where their rounding errors are kept.

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from autodiff.compiler.middle.clustering import clustered
 from autodiff.compiler.middle.expressions import Expr, Index, variables_of
+from autodiff.compiler.middle.gates import mask_of
 from autodiff.compiler.middle.program import Access, Block, Buffer, Nest, Step
 
 MOST_EXPRESSIONS = 800
@@ -53,6 +54,8 @@ class Fused:
     def _admits(self, nest: Nest) -> bool:
         sums = sum(bool(statement.combine) for statement in self.nest.statements + nest.statements)
         if len(self.exprs) + len(nest.exprs) > MOST_EXPRESSIONS or sums > MOST_ACCUMULATORS:
+            return False
+        if mask_of(nest.statements[0].value) is not mask_of(self.nest.statements[0].value):
             return False
         # Products have only loads to share. Those that keep different axes want different loop orders, and a large
         # one wants all the registers.

@@ -1,8 +1,10 @@
-"""Finds accesses to neighbouring entries of rows that lie far apart from lane to lane, as in `points[index]`.
+"""Finds accesses to neighbouring entries of rows that differ from lane to lane, as in `points[index]`.
 
 before:  x = gather(p + 3 * index); y = gather(p + 3 * index + 1); z = gather(p + 3 * index + 2)
 after:   one short load for each lane, and a transposition in registers
 which takes a fraction of the time of a gather or a scatter for each entry.
+
+Rows of up to four entries that follow one another are moved as one long vector, and sorted out by shuffles.
 """
 
 from __future__ import annotations
@@ -30,23 +32,25 @@ def stride_along(address: Affine, variable: Expr) -> int | None:
 
 
 def _rows(accesses: Iterable[tuple[T, Buffer, Index]], vector: Expr, width: int, gathers: bool) -> Iterator[Row[T]]:
-    lines: dict[tuple[Buffer, tuple[tuple[Expr, int], ...]], dict[int, T]] = {}
+    lines: dict[tuple[Buffer, tuple[tuple[Expr, int], ...], int | None], dict[int, T]] = {}
     for access, buffer, index in accesses:
         stride = stride_along(address := buffer.address(index), vector)
-        if buffer.dtype.kind == "f" and (gathers if stride is None else abs(stride) > WIDEST_SHUFFLED_STRIDE):
-            lines.setdefault((buffer, address.terms), {})[address.offset] = access
-    for (buffer, _), line in lines.items():
-        most = min(MOST_FIELDS, width, host().lanes(buffer.dtype))
+        if buffer.dtype.kind == "f" and (gathers if stride is None else not -WIDEST_SHUFFLED_STRIDE <= stride <= 1):
+            lines.setdefault((buffer, address.terms, stride), {})[address.offset] = access
+    for (buffer, _, stride), line in lines.items():
+        fewest, most = FEWEST_FIELDS, min(MOST_FIELDS, width, host().lanes(buffer.dtype))
+        if stride is not None and 0 < stride <= WIDEST_SHUFFLED_STRIDE:
+            fewest, most = 2, stride
         while line:
             first = min(line)
             row = {offset - first: line.pop(offset) for offset in sorted(line) if offset < first + most}
-            if len(row) >= FEWEST_FIELDS:
+            if len(row) >= fewest:
                 yield row
 
 
 def loaded_rows(nest: Nest, vector: Expr | None, width: int) -> dict[Expr, Row[Expr]]:
     """The row of each load that is in one."""
-    if vector is None or len(nest.loads) < FEWEST_FIELDS:
+    if vector is None or len(nest.loads) < 2:
         return {}
     plain = [(x, *x.data) for x in nest.loads if not any(arg.op == "within" for arg in x.args)]
     return {expr: row for row in _rows(plain, vector, width, True) for expr in row.values()}
@@ -54,7 +58,7 @@ def loaded_rows(nest: Nest, vector: Expr | None, width: int) -> dict[Expr, Row[E
 
 def stored_rows(nest: Nest, vector: Expr | None, width: int) -> dict[int, Row[int]]:
     """Likewise, for statements by their position. They may change order, so no other store may meet theirs."""
-    if vector is None or len(nest.statements) < FEWEST_FIELDS:
+    if vector is None or len(nest.statements) < 2:
         return {}
     places: dict[Buffer, list[Affine | None]] = {}
     for each in nest.statements:
@@ -68,4 +72,5 @@ def _are_apart(addresses: list[Affine | None], vector: Expr) -> bool:
     plain = [x for x in addresses if x is not None]
     if len(set(plain)) < len(addresses) or len({x.terms for x in plain}) > 1:
         return False
-    return stride_along(plain[0], vector) is not None
+    stride, offsets = stride_along(plain[0], vector), [x.offset for x in plain]
+    return stride is not None and max(offsets) - min(offsets) < abs(stride)

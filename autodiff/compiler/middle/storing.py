@@ -110,6 +110,8 @@ class Storing:
             elif term.kind == "call":
                 strided = isinstance(term.params, Routine) and term.params.name == "gemm"
                 self.stored.update(x.inputs[0] if strided and x.kind == "view" else x for x in term.inputs)
+            elif term.kind == "map" and term.params == "rarely":
+                self.stored.add(term.inputs[0].inputs[0])
             elif self.is_alias(term):
                 self.stored.add(term.inputs[0])
             elif term.kind in ("view", "gather") and term.inputs[0] in overwritten and self._is_read_now(term, scope):

@@ -76,7 +76,7 @@ def bodies_of(node: Node) -> list[Function]:
 
 def is_known_control(node: Node) -> bool:
     """Whether this is a loop or branch whose last operands are its functions' inputs, or sequences of them."""
-    if node.op.family != "control" or node.op.name not in ("scan", "while_loop", "cond"):
+    if node.op.family != "control" or node.op.name not in ("scan", "for_loop", "while_loop", "cond"):
         return False
     return all(x.shape[leading:] == inner.shape for x, inner, leading in operand_pairs(node))
 

@@ -96,7 +96,7 @@ def _work(cut: Cut, nodes: list[Node]) -> tuple[float, float]:
     parts = repeated = 0.0
     for node in nodes:
         for body in subfunctions(node.params):
-            inner, trips = _work(cut, body.nodes), node.params.get("length", 1)
+            inner, trips = _work(cut, body.nodes), node.params.get("length") or 1
             parts, repeated = parts + trips * inner[0], repeated + trips * inner[1]
         if cut.axes(node):
             parts += bytes_of(node)

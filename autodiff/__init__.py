@@ -6,8 +6,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from autodiff import tree
-from autodiff.runtime import processors as _processors  # noqa: F401  (It tells threadpoolctl of our pool.)
 from autodiff.tape.variable import Variable
+from autodiff.tensor import processors as _processors  # noqa: F401  (It tells threadpoolctl of our pool.)
 from autodiff.tensor.tensor import Tensor
 from autodiff.transforms.custom_gradient import custom_gradient
 from autodiff.transforms.derivatives import grad, hessian, hvp, jacobian, jvp, stop_gradient, value_and_grad, vjp

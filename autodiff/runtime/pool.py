@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from autodiff.compiler.native.workers import MAX_THREADS
-from autodiff.runtime import processors
 from autodiff.runtime.loader import pool_code
+from autodiff.tensor import processors
 
 _limit = ContextVar("thread_limit", default=MAX_THREADS)
 _started = 1

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape import large, limits
+from autodiff.tape.blocks import SMALLEST_BLOCKED, pull_run
 from autodiff.tape.large import LARGE
 from autodiff.tape.records import SOURCE, Record, Records, part
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
@@ -205,8 +206,13 @@ def quick_sweep(records: Records, totals: list[Any], pin: bool) -> None:
             if pin:
                 PINNED_SITE.set(code and (code, offset) if op else first[5])
             if op is None:
+                is_huge = type(g) is _ndarray and g.size >= SMALLEST_BLOCKED and not pin
                 g = c = total = None  # So that `step` finds the buffers that it may reuse.
-                step(records, totals, index)
+                if is_huge and (passed := pull_run(records, totals, index)):
+                    while passed:
+                        add_to(totals, *passed.pop())
+                else:
+                    step(records, totals, index)
                 continue
             totals[index] = None
             if op is gather:

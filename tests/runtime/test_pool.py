@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from autodiff.runtime import loader, pool, processors
+from autodiff.runtime import loader, pool
+from autodiff.tensor import processors
 
 Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
@@ -130,7 +131,7 @@ def test_a_quota_of_cgroup_version_1_caps_the_threads(monkeypatch, tmp_path, own
 def test_threadpoolctl_limits_the_pool_even_before_it_is_loaded():
     source = """
 import threadpoolctl, autodiff
-autodiff.runtime.processors.usable = lambda: 4
+autodiff.tensor.processors.usable = lambda: 4
 with threadpoolctl.threadpool_limits(1):
     from autodiff.runtime import pool
     print(pool.thread_count())

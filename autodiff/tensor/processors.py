@@ -3,6 +3,7 @@
 It loads nothing of the compiler, since threadpoolctl has to know of the pool before a limit is set.
 """
 
+import functools
 import os
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -20,6 +21,16 @@ def usable() -> int:
     # OpenMP's variable is a list, with the outermost level first.
     setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(processors, (int(setting) if setting.isdecimal() else 0) or processors)
+
+
+def allowed() -> int:
+    """As `usable`, within the limit that threadpoolctl has set. The system is asked only once."""
+    return min(_usable_at_first(os.getpid()), Controller.limit)
+
+
+@functools.cache
+def _usable_at_first(process: int) -> int:
+    return usable()
 
 
 def _quota() -> int:

@@ -9,6 +9,8 @@ import gradients
 from gradients.sampling import sample_case
 
 ENTRIES = {name: entry for name, entry in gradients.table().items() if entry.sample and entry.kind != "registered"}
+# On their samples these branch on differentiated values that are equal, so only the tape can confirm the gradient.
+ON_THE_TAPE = ("unique", "intersect1d", "setdiff1d", "setxor1d", "union1d", "trim_zeros", "pchip", "sosfiltfilt")
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -49,3 +51,4 @@ def test_compiled_code_gives_the_tapes_value_and_gradient(name):
     for xs in (point, [x * 1.001 for x in point]):
         for found, expected in zip(fast(*xs), value_and_gradients(*xs), strict=True):
             assert_allclose(found, expected, rtol=0, atol=1e-7 * np.abs(expected).max(initial=1))
+    assert fast.explain(*point).compiled or name.rpartition(".")[2].startswith(ON_THE_TAPE)

@@ -146,8 +146,8 @@ def _psi(x: Value, _: Value) -> Value:
         return x.function.external(x.type, f"@{name}", y)
 
     y = where(x < 0, 1 - x, x)
-    total, inverse = c("log", y + 16), 1 / (y + 16)
-    for k in range(16):
+    total, inverse = c("log", y + 16) - 1 / y, 1 / (y + 16)
+    for k in range(1, 16):
         total = total - 1 / (y + k)
     series = horner(inverse * inverse, [b / (2 * k) for k, b in enumerate(BERNOULLI, 1)])
     total = total - inverse * (0.5 + inverse * series)

@@ -3,6 +3,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import sys
 
 import mpmath
 import numpy as np
@@ -174,6 +175,8 @@ def test_within_two_ulp_of_mpmath(name, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", sorted({*FORMULAS, *C_FUNCTIONS}))
 def test_edge_values_match_numpy(name, dtype):
+    if sys.platform == "win32" and name == "arctan2" and dtype == np.float64:
+        pytest.skip("Windows' own atan2 rounds half the least subnormal up")
     operands = edges(name, dtype)
     got, want = kernel(name, dtype)(*operands), ufunc(name)(*operands).astype(dtype)
     special = ~np.isfinite(want) | (abs(want) <= np.finfo(dtype).smallest_subnormal)

@@ -377,6 +377,7 @@ def test_tape_views():
 # Load
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_load_memory_flat():
     """Neither resident memory nor the count of Python objects grows over thousands of calls on fresh data."""
     grid, calls = np.linspace(0, 1, 20_000), 2_000
@@ -450,6 +451,7 @@ def test_fault_threads_share_function(frequent_switches):
     in_threads(*[partial(work, k) for k in range(4)])
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_fault_fork():
     """After compiled code has run on many threads, a forked child runs it and compiles more; so does the parent."""
     data = np.linspace(0, 1, 2_000_000)

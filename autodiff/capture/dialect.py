@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-from bytecode import UNSET, BinaryOp, CellVar, Compare, FreeVar, Instr, Label
+from bytecode import UNSET, BinaryOp, CellVar, FreeVar, Instr, Label
 
 from autodiff.capture.observer import Use
 
@@ -98,10 +98,6 @@ def is_unary(instruction: Instr) -> bool:
     if instruction.name == "CALL_INTRINSIC_1":
         return instruction.arg.name == "INTRINSIC_UNARY_POSITIVE"  # type: ignore[union-attr]
     return instruction.name in ("UNARY_NEGATIVE", "UNARY_POSITIVE", "UNARY_INVERT")
-
-
-def tests_equality(instruction: Instr) -> bool:
-    return instruction.name == "COMPARE_OP" and Compare(instruction.arg).name[:2] in ("EQ", "NE")  # type: ignore[arg-type]
 
 
 def constant_of(item: Any) -> Any:

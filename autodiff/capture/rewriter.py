@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from bytecode import UNSET, BinaryOp, Bytecode, Instr, Label
 
 from autodiff.capture import dialect
-from autodiff.capture.caches import note_distance, remembered
 from autodiff.capture.dialect import Spelled
 from autodiff.capture.flags import identity_with_boolean
 from autodiff.capture.forks import Fork, find_forks
@@ -88,10 +87,6 @@ def _notices(items: list[Any], index: int, code: CodeType, hooks: Any, observed:
             spelled += _notify(hooks.used, depth, Constant(use))
     if item.name == "IS_OP" and type(dialect.constant_of(items[index - 1])) is bool:
         spelled += _notify(identity_with_boolean, 2, 1)
-    if dialect.tests_equality(item) and _decides_branch(items, index):
-        spelled += _notify(hooks.branch_on_equality, 2, 1)
-    if _measures_from_memory(items, index, code):
-        spelled += _notify(note_distance, 2, 1)
     return spelled
 
 
@@ -214,25 +209,3 @@ def _gives_flag(previous: Any, test: Instr) -> bool:
     """Whether the operand of `test` has no methods of the user's, as it comes from a comparison."""
     name = getattr(previous, "name", None)
     return name in ("CONTAINS_OP", "IS_OP") or (name == "COMPARE_OP" and test.name.startswith("POP_JUMP"))
-
-
-def _measures_from_memory(items: list[Any], index: int, code: CodeType) -> bool:
-    """Whether this is the subtraction of `if abs(x - self.last) < tolerance`, in code that assigns `self.last`."""
-    if items[index].name != "BINARY_OP" or items[index].arg != BinaryOp.SUBTRACT or not _decides_branch(items, index):
-        return False
-    loads = [x for x in items[max(index - 3, 0) : index] if isinstance(x, Instr) and x.name.startswith("LOAD")]
-    names = [x.arg if x.name == "LOAD_CONST" else dialect.name_of(x) for x in loads]
-    is_measured = getattr(items[index + 1], "name", None) in ("PRECALL", "CALL")
-    return is_measured and any(type(x) is str and x.removesuffix(".free") in remembered(code) for x in names)
-
-
-def _decides_branch(items: list[Any], index: int) -> bool:
-    """Whether the instruction at `index` is part of a condition, as in `if a == b` or `if np.all(a == b)`."""
-    for position in range(index + 1, len(items)):
-        item = items[position]
-        if isinstance(item, Instr):
-            if item.is_cond_jump():
-                return item.name != "FOR_ITER"
-            if item.is_final() or item.name.startswith(("STORE", "POP_TOP", "YIELD")):
-                break
-    return False

@@ -28,7 +28,6 @@ _open_loops: ContextVar[list[tuple[Loop, FrameType]] | None] = ContextVar("open_
 
 callee = resolve
 tested = eager.tested
-branch_on_equality = eager.branch_on_equality
 
 
 def _observer() -> Observer:

@@ -4,6 +4,7 @@ Order k is checked by differences of the claim of order k - 1, which has passed 
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
@@ -222,7 +223,7 @@ def _call_text(f: Any, values: Sequence[Any], arguments: Arguments, options: dic
     for at, value in enumerate(values):
         name = f"args[{at - 1}]" if at else "x"
         parts.append(_literal(value) or ("report.point" if arguments.positions == [at] else name))
-    defaults = check_gradient.__kwdefaults__ or {}
+    defaults = inspect.unwrap(check_gradient).__kwdefaults__
     for name, value in options.items():
         if value != defaults[name]:
             parts.append(f"{name}={_name(value, name) if callable(value) else repr(value)}")

@@ -17,7 +17,7 @@ from autodiff.parallel.lifted import Lifted, can_lift, run_components
 from autodiff.tape.recording import State, Taped
 from autodiff.tensor import dispatch, escapes
 from autodiff.tensor.bundle import Bundle
-from autodiff.tensor.comparisons import COMPARING_OPS, compare
+from autodiff.tensor.deciding import COMPARING_OPS, compare
 from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.tensor import unwrap
 from autodiff.tensor.value import Value, innermost

@@ -18,7 +18,6 @@ from gradients import Error, Traced
 from gradients.arrays import as_array
 from gradients.base.arithmetic import cast
 from gradients.custom import conjugated
-from gradients.errors import Site
 from gradients.traced import zeros
 
 
@@ -118,13 +117,3 @@ def seeds_like(what: str, model: Any, given: Any, values: Sequence[Any]) -> list
 
 def strip(recording: Recording, value: Any) -> Any:
     return value.data if type(value) is Taped and value.recording is recording else value
-
-
-def unconfirmed_tie(site: Site | None, why: str) -> Error:
-    return Error(
-        f"Python compared a differentiated value for equality, and it held, so the code may have taken a special case "
-        f"or a cached result that no neighbouring point takes. {why}",
-        "bypass the cache, or drop the special case or give it a formula that also holds nearby; if it is harmless, "
-        "compare stop_gradient(value).",
-        site,
-    )

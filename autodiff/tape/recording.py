@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from sys import _getframe
 from types import CodeType
@@ -19,11 +19,14 @@ import numpy as np
 
 from autodiff.tape import large, reverse
 from autodiff.tape.borrowed import SMALL, Constants
+from autodiff.tape.decisions import NEGLIGIBLE, SELECTING, Decisions, as_numbers
 from autodiff.tape.large import LARGE
 from autodiff.tape.records import NO_PARAMS, OUTSIDE, SOURCE, WIDTH, Records, part
 from autodiff.tensor import columns, escapes
+from autodiff.tensor.deciding import COMPARING_OPS, role
 from autodiff.tensor.value import PLAIN, Layer, Value
 from gradients import Op, Spec, Traced, new_level
+from gradients.base.arithmetic import add, astype
 from gradients.base.indexing import gather
 from gradients.errors import Site, user_site
 from gradients.traced import may_vary, shape_of, zeros
@@ -88,6 +91,8 @@ class Taped(Layer):
             first, second, x, y = x.index, y.index, x.data, y.data
             out = op.operator(x, y)
         elif kind in _SCALARS or (kind is _ndarray and other.size <= SMALL):
+            if op is add and isinstance(other, float) and 0.0 < other <= NEGLIGIBLE:
+                recording.decisions.offset(self.index, self.data, other)
             kept = other.copy() if kind is _ndarray else other  # The result takes its layout from the original.
             if self is x:
                 first, second, x, y, out = self.index, 0, self.data, kept, op.operator(self.data, other)
@@ -126,25 +131,37 @@ class Taped(Layer):
     def may_vary(self) -> bool:
         return self.recording.state is OPEN or may_vary(self.data)
 
-    def lineage(self) -> Iterator[Op]:
-        parents: Sequence[int] = [self.index] if self.recording.state is OPEN else []
-        while parents and parents[0]:
-            op, parents, *_ = self.recording.records[parents[0]]
-            yield op
+    def observe_coarsely(self, coarsen: Callable[[Any], Any]) -> Any:
+        if self.recording.state is OPEN and type(coarsen) is np.ufunc and (numbers := as_numbers([self.data])):
+            self.recording.decisions.rounded(coarsen, (self.index,), numbers)
+        return self.data.observe_coarsely(coarsen) if type(self.data) is Taped else self.observe()
 
     def note_tie(self) -> None:
-        self.recording.note_tie()
+        if self.recording.state is OPEN:
+            self.recording.decisions.keyed(self.index, self.data)
         if isinstance(self.data, Traced):
             self.data.note_tie()
+
+
+def open_layers(x: object) -> Iterator[Taped]:
+    """The layers of `x` that belong to recordings which are still at work."""
+    while isinstance(x, Layer):
+        if type(x) is Taped and x.recording.state is OPEN:
+            yield x
+        x = x.data
 
 
 class Recording:
     """The low-level tape, on immutable values of any lower level.
 
     With `transposing`, the sources are zeros and every op is linear in them, so large results need not be computed.
+    One that is `replayable` also keeps the `point`, and the constants that no rule reads: see `replay`.
     """
 
-    def __init__(self, transposing: bool = False) -> None:
+    def __init__(self, transposing: bool = False, replayable: bool = False) -> None:
+        self.replayable = replayable
+        self.point: list[Any] = []
+        self.decisions = Decisions()
         self.level = new_level()
         self.records = Records()
         self.cells = self.records.cells
@@ -162,13 +179,17 @@ class Recording:
         """Whether an operand may vary, so that a sweep is itself differentiated."""
         self.traced = False
         """Whether any operand is traced at a lower level."""
-        self.tie: Site | None = None
+
+    @property
+    def tie(self) -> Site | None:
         """Where Python first branched on an exact equality that held."""
+        return next((found.site for found in self.decisions.found if found.holds_throughout), None)
 
     def release(self) -> None:
         """Free the records. Values that outlive them act as constants."""
         self.state = FINISHED
         self.cells.clear()
+        self.point = []
         self.constants.release()
 
     def source(self, value: Any) -> Any:
@@ -178,6 +199,8 @@ class Recording:
             return Taped(self.source(value.data), value.recording, value.index)
         if type(value) not in PLAIN:
             self._note_level(value)
+        if self.replayable:
+            self.point.append(value)
         self.source_indices.append(index := self.records.append(SOURCE))
         return Taped(value, self, index)
 
@@ -191,10 +214,6 @@ class Recording:
         if isinstance(x, Traced):
             self.traced = True
             self.nested = self.nested or x.may_vary()
-
-    def note_tie(self) -> None:
-        if self.state is OPEN and self.tie is None:
-            self.tie = user_site()
 
     def short(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, depth: int) -> Taped:
         """Add a short record (see `Records`) for the small result `out`. The user's frame is `depth` or more up."""
@@ -223,9 +242,26 @@ class Recording:
         """`op(x, y)`, where at least one of them is this recording's."""
         left, first = (x.data, x.index) if type(x) is Taped and x.recording is self else (x, 0)
         right, second = (y.data, y.index) if type(y) is Taped and y.recording is self else (y, 0)
-        if self.state is OPEN and op.products and type(left) in PLAIN and type(right) in PLAIN:
-            return self.long(op, first, second, left, right)
+        if self.state is not OPEN:
+            return op(x, y)
+        if op is add and not (first and second):
+            constant, value = (right, left) if first else (left, right)
+            if isinstance(constant, float) and 0.0 < constant <= NEGLIGIBLE:
+                self._offset(first or second, value, constant)
+        if type(left) in PLAIN and type(right) in PLAIN:
+            if op.products:
+                return self.long(op, first, second, left, right)
+            if op in COMPARING_OPS:
+                self.cut, out = True, op.operator(left, right)
+                if role.get() is not None:
+                    self.decisions.compared(op, (first, second), left, right, user_site(3))
+                return out
         return op(x, y)
+
+    def _offset(self, index: int, value: Any, constant: float) -> None:
+        self.decisions.offset(index, value, constant)
+        if type(value) is Taped and value.recording.state is OPEN:
+            value.recording._offset(value.index, value.data, constant)
 
     def long(self, op: Op, first: int, second: int | None, x: Any, y: Any) -> Any:
         """Evaluate and record a unary or binary op on long plain arrays."""
@@ -244,17 +280,26 @@ class Recording:
     def enter_long(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, depth: int) -> Any:
         """Record what has been evaluated on plain arrays, keeping only what its rules read."""
         if out.dtype.kind not in "fc":
-            return out
+            return self._discrete(op, [first], [x], out, y)
         if out.size > LARGE or (type(x) is _ndarray and x.size > LARGE) or (type(y) is _ndarray and y.size > LARGE):
             if second is None:
                 return self._enter(op, [first], [x], out, y)
             return self._enter(op, [first, second], [x, y], out, NO_PARAMS)
         reads, reads_out = op.reads((True,) if second is None else (first > 0, second > 0))
         if type(x) is _ndarray:
-            x = _spec((x.shape, x.dtype)) if not reads[0] else x if first else self.constants.keep(x)
+            x = self._kept(x, first, reads[0])
         if type(y) is _ndarray:
-            y = _spec((y.shape, y.dtype)) if not reads[1] else y if second else self.constants.keep(y)
+            y = self._kept(y, second, reads[1])
         return self.outline(op, first, second, x, y, out, reads_out, depth)
+
+    def _kept(self, x: Any, parent: int | None, is_read: bool) -> Any:
+        """What a record holds of the operand `x`."""
+        if is_read:
+            return x if parent or type(x) is not _ndarray else self.constants.keep(x)
+        if parent or not self.replayable:
+            return _spec((x.shape, x.dtype)) if shape_of(x) else x
+        # Only a replay reads it. A large one is not guarded against writes, which could but raise a false suspicion.
+        return x.copy() if type(x) is _ndarray and x.size <= SMALL else x
 
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         data, parents = [], []
@@ -268,7 +313,10 @@ class Recording:
             if type(x) not in PLAIN:
                 self._note_level(x)
         if self.state is not OPEN or not op.differentiable:
-            return self._pass_through(op, data, params)
+            out = self._pass_through(op, data, params)
+            if self.state is OPEN and op.jumps:
+                self.decisions.note(op, parents, data, params)
+            return out
         if op.linearize:
             # Its residual may hold the operands, out of the reach of a later copy on write.
             for at, x in enumerate(data):
@@ -287,15 +335,11 @@ class Recording:
     ) -> Any:
         """Add the record of an op that has been evaluated, with only what its rules read."""
         if not op.multiple and out.dtype.kind not in "fc":
-            return out
+            return self._discrete(op, parents, data, out, params)
         reads, reads_out = op.reads(tuple(map(bool, parents)))
         for at, x in enumerate(data):
-            if type(x) in _SCALARS:
-                continue
-            if not reads[at]:
-                data[at] = _spec((x.shape, x.dtype)) if shape_of(x) else x
-            elif type(x) is _ndarray and not parents[at] and not op.linearize:
-                data[at] = self.constants.keep(x)
+            if type(x) not in _SCALARS and not (op.linearize and reads[at]):
+                data[at] = self._kept(x, parents[at], reads[at])
         if op.linearize:
             kept = residual
         else:
@@ -303,8 +347,15 @@ class Recording:
         site = user_site(3)
         index = self.records.append((op, tuple(parents), tuple(data), kept, params, site))
         if not op.multiple:
+            if op.evaluate in SELECTING:
+                self.decisions.selections.append(index)
             return Taped(out, self, index)
         return tuple([self._output(x, index, at, len(out), site) for at, x in enumerate(out)])
+
+    def _discrete(self, op: Op, parents: list[int], data: list[Any], out: Any, params: dict[str, Any]) -> Any:
+        if op is astype:
+            self.decisions.note(op, parents, data, params)
+        return out
 
     def _output(self, x: Any, whole: int, position: int, count: int, site: Site | None) -> Any:
         if x.dtype.kind not in "fc":

@@ -12,6 +12,7 @@ from autodiff.tape import boundary
 from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.recording import Recording, State, Taped
 from autodiff.tape.records import OUTSIDE, computed_outside
+from autodiff.tape.replay import require_open_path
 from autodiff.tape.variable import Variable, open_tapes
 from autodiff.tensor import escapes
 from autodiff.tensor.batched import map_batch
@@ -34,7 +35,7 @@ class BareTape:
         self._escapes: escapes.Watch | None = None
 
     def _start(self) -> None:
-        self.recording = Recording()
+        self.recording = Recording(replayable=True)
         self._reads: dict[int, tuple[Variable, list[tuple[Any, Taped]]]] = {}
         self._used_at: Site | None = None
 
@@ -170,8 +171,7 @@ class BareTape:
     def _sweeping(self) -> Iterator[None]:
         self._check_unused()
         recording = self.recording
-        if recording.tie:
-            raise boundary.unconfirmed_tie(recording.tie, "A bare tape cannot check that; ad.grad can.")
+        require_open_path(recording)
         recording.sweeps_are_recorded = self.persistent and recording.state is State.OPEN
         with self._in_state(State.OPEN if recording.sweeps_are_recorded else State.PAUSED):
             yield

@@ -19,7 +19,7 @@ import numpy as np
 
 from autodiff.tensor import dispatch, links
 from autodiff.tensor.bundle import Bundle
-from autodiff.tensor.comparisons import COMPARING_OPS, compare
+from autodiff.tensor.deciding import COMPARING_OPS, as_text, compare, deciding, role_of
 from autodiff.tensor.mirror import is_subclass
 from autodiff.tensor.operators import install_operators
 from autodiff.tensor.ownership import SOLE
@@ -147,7 +147,9 @@ class Tensor(Stored):
         args = _unwrapped(args, found)
         kwargs = dict(zip(kwargs, _unwrapped(kwargs.values(), found))) if kwargs else kwargs
         if found:
-            result = (found[0] if len(found) == 1 else max(found, key=_LEVEL)).call_known(entry, args, kwargs)
+            call = (found[0] if len(found) == 1 else max(found, key=_LEVEL)).call_known
+            is_decision = entry.kind == "discrete"
+            result = deciding(role_of(entry), call, entry, args, kwargs) if is_decision else call(entry, args, kwargs)
             return wrap(result) if isinstance(result, Traced) else map_nested(wrap, result)
         return map_nested(_wrap_plain, (entry.call if entry.always else entry.function)(*args, **kwargs))
 
@@ -318,9 +320,12 @@ class Tensor(Stored):
 
     def __str__(self) -> str:
         try:
-            return str(self.observe())
+            return as_text(str(self.observe()), self.value)
         except UnsupportedError:
             return repr(self.value)
+
+    def __format__(self, spec: str) -> str:
+        return as_text(format(self.observe(), spec), self.value) if spec else str(self)
 
     def __repr__(self) -> str:
         return f"Tensor({self})"

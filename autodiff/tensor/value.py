@@ -78,10 +78,6 @@ class Value(WithOperators):
         """Whether `other` is known to have this shape and dtype, where asking for the shape would count a mask."""
         return False
 
-    def lineage(self) -> Iterator[Op]:
-        """The op that made this value, the one that made its first operand, and so on, as far as they are known."""
-        return iter(())
-
     def adopt(self, fresh: np.ndarray) -> Any:
         """A plain array that was made after this value, in a form that values like this one can be written into."""
         return fresh

@@ -16,7 +16,7 @@ from autodiff.graph.trace import Trace
 from autodiff.tape.recording import Taped
 from autodiff.tape.variable import open_tapes
 from autodiff.tensor.batched import BatchObserved
-from autodiff.tensor.comparisons import COMPARING_OPS
+from autodiff.tensor.deciding import COMPARING_OPS
 from autodiff.trace import numbers
 from autodiff.trace.deferred import Deferred, force, is_in_c_order
 from autodiff.trace.guards.checks import Declined

@@ -11,11 +11,12 @@ import numpy as np
 from autodiff.tape import boundary
 from autodiff.tape.forward import pushforward
 from autodiff.tape.jacobians import jacobian_blocks
+from autodiff.tape.recording import open_layers
 from autodiff.tape.sweep import Care
-from autodiff.tensor.tensor import Tensor, wrap
-from autodiff.tensor.trees import map_leaves
+from autodiff.tensor.parameters import map_leaves
+from autodiff.tensor.tensor import Tensor, View, wrap
 from autodiff.trace import active
-from autodiff.transforms.kinks import at_limit
+from autodiff.transforms.decisions import derivative, pullback_of, second_derivative
 from autodiff.transforms.recorded import Argnums, RecordedCall
 from autodiff.transforms.second import differentiate_twice, needs_two_levels
 from autodiff.transforms.transformed import Transformed, keeps_compiled
@@ -34,7 +35,7 @@ class Gradient(Transformed):
             return found
         with RecordedCall(self.function, args, kwargs, argnums, has_aux) as call:
             value = _scalar_value(call)
-            gradient = call.gradients([value.dtype.type(1)] * len(call.targets))  # A bundle has one for each part.
+            gradient = call.in_arguments(derivative(call, RecordedCall.gradient))
             if with_value:
                 return ((value, call.aux()) if has_aux else value), gradient
             return (gradient, call.aux()) if has_aux else gradient
@@ -92,12 +93,13 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
 
 def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(f(*primals), pullback)`. `pullback(weights)` gives a tuple with the weighted gradient in each primal."""
-    call = RecordedCall(f, primals, {}, range(len(primals)), has_aux)
-    call.recording.constants.settle()  # The caller may write to anything before it calls the pullback.
-    model = call.rebuild_result(range(len(call.targets)))
+    with RecordedCall(f, primals, {}, range(len(primals)), has_aux) as call:
+        call.keep()
+        model, pull = call.rebuild_result(range(len(call.targets))), pullback_of(call)
 
     def pullback(weights: Any) -> tuple[Any, ...]:
-        return call.gradients([conjugated(g) for g in boundary.seeds_like("A cotangent", model, weights, call.targets)])
+        seeds = boundary.seeds_like("A cotangent", model, weights, call.targets)
+        return call.in_arguments(pull(list(map(conjugated, seeds))))
 
     return (call.value(), pullback, call.aux()) if has_aux else (call.value(), pullback)
 
@@ -108,9 +110,13 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: b
         raise Error("jvp takes a tuple of primals and a tuple of tangents.", "write jvp(f, (x,), (v,)).")
     with RecordedCall(f, primals, {}, range(len(primals)), has_aux) as call:
         seeds = boundary.seeds_like("A tangent", primals, tangents, call.sources)
-        pushed = pushforward(call.recording, call.sources, seeds, call.targets)
-        pushed[:] = [zeros(y) if tangent is None else tangent for tangent, y in zip(pushed, call.targets)]
-        result = call.value(), call.rebuild_result(boundary.export(pushed))
+
+        def push(call: RecordedCall) -> list[Any]:
+            pushed = pushforward(call.recording, call.sources, seeds, call.targets)
+            pushed[:] = [zeros(y) if tangent is None else tangent for tangent, y in zip(pushed, call.targets)]
+            return boundary.export(pushed)
+
+        result = call.value(), call.rebuild_result(derivative(call, push))
         return (*result, call.aux()) if has_aux else result
 
 
@@ -118,22 +124,20 @@ class HessianProduct(Transformed):
     _nests = False
 
     def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-        def gradient(x: Any) -> Any:
-            return grad(self.function)(x, *args, **kwargs)
+        def in_two_levels() -> Any:
+            with RecordedCall(grad(self.function), (x, *args), kwargs, 0, False) as call:
+                seeds = list(map(conjugated, boundary.seeds_like("The vector", x, v, call.sources)))
+                return call.in_arguments(derivative(call, lambda call: call.flat_gradients(seeds)))
 
-        def product(x: Any, v: Any) -> Any:
-            return self._times(x, v, args, kwargs)
+        def in_one_level(call: RecordedCall) -> Any:
+            return _product(call, boundary.seeds_like("The vector", x, v, call.sources))
 
-        return at_limit(lambda x: product(x, v), gradient, product, x)
-
-    def _times(self, x: Any, v: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not self._nests and active.get() is None:
             with RecordedCall(self.function, (x, *args), kwargs, 0, False) as call:
                 if not needs_two_levels(call):
-                    return _product(call, boundary.seeds_like("The vector", x, v, call.sources))
+                    return second_derivative(call, in_one_level, in_two_levels)
             self._nests = True
-        with RecordedCall(grad(self.function), (x, *args), kwargs, 0, False) as call:
-            return call.gradients([conjugated(seed) for seed in boundary.seeds_like("The vector", x, v, call.sources)])
+        return in_two_levels()
 
 
 def _product(call: RecordedCall, vector: list[Any]) -> Any:
@@ -167,16 +171,17 @@ class Jacobian(Transformed):
         if is_hessian and not self._nests and active.get() is None:
             with RecordedCall(inner.function, args, kwargs, argnums, has_aux) as call:
                 if not needs_two_levels(call):
-                    return (_hessian(call), call.aux()) if has_aux else _hessian(call)
+                    return second_derivative(call, _hessian, lambda: self._of_function(args, kwargs))
             self._nests = True
-        with RecordedCall(self.function, args, kwargs, argnums, has_aux) as call:
-            if sparse:
-                from autodiff.transforms.sparse import sparse_blocks  # It brings SciPy with it.
+        return self._of_function(args, kwargs)
 
-                rows = sparse_blocks(call.recording, call.targets, call.sources)
-            else:
-                rows = list(map(boundary.export, jacobian_blocks(call.recording, call.targets, call.sources)))
-            result = call.rebuild_result(list(map(call.in_arguments, rows)))
+    def _of_function(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        argnums, has_aux, sparse = self.options
+        with RecordedCall(self.function, args, kwargs, argnums, has_aux) as call:
+            blocks = iter(derivative(call, _sparse_blocks if sparse else _dense_blocks))
+            result = call.rebuild_result(
+                [call.in_arguments([next(blocks) for _ in call.sources]) for _ in call.targets]
+            )
             return (result, call.aux()) if has_aux else result
 
     def _in_scalars(self, positions: tuple[int, ...], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -191,6 +196,16 @@ class Jacobian(Transformed):
         return np.stack(columns, axis=-1)
 
 
+def _dense_blocks(call: RecordedCall) -> list[Any]:
+    return [x for row in jacobian_blocks(call.recording, call.targets, call.sources) for x in boundary.export(row)]
+
+
+def _sparse_blocks(call: RecordedCall) -> list[Any]:
+    from autodiff.transforms.sparse import sparse_blocks  # It brings SciPy with it.
+
+    return [x for row in sparse_blocks(call.recording, call.targets, call.sources) for x in row]
+
+
 def _hessian(call: RecordedCall) -> Any:
     def blocks(targets: list[Any], care: Care | None) -> list[Any]:
         return [block for row in jacobian_blocks(call.recording, targets, call.sources, care) for block in row]
@@ -198,7 +213,8 @@ def _hessian(call: RecordedCall) -> Any:
     found = iter(boundary.export(differentiate_twice(call, partial(blocks, call.targets), blocks)))
     arguments, sources = call.in_arguments, call.sources
     rows = [[arguments([next(found) for _ in sources]) for _ in sources] for _ in call.targets]
-    return call.rebuild_result(list(map(arguments, rows)))
+    result = call.rebuild_result(list(map(arguments, rows)))
+    return (result, call.aux()) if call.has_aux else result
 
 
 @keeps_compiled
@@ -211,31 +227,12 @@ def jacobian(f: Function, argnums: Argnums | slice = 0, has_aux: bool = False, s
     return Jacobian(f, argnums, has_aux, sparse)
 
 
-class Hessian(Transformed):
-    _second: Any = None
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._second is None or self._second.function.function is not self.function:  # jit swaps in a stand-in.
-            self._second = jacobian(jacobian(self.function))
-        first, second = self._second.function, self._second
-
-        def on_first(function: Function) -> Function:
-            return lambda x: function(x, *args[1:], **kwargs)
-
-        def change(x: Any, v: Any) -> Any:
-            return jvp(on_first(first), (x,), (v,))[1]
-
-        return at_limit(on_first(second), on_first(first), change, args[0]) if args else second(**kwargs)
-
-
 @keeps_compiled
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False) -> Function:
     """The Hessian of `f`, of shape `result.shape + 2 * argument.shape`.
 
     With `sparse` it is a `scipy.sparse.csr_array` of `result.size * argument.size` by `argument.size`.
     """
-    if argnums == 0 and not has_aux and not sparse:
-        return Hessian(f)
     return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux, sparse)
 
 
@@ -243,6 +240,8 @@ def stop_gradient(x: Any) -> Any:
     """The same value, or container of values, through which no derivative passes."""
 
     def cut(leaf: Any) -> Any:
+        for layer in open_layers(leaf.value if type(leaf) in (Tensor, View) else leaf):
+            layer.recording.decisions.detached = True
         if isinstance(leaf, Tensor):
             value = leaf.value
             return wrap(arithmetic.stop_gradient(value)) if isinstance(value, Traced) else leaf.copy()

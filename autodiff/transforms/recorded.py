@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture.repeats import Journal
 from autodiff.tape import boundary
-from autodiff.tape.recording import FINISHED, Recording
+from autodiff.tape.recording import FINISHED, Recording, open_layers
+from autodiff.tape.sweep import Care
 from autodiff.tensor import escapes
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import flatten
-from autodiff.trace import call_flat
-from autodiff.transforms import ties
+from autodiff.trace import active, call_flat
 from gradients import Error
 
 Argnums = int | Sequence[int]
+Derive = Callable[["RecordedCall"], list[Any]]
+"""What a transform takes from a call: its derivatives, as a flat list of results for the user."""
 
 
 def _positions(argnums: Any, args: Sequence[Any]) -> int | list[int]:
@@ -47,20 +52,34 @@ class RecordedCall:
         self.leaves, self.in_arguments = flatten(
             args[self.positions] if isinstance(self.positions, int) else tuple([args[at] for at in self.positions])
         )
-        recording = self.recording = Recording()
+        self._record(list(map(boundary.differentiable, self.leaves)), math.inf)
+
+    def _record(self, point: list[Any], allowance: float) -> None:
+        recording = self.recording = Recording(replayable=True)
+        recording.decisions.allowance, self._is_kept = allowance, False
         try:
-            self.sources = list(map(recording.source, map(boundary.differentiable, self.leaves)))
-            with escapes.Watch(), recording.constants:
+            self.sources = list(map(recording.source, point))
+            with capture.PlainAfterwards(recording), escapes.Watch(), recording.constants, Journal() as self.journal:
                 outputs = call_flat(self.run, self.sources)
             if not capture.AVAILABLE:
                 recording.constants.settle()
             recording.state = FINISHED
             self.targets, self._aux_values = outputs[: self.target_count], outputs[self.target_count :]
-            if recording.tie:
-                ties.confirm(self)
+            self.is_screened = recording.decisions.close(recording.records) and active.get() is None
         except BaseException:
             recording.release()
             raise
+
+    def at(self, point: list[Any]) -> RecordedCall:
+        """The same call at another point."""
+        other = copy.copy(self)
+        other._record(point, 100 * self.recording.decisions.comparisons + 10_000)
+        return other
+
+    def run_plainly(self) -> list[Any]:
+        point = [np.array(x.observe()) for x in self.sources]
+        with capture.PlainAfterwards(Recording()):
+            return self.run([x if type(leaf) is np.ndarray else x[()] for leaf, x in zip(self.leaves, point)], False)
 
     def run(self, values: list[Any], handles: bool = True) -> list[Any]:
         """The function on flat values: its results' leaves, then the tensors among its auxiliary data."""
@@ -80,7 +99,7 @@ class RecordedCall:
         if result is None:
             raise Error("The function returned None.", "return the value to be differentiated.")
         results, rebuild = flatten(result)
-        targets = [boundary.numeric(y, "The function's result") for y in results]
+        targets = [boundary.numeric(capture.result_entries(y), "The function's result") for y in results]
         if not handles:
             return targets
         self.rebuild_result, self.target_count = rebuild, len(targets)
@@ -93,15 +112,42 @@ class RecordedCall:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.recording.release()
+        if not self._is_kept:
+            self.recording.release()
+
+    def keep(self) -> None:
+        """Let the records outlive the block. The caller may then write to anything before it asks for gradients."""
+        self.recording.constants.settle()
+        self._is_kept = True
+
+    @property
+    def is_outermost(self) -> bool:
+        return not self.recording.nested and active.get() is None
+
+    @property
+    def overrides_slopes(self) -> bool:
+        """Whether the user has cut a gradient or given a rule, so that slopes need not explain values."""
+        ops = self.recording.records.ops()
+        return self.recording.decisions.detached or any(not (op.pure or op.linearize) for op in ops)
+
+    def note_estimate(self) -> None:
+        """Tell the transforms around this one that its result is a limit."""
+        for x in [*self.sources, *self.targets]:
+            for layer in open_layers(x):
+                layer.recording.decisions.estimated = True
 
     def value(self) -> Any:
         return self.rebuild_result(boundary.export(list(self.targets)))
 
     def aux(self) -> Any:
         values = iter(boundary.export(list(self._aux_values)))
-        return self._rebuild_aux([next(values) if isinstance(x, Tensor) else x for x in self._aux_leaves])
+        return self._rebuild_aux(
+            [next(values) if isinstance(x, Tensor) else capture.plain(x) for x in self._aux_leaves]
+        )
 
-    def gradients(self, seeds: Sequence[Any]) -> Any:
-        cotangents = self.recording.pullback(self.targets, seeds, self.sources)
-        return self.in_arguments(boundary.as_gradients(cotangents, self.sources))
+    def flat_gradients(self, seeds: Sequence[Any], care: Care | None = None) -> list[Any]:
+        return boundary.as_gradients(self.recording.pullback(self.targets, seeds, self.sources, care), self.sources)
+
+    def gradient(self) -> list[Any]:
+        """Of a scalar result. A bundle has one for each part."""
+        return self.flat_gradients([y.dtype.type(1) for y in self.targets])

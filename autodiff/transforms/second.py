@@ -15,8 +15,8 @@ from autodiff.transforms.recorded import RecordedCall
 
 
 def needs_two_levels(call: RecordedCall) -> bool:
-    """A tie has to be confirmed at each order, and a solver's rule has to be made while its callback is as it was."""
-    return bool(call.recording.tie) or any(op.linearize for op in call.recording.records.ops())
+    """A solver's rule has to be made while its callback is as it was."""
+    return any(op.linearize for op in call.recording.records.ops())
 
 
 def differentiate_twice(

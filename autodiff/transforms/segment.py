@@ -8,7 +8,7 @@ each constant, and the user's Python is never run again, so nothing that happens
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -19,15 +19,17 @@ from autodiff.graph.function import Function, replay
 from autodiff.graph.node import Node
 from autodiff.graph.stage import Stage
 from autodiff.tape.borrowed import SMALL, compact
-from autodiff.tape.recording import Taped
+from autodiff.tape.decisions import SELECTING, Decision, Decisions, as_numbers
+from autodiff.tape.recording import Taped, open_layers
 from autodiff.tape.sweep import Care
 from autodiff.tape.tape import BareTape
 from autodiff.tape.variable import open_tapes
 from autodiff.tensor import escapes
 from autodiff.tensor.batched import Batched, map_batch
 from autodiff.tensor.ownership import all_eager
-from autodiff.tensor.value import Layer, Value
+from autodiff.tensor.value import Layer, Value, innermost
 from gradients import Op, Spec, Traced, UnsupportedError, new_level
+from gradients.base.arithmetic import astype
 from gradients.errors import user_site
 from gradients.op import Flags, Params, is_inexact
 from gradients.traced import may_vary, observe, spec_of
@@ -93,15 +95,10 @@ class Transient(Layer):
     def may_vary(self) -> bool:
         return self.varies if self.outer is None else may_vary(self.outer)
 
-    def lineage(self) -> Iterator[Op]:
-        node, outer = self.node, self.outer
-        while node is not None and node.inputs:
-            yield node.op
-            node = node.inputs[0]
-        if node is not None:
-            outer = next((x for x, own in self.segment.stage.captured.values() if own is node), None)
-        if isinstance(outer, Traced):
-            yield from outer.lineage()
+    def observe_coarsely(self, coarsen: Callable[[Any], Any]) -> Any:
+        if type(coarsen) is np.ufunc and self.may_vary() and (numbers := as_numbers([self.data])):
+            self.segment.decisions.rounded(coarsen, (_Operand(self),), numbers)
+        return self.observe()
 
     def note_tie(self) -> None:
         for x in [self.outer] if self.outer is not None else [x for x, _ in self.segment.stage.captured.values()]:
@@ -109,8 +106,42 @@ class Transient(Layer):
                 x.note_tie()
 
 
+class _Operand(int):
+    """Stands for a record's index in a decision, and keeps its value alive, so that a flush gives it a record."""
+
+    value: Transient
+
+    def __new__(cls, value: Transient) -> _Operand:
+        made = super().__new__(cls, id(value))
+        made.value = value
+        return made
+
+
+def _hand_down(groups: Sequence[Sequence[Decision]]) -> None:
+    """Give the decisions of a segment that has been flushed to each tape or segment below."""
+
+    def places(at: int) -> dict[Decisions, int]:
+        outer = at.value.outer if isinstance(at, _Operand) else None
+        if type(outer) is Transient:
+            return {outer.segment.decisions: _Operand(outer)}
+        return {layer.recording.decisions: layer.index for layer in open_layers(outer)}
+
+    def seen_by(owner: Decisions, found: Decision) -> Decision:
+        parents = [places(at).get(owner, 0) for at in found.parents]
+        constants = [
+            found.pick(innermost(at.value)) if isinstance(at, _Operand) and not parent else x
+            for at, parent, x in zip(found.parents, parents, found.constants)
+        ]
+        return found._replace(parents=parents, constants=constants)
+
+    for group in groups:
+        for owner in {owner for found in group for at in found.parents for owner in places(at)}:
+            owner.adopt([seen for found in group if any((seen := seen_by(owner, found)).parents)])
+
+
 class Segment:
     def __init__(self) -> None:
+        self.decisions = Decisions()
         self.level, self.stage = new_level(), Stage()
         self.alive: WeakValueDictionary[int, Transient] = WeakValueDictionary()
         self.numbers = itertools.count()
@@ -144,6 +175,8 @@ class Segment:
             raise UnsupportedError(
                 "A tape was paused inside a checkpoint, whose ops it sees only at the end.", "use stop_gradient(...)."
             )
+        if op.jumps or op is astype or op.evaluate in SELECTING:
+            self._screen(op, operands, params)
         if not op.differentiable:
             return op(*map(_bare, operands), **params)
         inputs = tuple(map(self._node, operands))  # First, since a write may reuse the buffer of a constant.
@@ -155,6 +188,13 @@ class Segment:
             for y, node in (zip(out, made) if op.multiple else [(out, made)])
         ]
         return tuple(values) if op.multiple else values[0]
+
+    def _screen(self, op: Op, operands: Sequence[Any], params: Params) -> None:
+        parents = [_Operand(x if self.owns(x) else self.enter(x)) if may_vary(x) else 0 for x in operands]
+        if any(parents) and op.evaluate in SELECTING:
+            self.decisions.selected(op, parents, list(map(_bare, operands)), user_site())
+        elif any(parents) and (op is not astype or np.dtype(params["dtype"]).kind not in "fc"):
+            self.decisions.note(op, parents, list(map(_bare, operands)), params)
 
     def flush(self) -> None:
         """Hand what has been computed so far to the levels below, as one op."""
@@ -170,8 +210,11 @@ class Segment:
         stage.captured.clear()
 
     def close(self) -> None:
+        groups = self.decisions.groups()
+        self.decisions.clear()
         self.flush()
         self.is_open = False
+        _hand_down(groups)
 
 
 def forgetting(function: Callable[[list[Any]], Sequence[Any]], values: Sequence[Any]) -> list[Any]:

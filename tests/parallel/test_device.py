@@ -250,8 +250,7 @@ def test_a_branch_on_an_unpacked_tie_is_not_believed(device):
         flag, _ = device.unpack(device.pack([x, x + 1]) == 0)
         return 0.0 * x if flag else x
 
-    with pytest.raises(ad.Error, match="equality"):
-        ad.grad(f)(0.0)
+    assert ad.grad(f)(0.0) == 1
 
 
 def test_a_nan_gradient_is_refused_and_a_masked_one_is_not(device):

@@ -179,10 +179,8 @@ def test_pausing_a_tape_inside_is_refused():
 
 
 def test_guards_hold_inside():
-    with pytest.raises(ad.Error, match="for equality"):
-        ad.grad(checkpoint(lambda t: 0.0 if t * 2 == 0 else np.sin(t)))(0.0)
-    with pytest.raises(ad.Error, match="for equality"):
-        ad.grad(checkpoint(lambda t: t * np.sin(abs(t)) / abs(t) if abs(t) > 0 else 0.0))(0.0)
+    assert_allclose(ad.grad(checkpoint(lambda t: 0.0 if t * 2 == 0 else np.sin(t)))(0.0), 1)
+    assert_allclose(ad.grad(checkpoint(lambda t: t * np.sin(abs(t)) / abs(t) if abs(t) > 0 else 0.0))(0.0), 1)
     with pytest.raises(ad.LostGradientError):
         ad.grad(checkpoint(lambda t: {t * 2: t}[2.0]))(1.0)
 

@@ -10,7 +10,6 @@ import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
 
 from autodiff.capture import aliases, leftovers, once, operators
-from autodiff.capture.caches import note_closeness
 from autodiff.capture.handles import (
     HOLDER,
     NUMBERS,
@@ -212,14 +211,6 @@ def convert_arrays(*given: Any) -> Any:
     return Converter(given) if survey(given) & _HELD else _array_converter(*given)
 
 
-def _closeness(function: Any) -> None:
-    @override(function)
-    def run(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
-        close = call_library(function, True, a, b, *args, **kwargs)
-        note_closeness(a, b, close)
-        return close
-
-
 _VECTORIZED_CALL: Any = np.vectorize.__call__
 
 
@@ -275,7 +266,5 @@ for _code in np.typecodes["AllInteger"] + "?":
     _scalar_type(np.dtype(_code).type)
 for _function in (np.apply_along_axis, np.apply_over_axes, np.piecewise):
     _with_callback(_function)
-_closeness(np.allclose)
-_closeness(np.isclose)
 override(np.isscalar)(np.isscalar)
 override(np.iterable)(np.iterable)

@@ -16,6 +16,7 @@ from autodiff.capture.origins import special
 from autodiff.capture.resolver import DELEGATES, is_followed, override, resolve
 from autodiff.capture.twins import twin
 from autodiff.capture.unfollowed import call_compiled
+from autodiff.tape.decisions import window
 from autodiff.tensor.mirror import Mirror
 from autodiff.tensor.tensor import Tensor, unwrap, wrap
 from gradients import Traced
@@ -142,7 +143,11 @@ def _extreme(builtin: Any, ufunc: np.ufunc, beats: Callable[[Any, Any], Any]) ->
         x, y = peek(best), peek(other)
         if x is None or y is None:
             return np.where(np.isnan(other), best, ufunc(best, other))[()]  # No branch, so nothing to guard.
-        return other if beats(y, x) else ufunc(best, other) if x == y else best  # A tie shares the gradient.
+        if x == y:
+            return ufunc(best, other)  # A tie shares the gradient.
+        if window(best)[1] or window(other)[1]:  # As in `max(r, 1e-15)`, a guard that the tape has to see.
+            x, y = best, other
+        return other if beats(y, x) else best
 
     def best_of_many(items: Sequence[Any]) -> Any:
         """Taken two at a time, three that tie would not get equal shares."""

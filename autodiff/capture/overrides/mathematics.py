@@ -3,16 +3,17 @@
 import cmath
 import functools
 import math
+import operator
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from autodiff.capture.caches import note_closeness
 from autodiff.capture.handles import NUMBERS, peek
 from autodiff.capture.overrides.language import is_traced, to_complex, to_float
 from autodiff.capture.resolver import call_library, override
+from autodiff.tensor.deciding import Role, deciding
 from gradients import find
 
 
@@ -34,10 +35,8 @@ def _norm(*parts: Any) -> Any:
 
 
 def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
-    gap = abs(a - b)
-    close = bool(np.isfinite(gap) & (gap <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)))
-    note_closeness(a, b, close)
-    return close
+    gap, bound = abs(a - b), np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return bool(np.isfinite(gap) & deciding(Role.TOLERANCE, operator.le, gap, bound))
 
 
 def _split_exponent(x: Any) -> tuple[Any, int]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autodiff.tape.reverse import any_nan
+from autodiff.transforms.decisions import is_confined
 from autodiff.transforms.recorded import RecordedCall
 from autodiff.transforms.second import needs_two_levels
 from autodiff.transforms.taylor.propagation import taylor_coefficients
@@ -19,6 +20,8 @@ from gradients.traced import Array
 
 def needs_nesting(call: RecordedCall) -> bool:
     """Whether only one transform inside another gives this call's higher derivatives."""
+    if is_confined(call):
+        return True
     return needs_two_levels(call) or not all(op.transposable for op in call.recording.records.ops())
 
 

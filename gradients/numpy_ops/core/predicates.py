@@ -14,7 +14,6 @@ from gradients.base.creation import structural
 from gradients.base.indexing import getitem, nonzero_indices
 from gradients.base.shapes import as_shape, ravel
 from gradients.declare import discrete, question
-from gradients.numpy_ops.core.checks import note_tie
 from gradients.op import Flags, Op
 from gradients.traced import Array, Operand, Spec, Traced, fails, may_vary, observe, shape_of
 
@@ -27,7 +26,7 @@ def _constant(x: Operand) -> Operand:
 
 @question(np.isclose)
 def isclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Array:
-    a, b = _constant(a), _constant(b) * 1.0
+    b = b * 1.0
     with np.errstate(invalid="ignore"):
         close = (np.abs(a - b) <= atol + rtol * np.abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
@@ -39,11 +38,8 @@ def allclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8,
 
 
 def _all_equal(a: Array, b: Array, equal_nan: bool = False) -> bool:
-    same = _constant(a) == _constant(b)
-    equal = bool(np.all(same | (np.isnan(a) & np.isnan(b)) if equal_nan else same))
-    if equal and a is not b:
-        note_tie(a, b)
-    return equal
+    same = a == b
+    return bool(np.all(same | (np.isnan(a) & np.isnan(b)) if equal_nan else same))
 
 
 @question(np.array_equal)

@@ -92,17 +92,11 @@ def test_a_shared_tie_has_no_second_derivative_unless_it_is_unused():
     assert_allclose(ad.hessian(lambda x: np.sort(x)[-1] ** 2)(x), np.diag([0, 0, 2]))
 
 
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda x: np.sum(x) if np.array_equal(x, [1, 1]) else np.sum(x * x),
-        lambda x: np.sum(np.trim_zeros(x - 1)),
-        lambda x: np.sum(np.unique(x)),
-    ],
-)
-def test_a_shortcut_on_an_exact_equality_is_not_believed(f):
+def test_a_shortcut_on_an_exact_equality_is_not_believed():
+    assert_allclose(ad.grad(lambda x: np.sum(x) if np.array_equal(x, [1, 1]) else np.sum(x * x))(np.ones(2)), 2)
+    assert_allclose(ad.grad(lambda x: np.sum(np.trim_zeros(x - 1)))(np.ones(2)), 1)
     with pytest.raises(ad.Error):
-        ad.grad(f)(np.ones(2))
+        ad.grad(lambda x: np.sum(np.unique(x)))(np.ones(2))
 
 
 VIEWS = [

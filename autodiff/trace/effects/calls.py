@@ -6,11 +6,12 @@ import dis
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from autodiff.capture.twins import is_twin
+from autodiff.capture.twins import NUMERIC_PACKAGES, is_twin
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace.effects import draws
 from autodiff.trace.effects.journal import Journal
@@ -61,6 +62,8 @@ class Calls:
         is_outer = id(callee) in self._outside.adopted or kinds.is_value(callee) or kinds.is_library_global(callee)
         if not (is_outer and all(map(self._can_be_passed, arguments))) or purity.needs_the_real_call(function, args):
             raise reason
+        if any(_is_numerical_library(frame) for frame in _frames() if is_twin(frame.f_code)):
+            raise reason  # On plain data the tape would not follow that code, and so would make the call again.
         reason.withdraw()
         if any(may_vary(x) and x.dtype.kind in "fc" for x in traced_within(arguments)):
             raise Declined(f"{reason.reason}, and passes it a differentiated value", passing=True)
@@ -77,9 +80,7 @@ class Calls:
 
     def _is_statement(self) -> bool:
         """Whether the function drops the result of the call in progress, and has no handler for its errors."""
-        frames, frame = [], sys._getframe()
-        while frame.f_back is not None:
-            frames.append(frame := frame.f_back)
+        frames = _frames()
         followed = [frame for frame in frames if is_twin(frame.f_code)]
         if not followed or sum(x.f_code is self._reporter for x in frames[: frames.index(followed[0])]) > 1:
             return False  # Other code has made the call, as `sorted` calls its key.
@@ -105,6 +106,14 @@ class Calls:
             self._outside.hints.unseen.append(function)
             raise Retrace
         return result
+
+
+def _frames() -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+
+
+def _is_numerical_library(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in NUMERIC_PACKAGES
 
 
 def _has_handler(frame: FrameType) -> bool:

@@ -172,6 +172,12 @@ class Replaying(Observer):
 
     def call(self, function: Any, run: Callable[..., Any], args: Arguments, kwargs: dict[str, Any]) -> Any:
         log, arguments = self._log, (*args, *kwargs.values())
+        for at in range(log.position, len(log.made)):
+            if log.made[at].is_call(function, arguments):
+                log.position = at
+            elif log.made[at].arguments is None:
+                continue  # A library may give its warning where the tape does not follow it.
+            break
         if not log.is_next(function, arguments):
             return run(*args, **kwargs)
         result = log.replay(arguments)

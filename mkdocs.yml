@@ -21,6 +21,7 @@ nav:
   - Coming from another library: coming-from.md
   - Derivatives:
       - transforms.md
+      - parameters.md
       - tape.md
       - jit.md
       - effects.md

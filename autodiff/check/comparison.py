@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.capture.labelled import flatten
 from autodiff.check.engines import Function
 from autodiff.check.layout import Layout, to_numpy
 from autodiff.check.patterns import Diagnoser, describe
@@ -19,7 +20,6 @@ from autodiff.differences.line import SIGNIFICANT, Line
 from autodiff.differences.locate import Fault, Reading
 from autodiff.differences.problem import Array, Problem, median, norm, precision_of
 from autodiff.differences.survey import BUDGET, VOUCH, Survey
-from autodiff.tensor.parameters import flatten
 from gradients import NaNGradientError
 
 Claim = Callable[[Any], Function]

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture.labelled import flatten
 from autodiff.check.comparison import Comparison
 from autodiff.check.engines import Function, TapeEngine
 from autodiff.check.layout import Layout
 from autodiff.check.report import Culprit
 from autodiff.tape.boundary import handle_like, numeric
-from autodiff.tensor.parameters import flatten
 from autodiff.tensor.value import Layer
 from gradients import Error, Op, new_level
 from gradients.errors import Site, line_of, user_site

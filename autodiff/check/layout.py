@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.capture.labelled import LabelledStructure, flatten
 from autodiff.differences.problem import Array
-from autodiff.tensor.parameters import Structure, flatten
 from gradients import Error
 
 Path = tuple[Any, ...]
@@ -28,7 +28,7 @@ class Layout:
     """The structure, shapes and dtypes of `tree`. Integers count as float64."""
 
     def __init__(self, tree: Any, role: str) -> None:
-        structure = Structure(tree)
+        structure = LabelledStructure(tree)
         leaves, self.rebuild = structure.leaves, structure.rebuild
         arrays = [to_numpy(leaf) for leaf in leaves]
         if not sum(array.size for array in arrays) or any(array.dtype.kind not in "biufc" for array in arrays):

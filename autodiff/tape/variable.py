@@ -14,6 +14,7 @@ from autodiff.tape.variable_expr import BYTES_PER_STEP, MOST_BYTES, Read, Use, V
 from autodiff.tensor import escapes
 from autodiff.tensor.bundle import Bundle
 from autodiff.tensor.tensor import Storage, Tensor, wrap
+from autodiff.tensor.value import PLAIN
 from gradients import Error, Op, Traced
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import update
@@ -190,13 +191,18 @@ class Variable(Tensor):
         # Not the variable itself, so that a session can refuse to run what has already happened.
         return Tensor(VariableExpr(self.held, Read(self, assigned=True), frozenset([self])))
 
+    def _to_change(self, change: object) -> Any:
+        """The value, with no history if the change is sure to be made at once."""
+        is_at_once = type(change) in PLAIN and type(self.held) in PLAIN and open_graph.get() is None
+        return self.held if is_at_once else self._read()
+
     def assign_add(self, change: Any) -> Any:
         """`assign` the value plus `change`."""
-        return self.assign(self._read() + live_value(change))
+        return self.assign(self._to_change(change) + live_value(change))
 
     def assign_sub(self, change: Any) -> Any:
         """`assign` the value minus `change`."""
-        return self.assign(self._read() - live_value(change))
+        return self.assign(self._to_change(change) - live_value(change))
 
     def numpy(self) -> Any:
         """A copy of the value as a plain array or NumPy scalar. No gradient and no graph follows it."""

@@ -265,12 +265,22 @@ class Structure:
         return self._root.match(given)
 
 
+def _is_plain(tree: Any) -> bool:
+    """Whether it has only built-in containers and numbers, so that nothing rides along."""
+    kind = type(tree)
+    if kind is list or kind is tuple or kind is dict:
+        return all(map(_is_plain, tree.values() if kind is dict else tree))
+    return kind is Tensor or (tree.dtype.kind in "biufc" if kind is np.ndarray else kind in _NUMBERS)
+
+
 def flatten(
     tree: object, rides: Callable[[object], bool] = has_no_fraction, kind: type[Structure] = Structure
 ) -> tuple[list[Any], Rebuild]:
     """The leaves of `tree` in order, and a function that puts as many new leaves in their places."""
     if type(tree) in _NUMBERS or (isinstance(tree, Tensor) and tree.bundle() is None):
         return [tree], trees.only
+    if _is_plain(tree):  # The common case, at a quarter of the cost.
+        return trees.flatten(tree)
     structure = kind(tree, rides)
     leaves, structure.leaves = structure.leaves, []
     return leaves, structure.rebuild

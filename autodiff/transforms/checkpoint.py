@@ -17,7 +17,7 @@ from autodiff.tensor.tensor import Tensor, View
 from autodiff.tensor.trees import children
 from autodiff.trace import active
 from autodiff.transforms.segment import Segment
-from autodiff.transforms.transformed import Transformed
+from autodiff.transforms.transformed import P, R, Transformed
 from gradients.traced import may_vary
 
 _SLOTS = {Tensor: "value", View: "first_value"}
@@ -71,7 +71,7 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     return capture.call(function, *args, **kwargs)
 
 
-def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, whose intermediate values are not kept for the backward pass but computed again there.
 
     Derivatives of every order are those of `f`. Its Python runs once a call, so it may branch, write and draw.

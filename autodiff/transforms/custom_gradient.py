@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from autodiff import capture
 from autodiff.tape.boundary import numeric
 from autodiff.tensor.tensor import unwrap, wrap
 from autodiff.tensor.trees import flatten, flatten_like
-from autodiff.transforms.transformed import Transformed
+from autodiff.transforms.transformed import P, R, Transformed
 from gradients import Error, Traced
 from gradients.custom import custom_op
+from gradients.op import Rule
 from gradients.registry import name_of
 from gradients.traced import may_vary, observe, traced_within
 
@@ -96,6 +97,10 @@ class CustomGradient(Transformed):
         return call.rebuild_result(outputs)
 
 
+@overload
+def custom_gradient(f: Callable[P, tuple[R, Rule]], *, jvp: Rule | None = None) -> Callable[P, R]: ...
+@overload
+def custom_gradient(*, jvp: Rule | None = None) -> Callable[[Callable[P, tuple[R, Rule]]], Callable[P, R]]: ...
 def custom_gradient(f: Callable[..., Any] | None = None, *, jvp: Callable[..., Any] | None = None) -> Any:
     """Decorate a function that returns `(value, gradient)`, so that it returns `value` and is differentiated so.
 

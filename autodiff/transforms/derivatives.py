@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Concatenate, TypeVar
 
 import numpy as np
 
+from autodiff.capture.labelled import LabelledStructure
 from autodiff.tape import boundary
 from autodiff.tape.forward import pushforward
 from autodiff.tape.jacobians import jacobian_blocks
@@ -15,17 +16,19 @@ from autodiff.tape.recording import open_layers
 from autodiff.tape.sweep import Care
 from autodiff.tensor.parameters import map_leaves
 from autodiff.tensor.tensor import Tensor, View, wrap
+from autodiff.tensor.tracebacks import without_our_frames
 from autodiff.trace import active
 from autodiff.transforms.decisions import derivative, pullback_of, second_derivative
 from autodiff.transforms.recorded import Argnums, RecordedCall
 from autodiff.transforms.second import differentiate_twice, needs_two_levels
-from autodiff.transforms.transformed import Transformed, keeps_compiled
+from autodiff.transforms.transformed import P, R, Transformed, keeps_compiled
 from gradients import Error, Traced
 from gradients.base import arithmetic
 from gradients.custom import conjugated
 from gradients.traced import zeros
 
 Function = Callable[..., Any]
+X = TypeVar("X")
 
 
 class Gradient(Transformed):
@@ -77,7 +80,7 @@ def _not_scalar(value: Any) -> Error:
 
 
 @keeps_compiled
-def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(f: Callable[P, object], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The gradient of `f`, which returns a real scalar, in the positional arguments `argnums`.
 
     With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
@@ -86,17 +89,19 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 
 
 @keeps_compiled
-def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def value_and_grad(f: Callable[P, R], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, tuple[R, Any]]:
     """As `grad`, but the result is `(value, gradient)`, or `((value, aux), gradient)`."""
     return Gradient(f, argnums, has_aux, True)
 
 
+@without_our_frames
 def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(f(*primals), pullback)`. `pullback(weights)` gives a tuple with the weighted gradient in each primal."""
     with RecordedCall(f, primals, {}, range(len(primals)), has_aux) as call:
         call.keep()
-        model, pull = call.rebuild_result(range(len(call.targets))), pullback_of(call)
+        model, pull = call.rebuild_result([0.0] * len(call.targets)), pullback_of(call)
 
+    @without_our_frames
     def pullback(weights: Any) -> tuple[Any, ...]:
         seeds = boundary.seeds_like("A cotangent", model, weights, call.targets)
         return call.in_arguments(pull(list(map(conjugated, seeds))))
@@ -104,12 +109,13 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     return (call.value(), pullback, call.aux()) if has_aux else (call.value(), pullback)
 
 
+@without_our_frames
 def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> tuple[Any, ...]:
     """`(f(*primals), its derivative along tangents)`."""
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise Error("jvp takes a tuple of primals and a tuple of tangents.", "write jvp(f, (x,), (v,)).")
     with RecordedCall(f, primals, {}, range(len(primals)), has_aux) as call:
-        seeds = boundary.seeds_like("A tangent", primals, tangents, call.sources)
+        seeds = boundary.seeds_like("A tangent", LabelledStructure(primals), tangents, call.sources)
 
         def push(call: RecordedCall) -> list[Any]:
             pushed = pushforward(call.recording, call.sources, seeds, call.targets)
@@ -126,11 +132,11 @@ class HessianProduct(Transformed):
     def __call__(self, x: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
         def in_two_levels() -> Any:
             with RecordedCall(grad(self.function), (x, *args), kwargs, 0, False) as call:
-                seeds = list(map(conjugated, boundary.seeds_like("The vector", x, v, call.sources)))
+                seeds = list(map(conjugated, boundary.seeds_like("The vector", LabelledStructure(x), v, call.sources)))
                 return call.in_arguments(derivative(call, lambda call: call.flat_gradients(seeds)))
 
         def in_one_level(call: RecordedCall) -> Any:
-            return _product(call, boundary.seeds_like("The vector", x, v, call.sources))
+            return _product(call, boundary.seeds_like("The vector", LabelledStructure(x), v, call.sources))
 
         if not self._nests and active.get() is None:
             with RecordedCall(self.function, (x, *args), kwargs, 0, False) as call:
@@ -154,7 +160,7 @@ def _product(call: RecordedCall, vector: list[Any]) -> Any:
 
 
 @keeps_compiled
-def hvp(f: Function) -> Function:
+def hvp(f: Callable[Concatenate[X, P], object]) -> Callable[Concatenate[X, X, P], Any]:
     """The function `(x, v, *args)` that gives the Hessian of `f` at `x` times `v`, as SciPy's `hessp` expects."""
     return HessianProduct(f)
 
@@ -218,7 +224,9 @@ def _hessian(call: RecordedCall) -> Any:
 
 
 @keeps_compiled
-def jacobian(f: Function, argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False) -> Function:
+def jacobian(
+    f: Callable[P, object], argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False
+) -> Callable[P, Any]:
     """The Jacobian of `f`, of shape `result.shape + argument.shape`, by whichever mode needs fewer directions.
 
     With `sparse` it is a `scipy.sparse.csr_array` of `result.size` by `argument.size`. A slice for `argnums` takes
@@ -228,7 +236,9 @@ def jacobian(f: Function, argnums: Argnums | slice = 0, has_aux: bool = False, s
 
 
 @keeps_compiled
-def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False) -> Function:
+def hessian(
+    f: Callable[P, object], argnums: Argnums = 0, has_aux: bool = False, sparse: bool = False
+) -> Callable[P, Any]:
     """The Hessian of `f`, of shape `result.shape + 2 * argument.shape`.
 
     With `sparse` it is a `scipy.sparse.csr_array` of `result.size * argument.size` by `argument.size`.
@@ -236,7 +246,7 @@ def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False, sparse: bo
     return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux, sparse)
 
 
-def stop_gradient(x: Any) -> Any:
+def stop_gradient(x: X) -> X:
     """The same value, or container of values, through which no derivative passes."""
 
     def cut(leaf: Any) -> Any:

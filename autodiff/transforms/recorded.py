@@ -10,19 +10,23 @@ from typing import Any
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture import labelled
 from autodiff.capture.repeats import Journal
 from autodiff.tape import boundary
 from autodiff.tape.recording import FINISHED, Recording, open_layers
 from autodiff.tape.sweep import Care
 from autodiff.tensor import escapes
+from autodiff.tensor.parameters import Structure, is_constant, is_object
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import flatten
 from autodiff.trace import active, call_flat
 from gradients import Error
+from gradients.traced import dtype_of
 
 Argnums = int | Sequence[int]
 Derive = Callable[["RecordedCall"], list[Any]]
 """What a transform takes from a call: its derivatives, as a flat list of results for the user."""
+_BARE = frozenset({np.ndarray, float, np.float64, Tensor, dict, list, tuple})
 
 
 def _positions(argnums: Any, args: Sequence[Any]) -> int | list[int]:
@@ -36,9 +40,29 @@ def _positions(argnums: Any, args: Sequence[Any]) -> int | list[int]:
             "pass each differentiated argument by position, and name it once in argnums.",
         )
     for at in positions:
-        if args[at] is None:
-            boundary.differentiable(None)
+        _require_numbers(args[at])
     return positions if several else positions[0]
+
+
+def _require_numbers(argument: object) -> None:
+    """Text and the like may ride along within an argument, but cannot be all of it."""
+    if is_constant(argument):
+        boundary.differentiable(argument)
+    if is_object(argument) and not Structure(argument).leaves:
+        raise Error(
+            f"This {type(argument).__name__} holds no numbers to differentiate.",
+            "keep the parameters in attributes of the instance, and do not declare them int.",
+        )
+
+
+def _hint_at_integers(error: Exception, arguments: object) -> None:
+    structure = labelled.LabelledStructure(arguments)
+    paths = [path for path, x in zip(structure.paths, structure.leaves) if path and dtype_of(x).kind in "iu"]
+    if paths:
+        error.add_note(
+            f"The integer at {''.join(f'[{key!r}]' for key in paths[0])} of the differentiated argument became a "
+            "float. To keep it a constant, declare that attribute `int`, or pass it as another argument."
+        )
 
 
 class RecordedCall:
@@ -48,11 +72,16 @@ class RecordedCall:
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], argnums: Argnums, has_aux: bool
     ) -> None:
         self.function, self.args, self.kwargs, self.has_aux = function, args, kwargs, has_aux
-        self.positions = 0 if argnums == 0 and args and args[0] is not None else _positions(argnums, args)
-        self.leaves, self.in_arguments = flatten(
-            args[self.positions] if isinstance(self.positions, int) else tuple([args[at] for at in self.positions])
-        )
-        self._record(list(map(boundary.differentiable, self.leaves)), math.inf)
+        self.positions = 0 if argnums == 0 and args and type(args[0]) in _BARE else _positions(argnums, args)
+        given = args[self.positions] if isinstance(self.positions, int) else tuple([args[at] for at in self.positions])
+        self.leaves, self.in_arguments = labelled.flatten(given)
+        point = list(map(boundary.differentiable, self.leaves))
+        try:
+            self._record(point, math.inf)
+        except (TypeError, IndexError) as error:
+            if "integer" in str(error):
+                _hint_at_integers(error, given)
+            raise
 
     def _record(self, point: list[Any], allowance: float) -> None:
         recording = self.recording = Recording(replayable=True)
@@ -98,7 +127,7 @@ class RecordedCall:
             result, aux = result
         if result is None:
             raise Error("The function returned None.", "return the value to be differentiated.")
-        results, rebuild = flatten(result)
+        results, rebuild = labelled.flatten_result(result)
         targets = [boundary.numeric(capture.result_entries(y), "The function's result") for y in results]
         if not handles:
             return targets

@@ -6,12 +6,15 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from autodiff.tensor.tracebacks import without_our_frames
 from gradients import Error
 
 T = TypeVar("T", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
+"""The parameters and the result of a function that is transformed."""
 
 
 class Transformed:

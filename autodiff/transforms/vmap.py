@@ -20,7 +20,7 @@ from autodiff.tensor.batched import BatchObserved, failed_levels, map_batch
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import Rebuild, flatten, flatten_like, only
 from autodiff.trace import call_flat
-from autodiff.transforms.transformed import Transformed, keeps_compiled
+from autodiff.transforms.transformed import P, Transformed, keeps_compiled
 from gradients import Error, Traced
 from gradients.base.indexing import BOUNDS
 
@@ -161,7 +161,7 @@ class Vmap(Transformed):
 
 
 @keeps_compiled
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def vmap(f: Callable[P, object], in_axes: object = 0, out_axes: object = 0) -> Callable[P, Any]:
     """`f` applied to each slice of its arguments along `in_axes`, with the results stacked along `out_axes`.
 
     Either is an int, `None` for a value that is not mapped, or containers of these. Keywords are mapped over axis 0.

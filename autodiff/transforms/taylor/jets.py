@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture.labelled import flatten_result
 from autodiff.tape import boundary
-from autodiff.tensor.trees import flatten
 from autodiff.transforms.derivatives import jvp
 from autodiff.transforms.recorded import RecordedCall
 from autodiff.transforms.taylor.calls import coefficients_of_call
@@ -56,7 +56,7 @@ def _nested(call: RecordedCall, seeds: Sequence[Sequence[Coefficient]], order: i
             for coefficient in reversed(own):
                 shift = scaled_by(total([shift, coefficient]), t)
             moved.append(x if shift is None else (x + shift).astype(source.dtype))
-        return [flatten(capture.call(call.function, *call.in_arguments(moved)))[0]]
+        return [flatten_result(capture.call(call.function, *call.in_arguments(moved)))[0]]
 
     def scaled_by(x: Coefficient, t: Array) -> Coefficient:
         return x if x is None else t * x

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.capture.labelled import flatten
 from autodiff.graph.node import Node
 from autodiff.tape import boundary
 from autodiff.tape.partials.forms import NotSparse, Partial, SparseJacobian, edges_of, identities, scattered
@@ -25,7 +26,6 @@ from autodiff.tape.propagation import is_linear, last_readers, propagate
 from autodiff.tape.records import Record, part
 from autodiff.tape.reverse import any_nan
 from autodiff.tensor.batched import Batched
-from autodiff.tensor.trees import flatten
 from autodiff.tensor.value import Layer
 from autodiff.transforms.derivatives import jacobian
 from autodiff.transforms.recorded import Argnums, RecordedCall
@@ -39,7 +39,7 @@ from autodiff.transforms.taylor.series import (
     scaled,
     total,
 )
-from autodiff.transforms.transformed import Transformed, keeps_compiled
+from autodiff.transforms.transformed import P, Transformed, keeps_compiled
 from gradients import Error, NoRuleError, Spec, new_level
 from gradients.base.arithmetic import cast
 from gradients.traced import Array, is_complex, spec_of
@@ -195,6 +195,6 @@ def _trace_of_hessian(call: RecordedCall) -> list[Array]:
 
 
 @keeps_compiled
-def laplacian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+def laplacian(f: Callable[P, object], argnums: Argnums = 0) -> Callable[P, Any]:
     """The sum of the second derivatives of `f` in each entry of the arguments `argnums`. It has the shape of `f`."""
     return Laplacian(f, argnums)

@@ -55,9 +55,15 @@ def differentiable(x: Any) -> Any:
     return value.as_strong() if isinstance(value, Value) else np.array(value)[()]
 
 
+def _is_python(x: Tensor) -> bool:
+    return x.is_python or getattr(x.value, "weak", False)
+
+
 def handle_like(argument: Any, value: Any) -> Tensor:
-    """A handle on `value` that is mutable just if `argument` is."""
+    """A handle on `value` that is mutable just if `argument` is, and promotes as it does."""
     handle = Tensor(value)
+    if type(argument) in (float, int, complex) or type(argument) is Tensor and _is_python(argument):
+        handle.is_python = not getattr(value, "weak", False)
     if not value.shape and isinstance(argument, np.ndarray):
         handle.storage = Storage()
     return handle

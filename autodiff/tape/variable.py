@@ -61,6 +61,7 @@ class Variable(Tensor):
     """
 
     __slots__ = ("_uses", "held", "name", "readers", "trainable")
+    is_python = False  # type: ignore[misc]
 
     def __init__(self, initial: Any, trainable: bool = True, name: str | None = None) -> None:
         initial = present(initial)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.tensor import dispatch
+from autodiff.tensor.promotion import NARROW, beside
 from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Value, foreign_operand
+from gradients.arrays import PYTHON_NUMBERS
 from gradients.registry import UFUNC_OPS
 from gradients.scipy_ops.following import follow
 
@@ -36,18 +38,27 @@ def install_operators(tensor: Any, view: type, wrap: Callable[[Any], Any]) -> di
         find_op, compares = UFUNC_OPS.get, ufunc in COMPARISONS.values()
 
         def method(self: Any, other: Any) -> Any:
-            x = self.value
+            x, is_python = self.value, self.is_python
             kind = type(other)
             if kind is tensor or kind is view:
                 y = other.value
+                if other.is_python is not is_python:
+                    if not is_python:
+                        y = beside(y, x.dtype) if x.dtype in NARROW else y
+                    elif not getattr(y, "weak", False):  # Under `jit`, a Python number that is not differentiated.
+                        x, is_python = beside(x, y.dtype) if y.dtype in NARROW else x, False
             elif kind in PLAIN:
                 y = other
+                if is_python and kind not in PYTHON_NUMBERS:
+                    x, is_python = beside(x, y.dtype) if y.dtype in NARROW else x, False
             elif (y := foreign_operand(other)) is NotImplemented:
                 # Directly in a `with Tape()` block, pandas would take a scalar tensor for a float.
                 operands = (other, self) if reflected else (self, other)
                 return follow(ufunc, *operands) if hasattr(kind, "__pandas_priority__") else y
-            elif isinstance(y, tensor):
-                y = y.value
+            else:
+                y = y.value if isinstance(y, tensor) else y
+                if is_python:
+                    x, is_python = beside(x, y.dtype) if y.dtype in NARROW else x, False
             op = find_op(ufunc)
             if op is None:
                 return dispatch.call_function(ufunc, (other, self) if reflected else (self, other), {})
@@ -55,7 +66,7 @@ def install_operators(tensor: Any, view: type, wrap: Callable[[Any], Any]) -> di
                 out = x.binary(op, y, x) if reflected else x.binary(op, x, y)
                 if type(out) is type(x):
                     handle = _new(tensor)
-                    handle.value, handle.storage = out, None
+                    handle.value, handle.storage, handle.is_python = out, None, is_python
                     return handle
                 return wrap(out)
             return self.binary(op, y, x) if reflected else self.binary(op, x, y)

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tensor import dispatch, links
+from autodiff.tensor import dispatch, links, promotion
 from autodiff.tensor.bundle import Bundle
 from autodiff.tensor.deciding import COMPARING_OPS, as_text, compare, deciding, role_of
 from autodiff.tensor.mirror import is_subclass
@@ -26,7 +26,7 @@ from autodiff.tensor.ownership import SOLE
 from autodiff.tensor.storage import WHOLE, Storage, Stored
 from autodiff.tensor.value import PLAIN, Value, innermost
 from gradients import Entry, Op, Traced, UnsupportedError
-from gradients.arrays import as_array
+from gradients.arrays import PYTHON_NUMBERS, as_array
 from gradients.base import arithmetic, shapes
 from gradients.base.indexing import BOUNDS, gather, split_key, update
 from gradients.keys import Key
@@ -66,14 +66,33 @@ def _unwrapped(items: Any, found: list[Any]) -> list[Any]:
     return values
 
 
+def _promoted(function: Any, args: Any, values: list[Any]) -> list[Any]:
+    """The `values` of `args`, with each Python number in the precision that it has in `function`."""
+    for x in args:
+        if type(x) is Tensor and x.is_python:
+            return promotion.narrowed(function, values, [type(x) is Tensor and x.is_python for x in args])
+    return values
+
+
+def as_python(x: Any) -> Any:
+    """`x`, as a Python number if it is a scalar tensor of floats."""
+    if not (isinstance(x, Tensor) and x.is_scalar and x.dtype.kind in "fc"):
+        return x
+    number = Tensor(arithmetic.cast(x.value, np.result_type(x.dtype, float)))
+    number.is_python = True
+    return number
+
+
 class Tensor(Stored):
     """An array that can be differentiated. NumPy's functions, operators, views and writes all work on it."""
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "is_python")
+    is_python: bool
+    """Whether it stands for a Python float or complex, and so promotes weakly: see `promotion`."""
     level = math.inf
 
     def __init__(self, value: Any) -> None:
-        self.value = value
+        self.value, self.is_python = value, False
         self.storage = Storage() if type(value) is np.ndarray and not value.shape else None
 
     shape = property(operator.attrgetter("value.shape"), lambda self, shape: self._reshape_in_place(shape))
@@ -130,21 +149,42 @@ class Tensor(Stored):
         if type(out) is not type(x) or type(out) in PLAIN:
             return wrap(out)
         handle = _new(Tensor)
-        handle.value, handle.storage = out, None
+        handle.value, handle.storage, handle.is_python = out, None, False
         return handle
 
     def binary(self, op: Op, x: Any, y: Any) -> Any:
-        x, y = x.value if isinstance(x, Tensor) else x, y.value if isinstance(y, Tensor) else y
+        x, y = _promoted(op.evaluate, (x, y), [unwrap(x), unwrap(y)])
         if op in COMPARING_OPS:
             return wrap(compare(op, x, y))
         out = x.binary(op, x, y) if isinstance(x, Value) else y.binary(op, x, y) if isinstance(y, Value) else op(x, y)
         return wrap(out)
 
+    def _keeping_kind(method: Callable[..., Any]) -> Any:  # type: ignore[misc]
+        def operator(self: Tensor) -> Any:
+            result = method(self)
+            if self.is_python:
+                result.is_python = True
+            return result
+
+        return operator
+
+    __neg__, __pos__, __abs__ = map(_keeping_kind, (Value.__neg__, Value.__pos__, Value.__abs__))
+    del _keeping_kind
+
+    def __pow__(self, other: Any) -> Any:
+        result = Value.__pow__(self, other)
+        if self.is_python and (type(other) in PYTHON_NUMBERS or type(other) is Tensor and other.is_python):
+            result.is_python = True
+        return result
+
+    def item(self, *index: Any) -> Any:
+        return as_python(Value.item(self, *index))
+
     def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
         if entry.handles and not self._is_ragged():  # No one shape describes a view of ragged parts.
             return entry.call(*args, **kwargs)
         found: list[Any] = []
-        args = _unwrapped(args, found)
+        args = _promoted(entry.function, args, _unwrapped(args, found))
         kwargs = dict(zip(kwargs, _unwrapped(kwargs.values(), found))) if kwargs else kwargs
         if found:
             call = (found[0] if len(found) == 1 else max(found, key=_LEVEL)).call_known
@@ -201,7 +241,7 @@ class Tensor(Stored):
         if type(out) is not type(value):
             return wrap(out)
         handle = _new(Tensor)
-        handle.value, handle.storage = out, None
+        handle.value, handle.storage, handle.is_python = out, None, False
         return handle
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
@@ -363,6 +403,7 @@ class View(Tensor):
     """
 
     __slots__ = ("_layout", "depth", "first_value", "link", "may_overlap", "params", "parent")
+    is_python = False  # type: ignore[misc]
 
     def __init__(self, parent: Tensor, link: Any, params: dict[str, Any], value: Any) -> None:
         storage = parent.storage

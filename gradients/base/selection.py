@@ -47,7 +47,7 @@ def choose_by_mask(condition: Array, *branches: Operand) -> Any:
 
 
 def _undefined(g: Any, value: Spec, x: Spec, at: Array, out: Spec) -> Array:
-    return g * where(at, np.nan, 0.0)
+    return kink(where(at, np.nan, 0.0), g, at)  # That times `g`, in a form that never reads `g`.
 
 
 def _evaluate_kink(value: Any, x: Any, at: Any) -> Any:
@@ -55,7 +55,7 @@ def _evaluate_kink(value: Any, x: Any, at: Any) -> Any:
     return value if shapes[0] == shapes[1] == shapes[2] else np.broadcast_to(value, np.broadcast_shapes(*shapes))[()]
 
 
-kink = Elementwise(
+kink: Elementwise = Elementwise(
     "kink",
     _evaluate_kink,
     1,

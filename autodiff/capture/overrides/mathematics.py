@@ -14,7 +14,9 @@ from autodiff.capture.handles import NUMBERS, peek
 from autodiff.capture.overrides.language import is_traced, to_complex, to_float
 from autodiff.capture.resolver import call_library, override
 from autodiff.tensor.deciding import Role, deciding
+from autodiff.tensor.tensor import as_python
 from gradients import find
+from gradients.traced import map_nested
 
 
 def _special(name: str) -> Callable[[Any], Any]:
@@ -91,7 +93,7 @@ def _declare(module: ModuleType, name: str, traced: Callable[..., Any], convert:
         values = [peek(x) for x in converted]
         if name != "rect" and not any(x is None for x in values):
             function(*values, **kwargs)  # For the ValueError or OverflowError that programs catch.
-        return traced(*converted, **kwargs)
+        return map_nested(as_python, traced(*converted, **kwargs))
 
 
 def _declare_over_sequences(name: str, traced: Callable[..., Any]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from autodiff.compiler.back.interface import Interface
 from autodiff.compiler.back.module import ModuleWriter
 from autodiff.compiler.back.standalone import StandaloneWriter
-from autodiff.compiler.description import Step, describe
+from autodiff.compiler.description import PlanStep, describe
 from autodiff.compiler.front.terms import INDEX
 from autodiff.compiler.front.translate import Layouts, translate
 from autodiff.compiler.limits import check_code_size, check_graph_size
@@ -31,7 +31,7 @@ class Compiled(NamedTuple):
 
     text: str
     interface: Interface
-    steps: list[Step]
+    steps: list[PlanStep]
 
 
 @own_expressions()
@@ -52,7 +52,7 @@ def compile_standalone(
     return Compiled(text, writer.interface, steps)
 
 
-def _written(kind: type[W], function: Function, timed: bool, layouts: Layouts) -> tuple[W, list[Step]]:
+def _written(kind: type[W], function: Function, timed: bool, layouts: Layouts) -> tuple[W, list[PlanStep]]:
     check_graph_size(function)
     function = around_loops(function)
     options = [_written_as_it_is(kind, function, timed, layouts)]
@@ -66,7 +66,7 @@ def _memory(writer: ModuleWriter) -> int:
     return writer.interface.arena_bytes + writer.interface.scratch_bytes
 
 
-def _written_as_it_is(kind: type[W], function: Function, timed: bool, layouts: Layouts) -> tuple[W, list[Step]]:
+def _written_as_it_is(kind: type[W], function: Function, timed: bool, layouts: Layouts) -> tuple[W, list[PlanStep]]:
     root = translate(function, layouts)
     spaces = Spaces(root.table)
     lowered = Lowering(root, spaces)

@@ -19,7 +19,7 @@ import numpy as np
 from autodiff.compiler.back import interface as abi
 from autodiff.compiler.back.memory import ALIGNMENT
 from autodiff.compiler.front.translate import Layouts
-from autodiff.compiler.middle.program import Buffer, Call
+from autodiff.compiler.middle.program import Buffer, CallStep
 from autodiff.compiler.pipeline import compile_graph
 from autodiff.graph.function import Function
 from autodiff.runtime import pool
@@ -186,7 +186,7 @@ def _array_at(address: int, buffer: Buffer) -> np.ndarray:
     return np.ndarray(buffer.shape, buffer.dtype, memoryview((ctypes.c_char * buffer.nbytes).from_address(address)))
 
 
-def _binding(call: Call) -> Callable[[int], Callable[[], None]]:
+def _binding(call: CallStep) -> Callable[[int], Callable[[], None]]:
     """Gives the callback for a table of addresses. These seldom change, so its arrays are seldom made again."""
     arrays = call.operands + call.results
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from autodiff.compiler.description import Step
+from autodiff.compiler.description import PlanStep
 from autodiff.graph.node import Node
 from gradients.errors import describe_site
 
@@ -29,7 +29,9 @@ class Kernel(NamedTuple):
     nodes: tuple[str, ...]
 
 
-def kernels_of(steps: Sequence[Step], timings: Sequence[tuple[float, int]], names: Mapping[Node, str]) -> list[Kernel]:
+def kernels_of(
+    steps: Sequence[PlanStep], timings: Sequence[tuple[float, int]], names: Mapping[Node, str]
+) -> list[Kernel]:
     by_site = collections.defaultdict(list)
     for node, name in names.items():
         by_site[node.site].append(name)

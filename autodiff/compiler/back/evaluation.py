@@ -15,18 +15,18 @@ import numpy as np
 
 from autodiff.compiler.back.memory import PADDING, Memory
 from autodiff.compiler.back.scalars import Scalars
-from autodiff.compiler.back.transfers import Place, prefetch, read, read_fields
-from autodiff.compiler.back.writer import constant_of, type_of, vector_of
+from autodiff.compiler.back.transfers import MemoryLanes, prefetch, read, read_fields
 from autodiff.compiler.front.terms import BOOL, INDEX
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, just
 from autodiff.compiler.middle.program import Buffer, Schedule
 from autodiff.compiler.middle.rows import Row
+from autodiff.compiler.native.writer import constant_of, type_of, vector_of
 
 UNCACHED_BYTES, PAGE_BYTES = 8 << 20, 4096
 NARROW_INDEX = np.dtype(np.int32)
 
 
-class Value(NamedTuple):
+class Computed(NamedTuple):
     text: str
     wide: bool = False
 
@@ -41,7 +41,7 @@ class Evaluation:
         self.may_overrun = True  # whether the lanes past the loop's end belong to nobody else
         self.previous: list[str] = []  # the slots of a serial loop's running value, one for each copy
         self.loops: dict[Expr, str] = {}
-        self.values: dict[tuple[Expr, int], Value] = {}
+        self.values: dict[tuple[Expr, int], Computed] = {}
         self.known: dict[Any, Any] = {}
         self.rows: Mapping[Expr, Row[Expr]] = {}  # the loads that are made together with their neighbours
 
@@ -61,13 +61,13 @@ class Evaluation:
                 if expr.op != "variable" and (expr, number) not in self.values:
                     self.values[expr, number] = self._value(expr, number)
 
-    def get(self, expr: Expr, number: int = 0) -> Value:
+    def get(self, expr: Expr, number: int = 0) -> Computed:
         return self.values[expr, number if self.schedule.jammed in expr.variables else 0]
 
     def text(self, expr: Expr, number: int, wide: bool) -> str:
         return self.widened(self.get(expr, number), expr.dtype, wide)
 
-    def widened(self, value: Value, dtype: np.dtype, wide: bool = True) -> str:
+    def widened(self, value: Computed, dtype: np.dtype, wide: bool = True) -> str:
         if value.wide or not wide:
             return value.text
         key = value.text, dtype
@@ -81,19 +81,19 @@ class Evaluation:
             self.known[instruction] = self.out.let(instruction)
         return self.known[instruction]
 
-    def _value(self, expr: Expr, number: int) -> Value:
+    def _value(self, expr: Expr, number: int) -> Computed:
         op, args = expr.op, expr.args
         if op == "literal":
-            return Value(constant_of(expr.data, expr.dtype))
+            return Computed(constant_of(expr.data, expr.dtype))
         if op == "load":
             return self.get(self.forward[expr], number) if expr in self.forward else self._load(expr, number)
         if op in ("index", "rarely"):
             return self.get(args[0], number)
         if op == "previous":
             width = self.schedule.width
-            return Value(self.out.let(f"load {type_of(expr.dtype, width)}, ptr {self.previous[number]}"), width > 1)
+            return Computed(self.out.let(f"load {type_of(expr.dtype, width)}, ptr {self.previous[number]}"), width > 1)
         if op in ("task", "tile"):
-            return Value(f"%{op}")
+            return Computed(f"%{op}")
         if op == "position":
             return self.integer(expr.data[0], number)[0]
         if op in ("within", "div", "mod"):
@@ -101,24 +101,24 @@ class Evaluation:
         values = [self.get(arg, number) for arg in args]
         if op == "where" and values[0].text in ("true", "false"):
             return values[1 if values[0].text == "true" else 2]
-        if op == "bitwise_and" and Value("true") in values:
+        if op == "bitwise_and" and Computed("true") in values:
             return values[values[0].text == "true"]
         wide = any(value.wide for value in values)
         width = self.schedule.width if wide else 1
         texts = [self.widened(value, arg.dtype, wide) for value, arg in zip(values, args)]
         if op == "where":
             type = type_of(expr.dtype, width)
-            return Value(
+            return Computed(
                 self.out.let(f"select {type_of(BOOL, width)} {texts[0]}, {type} {texts[1]}, {type} {texts[2]}"), wide
             )
-        return Value(self.scalars.apply(self.out, op, args[0].dtype, expr.dtype, width, texts, self.hot), wide)
+        return Computed(self.scalars.apply(self.out, op, args[0].dtype, expr.dtype, width, texts, self.hot), wide)
 
     def split(self, affine: Affine, number: int) -> tuple[str | None, int, int, str | None]:
         """An index as a scalar, a constant, a step from lane to lane, and a vector, which add up to it."""
         scalar, offset, step, vector = None, affine.offset, 0, None
         order, wide = self.schedule.order, type_of(INDEX, self.schedule.width)
         for expr, factor in sorted(affine.terms, key=lambda term: order.index(term[0]) if term[0] in order else -1):
-            value = Value(self.loops[expr]) if expr.op == "variable" else self.get(expr, number)
+            value = Computed(self.loops[expr]) if expr.op == "variable" else self.get(expr, number)
             offset += factor * number * (expr is self.schedule.jammed)
             step += factor * (expr is self.schedule.vector)
             if value.wide:
@@ -131,20 +131,20 @@ class Evaluation:
                 scalar = self.once(f"add i64 {scalar}, {term}") if scalar else term
         return scalar, offset, step, vector
 
-    def integer(self, affine: Affine, number: int, narrow: bool = False) -> tuple[Value, np.dtype]:
+    def integer(self, affine: Affine, number: int, narrow: bool = False) -> tuple[Computed, np.dtype]:
         """An index in one piece. `narrow` allows lanes of 32 bits, which take half the registers."""
         scalar, offset, step, vector = self.split(affine, number)
         if not step and not vector:
-            return Value(self.once(f"add i64 {scalar}, {offset}") if scalar else str(offset)), INDEX
+            return Computed(self.once(f"add i64 {scalar}, {offset}") if scalar else str(offset)), INDEX
         dtype = NARROW_INDEX if narrow and not vector and max(map(abs, affine.bounds)) < 2**30 else INDEX
         type = type_of(dtype, self.schedule.width)
         total = vector_of(type_of(dtype), (offset + step * lane for lane in range(self.schedule.width)))
         if scalar:
             scalar = scalar if dtype == INDEX else self.once(f"trunc i64 {scalar} to i32")
-            total = self.once(f"add {type} {self.widened(Value(scalar), dtype)}, {total}")
-        return Value(self.once(f"add {type} {vector}, {total}") if vector else total, True), dtype
+            total = self.once(f"add {type} {self.widened(Computed(scalar), dtype)}, {total}")
+        return Computed(self.once(f"add {type} {vector}, {total}") if vector else total, True), dtype
 
-    def _index_function(self, expr: Expr, number: int) -> Value:
+    def _index_function(self, expr: Expr, number: int) -> Computed:
         if expr.op == "within":
             affine, low, high = expr.data
             instruction, affine, operand = "icmp ult", affine.plus(-low), high - low
@@ -153,42 +153,42 @@ class Evaluation:
         value, dtype = self.integer(affine, number, narrow=expr.op == "within")
         width = self.schedule.width if value.wide else 1
         text = self.once(f"{instruction} {type_of(dtype, width)} {value.text}, {constant_of(operand, dtype, width)}")
-        return Value(text, value.wide)
+        return Computed(text, value.wide)
 
     def base(self, root: Buffer) -> str:
         if root not in self.known:
             self.known[root] = self.memory.pointer(root)
         return self.known[root]
 
-    def place(self, buffer: Buffer, index: Index, number: int) -> Place:
+    def place(self, buffer: Buffer, index: Index, number: int) -> MemoryLanes:
         root, width = buffer.root, self.schedule.width
         scalar, offset, step, vector = self.split(buffer.address(index), number)
-        pointer, type = self.base(root), type_of(Place("", buffer.dtype).stored)
+        pointer, type = self.base(root), type_of(MemoryLanes("", buffer.dtype).stored)
         for count in filter(None, (scalar, offset)):
             pointer = self.once(f"getelementptr {type}, ptr {pointer}, i64 {count}")
         if not step and not vector:
-            return Place(pointer, buffer.dtype)
+            return MemoryLanes(pointer, buffer.dtype)
         if vector and step:
             vector = self.once(f"add <{width} x i64> {vector}, {vector_of('i64', range(0, width * step, step))}")
         # A masked store cannot be forwarded to a later load, which stalls short recurrences.
         whole = (
             self.may_overrun and root in self.memory.padded and step == 1 and not vector and self._spans(root, index)
         )
-        return Place(pointer, buffer.dtype, width, step or 1, vector, None if whole else self.mask)
+        return MemoryLanes(pointer, buffer.dtype, width, step or 1, vector, None if whole else self.mask)
 
     def _spans(self, root: Buffer, index: Index) -> bool:
         vector = self.schedule.vector
         return vector is not None and index == (just(vector),) and root.shape == (vector.extent,)
 
-    def _load(self, expr: Expr, number: int) -> Value:
+    def _load(self, expr: Expr, number: int) -> Computed:
         buffer, index = expr.data
         held = self.memory.registers.get(buffer)
         if held and index in held:
-            return Value(held[index])
+            return Computed(held[index])
         conditions = [self.get(arg, number) for arg in expr.args if arg.op == "within"]
         conditions = [condition for condition in conditions if condition.text != "true"]
-        if Value("false") in conditions:
-            return Value(constant_of(0, expr.dtype))
+        if Computed("false") in conditions:
+            return Computed(constant_of(0, expr.dtype))
         if not conditions and (row := self.rows.get(expr)):
             return self._load_row(row, number)[expr]
         place, root = self.place(buffer, index, number), buffer.root
@@ -205,18 +205,18 @@ class Evaluation:
             bits = self.once(f"bitcast <{place.width} x i1> {place.mask} to i{place.width}")
             any_lane = self.once(f"icmp ne i{place.width} {bits}, 0")
             place = place._replace(pointer=self._unless_outside(any_lane, place.pointer, root))
-        return Value(read(self.out, self.memory.library, place), place.width > 1)
+        return Computed(read(self.out, self.memory.library, place), place.width > 1)
 
     def _unless_outside(self, is_inside: str, pointer: str, root: Buffer) -> str:
         """The storage's first entry stands in for one that does not exist."""
         first = self.memory.tile_starts.get(root) or self.base(root)
         return self.once(f"select i1 {is_inside}, ptr {pointer}, ptr {first}")
 
-    def _load_row(self, row: Row[Expr], number: int) -> dict[Expr, Value]:
+    def _load_row(self, row: Row[Expr], number: int) -> dict[Expr, Computed]:
         key = "row", row[0], number
         if key not in self.known:
             fields = read_fields(self.out, self.memory.library, self.place(*row[0].data, number), sorted(row))
-            self.known[key] = {expr: Value(fields[offset], True) for offset, expr in row.items()}
+            self.known[key] = {expr: Computed(fields[offset], True) for offset, expr in row.items()}
         return self.known[key]
 
 

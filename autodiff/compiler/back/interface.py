@@ -17,7 +17,7 @@ import numpy as np
 
 from autodiff.compiler.back.memory import aligned
 from autodiff.compiler.front.terms import Failure
-from autodiff.compiler.middle.program import Call
+from autodiff.compiler.middle.program import CallStep
 from gradients import Spec
 
 ENTRY = "run"
@@ -40,7 +40,7 @@ class Interface:
     outputs: Sequence[Spec]
     constants: list[np.ndarray]
     failures: list[Failure] = field(default_factory=list)
-    callbacks: list[Call] = field(default_factory=list)
+    callbacks: list[CallStep] = field(default_factory=list)
     arena_bytes: int = 0
     scratch_bytes: int = 0  # for each thread
     threaded: bool = False

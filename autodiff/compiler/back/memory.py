@@ -7,12 +7,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from autodiff.compiler.back.transfers import Place, write
-from autodiff.compiler.back.writer import Writer, type_of
+from autodiff.compiler.back.transfers import MemoryLanes, write
 from autodiff.compiler.middle.expressions import Index
 from autodiff.compiler.middle.program import Block, Buffer, Nest, Step
 from autodiff.compiler.middle.spaces import MOST_UNROLLED, Spaces
 from autodiff.compiler.native.library import Library
+from autodiff.compiler.native.writer import FunctionWriter, type_of
 
 ALIGNMENT = 64
 # Steps, in a long function. The time to allocate registers grows with the square of the number of values alive.
@@ -57,7 +57,7 @@ def padded_bytes(root: Buffer) -> int:
 class Memory:
     """The addresses that one function knows."""
 
-    def __init__(self, out: Writer, library: Library) -> None:
+    def __init__(self, out: FunctionWriter, library: Library) -> None:
         self.out, self.library = out, library
         self.pointers: dict[Buffer, str] = {}
         self.padded: set[Buffer] = set()
@@ -69,7 +69,7 @@ class Memory:
 
 
 class MainMemory(Memory):
-    def __init__(self, out: Writer, library: Library, spaces: Spaces, uses_stack: bool) -> None:
+    def __init__(self, out: FunctionWriter, library: Library, spaces: Spaces, uses_stack: bool) -> None:
         super().__init__(out, library)
         self.spaces, self.arena, self.uses_stack = spaces, Arena(), uses_stack
         self.spills: list[int] = []  # the offsets of copies of registers, which last for one step
@@ -88,12 +88,12 @@ class MainMemory(Memory):
             slot = self._stack(root) if self.uses_stack else self.out.offset("%arena", self.spills[-1])
             for index, value in self.registers[root].items():
                 pointer = self.out.offset(slot, root.address(index).offset * root.dtype.itemsize)
-                write(self.out, self.library, Place(pointer, root.dtype), value)
+                write(self.out, self.library, MemoryLanes(pointer, root.dtype), value)
             return slot
         return self.pointers[root] if root.kind == "temporary" else self.external[root.kind, root.position]
 
     def _stack(self, root: Buffer) -> str:
-        return self.out.slot(f"[{root.size} x {type_of(Place('', root.dtype).stored)}]")
+        return self.out.slot(f"[{root.size} x {type_of(MemoryLanes('', root.dtype).stored)}]")
 
     def _allocate(self, root: Buffer) -> None:
         if self.uses_stack and not root.twin and root.size <= MOST_UNROLLED and not self.spaces[root.shape].variables:

@@ -16,14 +16,14 @@ from autodiff.compiler.back.routines import write_routine
 from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.tasks import Tasks
 from autodiff.compiler.back.timers import Timers
-from autodiff.compiler.back.transfers import Place, read, write
-from autodiff.compiler.back.writer import Writer
+from autodiff.compiler.back.transfers import MemoryLanes, read, write
 from autodiff.compiler.front.terms import BOOL, INDEX, Failure, Routine
 from autodiff.compiler.middle.costs import duration
 from autodiff.compiler.middle.expressions import postorder
-from autodiff.compiler.middle.program import Block, Call, Check, Flow, Nest, Schedule, Step, Tiles
+from autodiff.compiler.middle.program import Block, CallStep, CheckStep, FlowStep, Nest, Schedule, Step, Tiles
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.native.library import Library
+from autodiff.compiler.native.writer import FunctionWriter
 
 # In cycles.
 LONGEST_WITH_GIL, SHORTEST_COUNTED, HOT, SHORT_JOB = 50_000, 1_000_000, 1_000, 150_000
@@ -36,20 +36,20 @@ def _own_cycles(step: Step | Block) -> float:
     """The time that the step spends in the main function itself."""
     if isinstance(step, Block):
         return sum(map(_own_cycles, step.steps))
-    if isinstance(step, Flow):
+    if isinstance(step, FlowStep):
         return step.trips * max(map(_own_cycles, step.bodies))
     return duration(step) if isinstance(step, Nest) else CALL
 
 
 def _length(step: Step | Block) -> int:
     """How much the step adds to the main function."""
-    if isinstance(step, (Block, Flow)):
+    if isinstance(step, (Block, FlowStep)):
         return sum(map(_length, step.steps if isinstance(step, Block) else step.bodies))
     return len(step.exprs) + 30 * len(step.variables) if isinstance(step, Nest) else 10
 
 
 def _may_not_end(block: Block) -> bool:
-    flows = [step for step in block.steps if isinstance(step, Flow)]
+    flows = [step for step in block.steps if isinstance(step, FlowStep)]
     return any(flow.control.name == "while" or any(map(_may_not_end, flow.bodies)) for flow in flows)
 
 
@@ -63,7 +63,7 @@ class ModuleWriter:
         self.interface, self.library, self.is_long = interface, Library(), is_long
         # Optimising one function takes more than linear time, so a long one is not optimised and its nests move out.
         # Nor is one that leaves nearly all the work to others, which makes it four times quicker to compile.
-        self.out = Writer(self.signature + " noinline optnone" * (is_long or is_idle))
+        self.out = FunctionWriter(self.signature + " noinline optnone" * (is_long or is_idle))
         self.memory, self.scalars = MainMemory(self.out, self.library, spaces, not is_long), Scalars(self.library)
         self.tasks = Tasks(self.memory, self.scalars)
         self.cycles = cache(duration)
@@ -138,7 +138,7 @@ class ModuleWriter:
             self.timers.before(step)
             self.step(step)
             self.timers.after(step)
-            if not isinstance(step, Flow) and self.cycles(step) > SHORTEST_COUNTED:
+            if not isinstance(step, FlowStep) and self.cycles(step) > SHORTEST_COUNTED:
                 self.polling.spend(self.cycles(step))
         for carry in block.swaps:
             self.memory.swap(carry)
@@ -155,16 +155,16 @@ class ModuleWriter:
             self.tasks.tiles(step, self.frame if polls else None)
             self.interface.threaded |= step.tasks > 1
             self.interface.short_jobs += self.repeats * (step.tasks > 1 and self.cycles(step) < SHORT_JOB)
-        elif isinstance(step, Check):
+        elif isinstance(step, CheckStep):
             self.check(step)
-        elif isinstance(step, Flow) and not (self.is_task or self.is_long or self.is_timed) and is_parallel(step):
+        elif isinstance(step, FlowStep) and not (self.is_task or self.is_long or self.is_timed) and is_parallel(step):
             write_parallel(step, self)
-        elif isinstance(step, Flow):
+        elif isinstance(step, FlowStep):
             self.flow(step)
-        elif isinstance(step, Call):
+        elif isinstance(step, CallStep):
             self.call(step)
 
-    def check(self, check: Check) -> None:
+    def check(self, check: CheckStep) -> None:
         out, state = self.out, Evaluation(self.memory, self.scalars, Schedule(), {}, self.repeats > HOT)
         state.compute(postorder(check.exprs, {}))
         failed, *payload = (state.get(expr).text for expr in check.exprs)
@@ -178,11 +178,11 @@ class ModuleWriter:
         self.out.do(f"store i64 {len(self.interface.failures)}, ptr {self.status}")
         self.out.branch("true", "exit")
 
-    def flow(self, flow: Flow) -> None:
+    def flow(self, flow: FlowStep) -> None:
         out, control, body = self.out, flow.control, flow.bodies[0]
 
         def first_carry() -> str:
-            return read(out, self.library, Place(self.memory.pointer(body.carries[0].root), BOOL))
+            return read(out, self.library, MemoryLanes(self.memory.pointer(body.carries[0].root), BOOL))
 
         if control.name == "cond":
             for side in out.either(first_carry()):
@@ -191,7 +191,7 @@ class ModuleWriter:
         repeats, self.repeats = self.repeats, self.repeats * flow.trips
         if flow.counter:
             with out.loop(*((control.length - 1, -1, -1) if control.reverse else (0, control.length, 1))) as position:
-                write(out, self.library, Place(self.memory.pointer(flow.counter), INDEX), position)
+                write(out, self.library, MemoryLanes(self.memory.pointer(flow.counter), INDEX), position)
                 self.block(body)
                 if self.cycles(flow) > SHORTEST_COUNTED:
                     self.polling.spend(self.cycles(body))
@@ -204,7 +204,7 @@ class ModuleWriter:
                 out.branch("true", top)
         self.repeats = repeats
 
-    def call(self, call: Call) -> None:
+    def call(self, call: CallStep) -> None:
         out, arrays = self.out, call.operands + call.results
         pointers = [out.offset(self.memory.pointer(x.buffer.root), x.offset * x.buffer.dtype.itemsize) for x in arrays]
         if isinstance(call.callee, Routine):
@@ -212,7 +212,7 @@ class ModuleWriter:
         else:
             self.call_back(call, pointers)
 
-    def call_back(self, call: Call, pointers: list[str]) -> None:
+    def call_back(self, call: CallStep, pointers: list[str]) -> None:
         out = self.out
         table = out.slot(f"[{len(pointers)} x ptr]")
         for position, pointer in enumerate(pointers):

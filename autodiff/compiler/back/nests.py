@@ -11,12 +11,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from autodiff.compiler.back.evaluation import Evaluation, Value
+from autodiff.compiler.back.evaluation import Computed, Evaluation
 from autodiff.compiler.back.memory import Memory
 from autodiff.compiler.back.polling import LONG_STEP, Polling
 from autodiff.compiler.back.scalars import Scalars
-from autodiff.compiler.back.transfers import Place, read, write, write_fields
-from autodiff.compiler.back.writer import constant_of, type_of, vector_of
+from autodiff.compiler.back.transfers import MemoryLanes, read, write, write_fields
 from autodiff.compiler.front.algebra import neutral
 from autodiff.compiler.front.terms import BOOL
 from autodiff.compiler.middle.costs import cycles_of, transposed_loops, work
@@ -26,13 +25,14 @@ from autodiff.compiler.middle.program import Nest, Statement
 from autodiff.compiler.middle.rows import loaded_rows, stored_rows, stride_along
 from autodiff.compiler.native.assembler import Type
 from autodiff.compiler.native.transposition import transposer
+from autodiff.compiler.native.writer import constant_of, type_of, vector_of
 
 DEAREST_REPEATED_BODY = 60  # cycles; in a longer body the masks are lost in the noise
 FEWEST_PLAIN_PASSES, LONGEST_UNROLLED_BODY = 4, 24
 LONGEST_CHAIN = 12  # of plain additions, as in NumPy's pairwise sum; a longer one is cut into thirds of this
 
 
-class Span(NamedTuple):
+class LoopSpan(NamedTuple):
     """The part of a loop that one tile covers. It has `size` values, unless it is the last."""
 
     start: int | str
@@ -61,7 +61,7 @@ class NestWriter:
         nest: Nest,
         memory: Memory,
         scalars: Scalars,
-        tile: Mapping[Expr, Span],
+        tile: Mapping[Expr, LoopSpan],
         hot: bool,
         polling: Polling | None = None,
     ) -> None:
@@ -83,7 +83,7 @@ class NestWriter:
         if nest.limited:
             start.compute(self.levels[0])
             stops = {x: self.out.least(start.get(x.args[0]).text, x.extent) for x in nest.limited}
-            self.tile = {**tile, **{x: Span(0, stop, x.extent) for x, stop in stops.items()}}
+            self.tile = {**tile, **{x: LoopSpan(0, stop, x.extent) for x, stop in stops.items()}}
         self.cut, self.block = self.longest_chains()
         start.rows, self.rows = loaded_rows(nest, self.vector, self.width), stored_rows(nest, self.vector, self.width)
         if self.order:
@@ -138,7 +138,7 @@ class NestWriter:
                     total = state.text(statement.value, 0, self.width > 1)
                     for number in range(1, copies):
                         total = self.including(statement, total, number, state)
-                    self.flush(statement, Value(total, self.width > 1), 0, state)
+                    self.flush(statement, Computed(total, self.width > 1), 0, state)
             return
         if self.polling and level and self.cycles(level - 1) > LONG_STEP:
             self.polling.spend(self.cycles(level))
@@ -158,7 +158,7 @@ class NestWriter:
             for number, slot in enumerate(self.sums[position]):
                 total = self.out.let(f"load {type}, ptr {slot}")
                 total = self.corrected(type, total, errors[number]) if errors else total
-                self.flush(statement, Value(total, self.width > 1), number, state)
+                self.flush(statement, Computed(total, self.width > 1), number, state)
 
     def neutral(self, statement: Statement) -> str:
         assert statement.combine
@@ -198,7 +198,7 @@ class NestWriter:
         rest = out.let(f"urem i64 {out.let(f'sub i64 {stop}, {start}')}, {step}")
         middle = out.let(f"sub i64 {stop}, {rest}")
         for first, last, copies in [(start, middle, step), (middle, stop, 1)]:
-            with out.when(out.let(f"icmp slt i64 {first}, {last}")), out.loop(first, last, copies) as position:
+            with out.loop(first, last, copies) as position:
                 inner = state.inside(variable, position)
                 inner.schedule = inner.schedule._replace(copies=copies)
                 self.body(level + 1, inner)
@@ -216,7 +216,7 @@ class NestWriter:
                 if not is_whole:
                     count = out.splat("i8", out.let(f"trunc i64 {left} to i8"), width)
                     mask = out.let(f"icmp slt <{width} x i8> {vector_of('i8', range(width))}, {count}")
-                flags = read(out, library, Place(pointer, BOOL, width, mask=mask))
+                flags = read(out, library, MemoryLanes(pointer, BOOL, width, mask=mask))
                 out.do(f"store i{width} {out.let(f'bitcast <{width} x i1> {flags} to i{width}')}, ptr {word}")
             out.enter(top := out.name("b"))
             bits = out.let(f"load i{width}, ptr {word}")
@@ -228,12 +228,12 @@ class NestWriter:
                     f"call i64 {library.declare('declare i64 @llvm.cttz.i64(i64, i1)')}(i64 {wide}, i1 true)"
                 )
                 inner = state.inside(variable, out.let(f"add i64 {first}, {lane}"))
-                inner.values[self.gate.mask, 0] = Value("true")
+                inner.values[self.gate.mask, 0] = Computed("true")
                 self.body(level + 1, inner)
                 out.branch("true", top)
 
-    def span(self, variable: Expr) -> Span:
-        return self.tile.get(variable) or Span(0, variable.extent, variable.extent)
+    def span(self, variable: Expr) -> LoopSpan:
+        return self.tile.get(variable) or LoopSpan(0, variable.extent, variable.extent)
 
     def step(self, variable: Expr) -> int:
         return self.width if variable is self.vector else self.copies if variable is self.jammed else 1
@@ -284,10 +284,10 @@ class NestWriter:
         is_nan = out.let(f"fcmp uno {type} {better}, {better}")
         return out.let(f"select {type_of(BOOL, self.width)} {is_nan}, {type} {total}, {type} {better}")
 
-    def is_whole(self, variable: Expr, span: Span) -> bool:
+    def is_whole(self, variable: Expr, span: LoopSpan) -> bool:
         return variable.extent % self.width == span.size % self.width == 0 and not variable.args
 
-    def vector_pass(self, level: int, state: Evaluation, position: str, span: Span) -> None:
+    def vector_pass(self, level: int, state: Evaluation, position: str, span: LoopSpan) -> None:
         variable, out = self.order[level], self.out
         conditions = [x for x in self.nest.exprs if x.op == "within" and x.args == (variable,)]
         interior, whole = _interior(variable, conditions), self.is_whole(variable, span)
@@ -306,12 +306,14 @@ class NestWriter:
         for plain in sides:
             inner = state.inside(variable, position)
             if plain:
-                inner.values.update({(x, 0): Value(constant_of(_holds(x, interior.start), BOOL)) for x in conditions})
+                inner.values.update(
+                    {(x, 0): Computed(constant_of(_holds(x, interior.start), BOOL)) for x in conditions}
+                )
             elif not whole:
                 lanes, dtype = inner.integer(just(variable), 0, narrow=True)
                 stop = str(span.stop)
                 stop = out.let(f"trunc i64 {stop} to i32") if dtype.itemsize == 4 else stop
-                limit = inner.widened(Value(stop), dtype)
+                limit = inner.widened(Computed(stop), dtype)
                 inner.mask = out.let(f"icmp slt {type_of(dtype, self.width)} {lanes.text}, {limit}")
                 inner.may_overrun = variable not in self.tile or (span.size % self.width == 0 and not variable.args)
             self.body(level + 1, inner)
@@ -337,7 +339,7 @@ class NestWriter:
             after = self.out.let(f"select {type_of(BOOL, self.width)} {state.mask}, {type} {after}, {type} {before}")
         self.out.do(f"store {type} {after}, ptr {slot}")
 
-    def flush(self, statement: Statement, value: Value, number: int, state: Evaluation) -> None:
+    def flush(self, statement: Statement, value: Computed, number: int, state: Evaluation) -> None:
         out, library, dtype, mask = self.out, self.memory.library, statement.value.dtype, state.mask
         if statement.buffer in self.memory.registers:
             self.memory.registers[statement.buffer][statement.at] = value.text
@@ -357,11 +359,11 @@ class NestWriter:
             x = self.combined(statement, place.width, read(out, library, place), x)
         write(out, library, place, x)
 
-    def scatter(self, statement: Statement, place: Place, x: str) -> None:
+    def scatter(self, statement: Statement, place: MemoryLanes, x: str) -> None:
         """Accumulate lane by lane, as two lanes may have one target."""
         out, library, width = self.out, self.memory.library, self.width
         values, offsets = out.slot(type_of(place.stored, width)), out.slot(f"<{width} x i64>", place.offsets)
-        write(out, library, Place(values, place.dtype, width), x)
+        write(out, library, MemoryLanes(values, place.dtype, width), x)
         count: int | str = width
         if place.mask:
             bits = out.let(f"bitcast <{width} x i1> {place.mask} to i{width}")
@@ -371,7 +373,7 @@ class NestWriter:
             type = type_of(place.stored)
             offset = out.let(f"load i64, ptr {out.offset(offsets, lane, 'i64')}")
             source, target = (
-                Place(out.offset(*pair, type), place.dtype) for pair in [(values, lane), (place.pointer, offset)]
+                MemoryLanes(out.offset(*pair, type), place.dtype) for pair in [(values, lane), (place.pointer, offset)]
             )
             write(
                 out,

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from autodiff.compiler.back.memory import MainMemory
 from autodiff.compiler.back.polling import LONG_STEP, NoPolling, Polling
 from autodiff.compiler.back.tasks import Tasks
-from autodiff.compiler.back.transfers import Place, write
+from autodiff.compiler.back.transfers import MemoryLanes, write
 from autodiff.compiler.front.terms import INDEX, Routine
 from autodiff.compiler.middle.costs import duration
-from autodiff.compiler.middle.program import EFFECTS, Block, Call, Flow, Step, Tiles
+from autodiff.compiler.middle.program import EFFECTS, Block, CallStep, FlowStep, Step, Tiles
 
 if TYPE_CHECKING:
     from autodiff.compiler.back.module import ModuleWriter
@@ -28,11 +28,11 @@ LARGEST_ARENA = 8 << 20  # bytes for each thread
 def _steps(block: Block) -> Iterator[Step]:
     for step in block.steps:
         yield step
-        for body in step.bodies if isinstance(step, Flow) else ():
+        for body in step.bodies if isinstance(step, FlowStep) else ():
             yield from _steps(body)
 
 
-def is_parallel(flow: Flow) -> bool:
+def is_parallel(flow: FlowStep) -> bool:
     control, body = flow.control, flow.bodies[0]
     if (
         control.name != "scan"
@@ -46,7 +46,7 @@ def is_parallel(flow: Flow) -> bool:
     if any(access.buffer is EFFECTS for access in flow.accesses) or duration(body) > LONG_STEP:
         return False
     if any(
-        isinstance(step, Call) and not (isinstance(step.callee, Routine) and step.callee.name == "gemm")
+        isinstance(step, CallStep) and not (isinstance(step.callee, Routine) and step.callee.name == "gemm")
         for step in steps
     ):
         return False
@@ -56,10 +56,10 @@ def is_parallel(flow: Flow) -> bool:
     return sum(root.nbytes for root in own) <= LARGEST_ARENA
 
 
-def write_parallel(flow: Flow, main: ModuleWriter) -> None:
+def write_parallel(flow: FlowStep, main: ModuleWriter) -> None:
     assert flow.counter
     steps = list(_steps(flow.bodies[0]))
-    private = {flow.counter, *(x.twin for step in steps if isinstance(step, Flow) for x in step.bodies[0].swaps)}
+    private = {flow.counter, *(x.twin for step in steps if isinstance(step, FlowStep) for x in step.bodies[0].swaps)}
     shared = [access for access in flow.accesses if access.buffer.root not in private]
     given, context, (scratch, frame) = main.tasks.open(shared, "%scratch", main.frame)
     inner, out, length = copy.copy(main), given.out, flow.control.length
@@ -77,7 +77,7 @@ def write_parallel(flow: Flow, main: ModuleWriter) -> None:
         for task in ("%task", out.let("add i64 %task, 1"))
     )
     with out.loop(first, last) as position:
-        write(out, main.library, Place(memory.pointers[flow.counter], INDEX), position)
+        write(out, main.library, MemoryLanes(memory.pointers[flow.counter], INDEX), position)
         inner.block(flow.bodies[0])
         inner.polling.spend(duration(flow.bodies[0]))
     size = memory.arena.size + inner.tasks.scratch_bytes

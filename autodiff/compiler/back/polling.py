@@ -7,8 +7,8 @@ estimate may be wrong a thousandfold. Only the calling thread does that; the oth
 from __future__ import annotations
 
 from autodiff.compiler.back import interface as abi
-from autodiff.compiler.back.writer import Writer
 from autodiff.compiler.native.assembler import INDEX, INT32, POINTER, VOID, Array, Module, Type, Value
+from autodiff.compiler.native.writer import FunctionWriter
 
 CYCLES_BETWEEN_LOOKS, NANOSECONDS_BETWEEN_POLLS = 200_000, 25_000_000
 LONG_STEP = 10_000_000  # cycles
@@ -17,7 +17,7 @@ LONG_STEP = 10_000_000  # cycles
 class Polling:
     """The count of one function, which jumps to the label `stopped` once the run is to stop."""
 
-    def __init__(self, out: Writer, library: Module, frame: str, worker: str) -> None:
+    def __init__(self, out: FunctionWriter, library: Module, frame: str, worker: str) -> None:
         self.out, self.library, self.frame, self.worker = out, library, frame, worker
         self.budget = out.slot("i64", "0")
 

@@ -8,7 +8,7 @@ from autodiff.compiler.back.memory import MainMemory, aligned
 from autodiff.compiler.back.polling import LONG_STEP, Polling
 from autodiff.compiler.front.terms import STATUS, Routine
 from autodiff.compiler.middle.costs import duration
-from autodiff.compiler.middle.program import Call
+from autodiff.compiler.middle.program import CallStep
 from autodiff.compiler.middle.tiling import USUAL_TASKS
 from autodiff.compiler.native import tiles
 from autodiff.compiler.native.assembler import INDEX, INT32, POINTER, Array, Type, Value, at_most
@@ -18,7 +18,7 @@ from autodiff.compiler.native.workers import parallel_for
 LIGHTEST_SHARE, HEAVIEST_UNSHARED = 15_000, 1_000_000  # cycles of a task, and of a matrix that one thread takes
 
 
-def write_routine(call: Call, pointers: list[str], memory: MainMemory, polling: Polling) -> bool:
+def write_routine(call: CallStep, pointers: list[str], memory: MainMemory, polling: Polling) -> bool:
     """Returns whether the call uses the pool."""
     routine, out, library = call.callee, memory.out, memory.library
     assert isinstance(routine, Routine)
@@ -53,14 +53,14 @@ def _has_status(routine: Routine) -> bool:
     return routine.results[-1] == (routine.batch, STATUS)
 
 
-def _native(library: Library, routine: Routine, call: Call) -> tiles.Routine:
+def _native(library: Library, routine: Routine, call: CallStep) -> tiles.NativeRoutine:
     if routine.name != "gemm":
         return getattr(library, routine.name)(*routine.options)
     (m, n, k), (left, right) = routine.options, ((x.strides[-2], x.strides[-1]) for x in call.operands)
     return library.gemm(call.results[0].buffer.dtype, m, n, k, left, right)
 
 
-def _batched(library: Library, native: tiles.Routine, routine: Routine, call: Call, tasks: int) -> str:
+def _batched(library: Library, native: tiles.NativeRoutine, routine: Routine, call: CallStep, tasks: int) -> str:
     """A `void(*arrays, scratch, start, stop, threads)` that runs the routine on this part of the batch."""
     batch, byte = routine.batch, Type("i8")
     steps = [[step * x.buffer.dtype.itemsize for step in x.strides[: len(batch)]] for x in call.operands + call.results]

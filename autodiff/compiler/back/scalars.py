@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autodiff.compiler.back.writer import Writer, constant_of, type_of
 from autodiff.compiler.front.terms import BOOL
 from autodiff.compiler.native.library import Library
+from autodiff.compiler.native.writer import FunctionWriter, constant_of, type_of
 
 # For floats, and for integers.
 BINARY = {
@@ -35,7 +35,14 @@ class Scalars:
         self.inlined = 0
 
     def apply(
-        self, out: Writer, name: str, dtype: np.dtype, result: np.dtype, width: int, args: Sequence[str], hot: bool
+        self,
+        out: FunctionWriter,
+        name: str,
+        dtype: np.dtype,
+        result: np.dtype,
+        width: int,
+        args: Sequence[str],
+        hot: bool,
     ) -> str:
         """`dtype` is the operands'. Long formulas are inlined only in `hot` code, and only so many of them."""
         type, real, x, y = type_of(dtype, width), dtype.kind == "f", args[0], args[-1]
@@ -71,7 +78,7 @@ class Scalars:
             symbol = self.library.math(name, dtype, width, inline)
         return out.let(f"call {type} {symbol}({', '.join(f'{type} {arg}' for arg in args)})")
 
-    def across_lanes(self, out: Writer, name: str, dtype: np.dtype, width: int, x: str) -> str:
+    def across_lanes(self, out: FunctionWriter, name: str, dtype: np.dtype, width: int, x: str) -> str:
         """Combine a vector's lanes pairwise."""
         while width > 1:
             type, width = type_of(dtype, width), width // 2
@@ -83,7 +90,7 @@ class Scalars:
         return x
 
 
-def _compare(out: Writer, name: str, dtype: np.dtype, width: int, x: str, y: str) -> str:
+def _compare(out: FunctionWriter, name: str, dtype: np.dtype, width: int, x: str, y: str) -> str:
     relation = RELATIONS[name]
     if dtype.kind == "f":
         return out.let(f"fcmp {'u' if relation == 'ne' else 'o'}{relation} {type_of(dtype, width)} {x}, {y}")
@@ -91,7 +98,7 @@ def _compare(out: Writer, name: str, dtype: np.dtype, width: int, x: str, y: str
     return out.let(f"icmp {sign}{relation} {type_of(dtype, width)} {x}, {y}")
 
 
-def _convert(out: Writer, x: str, source: np.dtype, target: np.dtype, width: int) -> str:
+def _convert(out: FunctionWriter, x: str, source: np.dtype, target: np.dtype, width: int) -> str:
     before, after = type_of(source, width), type_of(target, width)
     grows = target.itemsize > source.itemsize or source == BOOL
     if before == after:
@@ -110,7 +117,7 @@ def _convert(out: Writer, x: str, source: np.dtype, target: np.dtype, width: int
     return out.let(f"{instruction} {before} {x} to {after}")
 
 
-def _quotient(out: Writer, x: str, y: str, dtype: np.dtype, width: int) -> str:
+def _quotient(out: FunctionWriter, x: str, y: str, dtype: np.dtype, width: int) -> str:
     """Division that rounds towards zero, without the divisors 0 and -1, on which the processor may trap."""
     type, mask, one = type_of(dtype, width), type_of(BOOL, width), constant_of(1, dtype, width)
     zero = out.let(f"icmp eq {type} {y}, zeroinitializer")

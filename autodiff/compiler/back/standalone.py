@@ -15,13 +15,13 @@ from autodiff.compiler.back import interface as abi
 from autodiff.compiler.back.memory import ALIGNMENT, PADDING
 from autodiff.compiler.back.module import ModuleWriter
 from autodiff.compiler.back.polling import NoPolling
-from autodiff.compiler.back.writer import Writer
-from autodiff.compiler.front.terms import Callback, Failure
-from autodiff.compiler.middle.program import Call, Step
+from autodiff.compiler.front.terms import Failure, PythonCall
+from autodiff.compiler.middle.program import CallStep, Step
 from autodiff.compiler.native import foreign, workers
 from autodiff.compiler.native.assembler import Value, where
 from autodiff.compiler.native.precision import horner
 from autodiff.compiler.native.special import BERNOULLI
+from autodiff.compiler.native.writer import FunctionWriter
 from gradients import UnsupportedError
 from gradients.errors import Site
 
@@ -61,8 +61,8 @@ class StandaloneWriter(ModuleWriter):
             nests = getattr(step, "nests", [step])
             raise _refusal(f"SciPy's {symbol.rpartition('.')[2]}", [x for nest in nests for x in nest.sites])
 
-    def call_back(self, call: Call, pointers: list[str]) -> None:
-        assert isinstance(call.callee, Callback)
+    def call_back(self, call: CallStep, pointers: list[str]) -> None:
+        assert isinstance(call.callee, PythonCall)
         if not call.callee.is_fallback:
             raise _refusal(f"Python for {call.callee.name}", call.sites)
         self.fail(Failure(None, NotImplementedError, f"{call.callee.name} needs NumPy for this input"))
@@ -73,7 +73,7 @@ class StandaloneWriter(ModuleWriter):
         parameters = [f"%argument{at}" for at in range(len(arguments))]
         results = [f"%result{at}" for at in range(len(interface.outputs))]
         linkage = "dllexport " * ("windows" in self.library.host.triple)
-        out = Writer(f"{linkage}i32 @{name}({', '.join(f'ptr {x}' for x in parameters + results)})")
+        out = FunctionWriter(f"{linkage}i32 @{name}({', '.join(f'ptr {x}' for x in parameters + results)})")
         inputs = {at: f"@plan.captured{at}" for at in captured} | dict(zip(arguments, parameters))
         pointers = out.slot(f"[{count + len(results)} x ptr]")
         for position, pointer in enumerate([*(inputs[at] for at in range(count)), *results]):
@@ -106,7 +106,7 @@ class StandaloneWriter(ModuleWriter):
         return "\n".join([*texts, out.text()])
 
 
-def _return(out: Writer, status: int | str) -> None:
+def _return(out: FunctionWriter, status: int | str) -> None:
     out.lines += [f"ret i32 {status}", f"{out.name('b')}:"]
 
 
@@ -125,8 +125,8 @@ def _data(name: str, array: np.ndarray) -> str:
 
 
 def _serial_pool() -> str:
-    out = Writer(f"internal void @{workers.PARALLEL_FOR}(ptr %task, ptr %context, i64 %count, i64 %threads)")
-    with out.when(out.let("icmp sgt i64 %count, 0")), out.loop(0, "%count") as index:
+    out = FunctionWriter(f"internal void @{workers.PARALLEL_FOR}(ptr %task, ptr %context, i64 %count, i64 %threads)")
+    with out.loop(0, "%count") as index:
         out.do(f"call void %task(ptr %context, i64 {index}, i64 0)")
     out.do("ret void")
     return out.text()

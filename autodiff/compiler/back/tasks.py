@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from autodiff.compiler.back.memory import Arena, MainMemory, Memory, padded_bytes
-from autodiff.compiler.back.nests import NestWriter, Span
+from autodiff.compiler.back.nests import LoopSpan, NestWriter
 from autodiff.compiler.back.polling import Polling
 from autodiff.compiler.back.scalars import Scalars
-from autodiff.compiler.back.writer import Writer
 from autodiff.compiler.middle.costs import duration
 from autodiff.compiler.middle.program import Access, Nest, Tiles
+from autodiff.compiler.native.writer import FunctionWriter
 
 SIGNATURE = "internal void @NAME(ptr %context, i64 %task, i64 %worker) noinline"
 
@@ -29,7 +29,7 @@ class Tasks:
 
     def open(self, accesses: Sequence[Access], *extra: str) -> tuple[Memory, str, list[str]]:
         """A new function that knows the accessed buffers; the context to call it with; its names for `extra`."""
-        main, out = self.main, Writer(SIGNATURE)
+        main, out = self.main, FunctionWriter(SIGNATURE)
         memory, shared = Memory(out, main.library), list(dict.fromkeys(access.buffer.root for access in accesses))
         count = len(shared) + len(extra)
         if count not in self.contexts:
@@ -83,5 +83,5 @@ class Tasks:
                 memory.tile_starts[root] = out.offset(scratch, offset)
                 memory.pointers[root] = out.offset(memory.tile_starts[root], back)
             for nest in tiles.nests:
-                NestWriter(nest, memory, self.scalars, {tiles.variable: Span(start, stop, size)}, True, polling)
+                NestWriter(nest, memory, self.scalars, {tiles.variable: LoopSpan(start, stop, size)}, True, polling)
         self.call(memory, context, tiles.tasks)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from autodiff.compiler.back.polling import clock
-from autodiff.compiler.back.writer import Writer
 from autodiff.compiler.middle.program import Step
 from autodiff.compiler.native.library import Library
+from autodiff.compiler.native.writer import FunctionWriter
 
 
 class Timers:
-    def __init__(self, out: Writer, library: Library, runs: Sequence[Sequence[Step]], table: str) -> None:
+    def __init__(self, out: FunctionWriter, library: Library, runs: Sequence[Sequence[Step]], table: str) -> None:
         self.out, self.library, self.table = out, library, table
         self.firsts = {run[0]: row for row, run in enumerate(runs)}
         self.lasts = {run[-1]: row for row, run in enumerate(runs)}

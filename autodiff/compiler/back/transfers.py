@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.back.writer import Writer, suffix_of, type_of, vector_of
 from autodiff.compiler.front.terms import BOOL, BYTE
 from autodiff.compiler.middle.rows import WIDEST_SHUFFLED_STRIDE
 from autodiff.compiler.native.library import Library
 from autodiff.compiler.native.transposition import exchanges
+from autodiff.compiler.native.writer import FunctionWriter, suffix_of, type_of, vector_of
 
 
-class Place(NamedTuple):
+class MemoryLanes(NamedTuple):
     """Lane `k` is `k * stride` entries past `pointer`, or if there are `offsets`, as many as their lane `k` says."""
 
     pointer: str
@@ -33,12 +33,12 @@ class Place(NamedTuple):
         return self.offsets is not None or abs(self.stride) > WIDEST_SHUFFLED_STRIDE
 
 
-def _pointers(out: Writer, place: Place) -> str:
+def _pointers(out: FunctionWriter, place: MemoryLanes) -> str:
     offsets = place.offsets or vector_of("i64", range(0, place.width * place.stride, place.stride))
     return out.let(f"getelementptr {type_of(place.stored)}, ptr {place.pointer}, <{place.width} x i64> {offsets}")
 
 
-def _span(out: Writer, place: Place) -> tuple[Place, list[int], list[int]]:
+def _span(out: FunctionWriter, place: MemoryLanes) -> tuple[MemoryLanes, list[int], list[int]]:
     """The contiguous run that holds the lanes; each lane's position in it; and each position's lane, or `width`."""
     width, first = place.width, min(0, (place.width - 1) * place.stride)
     positions = [lane * place.stride - first for lane in range(width)]
@@ -47,10 +47,10 @@ def _span(out: Writer, place: Place) -> tuple[Place, list[int], list[int]]:
     if place.mask or len(lanes) > width:
         mask = out.shuffle(type_of(BOOL, width), place.mask or "splat (i1 true)", lanes, "zeroinitializer")
     start = out.offset(place.pointer, first, type_of(place.stored))
-    return Place(start, place.stored, len(lanes), mask=mask), positions, lanes
+    return MemoryLanes(start, place.stored, len(lanes), mask=mask), positions, lanes
 
 
-def read(out: Writer, library: Library, place: Place) -> str:
+def read(out: FunctionWriter, library: Library, place: MemoryLanes) -> str:
     width, size = place.width, place.stored.itemsize
     type, masks, suffix = type_of(place.stored, width), type_of(BOOL, width), suffix_of(place.stored, width)
     if place.is_scattered:
@@ -73,14 +73,14 @@ def read(out: Writer, library: Library, place: Place) -> str:
     return out.let(f"icmp ne {type} {x}, zeroinitializer") if place.dtype == BOOL else x
 
 
-def prefetch(out: Writer, library: Library, place: Place, ahead: int) -> None:
+def prefetch(out: FunctionWriter, library: Library, place: MemoryLanes, ahead: int) -> None:
     """Start to fetch the vector that lies so many entries further on. It need not exist."""
     symbol, size = library.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"), place.stored.itemsize
     for start in range(0, place.width * size, 64):
         out.do(f"call void {symbol}(ptr {out.offset(place.pointer, ahead * size + start)}, i32 0, i32 3, i32 1)")
 
 
-def write(out: Writer, library: Library, place: Place, x: str) -> None:
+def write(out: FunctionWriter, library: Library, place: MemoryLanes, x: str) -> None:
     width, size = place.width, place.stored.itemsize
     type, masks, suffix = type_of(place.stored, width), type_of(BOOL, width), suffix_of(place.stored, width)
     if place.dtype == BOOL:
@@ -102,7 +102,7 @@ def write(out: Writer, library: Library, place: Place, x: str) -> None:
         out.do(f"store {type} {x}, ptr {place.pointer}, align {size}")
 
 
-def _lane_places(out: Writer, place: Place, fields: Sequence[int]) -> list[Place]:
+def _lane_places(out: FunctionWriter, place: MemoryLanes, fields: Sequence[int]) -> list[MemoryLanes]:
     """For each lane, the short vector that starts at its entry, masked to these fields."""
     side, masks, places = 1 << max(fields).bit_length(), type_of(BOOL, place.width), []
     wanted = vector_of("i1", [int(at in fields) for at in range(side)])
@@ -114,27 +114,29 @@ def _lane_places(out: Writer, place: Place, fields: Sequence[int]) -> list[Place
         if place.mask:
             lanes = [lane if at in fields else place.width for at in range(side)]
             mask = out.shuffle(masks, place.mask, lanes, "zeroinitializer")
-        places.append(Place(out.offset(place.pointer, offset, type_of(place.dtype)), place.dtype, side, mask=mask))
+        places.append(
+            MemoryLanes(out.offset(place.pointer, offset, type_of(place.dtype)), place.dtype, side, mask=mask)
+        )
     return places
 
 
-def _interleaved(out: Writer, place: Place, fields: Sequence[int]) -> Place:
+def _interleaved(out: FunctionWriter, place: MemoryLanes, fields: Sequence[int]) -> MemoryLanes:
     """The contiguous run of all the lanes' rows, masked to these fields."""
     lanes = [lane if at in fields else place.width for lane in range(place.width) for at in range(place.stride)]
     mask = None
     if place.mask or len(fields) < place.stride:
         mask = out.shuffle(type_of(BOOL, place.width), place.mask or "splat (i1 true)", lanes, "zeroinitializer")
-    return Place(place.pointer, place.dtype, len(lanes), mask=mask)
+    return MemoryLanes(place.pointer, place.dtype, len(lanes), mask=mask)
 
 
-def _turned(out: Writer, vectors: list[str], dtype: np.dtype, width: int) -> list[str]:
+def _turned(out: FunctionWriter, vectors: list[str], dtype: np.dtype, width: int) -> list[str]:
     """Transposes each square of as many lanes as there are vectors."""
     for pairs in exchanges(len(vectors), width):
         vectors = [out.shuffle(type_of(dtype, width), vectors[x], lanes, vectors[y]) for x, y, lanes in pairs]
     return vectors
 
 
-def read_fields(out: Writer, library: Library, place: Place, fields: Sequence[int]) -> list[str]:
+def read_fields(out: FunctionWriter, library: Library, place: MemoryLanes, fields: Sequence[int]) -> list[str]:
     """What lies 0, 1, 2... entries past each lane's own. Only the `fields` among those are read."""
     if not place.is_scattered:
         run = _interleaved(out, place, fields)
@@ -150,7 +152,7 @@ def read_fields(out: Writer, library: Library, place: Place, fields: Sequence[in
     return _turned(out, vectors, place.dtype, place.width)
 
 
-def write_fields(out: Writer, library: Library, place: Place, values: Mapping[int, str]) -> None:
+def write_fields(out: FunctionWriter, library: Library, place: MemoryLanes, values: Mapping[int, str]) -> None:
     """The inverse of `read_fields`."""
     width, type = place.width, type_of(place.dtype, place.width)
     if not place.is_scattered:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.front.terms import BYTE, Callback, Table
+from autodiff.compiler.front.terms import BYTE, PythonCall, Table
 from autodiff.compiler.front.values import Value, from_memory, stored_layout, to_memory
 from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node, Results
@@ -60,7 +60,7 @@ def call_back(table: Table, node: Node, value_of: Callable[[Node], Value], is_fa
     passed = {at: Spec(x.shape, x.dtype) for at, x in enumerate(node.inputs) if x.op is not constant}
     layouts = tuple(stored_layout(spec.shape, spec.dtype) for spec in specs)
     bind = _binder(node.op, node.params, fixed, passed, specs, node.site)
-    callback = Callback(node.op.name, bind, layouts, is_fallback)
+    callback = PythonCall(node.op.name, bind, layouts, is_fallback)
     operands = tuple(to_memory(value_of(node.inputs[at])) for at in passed)
     term = table.make("call", operands, callback, (), BYTE, scope=table.scope)
     return [from_memory(table.pick(term, at, *layouts[at]), spec.dtype) for at, spec in enumerate(specs)]

@@ -33,7 +33,7 @@ from gradients import keys
 SMALLEST_ASSEMBLED, MOST_SLABS = 4096, 64
 
 
-class Selection(NamedTuple):
+class SelectedTerms(NamedTuple):
     """The entries that a key selects: their shape, and where each comes from."""
 
     shape: Shape
@@ -41,7 +41,7 @@ class Selection(NamedTuple):
     indices: tuple[Term, ...]
 
 
-def select(source: Shape, key: keys.Key, indices: Sequence[Term]) -> Selection:
+def select(source: Shape, key: keys.Key, indices: Sequence[Term]) -> SelectedTerms:
     """Resolve `key`, in which each marker stands for the next of `indices`."""
     found = keys.select(key, source, [index.shape for index in indices])
     end = found.index_axis + len(found.index_shape)
@@ -64,7 +64,7 @@ def select(source: Shape, key: keys.Key, indices: Sequence[Term]) -> Selection:
                 axes.append(Axis(int(known)))
         else:
             axes.append(Axis(entry))
-    return Selection(found.shape, tuple(axes), tuple(placed))
+    return SelectedTerms(found.shape, tuple(axes), tuple(placed))
 
 
 _INTERVALS: dict[str, Callable[[int, int], int]] = {
@@ -113,7 +113,7 @@ def in_range(index: Term, axis: int, extent: int) -> Term:
     return cast(apply("minimum", cast(wrapped, np.dtype(np.uint64)), max(extent - 1, 0)), INDEX)
 
 
-def gather(x: Term, selection: Selection) -> Term:
+def gather(x: Term, selection: SelectedTerms) -> Term:
     shape, axes, indices = selection
     if 0 in shape or x.size == 0 or uniform(x) is not None:
         return full(x.scope.table, shape, 0 if uniform(x) is None else uniform(x), x.dtype)
@@ -139,7 +139,7 @@ def _transposition(x: Term) -> list[int]:
     return order if is_whole and not any(axis.offset for axis in x.params) else []
 
 
-def write(x: Term, values: Term, selection: Selection, accumulate: bool) -> Term:
+def write(x: Term, values: Term, selection: SelectedTerms, accumulate: bool) -> Term:
     """`x` with the selected entries set to `values`, or increased by them."""
     shape, axes, indices = selection
     if 0 in shape or x.size == 0:
@@ -197,7 +197,7 @@ def row(x: Term, counter: Term) -> Term:
     shape = x.shape[1:]
     if x.kind == "iota":
         return counter
-    return gather(x, Selection(shape, (0, *identity(shape)), (broadcast(counter, shape),)))
+    return gather(x, SelectedTerms(shape, (0, *identity(shape)), (broadcast(counter, shape),)))
 
 
 def nonzero(mask: Term, count: int) -> Term:
@@ -206,7 +206,7 @@ def nonzero(mask: Term, count: int) -> Term:
     rank = apply("subtract", cumulate("add", cast(flat, INDEX), 0), 1)
     slots = apply("where", flat, apply("minimum", rank, count), count)  # the false entries share a spare slot
     positions = constant(table, np.arange(mask.size, dtype=INDEX))
-    found = write(full(table, (count + 1,), 0, INDEX), positions, Selection(flat.shape, (0,), (slots,)), False)
+    found = write(full(table, (count + 1,), 0, INDEX), positions, SelectedTerms(flat.shape, (0,), (slots,)), False)
     rest, rows = piece(found, 0, 0, count), list[Term]()
     for extent in reversed(mask.shape[1:]):
         outer = apply("quotient", rest, extent)

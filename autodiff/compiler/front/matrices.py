@@ -158,7 +158,7 @@ def run_routine(name: str, options: tuple, operands: list[Term], *cores: Shape) 
     return [*outputs, apply("not_equal", status, 0)]
 
 
-class Factors(NamedTuple):
+class FactorTerms(NamedTuple):
     """The LU factors of a matrix, or if `flipped`, of its transpose."""
 
     packed: Term
@@ -167,11 +167,11 @@ class Factors(NamedTuple):
     options: tuple[np.dtype, int]
 
 
-def _factorise(a: Value) -> Factors:
+def _factorise(a: Value) -> FactorTerms:
     matrix, flipped = _untransposed(real_matrix(a))
     options = matrix.dtype, matrix.shape[-1]
     packed, singular = run_routine("lu", options, [matrix], (1, Library().lu_bytes(*options)))
-    return Factors(packed, singular, flipped, options)
+    return FactorTerms(packed, singular, flipped, options)
 
 
 def solve(a: Value, b: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from autodiff.compiler.front.algebra import apply, cast, is_nan, reduce
-from autodiff.compiler.front.indexing import Selection, gather
+from autodiff.compiler.front.indexing import SelectedTerms, gather
 from autodiff.compiler.front.reals import NoKernel, add, both, either, equal, less, where
 from autodiff.compiler.front.terms import INDEX, Term
 from autodiff.compiler.front.views import constant, full, place
@@ -36,7 +36,7 @@ def search_sorted(table: Term, x: Term, side: str) -> Term:
     count, found = table.size, full(x.scope.table, x.shape, 0, INDEX)
     for power in reversed(range(count.bit_length())):
         further = apply("minimum", add(found, 2**power), count)
-        entry = gather(table, Selection(x.shape, (0,), (add(further, -1),)))
+        entry = gather(table, SelectedTerms(x.shape, (0,), (add(further, -1),)))
         passed = _precedes(entry, x) if side == "left" else apply("invert", _precedes(x, entry))
         found = where(passed, further, found)
     return found

@@ -19,8 +19,8 @@ gather       x, *indices             `Axes`; the indices are in range and have t
 write        x, values, *indices     (`Axes`, None to overwrite or "add")
 reduce       x                       (the name of a binary function, axes)
 cumulate     x, *factor              (the name of a binary function, axis); the factor scales the result so far
-call         operands                a `Routine` or a `Callback`; `pick` reads the results
-control      see `Control`           a `Control`; `pick` reads the results
+call         operands                a `Routine` or a `PythonCall`; `pick` reads the results
+control      see `ControlFlow`           a `ControlFlow`; `pick` reads the results
 pick         call or control         the result's position
 check        failed, *payload        a `Failure`
 """
@@ -64,7 +64,9 @@ Axes = tuple[Axis | Shifted | int, ...]
 class Term:
     __slots__ = ("kind", "inputs", "params", "shape", "dtype", "size", "scope", "site", "serial")
 
-    def __init__(self, kind: str, inputs: tuple[Term, ...], params: Any, shape: Shape, dtype: np.dtype, scope: Scope):
+    def __init__(
+        self, kind: str, inputs: tuple[Term, ...], params: Any, shape: Shape, dtype: np.dtype, scope: TermScope
+    ):
         self.kind, self.inputs, self.params, self.shape, self.dtype = kind, inputs, params, shape, dtype
         self.size = math.prod(shape)
         self.scope = scope
@@ -75,14 +77,14 @@ class Term:
         return f"<{self.kind} {self.params if self.kind == 'map' else ''} {self.dtype}{list(self.shape)}>"
 
 
-class Scope:
+class TermScope:
     """The top level, a loop's body or a branch. `effects` run even if no result reads them."""
 
-    def __init__(self, table: Table, parent: Scope | None, conditional: bool = False) -> None:
+    def __init__(self, table: Table, parent: TermScope | None, conditional: bool = False) -> None:
         self.table, self.parent = table, parent
         self.depth: int = parent.depth + 1 if parent else 0
         # Work is never hoisted out of a branch, which might not be taken.
-        self.floor: Scope = self if conditional or parent is None else parent.floor
+        self.floor: TermScope = self if conditional or parent is None else parent.floor
         self.terms: list[Term] = []
         self.effects: list[Term] = []
         self.arguments: list[Term] = []
@@ -104,7 +106,7 @@ class Table:
     """All the terms of one program."""
 
     def __init__(self) -> None:
-        self.root = self.scope = Scope(self, None)
+        self.root = self.scope = TermScope(self, None)
         self.site: Any = None
         self.count = 0
         self.known: dict[Hashable, Term] = {}
@@ -121,7 +123,7 @@ class Table:
         shape: Shape,
         dtype: np.dtype,
         key: Hashable = None,
-        scope: Scope | None = None,
+        scope: TermScope | None = None,
     ) -> Term:
         """The one term of this description. `key` stands for `params` where those do not compare by value."""
         if scope is None:
@@ -181,7 +183,7 @@ class Routine:
 
 
 @dataclass(eq=False)
-class Callback:
+class PythonCall:
     """`bind` takes the operands' arrays and then the results', and gives a function that fills the latter."""
 
     name: str
@@ -191,7 +193,7 @@ class Callback:
 
 
 @dataclass(eq=False)
-class Control:
+class ControlFlow:
     """A "scan", "while" or "cond". Its term's inputs are the carries' first values, then all else that it reads.
 
     Each body's arguments are the carries, and its results their next values, then a scan's rows. A "while" runs as
@@ -200,7 +202,7 @@ class Control:
     """
 
     name: str
-    bodies: list[Scope]
+    bodies: list[TermScope]
     results: tuple[Layout, ...]
     length: int = 1
     reverse: bool = False

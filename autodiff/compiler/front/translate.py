@@ -18,7 +18,7 @@ from autodiff.compiler.front.indexing import row
 from autodiff.compiler.front.operations import FAMILIES
 from autodiff.compiler.front.products import turned
 from autodiff.compiler.front.reals import NoKernel, both, either, not_equal
-from autodiff.compiler.front.terms import BOOL, INDEX, Axis, Control, Failure, Scope, Table, Term
+from autodiff.compiler.front.terms import BOOL, INDEX, Axis, ControlFlow, Failure, Table, Term, TermScope
 from autodiff.compiler.front.values import (
     NATIVE,
     Tentative,
@@ -49,7 +49,7 @@ LARGEST_FOLDED_GROWTH = 4096
 Layouts = Mapping[int, tuple[int, ...]]
 
 
-def translate(function: Function, layouts: Layouts) -> Scope:
+def translate(function: Function, layouts: Layouts) -> TermScope:
     """The top scope of `function`. Its arguments and results are as they lie in memory."""
     table = Table()
     values = []
@@ -191,15 +191,15 @@ class Walk:
         return Walk(self.table, node.params[name], self.guard_position(node)).run(inputs)
 
     @contextlib.contextmanager
-    def body(self, carries: Sequence[Value], conditional: bool = False) -> Iterator[tuple[Scope, list[Value]]]:
+    def body(self, carries: Sequence[Value], conditional: bool = False) -> Iterator[tuple[TermScope, list[Value]]]:
         """Enter a new scope, with an argument for each part of each carry."""
         outer = self.table.scope
-        scope = self.table.scope = Scope(self.table, outer, conditional)
+        scope = self.table.scope = TermScope(self.table, outer, conditional)
         scope.arguments = [self.table.argument(term.shape, term.dtype) for term in _flat(carries)]
         yield scope, _like(carries, scope.arguments)
         self.table.scope = outer
 
-    def finish(self, control: Control, first: Sequence[Value]) -> list[Term]:
+    def finish(self, control: ControlFlow, first: Sequence[Value]) -> list[Term]:
         captured = [term for body in control.bodies for term in body.captured]
         term = self.table.make("control", (*_flat(first), *captured), control, (), BOOL, scope=self.table.scope)
         if any(body.effects for body in control.bodies):
@@ -214,7 +214,7 @@ class Walk:
                 scope.close(_flat(arguments if holds else [arguments[0], *called]))
             bodies.append(scope)
         layouts = tuple((term.shape, term.dtype) for term in _flat(first))
-        _, *results = _like(first, self.finish(Control("cond", bodies, layouts), first))
+        _, *results = _like(first, self.finish(ControlFlow("cond", bodies, layouts), first))
         return results if node.op.multiple else results[0]
 
     def zeros(self, node: Node) -> list[Value]:
@@ -235,7 +235,7 @@ class Walk:
             rows = [each(lambda part: row(part, counter), sequence) for sequence in operands[count:end]]
             scope.close(_flat(self.inline(node, "body", carries + rows + operands[end:])))
         layouts = tuple((term.shape, term.dtype) for term in _flat(blank))
-        control = Control("scan", [scope], layouts, length, node.params["reverse"], counter)
+        control = ControlFlow("scan", [scope], layouts, length, node.params["reverse"], counter)
         return _like(blank, self.finish(control, operands[:count]))
 
     def for_loop(self, node: Node, operands: list[Value]) -> list[Value]:
@@ -258,7 +258,7 @@ class Walk:
             more = apply("greater", counter, 0) if reverse else apply("less", following, count)
             scope.close(_flat([both(more, apply("invert", parts(stop)[0])), following, *results]))
         layouts = tuple((term.shape, term.dtype) for term in _flat([first[0], *blank]))
-        control = Control("while", [scope], layouts, length or 0, counter=counter)
+        control = ControlFlow("while", [scope], layouts, length or 0, counter=counter)
         _, passes, *results = _like([first[0], *blank], self.finish(control, first))
         return [count if reverse else passes, *results]
 
@@ -269,7 +269,7 @@ class Walk:
             following = self.inline(node, "body", carries[1:] + operands[count:])
             scope.close(_flat(self.inline(node, "test", following + operands[count:]) + following))
         layouts = tuple((term.shape, term.dtype) for term in _flat(first))
-        return _like(first, self.finish(Control("while", [scope], layouts, 0), first))[1:]
+        return _like(first, self.finish(ControlFlow("while", [scope], layouts, 0), first))[1:]
 
     def cond(self, node: Node, operands: list[Value]) -> list[Value]:
         predicate, *operands = operands
@@ -291,5 +291,5 @@ class Walk:
             bodies.append(scope)
         is_set = [at == 0 or at - 1 in carried.values() for at, value in enumerate(first) for _ in parts(value)]
         layouts = tuple((term.shape, term.dtype) for term in _flat(first))
-        control = Control("cond", bodies, layouts, unset={at for at, flag in enumerate(is_set) if not flag})
+        control = ControlFlow("cond", bodies, layouts, unset={at for at, flag in enumerate(is_set) if not flag})
         return _like(first, self.finish(control, first))[1:]

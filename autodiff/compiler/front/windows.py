@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from autodiff.compiler.front.algebra import apply, cast
-from autodiff.compiler.front.indexing import Selection, in_range
+from autodiff.compiler.front.indexing import SelectedTerms, in_range
 from autodiff.compiler.front.terms import INDEX, Axis, Shape, Shifted, Term
 from autodiff.compiler.front.views import broadcast, iota, place, uniform
 from autodiff.graph.windows import Span, window_shape
 from gradients import keys
 
 
-def select(source: Shape, key: keys.Key, operands: Sequence[Term]) -> tuple[Selection, list[Term]]:
+def select(source: Shape, key: keys.Key, operands: Sequence[Term]) -> tuple[SelectedTerms, list[Term]]:
     """The entries of a window, and the masks of those that are no padding."""
     shape, supply = window_shape(source, key), iter(operands)
     axes: list[Axis | Shifted | int] = []
@@ -35,7 +35,7 @@ def select(source: Shape, key: keys.Key, operands: Sequence[Term]) -> tuple[Sele
         else:
             axes.append(Axis(entry % extent))
         target += type(entry) in (Span, slice)
-    return Selection(shape, tuple(axes), tuple(broadcast(x, shape) for x in indices)), masks
+    return SelectedTerms(shape, tuple(axes), tuple(broadcast(x, shape) for x in indices)), masks
 
 
 def _fitted(start: Term, count: Term, span: Span, extent: int) -> Term:

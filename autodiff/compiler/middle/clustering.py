@@ -14,14 +14,14 @@ from autodiff.compiler.middle.program import Buffer, Nest, Step
 MOST_CANDIDATES = 64
 
 
-class Cluster(Protocol):
+class NestCluster(Protocol):
     def add(self, nest: Nest) -> bool:
         """Take `nest` in if it can run with the members, all of which it follows."""
 
     def score(self) -> float: ...
 
 
-C = TypeVar("C", bound=Cluster)
+C = TypeVar("C", bound=NestCluster)
 
 
 def _followers(steps: Sequence[Step]) -> tuple[list[list[int]], list[int]]:

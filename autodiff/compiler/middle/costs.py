@@ -12,10 +12,10 @@ from functools import cache
 from typing import NamedTuple
 
 from autodiff.compiler.front.sparse_sums import FEWEST_RIVALS
-from autodiff.compiler.front.terms import Callback
+from autodiff.compiler.front.terms import PythonCall
 from autodiff.compiler.middle.expressions import Affine, Expr, Index, variables_of
 from autodiff.compiler.middle.gates import gate_of
-from autodiff.compiler.middle.program import Block, Buffer, Call, Flow, Nest, Schedule, Step, Tiles
+from autodiff.compiler.middle.program import Block, Buffer, CallStep, FlowStep, Nest, Schedule, Step, Tiles
 from autodiff.compiler.middle.rows import WIDEST_SHUFFLED_STRIDE, loaded_rows, stored_rows, stride_along
 from autodiff.compiler.native.host import Host, host
 from autodiff.compiler.native.library import Library
@@ -72,10 +72,10 @@ def duration(step: Step | Block) -> float:
     """About how many cycles a step takes."""
     if isinstance(step, (Block, Tiles)):
         return 1 + sum(map(duration, step.steps if isinstance(step, Block) else step.nests))
-    if isinstance(step, Flow):
+    if isinstance(step, FlowStep):
         return max(map(duration, step.bodies)) * step.trips
-    if isinstance(step, Call):
-        if isinstance(step.callee, Callback):
+    if isinstance(step, CallStep):
+        if isinstance(step.callee, PythonCall):
             return CALLBACK_CYCLES
         count, size = math.prod(step.callee.batch), max(math.prod(x.shape) for x in step.operands + step.results)
         return step.callee.cycles or count * (ROUTINE_CYCLES + (size / max(count, 1)) ** 1.5 / 16)

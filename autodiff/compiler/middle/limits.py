@@ -11,7 +11,7 @@ from __future__ import annotations
 from typing import Any
 
 from autodiff.compiler.front.algebra import is_map, neutral
-from autodiff.compiler.front.terms import Axis, Scope, Shifted, Term
+from autodiff.compiler.front.terms import Axis, Shifted, Term, TermScope
 from autodiff.compiler.front.views import uniform
 
 Counts = dict[int, Term]
@@ -73,7 +73,7 @@ def _window(term: Term) -> Counts:
 
 
 class Limits:
-    def __init__(self, root: Scope) -> None:
+    def __init__(self, root: TermScope) -> None:
         self.demands: dict[Term, Counts] = {}
         self.ahead: dict[Term, frozenset[Term]] = {}  # the counts that are sure to be computed before each term
         terms = root.table.known.values()
@@ -103,7 +103,7 @@ class Limits:
     def _ask(self, term: Term, counts: Counts) -> None:
         self.demands[term] = _common(self.demands[term], counts) if term in self.demands else counts
 
-    def _visit(self, scope: Scope) -> None:
+    def _visit(self, scope: TermScope) -> None:
         for term in scope.results:
             self._ask(term, {})
         for term in reversed(scope.terms):

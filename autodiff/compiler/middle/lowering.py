@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.front.algebra import neutral
-from autodiff.compiler.front.terms import INDEX, Scope, Shape, Term
+from autodiff.compiler.front.terms import INDEX, Shape, Term, TermScope
 from autodiff.compiler.front.views import identity, strides_of, varying_axes
 from autodiff.compiler.middle.coalescing import coalesce
 from autodiff.compiler.middle.elements import Elements, replaced, total
@@ -29,20 +29,20 @@ from autodiff.compiler.middle.program import (
     Access,
     Block,
     Buffer,
-    Call,
-    Check,
+    CallOperand,
+    CallStep,
+    CheckStep,
     Copy,
-    Flow,
+    FlowStep,
     Nest,
     Statement,
-    Strided,
 )
 from autodiff.compiler.middle.spaces import Space, Spaces, limited_space, looped_space
 from autodiff.compiler.middle.storing import Storing, has_effects
 
 
 class Lowering:
-    def __init__(self, root: Scope, spaces: Spaces) -> None:
+    def __init__(self, root: TermScope, spaces: Spaces) -> None:
         self.spaces = spaces
         self.storing = Storing(root, spaces)
         self.limits = Limits(root)
@@ -56,7 +56,7 @@ class Lowering:
             self.assign(Buffer(term.shape, term.dtype, None, "output", position), term)
         coalesce(self.block, spaces, loops=False)
 
-    def terms(self, scope: Scope) -> None:
+    def terms(self, scope: TermScope) -> None:
         for term in self.storing.order(scope):
             if term.kind == "input":
                 self.buffers[term] = Buffer(term.shape, term.dtype, None, "input", term.params)
@@ -64,7 +64,7 @@ class Lowering:
                 self.buffers[term] = Buffer(term.shape, term.dtype, None, "constant", len(self.constants))
                 self.constants.append(term.params)
             elif term.kind == "check":
-                self.block.steps.append(Check(term.params, [self.elements.at(x, ()) for x in term.inputs]))
+                self.block.steps.append(CheckStep(term.params, [self.elements.at(x, ()) for x in term.inputs]))
             elif term.kind == "call":
                 self.call(term)
             elif term.kind == "control":
@@ -173,7 +173,7 @@ class Lowering:
         self.nest(term, space, statements, ordered)
         return out
 
-    def strided(self, term: Term) -> Strided:
+    def strided(self, term: Term) -> CallOperand:
         whole = term in self.buffers
         source, axes = (term, identity(term.shape)) if whole else (term.inputs[0], term.params)
         offset, strides = 0, [0] * len(term.shape)
@@ -181,13 +181,13 @@ class Lowering:
             offset += axis.offset * stride
             for target, step in axis.steps:
                 strides[target] += step * stride
-        return Strided(self.buffers[source].pin(), term.shape, offset, tuple(strides))
+        return CallOperand(self.buffers[source].pin(), term.shape, offset, tuple(strides))
 
     def call(self, term: Term) -> None:
         buffers = self.results[term] = [Buffer(shape, dtype, self.block).pin() for shape, dtype in term.params.results]
-        results = [Strided(buffer, buffer.shape, 0, buffer.strides) for buffer in buffers]
+        results = [CallOperand(buffer, buffer.shape, 0, buffer.strides) for buffer in buffers]
         sites = (term.site,) if term.site else ()
-        self.block.steps.append(Call(term.params, [self.strided(x) for x in term.inputs], results, sites))
+        self.block.steps.append(CallStep(term.params, [self.strided(x) for x in term.inputs], results, sites))
 
     def control(self, term: Term) -> None:
         control, outer = term.params, self.block
@@ -214,9 +214,9 @@ class Lowering:
         written = results + ([counter] if counter else []) + [EFFECTS] * has_effects(term)
         touched.update({(buffer, False): None for buffer in carries} | {(buffer, True): None for buffer in written})
         accesses = [Access(buffer, None, writes) for buffer, writes in touched]
-        outer.steps.append(Flow(control, bodies, counter, accesses, (term.site,) if term.site else ()))
+        outer.steps.append(FlowStep(control, bodies, counter, accesses, (term.site,) if term.site else ()))
 
-    def body(self, scope: Scope, carries: list[Buffer], rows: list[Buffer], leading: Index, loops: bool) -> Block:
+    def body(self, scope: TermScope, carries: list[Buffer], rows: list[Buffer], leading: Index, loops: bool) -> Block:
         block = self.block = Block(carries)
         self.buffers.update(zip(scope.arguments, carries))
         self.terms(scope)

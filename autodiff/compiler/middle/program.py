@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.front.terms import BOOL, Callback, Control, Failure, Routine, Shape
+from autodiff.compiler.front.terms import BOOL, ControlFlow, Failure, PythonCall, Routine, Shape
 from autodiff.compiler.front.views import strides_of
 from autodiff.compiler.middle.expressions import USUAL_COUNT, Affine, Expr, Index, atoms, combine, postorder
 from gradients.lazy import cached_property
@@ -167,7 +167,7 @@ class Copy:
 
 
 @dataclass(eq=False)
-class Check:
+class CheckStep:
     failure: Failure
     exprs: list[Expr]  # whether it failed, then the payload
 
@@ -176,7 +176,7 @@ class Check:
         return [*_loads(postorder(self.exprs, {})), Access(EFFECTS, None, True)]
 
 
-class Strided(NamedTuple):
+class CallOperand(NamedTuple):
     """An operand of a call: its entry at `index` is at `offset + sum(index * strides)` in `buffer`."""
 
     buffer: Buffer
@@ -186,15 +186,15 @@ class Strided(NamedTuple):
 
 
 @dataclass(eq=False)
-class Call:
-    callee: Routine | Callback
-    operands: list[Strided]
-    results: list[Strided]
+class CallStep:
+    callee: Routine | PythonCall
+    operands: list[CallOperand]
+    results: list[CallOperand]
     sites: tuple[Any, ...]
 
     @property
     def accesses(self) -> list[Access]:
-        written = [result.buffer for result in self.results] + [EFFECTS] * isinstance(self.callee, Callback)
+        written = [result.buffer for result in self.results] + [EFFECTS] * isinstance(self.callee, PythonCall)
         return [Access(x.buffer, None, False) for x in self.operands] + [Access(x, None, True) for x in written]
 
 
@@ -211,10 +211,10 @@ class Block:
 
 
 @dataclass(eq=False)
-class Flow:
+class FlowStep:
     """A loop or a branch. `accesses` lists what its bodies do to the buffers of outer blocks."""
 
-    control: Control
+    control: ControlFlow
     bodies: list[Block]
     counter: Buffer | None
     accesses: list[Access]
@@ -248,4 +248,4 @@ class Tiles:
         return [access for access in every if access.buffer.root not in self.local]
 
 
-Step = Nest | Copy | Check | Call | Flow | Tiles
+Step = Nest | Copy | CheckStep | CallStep | FlowStep | Tiles

@@ -11,7 +11,7 @@ from autodiff.compiler.middle.collapsing import collapsed
 from autodiff.compiler.middle.costs import CALLBACK_CYCLES, duration, work
 from autodiff.compiler.middle.fusion import fuse, read_roots, without_dead_stores
 from autodiff.compiler.middle.kernels import Kernels, Setting
-from autodiff.compiler.middle.program import Access, Block, Flow, Nest, Step
+from autodiff.compiler.middle.program import Access, Block, FlowStep, Nest, Step
 from autodiff.compiler.middle.spaces import Spaces
 from autodiff.compiler.middle.tiling import Group, Tiling, are_threads_worthwhile, groups_for, weight
 
@@ -45,12 +45,12 @@ def _schedule(setting: Setting, spaces: Spaces) -> None:
             continue
         kernels = Kernels(setting)
         for step in steps:
-            if isinstance(step, Flow):
+            if isinstance(step, FlowStep):
                 block.steps += kernels.scheduled(_schedule_bodies(step, setting, spaces))
             block.steps += kernels.scheduled([step]) if isinstance(step, Nest) else [step]
 
 
-def _schedule_bodies(flow: Flow, outer: Setting, spaces: Spaces) -> list[Nest]:
+def _schedule_bodies(flow: FlowStep, outer: Setting, spaces: Spaces) -> list[Nest]:
     """Returns the nests that must now run before the loop."""
     changes = {access.buffer.root for access in flow.accesses if access.writes}
     before: list[Nest] = []

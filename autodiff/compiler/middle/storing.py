@@ -9,7 +9,7 @@ import heapq
 import math
 from collections import Counter
 
-from autodiff.compiler.front.terms import Axis, Callback, Routine, Scope, Shifted, Term
+from autodiff.compiler.front.terms import Axis, PythonCall, Routine, Shifted, Term, TermScope
 from autodiff.compiler.front.views import varying_axes
 from autodiff.compiler.middle.limits import count_of
 from autodiff.compiler.middle.spaces import Spaces
@@ -30,7 +30,7 @@ def _own_cost(term: Term) -> int:
 
 
 class Storing:
-    def __init__(self, root: Scope, spaces: Spaces) -> None:
+    def __init__(self, root: TermScope, spaces: Spaces) -> None:
         self.spaces = spaces
         self.stored: set[Term] = set()
         self.poured: set[Term] = set()  # reshapes whose operand is written straight into a concatenation
@@ -92,7 +92,7 @@ class Storing:
             return term.inputs[: term.params.carries]
         return term.inputs[:1] if self.is_in_place(term) else ()
 
-    def mark(self, scope: Scope) -> None:
+    def mark(self, scope: TermScope) -> None:
         """From the results backwards, count how each term is read."""
         self.reads.update(scope.results)
         overwritten = {x for term in scope.terms for x in self.overwritten_by(term)}
@@ -120,12 +120,12 @@ class Storing:
                 self.stored.add(term)
             self._count_reads(term)
 
-    def _is_read_now(self, part: Term, scope: Scope) -> bool:
+    def _is_read_now(self, part: Term, scope: TermScope) -> bool:
         """Whether to store this part of an array that is about to be written, lest the write need a copy."""
         is_window = Shifted in map(type, part.params)
         return 2 * part.size <= part.inputs[0].size and not (is_window and self._is_summed_first(part, scope))
 
-    def _is_summed_first(self, window: Term, scope: Scope) -> bool:
+    def _is_summed_first(self, window: Term, scope: TermScope) -> bool:
         """Whether the window only goes into sums that every write to its array has to wait for."""
         inline, sums = {window}, set[Term]()
         awaited: dict[Term, set[Term]] = {}
@@ -159,7 +159,7 @@ class Storing:
             if overlaps or not varying.issuperset(self.spaces[term.shape].looped):
                 self.repeated.add(x)
 
-    def weigh(self, scope: Scope) -> None:
+    def weigh(self, scope: TermScope) -> None:
         """From the inputs forwards, store the terms that would cost more to compute again."""
         for term in scope.terms:
             if term.kind == "control":
@@ -200,7 +200,7 @@ class Storing:
             return cost > CHEAP_IF_HUGE
         return cost > (CHEAP_IF_LARGE if size > CACHED_BYTES else CHEAP_IF_CACHED)
 
-    def order(self, scope: Scope) -> list[Term]:
+    def order(self, scope: TermScope) -> list[Term]:
         """The scope's terms, with each that overwrites an input put off until that input's other readers are done."""
         terms = scope.terms
         late = [bool(self.overwritten_by(term)) for term in terms]
@@ -230,4 +230,4 @@ def has_effects(term: Term) -> bool:
     """Whether the term may fail or never end, so that it must not run before the guards that precede it."""
     if term.kind == "control":
         return term.params.name == "while" or any(has_effects(x) for body in term.params.bodies for x in body.terms)
-    return term.kind == "check" or isinstance(term.params, Callback)
+    return term.kind == "check" or isinstance(term.params, PythonCall)

@@ -37,7 +37,7 @@ SECOND_CACHE_BYTES, CACHE_LINES_BYTES = 512 * 1024, 128
 
 
 @dataclass
-class Use:
+class StorageUse:
     """How a group uses a storage: the ways in which all accesses keep to their tile, and how they write."""
 
     places: set[tuple[tuple[int, ...], int, Affine]]
@@ -54,17 +54,17 @@ class Group:
         self.along, self.preference = along, preference
         self.nests: list[Nest] = []
         self.cycles = 0.0
-        self.uses: dict[Buffer, Use] = {}
+        self.uses: dict[Buffer, StorageUse] = {}
 
-    def _use(self, access: Access, before: Use | None) -> Use:
+    def _use(self, access: Access, before: StorageUse | None) -> StorageUse:
         shape, index = access.buffer.shape, access.at or ()
         places = {
             (shape, axis, at) for axis, at in enumerate(index) if len(at.terms) == 1 and at.terms[0][0] is self.along
         }
         manners: set[Hashable] = {access.combine and (shape, access.combine)}
         if before is None:
-            return Use(places, manners, access.writes)
-        return Use(places & before.places, manners | before.manners, access.writes or before.written)
+            return StorageUse(places, manners, access.writes)
+        return StorageUse(places & before.places, manners | before.manners, access.writes or before.written)
 
     def add(self, nest: Nest) -> bool:
         if (
@@ -78,7 +78,7 @@ class Group:
             preferences = _preferences(nest)
             if preferences[self.along] < max(preferences.values()) / 2:
                 return False
-        uses: dict[Buffer, Use] = {}
+        uses: dict[Buffer, StorageUse] = {}
         for access in nest.accesses:
             root = access.buffer.root
             uses[root] = self._use(access, uses.get(root) or self.uses.get(root))

@@ -8,18 +8,17 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import count
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from autodiff.compiler.native.host import Host, host
+from autodiff.compiler.native.writer import FunctionWriter
 
 _FLOATS = {"float": 32, "double": 64}
 MOST_ON_STACK = 32 * 1024  # bytes of one array
-RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 
 
 class Type(NamedTuple):
@@ -229,18 +228,15 @@ class Function:
     def __init__(self, module: Module, parameters: Sequence[Type]) -> None:
         self.module = module
         self.parameters = [Value(self, type, f"%a{position}") for position, type in enumerate(parameters)]
-        self.allocations: list[str] = []
-        self.lines: list[str] = []
+        self.out = FunctionWriter("")  # The signature is known only with the result.
+        self.lines, self.do = self.out.lines, self.out.do
         self.releases: list[str] = []
-        self._numbers = count()
-
-    def do(self, instruction: str) -> None:
-        self.lines.append(instruction)
 
     def emit(self, type: Type, instruction: str) -> Value:
-        name = f"%v{next(self._numbers)}"
-        self.do(instruction if type == VOID else f"{name} = {instruction}")
-        return Value(self, type, name)
+        if type != VOID:
+            return Value(self, type, self.out.let(instruction))
+        self.do(instruction)
+        return Value(self, type, "")
 
     def constant(self, type: Type, number: Value | float) -> Value:
         return number if isinstance(number, Value) else Value(self, type, type.literal(number))
@@ -259,13 +255,11 @@ class Function:
         """Memory that lasts until the function returns. A thread's stack may be small, so much of it is `malloc`'s."""
         if (count := size * element.width * element.bits // 8 if size > 1 else 0) > MOST_ON_STACK:
             return self._on_heap(element, count)
-        name = f"%v{next(self._numbers)}"
-        self.allocations.append(f"{name} = alloca [{size} x {element}]" + (", align 64" if size > 1 else ""))
-        return Array(Value(self, POINTER, name), element)
+        return Array(Value(self, POINTER, self.out.slot(f"[{size} x {element}]", is_aligned=size > 1)), element)
 
     def _on_heap(self, element: Type, count: int) -> Array:
-        block, address, behind, skipped, name = (f"%v{next(self._numbers)}" for _ in range(5))
-        self.allocations += [
+        block, address, behind, skipped, name = (self.out.name("%v") for _ in range(5))
+        self.out.slots += [
             f"{block} = call ptr {self.module.declare('declare ptr @malloc(i64)')}(i64 {count + 64})",
             f"{address} = ptrtoint ptr {block} to i64",
             f"{behind} = sub i64 0, {address}",
@@ -280,29 +274,17 @@ class Function:
         positions = Value(self, Type("i32", width), f"<{', '.join(f'i32 {lane}' for lane in range(width))}>")
         return positions < at_most(self.constant(INDEX, lanes), width).cast("trunc", "i32").splat(width)
 
-    @contextmanager
-    def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:
-        label = f"if{next(self._numbers)}"
-        self.do(f"br {condition}, label %{label}, label %{label}.end{RARELY * rarely}\n{label}:")
-        yield
-        self.do(f"br label %{label}.end\n{label}.end:")
+    def when(self, condition: Value, rarely: bool = False) -> AbstractContextManager[None]:
+        return self.out.when(condition.name, rarely)
 
     def either(self, condition: Value) -> Iterator[bool]:
-        """Yields True while the code for a true `condition` is to be written, and then False for the other side."""
-        for side in (True, False):
-            with self.when(condition if side else ~condition):
-                yield side
+        return self.out.either(condition.name)
 
     @contextmanager
     def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
-        """Repeat the block for each index in `range(start, stop, step)`, where `step` is positive."""
-        label = f"for{next(self._numbers)}"
-        counter = Variable(self.constant(INDEX, start))
-        self.do(f"br {counter.get() < stop}, label %{label}, label %{label}.end\n{label}:")
-        index = counter.get()
-        yield index
-        counter.set(index + step)
-        self.do(f"br {counter.get() < stop}, label %{label}, label %{label}.end\n{label}.end:")
+        first, last = (x.name if isinstance(x, Value) else x for x in (start, stop))
+        with self.out.loop(first, last, step) as index:
+            yield Value(self, INDEX, index)
 
 
 class Module:
@@ -330,8 +312,9 @@ class Module:
             function = Function(self, parameters)
             result = write(*function.parameters)
             signature = f"{result.type if result else VOID} {symbol}({', '.join(map(str, function.parameters))})"
-            body = "\n".join([*function.allocations, *function.lines, *function.releases, f"ret {result or VOID}"])
-            self._texts[symbol] = f"define internal {signature} nounwind {attributes} {{\n{body}\n}}"
+            function.out.signature = f"internal {signature} nounwind {attributes}"
+            function.lines += [*function.releases, f"ret {result or VOID}"]
+            self._texts[symbol] = function.out.text()
         return symbol
 
     def text(self) -> str:

@@ -10,12 +10,12 @@ from numpy.typing import DTypeLike
 from autodiff.compiler.native.assembler import Array, Module, Type, Value, Variable, at_most, where
 from autodiff.compiler.native.foreign import call_lapack
 from autodiff.compiler.native.substitution import Triangle, sweep
-from autodiff.compiler.native.tiles import Routine, Tile, blocks, routine
+from autodiff.compiler.native.tiles import NativeRoutine, Tile, blocks, routine
 
 FEWEST_FOR_PANELS, LAPACK_CHOLESKY = 16, 1024
 
 
-def cholesky(module: Module, dtype: DTypeLike, n: int) -> Routine:
+def cholesky(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     """`(a, lower)`: the lower Cholesky factor, read from the lower triangle of `a`."""
     element = Type.of(dtype)
 

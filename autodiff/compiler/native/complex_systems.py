@@ -4,7 +4,7 @@ from numpy.typing import DTypeLike
 
 from autodiff.compiler.native.assembler import Array, Module, Type, Value
 from autodiff.compiler.native.foreign import call_lapack
-from autodiff.compiler.native.tiles import Routine, routine
+from autodiff.compiler.native.tiles import NativeRoutine, routine
 
 
 def _copy(source: Array, target: Array, pairs: int) -> None:
@@ -12,7 +12,7 @@ def _copy(source: Array, target: Array, pairs: int) -> None:
         (target + at).store((source + at).load(2))
 
 
-def complex_lu(module: Module, dtype: DTypeLike, n: int) -> Routine:
+def complex_lu(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     """`(a, factors)`, where `factors` has room for the row swaps after the matrix. A singular matrix fails."""
 
     def write(a: Array, factors: Array, *_: object) -> Value:
@@ -22,7 +22,7 @@ def complex_lu(module: Module, dtype: DTypeLike, n: int) -> Routine:
     return routine(module, ("complex_lu", n), Type.of(dtype), 2, write)
 
 
-def complex_solve(module: Module, dtype: DTypeLike, n: int, columns: int, transposed: bool) -> Routine:
+def complex_solve(module: Module, dtype: DTypeLike, n: int, columns: int, transposed: bool) -> NativeRoutine:
     """`(factors, b, x)`: solve with the factorised matrix, or its transpose."""
 
     def write(factors: Array, b: Array, x: Array, *_: object) -> None:

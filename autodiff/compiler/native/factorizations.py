@@ -11,14 +11,14 @@ from numpy.typing import DTypeLike
 
 from autodiff.compiler.native.assembler import INDEX, Array, Module, Type, Value, Variable, at_most, where
 from autodiff.compiler.native.foreign import call_c, call_lapack, fortran_integer
-from autodiff.compiler.native.tiles import Routine, Tile, blocks, routine
+from autodiff.compiler.native.tiles import NativeRoutine, Tile, blocks, routine
 from autodiff.compiler.native.workers import parallel_for
 
 LAPACK_LU = 2048
 _PARALLEL_LU = 160
 
 
-class Factors(NamedTuple):
+class FactorStorage(NamedTuple):
     """Where an LU lives in its buffer: L and U in one matrix with these strides, then LAPACK's 1-based row swaps."""
 
     n: int
@@ -26,12 +26,12 @@ class Factors(NamedTuple):
     across: int
 
     @staticmethod
-    def of(module: Module, element: Type, n: int) -> "Factors":
+    def of(module: Module, element: Type, n: int) -> "FactorStorage":
         if n >= LAPACK_LU:
-            return Factors(n, 1, n)
+            return FactorStorage(n, 1, n)
         # Rows are padded to whole panels, and to an odd number of cache lines so that a column spreads over the cache.
         width = Tile.fitting(module, element, n).width
-        return Factors(n, blocks(n, width) * width + (n > width) * 512 // element.bits, 1)
+        return FactorStorage(n, blocks(n, width) * width + (n > width) * 512 // element.bits, 1)
 
     @property
     def size(self) -> int:
@@ -49,13 +49,13 @@ class Factors(NamedTuple):
 def lu_bytes(module: Module, dtype: DTypeLike, n: int) -> int:
     """The size of the buffer that `lu` fills."""
     element = Type.of(dtype)
-    return Factors.of(module, element, n).size * element.bits // 8 + 8 * n
+    return FactorStorage.of(module, element, n).size * element.bits // 8 + 8 * n
 
 
-def lu(module: Module, dtype: DTypeLike, n: int) -> Routine:
+def lu(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     """`(a, factors)`: LU with row pivoting. A singular matrix fails, but its factors still give its determinant."""
     element = Type.of(dtype)
-    form, tile = Factors.of(module, element, n), Tile.fitting(module, element, n)
+    form, tile = FactorStorage.of(module, element, n), Tile.fitting(module, element, n)
 
     def write(a: Array, factors: Array, scratch: Array, threads: Value | None) -> Value:
         function = a.function
@@ -80,7 +80,7 @@ def lu(module: Module, dtype: DTypeLike, n: int) -> Routine:
     return routine(module, ("lu", n), element, 2, write, parallel=_PARALLEL_LU <= n < LAPACK_LU)
 
 
-def _factor_panel(tile: Tile, form: Factors, factors: Array, corner: Value) -> None:
+def _factor_panel(tile: Tile, form: FactorStorage, factors: Array, corner: Value) -> None:
     """Eliminate the columns of the panel that starts at `corner`, swapping whole rows."""
     function, width, (n, step, _) = factors.function, tile.width, form
     with function.loop(corner, at_most(corner + width, n)) as j:
@@ -106,7 +106,7 @@ def _factor_panel(tile: Tile, form: Factors, factors: Array, corner: Value) -> N
             column[i * step] = multiplier
 
 
-def _update_panel(tile: Tile, form: Factors, index: Value, pointer: Value, corner: Value) -> None:
+def _update_panel(tile: Tile, form: FactorStorage, index: Value, pointer: Value, corner: Value) -> None:
     """Bring a later panel up to date with the one at `corner`: solve for its rows of U, then reduce those below."""
     function, width, (n, step, _) = index.function, tile.width, form
     lower = Array(pointer, tile.element) + (corner * (step + 1))
@@ -132,7 +132,7 @@ def has_zero(values: Array, count: int, step: int) -> Value:
     return found.get()
 
 
-def _slogdet(form: Factors, factors: Array) -> tuple[Value, Value]:
+def _slogdet(form: FactorStorage, factors: Array) -> tuple[Value, Value]:
     function, single = factors.function, factors.element.bits == 32
     sign, total = Variable(function.constant(factors.element, 1)), Variable(function.constant(Type("double"), 0))
     with function.loop(0, form.n) as i:
@@ -147,23 +147,23 @@ def _narrow(double: Value, element: Type) -> Value:
     return double.cast("fptrunc", "float") if element.bits == 32 else double
 
 
-def lu_slogdet(module: Module, dtype: DTypeLike, n: int) -> Routine:
+def lu_slogdet(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     """`(factors, sign, logarithm)`: the determinant's sign and the logarithm of its size."""
     element = Type.of(dtype)
 
     def write(factors: Array, sign: Array, logarithm: Array, *_: object) -> None:
-        sign[0], total = _slogdet(Factors.of(module, element, n), factors)
+        sign[0], total = _slogdet(FactorStorage.of(module, element, n), factors)
         logarithm[0] = _narrow(total, element)
 
     return routine(module, ("slogdet", n), element, 3, write)
 
 
-def lu_det(module: Module, dtype: DTypeLike, n: int) -> Routine:
+def lu_det(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     """`(factors, out)`: the determinant. As in NumPy it goes through logarithms, so no partial product overflows."""
     element = Type.of(dtype)
 
     def write(factors: Array, out: Array, *_: object) -> None:
-        sign, total = _slogdet(Factors.of(module, element, n), factors)
+        sign, total = _slogdet(FactorStorage.of(module, element, n), factors)
         out[0] = sign * _narrow(call_c("exp", total), element)
 
     return routine(module, ("det", n), element, 2, write)

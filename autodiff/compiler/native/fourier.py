@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autodiff.compiler.native.assembler import INDEX, POINTER, VOID, Array, Module, Type, Value, at_most
-from autodiff.compiler.native.tiles import Routine, blocks, routine
+from autodiff.compiler.native.tiles import NativeRoutine, blocks, routine
 from autodiff.compiler.native.transposition import transposed
 from autodiff.compiler.native.workers import parallel_for
 
@@ -52,7 +52,7 @@ def positions(n: int) -> np.ndarray:
 
 def fourier(
     module: Module, dtype: DTypeLike, groups: int, columns: int, n: int, source: Side, target: Side, scale: float
-) -> Routine:
+) -> NativeRoutine:
     """`(roots, positions, *source, *target)`, where `roots` has `exp(-2j * pi * k / n)` as pairs of reals.
 
     What the source lacks is zero, and what the target lacks is dropped.

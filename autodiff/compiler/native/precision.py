@@ -11,7 +11,7 @@ LN10 = Fraction("2.30258509299404568401799145468436420760110148862877297603333")
 PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494")
 
 
-class Layout(NamedTuple):
+class FloatFormat(NamedTuple):
     """The bits of a float's fraction, and the bias of its exponent."""
 
     fraction: int
@@ -23,8 +23,8 @@ class Layout(NamedTuple):
         return 1.5 * 2**self.fraction
 
 
-def layout(x: Value) -> Layout:
-    return Layout(52, 1023) if x.type.bits == 64 else Layout(23, 127)
+def layout(x: Value) -> FloatFormat:
+    return FloatFormat(52, 1023) if x.type.bits == 64 else FloatFormat(23, 127)
 
 
 def split(constant: Fraction, *bits: int) -> list[float]:

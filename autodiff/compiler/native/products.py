@@ -9,7 +9,7 @@ from functools import partial
 from numpy.typing import DTypeLike
 
 from autodiff.compiler.native.assembler import INDEX, VOID, Array, Module, Type, Value, Variable, at_most, where
-from autodiff.compiler.native.tiles import PARALLEL_WORK, Routine, Tile, blocks, routine
+from autodiff.compiler.native.tiles import PARALLEL_WORK, NativeRoutine, Tile, blocks, routine
 from autodiff.compiler.native.transposition import transposer
 from autodiff.compiler.native.workers import parallel_for
 
@@ -21,7 +21,9 @@ _FEWEST_ROWS, _MOST_ROWS = 48, 264  # Of a task. More rows share the packing; fe
 _SHALLOWEST_PART = 2048
 
 
-def gemm(module: Module, dtype: DTypeLike, m: int, n: int, k: int, a_strides: Strides, b_strides: Strides) -> Routine:
+def gemm(
+    module: Module, dtype: DTypeLike, m: int, n: int, k: int, a_strides: Strides, b_strides: Strides
+) -> NativeRoutine:
     """`(a, b, c)`: set the contiguous m by n `c` to the product of the m by k `a` and `b`. Strides count elements.
 
     No size may be zero.

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from autodiff.compiler.native.assembler import INT32, Array, Module, Type, Value, at_most
 from autodiff.compiler.native.foreign import call_lapack, fortran_integer
-from autodiff.compiler.native.tiles import Routine, blocks, routine
+from autodiff.compiler.native.tiles import NativeRoutine, blocks, routine
 from autodiff.compiler.native.workers import parallel_for
 
 LARGEST = 24
@@ -20,7 +20,7 @@ _WORK, _TASK_ENTRIES = 8192, 256  # the workspace is more than either routine as
 
 def _batched(
     module: Module, name: tuple[object, ...], dtype: DTypeLike, count: int, sizes: list[int], one: Callable[..., Value]
-) -> Routine:
+) -> NativeRoutine:
     """`(a, *results, statuses)`, from `one(copy of a, *results, work, integer work)`, which gives a status."""
     element, share = Type.of(dtype), blocks(_TASK_ENTRIES, sizes[0])
     tasks = blocks(count, share)
@@ -42,7 +42,7 @@ def _batched(
     return routine(module, (*name, count), element, len(sizes) + 1, write, parallel=tasks > 1)
 
 
-def eigh(module: Module, dtype: DTypeLike, count: int, n: int, lower: bool) -> Routine:
+def eigh(module: Module, dtype: DTypeLike, count: int, n: int, lower: bool) -> NativeRoutine:
     """`(a, values, vectors, statuses)`."""
 
     def one(a: Array, values: Array, vectors: Array, work: Array, integers: Array) -> Value:
@@ -54,7 +54,7 @@ def eigh(module: Module, dtype: DTypeLike, count: int, n: int, lower: bool) -> R
     return _batched(module, ("eigh", n, lower), dtype, count, [n * n, n, n * n], one)
 
 
-def svd(module: Module, dtype: DTypeLike, count: int, m: int, n: int, full: bool) -> Routine:
+def svd(module: Module, dtype: DTypeLike, count: int, m: int, n: int, full: bool) -> NativeRoutine:
     """`(a, u, s, vh, statuses)`."""
     columns, rows = (m, n) if full else (min(m, n),) * 2
 

@@ -20,8 +20,8 @@ from autodiff.compiler.native.assembler import (
     Variable,
     at_most,
 )
-from autodiff.compiler.native.factorizations import Factors, has_zero
-from autodiff.compiler.native.tiles import PARALLEL_WORK, Routine, Tile, blocks, routine
+from autodiff.compiler.native.factorizations import FactorStorage, has_zero
+from autodiff.compiler.native.tiles import PARALLEL_WORK, NativeRoutine, Tile, blocks, routine
 from autodiff.compiler.native.workers import parallel_for
 
 
@@ -37,28 +37,28 @@ class Triangle(NamedTuple):
 
 def solve_triangular(
     module: Module, dtype: DTypeLike, n: int, columns: int, lower: bool, transposed: bool = False, unit: bool = False
-) -> Routine:
+) -> NativeRoutine:
     """`(a, b, x)`: solve with the lower or upper triangle of `a`, or its transpose. A zero on its diagonal fails."""
     triangle = Triangle(n, 1, lower, unit)
     name = "solve_triangular", n, columns, lower, transposed, unit
     return _solver(module, name, Type.of(dtype), n, columns, [triangle.transpose() if transposed else triangle])
 
 
-def lu_solve(module: Module, dtype: DTypeLike, n: int, columns: int, transposed: bool = False) -> Routine:
+def lu_solve(module: Module, dtype: DTypeLike, n: int, columns: int, transposed: bool = False) -> NativeRoutine:
     """`(factors, b, x)`: solve with the factorised matrix, or its transpose."""
     element = Type.of(dtype)
-    form, name = Factors.of(module, element, n), ("lu_solve", n, columns, transposed)
+    form, name = FactorStorage.of(module, element, n), ("lu_solve", n, columns, transposed)
     return _solver(module, name, element, n, columns, _triangles(form, transposed), form, transposed)
 
 
-def lu_inverse(module: Module, dtype: DTypeLike, n: int) -> Routine:
+def lu_inverse(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     """`(factors, out)`: the inverse of the factorised matrix."""
     element = Type.of(dtype)
-    form = Factors.of(module, element, n)
+    form = FactorStorage.of(module, element, n)
     return _solver(module, ("lu_inverse", n), element, n, n, _triangles(form, False), form, identity=True)
 
 
-def _triangles(form: Factors, transposed: bool) -> list[Triangle]:
+def _triangles(form: FactorStorage, transposed: bool) -> list[Triangle]:
     lower, upper = (Triangle(form.down, form.across, lower, unit=lower) for lower in (True, False))
     return [upper.transpose(), lower.transpose()] if transposed else [lower, upper]
 
@@ -70,10 +70,10 @@ def _solver(
     n: int,
     columns: int,
     triangles: list[Triangle],
-    pivoted: Factors | None = None,
+    pivoted: FactorStorage | None = None,
     transposed: bool = False,
     identity: bool = False,
-) -> Routine:
+) -> NativeRoutine:
     """A pivoted solve reorders the rows of `b` on the way in or, if transposed, those of `x` on the way out."""
     tile = Tile.fitting(module, element, columns)
     width, panels = tile.width, blocks(columns, tile.width)
@@ -114,7 +114,7 @@ def _solver(
     return routine(module, name, element, 2 if identity else 3, write, scratch_bytes, parallel)
 
 
-def _order_rows(form: Factors, factors: Array, order: Array) -> None:
+def _order_rows(form: FactorStorage, factors: Array, order: Array) -> None:
     """Find which row of the matrix became each row of its factors."""
     with order.function.loop(0, form.n) as i:
         order[i] = i

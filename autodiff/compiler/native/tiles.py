@@ -24,7 +24,7 @@ from autodiff.compiler.native.assembler import (
 PARALLEL_WORK = 2**18
 
 
-class Routine(NamedTuple):
+class NativeRoutine(NamedTuple):
     """An `i32(ptr ..., ptr scratch, i64 threads)` that returns 0, or 1 for a singular or indefinite matrix.
 
     `scratch` is the bytes it needs, aligned to 64. `parallel` says whether it uses the pool. No arrays may overlap.
@@ -43,7 +43,7 @@ def routine(
     write: Callable[..., Value | None],
     scratch: int = 0,
     parallel: bool = False,
-) -> Routine:
+) -> NativeRoutine:
     """Define a routine as `write(*arrays, scratch, threads)`, which may return whether it failed.
 
     `name` must hold everything that the body depends on. `threads` is None unless the routine is parallel.
@@ -55,7 +55,7 @@ def routine(
         return failed.cast("zext", "i32") if failed else threads.function.constant(INT32, 0)
 
     symbol = module.define(".".join(map(str, (*name, element))), [POINTER] * (arrays + 1) + [INDEX], body)
-    return Routine(symbol, scratch, parallel)
+    return NativeRoutine(symbol, scratch, parallel)
 
 
 def blocks(size: int, block: int) -> int:

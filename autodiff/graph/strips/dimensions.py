@@ -136,7 +136,7 @@ class Dimensions:
                         self._join(axes[0], other)  # type: ignore[arg-type]
 
 
-class Role(enum.Enum):
+class Share(enum.Enum):
     WHOLE = "is the same in every strip"
     PART = "is the strip's own part of the value"
     SUMMAND = "adds up to the value over all strips"
@@ -158,12 +158,12 @@ class Cut:
         roots = [(at, self.dimensions.find(node, at)) for at, extent in enumerate(node.shape) if extent == self.extent]
         return [at for at, root in roots if root[0] is self.root[0] and root[1] == self.root[1]]
 
-    def role(self, node: Node) -> Role:
+    def role(self, node: Node) -> Share:
         """What an op gives when it runs on parts and whole values."""
         own, given = self.axes(node), {at: axes for at, x in enumerate(node.inputs) if (axes := self.axes(x))}
         if isinstance(node, Results) and is_known_control(node):
             self._enter(node, [False] * len(node.inputs))
-            return Role.WHOLE
+            return Share.WHOLE
         if len(own) > 1 or not node.op.pure or node.op.name == "guard":
             raise CannotCut
         if node.op is output and node.inputs[0] in self.results:
@@ -171,13 +171,17 @@ class Cut:
             if len(own) != len(self.axes(inner)):
                 raise CannotCut
             return (
-                Role.PART if own else Role.SUMMAND if self.results[node.inputs[0]][node.params["index"]] else Role.WHOLE
+                Share.PART
+                if own
+                else Share.SUMMAND
+                if self.results[node.inputs[0]][node.params["index"]]
+                else Share.WHOLE
             )
         if node.op is constant or not (own or given):
-            return Role.PART if own else Role.WHOLE
+            return Share.PART if own else Share.WHOLE
         for result, operands in self.dimensions.of_node.get(node, ()):
             if own == [result] * (result is not None) and given == {at: [axis] for at, axis in operands.items()}:
-                return Role.PART if own else Role.SUMMAND
+                return Share.PART if own else Share.SUMMAND
         raise CannotCut
 
     def _enter(self, node: Node, summands: Sequence[bool]) -> None:
@@ -209,14 +213,14 @@ class Cut:
             role = self.role(node)
             if any(given) and not _keeps_summands(node, given, role):
                 raise CannotCut
-            if any(given) or role is Role.SUMMAND:
+            if any(given) or role is Share.SUMMAND:
                 self.summands.add(node)
         return [y in self.summands for y in function.outputs]
 
 
-def _keeps_summands(node: Node, given: Sequence[bool], role: Role) -> bool:
+def _keeps_summands(node: Node, given: Sequence[bool], role: Share) -> bool:
     if node.dtype is None or node.dtype.kind not in "fc" or not is_linear(node.op, given):
         return False
     if any(flag and x.dtype.kind not in "fc" for x, flag in zip(node.inputs, given)):
         return False
-    return role is Role.WHOLE or (role is Role.SUMMAND and node.op is scatter_add)
+    return role is Share.WHOLE or (role is Share.SUMMAND and node.op is scatter_add)

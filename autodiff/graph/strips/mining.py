@@ -17,7 +17,7 @@ from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node, topological_order
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage, stage_function
-from autodiff.graph.strips.dimensions import CannotCut, Cut, Dimensions, Role, operand_pairs
+from autodiff.graph.strips.dimensions import CannotCut, Cut, Dimensions, Share, operand_pairs
 from autodiff.graph.strips.regions import Region, bytes_of
 from autodiff.tape.direct import data_operands
 from gradients import Spec
@@ -182,17 +182,17 @@ def _one_pass(region: Region, length: int, results: list[Node], whole: dict[Node
 
     def is_given(x: Node) -> bool:
         if x in roles:
-            return roles[x] is Role.SUMMAND and x in whole
+            return roles[x] is Share.SUMMAND and x in whole
         with contextlib.suppress(CannotCut):  # What is cheap to compute again need not be stored whole.
             return not (
-                x.op is constant or (x.op.cheap and cut.axes(x) and cut.role(x) is Role.PART and x not in inputs)
+                x.op is constant or (x.op.cheap and cut.axes(x) and cut.role(x) is Share.PART and x not in inputs)
             )
         return True
 
     inputs = set(region.function.inputs)
     given = {x for x in [*inputs, *region.function.nodes] if is_given(x)}
     nodes = topological_order(results, given)
-    parts = [roles[y] is Role.PART for y in results]
+    parts = [roles[y] is Share.PART for y in results]
 
     def on_strip(number: Node | None) -> list[Array]:
         strip = Strip(cut, length, number)
@@ -200,7 +200,7 @@ def _one_pass(region: Region, length: int, results: list[Node], whole: dict[Node
             x: strip.part(x, whole[x]) for x in dict.fromkeys(x for node in nodes for x in node.inputs) if x in given
         }
         strip.run(nodes, known)
-        return [strip.once(known[y]) if roles[y] is Role.WHOLE else known[y] for y in results]
+        return [strip.once(known[y]) if roles[y] is Share.WHOLE else known[y] for y in results]
 
     # Sums that are stacked, and not carried, leave the strips free to run on any thread.
     count, sums = cut.extent // length, [y for y, is_part in zip(results, parts) if not is_part]

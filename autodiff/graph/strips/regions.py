@@ -7,7 +7,7 @@ import math
 from autodiff.graph.function import Function, subfunctions
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node, Results
-from autodiff.graph.strips.dimensions import CannotCut, Cut, Role
+from autodiff.graph.strips.dimensions import CannotCut, Cut, Share
 
 MOST_PASSES, FEWEST_STRIPS, SHORTEST_STRIP = 3, 3, 4
 MOST_REPEATED = 0.25  # of the work on parts, spent on what every strip does again
@@ -30,14 +30,14 @@ class Region:
 
     def __init__(self, function: Function, cut: Cut, lightest: int) -> None:
         self.function, self.cut = function, cut
-        self.roles: dict[Node, Role] = {}
+        self.roles: dict[Node, Share] = {}
         self.passes: dict[Node, int] = dict.fromkeys(function.inputs, 0)  # For a whole node, the passes before it.
         joined: set[Node] = set()
         for node in function.nodes:
-            inside = any(self.roles.get(x, Role.SUMMAND) is not Role.SUMMAND for x in node.inputs)
+            inside = any(self.roles.get(x, Share.SUMMAND) is not Share.SUMMAND for x in node.inputs)
             is_late = not joined.isdisjoint(node.inputs)
             role = None if is_late else self._role(node, inside, lightest)
-            earliest = max((self.passes[x] + (self.roles.get(x) is Role.SUMMAND) for x in node.inputs), default=0)
+            earliest = max((self.passes[x] + (self.roles.get(x) is Share.SUMMAND) for x in node.inputs), default=0)
             if role is not None and earliest < MOST_PASSES:
                 self.roles[node], self.passes[node] = role, earliest
                 continue
@@ -47,10 +47,10 @@ class Region:
             if inside or is_late:
                 joined.add(node)
         read = [x for node in function.nodes if node not in self.roles for x in node.inputs]
-        read += [x for node in self.roles for x in node.inputs if self.roles.get(x) is Role.SUMMAND]
+        read += [x for node in self.roles for x in node.inputs if self.roles.get(x) is Share.SUMMAND]
         self.results = [x for x in dict.fromkeys([*read, *function.outputs]) if x in self.roles]
 
-    def _role(self, node: Node, inside: bool, lightest: int) -> Role | None:
+    def _role(self, node: Node, inside: bool, lightest: int) -> Share | None:
         if node.op is constant or (node.op is output and not inside):
             return None
         try:
@@ -60,7 +60,7 @@ class Region:
         if isinstance(node, Results):
             inner = [x for body in subfunctions(node.params) for x in body.inputs]
             return role if node in self.cut.results and (inside or any(map(self.cut.axes, inner))) else None
-        return role if inside or (role is Role.PART and bytes_of(node) >= lightest) else None
+        return role if inside or (role is Share.PART and bytes_of(node) >= lightest) else None
 
     def work(self) -> tuple[float, float]:
         """Roughly the bytes that one pass touches in parts, over all strips, and those that each strip touches anew."""
@@ -69,13 +69,13 @@ class Region:
     @property
     def held(self) -> int:
         """The bytes of the largest parts that are ever put aside, over all strips."""
-        sizes = [bytes_of(x) for x, role in self.roles.items() if role is Role.PART and x.op is output]
-        return max(sum(sizes), *(bytes_of(x) for x, role in self.roles.items() if role is Role.PART), 1)
+        sizes = [bytes_of(x) for x, role in self.roles.items() if role is Share.PART and x.op is output]
+        return max(sum(sizes), *(bytes_of(x) for x, role in self.roles.items() if role is Share.PART), 1)
 
     @property
     def gain(self) -> float:
         """How many bytes need no longer be stored."""
-        parts = sum(bytes_of(x) for x, role in self.roles.items() if role is Role.PART)
+        parts = sum(bytes_of(x) for x, role in self.roles.items() if role is Share.PART)
         outputs = set(self.function.outputs)
         kept = sum(math.prod(x.shape) * x.dtype.itemsize for x in self.results if x not in outputs)
         return (parts - 2 * kept) / (1 + max(map(self.passes.__getitem__, self.roles), default=0))

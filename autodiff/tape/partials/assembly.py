@@ -43,7 +43,7 @@ class Nonzeros(NamedTuple):
     pointers: np.ndarray
 
 
-class Rows(NamedTuple):
+class RowRun(NamedTuple):
     """A run of the matrix's rows: those of a value of `shape`, in row-major order."""
 
     shape: Shape
@@ -53,13 +53,13 @@ class Rows(NamedTuple):
 class Chain(NamedTuple):
     """Runs laid end to end. Ravelling and joining them at the end of a function need not move their partials."""
 
-    runs: list[Rows]
+    runs: list[RowRun]
     joined: Callable[[], SparseJacobian]
 
 
 def _runs_of(
     recording: Recording, targets: Sequence[Array], sources: Sequence[Array], pin: bool
-) -> tuple[list[Rows], MarkLists]:
+) -> tuple[list[RowRun], MarkLists]:
     rules, readers = SparseRules(lambda index: pin), last_readers(recording, targets)
     steps = [record for record in map(recording.records.__getitem__, readers) if record[1]]
     is_nested = first_care(recording) or recording.indices(sources) != recording.source_indices
@@ -87,11 +87,11 @@ def _runs_of(
     return [run for y, own in zip(targets, ends) for run in _as_runs(own, y.shape)], rules.lists
 
 
-def _as_runs(found: SparseJacobian | Chain | None, shape: Shape) -> list[Rows]:
-    return found.runs if isinstance(found, Chain) else [Rows(shape, found or NOTHING)]
+def _as_runs(found: SparseJacobian | Chain | None, shape: Shape) -> list[RowRun]:
+    return found.runs if isinstance(found, Chain) else [RowRun(shape, found or NOTHING)]
 
 
-def _triplets(runs: Sequence[Rows], lists: MarkLists) -> Iterator[Triplets]:
+def _triplets(runs: Sequence[RowRun], lists: MarkLists) -> Iterator[Triplets]:
     for start, (shape, jacobian) in zip(itertools.accumulate([math.prod(run.shape) for run in runs], initial=0), runs):
         yield from (part._replace(rows=part.rows + start) for part in lists.as_triplets(jacobian, shape))
 
@@ -133,7 +133,7 @@ def sparse_by_partials(recording: Recording, targets: Sequence[Array], sources: 
     return Nonzeros(np.concatenate([x.values for x in found]), np.concatenate([x.columns for x in found]), pointers)
 
 
-def _compressed(run: Rows, lists: MarkLists, width: int, dtype: np.dtype) -> Nonzeros:
+def _compressed(run: RowRun, lists: MarkLists, width: int, dtype: np.dtype) -> Nonzeros:
     partials = [x._replace(slopes=cast(x.slopes, dtype)) for x in run.jacobian.partials]
     if run.jacobian.triplets or not partials:
         return _from_triplets(lists.as_triplets(run.jacobian, run.shape), (math.prod(run.shape), width), dtype)

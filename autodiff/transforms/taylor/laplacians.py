@@ -33,7 +33,7 @@ from autodiff.transforms.taylor.calls import needs_nesting
 from autodiff.transforms.taylor.propagation import coefficients_through
 from autodiff.transforms.taylor.series import (
     Coefficient,
-    Expansion,
+    SeriesAlgebra,
     coefficient_of,
     filled_out,
     scaled,
@@ -138,7 +138,7 @@ class ForwardLaplacian:
         varying = [at for at, own in enumerate(jacobians) if own is not None and op.products[at]]
         one, terms = out.dtype.type(1), []
         for along in varying:
-            expansion = Expansion()
+            expansion = SeriesAlgebra()
             moved = [expansion.given(x, [one]) if at == along else x for at, x in enumerate(operands)]
             result = expansion.apply(op, moved, params, out)
             for at in varying[varying.index(along) :]:

@@ -19,7 +19,7 @@ from autodiff.tape import boundary
 from autodiff.tape.propagation import propagate
 from autodiff.tape.recording import Recording
 from autodiff.tape.records import Record
-from autodiff.transforms.taylor.series import Coefficient, Expansion, coefficient_of, filled_out
+from autodiff.transforms.taylor.series import Coefficient, SeriesAlgebra, coefficient_of, filled_out
 from gradients import Op
 from gradients.op import Params
 from gradients.traced import Array, spec_of
@@ -35,7 +35,7 @@ def coefficients_through(record: Record, given: Sequence[Coefficients | None], o
     op, _, operands, out, params, _ = record
     if op.family == "control":
         return _through_control(op, operands, given, params, order)
-    expansion = Expansion()
+    expansion = SeriesAlgebra()
     try:
         series = [x if own is None else expansion.given(x, own) for x, own in zip(operands, given)]
         results = expansion.apply(op, series, params, out)

@@ -40,7 +40,7 @@ class Series(Value):
 
     __slots__ = ("dtype", "expansion", "following", "known", "level", "shape", "slope")
 
-    def __init__(self, expansion: Expansion, like: Spec | Array, following: Callable[[int], Coefficient]) -> None:
+    def __init__(self, expansion: SeriesAlgebra, like: Spec | Array, following: Callable[[int], Coefficient]) -> None:
         self.expansion, self.level, self.following = expansion, expansion.level, following
         self.shape, self.dtype = like.shape, like.dtype
         self.known: dict[int, Coefficient] = {}
@@ -98,7 +98,7 @@ def _identity(x: object) -> Hashable:
     return (type(x), x) if isinstance(x, (int, float, complex, np.generic)) else id(x)
 
 
-class Expansion:
+class SeriesAlgebra:
     """The series that one op and its rules give rise to."""
 
     def __init__(self) -> None:

@@ -1,4 +1,7 @@
-"""Writes one LLVM function as text. Mutable state goes in stack slots, which LLVM turns into registers."""
+"""Writes one LLVM function as text. Mutable state goes in stack slots, which LLVM turns into registers.
+
+Kernels use it directly, on the names of registers. `assembler.py` adds types and operators, for formulas and routines.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.native.assembler import RARELY
+RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 
 
 @cache
@@ -39,7 +42,7 @@ def vector_of(scalar: str, entries: Iterable[Any]) -> str:
     return f"<{', '.join(f'{scalar} {entry}' for entry in entries)}>"
 
 
-class Writer:
+class FunctionWriter:
     def __init__(self, signature: str) -> None:
         self.signature = signature
         self.slots: list[str] = []
@@ -61,9 +64,9 @@ class Writer:
         self.lines.append(f"%v{self.count} = {instruction}")
         return f"%v{self.count}"
 
-    def slot(self, type: str, first: str | None = None) -> str:
+    def slot(self, type: str, first: str | None = None, is_aligned: bool = False) -> str:
         name = self.name("%s")
-        self.slots.append(f"{name} = alloca {type}")
+        self.slots.append(f"{name} = alloca {type}{', align 64' * is_aligned}")
         if first is not None:
             self.do(f"store {type} {first}, ptr {name}")
         return name
@@ -112,14 +115,25 @@ class Writer:
 
     @contextmanager
     def loop(self, start: int | str, stop: int | str, step: int = 1) -> Iterator[str]:
-        """A loop over a range that is not empty."""
-        if isinstance(start, int) and isinstance(stop, int) and len(range(start, stop, step)) == 1:
+        """Repeat the block for each index in `range(start, stop, step)`."""
+        passes = len(range(start, stop, step)) if isinstance(start, int) and isinstance(stop, int) else 0
+        if passes == 1:
             yield str(start)
             return
-        slot, top = self.slot("i64", str(start)), self.name("b")
-        self.enter(top)
+        slot, top, end, before = (
+            self.slot("i64", str(start)),
+            self.name("b"),
+            self.name("b"),
+            "slt" if step > 0 else "sgt",
+        )
+        if not passes:
+            self.do(f"br i1 {self.let(f'icmp {before} i64 {start}, {stop}')}, label %{top}, label %{end}")
+            self.lines += [f"{top}:"]
+        else:
+            self.enter(top)
         position = self.let(f"load i64, ptr {slot}")
         yield position
         following = self.let(f"add nsw i64 {position}, {step}")
         self.do(f"store i64 {following}, ptr {slot}")
-        self.branch(self.let(f"icmp {'slt' if step > 0 else 'sgt'} i64 {following}, {stop}"), top)
+        again = self.let(f"icmp {before} i64 {following}, {stop}")
+        self.lines += [f"br i1 {again}, label %{top}, label %{end}", f"{end}:"]

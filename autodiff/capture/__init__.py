@@ -13,7 +13,7 @@ from autodiff.capture import (
 )
 from autodiff.capture.holders import entries_of
 from autodiff.capture.leftovers import PlainAfterwards, plain
-from autodiff.capture.observer import Loop, Observer, current, observing
+from autodiff.capture.observer import Observer, current, observing
 from autodiff.capture.resolver import call_past_entry, report, resolve
 from autodiff.capture.twins import KNOWN_BYTECODE, original, warn_of_unknown_bytecode
 from autodiff.tensor import shadows
@@ -22,7 +22,6 @@ from gradients.scipy_ops.following import FOLLOWERS
 
 __all__ = [
     "AVAILABLE",
-    "Loop",
     "Observer",
     "PlainAfterwards",
     "call",
@@ -43,12 +42,10 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not AVAILABLE:
         warn_of_unknown_bytecode()
         return report(function, function, *args, **kwargs)
-    if current.get() is None:
-        return aliases.current(resolve(function)(*args, **kwargs))
-    from autodiff.capture.watched import closing_loops  # Only `jit` needs it, and it is slow to load.
-
-    with closing_loops():
-        return aliases.current(resolve(function)(*args, **kwargs))
+    result = aliases.current(resolve(function)(*args, **kwargs))
+    if (observer := current.get()) is not None:
+        observer.leave(result)
+    return result
 
 
 def result_entries(result: Any) -> Any:

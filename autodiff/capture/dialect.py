@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-from bytecode import UNSET, BinaryOp, CellVar, FreeVar, Instr, Label
+from bytecode import UNSET, BinaryOp, CellVar, Compare, FreeVar, Instr, Label
 
 from autodiff.capture.observer import Use
 
@@ -18,13 +18,12 @@ _TESTING = (
 TESTS_TRUTH = frozenset(_TESTING)
 
 ITERATOR_SLOTS = 1 if VERSION < (3, 15) else 2  # What a `for` loop keeps on the stack.
-# When a `for` loop runs out, how many of those slots each of these instructions drops.
-LOOP_ENDS = {"END_FOR": int(VERSION == (3, 12)), "POP_ITER": ITERATOR_SLOTS}
-FOR_DROPS_ITERATOR = VERSION < (3, 12)
 _COMMON_CONSTANTS = {"NONE": None, "TRUE": True, "FALSE": False, "MINUS_ONE": -1, "EMPTY_STR": ""}
 NO_CONSTANT: Any = object()
 
-JUMP_IF_NONE = "POP_JUMP_FORWARD_IF_NONE" if VERSION < (3, 12) else "POP_JUMP_IF_NONE"
+JUMP_IF_NONE, JUMP_IF_NOT_NONE, JUMP_IF_TRUE, JUMP_IF_FALSE = (
+    f"POP_JUMP{'_FORWARD' * (VERSION < (3, 12))}_IF_{test}" for test in ("NONE", "NOT_NONE", "TRUE", "FALSE")
+)
 
 Spelled = list[tuple[str, Any]]  # Instructions that have no source position yet.
 
@@ -44,6 +43,33 @@ def name_of(instruction: Instr) -> str:
     if isinstance(argument, tuple):
         return argument[-1]
     return argument.name if isinstance(argument, CellVar | FreeVar) else argument
+
+
+def accesses(instruction: Instr) -> list[tuple[str, bool]]:
+    """The function's own variables that `instruction` uses, in order, and for each whether it needs the value."""
+    name, argument = instruction.name, instruction.arg
+    if not re.search("FAST|DEREF|CLOSURE", name) or isinstance(argument, FreeVar):
+        return []
+    verbs = [word for word in name.split("_") if word in ("LOAD", "STORE", "DELETE")]
+    variables = argument if isinstance(argument, tuple) else [argument]
+    return [(str(getattr(x, "name", x)), verb != "STORE") for verb, x in zip(verbs, variables)]
+
+
+def spelled_out(instruction: Instr) -> list[Instr]:
+    """`instruction` without the short cuts that would hide a test, a slice or a reference from an observer."""
+    name, argument = instruction.name, instruction.arg
+    if "_BORROW" in name:
+        lines: Spelled = [(name.replace("_BORROW", ""), argument)]
+    elif name == "COMPARE_OP" and (comparison := Compare(argument).name).endswith("_CAST"):  # type: ignore[arg-type]
+        lines = [(name, Compare[comparison.removesuffix("_CAST")]), ("TO_BOOL", UNSET)]
+    elif name == "BINARY_SLICE":
+        lines = [
+            ("BUILD_SLICE", 2),
+            ("BINARY_SUBSCR", UNSET) if VERSION < (3, 14) else ("BINARY_OP", BinaryOp["SUBSCR"]),
+        ]
+    else:
+        return [instruction]
+    return [Instr(*line, location=instruction.location) for line in lines]
 
 
 def loads_for_call(instruction: Instr) -> bool:

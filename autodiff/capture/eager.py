@@ -112,6 +112,9 @@ def iterable(x: Any) -> Any:
     return x if type(x) in ITERABLES else iterate(x)
 
 
+iterator = iterable
+
+
 def compared(x: Any, y: Any, is_tested: bool) -> Any:
     if type(x) in _WITHOUT_METHODS and type(y) in _WITHOUT_METHODS and not (SHADOWS and _ndarray in (type(x), type(y))):
         return x

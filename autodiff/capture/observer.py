@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
-from types import CellType, CodeType, FrameType, FunctionType
+from types import CellType, FrameType, FunctionType
 from typing import Any
 
 from autodiff.tensor.objects import attributes
@@ -20,13 +20,32 @@ DELETED: Any = object()  # The value that a `del` statement stores.
 UNSTORED: Any = object()  # No value: an observer keeps a store to itself, or has kept none.
 
 
-@dataclass(frozen=True, eq=False)
-class Loop:
-    """One `for`, `while` or comprehension clause. The same object stands for it on every run."""
+@dataclass
+class Position:
+    """A paused frame. See `resumable`."""
 
-    code: CodeType
-    line: int | None
-    is_for: bool
+    point: Any
+    variables: dict[str, object]
+    globals: dict[str, object]
+
+
+class Driver:
+    """Steers one running frame, which asks it at each of its points whether to pause. This one never does."""
+
+    point: Any = None  # Where the frame is.
+    sink: Callable[[object], None] | None = None  # What takes its items, if it is a generator.
+
+    def pauses(self, point: Any, operand: object) -> bool:
+        """`operand` is the value that is about to be tested, or the iterator of a `for` loop."""
+        return False
+
+    def steer(self, position: Position) -> tuple[Position | None, object]:
+        """Where the paused frame is to go on; or None, and the value that it is to return."""
+        return position, None
+
+    def takes(self, item: object) -> bool:
+        """Whether it has taken an item that the frame is about to yield, so that the frame goes straight on."""
+        return False
 
 
 class Use(Enum):
@@ -68,8 +87,12 @@ class Observer:
         """A `__getitem__` written in Python is entered instead."""
         return value
 
-    def look_up(self, table: Any, index: Any) -> Any:
-        """`table[index]` for a list or tuple and a tensor, if the program need not learn the index; or else None."""
+    def look_up(self, owner: Any, key: Any) -> Any:
+        """`owner[key]`, if the observer has a way to it that needs no look at traced numbers; or else None."""
+
+    def put(self, owner: Any, key: Any, value: Any) -> bool:
+        """Whether the observer has done `owner[key] = value` in such a way."""
+        return False
 
     def measure(self, array: Any) -> Any:
         """What to read `size` or `shape` from, in place of the tensor `array`."""
@@ -115,44 +138,21 @@ class Observer:
         """
         return run(*args, **kwargs)
 
-    # Branches whose arms only compute. See `merging`.
+    def compare_identities(self, x: Any, y: Any) -> None:
+        """The program asks whether `x` is `y`."""
 
-    merges = False
-    """Whether such a branch may run all its arms."""
-    unmergeable: set[Any]
-    """If it may: the forks for which that has failed, and is not to be tried again."""
-    merged_arrays: list[tuple[Any, Any, Any]]
-    """If it may: each fork that picked between arrays, with one of those and the value that it held then."""
+    def leave(self, result: Any) -> None:
+        """`result` is about to go from followed code to the toolkit."""
 
-    def open_flag(self, test: Any) -> Any:
-        """`test` as a flag whose value the program need not learn, or None."""
+    # Control flow.
 
-    def only_where(self, condition: Any) -> None:
-        """What runs from now on counts only if the flag `condition` holds. None ends that."""
+    def driver(self, frame: FrameType) -> Driver:
+        """What steers a frame that has just started."""
+        return Driver()
 
-    def merge(self, condition: Any, x: Any, y: Any) -> Any:
-        """The scalar `x if condition else y`. It raises `TypeError` if no one value can stand for both."""
-        raise TypeError
-
-    # Loops. Marks nest properly, and every entry gets its exit, also after a `return` or an exception. A loop in a
-    # generator is left and entered again if its consumer passes a mark in between.
-
-    def loop_enter(self, loop: Loop, frame: FrameType) -> None:
-        """Comes just before the first `loop_iteration`."""
-
-    def loop_iteration(self, loop: Loop, frame: FrameType) -> None:
-        """Control is at the head of the loop, so the last pass may hold only the test that ends it.
-
-        In a `for` loop the head is before the next item is fetched. Up to Python 3.13 a `while` loop has its first
-        test before `loop_enter`, and each later test at the end of a pass.
-        """
-
-    def count(self, number: float, step: Any, frame: FrameType) -> Any:
-        """A Python number is about to be updated, as in `t += step`. The program uses what this returns."""
-        return number
-
-    def loop_exit(self, loop: Loop, frame: FrameType) -> None:
-        pass
+    def iterator(self, iterable: Any, usual: Callable[[Any], Any]) -> Any:
+        """What a `for` loop is to run through. `usual(iterable)` is what it would without an observer."""
+        return usual(iterable)
 
 
 current: ContextVar[Observer | None] = ContextVar("observer", default=None)

@@ -174,8 +174,7 @@ def get_item(owner: Any, key: Any) -> Any:
     if method := _special(owner, "__getitem__"):
         return resolve(method)(owner, key)
     owner, observer = aliases.current(owner), current.get()
-    is_lookup = observer is not None and type(key) is Tensor and type(owner) in (list, tuple)
-    if is_lookup and (found := observer.look_up(owner, key)) is not None:  # type: ignore[union-attr]
+    if observer is not None and (found := observer.look_up(owner, key)) is not None:
         return found
     if type(owner) is np.ndarray and traced_within(key):
         value = Tensor(owner)[key]
@@ -198,6 +197,8 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     observer = current.get()
     if observer is not None:
         value = observer.store_item(owner, key, value)
+        if observer.put(owner, key, value):
+            return
     array: Any = owner.base if type(owner) is np.flatiter else owner.obj if type(owner) is memoryview else owner
     if value is DELETED:
         del owner[key]

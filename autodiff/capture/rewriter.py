@@ -15,10 +15,8 @@ from bytecode import UNSET, BinaryOp, Bytecode, Instr, Label
 from autodiff.capture import dialect
 from autodiff.capture.dialect import Spelled
 from autodiff.capture.flags import identity_with_boolean
-from autodiff.capture.forks import Fork, find_forks
-from autodiff.capture.loops import find_marks
 from autodiff.capture.observer import DELETED, Use
-from autodiff.capture.steps import RETURNED
+from autodiff.capture.resumable import Lines, Machine
 
 HOOK_STACK = 5  # The most slots that a hook and its arguments take.
 
@@ -36,21 +34,18 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
     # Hooks leave the stack as they find it, so the old depths hold; working them out again would double the cost.
     program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     items: list[Any] = list(program)
+    if observed:
+        items = [x for item in items for x in (dialect.spelled_out(item) if isinstance(item, Instr) else [item])]
     callables = dialect.find_callables(items)
-    marks = find_marks(original, items) if observed else {}
-    forks = find_forks(original, items) if observed else {}
+    machine = Machine.of(code, items) if observed else None
     spliced: list[Any] = []
     location = None
     for index, item in enumerate(items):
-        before = _notify(hooks.mark, Constant(marks[index])) if index in marks else []
+        before: Spelled = []
         after: Spelled = []
         if isinstance(item, Instr):
             location = item.location
-            if index in forks:
-                unmerged = Label()
-                before += _merge(forks[index], hooks.fork, items, unmerged)
-                spliced += [*[Instr(name, argument, location=location) for name, argument in before], unmerged]
-                before = [("POP_TOP", UNSET)]
+            spliced += _assembled(machine.before(index), location) if machine else ()
             if index in callables:
                 before += _replace(callables[index], hooks.callee)
             before += _notices(items, index, original, hooks, observed)
@@ -72,11 +67,16 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
         spliced += [Instr(name, argument, location=location) for name, argument in before]
         spliced.append(item)
         spliced += [Instr(name, argument, location=location) for name, argument in after]
-    program[:] = spliced
+        spliced += _assembled(machine.after(index), location) if machine else ()
+    program[:] = [*spliced, *_assembled(machine.tail(), location)] if machine else spliced
     program.argnames = list(code.co_varnames)  # Keeps every local in its slot, not the arguments alone.
-    room = HOOK_STACK + max([len(x.stored) + len(x.cells) + x.results for x in forks.values()], default=0)
+    room = HOOK_STACK + (len(machine.names) + len(machine.cells) if machine else 0)
     twin = program.to_code(stacksize=code.co_stacksize + room, compute_exception_stack_depths=False)
     return twin.replace(co_freevars=original.co_freevars)
+
+
+def _assembled(lines: Lines, location: Any) -> list[Instr | Label]:
+    return [line if isinstance(line, Label) else Instr(*line, location=location) for line in lines]
 
 
 def _notices(items: list[Any], index: int, code: CodeType, hooks: Any, observed: bool) -> Spelled:
@@ -87,6 +87,8 @@ def _notices(items: list[Any], index: int, code: CodeType, hooks: Any, observed:
             spelled += _notify(hooks.used, depth, Constant(use))
     if item.name == "IS_OP" and type(dialect.constant_of(items[index - 1])) is bool:
         spelled += _notify(identity_with_boolean, 2, 1)
+    elif item.name == "IS_OP" and observed and dialect.constant_of(items[index - 1]) is dialect.NO_CONSTANT:
+        spelled += _notify(hooks.identical, 2, 1)
     return spelled
 
 
@@ -113,18 +115,6 @@ def _notify(hook: Callable[..., Any], *arguments: int | Constant | Spelled) -> S
     return [*_call(hook, arguments), ("POP_TOP", UNSET)]
 
 
-def _merge(fork: Fork, hook: Callable[..., Any], items: list[Any], unmerged: Label) -> Spelled:
-    """Offer the branch to `hook`. Go on at its end with what that gives, or else at `unmerged` with a None on top."""
-    operands: Spelled = [("COPY", fork.operands + 1)] * fork.operands + [("BUILD_TUPLE", fork.operands)]
-    cells = [load for name in fork.cells for load in dialect.load_cell(name)] + [("BUILD_TUPLE", len(fork.cells))]
-    spelled = [*_call(hook, (operands, cells, Constant(fork))), ("COPY", 1), (dialect.JUMP_IF_NONE, unmerged)]
-    spelled += [("SWAP", 2), ("POP_TOP", UNSET)] * fork.operands
-    spelled += [("UNPACK_SEQUENCE", len(fork.stored) + fork.results), *[("STORE_FAST", name) for name in fork.stored]]
-    if fork.join == RETURNED:
-        return [*spelled, ("RETURN_VALUE", UNSET)]
-    return [*spelled, ("JUMP_FORWARD" if fork.join < RETURNED else "JUMP_BACKWARD", items[fork.join % RETURNED])]
-
-
 def _before(instruction: Instr, hooks: Any) -> Spelled:
     """The hooks that both twins have."""
     if dialect.reads_item(instruction):
@@ -132,7 +122,7 @@ def _before(instruction: Instr, hooks: Any) -> Spelled:
     if dialect.is_unary(instruction):
         return _replace(1, hooks.operand)
     if depth := dialect.iterated_depth(instruction):
-        return _replace(depth, hooks.iterable)
+        return _replace(depth, hooks.iterator if instruction.name == "GET_ITER" else hooks.iterable)
     match instruction.name:
         case "BINARY_OP":
             name = BinaryOp(instruction.arg).name  # type: ignore[arg-type]

@@ -1,30 +1,23 @@
 """The hooks of the twin that runs under an observer. They hand out stand-ins far more often, so that it sees all."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from types import CellType, FrameType
-from typing import TYPE_CHECKING, Any
+from types import CellType
+from typing import Any
 
 from autodiff.capture import eager
 from autodiff.capture.attributes import Owner
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.flags import is_flag
 from autodiff.capture.handles import TENSORS
-from autodiff.capture.merging import merge_branch
-from autodiff.capture.observer import Loop, Observer, Use, current
+from autodiff.capture.observer import Observer, Use, current
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.origins import special
 from autodiff.capture.protocols import SIMPLE, Compared, Entered, Searched, Shown, Tested
 from autodiff.capture.resolver import resolve
-
-if TYPE_CHECKING:
-    from autodiff.capture.forks import Fork
-    from autodiff.capture.loops import Mark
+from autodiff.tensor.tensor import Tensor
 
 _NOBODY = Observer()  # A generator may be resumed after its trace has ended.
-_open_loops: ContextVar[list[tuple[Loop, FrameType]] | None] = ContextVar("open_loops", default=None)
+
 
 callee = resolve
 tested = eager.tested
@@ -39,10 +32,7 @@ def left(x: Any, y: Any) -> Any:
     return x if is_plain and not (is_flag(y) and is_flag(x)) else Operand(x)
 
 
-def updated(x: Any, y: Any) -> Any:
-    if type(x) in (int, float) and type(y) in SCALARS_AND_TENSORS:
-        return _observer().count(x, y, sys._getframe(1))
-    return left(x, y)
+updated = left
 
 
 def operand(x: Any) -> Any:
@@ -50,7 +40,9 @@ def operand(x: Any) -> Any:
 
 
 def container(x: Any, key: Any) -> Any:
-    return x if type(x) in TENSORS else Operand(x)
+    parts = key if type(key) is tuple else (key,)
+    has_traced_ends = any(type(part) is slice and Tensor in (type(part.start), type(part.stop)) for part in parts)
+    return x if type(x) in TENSORS and not has_traced_ends else Operand(x)
 
 
 def target(x: Any, value: Any) -> Any:
@@ -69,6 +61,10 @@ def inherited(make: Any, kind: type, instance: Any, name: str) -> Any:
 
 def assignee(x: Any, name: str) -> Any:
     return Owner(x)
+
+
+def iterator(x: Any) -> Any:
+    return _observer().iterator(x, iterable)
 
 
 def iterable(x: Any) -> Any:
@@ -147,43 +143,5 @@ def store_variable(value: Any, variable: str | CellType) -> Any:
     return _observer().store_cell(variable, value)
 
 
-def fork(operands: tuple[Any, ...], cells: tuple[CellType, ...], found: "Fork") -> list[Any] | None:
-    observer = _observer()
-    is_open = not operands or any(type(x) in TENSORS for x in operands)
-    if observer.merges and is_open and found not in observer.unmergeable:
-        return merge_branch(observer, found, sys._getframe(1), cells, operands)
-    return None
-
-
-def mark(place: "Mark") -> None:
-    loops, observer, frame = _open_loops.get(), _observer(), sys._getframe(1)
-    if loops is None:
-        return
-    # Close what an exit, an exception or a paused generator has left open.
-    while loops and not (loops[-1][0] in place.inside if loops[-1][1] is frame else _is_caller(loops[-1][1], frame)):
-        observer.loop_exit(*loops.pop())
-    if place.at_head:
-        head = (place.inside[-1], frame)
-        if not loops or loops[-1] != head:
-            loops.append(head)
-            observer.loop_enter(*head)
-        observer.loop_iteration(*head)
-
-
-def _is_caller(candidate: FrameType, frame: FrameType | None) -> bool:
-    while frame is not None and frame is not candidate:
-        frame = frame.f_back
-    return frame is not None
-
-
-@contextmanager
-def closing_loops() -> Iterator[None]:
-    """A block at whose end every loop that was entered in it has been left."""
-    loops: list[tuple[Loop, FrameType]] = []
-    token = _open_loops.set(loops)
-    try:
-        yield
-    finally:
-        _open_loops.reset(token)
-        while loops:
-            _observer().loop_exit(*loops.pop())
+def identical(x: Any, y: Any) -> None:
+    _observer().compare_identities(x, y)

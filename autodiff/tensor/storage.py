@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Callable
 from sys import getrefcount
 from typing import Any
 
@@ -35,11 +36,12 @@ _LENT = (
 class Storage:
     """What a tensor and its views share. It is made at the first view or write, and marks a 0-d array as mutable."""
 
-    __slots__ = ("layout", "lent", "written")
+    __slots__ = ("layout", "lent", "on_write", "written")
 
     def __init__(self) -> None:
         self.layout: np.ndarray | None = None
         self.lent = self.written = False
+        self.on_write: Callable[[Any], None] | None = None  # Told of a tensor that is about to change.
 
 
 class Stored(Mutators):
@@ -76,6 +78,8 @@ class Stored(Mutators):
         storage.written = True
         if not self.layout().flags.writeable:
             raise ValueError("assignment destination is read-only")
+        if storage.on_write is not None:
+            storage.on_write(self)
         traced = isinstance(new, Traced) or any(isinstance(index, Traced) for index in indices)
         if storage.lent and not self._reclaim() and not (may_vary(new) and self._shadows_its_loan(new)):
             if traced and (may_vary(new) or not all_eager(new, *indices)):
@@ -101,6 +105,8 @@ class Stored(Mutators):
     def lend(self) -> np.ndarray:
         """The buffer of a passive tensor, for code that we cannot follow. It may be written to, and kept."""
         storage = self.storage = self.storage or Storage()
+        if storage.on_write is not None:
+            storage.on_write(self)
         if storage.lent:
             self.tell_readers()
         elif getrefcount(self.value) != SOLE or not owns_buffer(self.value):

@@ -12,10 +12,6 @@ from autodiff.graph.node import Node, topological_order
 from autodiff.tensor.tensor import unwrap
 from autodiff.trace.numbers import NeedsRealNumbers
 
-_KEEP_INTEGERS = frozenset(
-    {"absolute", "add", "floor_divide", "maximum", "minimum", "multiply", "negative", "remainder", "square", "subtract"}
-    | {"broadcast_to", "concatenate", "gather", "reshape", "stack", "sum", "transpose", "where"}
-)
 _NARROW = frozenset(map(np.dtype, (np.float16, np.float32, np.complex64)))
 
 
@@ -28,12 +24,22 @@ class Blur:
         """`node` holds doubles, where the program may have ints."""
         self._may_be_integer[node] = True
 
+    def note_same(self, node: Node, outer: Any) -> None:
+        """`node` stands for the tracer `outer`, within a loop or a branch."""
+        if outer.node in self.may_be_weak:
+            self.may_be_weak.add(node)
+        if self._may_be_integer and node.dtype.kind == "f" and self.may_be_integer(outer):
+            self.note_integer(node)
+
+    def __bool__(self) -> bool:
+        return bool(self.may_be_weak or self._may_be_integer)
+
     def may_be_integer(self, x: Any) -> bool:
         node, known = getattr(unwrap(x), "node", None), self._may_be_integer
         if node is None or not known or node.dtype.kind != "f":
             return type(x) is int or type(x) is np.int64 or node is not None and node.dtype.kind in "iu"
         for part in topological_order([node], known):
-            keeps = part.op.name in _KEEP_INTEGERS and all(known[operand] for operand in part.inputs)
+            keeps = part.op.keeps_integers and all(known[operand] for operand in part.inputs)
             known[part] = keeps or part.dtype is not None and part.dtype.kind in "biu"
         return known[node]
 

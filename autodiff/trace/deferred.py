@@ -1,15 +1,24 @@
 """Values that are worked out only if Python asks for them."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from autodiff.graph.function import subfunctions
+from autodiff.graph.leaves import GuardFailed
+from autodiff.graph.stage import stage_function
+from autodiff.runtime.plan import compile_function
+from gradients import Op
+
+_INTERPRETED = 5000
+
 
 class Deferred:
     """`function(*operands, **params)`, where operands may be deferred too. Once known, it lets go of them."""
 
-    __slots__ = ("function", "operands", "params", "value", "in_c_order")
+    __slots__ = ("function", "operands", "params", "value", "in_c_order", "model")
 
     def __init__(
         self, function: Callable[..., Any], operands: Sequence[Any], params: dict[str, Any], in_c_order: bool = False
@@ -17,6 +26,35 @@ class Deferred:
         self.function, self.params, self.in_c_order = function, params, in_c_order
         self.operands: Sequence[Any] | None = operands
         self.value: Any = None
+        self.model: Any = None  # If any: what costs less to work out, and lies the same way in memory.
+
+    def like(self, models: Sequence[Any]) -> None:
+        """Say that the value will be one of these."""
+        self.in_c_order, self.model = all(map(is_in_c_order, models)), models[0]
+
+
+def postponed(known: Any) -> Deferred:
+    """`known`, such that nothing that is made from it is worked out at once."""
+    return known if type(known) is Deferred else Deferred(lambda x: x, (known,), {}, is_in_c_order(known))
+
+
+def run_control(op: Op, *values: Any, **params: Any) -> Any:
+    """A loop or a branch on plain values. One that NumPy would take long over is compiled."""
+    if _passes(op, params) <= _INTERPRETED:
+        return op.evaluate(*values, **params)
+    arrays = [np.asarray(x)[()] for x in values]
+    function, _ = stage_function(lambda *inputs: op(*inputs, **params), arrays)
+    results = compile_function(function).call(*arrays)
+    if type(results) is not tuple:
+        raise GuardFailed
+    return results
+
+
+def _passes(op: Op, params: dict[str, Any]) -> float:
+    """Roughly how many ops it runs."""
+    inner = sum(_passes(x.op, x.params) for function in subfunctions(params) for x in function.nodes)
+    length = 1 if not inner or op.name == "cond" else params.get("length")
+    return 1 + inner * (math.inf if length is None else length)
 
 
 def is_in_c_order(known: Any) -> bool:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from autodiff.trace.guards.checks import Declined
+from autodiff.trace.integers import bounds
 from autodiff.trace.tracer import Tracer
+from gradients import Op
 from gradients.traced import dtype_of
 
 _WIDE = frozenset(map(np.dtype, (bool, np.int64, np.float64, np.complex128)))
-_RAISE_IN_PYTHON = frozenset({"divide", "power", "floor_divide", "remainder"})
-_LOGIC_IN_NUMPY = frozenset({"add", "subtract", "negative", "positive", "invert"})
-_OVERFLOW = frozenset({"add", "subtract", "multiply", "square"})
-_LIMIT = 2**31  # Traced ints stay below it, so that no one op on them can overflow.
+_LIMIT = 2**62  # Traced ints stay below it, so that a double can tell whether an op on them overflows.
+_IN_DOUBLES = {"power": np.power, "left_shift": lambda x, y: x * np.exp2(y)}
 
 
 class NeedsRealNumbers(Declined):
@@ -25,8 +25,10 @@ class NeedsRealNumbers(Declined):
         super().__init__("takes Python's numbers where NumPy's behave otherwise", passing=True)
 
 
-def apply(recorder: Any, op: Any, operands: Sequence[Any], params: dict[str, Any], all_weak: bool) -> Any:
+def apply(recorder: Any, op: Op, operands: Sequence[Any], params: dict[str, Any], all_weak: bool) -> Any:
     """An elementwise op, of whose operands some or all are Python numbers."""
+    if all_weak and op.python_counts_bools and all(dtype_of(x).kind == "b" for x in operands):
+        operands = [x.astype(np.int64).with_weakness(True) if type(x) is Tracer else int(x) for x in operands]
     weak = [type(x) is Tracer and x.weak for x in operands]
     strong = [x.as_strong() if is_weak else x for x, is_weak in zip(operands, weak)]
     dtypes = list(map(dtype_of, operands))
@@ -39,27 +41,35 @@ def apply(recorder: Any, op: Any, operands: Sequence[Any], params: dict[str, Any
     result = recorder.apply(op, strong, params)
     if not all_weak or op.multiple or op.name == "astype":
         return result
-    if result.dtype.kind == "b" and op.name in _LOGIC_IN_NUMPY:
-        raise NeedsRealNumbers
     if result.dtype.kind == "i":
-        _check_integers(op.name, operands, result)
-    elif op.name in _RAISE_IN_PYTHON:
+        _check_integers(op, strong, result)
+    elif op.python_raises and not _is_safe_divisor(op, operands[-1]):
         require_finite(result)
     return result.with_weakness(True)
 
 
-def _check_integers(name: str, operands: Sequence[Any], result: Tracer) -> None:
-    if name in ("power", "left_shift") or any(type(x) is int and abs(x) >= _LIMIT for x in operands):
+def _is_safe_divisor(op: Op, x: Any) -> bool:
+    return op.name != "power" and (type(x) is not Tracer and x != 0 or dtype_of(x).kind == "i" and bounds(x)[0] > 0)
+
+
+def _check_integers(op: Op, operands: Sequence[Any], result: Tracer) -> None:
+    """Guard that int64 gives what Python's ints do."""
+    if any(type(x) is int and abs(x) >= _LIMIT for x in operands):
         raise NeedsRealNumbers
-    if name in _RAISE_IN_PYTHON:
-        require(operands[1] != 0)
-    elif name in _OVERFLOW and not (name in ("add", "subtract") and int in map(type, operands)):
-        require(abs(result) < _LIMIT)
+    if op.name in (*_IN_DOUBLES, "right_shift"):
+        require(bounds(operands[1])[0] >= 0 or operands[1] >= 0)
+    elif op.python_raises:
+        return require(_is_safe_divisor(op, operands[1]) or operands[1] != 0)
+    # A count that goes up in small steps never gets that far.
+    is_step = op.name in ("add", "subtract") and any(max(map(abs, bounds(x))) < 2**20 for x in operands)
+    if (op.python_grows or op.name in _IN_DOUBLES) and not is_step and max(map(abs, bounds(result))) >= _LIMIT:
+        require(abs(_IN_DOUBLES.get(op.name, op)(*[x * 1.0 for x in operands])) < float(_LIMIT))
 
 
 def as_integer(rounded: Tracer) -> Tracer:
     """The Python int for a whole number, without a guard on which one it is."""
-    require(abs(rounded) < _LIMIT)
+    if rounded.dtype.kind == "f":
+        require(abs(rounded) < 2.0**53)
     return rounded.astype(np.int64).with_weakness(True)
 
 
@@ -69,9 +79,7 @@ def require_finite(result: Tracer) -> None:
 
 
 def holds(flag: Any) -> bool:
-    """Whether `flag` holds wherever the arm that is running counts. The answer is guarded."""
-    if type(flag) is Tracer and flag.recorder.tracing.condition is not None:
-        flag = flag.as_strong() | ~flag.recorder.tracing.condition
+    """Whether `flag` holds. The answer is guarded."""
     return bool(flag.recorder.batched or flag.assume(True) if type(flag) is Tracer else flag)
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autodiff.graph.function import Function, replay
+from autodiff.graph.function import Function, replay, subfunctions
 from autodiff.graph.leaves import guard, placeholder
 from autodiff.graph.node import Node, topological_order
 from autodiff.graph.trace import Trace
@@ -18,13 +20,13 @@ from autodiff.tape.variable import open_tapes
 from autodiff.tensor.batched import BatchObserved
 from autodiff.tensor.deciding import COMPARING_OPS
 from autodiff.trace import numbers
-from autodiff.trace.deferred import Deferred, force, is_in_c_order
+from autodiff.trace.deferred import Deferred, force, is_in_c_order, postponed, run_control
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.selection import Selection
+from autodiff.trace.signals import Abandon, Lost, retrace_without
 from autodiff.trace.tracer import LARGE, NO_PARAMS, TIE, Tracer
 from gradients import Op, Traced
 from gradients.base.arithmetic import equal, not_equal
-from gradients.custom import custom_op
 from gradients.errors import user_site
 from gradients.traced import filled, observe, spec_of
 
@@ -32,19 +34,6 @@ if TYPE_CHECKING:
     from autodiff.trace.tracing import Tracing
 
 _ENTRIES_PER_OP = 1000  # Working on so many takes about as long as recording one op.
-_NOTED = frozenset({"cholesky", "solve", "inv", "gather", "reshape"})
-_VIEWS = frozenset({"gather", "reshape", "transpose", "broadcast_to"})
-_KEEP_ORDER = frozenset(
-    {"elementwise", "reduction", "matmul", "reshape", "broadcast_to", "roll", "concatenate", "update", "scatter_add"}
-)
-
-
-def _is_view(op: Op, operands: Sequence[Any]) -> bool:
-    return op.name in _VIEWS and len(operands) == 1
-
-
-def _runs_user_code(op: Op) -> bool:
-    return op.family == "opaque" and getattr(op.evaluate, "__module__", None) == custom_op.__module__
 
 
 def _says_it_twice(ordering: Node, equality: Node) -> bool:
@@ -60,11 +49,19 @@ def untaped(x: Any) -> Any:
 
 
 class Recorder:
-    def __init__(self, tracing: Tracing) -> None:
-        self.tracing = tracing
-        self.trace = Trace(lambda: [found.current() for found in tracing.outside.inputs], tracing.settled, tracing.cut)
+    """That of a transform, a loop's body or a branch's arm lies within `outer`. The last two have a `region`."""
+
+    def __init__(self, tracing: Tracing, outer: Recorder | None = None, region: object = None) -> None:
+        self.tracing, self.outer, self.region = tracing, outer, region
+        self.trace = Trace()
+        if region is not None and outer is not None:
+            self.trace.level = outer.trace.level  # So that what outranks the values around it outranks its own.
+        self.depth: int = 0 if outer is None else outer.depth + 1
+        self.moving: set[Node] = set()  # The inputs that differ from one pass of a loop to the next.
+        self.condition: tuple[Tracer, bool] | None = None  # For an arm, the flag and the value at which it runs.
+        self.repeated = 0  # The ops that its loops run, roughly.
         self.is_open = True
-        self.batched = False
+        self.batched: bool = region is not None and outer is not None and outer.batched
         self.level_of_transform = 0
         self.origins: dict[Node, Any] = {}  # For each input, the outer value; in the outermost, its position.
         self.outlived: dict[Node, Any] = {}  # Once closed: the outer values that stand for its nodes.
@@ -72,6 +69,31 @@ class Recorder:
         self._frozen: dict[int, Node] = {}
         self._risky: list[Tracer] = []
         self.replaying = False
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Within this block, ops come here."""
+        before, self.tracing.innermost = self.tracing.innermost, self
+        try:
+            yield
+        finally:
+            self.tracing.innermost = before
+
+    @contextmanager
+    def deferring(self) -> Iterator[None]:
+        """Within this block, no op is computed until its result is asked for."""
+        before, self.replaying = self.replaying, True
+        try:
+            yield
+        finally:
+            self.replaying = before
+
+    def within(self) -> Iterator[Recorder]:
+        """This recorder and those around it."""
+        recorder: Recorder | None = self
+        while recorder is not None:
+            yield recorder
+            recorder = recorder.outer
 
     # Values from elsewhere
 
@@ -87,13 +109,35 @@ class Recorder:
         self.origins[node] = value
         inner = untaped(value)
         if type(inner) is Tracer:
-            known = inner.known
+            known = inner.known if self.region is None else postponed(inner.known)
+            self.tracing.integers.note_same(node, inner.node)
+            if self.tracing.blur:
+                self.tracing.blur.note_same(node, inner)
             self.batched |= inner.recorder.batched
         elif isinstance(inner, Traced):  # A batch has no one value, and says so if it is asked.
             known, self.batched = Deferred(inner.observe, (), NO_PARAMS), True
         else:
             known = inner
         return Tracer(node, known, self, value.may_vary(), type(value) is Tracer and value.weak)
+
+    def carry(self, first: Tracer) -> Tracer:
+        """A new input that differs from pass to pass. What it holds in the first serves only to find shapes by."""
+        self.moving.add(node := self.trace.placeholder(first))
+        self.origins[node] = first
+        return Tracer(node, postponed(first.known), self)
+
+    def loop_of(self, tracer: Tracer) -> object:
+        """The outermost loop from one pass of which to the next `tracer` may differ, if any."""
+        found, seen, pending = None, set[Node](), [tracer]
+        while pending:
+            node, recorder = pending[-1].node, pending.pop().recorder
+            if any(x.moving for x in recorder.within()):
+                seen.update(ancestors := topological_order([node], seen))
+                if not recorder.moving.isdisjoint(ancestors) and (found is None or recorder.depth < found.depth):
+                    found = recorder
+                origins = [untaped(recorder.origins[x]) for x in ancestors if x.op is placeholder]
+                pending += [x for x in origins if type(x) is Tracer]
+        return found and found.region
 
     def own(self, value: Any) -> Tracer:
         """`value` as a tracer of this recorder."""
@@ -102,11 +146,15 @@ class Recorder:
             return Tracer(node, node.params["value"], self)
         if type(value) is Selection:
             return self.own(value.counted)
+        if type(value) is Lost:
+            value.concrete()
         if type(value) is Tracer:
             if value.recorder is self:
                 return value
             if value.recorder.tracing is not self.tracing:
                 raise Declined("reads a value of another trace")
+            if value.recorder.region is not None and not any(value.recorder is x for x in self.within()):
+                raise retrace_without(value.recorder.region.point)  # It has got out by a way that no snapshot covers.
             if not value.recorder.is_open:
                 return self.own(value.recorder.outer_value(value, self)).with_weakness(value.weak)
         if id(value) not in self._taken:
@@ -164,7 +212,7 @@ class Recorder:
                 some_weak = True
             else:
                 all_weak = False
-            if type(known) is Deferred or x.shape and known.size >= LARGE and not _is_view(op, operands):
+            if type(known) is Deferred or x.shape and known.size >= LARGE and not (op.view and len(operands) == 1):
                 deferred = True
         if len(nodes) == 2 and not deferred and nodes[0].shape != nodes[1].shape:
             deferred = nodes[0].size * nodes[1].size >= LARGE * 32  # It may be an outer product.
@@ -177,7 +225,7 @@ class Recorder:
             return tuple(Tracer(x, part, self, passes and x.dtype.kind in "fc") for x, part in zip(made, known))
         result = Tracer(made, known, self, passes and made.dtype.kind in "fc")
         if not self.replaying:
-            if op.name in _NOTED:
+            if op.may_fail or op.name == "reshape":
                 self._note(op, result)
             if made.dtype.kind == "b" or made.dtype.kind == "i" and op.family in ("elementwise", "reduction"):
                 self._note_flag(op, operands, params, made, varies)
@@ -186,7 +234,7 @@ class Recorder:
     def _evaluated(self, op: Op, values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:
         try:
             if op.family == "opaque":
-                self.tracing.outside.calls_back |= _runs_user_code(op)
+                self.tracing.outside.calls_back |= not op.pure
                 result = self.tracing.as_callback(lambda: op.evaluate(*map(force, values), **params))
             else:
                 result = op.evaluate(*values, **params)
@@ -198,12 +246,15 @@ class Recorder:
         return (result := np.asarray(result)[()]), result
 
     def _deferred(self, op: Op, nodes: list[Node], values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:
-        if _runs_user_code(op) and not (self.replaying or self.batched):
+        if not op.pure and not (self.replaying or self.batched):
             # Its shapes would be found by running it on made-up numbers, which it may not accept.
             return self._evaluated(op, values, params)
         spec = op.infer(*[node if type(x) is Deferred else x for node, x in zip(nodes, values)], **params)
-        keeps_order = op.family in _KEEP_ORDER or op.name in _KEEP_ORDER or op.name == "gather" and len(nodes) == 1
-        known = Deferred(op.evaluate, values, params, keeps_order and all(map(is_in_c_order, values)))
+        keeps_order = op.keeps_order or op.name == "gather" and not any(x.shape for x in nodes[1:])
+        evaluate = partial(run_control, op) if op.family == "control" else op.evaluate
+        known = Deferred(evaluate, values, params, keeps_order and all(map(is_in_c_order, values)))
+        if op.family == "control" and not self.tracing.regions and any(x.guards for x in subfunctions(params)):
+            self.tracing.unchecked.append(known)
         if op.multiple:
             return [Deferred(operator.getitem, (known, at), NO_PARAMS) for at in range(len(spec))], spec
         return known, spec
@@ -227,11 +278,8 @@ class Recorder:
 
     def replay(self, graph: Function, values: list[Any]) -> list[Any]:
         """Run a graph on values, and compute none of its results until they are asked for."""
-        before, self.replaying = self.replaying, True
-        try:
+        with self.deferring():
             return replay(graph, values)
-        finally:
-            self.replaying = before
 
     # Guards
 
@@ -240,6 +288,10 @@ class Recorder:
         untied, tracer = self.tracing.untied.get(tracer.node), self.own(tracer)
         if coarsen and tracer.dtype.kind in "fc" and tracer.node not in self.tracing.settled:
             tracer = coarsen(tracer.as_strong())
+        if (loop := self.loop_of(tracer)) is not None:
+            raise Abandon("needs the value of a number that differs from pass to pass", loop)
+        if not self._is_reached():
+            raise Declined("needs the value of a number on a path that the data do not take", passing=True)
         value = self._force(tracer)
         if untied is not None and not tracer.shape and (coarsen or tracer.dtype == bool) and observe(untied) != value:
             raise Declined(TIE, passing=True)
@@ -258,16 +310,31 @@ class Recorder:
         if len(tracer.shape) > 1:
             self.tracing.outside.inputs.order_matters = True
             if not (is_in_c_order(tracer.known) or self.batched):
-                return np.empty_like(self._force(tracer))
+                model = tracer.known
+                while type(model) is Deferred and model.model is not None:
+                    model = model.model
+                return np.empty_like(self._force(Tracer(tracer.node, model, self)))
         return np.empty(tracer.shape, tracer.dtype)
 
     def assume(self, flag: Tracer, expected: bool) -> bool:
         flag = self.own(flag)
-        if not (self.tracing.hopeful and type(flag.known) is Deferred):
+        if not (self.tracing.style.hopeful and type(flag.known) is Deferred or self._is_unknown(flag)):
             return bool(self.observe(flag))
-        self.tracing.assumed = True
+        self.tracing.assumed |= self.tracing.style.hopeful
         self._guard(flag, np.bool_(expected))
         return expected
+
+    def require(self, flag: Tracer) -> None:
+        """Guard that `flag` holds, without a look at it."""
+        self._guard(flag, np.True_)
+
+    def _is_unknown(self, flag: Tracer) -> bool:
+        return self.loop_of(flag) is not None or not self._is_reached()
+
+    def _is_reached(self) -> bool:
+        """False within an arm that is known not to run for the data of this call. Its numbers then mean nothing."""
+        conditions = [x.condition for x in self.within() if x.condition is not None][::-1]
+        return all(self.loop_of(flag) is not None or bool(self._force(flag)) == holds for flag, holds in conditions)
 
     def _force(self, tracer: Tracer) -> Any:
         if type(tracer.known) is Deferred:
@@ -283,17 +350,21 @@ class Recorder:
     def _guard(self, tracer: Tracer, value: Any) -> None:
         self.trace.add(guard, (tracer.node, self._constant(value)), NO_PARAMS, np.True_, user_site())
 
-    def finish(self, outputs: list[Any]) -> Function:
-        """The rolled graph from `origins` to `outputs`."""
+    @property
+    def work(self) -> int:
+        return len(self.trace.nodes) + self.repeated
+
+    def finish(self, outputs: list[Any], first: Sequence[Node] = ()) -> Function:
+        """The rolled graph from `origins` to `outputs`. The inputs `first` are moved to the front."""
         nodes = [self.own(x).node for x in outputs]
         if self._risky:
             # An op whose result nothing reads may still be there for the error that it raises.
             live = set(topological_order([*nodes, *self.trace.guards]))
             for result in self._risky:
                 if result.node not in live:
-                    self.assume(not_equal(result, result).any(), False)
+                    self.assume((not_equal(result, result) & equal(result, result)).any(), False)
             self._risky.clear()
         self.tracing.blur.require_doubles(self.trace.nodes)
         entries = sum(math.prod(node.shape) for node in self.trace.nodes if node.shape)
-        self.tracing.work = max(self.tracing.work, len(self.trace.nodes) + entries / _ENTRIES_PER_OP)
-        return self.trace.finish(self.origins, nodes)[0]
+        self.tracing.work = max(self.tracing.work, self.work + entries / _ENTRIES_PER_OP)
+        return self.trace.finish(dict.fromkeys([*first, *self.origins]), nodes)[0]

@@ -9,23 +9,15 @@ import numpy as np
 
 from autodiff.graph.node import Node
 from autodiff.tensor.value import Value
-from autodiff.trace.deferred import Deferred
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.selection import Selection
 from gradients import Entry, Op
-from gradients.base.indexing import gather
-from gradients.errors import user_site
-from gradients.keys import Key
-from gradients.registry import UFUNC_OPS
 
 if TYPE_CHECKING:
     from autodiff.trace.recorder import Recorder
 
 LARGE = 2048  # From this size up it is cheaper to infer a result's shape than to compute it.
-_SMALL = 256  # Even an outer product of two such arrays is cheap.
 NO_PARAMS: dict[str, Any] = {}
-_QUICK = frozenset(UFUNC_OPS[ufunc] for ufunc in (np.add, np.subtract, np.multiply, np.divide))
-_QUICK_UNARY = frozenset(UFUNC_OPS[f] for f in (np.negative, np.exp, np.log, np.sqrt, np.sin, np.cos, np.tanh))
 _NONZERO = (np.nonzero, np.flatnonzero, np.where)
 TIE = "branches on an exact equality, where only the tape can confirm the gradient"
 
@@ -51,59 +43,6 @@ class Tracer(Value):
 
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         return self.recorder.tracing.innermost.apply(op, operands, params)
-
-    def binary(self, op: Op, x: Any, y: Any) -> Any:
-        """As `apply`, flattened for arithmetic on small known values: long loops spend their trace here."""
-        recorder = self.recorder
-        if recorder.tracing.innermost is not recorder or recorder.replaying or op not in _QUICK:
-            return op(x, y)
-        nodes, values, varies = [], [], False
-        for operand in (x, y):
-            if type(operand) is float or type(operand) is int:
-                nodes.append(recorder.trace.constant(operand))
-                values.append(operand)
-                continue
-            if type(operand) is not Tracer or operand.recorder is not recorder:
-                if type(operand) is not Tracer or not operand.recorder.is_open:
-                    return op(x, y)
-                operand = recorder.own(operand)
-            known = operand.known
-            if operand.weak or type(known) is Deferred or operand.shape and known.size >= _SMALL:
-                return op(x, y)
-            nodes.append(operand.node)
-            values.append(known)
-            varies |= operand.varies
-        try:
-            known = op.operator(*values)  # type: ignore[attr-defined]
-        except Exception:
-            return op(x, y)
-        return Tracer(recorder.trace.add(op, tuple(nodes), NO_PARAMS, known, user_site(3)), known, recorder, varies)
-
-    def unary(self, op: Op) -> Any:
-        """As `apply`, flattened for the same reason."""
-        recorder, known = self.recorder, self.known
-        is_quick = op in _QUICK_UNARY and recorder.tracing.innermost is recorder and not recorder.replaying
-        if not is_quick or self.weak or self.dtype.kind != "f" or type(known) is Deferred or known.size >= LARGE:
-            return self.apply(op, (self,), NO_PARAMS)
-        try:
-            known = op.evaluate(known)
-        except Exception:
-            return self.apply(op, (self,), NO_PARAMS)
-        node = recorder.trace.add(op, (self.node,), NO_PARAMS, known, user_site(3))
-        return Tracer(node, known, recorder, self.varies)
-
-    def picked(self, key: Key) -> Any:
-        """As `apply`, flattened for the same reason."""
-        recorder = self.recorder.tracing.innermost
-        if type(recorder) is not type(self.recorder) or recorder.replaying or type(self.known) is Deferred:
-            return gather(self, key=key)
-        x = self if self.recorder is recorder else recorder.own(self)
-        try:
-            known = x.known[key]
-        except Exception:
-            return gather(self, key=key)
-        node = recorder.trace.add(gather, (x.node,), {"key": key}, known, user_site(3))
-        return Tracer(node, known, recorder, x.varies)
 
     def observe(self) -> Any:
         return self.recorder.tracing.innermost.observe(self)
@@ -147,12 +86,16 @@ class Tracer(Value):
             node = node.inputs[0]
 
     def pick_from(self, x: Any) -> Any:
-        return Selection.of(x, self) if x.ndim == self.ndim or self.recorder.tracing.unsettled else super().pick_from(x)
+        return (
+            Selection.of(x, self)
+            if x.ndim == self.ndim or self.recorder.tracing.puts_off_counts
+            else super().pick_from(x)
+        )
 
     def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
         finds_places = entry.function in _NONZERO and len(args) == 1 and not kwargs and self.dtype == bool
         tracing = self.recorder.tracing
-        if finds_places and self.shape and tracing.unsettled and tracing.innermost is self.recorder:
+        if finds_places and self.shape and tracing.puts_off_counts and tracing.innermost is self.recorder:
             return Selection.places(self.reshape(-1))[0] if entry.function is np.flatnonzero else Selection.places(self)
         return super().call_known(entry, args, kwargs)
 

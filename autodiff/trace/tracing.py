@@ -6,7 +6,9 @@ innermost, whichever recorder its operands came from, so that all of a loop lies
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -15,45 +17,104 @@ from autodiff.capture.observer import observing
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
 from autodiff.trace import active
+from autodiff.trace.aliases import Aliases
 from autodiff.trace.blur import Blur
-from autodiff.trace.deferred import force
+from autodiff.trace.deferred import Deferred, force
 from autodiff.trace.guards.checks import Declined
+from autodiff.trace.guards.hints import Retrace
 from autodiff.trace.guards.outside import Outside
+from autodiff.trace.linear import Integers
 from autodiff.trace.recorder import Recorder, untaped
+from autodiff.trace.signals import Unstructured
+from autodiff.trace.state import Snapshot, within
 from autodiff.trace.style import Style
-from autodiff.trace.tracer import Tracer
+from autodiff.trace.tracer import TIE, Tracer
 from gradients import Error, Op, Traced
 
 
 class Tracing:
-    """While `hopeful`, a flag that has not been computed is taken to have its usual value.
-
-    If `unsettled`, an earlier plan has left its path, so it is worth working on rows that a mask leaves out.
-    """
-
     def __init__(self, style: Style) -> None:
         self.style = style
-        self.cut = style.cut  # See `Trace`.
-        self.hopeful = style.hopeful
-        self.unsettled = style.integers
+        self.puts_off_counts = style.generalises  # It works on the rows that a mask leaves out, rather than count them.
         self.assumed = False
+        self.unchecked: list[Deferred] = []  # The loops and branches that hold guards.
         self.branched = False
         self.work = 0.0  # What the largest of its recordings would cost the tape, in ops on scalars.
         self.is_over = False
-        self.condition: Any = None  # While an arm of a merged branch runs, the flag under which it counts.
         self.blur = Blur()
         self.settled: set[Node] = set()  # Nodes whose value the guards so far fix.
         self.untied: dict[Node, Any] = {}  # What flags would be without ties.
+        self.integers, self.aliases = Integers(), Aliases()
+        self.journal: Any = None
+        # Loops and branches
+        self.regions: list[Any] = []  # Those that are being traced, outermost first.
+        self.mutables: list[object] = []  # What holds the present state of the world outside.
+        self.failures: Counter[Hashable] = Counter()
+        self.reasons: dict[Hashable, str] = {}
+        self.unrolled: set[object] = set()
+        self.sinks: dict[FrameType, Callable[[object], None]] = {}
+        self.passes = self.passes_outside = self.arms = 0
+        # Lists
+        self.tables: dict[int, Any] = {}
+        self.has_packed = self.has_guessed_room = False
         self.outermost = Recorder(self)
         self.innermost: Any = self.outermost
         self.outside = Outside(self.outermost.new_input, lambda value: value.with_weakness(True), style.floats)
+        self.outside.on_mutable, self.outside.on_effect = self._note_mutable, self._note_effect
+        self.outside.inputs.on_mutable = self._note_mutable
+
+    def is_outer(self, thing: object) -> bool:
+        """Whether the traced code has the outer object itself, which it cannot change."""
+        known = self.outside.adopted.get(id(thing))
+        return known is not None and known.stand_in is known.original is thing or id(thing) in self.outside.cells
+
+    def _note_mutable(self, thing: object) -> None:
+        self.mutables.append(thing)
+        for region in self.regions:
+            for snapshot in region.snapshots:
+                snapshot.add([thing])
+
+    def _note_effect(self, description: str) -> None:
+        if self.regions:
+            raise Unstructured(description)
+
+    def reachable(self, roots: list[object]) -> list[object]:
+        snapshot = Snapshot(self.is_outer, lambda _: ())
+        snapshot.add(roots if self.innermost.depth else [*roots, *self.mutables])
+        return list(snapshot.objects.values())
+
+    def touch(self, things: Sequence[object], deep: bool = True) -> None:
+        """These are about to be used. A region could not undo what that does to an opaque object from before it."""
+        opaque = self.regions[-1].snapshots[-1].opaque if self.regions and self.regions[-1].snapshots else None
+        for thing in () if not opaque else within(things) if deep else things:
+            if id(thing) in opaque:
+                raise Unstructured(f"uses a {type(thing).__name__}, whose state cannot be read")
+
+    def without_ties(self, flag: Tracer) -> object:
+        """`flag`, guarded not to rest on an exact equality of differentiated values."""
+        if (untied := self.untied.get(flag.node)) is None:
+            return flag
+        if not (flag == untied).assume(True):
+            raise Declined(TIE, passing=True)
+        return untied
+
+    def require_certain(self) -> None:
+        """Make sure that the trace is on the path of this call, before it does what cannot be taken back."""
+        if self.assumed:
+            self.style.hopeful = False
+            raise Retrace
+        try:
+            while self.unchecked:
+                self.as_callback(force, self.unchecked.pop())
+        except Exception as error:
+            raise Declined(f"gets {type(error).__name__} from a loop", passing=True) from error
 
     def close(self) -> None:
         self.is_over, self.innermost = True, _Callback(self)
 
     def stage(self, function: Callable[[list[Any]], list[Any]], values: list[Any]) -> list[Any]:
         """`function(values)`, by way of its rolled graph."""
-        outer, inner = self.innermost, Recorder(self)
+        outer, inner = self.innermost, Recorder(self, self.innermost)
         inner.level_of_transform = max((x.level for x in values if isinstance(x, Traced)), default=0)
         markers = [inner.stand_in(x) if isinstance(x, Traced) else x for x in values]
         self.innermost = inner

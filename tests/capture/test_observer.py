@@ -3,7 +3,6 @@ import operator
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 
 from autodiff import capture
 from autodiff.capture.observer import DELETED
@@ -20,7 +19,7 @@ class Doubler(capture.Observer):
 
 class Log(capture.Observer):
     def __init__(self):
-        self.stores, self.calls, self.entered, self.exposed, self.marks = [], [], [], [], ""
+        self.stores, self.calls, self.entered, self.exposed = [], [], [], []
 
     def _store(self, *arguments):
         self.stores.append(arguments[-1])
@@ -38,15 +37,6 @@ class Log(capture.Observer):
 
     def expose(self, value, use=None):
         self.exposed.append(value)
-
-    def loop_enter(self, loop, frame):
-        self.marks += "("
-
-    def loop_iteration(self, loop, frame):
-        self.marks += "."
-
-    def loop_exit(self, loop, frame):
-        self.marks += ")"
 
 
 def watch(f, observer=None):
@@ -98,68 +88,3 @@ def test_calls_are_either_entered_or_reported():
     assert log.entered == ["f", "__init__", "size"]
     assert log.calls == [functools.partial, object.__new__, operator.iadd, len, np.ones]
     assert [type(x) for x in log.exposed] == [Model]
-
-
-def nested():
-    for i in range(2):
-        for _ in range(i):
-            pass
-
-
-def broken():
-    for i in range(5):
-        if i == 1:
-            break
-    for _ in ():
-        pass
-
-
-def returning():
-    def find():
-        for i in range(5):
-            if i:
-                return i
-
-    return [find() for _ in range(1)]
-
-
-def raising():
-    def fail():
-        for i in range(5):
-            1 / (1 - i)
-
-    for _ in range(1):
-        try:
-            fail()
-        except ZeroDivisionError:
-            continue
-
-
-def endless():
-    n = 0
-    while True:
-        n += 1
-        if n == 3:
-            break
-    return sum(i for i in range(2))
-
-
-@pytest.mark.parametrize(
-    ("f", "marks"),
-    [
-        (nested, "(.(.).(..).)"),
-        (broken, "(..)(.)"),
-        (returning, "(.(..).)"),
-        (raising, "(.(..).)"),
-        (endless, "(...)(...)"),
-    ],
-)
-def test_loop_marks_nest(f, marks):
-    assert watch(f).marks == marks
-
-
-def test_loops_are_left_when_the_function_raises():
-    log = Log()
-    with pytest.raises(ZeroDivisionError):
-        watch(lambda: [1 / (1 - i) for i in range(3)], log)
-    assert log.marks == "(..)"

@@ -17,7 +17,6 @@ def rolled(program, x):
 
     def each(items):
         key = object()
-        trace.enter_loop(key)
         trace.next_iteration(key)
         for item in items:
             yield item
@@ -57,7 +56,7 @@ def fold(each, x):
 def changing_constants(each, x):
     y = 1.0
     for t in each(range(len(x))):
-        y = np.sin(y * x[0] + 0.1 * t) + x[-1 - t] ** (t % 3) / (1 + t)
+        y = np.sin(y * x[0] + 0.1 * t) + x[-1 - t] ** (3 + t % 3) / (1 + t)
     return y
 
 
@@ -157,7 +156,6 @@ PROGRAMS = [
     windows,
     table,
     rows_in_lists,
-    plain_branches,
     cached_on_the_first_pass,
     index_arrays,
     explicit_branch_inside,
@@ -168,6 +166,10 @@ PROGRAMS = [
 def test_a_loop_rolls_to_a_fixed_size(program):
     short = check(program, point(54))
     assert size(rolled(program, point(108))) <= size(short) + 20
+
+
+def test_passes_that_differ_stay_right():
+    check(plain_branches, point(54))
 
 
 @pytest.mark.parametrize("program", [fold, changing_constants, buffer], ids=lambda program: program.__name__)

@@ -1,11 +1,10 @@
-"""Turning the unrolled trace of a Python loop back into a `scan`.
+"""Turning runs of identical passes back into a `scan`, for the loops that the tracer has had to unroll.
 
-The result computes what the trace computes, node for node: it is derived from the trace's dataflow alone, and loop
-marks only say where to try cutting. Whatever does not fit is left unrolled.
+    y1 = f(y0, a); y2 = f(y1, b); y3 = f(y2, c)    becomes    y3 = scan(f, y0, stack([a, b, c]))
+
+Those are loops over a generator or a list of objects, and loops that run in C. The result computes what the trace
+computes, node for node: it follows from the dataflow alone, and loop marks only say where to try cutting.
 
 Reading order: `passes` (what one iteration does), `wiring` (where its operands come from), `template` (the loop that
 is built from both), `splice`, and `roller` (which iterations are rolled together).
-
-Two kinds of loop go beyond their trace, and cover paths that it did not take: `trips` and `branches`. They rest on
-evidence about Python's own state, from `heads` and `code`.
 """

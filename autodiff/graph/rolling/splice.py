@@ -13,15 +13,14 @@ import numpy as np
 
 from autodiff.graph.leaves import output
 from autodiff.graph.node import Node, Results
-from autodiff.graph.rolling.passes import Form, Forms
-from autodiff.graph.rolling.template import Layout, Template, Variant, rolled
-from autodiff.graph.rolling.wiring import INTEGER, Column, Register
+from autodiff.graph.rolling.passes import Forms
+from autodiff.graph.rolling.template import Layout, Template, rolled
+from autodiff.graph.rolling.wiring import INTEGER, Column, Register, Wiring
 from autodiff.graph.rows import stack_rows
 from autodiff.graph.stage import Log
-from gradients import Op, Spec
+from gradients import Op
 from gradients.base.indexing import gather
-from gradients.lazy import cached_property
-from gradients.traced import zeros
+from gradients.traced import spec_of, zeros
 
 
 class Splicer:
@@ -30,14 +29,10 @@ class Splicer:
     def __init__(self, nodes: list[Node], outputs: Iterable[Node]) -> None:
         self.nodes = nodes
         self.forms = Forms()
-        self.templates: dict[tuple[type, Layout], Template] = {}
+        self.templates: dict[Layout, Template] = {}
         self.last_read = {x: position for position, node in enumerate(nodes) for x in node.inputs}
         self.last_read.update(dict.fromkeys(outputs, len(nodes)))
         self._redirected: list[tuple[Node, Op, tuple[Node, ...], dict[str, Any]]] = []
-
-    @cached_property
-    def positions(self) -> dict[Node, int]:
-        return {node: position for position, node in enumerate(self.nodes)}
 
     def read_from(self, end: int, nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
         """Those of a run's nodes that are read from position `end` on: ones to export, and ones to move after the run.
@@ -53,42 +48,28 @@ class Splicer:
         return [node for node in nodes if node in wanted], moved
 
     def splice(
-        self,
-        kind: type[Template],
-        registers: Sequence[Register],
-        scanned: Sequence[Column],
-        fixed: Sequence[Column],
-        variants: Sequence[tuple[Form, Sequence[Register | Column], Sequence[Any], tuple[Any, ...]]],
-        stacks: Sequence[Spec],
-        length: int,
-        exports: dict[Node, Register | tuple[int, int]],
-        end: int,
+        self, wiring: Wiring, stacked: Sequence[int], exports: dict[Node, Register | tuple[int, int]], end: int
     ) -> list[Node]:
-        """The nodes for a loop that ends at position `end`.
+        """The nodes for a loop that ends at position `end`, and keeps the rows of the steps `stacked`.
 
-        A variant is a form, the source of each of its outside operands, its results (each a step, a source or None)
-        and its turns. An export is the final value of a register, or `(stack, time)`.
+        An export is the final value of a register, or `(stack, time)`.
         """
+        registers, scanned, fixed = wiring.registers, list(wiring.scanned.values()), list(wiring.fixed.values())
         sources: list[Register | Column] = [*registers, *scanned, *fixed]
-        numbers = {source: number for number, source in enumerate(sources)}
-
-        def reference(result: Any) -> int | None:
-            return result if result is None or isinstance(result, int) else ~numbers[result]
-
+        numbers, first = {source: number for number, source in enumerate(sources)}, wiring.passes[0]
         layout = Layout(
-            tuple(
-                Variant(form, tuple([numbers[x] for x in inputs]), tuple(map(reference, results)), turns)
-                for form, inputs, results, turns in variants
-            ),
+            first.form,
+            tuple([numbers[x] for x in wiring.sources]),
+            (*[x.writer if isinstance(x.writer, int) else ~numbers[x.writer] for x in registers], *stacked),
             len(registers),
             len(scanned),
-            length,
+            len(wiring.passes),
             tuple([source.spec for source in sources]),
-            (*[register.spec for register in registers], *stacks),
+            (*[register.spec for register in registers], *[spec_of(first.nodes[step]) for step in stacked]),
         )
-        if (kind, layout) not in self.templates:
-            self.templates[kind, layout] = kind(layout)
-        template, log, site = self.templates[kind, layout], Log(), variants[0][0].steps[0].site
+        if layout not in self.templates:
+            self.templates[layout] = Template(layout)
+        template, log, site = self.templates[layout], Log(), first.form.steps[0].site
         operands = [log.constant(zeros(x.spec)) if x.initial is None else x.initial for x in registers]
         operands += [_stacked(log, column, site) for column in scanned]
         operands += [log.constant(x) if type(x := column.values[0]) is int else x for column in fixed]

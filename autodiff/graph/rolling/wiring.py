@@ -7,16 +7,13 @@ against every read, so a wiring that is returned is exact.
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from autodiff.graph.leaves import constant, guard
 from autodiff.graph.node import Node, as_operand, is_weak
-from autodiff.graph.rolling.passes import Form, Pass, same_value
+from autodiff.graph.rolling.passes import Pass, same_value
 from gradients import Spec
 from gradients.base.indexing import scatter_add, update
 from gradients.base.shapes import concatenate, stack
@@ -35,10 +32,10 @@ class Mismatch(Exception):
 
 @dataclass(eq=False)
 class Register:
-    """A carried value. A pass of a form in `writers` gives it that step's result, or that register's old value."""
+    """A carried value. Each pass gives it the result of the step `writer`, or the old value of that register."""
 
     spec: Spec
-    writers: dict[Form, int | Register]
+    writer: int | Register
     initial: Node | None = None
 
 
@@ -53,78 +50,53 @@ class Column:
 @dataclass
 class Wiring:
     passes: list[Pass]
-    times: dict[Form, list[int]] = field(default_factory=lambda: defaultdict(list))
-    sources: dict[Form, list[Register | Column]] = field(default_factory=dict)
+    sources: list[Register | Column] = field(default_factory=list)
     registers: list[Register] = field(default_factory=list)
     fixed: dict[Any, Column] = field(default_factory=dict)
     scanned: dict[Any, Column] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._made = {x: time for time, one in enumerate(self.passes) for x in one.nodes}
-        self._reads: dict[Register, list[tuple[int, Any]]] = {}
-        self._delays: dict[Any, list[Register]] = {}
-        for time, one in enumerate(self.passes):
-            self.times[one.form].append(time)
-        for form, times in self.times.items():
-            columns = zip(*[self.passes[time].operands for time in times])
-            self.sources[form] = [self._source(form, slot, column) for slot, column in enumerate(columns)]
+        self._delays: dict[int | Register, list[Register]] = {}
+        self.sources = [self._source(*found) for found in enumerate(zip(*[one.operands for one in self.passes]))]
 
-    def last_write(self, register: Register, before: int) -> Node | None:
-        """The node that a register, which is no delay, holds at the start of pass `before`; None if it is unwritten."""
-        latest = -1
-        for form in register.writers:
-            times = self.times[form]
-            if count := bisect_left(times, before):
-                latest = max(latest, times[count - 1])
-        if latest < 0:
-            return None
-        step = register.writers[self.passes[latest].form]
-        return self.passes[latest].nodes[step] if isinstance(step, int) else None
-
-    def final_register(self, form: Form, step: int, node: Node) -> Register:
-        """A register that ends up holding `node`, the result of this step in the last pass of its form."""
+    def final_register(self, step: int) -> Register:
+        """A register that ends up holding the result of this step in the last pass."""
         for register in self.registers:
-            if register.writers.get(form) == step and self.last_write(register, len(self.passes)) is node:
+            if register.writer == step:
                 return register
-        self.registers.append(Register(spec_of(node), {form: step}))
+        self.registers.append(Register(spec_of(self.passes[-1].nodes[step]), step))
         return self.registers[-1]
 
     def _step_of(self, node: Node) -> int:
         return next(step for step, x in enumerate(self.passes[self._made[node]].nodes) if x is node)
 
-    def _source(self, form: Form, slot: int, column: tuple[Any, ...]) -> Register | Column:
-        first, times = column[0], self.times[form]
+    def _source(self, slot: int, column: tuple[Any, ...]) -> Register | Column:
+        first = column[0]
         if type(first) is int:
-            return self._outside(form, Spec((), INTEGER), column)
-        spec = Spec(first.shape, operand_dtype(self.passes[times[-1]], slot))
+            return self._outside(Spec((), INTEGER), column)
+        spec = Spec(first.shape, operand_dtype(self.passes[-1], slot))
         dtype, weak = column[-1].dtype, is_weak(column[-1])
-        for time, x in zip(times, column):
+        for time, x in enumerate(column):
             is_usual = x.dtype == dtype and is_weak(x) == weak
             if not is_usual and operand_dtype(self.passes[time], slot) != spec.dtype:
                 raise Mismatch(max(time, 1))
         if self._made.keys().isdisjoint(column):
-            return self._outside(form, spec, column)
-        if len(self.times) == 1:
-            return self._delayed(form, spec, column)
-        return self._held(spec, list(zip(times, column)))
+            return self._outside(spec, column)
+        return self._delayed(spec, column)
 
-    def _outside(self, form: Form, spec: Spec, column: tuple[Any, ...]) -> Column:
+    def _outside(self, spec: Spec, column: tuple[Any, ...]) -> Column:
         first = column[0]
         if all(same_value(first, x) for x in column):
             # Equal integers are not shared: they may differ in another pass of an outer loop.
             key: Any = len(self.fixed) if type(first) is int else (first, spec.dtype)
             return self.fixed.setdefault(key, Column(spec, [first]))
         values = list(column)
-        if len(self.times) > 1:
-            # Passes of another form never read their rows, so any value will do there.
-            values = [first] * len(self.passes)
-            for time, x in zip(self.times[form], column):
-                values[time] = x
         key = (*(values if type(first) is int else map(id, values)), type(first) is int, spec.dtype)
         return self.scanned.setdefault(key, Column(spec, values))
 
-    def _delayed(self, form: Form, spec: Spec, column: tuple[Node, ...]) -> Register:
-        """With one form, an operand may lag any fixed number of passes behind: a chain of registers."""
+    def _delayed(self, spec: Spec, column: tuple[Node, ...]) -> Register:
+        """An operand may lag any fixed number of passes behind: a chain of registers."""
         delay = next(time for time, x in enumerate(column) if x in self._made)
         if self._made[column[delay]] or delay > LONGEST_DELAY:
             raise Mismatch(delay)
@@ -137,52 +109,11 @@ class Wiring:
             known = self._delays.setdefault(writer, [])
             register = next((other for other in known if same_value(other.initial, initial)), None)
             if register is None:
-                register = Register(spec, {form: writer}, initial)
+                register = Register(spec, writer, initial)
                 known.append(register)
                 self.registers.append(register)
             writer = register
         return writer
-
-    def _held(self, spec: Spec, reads: list[tuple[int, Node]]) -> Register:
-        """With several forms, a register keeps its value through the passes that do not write it."""
-        register = Register(spec, {})
-        steps: dict[Form, int] = {}
-        for time, x in reads:
-            if x in self._made:
-                origin = self.passes[self._made[x]]
-                if origin.form not in steps:
-                    steps[origin.form] = register.writers[origin.form] = self._step_of(x)
-                if origin.nodes[steps[origin.form]] is not x:
-                    raise Mismatch(time)
-        self._check(register, reads)
-        for other in self.registers:
-            if self._absorb(other, register, reads):
-                return other
-        self._reads[register] = reads
-        self.registers.append(register)
-        return register
-
-    def _absorb(self, kept: Register, new: Register, reads: list[tuple[int, Node]]) -> bool:
-        """Let one register serve for two if it can, so that a buffer is carried once and written in place."""
-        shared = kept.writers.keys() & new.writers.keys()
-        if not shared or any(kept.writers[form] != new.writers[form] for form in shared):
-            return False
-        merged = Register(kept.spec, kept.writers | new.writers)
-        try:
-            self._check(merged, self._reads[kept] + reads)
-        except Mismatch:
-            return False
-        kept.writers, kept.initial = merged.writers, merged.initial
-        self._reads[kept] += reads
-        return True
-
-    def _check(self, register: Register, reads: list[tuple[int, Node]]) -> None:
-        for time, x in reads:
-            held = self.last_write(register, time)
-            if held is None and x not in self._made:
-                held = register.initial = x if register.initial is None else register.initial
-            if held is None or not same_value(held, x):
-                raise Mismatch(time)
 
 
 def operand_dtype(one: Pass, slot: int) -> np.dtype:
@@ -201,15 +132,3 @@ def operand_dtype(one: Pass, slot: int) -> np.dtype:
     if operand.dtype.kind in "fc":
         return np.result_type(*map(as_operand, node.inputs)) if node.op.family != "control" else operand.dtype
     return operand.dtype
-
-
-def turn_of(node: Node) -> bool | None:
-    """The way that Python went, if the node is a guard on one boolean."""
-    if (
-        node.op is not guard
-        or node.inputs[0].shape
-        or node.inputs[0].dtype != bool
-        or node.inputs[1].op is not constant
-    ):
-        return None
-    return bool(node.inputs[1].params["value"])

@@ -30,6 +30,12 @@ class Declined(BaseException):
         if self in (raised := _raised.get() or []):
             raised.remove(self)
 
+    def renewed(self) -> Declined:
+        """Itself, to be raised on from the `insisting` block that it has ended."""
+        if (raised := _raised.get()) is not None:
+            raised.append(self)
+        return self
+
 
 _raised: ContextVar[list[Declined] | None] = ContextVar("declined", default=None)
 

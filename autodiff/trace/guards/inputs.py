@@ -36,6 +36,7 @@ class Inputs:
         self.has_floats = False
         self.order_matters = False  # Whether the code asked how an array lies in memory.
         self.reshaped = False
+        self.on_mutable: Callable[[object], None] = lambda handle: None  # As for `Outside`.
         self._all: list[Input] = []
         self.by_value: dict[int, Input] = {}  # By the id of the initial value.
         self._arrays: list[Input] = []
@@ -65,6 +66,7 @@ class Inputs:
             f"{source.label} is an array of {array.dtype}{list(array.shape)}",
         )
         self._arrays.append(found := self._add(array, source))
+        self.on_mutable(found.handle)
         return found.handle
 
     def floats(self, items: tuple[float, ...], source: Source) -> list[Tensor]:
@@ -90,6 +92,7 @@ class Inputs:
         self.checks.lines.append(f"{code}.read_plainly()")
         stand_in = Variable(self._new_input(held), variable.trainable, variable.name)
         self._all.append(Input(Source(f"{code}.held", source.label), held, stand_in, stand_in.held))
+        self.on_mutable(stand_in)
         return stand_in
 
     def _add(self, thing: Any, source: Source) -> Input:

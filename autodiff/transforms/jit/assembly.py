@@ -73,6 +73,7 @@ class _Assembly:
             effects=self._descriptions(),
             has_steps=bool(steps),
             assumed=ending.tracing.assumed,
+            has_guessed_room=ending.tracing.has_guessed_room,
             work=ending.tracing.work,
         )
 

@@ -14,11 +14,10 @@ import numpy as np
 
 from autodiff.capture.resolver import Run, resolve
 from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.trace.lists import look_up
 from autodiff.trace.numbers import as_integer, holds
 from autodiff.trace.selection import Selection
 from autodiff.trace.tracer import Tracer
-from gradients.base.indexing import getitem
-from gradients.base.selection import where
 
 _PYTHON_NUMBERS = (bool, int, float)
 _LONGEST_TABLE = 1024
@@ -34,7 +33,7 @@ def is_weak(x: Any) -> bool:
 
 
 def _is_real_scalar(x: Any) -> bool:
-    return type(x) is Tensor and type(x.value) is Tracer and not x.shape and x.dtype.kind in "fi"
+    return type(x) is Tensor and type(x.value) is Tracer and not x.shape and x.dtype.kind in "fib"
 
 
 def _number(x: Any) -> Any:
@@ -70,26 +69,6 @@ def _row(items: Sequence[Any]) -> Any:
     is_short = len(items) <= (_MOST_TRACED_ITEMS if Tensor in map(type, items) else _LONGEST_TABLE)
     values = _alike(items) if is_short else None
     return None if values is None else np.stack(values)
-
-
-def merge(condition: Any, x: Any, y: Any) -> Any:
-    if (values := _alike([x, y])) is None:
-        raise TypeError
-    return _one_of([x, y], where(condition, *values))
-
-
-def look_up(table: Sequence[Any], index: Any) -> Any:
-    """`table[index]` for a table of numbers, or of like tuples of them; or else None."""
-    if not (_is_real_scalar(index) and index.dtype.kind == "i" and 0 < len(table) <= _LONGEST_TABLE):
-        return None
-    if all(type(row) is tuple and len(row) == len(table[0]) for row in table):
-        parts = tuple(look_up(column, index) for column in zip(*table))
-        return None if any(part is None for part in parts) else parts
-    row, at = _row(table), index.value.as_strong()
-    if row is None or not holds(is_within := (at >= -len(row)) & (at < len(row))):
-        return None
-    in_arm = at.recorder.tracing.condition is not None
-    return _one_of(table, getitem(row, where(is_within, at, 0) if in_arm else at))
 
 
 def measure(array: Any) -> Any:

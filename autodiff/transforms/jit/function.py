@@ -19,10 +19,11 @@ from autodiff.trace.effects.log import Log, Replaying
 from autodiff.trace.guards.checks import UNREADABLE, Miss
 from autodiff.trace.guards.containers import Floats
 from autodiff.trace.guards.hints import Hints
+from autodiff.trace.signals import is_strict
 from autodiff.trace.style import Style
 from autodiff.transforms.jit.budget import Budget
 from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, Interrupted, PathMiss, Refusal, Run
-from autodiff.transforms.jit.planning import Call, is_strict, plan
+from autodiff.transforms.jit.planning import Call, plan
 from autodiff.transforms.jit.report import Explanation, describe, on_tape
 from autodiff.transforms.transformed import Transformed
 from gradients import Error
@@ -174,15 +175,13 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
             return None, self._unsettled(path or (misses[0] if misses else None))
         if any(miss.on_floats for miss in misses):
             self._style.floats = Floats.ALL
-        self._style.integers |= path is not None
         while True:
             self._traces += 1
             call.log.rewind()
             entry = plan(call, self._style)
             result = entry.refusal or getattr(entry, how)(call.args, call.kwargs, call.log)
-            if not (type(result) is PathMiss and entry.assumed):
+            if type(result) is not PathMiss or not self._style.doubt(entry.assumed, entry.has_guessed_room):
                 break
-            self._style.hopeful = False
         self._last_refusal = entry.refusal
         self._budget.work = entry.work or self._budget.work
         if entry.refusal:

@@ -6,8 +6,6 @@ A trace's own result is thrown away: even the first call is served by the plan.
 from __future__ import annotations
 
 import gc
-import os
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +14,6 @@ import numpy as np
 
 from autodiff import capture
 from autodiff.capture import rewriter  # noqa: F401  (Loaded with the compiler, as every trace needs it.)
-from autodiff.capture.merging import CannotMerge, check_merged_arrays
 from autodiff.capture.observer import observing
 from autodiff.compiler.limits import TooLargeError
 from autodiff.trace import active
@@ -26,6 +23,7 @@ from autodiff.trace.effects.log import Log
 from autodiff.trace.guards.checks import Checks, Declined, insisting
 from autodiff.trace.guards.containers import Floats
 from autodiff.trace.guards.hints import Hints, Retrace
+from autodiff.trace.signals import must_surface
 from autodiff.trace.style import Style
 from autodiff.trace.tracing import Tracing
 from autodiff.transforms.jit.assembly import assemble
@@ -67,15 +65,10 @@ def trace(call: Call, style: Style) -> Ending | Entry:
             observer = TraceObserver(tracing)
             try:
                 return _run(call, observer, tracing)
-            except (CannotMerge, Retrace):
+            except Retrace:
                 pass
             except (Exception, Declined) as error:
-                if (
-                    type(error) is Declined
-                    or is_strict()
-                    and _is_ours(error)
-                    or (simpler := _simpler(style, tracing)) is None
-                ):
+                if type(error) is Declined or must_surface(error) or (simpler := _simpler(style, tracing)) is None:
                     return _refusing(observer.journal, _refusal(error, tracing))
                 style = simpler
             finally:
@@ -84,18 +77,6 @@ def trace(call: Call, style: Style) -> Ending | Entry:
                 hints.integers |= tracing.outside.integers
     finally:
         hints.growing.clear()
-
-
-def is_strict() -> bool:
-    """Whether a fault in the tracer is an error, where otherwise the call goes on to the tape with a warning."""
-    return bool(os.environ.get("AUTODIFF_STRICT"))
-
-
-def _is_ours(error: BaseException) -> bool:
-    """Whether the tracer itself has slipped, and has not just met a stand-in that cannot go somewhere."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    is_slip = isinstance(error, (LookupError, AttributeError, NameError, AssertionError))
-    return is_slip and frame.f_globals.get("__name__", "").startswith(("autodiff.trace", "autodiff.graph"))
 
 
 def _simpler(style: Style, tracing: Tracing) -> Style | None:
@@ -108,8 +89,10 @@ def _simpler(style: Style, tracing: Tracing) -> Style | None:
         hints.defers_text = False
     elif integers:
         hints.varying |= dict.fromkeys(integers, False)
-    elif style.integers:
-        return replace(style, integers=False)
+    elif tracing.blur and style.blurs:
+        return replace(style, blurs=False)
+    elif style.generalises:
+        return replace(style, generalises=False)
     elif outside.inputs.has_floats and style.floats is not Floats.NONE:
         return replace(style, floats=Floats.NONE)
     else:
@@ -127,14 +110,7 @@ def _refusal(error: BaseException, tracing: Tracing) -> Refusal:
 
 def _run(call: Call, observer: TraceObserver, tracing: Tracing) -> Ending:
     outside, journal = tracing.outside, observer.journal
-    journal.log = call.log
-
-    def require_certain() -> None:
-        if tracing.assumed:
-            tracing.style.hopeful = False
-            raise Retrace
-
-    journal.require_certain = require_certain
+    journal.log, journal.require_certain = call.log, tracing.require_certain
     token, collecting = active.set(tracing), gc.isenabled()
     gc.disable()  # All that a trace builds stays alive, and searching it for garbage takes a third of a long one.
     try:
@@ -143,7 +119,7 @@ def _run(call: Call, observer: TraceObserver, tracing: Tracing) -> Ending:
         args, kwargs = outside.arguments(call.args, call.kwargs)
         with insisting(), observing(observer):
             result = capture.call(function, *args, **kwargs)
-        check_merged_arrays(observer)
+        tracing.aliases.check()
         return finish(tracing, journal, result)
     finally:
         active.reset(token)

@@ -394,7 +394,7 @@ def test_a_long_graph_with_a_branch_is_right_before_and_after_it_is_compiled(mon
     monkeypatch.setattr("autodiff.transforms.jit.assembly.LONG", 0)
 
     def f(x, rate):
-        return (x, rate * x.sum()) if x[0] > 0 else (-x, rate)
+        return (x, rate * x.sum()) if x[0] > 0 else (-x[1:], rate)
 
     fast = ad.jit(f)
     for x in (X, -X, 2 * X, 3 * X, -2 * X, 4 * X):
@@ -416,7 +416,7 @@ def test_an_int_that_keeps_changing_becomes_traced():
     fast = ad.jit(ad.value_and_grad(f))
     for k in range(1, 8):
         assert_close(np.hstack(fast(k * X)), np.hstack(ad.value_and_grad(f)(k * X)))
-    assert fast.explain(X / 2).traces == 2
+    assert fast.explain(X / 2).traces == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*never settles")

@@ -1,4 +1,4 @@
-"""Under `jit`, trip counts and branches on data become native where that is safe, and stay guards where it is not."""
+"""Under `jit`, trip counts and branches on data are native: one trace serves every path."""
 
 import random
 import warnings
@@ -262,21 +262,14 @@ def cases(points, *functions):
 @pytest.mark.parametrize(
     ("f", "points"),
     cases(sizes, newton, break_on_convergence, counted, exit_in_the_middle, state_in_an_object, solve_at_every_step)
-    + cases(signs, asymmetric_variance, three_ways, appended, running_peak, rows),
-)
-def test_one_trace_serves_every_path(f, points):
-    assert traces(f, points()) == 1
-
-
-@pytest.mark.parametrize(
-    ("f", "points"),
-    cases(sizes, count_is_used, pass_number_is_used, limit_is_reached, counter_reaches_its_limit, list_grows)
+    + cases(signs, asymmetric_variance, three_ways, appended, running_peak, rows)
+    + cases(sizes, count_is_used, pass_number_is_used, limit_is_reached, counter_reaches_its_limit, list_grows)
     + cases(sizes, plain_array_counts, long_delay)
     + cases(signs, branch_counts, branch_sets_a_flag, branch_filters, branch_reads_a_plain_list)
     + cases(signs, branch_looks_at_the_time, branch_notes_the_time, comprehension_filters),
 )
-def test_a_path_that_changes_plain_state_stays_a_guard(f, points):
-    assert traces(f, points()[:3]) != 1
+def test_one_trace_serves_every_path(f, points):
+    assert traces(f, points()) == 1
 
 
 def test_a_value_that_python_has_used_keeps_its_path():
@@ -343,4 +336,4 @@ def random_program(seed):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_branches(seed):
-    traces(random_program(seed), [x[:32] for x in signs()[:3]])
+    assert traces(random_program(seed), [x[:32] for x in signs()[:3]])

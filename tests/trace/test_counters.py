@@ -1,4 +1,4 @@
-"""Python's own counters, lengths and orderings, which become traced once a plan has left its path."""
+"""Python's own counters, lengths and orderings are traced."""
 
 import numpy as np
 import pytest
@@ -66,10 +66,10 @@ def served(f, points):
     return fast
 
 
-@pytest.mark.parametrize("f", [series, spending, countdown, ranked, above])
-def test_the_second_plan_serves_every_point(f):
+@pytest.mark.parametrize("f", [series, spending, countdown, from_a_list, ranked, above])
+def test_the_first_plan_serves_every_point(f):
     plan = served(f, POINTS).explain(POINTS[0] * 1.01)
-    assert plan.compiled and plan.traces == 2
+    assert plan.compiled and plan.traces == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*never settles")
@@ -87,12 +87,14 @@ def test_a_nan_is_sorted_as_python_sorts_it():
         np.testing.assert_array_equal(fast(x), f(x))
 
 
-@pytest.mark.filterwarnings("ignore:.*never settles")
-def test_a_few_calls_on_one_path_do_not_buy_another_trace():
+def test_a_list_that_outgrows_its_room_gets_more():
     def f(p):
         states = [30 * p[0]]
         while states[-1] > 0:
             states.append(states[-1] - p[1])
         return np.mean(states)
 
-    assert served(f, [p * 1.01 for p in POINTS for _ in range(4)]).explain(POINTS[0] * 1.01).traces <= 3
+    assert served(f, [p * 1.01 for p in POINTS]).explain(POINTS[0] * 1.01).traces == 1
+    fast, slow = ad.jit(f), np.array([1.0, 0.0203, 0.0])
+    np.testing.assert_allclose([fast(POINTS[0]), fast(slow)], [f(POINTS[0]), f(slow)])
+    assert fast.explain(slow).compiled

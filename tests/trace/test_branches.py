@@ -1,4 +1,4 @@
-"""Branches on data whose arms only compute compile to one plan; all others stay right."""
+"""Branches on data compile to one plan, on the first trace; those that cannot stay right."""
 
 import bisect
 import math
@@ -290,18 +290,18 @@ def compare_with_the_tape(f):
 @pytest.mark.parametrize(
     "f",
     [helper_in_a_generator, comprehension, cutoff, clamp_and_count, outside_the_domain, helper_within_an_arm, swap]
-    + [pivoting, fields_and_methods, size_of_a_selection, picks_between_arrays, appends_on_every_side],
+    + [pivoting, fields_and_methods, size_of_a_selection, picks_between_arrays, appends_on_every_side]
+    + [appends, helper_with_an_effect, reads_what_it_appended, helper_writes_what_it_loops_over, swaps_a_permutation],
 )
-def test_arms_that_only_compute_are_merged(f):
+def test_both_arms_are_in_the_first_plan(f):
     plan = compare_with_the_tape(f)
     assert plan.compiled
-    assert plan.traces <= 2
+    assert plan.traces == 1
 
 
 @pytest.mark.parametrize(
     "f",
-    [appends, helper_with_an_effect, picks_an_array_after_a_write, raises_on_one_side, raises_within_an_arm]
-    + [writes_to_what_was_picked_from, reads_what_it_appended, helper_writes_what_it_loops_over],
+    [picks_an_array_after_a_write, raises_on_one_side, raises_within_an_arm, writes_to_what_was_picked_from],
 )
 def test_other_arms_stay_right(f):
     compare_with_the_tape(f)
@@ -311,7 +311,7 @@ def test_other_arms_stay_right(f):
 def test_a_search_of_a_table_is_merged(find):
     plan = compare_with_the_tape(lambda p: find(p[0]) * find(p[1]) + find(p[2] * p[3]))
     assert plan.compiled
-    assert plan.traces <= 2
+    assert plan.traces == 1
 
 
 @pytest.mark.parametrize(("find", "error"), [(by_early_return, ValueError), (by_while, IndexError)])
@@ -321,13 +321,6 @@ def test_a_merged_search_still_raises_past_its_table(find, error):
         assert_allclose(fast(x), find(x))
     with pytest.raises(error):
         fast(10.0)
-
-
-def test_one_branch_that_cannot_be_merged_leaves_the_others_merged():
-    fast, rng = ad.jit(swaps_a_permutation), np.random.default_rng(0)
-    for p in rng.normal(size=(12, 6)):
-        assert_allclose(fast(p), swaps_a_permutation(p))
-    assert all(fast.explain(p).compiled for p in rng.normal(size=(4, 6)))
 
 
 def test_a_while_loop_may_grow_lists_of_which_only_the_ends_are_read():

@@ -1,0 +1,193 @@
+"""One state of Python that stands for two: those after the arms of a branch, or before and after a loop's pass.
+
+    total, best = 0.0, (a, 1)         total, best = <slot 0>, (<slot 1>, 1)
+    total, best = y,   (b, 1)
+
+Where the two hold different numbers, the merged state has a `Slot`: a tensor that the loop or branch then fills.
+Any other difference is `Unstructured`.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import cast
+
+import numpy as np
+
+from autodiff.capture.resumable import UNBOUND
+from autodiff.tensor.tensor import Tensor, View
+from autodiff.trace.guards import kinds
+from autodiff.trace.kind import Kind, kind_of
+from autodiff.trace.recorder import Recorder
+from autodiff.trace.signals import Lost, Unstructured
+from autodiff.trace.state import Contents, Snapshot, assign, contents
+from gradients import Traced
+from gradients.traced import may_vary
+
+_DEAD = object()  # In place of a variable that nothing reads on that side.
+_DEEPEST = 32
+
+
+@dataclass
+class State:
+    """The variables of a frame, and how the heap differs from `base`. New values belong to `recorder`."""
+
+    variables: dict[str, object]
+    base: Snapshot
+    changes: dict[int, Contents]
+    recorder: Recorder
+
+    def contents(self, thing: object) -> Contents | None:
+        return self.changes.get(id(thing)) or self.base.held.get(id(thing)) or contents(thing)
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        self.base.install(self.changes)
+        try:
+            with self.recorder.recording(), self.recorder.deferring():
+                yield
+        finally:
+            self.base.install({key: self.base.held[key] for key in self.changes})
+
+    def value(self, x: object) -> object:
+        """The numbers that `x` holds in this state."""
+        if type(x) is View:
+            root = self.value(x.root)
+            with self.installed():
+                return root if type(root) is Lost else x.value
+        if type(x) is Tensor:
+            found = self.contents(x)
+            return x.value if found is None else found.values[0]
+        return x
+
+
+@dataclass(eq=False)
+class Slot:
+    """`values` has None for a side where it is not read. `objects` are what the program holds there."""
+
+    handle: Tensor
+    kind: Kind
+    varies: bool
+    values: list[object]
+    objects: list[object]
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the program has written to an array, rather than bound another."""
+        return self.handle is self.objects[0]
+
+
+@dataclass
+class Merger:
+    """Merges `sides`. Objects that are `old` exist in both; the slots in `known` are there already, on the first."""
+
+    sides: tuple[State, State]
+    old: Callable[[object], bool]
+    known: dict[int, Slot] = field(default_factory=dict)
+    slots: list[Slot] = field(default_factory=list)
+    copies: list[tuple[object, object, object]] = field(default_factory=list)
+    """Each new container, and the two that it stands for."""
+    is_news: bool = False
+    """Whether the merged state differs from the first side."""
+
+    def variables(self) -> dict[str, object]:
+        first, second = (side.variables for side in self.sides)
+        return {name: self.merged(first.get(name, _DEAD), second.get(name, _DEAD)) for name in first | second}
+
+    def changes(self) -> dict[int, Contents]:
+        """The merged contents of the old objects that either side has changed. Arrays become slots."""
+        first, second = self.sides
+        found = {}
+        for key in first.changes | second.changes:
+            thing = first.base.objects[key]
+            if type(thing) is not Tensor:
+                found[key] = self._contents(thing, *(cast(Contents, side.contents(thing)) for side in self.sides), 0)
+            elif self.old(thing) and (lost := self._written(thing)) is not None:
+                found[key] = Contents(None, (lost,))
+        return found
+
+    def _written(self, tensor: Tensor) -> Lost | None:
+        values = [side.value(tensor) for side in self.sides]
+        for value in values:
+            if type(value) is Lost:
+                self.is_news |= type(values[0]) is not Lost
+                return value
+        self._slot([tensor, tensor], values, tensor)
+        return None
+
+    def merged(self, x: object, y: object, depth: int = 0) -> object:
+        if x is y:
+            return x
+        if y is _DEAD and self.known:
+            return x
+        if x is _DEAD or y is _DEAD:
+            self.is_news = True
+            other = y if x is _DEAD else x
+            is_traced = issubclass(type(other), Traced)
+            if self.old(other) or other is UNBOUND or not is_traced and kinds.is_value(other):
+                return other
+        elif type(x) is type(y) and not issubclass(type(x), Traced) and kinds.same(x, y):
+            return x
+        objects = [x, y]
+        values = [None if thing is _DEAD else side.value(thing) for side, thing in zip(self.sides, objects)]
+        are_numbers = [thing is _DEAD or kind_of(thing, value) is not None for thing, value in zip(objects, values)]
+        if all(are_numbers):
+            return self._slot(objects, values, None)
+        for side, thing in enumerate(objects):
+            if thing is None or thing is UNBOUND:
+                raise Unstructured("has a variable that holds a value on some paths only", side)
+        return self._container(x, y, depth + 1)
+
+    def _slot(self, objects: list[object], values: list[object], handle: Tensor | None) -> Tensor:
+        slot = self.known.get(id(objects[0]))
+        lost = next((value for value in values if type(value) is Lost), None)
+        if lost is not None:
+            self.is_news |= type(values[0]) is not Lost
+            return cast(Tensor, objects[0]) if type(values[0]) is Lost else Tensor(lost)
+        found = [kind_of(thing, value) for thing, value in zip(objects, values) if thing is not _DEAD]
+        kinds_ = cast(list[Kind], found if slot is None else [slot.kind, found[-1]])
+        kind, varies = kinds_[0].join(kinds_[-1]), any(map(may_vary, values))
+        if kind is None or kind.is_blurred and not self.sides[0].recorder.tracing.style.blurs:
+            described = " and ".join(f"{x.dtype}{list(x.shape)}" for x in kinds_)
+            raise Unstructured(f"has a variable that holds both {described}")
+        if slot is None:
+            self.is_news = True
+            slot = Slot(kind.handle(None) if handle is None else handle, kind.traced(), varies, values, objects)
+            self.slots.append(slot)
+        else:
+            self.is_news |= kind != slot.kind or varies > slot.varies
+            slot.kind, slot.varies = kind, varies or slot.varies
+            slot.values[1], slot.objects[1] = values[1], objects[1]
+        return slot.handle
+
+    def _container(self, x: object, y: object, depth: int) -> object:
+        model = y if x is _DEAD else x
+        kind = type(model)
+        is_alike = (type(y) is kind or y is _DEAD) and depth < _DEEPEST
+        if is_alike and issubclass(kind, tuple) and (kind is tuple or hasattr(kind, "_make")):
+            items = [None if thing is _DEAD else Contents(None, cast(tuple[object, ...], thing)) for thing in (x, y)]
+            return tuple.__new__(kind, self._contents(model, *items, depth).values)
+        is_plain = kind in (list, dict, deque) or kinds.holds_only_attributes(kind) and not issubclass(kind, Traced)
+        outer = self.sides[0].recorder.tracing.is_outer
+        if not (is_alike and is_plain and kind is not object) or outer(x) or outer(y):
+            raise Unstructured(f"has a variable that holds a different {kind.__name__} on each path")
+        first, second = (None if thing is _DEAD else side.contents(thing) for side, thing in zip(self.sides, (x, y)))
+        merged = self._contents(model, first, second, depth)
+        if kind is deque:
+            copy: object = deque((), cast(deque[object], model).maxlen)
+        else:
+            copy = kind() if kind in (list, dict) else kinds.with_attributes(kind, {})
+        assign(copy, merged)
+        self.copies.append((copy, x, y))
+        return copy
+
+    def _contents(self, owner: object, first: Contents | None, second: Contents | None, depth: int) -> Contents:
+        model = cast(Contents, first or second)
+        if first and second and (first.keys != second.keys or len(first.values) != len(second.values)):
+            what = "the numbers in a plain array" if isinstance(owner, np.ndarray) else f"a {type(owner).__name__}"
+            raise Unstructured(f"changes {what} in a way that differs from path to path, or from pass to pass")
+        pairs = zip(*[(_DEAD,) * len(model.values) if side is None else side.values for side in (first, second)])
+        return Contents(model.keys, tuple([self.merged(x, y, depth) for x, y in pairs]))

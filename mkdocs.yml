@@ -25,6 +25,7 @@ nav:
       - tape.md
       - jit.md
       - effects.md
+      - export.md
       - sparse.md
       - checkpoints.md
       - control-flow.md

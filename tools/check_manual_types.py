@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,9 +17,14 @@ ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 # What a checker guesses from the source of a library that has no types says nothing about ours.
-PYRIGHT_SETTINGS = {"extraPaths": [str(ROOT)], "useLibraryCodeForTypes": False}
+PYRIGHT_SETTINGS = {
+    "extraPaths": [str(ROOT)],
+    "useLibraryCodeForTypes": False,
+    "reportUnnecessaryTypeIgnoreComment": "error",
+}
 # A page is one script here, but its blocks use a name again for something else.
 MYPY_OPTIONS = ["--ignore-missing-imports", "--follow-imports=silent", "--check-untyped-defs", "--allow-redefinition"]
+MYPY_OPTIONS += ["--warn-unused-ignores"]
 
 
 def script_of(page: str) -> str:
@@ -35,6 +41,7 @@ def main() -> int:
         for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
             if script := script_of(page.read_text("utf-8")):
                 (folder / f"{page.stem.replace('-', '_')}_md.py").write_text(script, "utf-8")
+        shutil.copy(ROOT / "tests" / "test_types.py", folder)
         (folder / "pyrightconfig.json").write_text(json.dumps(PYRIGHT_SETTINGS))
         pyright = shlex.split(os.environ.get("PYRIGHT", "npx --yes pyright"))
         commands = [

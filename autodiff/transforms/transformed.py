@@ -21,6 +21,7 @@ class Transformed:
     """A subclass gives `__call__`. `options` are the further arguments of its constructor."""
 
     def __init_subclass__(cls, hides_frames: bool = True) -> None:
+        super().__init_subclass__()
         if hides_frames and "__call__" in vars(cls):
             cls.__call__ = without_our_frames(vars(cls)["__call__"])  # type: ignore[method-assign]
 

@@ -77,8 +77,9 @@ def export(
 
 def _traced(flat: _Flat, examples: list[object]) -> tuple[Ending, list[np.ndarray]]:
     """A trace whose guards hold for the example, and the value of each of its inputs."""
-    for hopeful in (True, False):
-        ending = trace(Call(flat, tuple(examples), {}), Style(floats=Floats.ALL, integers=True, hopeful=hopeful))
+    style = Style(floats=Floats.ALL)
+    while True:
+        ending = trace(Call(flat, tuple(examples), {}), style)
         if not isinstance(ending, Ending):
             assert ending.refusal is not None
             if isinstance(ending.refusal.fault, Exception):
@@ -90,12 +91,9 @@ def _traced(flat: _Flat, examples: list[object]) -> tuple[Ending, list[np.ndarra
             raise _refusal(effect.description if effect else f"changes {changed[0]}", effect and effect.site)
         graph = ending.graph
         values = [np.asarray(found.original, x.dtype) for found, x in zip(ending.tracing.outside.inputs, graph.inputs)]
-        if (
-            not (hopeful and ending.tracing.assumed)
-            or type(compile_function(graph).run([x[()] for x in values])) is tuple
-        ):
-            break
-    return ending, values
+        holds = type(compile_function(graph).run([x[()] for x in values])) is tuple
+        if holds or not style.doubt(ending.tracing.assumed, ending.tracing.has_guessed_room):
+            return ending, values
 
 
 def _own_copy(leaf: object) -> object:

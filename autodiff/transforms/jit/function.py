@@ -6,10 +6,12 @@ Whichever way a call goes, the function's effects happen once: see `trace.effect
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
+from types import MethodType
+from typing import Any, Generic
 
 from autodiff import capture
 from autodiff.tensor import escapes
@@ -25,7 +27,7 @@ from autodiff.transforms.jit.budget import Budget
 from autodiff.transforms.jit.entry import MISSES, RAISED, Entry, Interrupted, PathMiss, Refusal, Run
 from autodiff.transforms.jit.planning import Call, plan
 from autodiff.transforms.jit.report import Explanation, describe, on_tape
-from autodiff.transforms.transformed import Transformed
+from autodiff.transforms.transformed import P, R, Transformed
 from gradients import Error
 from gradients.errors import line_of
 from gradients.traced import map_nested
@@ -46,10 +48,10 @@ def _cold(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return UNREADABLE
 
 
-class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a wrapper.
+class Jitted(Transformed, Generic[P, R], hides_frames=False):  # A warm call has no time for a wrapper.
     """A function that runs as machine code. See `jit`."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[P, R]) -> None:
         super().__init__(function)
         self._latest: Run = _cold
         self._entries: tuple[Entry, ...] = ()  # Replaced and never changed, as other threads may be reading it.
@@ -64,7 +66,7 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
         self._warned = False
         self._derived: dict[Any, Jitted] = {}  # So that `grad(f)(x)` in a loop is compiled once.
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if active.get() is not None:
             return capture.call(self.function, *args, **kwargs)
         latest = self._latest
@@ -115,7 +117,7 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
             return capture.call(self.function, *call.args, **call.kwargs)
         return self.function(*call.args, **call.kwargs)
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Explanation:
         """Print, and return, how this call would run: its kernels, loops and guards, or why it is not compiled.
 
         It traces if it has to, and has none of the function's effects.
@@ -129,6 +131,27 @@ class Jitted(Transformed, hides_frames=False):  # A warm call has no time for a 
             explanation = Explanation(False, self._traces, reason, on_tape(name, reason, result.site))
         print(explanation)
         return explanation
+
+    def export(
+        self,
+        stem: str | os.PathLike[str],
+        /,
+        *args: Any,
+        cpu: str | None = None,
+        triple: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Write `stem.o` and `stem.h`: one C function, named after the stem, for arguments shaped like these.
+
+        Args:
+            stem: The path of both files, less their suffixes.
+            *args: An example of the arguments, as are `**kwargs`.
+            cpu: Another processor than this one, as clang names it: `x86-64-v3`, `cortex-a72`.
+            triple: Another system than this one, such as `aarch64-linux-gnu`.
+        """
+        from autodiff.transforms.jit.export import export  # A first call of `jit` need not wait for it.
+
+        export(self.function, stem, args, kwargs, cpu, triple)
 
     def _serve(self, call: Call, how: str, tried: dict[Run, Any]) -> tuple[Entry | None, Any]:
         """The entry that serves the call and its result, or else the `Refusal` that sends the call to the tape."""
@@ -233,8 +256,12 @@ class _Method(functools.partial):
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         return self.func.explain(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
 
+    def export(self, stem: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """The instance's numbers are fixed, like any other that the function captures."""
+        jit(MethodType(self.func.function, self.args[0])).export(stem, *args, **kwargs)  # type: ignore[attr-defined]
 
-def jit(function: Callable[..., Any]) -> Jitted:
+
+def jit(function: Callable[P, R]) -> Jitted[P, R]:
     """Compile `function`, usually a derivative: `jit(value_and_grad(f))`.
 
     Each call gives what the plain function would give. Whatever a trace relied on is checked on every call, and a

@@ -16,15 +16,14 @@ import enum
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.tape.records import WIDTH, Records
 from autodiff.tensor.batched import Batched
-from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Role, role
-from autodiff.tensor.value import PLAIN, Layer
+from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Test, Tolerance
+from autodiff.tensor.value import PLAIN, Layer, innermost
 from gradients import Op, Spec, Traced
 from gradients.base.arithmetic import astype, greater
 from gradients.base.reductions import all_of, any_of, argmax, argmin
@@ -82,8 +81,8 @@ class Decision(NamedTuple):
 
     def flips(self, known: dict[int, Any]) -> np.ndarray:
         """Where the outcome differs, given other values for the parents."""
-        there = as_numbers([known[parent] for parent in self.parents if parent])
-        supply = iter(there or ())
+        there = [known[parent] for parent in self.parents if parent]
+        supply = iter(there if type(self.test) is _Lookup else as_numbers(there) or ())
         operands = [self.pick(next(supply)) if parent else x for parent, x in zip(self.parents, self.constants)]
         return np.atleast_1d(self.test(*operands) != self.outcome)
 
@@ -114,9 +113,9 @@ def as_numbers(values: Sequence[Any]) -> Sequence[Any] | None:
 
 def window(bound: object) -> tuple[float, float]:
     """The centre and half-width of what a constant such as `1e-12` or `1 - 1e-9` fences off. The width is else 0."""
-    if not issubclass(type(bound), (float, np.floating)) or not abs(bound) < 2:
+    if not issubclass(type(bound), (float, np.floating)) or not abs(bound) < 4:
         return 0.0, 0.0
-    centre = round(float(bound))
+    centre = round(float(bound)) if abs(bound) < 2 else math.copysign(math.pi, bound)
     width = abs(float(bound) - centre)
     return centre, width if width <= THIN else 0.0
 
@@ -124,17 +123,38 @@ def window(bound: object) -> tuple[float, float]:
 class _Line:
     """The margins that one line of code has met, and the comparisons with which it closed in."""
 
-    __slots__ = ("calm", "count", "envelope", "last", "largest", "run", "searches", "walls")
+    __slots__ = ("calm", "count", "crossing", "envelope", "largest", "last", "residual", "run", "searches", "walls")
 
     def __init__(self) -> None:
-        self.envelope = self.largest = 0.0
+        self.envelope = self.largest = self.residual = 0.0
         self.run = self.count = self.calm = 0
         self.last: tuple[Any, ...] = ()
+        self.crossing: tuple[Any, ...] = ()
         self.walls: list[Decision] = []
         self.searches: list[list[Decision]] = []
 
+    def meet(self, op: Op, parents: Sequence[int], x: Any, y: Any, is_below: bool) -> None:
+        """Keep the last two comparisons, if they are the first to differ after many that did not."""
+        before, self.last = self.last, (is_below, op, parents, x, y)
+        if before and before[0] == is_below:
+            self.calm, self.crossing = self.calm + 1, ()
+        else:
+            self.calm, self.crossing = 0, (before, self.last) if self.calm >= FINE else ()
+
+    def scans(self, site: Site | None) -> list[list[Decision]]:
+        """The two steps that enclose the answer, if this line stepped up to a crossing and then stopped."""
+        if not self.crossing:
+            return []
+        _, _, parents, x, y = self.last
+        # A residual that falls through a tolerance is a test of convergence, whose last step changes next to nothing.
+        if not all(parents) and 0 < 10 * abs(y if parents[0] else x) < self.largest:
+            return []
+        return [[_decision(Kind.SCAN, op.evaluate, at, operands, site) for _, op, at, *operands in self.crossing]]
+
     def closes_in(self, margin: float) -> bool:
         self.count += 1
+        if margin > self.largest:
+            self.largest = margin
         closing = margin < CLOSING * self.envelope
         self.envelope = max(FADING * self.envelope, margin if margin < math.inf else 0.0)
         if not closing and self.run:
@@ -151,13 +171,12 @@ class _Line:
 class Decisions:
     """The decisions of one recording that pass the screen."""
 
-    __slots__ = ("allowance", "closed", "comparisons", "detached", "estimated", "found", "lines", "selections", "scans")
+    __slots__ = ("allowance", "closed", "comparisons", "detached", "estimated", "found", "lines", "scans")
 
     def __init__(self) -> None:
         self.found: list[Decision] = []
         self.lines: dict[Site | None, _Line] = {}
         self.scans: list[list[Decision]] = []
-        self.selections: list[int] = []
         self.closed = self.comparisons = 0
         self.estimated = False
         """Whether an inner transform gave a limit for its result, which is less exact than rounding."""
@@ -168,12 +187,8 @@ class Decisions:
 
     def note(self, op: Op, parents: Sequence[int], operands: Sequence[Any], params: dict[str, Any]) -> None:
         """Screen an op whose result jumps. Those of a sweep, and the comparisons of our composites, are our own."""
-        is_asked = role.get() is not None
-        if (op in COMPARING_OPS and not is_asked) or PINNED_SITE.get():
-            return
-        if op.family != "elementwise" and not all(type(x) is not Batched for x in map(unrecorded, operands)):
-            return
-        if (numbers := as_numbers(operands)) is None:
+        is_asked = isinstance(pinned := PINNED_SITE.get(), Test)
+        if not is_asked and (pinned or op in COMPARING_OPS) or (numbers := as_numbers(operands)) is None:
             return
         if op in COMPARING_OPS:
             self.compared(op, parents, *numbers, user_site(3))
@@ -188,8 +203,8 @@ class Decisions:
                     self._tied(Kind.EQUALITY, (parent, 0), x, 0.0, user_site(3))
         elif op.evaluate in _ROUNDINGS or op is astype:
             self.rounded(np.trunc if op is astype else op.evaluate, parents, numbers)
-        elif is_asked and _is_fine_lookup(op, numbers, params):
-            self._add(Kind.SCAN, partial(op.evaluate, **params), parents, numbers, user_site(3))
+        elif is_asked and _is_fine_lookup(op, _first_example(unrecorded(operands[0])), params):
+            self._add(Kind.SCAN, _Lookup(op, params), parents, list(map(unrecorded, operands)), user_site(3))
 
     def compared(self, op: Op, parents: Sequence[int], x: Any, y: Any, site: Site | None) -> None:
         self.comparisons += 1
@@ -207,22 +222,15 @@ class Decisions:
     def _ordered_scalars(self, op: Op, parents: Sequence[int], x: Any, y: Any, site: Site | None) -> None:
         left, right = float(x), float(y)
         margin = abs(left - right)
+        line = self.lines.get(site) or self.lines.setdefault(site, _Line())
         if left == right:
             self._add(Kind.TIE, np.equal, parents, (x, y), site)
-        elif _is_guarded(parents, left, right):
+        elif _is_guarded(parents, left, right) or (type(site) is Tolerance and left < right):
             self._add(Kind.GUARD, op.evaluate, parents, (x, y), site)
-        line = self.lines.get(site) or self.lines.setdefault(site, _Line())
+            line.residual = max(line.residual, min(abs(left), abs(right)))
         if line.closes_in(margin):
             line.walls.append(_decision(Kind.SEARCH, op.evaluate, parents, (x, y), site))
-        last, line.last, line.largest = line.last, (parents, x, y, left < right), max(line.largest, margin)
-        if last and last[3] == (left < right):
-            line.calm += 1
-            return
-        # A residual that falls through a tolerance is a test of convergence, whose last step changes next to nothing.
-        bound = 0.0 if all(parents) else abs(right if parents[0] else left)
-        if line.calm >= FINE and not 0 < 10 * bound < line.largest:
-            self.scans.append([_decision(Kind.SCAN, op.evaluate, at[0], at[1:3], site) for at in (last, line.last)])
-        line.calm = 0
+        line.meet(op, parents, x, y, left < right)
 
     def _ordered_arrays(self, op: Op, parents: Sequence[int], x: Any, y: Any, site: Site | None) -> None:
         shape = self._tied(Kind.TIE, parents, x, y, site)
@@ -231,7 +239,7 @@ class Decisions:
         entries = slice(None, None, size // _SAMPLE + 1)
         left, right = (_sample(z, shape, entries) for z in (x, y))
         value, bound = (x, y) if parents[0] else (y, x)
-        if role.get() is Role.TOLERANCE:
+        if type(site) is Tolerance:
             self._add(Kind.GUARD, op.evaluate, parents, (x, y), site, op.evaluate(x, y))
         elif type(bound) is not np.ndarray and not all(parents):
             self._fenced(op.evaluate, parents, (x, y), value, bound, site)
@@ -240,6 +248,7 @@ class Decisions:
             self._add(Kind.GUARD, op.evaluate, parents, (x, y), site, inside & ((x != 0) | (y != 0)))
         margins = sorted([abs(a - b) for a, b in zip(left, right)])
         line = self.lines.get(site) or self.lines.setdefault(site, _Line())
+        line.residual = max(min(abs(a), abs(b)) for a, b in zip(left, right)) if self.found else 0.0
         if line.closes_in(margins[len(margins) // 2]):
             line.walls.append(
                 _decision(Kind.SEARCH, op.evaluate, parents, (x, y), site, shape, np.arange(size)[entries])
@@ -281,27 +290,30 @@ class Decisions:
         if max(sizes) >= least or (how is not np.floor and not any(sizes)):  # A zero does not show its scale.
             self._add(Kind.ROUNDING, how, parents, operands, user_site(3))
 
-    def offset(self, parent: int, value: Any, constant: float) -> None:
-        """Screen `value + constant`, for a `NEGLIGIBLE` constant."""
-        numbers = as_numbers([value])
-        if numbers and (x := numbers[0]).size and not x.flat[x.size // 3] and not x.any() and not PINNED_SITE.get():
-            self._add(Kind.OFFSET, _is_below, (parent, 0), (x, constant), user_site(3))
+    def added(self, parents: Sequence[int], operands: Sequence[Any]) -> None:
+        """Screen a sum, in case it is `0 + 1e-12`."""
+        constant = operands[at := 1 if parents[0] else 0]
+        if not parents[at] and isinstance(constant, float) and 0.0 < constant <= NEGLIGIBLE and not PINNED_SITE.get():
+            for x in as_numbers([operands[1 - at]]) or ():
+                if type(unrecorded(operands[1 - at])) is Batched:
+                    self._add(Kind.OFFSET, _is_below, (parents[1 - at], 0), (x, constant), user_site(3), x == 0)
+                elif x.size and not x.flat[x.size // 3] and not x.any():  # A few zeros are a diagonal or a padding.
+                    self._add(Kind.OFFSET, _is_below, (parents[1 - at], 0), (x, constant), user_site(3))
 
     def keyed(self, parent: int, value: Any) -> None:
         if numbers := as_numbers([value]):
             self._add(Kind.KEY, np.positive, (parent,), numbers, user_site(3))
 
     def close(self, records: Records) -> bool:
-        """Once the function has run, screen the ops that both decide and have a slope. True if anything passed."""
+        """Once the function has run, screen the short records that select. True if anything has passed."""
         ops = records.cells[::WIDTH]
         if selecting := [op for op in set(ops) if op and op.evaluate in SELECTING]:
-            self.selections += itertools.compress(itertools.count(), map(set(selecting).__contains__, ops))
-        for index in self.selections:
-            is_of_a_rule = index + 1 < len(ops) and records[index + 1][0] is kink  # The slope of `abs` is a sign.
-            if index >= self.closed and not is_of_a_rule:
-                op, parents, operands, _, _, site = records[index]
-                self.selected(op, parents, operands, site)
-        self.selections, self.closed = [], len(ops)
+            for index in itertools.compress(itertools.count(), map(set(selecting).__contains__, ops)):
+                is_of_a_rule = index + 1 < len(ops) and records[index + 1][0] is kink  # The slope of `abs` is a sign.
+                if index >= self.closed and not is_of_a_rule:
+                    op, parents, operands, _, _, site = records[index]
+                    self.selected(op, parents, operands, site)
+        self.closed = len(ops)
         return bool(self.found or self.scans or self.lines and self.groups())
 
     def selected(self, op: Op, parents: Sequence[int], operands: Sequence[Any], site: Site | None) -> None:
@@ -327,6 +339,7 @@ class Decisions:
         for line in self.lines.values():
             line.end_run()
         groups = [*self.scans, *(walls for line in self.lines.values() for walls in line.searches)]
+        groups += [walls for site, line in self.lines.items() for walls in line.scans(site)]
         guards: dict[object, list[Decision]] = {}
         for decision in self.found:
             if decision.kind is Kind.GUARD:  # As in `-eps < x < eps`.
@@ -334,6 +347,11 @@ class Decisions:
             else:
                 groups.append([decision])
         return [*groups, *guards.values()]
+
+    def unconverged(self, site: Site | None) -> float:
+        """How much of its first residual an iteration that ended at `site` has left. Its slope lacks about as much."""
+        line, sites = self.lines.get(site), [found.site for found in self.found if found.kind is Kind.GUARD]
+        return line.residual / line.largest if line and line.largest and 0 < sites.count(site) < line.count else 0.0
 
     def is_only_test(self, site: Site | None) -> bool:
         """Whether the line at `site` has done nothing but find guards that hold, as a test of convergence has not."""
@@ -364,9 +382,7 @@ def _is_guarded(parents: Sequence[int], left: float, right: float) -> bool:
         return True
     if parents[0] and (large <= THIN or small <= NEGLIGIBLE * large < math.inf):
         return True
-    if role.get() is Role.TOLERANCE:
-        return bool(parents[0])
-    if all(parents) or not 1 - THIN <= large <= 1 + 2 * THIN:
+    if all(parents) or not abs(left - right) <= 2 * THIN:
         return False
     value, bound = (left, right) if parents[0] else (right, left)
     centre, width = window(bound)
@@ -387,8 +403,21 @@ def _is_below(x: Any, bound: float) -> Any:
     return abs(x) < bound
 
 
-def _is_fine_lookup(op: Op, operands: Sequence[Any], params: dict[str, Any]) -> bool:
-    table = operands[0]
+class _Lookup(NamedTuple):
+    op: Op
+    params: dict[str, Any]
+
+    def __call__(self, *operands: Any) -> Any:
+        return innermost(self.op(*operands, **self.params))
+
+
+def _first_example(x: Any) -> Any:
+    return (
+        innermost(x)[(0,) * (np.ndim(innermost(x)) - len(x.shape))] if type(x) is Batched and innermost(x).size else x
+    )
+
+
+def _is_fine_lookup(op: Op, table: Any, params: dict[str, Any]) -> bool:
     if op is argmin or op is argmax:
         return table.size > 0 and table.shape[params["axis"][0]] >= FINE and _best_is_close(op, table, params)
     return op.name in ("searchsorted", "digitize") and np.size(table) >= FINE

@@ -23,12 +23,12 @@ from autodiff.tape.decisions import NEGLIGIBLE, SELECTING, Decisions, as_numbers
 from autodiff.tape.large import LARGE
 from autodiff.tape.records import NO_PARAMS, OUTSIDE, SOURCE, WIDTH, Records, part
 from autodiff.tensor import columns, escapes
-from autodiff.tensor.deciding import COMPARING_OPS, role
+from autodiff.tensor.deciding import COMPARING_OPS, Test
 from autodiff.tensor.value import PLAIN, Layer, Value
 from gradients import Op, Spec, Traced, new_level
 from gradients.base.arithmetic import add, astype
 from gradients.base.indexing import gather
-from gradients.errors import Site, user_site
+from gradients.errors import PINNED_SITE, Site, user_site
 from gradients.traced import may_vary, shape_of, zeros
 
 _new = object.__new__
@@ -92,7 +92,7 @@ class Taped(Layer):
             out = op.operator(x, y)
         elif kind in _SCALARS or (kind is _ndarray and other.size <= SMALL):
             if op is add and isinstance(other, float) and 0.0 < other <= NEGLIGIBLE:
-                recording.decisions.offset(self.index, self.data, other)
+                recording.decisions.added((self.index, 0), (self.data, other))
             kept = other.copy() if kind is _ndarray else other  # The result takes its layout from the original.
             if self is x:
                 first, second, x, y, out = self.index, 0, self.data, kept, op.operator(self.data, other)
@@ -244,24 +244,17 @@ class Recording:
         right, second = (y.data, y.index) if type(y) is Taped and y.recording is self else (y, 0)
         if self.state is not OPEN:
             return op(x, y)
-        if op is add and not (first and second):
-            constant, value = (right, left) if first else (left, right)
-            if isinstance(constant, float) and 0.0 < constant <= NEGLIGIBLE:
-                self._offset(first or second, value, constant)
         if type(left) in PLAIN and type(right) in PLAIN:
             if op.products:
+                if op is add:
+                    self.decisions.added((first, second), (left, right))
                 return self.long(op, first, second, left, right)
             if op in COMPARING_OPS:
                 self.cut, out = True, op.operator(left, right)
-                if role.get() is not None:
-                    self.decisions.compared(op, (first, second), left, right, user_site(3))
+                if isinstance(site := PINNED_SITE.get(), Test):
+                    self.decisions.compared(op, (first, second), left, right, site)
                 return out
         return op(x, y)
-
-    def _offset(self, index: int, value: Any, constant: float) -> None:
-        self.decisions.offset(index, value, constant)
-        if type(value) is Taped and value.recording.state is OPEN:
-            value.recording._offset(value.index, value.data, constant)
 
     def long(self, op: Op, first: int, second: int | None, x: Any, y: Any) -> Any:
         """Evaluate and record a unary or binary op on long plain arrays."""
@@ -317,6 +310,8 @@ class Recording:
             if self.state is OPEN and op.jumps:
                 self.decisions.note(op, parents, data, params)
             return out
+        if op is add:
+            self.decisions.added(parents, data)
         if op.linearize:
             # Its residual may hold the operands, out of the reach of a later copy on write.
             for at, x in enumerate(data):
@@ -336,6 +331,8 @@ class Recording:
         """Add the record of an op that has been evaluated, with only what its rules read."""
         if not op.multiple and out.dtype.kind not in "fc":
             return self._discrete(op, parents, data, out, params)
+        if op.evaluate in SELECTING and not PINNED_SITE.get():
+            self.decisions.selected(op, parents, data, user_site(3))
         reads, reads_out = op.reads(tuple(map(bool, parents)))
         for at, x in enumerate(data):
             if type(x) not in _SCALARS and not (op.linearize and reads[at]):
@@ -347,8 +344,6 @@ class Recording:
         site = user_site(3)
         index = self.records.append((op, tuple(parents), tuple(data), kept, params, site))
         if not op.multiple:
-            if op.evaluate in SELECTING:
-                self.decisions.selections.append(index)
             return Taped(out, self, index)
         return tuple([self._output(x, index, at, len(out), site) for at, x in enumerate(out)])
 

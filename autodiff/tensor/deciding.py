@@ -1,20 +1,19 @@
 """Telling the decisions that users make from those inside our own rules and composites.
 
-Both run the same ops. Ours are written to be right at their ties, so only the user's are screened, and those run
-while `role` is set. See `autodiff.tape.decisions`.
+Both run the same ops. Ours are written to be right at their ties, so only the user's are screened. Those run with a
+`Test` as their pinned site, which a graph's nodes keep through every rewrite. See `autodiff.tape.decisions`.
 """
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gradients import Entry, Op, Traced
 from gradients.base.arithmetic import equal, greater, greater_equal, less, less_equal, not_equal
+from gradients.errors import PINNED_SITE, user_site
 
 T = TypeVar("T")
 
@@ -22,34 +21,36 @@ ORDERINGS = frozenset({less, less_equal, greater, greater_equal})
 COMPARING_OPS = ORDERINGS | {equal, not_equal}
 
 
-class Role(enum.Enum):
-    TEST = "a comparison, or a function whose answer is booleans or indices"
-    TOLERANCE = "a test of closeness, whose bound is thin however large it is"
+class Test(tuple[Any, ...]):
+    """The site of a user's comparison, or of a call whose answer is booleans or indices."""
+
+    __slots__ = ()
 
 
-_TEST = Role.TEST  # An enum's members are slow to look up.
-role: ContextVar[Role | None] = ContextVar("role", default=None)
+class Tolerance(Test):
+    """That of a test of closeness, whose bound is thin however large it is."""
+
+    __slots__ = ()
 
 
-def deciding(kind: Role, function: Callable[..., T], /, *args: object) -> T:
-    token = role.set(role.get() or kind)
+def deciding(kind: type[Test], function: Callable[..., T], /, *args: object) -> T:
+    if isinstance(site := user_site(2), Test) or site is None:
+        return function(*args)
+    token = PINNED_SITE.set(kind(site))
     try:
         return function(*args)
     finally:
-        role.reset(token)
+        PINNED_SITE.reset(token)
 
 
 def compare(op: Op, x: Any, y: Any) -> Any:
     """The user's `op(x, y)`, on values."""
     binary = getattr(x, "binary", None) or getattr(y, "binary", None)
-    out = deciding(_TEST, binary, op, x, y) if binary else op(x, y)
-    if op not in ORDERINGS and isinstance(out, Traced):
-        out.rule_out(op is equal)
-    return out
+    return deciding(Test, binary, op, x, y) if binary else op(x, y)
 
 
-def role_of(entry: Entry) -> Role:
-    return Role.TOLERANCE if entry.function is np.isclose or entry.function is np.allclose else _TEST
+def role_of(entry: Entry) -> type[Test]:
+    return Tolerance if entry.function is np.isclose or entry.function is np.allclose else Test
 
 
 class Text(str):

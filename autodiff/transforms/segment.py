@@ -29,7 +29,7 @@ from autodiff.tensor.batched import Batched, map_batch
 from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.value import Layer, Value, innermost
 from gradients import Op, Spec, Traced, UnsupportedError, new_level
-from gradients.base.arithmetic import astype
+from gradients.base.arithmetic import add, astype
 from gradients.errors import user_site
 from gradients.op import Flags, Params, is_inexact
 from gradients.traced import may_vary, observe, spec_of
@@ -175,7 +175,7 @@ class Segment:
             raise UnsupportedError(
                 "A tape was paused inside a checkpoint, whose ops it sees only at the end.", "use stop_gradient(...)."
             )
-        if op.jumps or op is astype or op.evaluate in SELECTING:
+        if op.jumps or op is astype or op is add and float in map(type, operands) or op.evaluate in SELECTING:
             self._screen(op, operands, params)
         if not op.differentiable:
             return op(*map(_bare, operands), **params)
@@ -193,6 +193,8 @@ class Segment:
         parents = [_Operand(x if self.owns(x) else self.enter(x)) if may_vary(x) else 0 for x in operands]
         if any(parents) and op.evaluate in SELECTING:
             self.decisions.selected(op, parents, list(map(_bare, operands)), user_site())
+        elif any(parents) and op is add:
+            self.decisions.added(parents, list(map(_bare, operands)))
         elif any(parents) and (op is not astype or np.dtype(params["dtype"]).kind not in "fc"):
             self.decisions.note(op, parents, list(map(_bare, operands)), params)
 

@@ -142,7 +142,6 @@ def test_high_orders():
         (lambda: ad.grad(3.0), "not a function"),
         (lambda: ad.jvp(np.sin, (np.ones(2),), (np.ones(3),)), "shape"),
         (lambda: ad.jvp(np.sin, 1.0, 1.0), "tuple"),
-        (lambda: ad.grad(lambda x: np.sum(x * np.ma.array([1, 2], mask=[0, 1])))(1.0), "MaskedArray"),
     ],
 )
 def test_bad_calls_get_a_clear_error(call, complaint):

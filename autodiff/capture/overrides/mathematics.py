@@ -13,7 +13,7 @@ import numpy as np
 from autodiff.capture.handles import NUMBERS, peek
 from autodiff.capture.overrides.language import is_traced, to_complex, to_float
 from autodiff.capture.resolver import call_library, override
-from autodiff.tensor.deciding import Role, deciding
+from autodiff.tensor.deciding import Tolerance, deciding
 from autodiff.tensor.tensor import as_python
 from gradients import find
 from gradients.traced import map_nested
@@ -38,7 +38,7 @@ def _norm(*parts: Any) -> Any:
 
 def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
     gap, bound = abs(a - b), np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
-    return bool(np.isfinite(gap) & deciding(Role.TOLERANCE, operator.le, gap, bound))
+    return bool(np.isfinite(gap) & deciding(Tolerance, operator.le, gap, bound))
 
 
 def _split_exponent(x: Any) -> tuple[Any, int]:

@@ -12,7 +12,6 @@ from autodiff.differences.limits import Limit, extrapolate, mean, tends_to
 from autodiff.tape.decisions import Kind
 from autodiff.transforms.decisions.line import Line
 from autodiff.transforms.decisions.neighbours import Sample, reals
-from autodiff.transforms.recorded import RecordedCall
 
 _KINK_DIRECTIONS, _SMOOTH_DIRECTIONS = 8, 12
 """One pair of neighbours cannot tell a tie of three from one of two, or the Hessian of `abs(x * y)` from `x * y`'s."""
@@ -154,6 +153,7 @@ class Approach:
     def _weigh(self, step: float, sides: Sequence[float]) -> Blend | Ending:
         line = self.line
         limit, each, kinked, spread = self._limits(sides)
+        limit = limit._replace(error=limit.error + self._unconverged(sides) * np.abs(limit.value))
         near, middle, far = (self._finite(sample.derivative) for sample in self._samples(sides[0]))
         record = np.zeros(len(near)) if line.record is None else self._finite(line.record)
         gap, size = np.abs(limit.value - record), np.abs(limit.value)
@@ -183,23 +183,15 @@ class Approach:
             return Ending.OPEN
         if not wrong.any():
             return Ending.KEEP
-        if not self._outlasts_tolerance(sides, limit, allowed):
-            return Ending.OPEN
         return self._across_directions(
             sides, limit, each, kinked, wrong, 10 * spread + 4 * limit.error + 0.01 * gap + negligible
         )
 
-    def _outlasts_tolerance(self, sides: Sequence[float], limit: Limit, allowed: np.ndarray) -> bool:
-        """If the neighbours iterate until the same test holds, they may all stop too soon. Further out, they go on."""
+    def _unconverged(self, sides: Sequence[float]) -> float:
+        """If the neighbours iterate until the same test holds, they may all stop too soon, and agree all the same."""
         sites = {found.site for wall in self.line.walls if wall.kind is Kind.GUARD for found in wall.group}
-        if not any(_has_guard(self._samples(side)[0].call, sites) for side in sides):
-            return True
-        factor = 30 if abs(sides[0]) < 1e-3 else 1 / 10 if abs(sides[0]) > 1e-2 else 10
-        wider = [factor * side for side in sides if len(self._samples(factor * side)) == 3]
-        if not wider:
-            return True
-        other = self._limits(wider)[0]
-        return bool(np.all(np.abs(other.value - limit.value) <= 4 * other.error + 4 * allowed))
+        calls = [sample.call for side in sides for sample in self._samples(side)]
+        return max((call.recording.decisions.unconverged(site) for call in calls for site in sites), default=0.0)
 
     def _across_directions(
         self,
@@ -247,7 +239,3 @@ class Approach:
 
     def _blend(self, limit: Limit, wrong: np.ndarray) -> Blend:
         return Blend(list(filter(None, map(self.line.at, limit.weights))), list(limit.weights.values()), wrong)
-
-
-def _has_guard(call: RecordedCall, sites: set[Any]) -> bool:
-    return any(found.kind is Kind.GUARD and found.site in sites for found in call.recording.decisions.found)

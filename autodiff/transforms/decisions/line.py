@@ -67,9 +67,12 @@ class Line:
     def _widen_if_walled(self, near: RecordedCall) -> None:
         """Behind one wall there may be another, in entries that have not moved: `if a == 0 or b == 0`."""
         groups = [x for x in near.recording.decisions.groups() if x[0].kind in EXACT or x[0].kind is Kind.GUARD]
-        if groups and Surroundings(near.recording, groups).walls():
-            self._support, self.direction = [np.True_] * len(self._support), self.around.direction
-            self.value.cache_clear()
+        if groups and (walls := (further := Surroundings(near.recording, groups)).walls()):
+            support = [old | new for old, new in zip(self._support, further.support(walls))]
+            if any(np.any(old != new) for old, new in zip(self._support, support)):
+                self._support = support
+                self.direction = self._restricted(self.around.direction)
+                self.value.cache_clear()
 
     def leaves_path(self, step: float) -> bool:
         """Whether `step` changes each outcome that the step which found its wall changes."""

@@ -36,6 +36,7 @@ __version__ = "0.1.0"
 
 load_on_use("scipy.optimize", "autodiff.solvers.optimize")
 load_on_use("scipy.integrate", "autodiff.solvers.integrate")
+load_on_use("scipy.sparse", "autodiff.solvers.sparse")
 load_on_use("autodiff.ops", "autodiff.ops")
 
 # Loaded on first use, since they bring the compiler, SciPy or SymPy with them.

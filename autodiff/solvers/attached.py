@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.graph.control.cond import branch
+from autodiff.graph.stage import Stage
 from gradients import Error, Op, Spec, Traced, UnsupportedError
 from gradients.base.arithmetic import cast
+from gradients.families.batching import with_batch
 from gradients.op import Flags
 from gradients.traced import Array, spec_of
 
@@ -24,6 +27,29 @@ def first(x: Any, *others: Any, **params: Any) -> Any:
 
 def like_first(x: Any, *others: Any, **params: Any) -> Spec:
     return spec_of(x)
+
+
+class Passing(Op):
+    """An op whose value is its first operand, so that compiled code does nothing for it."""
+
+    expand = staticmethod(first)
+
+    def __init__(self, name: str, *rules: Any, **options: Any) -> None:
+        super().__init__(name, first, *rules, infer=like_first, **options)
+
+
+class Checking(Op):
+    """An op that gives its first operand or raises. Compiled code calls it only where `passes` is false."""
+
+    def __init__(self, evaluate: Callable[..., Any], passes: Callable[..., Any], *rules: Any, **options: Any) -> None:
+        super().__init__("solver check", evaluate, *rules, infer=like_first, **options)
+        self.passes, self.in_python = passes, Op(self.name, evaluate, infer=like_first)
+
+    def expand(self, x: Array, *others: Any, **params: Any) -> Array:
+        def check(stage: Stage) -> list[Array]:
+            return [self.in_python(*map(stage.lift, (x, *others)), **params)]
+
+        return branch(self.passes(x, *others), lambda stage: [x], check)[0]
 
 
 def _linearize(needed: Flags, operands: Sequence[Any], rule: Rule, lasting: bool) -> tuple[Array, Callable[[], Any]]:
@@ -48,10 +74,10 @@ def _pull(g: Array, needed: Flags, operands: Sequence[Any], kept: Callable[[], A
     return [None, *pull(g)]
 
 
-attach: Op = Op("solution", first, pullback=_pull, linearize=_linearize, infer=like_first)
+attach: Op = Passing("solution", pullback=_pull, linearize=_linearize)
 """`attach(value, *operands, rule=, lasting=)`. The rule runs when it is first needed, or at once unless `lasting`."""
 
-_pin = Op("solution", first, None, lambda g, value, formula: g, infer=like_first)
+_pin = Passing("solution", None, lambda g, value, formula: g)
 
 
 def pinned(value: Array, formula: Array) -> Array:
@@ -67,7 +93,7 @@ def _refuse(g: Array, needed: Flags, operands: Sequence[Any], out: Any, solver: 
     )
 
 
-without_derivative = Op("by-product", first, pullback=_refuse, infer=like_first)
+without_derivative = Passing("by-product", pullback=_refuse)
 
 
 def _demand(g: Array, holds: Array, cause: str, fix: str) -> Array:
@@ -80,19 +106,18 @@ def _pull_demanding(g: Array, x: Spec, holds: Array, **message: str) -> Array:
     return demanded(g, holds, **message)
 
 
-demanded: Op = Op(
-    "solver check",
+demanded: Op = Checking(
     _demand,
+    lambda x, holds: np.all(holds),
     _pull_demanding,
     None,
-    infer=like_first,
     batch=lambda operands, mapped, size, **message: demanded(
-        operands[0] if mapped[0] else np.broadcast_to(operands[0], (size, *operands[0].shape)), operands[1], **message
+        with_batch(operands[0], mapped[0], size), operands[1], **message
     ),
 )
 """`demanded(x, holds, cause=, fix=)` is `x`, or an error."""
 
-_provided = Op("solution", first, _pull_demanding, None, infer=like_first)
+_provided = Passing("solution", _pull_demanding, None)
 
 
 def provided(x: Array, holds: Array, cause: str, fix: str) -> Array:
@@ -115,7 +140,7 @@ _unless_used: Op = Op(
     pullback=lambda g, needed, operands, out, **message: [g * np.full(operands[0].shape, np.nan)],
     infer=lambda g, **message: Spec((), np.dtype(float)),
 )
-unknown_in = Op("by-product", first, None, _pull_unknown, infer=like_first)
+unknown_in = Passing("by-product", None, _pull_unknown)
 """`unknown_in(x, source, cause=, fix=)` is `x`. It is an error if the result depends on it and `source` varies.
 
 A cotangent of zeros is no error, so `x` may be joined with entries that do have a derivative."""

@@ -15,9 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.capture import aliases
 from autodiff.graph.function import Function
 from autodiff.tape.boundary import live_value
 from autodiff.tape.recording import Recording, State, Taped
+from autodiff.tensor.shadows import SHADOWS
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace.guards.kinds import is_library
 from autodiff.transforms.transformed import Transformed
@@ -55,6 +57,12 @@ def _parts(thing: Any) -> Sequence[Any]:
     return () if issubclass(kind, (ModuleType, FrameType, Recording, Function)) else gc.get_referents(thing)
 
 
+def _within(container: Any) -> list[Any]:
+    """What lies in a dict or tuple that the collector ignores, since it holds only arrays and numbers."""
+    items = container.values() if type(container) is dict else container if type(container) is tuple else ()
+    return [x for item in items for x in (item, *_within(item))]
+
+
 def _walk(start: Any) -> Iterator[tuple[Any, Sequence[Any]]]:
     """Each container, object, cell and function that `start` leads to, with what it holds."""
     seen, pending = {id(start): start}, [start]
@@ -62,6 +70,9 @@ def _walk(start: Any) -> Iterator[tuple[Any, Sequence[Any]]]:
         thing = pending.pop()
         parts = () if issubclass(type(thing), Traced) else _parts(thing)
         yield thing, parts
+        if SHADOWS:  # A plain array that was written with a differentiated value now has a tensor behind it.
+            untracked = [x for part in parts if not gc.is_tracked(part) for x in (part, *_within(part))]
+            parts = [*parts, *[aliases.current(x) for x in untracked if type(x) is np.ndarray]]
         for part in filter(gc.is_tracked, parts):
             if id(part) not in seen:
                 seen[id(part)] = part

@@ -10,8 +10,9 @@ import numpy as np
 
 from gradients.traced import map_nested
 
-_RECORDS = frozenset({"Bounds", "LinearConstraint", "NonlinearConstraint"})
 _SPARSE = [f"{layout}_{kind}" for layout in ("csr", "csc", "coo", "bsr", "dia") for kind in ("array", "matrix")]
+_RECORDS = frozenset({"Bounds", "LinearConstraint", "NonlinearConstraint"})
+ARGUMENTS = _RECORDS.union(_SPARSE)
 REPORTS = frozenset({"LbfgsInvHessProduct", "_Bunch", *_SPARSE})
 """Their arrays change in length, so no graph holds them."""
 

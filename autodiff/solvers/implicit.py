@@ -1,8 +1,8 @@
 """The implicit function theorem, for every root finder and optimiser: if F(x, p) = 0, then dx = -inv(dF/dx) dF/dp dp.
 
-The rule is made of ops and reads its own result, so it holds to any order. It first takes one step of Newton's method
-to see that the theorem applies: the step must be short, must bring F closer to zero, and must hardly change dF/dx.
-A solver's own flag cannot show that: it reports success at a pole, a jump and a double root.
+The rule is made of ops and reads its own result, so it holds to any order. It is applied at the solution after a few
+steps of Newton's method, so its accuracy is not that of the solver's tolerance. Those steps also show whether the
+theorem applies: see `newton_check`.
 """
 
 from __future__ import annotations
@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.solvers.attached import Pull, attach, demanded, like_first
-from autodiff.solvers.kernels import Closer, Kernel
+from autodiff.solvers.kernels import Closer, Kernel, packed, unpacked
+from autodiff.solvers.large import LargeSystem
+from autodiff.solvers.newton_check import LEAST_RECIPROCAL_CONDITION, MOST_DRIFT, newton_steps, singular, verified
 from autodiff.solvers.slopes import Linearized
-from gradients import Error, Op, UnsupportedError
+from gradients import Op, UnsupportedError
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
 from gradients.op import Flags
@@ -24,67 +26,56 @@ from gradients.traced import Array, filled, is_complex
 
 UNCLAIMED = 1e-5
 """The longest Newton step, relative to 1 + |x|, from a solution that its solver does not vouch for."""
-_CLAIMED = 1e-2
-_NOISE = 1e-7
-_MOST_DRIFT = 0.1  # The Jacobian changes by a half or more over a step towards a multiple root.
-_LEAST_RECIPROCAL_CONDITION = 1e-13
+CLAIMED = 1e-2
+LARGEST_DENSE = 200
 
 
 def slack_for(converged: Any) -> Array:
-    return where(converged, np.float64(_CLAIMED), np.float64(UNCLAIMED))
+    return where(converged, np.float64(CLAIMED), np.float64(UNCLAIMED))
 
 
-def _singular(solver: str) -> Error:
-    return Error(
-        f"The Jacobian (for an optimiser, the Hessian) is singular at the solution of {solver}, or is not continuous "
-        "there, so the solution has no derivative. It may be a multiple root, a pole or a kink, or not be unique.",
-        "remove the redundant unknowns or constraints, add a small regulariser, or move off this point.",
-    )
-
-
-def _norms(matrices: np.ndarray) -> np.ndarray:
-    return np.abs(matrices).sum(axis=-1).max(axis=-1)
+def slack_within(*tolerances: Any) -> Any:
+    """For a solver that only warns if it fails."""
+    return np.float64(max(UNCLAIMED, *[10 * np.max(tolerance) for tolerance in tolerances]))
 
 
 def _invert(jacobian: np.ndarray, solver: str) -> np.ndarray:
     try:
         inverse = np.linalg.inv(jacobian)
     except np.linalg.LinAlgError:
-        raise _singular(solver) from None
+        raise singular(solver) from None
     # The spectral radius of |inverse| |jacobian| is the condition number in the best units of x and F.
     weights = np.ones((*jacobian.shape[:-1], 1))
+    for _ in range(4):
+        weights = weights / weights.max(axis=-2, keepdims=True) + np.finfo(float).tiny
+        weights, earlier = np.abs(inverse) @ (np.abs(jacobian) @ weights), weights
+    if not np.all(weights.max(axis=-2) * LEAST_RECIPROCAL_CONDITION < earlier.max(axis=-2)):
+        raise singular(solver)
+    return inverse
+
+
+_inverse = Op("solver Jacobian", _invert, lambda g, _jacobian, out, solver: -(out.mT @ g @ out.mT), infer=like_first)
+
+
+def _inverse_of(jacobian: Array, solver: str) -> Array:
+    """Of a stack of matrices. A number that is zero is caught by the Newton step that follows."""
+    return 1 / jacobian if jacobian.shape[-1] == 1 else _inverse(jacobian, solver=solver)
+
+
+def _drift(jacobian: Array, moved: Array, inverse: Array) -> Array:
+    """The spectral radius of `inverse @ (moved - jacobian)`, or a little more. It does not depend on units."""
+    change = np.abs(inverse @ (moved - jacobian))
+    if change.shape[-1] == 1:
+        return change[:, 0]
+    weights = np.ones((*change.shape[:-1], 1))
     for _ in range(3):
-        weights = np.abs(inverse) @ (np.abs(jacobian) @ (weights / weights.max(axis=-2, keepdims=True)))
-    if not np.all(weights * _LEAST_RECIPROCAL_CONDITION < 1):
-        raise _singular(solver)
-    return inverse
-
-
-def _verify(inverse: Any, x: Any, slack: Any, step: Any, next_step: Any, change: Any, solver: str) -> Any:
-    """All but `slack` have one row for each independent system."""
-    length, next_length = (np.max(np.abs(s) / (1 + np.abs(x)), axis=-1) for s in (step, next_step))
-    drift = inverse @ change
-    if not np.all(length <= slack):
-        raise Error(
-            f"{solver} did not converge: a Newton step would still move its solution by {np.max(np.abs(step)):.3g}.",
-            "give it a better start, more iterations, a tighter tolerance or an exact jac.",
-        )
-    if not np.all(_norms(drift) <= _MOST_DRIFT) and not (
-        np.all(np.isfinite(drift)) and np.all(np.abs(np.linalg.eigvals(drift)) <= _MOST_DRIFT)
-    ):
-        raise _singular(solver)
-    if not np.all((next_length <= length / 2) | (length <= _NOISE)):
-        raise Error(f"{solver} stopped at a jump of the function, not at a solution.", "make the function continuous.")
-    return inverse
-
-
-_inverse = Op("solver Jacobian", _invert, lambda g, jacobian, out, solver: -(out.mT @ g @ out.mT), infer=like_first)
-_verified = Op("solver check", _verify, pullback=lambda g, *_, solver: [g, *[None] * 5], infer=like_first)
+        weights = change @ weights + MOST_DRIFT / 10 * weights
+    return (change @ weights / weights)[..., 0]
 
 
 def _jacobian(call: Linearized, separate: bool) -> Array:
     """A stack of square matrices: one, or a 1 by 1 for each entry if the equations are `separate`."""
-    if separate:
+    if separate or call.value.size == 1:
         return call.pull(filled(call.value, 1), slice(1))[0].reshape(-1, 1, 1)
     return call.jacobian()[None]
 
@@ -100,32 +91,60 @@ def _require_separate(call: Linearized, jacobian: Array, solver: str) -> Array:
     )
 
 
-def _rule(residual: Kernel, separate: bool, solver: str, needed: Flags, x: Array, operands: Sequence[Any]) -> Pull:
-    slack, *values = operands
-    here = Linearized(residual, [x, *values], [True, *needed[1:]])
-    if here.recording.tie:
+def _linearized(residual: Kernel, values: Sequence[Any], needed: Sequence[bool], solver: str) -> Linearized:
+    call = Linearized(residual, values, needed)
+    if call.recording.tie:
         raise UnsupportedError(
             f"The function given to {solver} branches on an exact equality, which holds at the solution.",
             "drop the special case; if it is harmless, compare stop_gradient(value).",
         )
+    return call
+
+
+def _dense(
+    residual: Kernel, separate: bool, solver: str, needed: Flags, x: Array, slack: Array, values: Sequence[Any]
+) -> tuple[Linearized, Callable[[Array], Array]]:
+    point, *constants = map(stop_gradient, [x, *values])
+    rough = _linearized(residual, [point, *constants], [True, *[False] * len(values)], solver)
+    slopes = _jacobian(rough, separate)
+    fixed = _inverse_of(_require_separate(rough, slopes, solver) if separate and x.size > 1 else slopes, solver)
+    rows = fixed.shape[:2]
+
+    def apply(matrices: Array, vector: Array) -> Array:
+        return (matrices @ vector.reshape(*rows, 1)).reshape(-1)
+
+    steps = newton_steps(lambda z: residual(z, *constants), lambda r: apply(fixed, r), point, rough.value)
+    here = _linearized(residual, [x - sum(steps), *values], [True, *needed], solver)
     jacobian = _jacobian(here, separate)
-    inverse = _inverse(_require_separate(here, jacobian, solver) if separate else jacobian, solver=solver)
+    sizes = apply(np.abs(fixed), apply(np.abs(slopes), np.abs(point)))
+    evidence = [y.reshape(rows) for y in (sizes, *steps[:2])]
+    drift = _drift(slopes, stop_gradient(jacobian), fixed)
+    inverse = _inverse_of(verified(jacobian, slack, *evidence, drift, solver=solver), solver)
+    return here, lambda g: (g.reshape(rows[0], 1, -1) @ inverse).reshape(-1)
 
-    point, value, fixed, *constants = map(stop_gradient, [x, here.value, inverse, *values])
-    rows = inverse.shape[:2]
 
-    def newton_step(residuals: Array) -> Array:
-        return (fixed @ residuals.reshape(*rows, 1)).reshape(rows)
+def _large(
+    residual: Kernel, solver: str, needed: Flags, x: Array, slack: Array, values: Sequence[Any]
+) -> tuple[Linearized, Callable[[Array], Array]]:
+    system = LargeSystem(residual, solver)
+    x = x - system.correction(x, slack, values)
+    here = _linearized(residual, [x, *values], [False, *needed], solver)
+    if not residual.lasting:
+        system.prepare(x, values)
+    return here, lambda g: system.solve(g, x, *values, transposed=True)
 
-    if residual.graph is None:
-        residual(point, *constants)  # It raises if the callback reads a differentiated value that is no operand.
-    step = newton_step(value)
-    there = Linearized(residual, [point - step.reshape(-1), *constants], [True, *[False] * len(values)])
-    change = _jacobian(there, separate) - stop_gradient(jacobian)
-    inverse = _verified(inverse, point.reshape(rows), slack, step, newton_step(there.value), change, solver=solver)
+
+def _rule(residual: Kernel, separate: bool, solver: str, needed: Flags, x: Array, operands: Sequence[Any]) -> Pull:
+    slack, *values = operands
+    if residual.graph is None:  # It raises if the callback reads a differentiated value that is no operand.
+        residual(*map(stop_gradient, [x, *values]))
+    is_large = x.size > LARGEST_DENSE and not separate
+    with np.errstate(all="ignore"):
+        method = functools.partial(_large, residual) if is_large else functools.partial(_dense, residual, separate)
+        here, solve_transposed = method(solver, needed[1:], x, slack, values)
 
     def pull(g: Array) -> list[Any]:
-        found = iter(here.pull(-(g.reshape(rows[0], 1, -1) @ inverse).reshape(-1), slice(1, None)))
+        found = iter(here.pull(-solve_transposed(g), slice(not is_large, None)))
         return [None, *[next(found) if flag else None for flag in needed[1:]]]
 
     return pull
@@ -147,15 +166,13 @@ def solution(
     separate: bool = False,
 ) -> Array:
     """`x`, of any shape and kind, as the solution of `residual(x, *extras) = 0`, which may close over tensors."""
-    shape, dtype, is_pair = x.shape, x.dtype, is_complex(x)
+    shape, dtype, flat = x.shape, x.dtype, packed(x.reshape(-1))
 
-    def packed(z: Array) -> Array:
-        z = z.reshape(-1)
-        return cast(np.concatenate([np.real(z), np.imag(z)]) if is_pair else z, np.float64)
+    def equations(z: Array, *values: Any) -> Array:
+        return packed(
+            cast(residual(unpacked(z, dtype).reshape(shape), *values), np.result_type(dtype, float)).reshape(-1)
+        )
 
-    def unpacked(z: Array) -> Array:
-        return cast(z[: len(z) // 2] + 1j * z[len(z) // 2 :] if is_pair else z, dtype).reshape(shape)
-
-    flat = packed(x)
-    kernel, closed_over = closer.close(lambda z, *values: packed(residual(unpacked(z), *values)), [flat, *extras])
-    return unpacked(zero_of(kernel, flat, [*extras, *closed_over], slack, solver, separate and not is_pair))
+    kernel, closed_over = closer.close(equations, [flat, *extras])
+    found = zero_of(kernel, flat, [*extras, *closed_over], slack, solver, separate and not is_complex(x))
+    return unpacked(found, dtype).reshape(shape)

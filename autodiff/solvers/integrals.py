@@ -122,3 +122,26 @@ def _quad_vec(call: Call) -> Any:
     value = integrated(integral, value, [a, b, value_of(mesh), *values])
     value = call.if_converged(value, converged, "raise limit, or name the difficult places in points.")
     return value, *call.fields(result[1:], value)
+
+
+@solver(integrate.tanhsinh)
+def _tanhsinh(call: Call) -> Any:
+    call.on_tape_only()
+    if call["log"] or call["preserve_shape"]:
+        raise UnsupportedError("tanhsinh has no rule with log or preserve_shape.", "use quad_vec.")
+    f, args = call.bind("f", ()), call["args"]
+    args = list(map(value_of, args if np.iterable(args) else [args]))
+    result = call.run()
+    found = np.asarray(result.integral)
+    a, b, *args = (np.broadcast_to(x, found.shape).reshape(-1) for x in (doubles(call["a"]), doubles(call["b"]), *args))
+    dtype, likes = np.result_type(found.dtype, _FLOAT), [TIME, NO_STATE, *[x[0] for x in args]]
+    kernel, values = call.close(lambda t, y, *own: packed(cast(f(t, *own), dtype).reshape(1)), likes)
+    integral = Integral(call.name, kernel, 1 + (dtype.kind == "c"), call.setting("rtol", 1e-10), {})
+    entries = [
+        integrated(integral, value, [a[at], b[at], np.empty(0), *[x[at] for x in args], *values])
+        for at, value in enumerate(found.reshape(-1))
+    ]
+    value = call.if_converged(np.stack(entries).reshape(found.shape), np.all(result.success), "raise maxlevel.")
+    fields = call.fields(result, value)
+    fields.integral = value
+    return fields

@@ -39,6 +39,12 @@ def value_of(x: Any) -> Array:
     return value if isinstance(value, Traced) else np.array(value)[()]
 
 
+def floats(x: Any) -> Array:
+    """As `value_of`, with integers as doubles."""
+    x = value_of(x)
+    return x if x.dtype.kind in "fc" else cast(x, np.float64)
+
+
 def doubles(x: Any) -> Array:
     """As `value_of`, in double precision."""
     x = value_of(x)

@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.solvers.attached import provided
-from autodiff.solvers.implicit import solution, zero_of
+from autodiff.solvers.implicit import LARGEST_DENSE, solution, zero_of
 from autodiff.solvers.kernels import Closer, Kernel
 from autodiff.solvers.slopes import Linearized, gradient
 from gradients import Op, Spec
-from gradients.base.arithmetic import cast
+from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
 from gradients.traced import Array
 
 _NEAR = 1e-4  # Interior-point methods stop about this short of a limit.
 TOUCHING = 1e-9
 _MOST_EXCHANGES = 50
+_ROUNDED_ZERO = 1e-15
 
 
 class Constraint(NamedTuple):
@@ -41,6 +42,16 @@ def _stationarity(problem: Callable[[Array], Array], x: Array, multipliers: Arra
     return call.pull(weights)[0], call.value[1:].reshape(3, -1)
 
 
+def _sizes(x: np.ndarray) -> np.ndarray:
+    """The scale of each unknown. Solvers take that of a zero to be 1, but all the unknowns may be in smaller units."""
+    largest = np.max(np.abs(x))
+    return np.abs(x) + (min(largest, 1) if largest > _ROUNDED_ZERO else 1)
+
+
+def _nearest_side(c: np.ndarray, lower: np.ndarray, upper: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return np.where(np.minimum(c - lower, upper - c) <= _NEAR * scale, np.where(c - lower <= upper - c, -1, 1), 0)
+
+
 def _active_set(x: np.ndarray, *values: Any, problem: Kernel, count: int) -> tuple[Any, ...]:
     """The side (-1, 0 or 1) on which each row is held, the multipliers, and whether no row is about to change sides.
 
@@ -53,8 +64,8 @@ def _active_set(x: np.ndarray, *values: Any, problem: Kernel, count: int) -> tup
     call = Linearized(lambda z: at(z)[: 1 + count], [x], [True])
     slopes, (c, lower, upper) = call.jacobian(), at(x)[1:].reshape(3, -1)
     slope, normals = slopes[0], slopes[1:]
-    scale, is_equality = np.abs(normals) @ (1 + np.abs(x)), lower == upper
-    side = np.where(np.minimum(c - lower, upper - c) <= _NEAR * scale, np.where(c - lower <= upper - c, -1, 1), 0)
+    sizes, is_equality = _sizes(x), lower == upper
+    side = _nearest_side(c, lower, upper, np.abs(normals) @ sizes)
     multipliers = np.zeros(count)
     if not np.all(np.isfinite(slopes)):
         return side, multipliers, np.False_
@@ -72,7 +83,8 @@ def _active_set(x: np.ndarray, *values: Any, problem: Kernel, count: int) -> tup
         multipliers[held], stiffness[held] = forces, np.abs(np.diag(inverse)[len(x) :])
         reached = c + normals @ step
         # How far inside its limits a free row is, or how far past its limit a held one would go if it were freed.
-        pressed = -side * multipliers / np.maximum(stiffness, 1e-6 * np.max(np.abs(slope)) / scale**2)
+        scale = np.abs(normals) @ sizes
+        pressed = -side * multipliers / np.maximum(stiffness, 1e-6 * (np.abs(slope) @ sizes) / scale**2)
         margin = np.where(held, pressed, np.minimum(reached - lower, upper - reached)) / scale
         margin = np.where(is_equality | (scale == 0), np.inf, np.nan_to_num(margin))
         worst = np.argmin(margin)
@@ -91,6 +103,38 @@ active_set = Op(
 )
 
 
+def itself(x: Array) -> Array:
+    """The function of a constraint that is a bound."""
+    return x
+
+
+def _within_many_bounds(
+    closer: Closer, solver: str, objective: Callable[..., Array], x: Array, slack: Any, bounds: Constraint, extras: Any
+) -> Array:
+    """With no dense Hessian. An unknown is held if it is near a bound and pressed against it."""
+    kernel, closed_over = closer.close(lambda z, *values: gradient(lambda y: objective(y, *values), z), [x, *extras])
+    point, lower, upper, *constants = map(stop_gradient, [x, bounds.lower, bounds.upper, *extras, *closed_over])
+    slope, sizes = kernel(point, *constants), np.abs(point) + np.max(np.abs(point))
+    call = Linearized(lambda z: kernel(z, *constants), [point], [True])
+    # The slope that would move an unknown by about its own size. Random signs keep the neighbours from cancelling.
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], x.shape)
+    force = np.maximum(*[np.abs(call.pull(sizes * s)[0]) for s in (signs, np.ones(x.shape))])
+    is_low = ((point - lower) * force <= slope * sizes) & (point - lower <= _NEAR * sizes) & (slope > 0)
+    is_high = ((upper - point) * force <= -slope * sizes) & (upper - point <= _NEAR * sizes) & (slope < 0)
+    is_held = is_low | is_high | (lower == upper)
+
+    def conditions(z: Array, is_held: Array, limit: Array, *values: Any) -> Array:
+        return where(is_held, z - limit, kernel(z, *values))
+
+    limit = where(is_low, bounds.lower, where(is_held, bounds.upper, 0))
+    operands = [is_held, limit, *extras, *closed_over]
+    found = zero_of(Kernel(conditions, kernel.lasting), x, operands, slack, solver, False)
+    is_inside = np.minimum(point - lower, upper - point) > TOUCHING * sizes
+    return away_from_kinks(
+        found, np.all(where(is_held, np.abs(slope) > TOUCHING * force, is_inside) | (lower == upper)), solver
+    )
+
+
 def minimum(
     closer: Closer,
     solver: str,
@@ -105,6 +149,8 @@ def minimum(
         return solution(
             closer, solver, lambda z, *values: gradient(lambda y: objective(y, *values), z), x, slack, extras
         )
+    if x.size > LARGEST_DENSE and len(constraints) == 1 and constraints[0].function is itself:
+        return _within_many_bounds(closer, solver, objective, x, slack, constraints[0], extras)
     shape, size = x.shape, x.size
     layout = [(part.function, 2 + len(part.data)) for part in constraints]
     counts: list[int] = []
@@ -144,7 +190,7 @@ def away_from_kinks(x: Array, is_strict: Array, solver: str) -> Array:
     return provided(
         x,
         is_strict,
-        cause=f"At the solution of {solver} a bound or constraint is just about to become active or inactive, so the "
+        f"At the solution of {solver} a bound or constraint is just about to become active or inactive, so the "
         "solution has a kink there and no derivative.",
-        fix="move off this point, or drop the constraint if it is never needed.",
+        "move off this point, or drop the constraint if it is never needed.",
     )

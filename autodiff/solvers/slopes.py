@@ -58,10 +58,10 @@ class Linearized:
             return np.concatenate([c.reshape(-1, *self.value.shape) for c in self.pull(filled(self.value, 1))])
         return self.push(tangents_of(np.eye(direction_count(self.sources)), self.sources))
 
-    def pattern(self) -> sparse.csr_array:
-        """The entries of `jacobian` that may be nonzero."""
+    def pattern(self, rows: Any = slice(None)) -> sparse.csr_array:
+        """The entries of these rows of `jacobian` that may be nonzero."""
         links, marks = dependence.follow(self.recording, [self.target], self.sources[:1])
-        return links.pattern(marks)
+        return links.pattern(marks[rows])
 
     def jacobian(self) -> Array:
         """In the first needed operand."""

@@ -13,7 +13,7 @@ def differences(f, x, step):
     return np.stack([along(step * v) for v in np.eye(len(x))], axis=-1)
 
 
-def check_against(f, exact, x, rtol=1e-6, compiled=True, second=True):
+def check_against(f, exact, x, rtol=1e-6, compiled=True, second=True, ulps=0):
     """`f` has SciPy's own value and the derivatives of `exact`, a formula, in each mode and under jit."""
     x, rng = np.array(x, float), np.random.default_rng(0)
     value, wanted = f(x), differences(exact, x, 1e-3)
@@ -23,7 +23,7 @@ def check_against(f, exact, x, rtol=1e-6, compiled=True, second=True):
 
     weights, v = rng.normal(size=np.shape(value)), rng.normal(size=len(x))
     got, pushed = ad.jvp(f, (x,), (v,))
-    np.testing.assert_array_equal(got, value)
+    np.testing.assert_allclose(got, value, rtol=0, atol=ulps * np.spacing(np.max(np.abs(value))))
     close(pushed, wanted @ v)
 
     def loss(p, f=f):

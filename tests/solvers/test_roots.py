@@ -208,3 +208,43 @@ def test_a_call_with_nothing_differentiated_runs_the_callback_no_more_often():
 
     assert ad.grad(lambda p: p * optimize.brentq(residual, 0, 2))(1.0) == pytest.approx(2**0.5)
     assert len(calls) == optimize.brentq(lambda x: x * x - 2, 0, 2, full_output=True)[1].function_calls
+
+
+def wavy(x, c):
+    return np.sin(5 * x) + x / 3 - c
+
+
+def wavy_slope(x, c):
+    return 5 * np.cos(5 * x) + 1 / 3
+
+
+SEARCHES = {
+    **{
+        solver.__name__: lambda c, solver=solver: solver(wavy, -9, 9.5, (c,), full_output=True)[1]
+        for solver in (optimize.brentq, optimize.brenth, optimize.bisect)
+    },
+    "root_scalar": lambda c: optimize.root_scalar(wavy, (c,), bracket=[-9, 9], xtol=1e-6),
+    "newton": lambda c: optimize.newton(wavy, 0.05, wavy_slope, (c,), full_output=True)[1],
+    "halley": lambda c: optimize.newton(
+        wavy, 0, wavy_slope, (c,), fprime2=lambda x, c: -25 * np.sin(5 * x), full_output=True
+    )[1],
+    "secant": lambda c: optimize.newton(wavy, 0.05, args=(c,), full_output=True)[1],
+}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_compiled_search_takes_scipys_steps_among_many_roots(name):
+    def f(c):
+        report = SEARCHES[name](c)
+        return report.root, report.function_calls
+
+    fast = ad.jit(f)
+    for c in np.linspace(-0.85, 0.9, 12):
+        root, calls = fast(c)
+        assert root == pytest.approx(f(c)[0], abs=1e-11) and abs(calls - f(c)[1]) <= 1
+
+
+def test_the_derivative_is_more_accurate_than_a_rough_root():
+    slope = ad.grad(lambda p: optimize.bisect(lambda x: x**9 - p, 0, 3, xtol=3e-3))(2.0)
+    assert slope == pytest.approx(2 ** (1 / 9) / 18, rel=1e-6)

@@ -16,7 +16,7 @@ from gradients.numpy_ops.linalg.matrices import unless
 from gradients.op import Flags, Op
 from gradients.scipy_ops.sparse.entries import Entries, inexact, product
 from gradients.scipy_ops.sparse.solves import joined, on_matrix, operator_entries, scaled_identity, solve
-from gradients.traced import Array, Spec, is_complex, observe
+from gradients.traced import Array, Spec, is_complex, observe, spec_of
 
 
 def _evaluate(*operands: np.ndarray, size: int, count: int, general: bool, options: Any) -> tuple[np.ndarray, ...]:
@@ -59,6 +59,20 @@ _eigsh = Op(
     infer=lambda values, *_, size, count, **params: (Spec((count,), values.dtype), Spec((size, count), values.dtype)),
     multiple=True,
 )
+
+
+def _pull_given(g: Sequence[Array], needed: Flags, operands: Sequence[Any], out: Any) -> list[Array]:
+    return [None, None, *_pull(g, needed[2:], operands[2:], out, len(out[1]))]
+
+
+eigenpairs = Op(
+    "eigenpairs",
+    lambda values, vectors, *entries: (values, vectors),
+    pullback=_pull_given,
+    infer=lambda values, vectors, *entries: (spec_of(values), spec_of(vectors)),
+    multiple=True,
+)
+"""`eigenpairs(values, vectors, *matrix, *mass)` gives their derivatives to pairs that another solver found."""
 
 
 @on_matrix(linalg.eigsh)

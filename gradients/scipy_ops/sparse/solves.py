@@ -1,8 +1,7 @@
-"""Sparse systems. Direct or iterative, each is differentiated as the exact solution, by one sparse factorisation."""
+"""Direct sparse solves, and exponentials. The rules for the iterative solvers are in `autodiff.solvers`."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,34 +14,21 @@ from gradients.arrays import as_array
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.indexing import getitem
 from gradients.errors import UnsupportedError
-from gradients.numpy_ops.core.checks import holds
 from gradients.numpy_ops.linalg.matrices import conj
 from gradients.op import Flags, Op
 from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow
+from gradients.scipy_ops.sparse import factors
 from gradients.scipy_ops.sparse.entries import Entries, compressed, entries_of, inexact, product, summed_into
-from gradients.traced import Array, Spec, is_active, is_complex, observe
+from gradients.traced import Array, Spec, is_active, observe
 
 _superlu = private("scipy.sparse.linalg._dsolve._superlu")
 _PROBED_COLUMNS = 2000
 """An operator with no more columns than this is turned into a matrix, one product a column."""
 
 
-@functools.lru_cache(maxsize=2)
-def _factors(values: bytes, rows: bytes, columns: bytes, size: int, dtype: np.dtype) -> Any:
-    """Kept by content, so that the backward pass and each step of a time loop find the factors again."""
-    places = np.frombuffer(rows, np.intp), np.frombuffer(columns, np.intp)
-    matrix = sparse.csc_array((np.frombuffer(values, dtype), places), (size, size))
-    matrix.eliminate_zeros()
-    try:
-        return linalg.splu(matrix)
-    except RuntimeError:
-        return None  # Singular: as with spsolve, the solution is NaN.
-
-
 def _evaluate(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, b: np.ndarray, transposed: bool) -> Any:
-    factors = _factors(values.tobytes(), rows.tobytes(), columns.tobytes(), len(b), values.dtype)
-    return np.full_like(b, np.nan) if factors is None else factors.solve(b, "T" if transposed else "N")
+    return factors.factorise(values, rows, columns, len(b)).solve(b, transposed) if b.size else b
 
 
 def _pull(g: Array, needed: Flags, operands: Sequence[Any], out: Array, transposed: bool) -> list[Array]:
@@ -189,77 +175,6 @@ def solve_by_factors(self: Any, rhs: Array, trans: str = "N") -> Array:
     if trans == "H":
         return conj(_factored(conj(rhs), factors=self, trans="T"))
     return _factored(rhs, factors=self, trans=trans)
-
-
-def _iterate(values: Any, rows: Any, columns: Any, b: Any, start: Any, function: Any, shape: Any, options: Any) -> Any:
-    matrix = sparse.csr_array((values, (rows, columns)), shape)
-    x, *diagnostics = function(matrix, b, x0=start if start.any() else None, **dict(options))
-    return x.astype(b.dtype), np.hstack(diagnostics).astype(float)
-
-
-def _infer_iterate(values: Any, rows: Any, columns: Any, b: Any, start: Any, function: Any, **_: Any) -> Any:
-    return Spec(start.shape, b.dtype), Spec((8 + start.size if function is linalg.lsqr else 1,), np.dtype(float))
-
-
-_iterated = Op("iterative_solve", _iterate, infer=_infer_iterate, multiple=True, differentiable=False)
-
-
-def _with_slope_of(exact: Array, iterate: Array) -> Array | None:
-    """The value of `iterate` with the derivatives of `exact`, or None if the iteration did not come close to it."""
-    fixed = stop_gradient(exact)
-    close = np.linalg.norm(iterate - fixed) <= 1e-3 * np.linalg.norm(iterate)
-    return iterate + (exact - fixed) if holds(close, usually=True) else None
-
-
-def _declare_iterative(function: Any) -> None:
-    @on_matrix(function)
-    def iterative(A: Any, b: Any, x0: Any = None, *, M: Any = None, **options: Any) -> tuple[Array, int]:
-        matrix, right = inexact(operator_entries(A), as_array(b)), np.ravel(b)
-        right = cast(right, matrix.values.dtype)
-        shift = options.get("shift")
-        exact = solve(joined(matrix, scaled_identity(-shift, len(right))) if shift else matrix, right)
-        if M is None:
-            start = np.zeros(right.shape, right.dtype) if x0 is None else cast(np.ravel(x0), right.dtype)
-            x, status = _iterated(*matrix, right, start, function=function, shape=A.shape, options=(*options.items(),))
-            if (x := _with_slope_of(exact, x)) is not None:
-                return x, int(status[0])
-        elif "maxiter" not in options and holds(np.all(np.isfinite(exact)), usually=True):
-            return exact, 0
-        # The result is not the solution, so its derivative is that of the iterations.
-        return follow(function, A, b, x0, M=M, **options)
-
-
-for _name in ("cg", "cgs", "bicg", "bicgstab", "gmres", "lgmres", "minres", "gcrotmk", "tfqmr"):
-    _declare_iterative(getattr(linalg, _name))
-
-_estimate = Op("lsqr's estimates", lambda value, x: value, infer=lambda value, x: Spec(value.shape, value.dtype))
-
-
-@on_matrix(linalg.lsqr)
-def lsqr(A: Any, b: Any, damp: Any = 0.0, **options: Any) -> tuple[Any, ...]:
-    matrix, (height, width) = inexact(operator_entries(A), as_array(b)), A.shape
-    right = cast(np.ravel(b), matrix.values.dtype)
-    # The normal equations, with the residual as a second unknown so that they stay sparse and well conditioned.
-    one, squared = right.dtype.type(1), cast(as_array(damp * damp), right.dtype)
-    first, second = (one, squared) if height >= width else (squared, one)
-    system = joined(
-        scaled_identity(first, height),
-        scaled_identity(-second, width, height),
-        Entries(matrix.values, matrix.rows, matrix.columns + height),
-        Entries(conj(matrix.values), matrix.columns + height, matrix.rows),
-    )
-    exact = solve(system, np.concatenate([right, np.zeros(width, right.dtype)]))[height:]
-    x = None
-    if options.get("x0") is None and not is_complex(right):
-        static = (("damp", float(observe(damp))), *[item for item in options.items() if item[0] != "x0"])
-        x, report = _iterated(*matrix, right, np.zeros(width), function=linalg.lsqr, shape=A.shape, options=static)
-        x = _with_slope_of(exact, x)
-    if x is None:
-        return follow(linalg.lsqr, A, b, damp, **options)
-    residual, size = np.linalg.norm(right - product(matrix, x, height)), np.linalg.norm(x)
-    estimates = _estimate(report, x)
-    sizes = residual, np.hypot(residual, damp * size)
-    return x, int(report[0]), int(report[1]), *sizes, *estimates[4:7], size, estimates[8:]
 
 
 _TAYLOR_TERMS, _TAYLOR_REACH = 26, 2.0  # The first term left out is below rounding, and so is its derivative.

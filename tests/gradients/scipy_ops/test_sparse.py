@@ -110,7 +110,6 @@ SOLVES = {
     "minres": lambda v: linalg.minres(symmetric(v), v[:4], shift=0.3, **TIGHT)[0],
     "gmres": lambda v: linalg.gmres(built(v), v[:4], **TIGHT)[0],
     "bicgstab": lambda v: linalg.bicgstab(built(v).toarray(), X, **TIGHT)[0],
-    "cut short": lambda v: linalg.cg(symmetric(v), X, maxiter=1)[0],
     "operator": lambda v: linalg.cg(linalg.LinearOperator((4, 4), lambda x: v[:4] * x, dtype=float), X, **TIGHT)[0],
     "lsqr": lambda v: np.hstack(linalg.lsqr(built(v)[:, :3], v[:4], 0.2, atol=1e-14, btol=1e-14)[0:4:3]),
     "wide lsqr": lambda v: linalg.lsqr(built(v)[:3], v[:3], atol=1e-14, btol=1e-14)[0],

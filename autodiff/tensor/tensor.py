@@ -162,7 +162,7 @@ class Tensor(Stored):
     def _keeping_kind(method: Callable[..., Any]) -> Any:  # type: ignore[misc]
         def operator(self: Tensor) -> Any:
             result = method(self)
-            if self.is_python:
+            if self.is_python and type(result) is Tensor:
                 result.is_python = True
             return result
 
@@ -173,7 +173,8 @@ class Tensor(Stored):
 
     def __pow__(self, other: Any) -> Any:
         result = Value.__pow__(self, other)
-        if self.is_python and (type(other) in PYTHON_NUMBERS or type(other) is Tensor and other.is_python):
+        is_python = type(other) in PYTHON_NUMBERS or type(other) is Tensor and other.is_python
+        if is_python and self.is_python and type(result) is Tensor:
             result.is_python = True
         return result
 

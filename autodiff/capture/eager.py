@@ -69,12 +69,18 @@ def container(x: Any, key: Any) -> Any:
     return Operand(x)
 
 
+def may_hold_python(key: Any) -> bool:
+    """Whether an index may be a holder, whose entries have to be fetched by followed code."""
+    return not _INDICES.issuperset(map(type, key) if type(key) is tuple else (type(key),))
+
+
 def _is_basic(key: Any) -> bool:
     kind = type(key)
     return kind is int or kind is slice or key is None or (kind is tuple and _BASIC.issuperset(map(type, key)))
 
 
 _BASIC = frozenset({int, slice, type(None), type(...), np.intp})
+_INDICES = _BASIC | INERT | {np.ndarray}
 
 
 def target(x: Any, value: Any) -> Any:

@@ -90,7 +90,7 @@ def _look_into(x: Any, kind: type) -> int:
 
 def within(x: Any) -> list[Any]:
     """All that is not a list, a tuple or a dict in nested ones."""
-    if type(x) is dict or isinstance(x, (list, tuple)):
+    if type(x) is dict or issubclass(type(x), (list, tuple)):
         return [found for item in (x.values() if type(x) is dict else x) for found in within(item)]
     return [x]
 

@@ -13,7 +13,7 @@ from autodiff.capture import aliases, flags, leftovers
 from autodiff.capture.handles import HOLDER, NUMBERS, OPAQUE, PASSIVE, TRACED, adopt, survey
 from autodiff.capture.observer import DELETED, current
 from autodiff.capture.origins import special
-from autodiff.capture.resolver import is_followed, report, resolve
+from autodiff.capture.resolver import has_array_methods, is_followed, report, resolve
 from autodiff.capture.twins import is_twin
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.tape.borrowed import before_write
@@ -174,6 +174,7 @@ def get_item(owner: Any, key: Any) -> Any:
     if method := _special(owner, "__getitem__"):
         return resolve(method)(owner, key)
     owner, observer = aliases.current(owner), current.get()
+    key = _as_index(key) if isinstance(owner, np.ndarray) else key
     if observer is not None and (found := observer.look_up(owner, key)) is not None:
         return found
     if type(owner) is np.ndarray and traced_within(key):
@@ -203,7 +204,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     if value is DELETED:
         del owner[key]
     elif isinstance(array, np.ndarray) and array.dtype != object:
-        value = as_nested_entries(value)
+        key, value = _as_index(key), as_nested_entries(value)
         target = aliases.receiver(array, value)
         if isinstance(target, Tensor):
             (target.flat if type(owner) is np.flatiter else target)[key] = value
@@ -213,6 +214,13 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     else:
         leftovers.note_items(owner)
         owner[key] = value
+
+
+def _as_index(key: Any) -> Any:
+    parts = key if type(key) is tuple else (key,)
+    if not any(has_array_methods(type(part)) for part in parts):
+        return key
+    return tuple(map(as_entries, key)) if type(key) is tuple else as_entries(key)
 
 
 def as_entries(x: Any) -> Any:

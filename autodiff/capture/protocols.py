@@ -76,12 +76,14 @@ def compare(name: str, x: object, y: object) -> object:
         for method, owner, other in attempts_with_holder((None, f"__{name}__", f"__{REFLECTIONS[name]}__"), x, y):
             if method is not None and (answer := bound(method, owner)(other)) is not NotImplemented:
                 return answer
+    if name in ("eq", "ne") and type(x) is type(y) in (list, tuple) and not SIMPLE.issuperset(map(type, (*x, *y))):
+        return (len(x) == len(y) and all(a is b or truth(compare("eq", a, b)) for a, b in zip(x, y))) == (name == "eq")
     attempts = [(x, name, y), (y, REFLECTIONS[name], x)]
     if type(y) is not type(x) and issubclass(type(y), type(x)):
         attempts.reverse()
     methods = [_comparison(owner, relation) for owner, relation, _ in attempts]
     if not any(methods):
-        _expose(x, y)
+        _expose(*[z for z in (x, y) if special(type(z), f"__{name}__") is not special(object, f"__{name}__")])
         return getattr(operator, name)(x, y)
     for method, (owner, relation, other) in zip(methods, attempts):
         if method is None:
@@ -102,9 +104,9 @@ def contains(container: object, item: object) -> bool:
     if is_followed(method):
         return truth(resolve(method)(container, item))
     is_scanned = method is None and any(is_followed(special(kind, name)) for name in ("__iter__", "__getitem__"))
-    if is_scanned or (kind in (list, tuple) and is_followed(special(type(item), "__eq__"))):
+    if is_scanned or (kind in (list, tuple) and not SIMPLE.issuperset(map(type, (item, *container)))):
         return any(x is item or truth(compare("eq", x, item)) for x in iterate(container))
-    _expose(item, *([] if kind is dict else [container]))
+    _expose(item, *([] if issubclass(kind, dict) else [container]))
     return item in aliases.current(container)  # type: ignore[operator]
 
 

@@ -92,9 +92,9 @@ def _set_state(generator: Any, state: Any) -> None:
 
 
 def _is_generator(x: object) -> bool:
-    if type(x).__module__.startswith("numpy.random"):  # NumPy imports that package on first use.
+    if str(type(x).__module__).startswith("numpy.random"):  # NumPy imports that package on first use.
         return isinstance(x, (np.random.Generator, np.random.RandomState))
-    return type(x) is random.Random
+    return type(x) is random.Random and hasattr(x, "gauss_next")  # Until then it is still being seeded.
 
 
 def repeatable(function: Any, run: Run) -> Run:

@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture import aliases, leftovers, unfollowed
-from autodiff.capture.handles import DATA, DATA_AND_TENSORS, HOLDER, OPAQUE, PASSIVE, TRACED, survey_call
+from autodiff.capture.handles import DATA, DATA_AND_TENSORS, HOLDER, OPAQUE, PASSIVE, TRACED, survey_call, within
 from autodiff.capture.observer import Observer, current
 from autodiff.capture.origins import is_permanent, only_moves_values, package_of, special, takes_tensors
+from autodiff.capture.repeats import repeatable
 from autodiff.capture.twins import CLOSED_PACKAGES, NUMERIC_PACKAGES, Treatment, know, twin
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import dispatch
@@ -67,6 +68,10 @@ class Resolved:
 
     def __get__(self, instance: object, owner: type | None = None) -> Run:
         return self if instance is None else MethodType(self, instance)
+
+
+class Transparent(functools.partial):  # type: ignore[type-arg]
+    """An override that an observer is not told of, as all that it does is followed or reported in turn."""
 
 
 def override(function: Any) -> Callable[[Run], Run]:
@@ -135,6 +140,8 @@ def _on_shadows(function: Any, run: Run) -> Run:
 
 
 def _reported(function: Any, run: Run, observer: Observer) -> Run:
+    if type(run) is Transparent:
+        return run
     if names := DELEGATES.get(id(function)):
 
         def delegate(*args: Any, **kwargs: Any) -> Any:
@@ -144,14 +151,38 @@ def _reported(function: Any, run: Run, observer: Observer) -> Run:
 
         return delegate
     if id(function) not in FRAME_READERS:
-        return lambda *args, **kwargs: observer.call(function, run, args, kwargs)
+        return lambda *args, **kwargs: _observed(observer, function, run, args, kwargs)
     return function if function is super else observer.call(function, lambda: function, (), {})
 
 
 def report(function: Any, run: Run, /, *args: Any, **kwargs: Any) -> Any:
     """`run(*args, **kwargs)`, which an observer sees as a call of `function`."""
     observer = current.get()
-    return run(*args, **kwargs) if observer is None else observer.call(function, run, args, kwargs)
+    return run(*args, **kwargs) if observer is None else _observed(observer, function, run, args, kwargs)
+
+
+def _observed(observer: Observer, function: Any, run: Run, args: Any, kwargs: dict[str, Any]) -> Any:
+    """NumPy's dispatch to a holder's Python is followed, and so is no call to report."""
+    holders = (
+        [x for x in within((args, kwargs)) if has_array_methods(type(x))] if survey_call(args, kwargs) & OPAQUE else ()
+    )
+    if holders and (_is_dispatched(function) or getattr(find(function), "kind", "registered") != "registered"):
+        return run(*args, **kwargs)
+    if (
+        type(function) is FunctionType
+        and know(function).treatment is DIRECT
+        or isinstance(getattr(function, "__self__", None), Tensor)
+    ):
+        for x in holders:  # Our own code converts it where no hook sees.
+            observer.expose(x)
+    return observer.call(function, run, args, kwargs)
+
+
+@functools.lru_cache(maxsize=1024)
+def has_array_methods(kind: type) -> bool:
+    """Whether NumPy would ask Python of that class for its entries, or to take a call over."""
+    names = "__array__", "__array_ufunc__", "__array_function__"
+    return issubclass(kind, Mirror) or any(is_followed(special(kind, name)) for name in names)
 
 
 def follow(function: FunctionType) -> Run:
@@ -221,9 +252,11 @@ def _numeric(function: Any, source: FunctionType | None) -> Run:
     """NumPy's or SciPy's Python `source` of `function`, or a class of theirs. On plain data it needs no twin."""
     # SciPy's array API helpers only pass arrays on, and must pass on the handles, which may be written to later.
     needs_twin = TRACED | OPAQUE | (PASSIVE if "array_api" in str(function.__module__) else 0)
+    is_nested = source is not None and source.__closure__ and "<locals>" in source.__qualname__
+    closes_over = OPAQUE if is_nested and not hasattr(source, "__wrapped__") else 0  # Its cells may hold tensors.
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        found = survey_call(args, kwargs)
+        found = survey_call(args, kwargs) | closes_over
         # Another library's array may have its own version of a function that NumPy dispatches.
         if not found & needs_twin or (found & HOLDER and type(function) is ARRAY_FUNCTION):
             return report(function, functools.partial(call_library, function, True), *args, **kwargs)
@@ -275,13 +308,14 @@ def _unfollowed(function: Any) -> Run:
     ):
         leftovers.note_items(function.__self__)
     if package in OVERRIDES_BY_PACKAGE and find(function) is None and (run := OVERRIDES_BY_PACKAGE[package](function)):
-        return run
+        return repeatable(function, run)
     if package in CLOSED_PACKAGES and getattr(function, "__name__", "").startswith("is_"):
         return function  # It asks what kind of array it has. If it read the entries after all, a tensor would refuse.
     if takes_tensors(function, package) and find(function) is None:
         run = function if only_moves_values(package) else functools.partial(unfollowed.call_standard, function)
+        run = repeatable(function, run)
         return override(function)(run) if is_permanent(function) else run
-    run = functools.partial(call_library, function, package in NUMERIC_PACKAGES)
+    run = repeatable(function, functools.partial(call_library, function, package in NUMERIC_PACKAGES))
     return override(function)(run) if is_permanent(function) or (kind is ARRAY_FUNCTION and find(function)) else run
 
 

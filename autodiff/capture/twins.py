@@ -116,6 +116,8 @@ def _treatment(function: FunctionType) -> Treatment:
     package = str(function.__globals__.get("__name__")).partition(".")[0]
     path = code.co_filename
     is_standard = path.startswith("<frozen ") or (path.startswith(STANDARD_LIBRARY) and "-packages" not in path)
+    if is_standard and package == "collections" and "." in code.co_qualname and "<locals>" not in code.co_qualname:
+        is_standard = False  # The methods of `UserDict` and the abstract containers run those of the user's subclass.
     if KNOWN_BYTECODE and is_standard and (package in CONCURRENT or code.co_name in REPLACED.get(package, ())):
         return Treatment.CLOSED
     if KNOWN_BYTECODE and is_standard and package not in FOLLOWED_STANDARD and package.lstrip("_") not in MOVERS:
@@ -126,6 +128,7 @@ def _treatment(function: FunctionType) -> Treatment:
         or (is_standard and package not in FOLLOWED_STANDARD)
         or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
         or is_twin(code)
+        or (is_standard and code.co_qualname == "singledispatch.<locals>.dispatch")  # It only looks up a class.
     ):
         return Treatment.DIRECT
     if package in CLOSED_PACKAGES:

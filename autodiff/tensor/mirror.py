@@ -31,9 +31,14 @@ def bare(x: object) -> Array:
     return np.ndarray.view(x, np.ndarray) if kind is not np.ndarray and issubclass(kind, np.ndarray) else x
 
 
+def instance_of(kind: type, entries: np.ndarray, state: dict[str, object]) -> np.ndarray:
+    """A true instance of `kind` on `entries`, with `state` for its attributes."""
+    instance = np.asarray(entries).view(kind)
+    if hasattr(instance, "__dict__"):
+        object.__setattr__(instance, "__dict__", state)
+    return instance
+
+
 def instance_like(x: Mirror, entries: np.ndarray) -> np.ndarray:
     """A true instance on `entries` that shares the attributes of `x`."""
-    instance = entries.view(x.__class__)
-    if hasattr(instance, "__dict__"):
-        object.__setattr__(instance, "__dict__", STATE.__get__(x))
-    return instance
+    return instance_of(x.__class__, entries, STATE.__get__(x))

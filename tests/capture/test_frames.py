@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -63,6 +64,27 @@ def series(x):
 )
 def test_pandas_keeps_its_own_meaning(agrees, f):
     agrees(f)
+
+
+def test_an_old_frame_is_written_to_and_left_plain(agrees):
+    table = TABLE.copy()
+
+    def f(x):
+        table.loc[3, "a"] = x[0]
+        table["d"] = table.a * x[1]
+        table.iloc[0, 1] = x[2] ** 2
+        return (table.sum() ** 2).sum()
+
+    agrees(f)
+    ad.grad(f)(np.array([3.0, 2.0, 4.0]))
+    assert pickle.loads(pickle.dumps(table)).loc[[5, 3], ["a", "b", "d"]].fillna(0).values.tolist() == [
+        [1, 16, 2],
+        [3, 0, 6],
+    ]
+
+
+def test_a_series_may_be_the_result():
+    assert np.array_equal(ad.jacobian(lambda x: x * TABLE.a)(np.ones(3)), np.diag(TABLE.a))
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def numbers_within(y):
 
 
 def outcome(entry, hold):
-    """ "right" or "refused", or None if the plain call fails or is not smooth. A wrong result raises."""
+    """ "right" or "refused", or None if the plain call fails, is random or is not smooth. A wrong result raises."""
 
     def f(*arrays, run=lambda function, *args: function(*args)):
         results = []
@@ -112,7 +112,7 @@ def outcome(entry, hold):
     except Exception:
         return None
     scale = np.max(np.abs(slope), initial=0) + np.max(np.abs(plain), initial=0)
-    if np.any(np.abs(bend) > 1e-2 * scale):
+    if np.any(np.abs(bend) > 1e-2 * scale) or not np.array_equal(plain, f(*point)):
         return None
     try:
         value, pullback = ad.vjp(lambda *arrays: f(*arrays, run=capture.call), *point)

@@ -86,7 +86,7 @@ def test_compiled_code_that_kept_an_array_is_refused_once_that_is_differentiated
         points[0, 0] = x
         return tree.query([0.5, 0.5])[0]
 
-    with pytest.raises(ad.Error):
+    with pytest.raises(ad.Error, match="query"):
         ad.grad(f)(1.0)
 
 

@@ -23,7 +23,7 @@ from autodiff.capture.holders.subclasses import (
     priority_of,
     wrap_like,
 )
-from autodiff.capture.observer import observing
+from autodiff.capture.observer import current, observing
 from autodiff.capture.operators import as_entries, as_nested_entries
 from autodiff.capture.origins import special
 from autodiff.capture.resolver import (
@@ -32,12 +32,13 @@ from autodiff.capture.resolver import (
     Run,
     call_surveyed,
     follow,
+    has_array_methods,
     is_followed,
     override,
     resolve,
 )
 from autodiff.tensor.mirror import bare, is_subclass
-from gradients import Traced, find
+from gradients import Entry, Traced, find
 from gradients.traced import Array, map_nested
 
 Arguments = tuple[Array, ...]
@@ -116,7 +117,7 @@ def call_past_handlers(function: Run, args: Arguments, kwargs: Keywords) -> Arra
     entry, found = find(function), survey_call(args, kwargs)
     source = inspect.unwrap(function) if type(function) is ARRAY_FUNCTION else function
     if entry is not None and (entry.kind in ("registered", "internal") or entry.always and not found & HOLDER):
-        return call_surveyed(function, entry, args, kwargs, found)
+        return _call_as_it_is(function, entry, args, kwargs, found)
     if (
         found & HOLDER
         and is_followed(source)
@@ -124,14 +125,14 @@ def call_past_handlers(function: Run, args: Arguments, kwargs: Keywords) -> Arra
     ):
         return follow(source)(*args, **kwargs)
     if entry is None and type(function) is not ARRAY_FUNCTION:
-        return call_surveyed(function, entry, args, kwargs, found)
+        return _call_as_it_is(function, entry, args, kwargs, found)
     if function in _FROM_NESTED and args and type(args[0]) in (list, tuple):
         args = (as_nested_entries(args[0]), *args[1:])
     stripped = (
         map_nested(_stripped, (args, kwargs)) if found & HOLDER or entry is None or "numpy" in entry.name else None
     )
     if stripped is None or (left := survey_call(*stripped)) & HOLDER or left == found and not found & HOLDER:
-        return call_surveyed(function, entry, *(stripped or (args, kwargs)), found)
+        return _call_as_it_is(function, entry, *(stripped or (args, kwargs)), found)
     result = resolve(function)(*stripped[0], **stripped[1])
     owners = [x for x in within(args) if is_subclass(type(x))]
     if owners and owners[0] is args[0] and kwargs.get("subok", function in _KEEP_FIRST):
@@ -146,6 +147,17 @@ def call_past_handlers(function: Run, args: Arguments, kwargs: Keywords) -> Arra
         parts = [wrap_like(args[0], x) if flag else x for flag, x in zip(wrapped, within(result))]
         return getattr(type(result), "_make", type(result))(parts) if isinstance(result, tuple) else parts[0]
     return result
+
+
+def _call_as_it_is(function: Run, entry: Entry | None, args: Arguments, kwargs: Keywords, found: int) -> Array:
+    """An observer has not been told of this call yet, if a holder could have taken it over."""
+
+    def run(*args: Array, **kwargs: Array) -> Array:
+        return call_surveyed(function, entry, args, kwargs, found)
+
+    observer = current.get()
+    is_told = observer is None or not any(has_array_methods(type(x)) for x in within((args, kwargs)))
+    return run(*args, **kwargs) if is_told else observer.call(function, run, args, kwargs)
 
 
 def _memory(x: Array) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from autodiff.capture.handles import TRACED, survey, survey_call
 from autodiff.capture.observer import current
 from autodiff.capture.operators import as_entries
-from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, Run, call_library, follow, resolve
+from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, Run, Transparent, call_library, follow, resolve
 from gradients.errors import is_toolkit_file
 from gradients.traced import Array
 
@@ -19,15 +19,16 @@ _NUMEXPR_NAMES = {"complex": lambda real, imag: real + 1j * imag, "round": np.ri
 
 def _numba(function: Array) -> Run | None:
     if function is getattr(sys.modules["numba"], "prange", None):
-        return range
+        return Transparent(resolve(range))
     source = list if function is getattr(sys.modules.get("numba.typed"), "List", None) else _source_of(function)
 
     def run(*args: Array, **kwargs: Array) -> Array:
-        if survey_call(args, kwargs) & TRACED:
+        # Only from its source can a tracer tell what a function depends on.
+        if survey_call(args, kwargs) & TRACED or current.get() is not None:
             return resolve(source)(*args, **kwargs)
         return call_library(function, False, *args, **kwargs)
 
-    return run if source is not None else None
+    return Transparent(run) if source is not None else None
 
 
 def _source_of(function: Array) -> Run | None:
@@ -77,7 +78,7 @@ def _numexpr(function: Array) -> Run | None:
             resolve(np.copyto)(out, result)
         return result if out is None else out
 
-    return run if getattr(function, "__name__", None) == "evaluate" else None
+    return Transparent(run) if getattr(function, "__name__", None) == "evaluate" else None
 
 
 OVERRIDES_BY_PACKAGE.update(numba=_numba, numexpr=_numexpr)

@@ -13,12 +13,12 @@ from autodiff.capture import attributes, once, operators, protocols
 from autodiff.capture.eager import INERT, SCALARS_AND_TENSORS
 from autodiff.capture.handles import NUMBERS, TENSORS, peek
 from autodiff.capture.origins import special
-from autodiff.capture.resolver import DELEGATES, is_followed, override, resolve
+from autodiff.capture.resolver import DELEGATES, Transparent, is_followed, override, resolve
 from autodiff.capture.twins import twin
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.tape.decisions import window
 from autodiff.tensor.mirror import Mirror
-from autodiff.tensor.tensor import Tensor, unwrap, wrap
+from autodiff.tensor.tensor import Tensor, as_python, unwrap, wrap
 from gradients import Traced
 from gradients.base.arithmetic import cast
 
@@ -37,7 +37,7 @@ def as_scalar(x: Any, dtype: Any) -> Any:
         if value.size != 1:
             raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
         value = value.reshape(())
-    return wrap(value if value.dtype == dtype else cast(value, dtype))
+    return as_python(wrap(value if value.dtype == dtype else cast(value, dtype)))
 
 
 @override(float)
@@ -241,14 +241,14 @@ _extreme(min, np.minimum, operator.lt)
 override(setattr)(attributes.set_attribute)
 override(object.__getattribute__)(attributes.get_past_class)
 override(object.__setattr__)(attributes.set_past_class)
-override(operator.getitem)(operators.get_item)
-override(operator.setitem)(operators.set_item)
+override(operator.getitem)(Transparent(operators.get_item))
+override(operator.setitem)(Transparent(operators.set_item))
 override(memoryview)(lambda x: call_compiled(memoryview, (x,), {}))
 override(operator.truth)(truth)
 override(operator.not_)(lambda x, /: not truth(x))
-override(operator.contains)(protocols.contains)
+override(operator.contains)(Transparent(protocols.contains))
 for _name in protocols.REFLECTIONS:
-    override(getattr(operator, _name))(functools.partial(protocols.compare, _name))
+    override(getattr(operator, _name))(Transparent(protocols.compare, _name))
 _delegates(int, "__int__", int)
 _delegates(hash, "__hash__", operator.index)
 _delegates(round, "__round__")
@@ -264,6 +264,6 @@ for _function in (list, tuple, zip, enumerate):
     _consumes(_function)
 DELEGATES.update({id(list): ("__iter__",), id(tuple): ("__iter__",)})
 for _function in operators.BINARY | operators.IN_PLACE:
-    override(_function)(functools.partial(_arithmetic, _function))
+    override(_function)(Transparent(_arithmetic, _function))
 for _function in operators.UNARY:
-    override(_function)(functools.partial(operators.unary, _function))
+    override(_function)(Transparent(operators.unary, _function))

@@ -17,6 +17,7 @@ from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, call_library, overri
 from autodiff.capture.twins import REPLACED
 from gradients import find
 from gradients.arrays import as_array
+from gradients.errors import is_toolkit_file
 from gradients.traced import map_nested, observe
 
 Run = Callable[..., Any]
@@ -54,7 +55,10 @@ def _logging(function: Any) -> Run | None:
     """A message is text, so it may show a differentiated value."""
 
     def run(*args: Any, stacklevel: int = 1, **kwargs: Any) -> Any:
-        return function(*map_nested(observe, args), stacklevel=stacklevel + 1, **kwargs)
+        frame = sys._getframe()
+        while frame.f_back is not None and is_toolkit_file(frame.f_code.co_filename):
+            frame, stacklevel = frame.f_back, stacklevel + 1
+        return function(*map_nested(observe, args), stacklevel=stacklevel, **kwargs)
 
     return run if getattr(function, "__name__", None) in REPLACED["logging"] else None
 

@@ -13,9 +13,10 @@ import numpy as np
 from autodiff.tape.boundary import live_value
 from autodiff.tape.variable import Variable
 from autodiff.tensor import links
+from autodiff.tensor.mirror import bare, instance_of, is_subclass
 from autodiff.tensor.tensor import Tensor, View
 from autodiff.trace.deferred import force
-from autodiff.trace.guards import kinds
+from autodiff.trace.guards import kinds, tables
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.guards.outside import Outside
 from autodiff.trace.guards.text import Texts
@@ -91,6 +92,14 @@ class Results:
         kind = type(thing)
         if issubclass(kind, str):
             return self._text(thing)
+        if kinds.is_table(thing):
+            return self._table(thing)
+        if is_subclass(kind):
+            entries, state = self.code(bare(thing)), self._dict(object.__getattribute__(thing, "__dict__"))
+            return f"{self._constant(instance_of)}({self._constant(thing.__class__)}, {entries}, {state})"
+        if kind is np.ndarray and thing.dtype == object:
+            items = f"{self._constant(np.fromiter)}({self.code(list(thing.flat))}, object, {thing.size})"
+            return f"{items}.reshape({thing.shape})"
         if issubclass(kind, (tuple, list, deque, set)):
             items = "".join(f"{self.code(item)}, " for item in thing)
             if kind is list:
@@ -118,6 +127,17 @@ class Results:
             values = self._dict(kinds.attributes(thing))
             return f"{self._constant(kinds.with_attributes)}({self._constant(kind)}, {values})"
         raise Unbuildable(self.verb, f"a {kind.__name__}")
+
+    def _table(self, table: Any) -> str:
+        """Its blocks are copies. pandas copies a shared block before it writes, so no program can tell."""
+        arrays = [block.values for block in tables.blocks_of(table)]
+        codes = [
+            self._numbers(x.value) if isinstance(x, Tensor) else f"{self._constant(x.copy())}.copy()" for x in arrays
+        ]
+        hollow = tables.with_blocks(
+            table, [np.broadcast_to(x.dtype.type(0), x.shape) if isinstance(x, Tensor) else x for x in arrays]
+        )
+        return f"{self._constant(tables.with_blocks)}({self._constant(hollow)}, [{', '.join(codes)}])"
 
     def _dict(self, items: dict[Any, Any]) -> str:
         return "{" + ", ".join(f"{self.code(key)}: {self.code(item)}" for key, item in items.items()) + "}"
@@ -187,7 +207,7 @@ class Stored(Results):
         if not self.is_storing:
             return super()._build(thing)
         known = self._outside.adopted.get(id(thing))
-        if known and type(known.original) is np.ndarray:
+        if known and issubclass(type(known.original), np.ndarray):
             return known.source.code
         if not known and not kinds.is_code(thing) and (label := self._outside.label_of(thing)):
             raise Unbuildable(self.verb, f"a part of {label}")

@@ -8,18 +8,26 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from autodiff.capture.observer import Use
+from autodiff.capture.origins import special
+from autodiff.capture.resolver import is_followed, resolve
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace.guards import kinds
 from autodiff.trace.guards.containers import CONTAINERS, contents
 from autodiff.trace.guards.outside import Outside
 
-_IMPLICIT = ("__index__", "__int__", "__float__", "__complex__", "__lt__", "__gt__", "__eq__", "__hash__", "__bool__")
+_IMPLICIT = ("__index__", "__int__", "__float__", "__complex__", "__lt__", "__gt__", "__bool__")
+_OF_KEYS = ("__eq__", "__hash__")
+
+
+def _is_key(kind: type) -> bool:
+    return is_followed(special(kind, "__hash__"))
 
 
 class Exposure:
     def __init__(self, outside: Outside) -> None:
         self._outside = outside
         self._adopted = outside.adopted
+        self._keys: dict[int, object] = {}
         self._inner_code: set[int] = set()  # Of the functions that the code entered so far can make.
 
     def note_code(self, code: CodeType) -> None:
@@ -48,16 +56,31 @@ class Exposure:
             for item in contents(thing):
                 self.operand(item, use)
             return
+        if hasattr(kind, "__array__"):
+            self.within(thing)
+        elif use in (Use.KEY, Use.TEST) and _is_key(kind):
+            return self._key(thing)
         methods = [x for name in use.value if (x := getattr(kind, name, None)) is not getattr(object, name, None)]
         if methods:
             self.within((thing, *methods), calls=True)
 
+    def _key(self, thing: Any) -> None:
+        """Guard what hashing and comparing `thing` reads, by doing both in followed code beforehand."""
+        if id(thing) not in self._keys:
+            self._keys[id(thing)] = thing
+            resolve(hash)(thing)
+            if is_followed(equals := special(type(thing), "__eq__")):
+                resolve(equals)(thing, thing)
+
     def special_methods(self, arguments: tuple[Any, ...]) -> None:
         """Compiled code is given these. It may convert, compare or hash them, or their items, by the user's methods."""
         items = [item for x in arguments if type(x) in CONTAINERS for item in contents(x)]
+        for thing in (*arguments, *items):
+            if _is_key(type(thing)):
+                self._key(thing)
         for kind in {*map(type, arguments), *map(type, items)}:
             if not kinds.is_library(kinds.module_name(kind)) and not hasattr(kind, "__array_function__"):
-                methods = [getattr(kind, name, None) for name in _IMPLICIT]
+                methods = [getattr(kind, name, None) for name in _IMPLICIT + _OF_KEYS * (not _is_key(kind))]
                 self.within([x for x in methods if type(x) is FunctionType], calls=True)
 
     def within(self, thing: Any, calls: bool = False) -> None:

@@ -28,6 +28,8 @@ class Hints:
     """By id, for one call: True for a container that gains items. False if the trace reads all of it even so."""
     unseen: list[object] = field(default_factory=list)
     """Library functions that turned out to seed a generator from the system."""
+    shared_buffers: set[int] = field(default_factory=set)
+    """The ids of arrays that are read and written through several views, and so have to be one input."""
     defers_text: bool = True
     postpones_calls: bool = True
 

@@ -20,17 +20,18 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 from itertools import combinations
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from autodiff.capture.resolver import special
+from autodiff.capture.resolver import is_followed, special
 from autodiff.tape.boundary import live_value
 from autodiff.tape.variable import Variable
 from autodiff.tape.variable_expr import VariableExpr
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace.guards import containers, kinds
+from autodiff.trace.guards.arrays import Arrays
 from autodiff.trace.guards.checks import Checks, Declined, Source
 from autodiff.trace.guards.containers import CONTAINERS, Floats
 from autodiff.trace.guards.growing import GROWING, Growing
@@ -75,6 +76,7 @@ class Outside:
     def __init__(self, new_input: Callable[[Any], Any], weaken: Callable[[Any], Any], floats: Floats) -> None:
         self.checks = Checks()
         self.inputs = Inputs(self.checks, new_input, weaken)
+        self.arrays = Arrays(self)
         self.floats = floats
         self.hints = Hints()
         self.texts = Texts(self._refuse_text)
@@ -126,7 +128,7 @@ class Outside:
             checks.require_same(source, known.source.code, f"{source.label} is {known.source.label}")
             return known.stand_in
         if issubclass(kind, np.ndarray):
-            return self._array(thing, checks.bind(source))
+            return self.arrays.adopt(thing, checks.bind(source))
         if issubclass(kind, Traced):
             return self._tensor(thing, source)
         if kind in GROWING and self._grows(thing, source):
@@ -136,7 +138,7 @@ class Outside:
             return self.remember(thing, source, growing, peers=kind)
         if issubclass(kind, CONTAINERS):
             return containers.adopt(self, thing, source, floats, argument)
-        if kind is MethodType or kind is BuiltinFunctionType and not kinds.is_code(thing):
+        if kind in (MethodType, MethodWrapperType) or kind is BuiltinFunctionType and not kinds.is_code(thing):
             return self._method(thing, checks.require_type(source, kind))
         if issubclass(kind, partial):
             source = checks.require_type(source, kind)
@@ -145,15 +147,14 @@ class Outside:
                 for name in ("func", "args", "keywords")
             )
             return self.remember(thing, source, kind(function, *args, **keywords))
-        if kinds.is_table(thing):  # pandas has many ways to write that no hook sees, so they meet a copy.
-            self.pin(thing, source := checks.require_type(source, kind))
-            return self.remember(thing, source, thing.copy(deep=True), peers=kind)
+        if kinds.is_table(thing):
+            return self.arrays.table(thing, source)
         if _has_peers(thing) or source.changes and not _is_unique(thing):
             stand_in = self.remember(thing, checks.require_type(source, kind), thing, peers=kind)
         else:
             checks.require_same(source, checks.constant(thing), f"{source.label} is the same object")
             stand_in = self.register(thing, source.label)
-        if hasattr(kind, "__array__") or hasattr(kind, "__index__") and not isinstance(thing, Enum):
+        if hasattr(kind, "__index__") and not isinstance(thing, Enum) or _has_compiled_entries(kind):
             self.pin(thing, self.adopted[id(thing)].source)  # A tensor converts its operands where no hook sees.
         return stand_in
 
@@ -278,13 +279,13 @@ class Outside:
             else:
                 for a, b in combinations(sources, 2):
                     self.checks.miss_if(f"{a.code} is {b.code}", f"{a.label} is not {b.label}")
+        self.arrays.require_one_input_per_buffer()
         return self.inputs.finish()
 
     def finish(self) -> list[Input]:
         """Add the guards that need the whole trace. Returns the inputs that were written to."""
+        self.arrays.finish()
         for known in self.known():
-            if kinds.is_table(known.original) and not _is_like(known.stand_in, known.original):
-                raise Declined(f"changes {known.source.label}", passing=True)
             if self.calls_back and known.stand_in is known.original:
                 self._require_identity(known)  # A callback goes on reading the very object that it saw.
             if self.matches and known.stand_in is known.original and _is_replaceable(known.original):
@@ -298,16 +299,6 @@ class Outside:
     def _require_identity(self, known: Adopted) -> None:
         text = f"{known.source.label} is the same object"
         self.checks.require_same(known.source, self.checks.constant(known.original), text)
-
-    def _array(self, array: np.ndarray, source: Source) -> Any:
-        if type(array) is not np.ndarray:
-            raise Declined(f"reads {source.label}, a {type(array).__name__}, which is no plain array")
-        if array.dtype.hasobject or not array.dtype.isnative:
-            raise Declined(f"reads {source.label}, an array of {array.dtype}")
-        if array.dtype.kind in "biufc":
-            return self.remember(array, source, self.inputs.array(array, source), peers=(array.shape, array.dtype))
-        self.pin(array, source)  # Text, dates and records stay as they are, and cannot be written to.
-        return self.remember(array, source, np.broadcast_to(array, array.shape))
 
     def _tensor(self, tensor: Any, source: Source) -> Any:
         if type(tensor) is Variable and not isinstance(tensor.held, Traced):
@@ -348,11 +339,8 @@ def is_changed(known: Adopted) -> bool:
     return known.contents is not None and not containers.holds(containers.contents(known.stand_in), known.contents)
 
 
-def _is_like(a: Any, b: Any) -> bool:
-    try:
-        return kinds.same(state_of(a), state_of(b))
-    except Opaque:
-        return False
+def _has_compiled_entries(kind: type) -> bool:
+    return hasattr(kind, "__array__") and not is_followed(special(kind, "__array__"))
 
 
 def _is_unique(thing: Any) -> bool:

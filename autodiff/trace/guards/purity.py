@@ -3,7 +3,11 @@
 This is a list of what is known to be pure. Anything that it does not name is made again on every call.
 """
 
+import builtins
+import functools
 import inspect
+import io
+import itertools
 import operator
 import sys
 import time
@@ -32,7 +36,8 @@ _PURE_PACKAGES = {
         "_typing",
         "enum",
     ),
-    *("contextlib", "contextvars", "_contextvars", "inspect", "dataclasses", "numbers", "_weakref", "array"),
+    *("contextlib", "contextvars", "_contextvars", "inspect", "dataclasses", "numbers", "_weakref", "weakref", "array"),
+    *("ast", "_ast", "keyword", "tokenize", "string", "_string", "textwrap", "unicodedata", "json", "fnmatch"),
     *("numpy", "scipy", "autodiff", "gradients"),
 }
 _PURE_CALLS = {
@@ -48,12 +53,17 @@ _LINEAR_ALGEBRA = ("scipy.linalg._fblas", "scipy.linalg._flapack")
 _SEEDS = {"rng", "seed", "random_state"}
 _SEEDED = {"default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"}
 _CLOCKS = (time.time, time.perf_counter, time.monotonic, time.process_time, time.thread_time)
+_IN_MEMORY = (io.BytesIO, io.StringIO)  # An outer one has hidden state, and so is refused by its guard.
 _FOREIGN_CALLS = ("ctypes", "_ctypes", "cffi", "_cffi_backend")
 
 # These look at nothing but the type or the identity of their arguments, or only store them.
 BLIND = (isinstance, issubclass, type, id, callable, super, slice, object.__init__)
 # These look into their arguments, but not into the items of those.
 SHALLOW = {"len", "zip", "enumerate", "reversed", "list", "tuple", "dict", "iter", "next", "map", "filter", "range"}
+_HAND_ON = (
+    *(itertools.starmap, itertools.chain, itertools.product, itertools.zip_longest, itertools.islice, itertools.repeat),
+    *(itertools.combinations, itertools.permutations, itertools.pairwise, functools.partial, functools.reduce),
+)
 STORES = {"append", "extend", "insert", "pop", "clear", "reverse", "copy", "appendleft", "popleft", "extendleft"}
 MUTATORS = {
     *("append", "extend", "insert", "remove", "pop", "clear", "sort", "reverse", "add", "discard", "update"),
@@ -78,6 +88,8 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
         return "prints"
     if function is np.datetime64 and args and str(args[0]).lower() in ("now", "today"):
         return "reads the date"
+    if function in _IN_MEMORY or type(receiver(function)) in _IN_MEMORY:
+        return None
     if package in ("io", "_io") or module.startswith("scipy.io") or name in _FILES and package in _PURE_PACKAGES:
         return f"reads or writes a file ({name})"
     if module.startswith("numpy.random"):
@@ -98,6 +110,12 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
     if isinstance(function, type) and (kinds.is_python_class(function) or issubclass(function, BaseException)):
         return None
     return f"calls {kinds.name_of(function)}, which is not known to be free of side effects"
+
+
+def is_shallow(function: Any) -> bool:
+    """Whether it looks into its arguments but not into their items, and is handed the twins of its callbacks."""
+    name = getattr(function, "__name__", "")
+    return getattr(builtins, name, None) is function and name in SHALLOW or any(function is x for x in _HAND_ON)
 
 
 def is_clock(function: Any) -> bool:

@@ -238,7 +238,7 @@ class Watcher(PlaceWatcher):
                 self.exposure.within(function, calls=True)
             elif objection := purity.objection(function, args, kwargs):
                 raise Unseen(objection)
-        if getattr(builtins, name, None) is function and name in purity.SHALLOW:
+        if purity.is_shallow(function):
             for thing in args:
                 self.exposure.whole(thing)
                 self._texts.forbid(thing if isinstance(thing, str) else None)

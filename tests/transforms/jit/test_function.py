@@ -161,8 +161,8 @@ def test_writes_to_overlapping_and_read_only_arrays():
 
     fast, base = ad.jit(f), np.zeros(4)
     assert fast(np.zeros(3), np.zeros(3)) == 0
-    with pytest.warns(NotCompiledWarning, match="shares memory"):
-        assert [fast(base[:3], base[1:]) for _ in range(3)] == [2, 4, 6]
+    assert [fast(base[:3], base[1:]) for _ in range(3)] == [2, 4, 6]
+    assert [fast(base[1:], base[:3]) for _ in range(2)] == [11, 13]
     with pytest.raises(ValueError, match="read-only"):
         fast(np.broadcast_to(0.0, 3), np.zeros(3))
 
@@ -469,7 +469,7 @@ def test_an_equality_that_holds_throughout_is_left_to_the_tape(first, size):
 
 def test_a_reason_for_the_tape_comes_with_its_line_and_a_fix():
     whole = np.ones(4)
-    half = whole[:2]
+    half = whole.view(complex)
 
     def raises_errors(x):
         np.seterr(all="raise")

@@ -13,7 +13,7 @@ METHODS = ["RK23", "RK45", "DOP853", "BDF", "Radau"]
 @pytest.fixture
 def without_scipy(monkeypatch):
     """Call this once the expected values are known."""
-    return lambda: monkeypatch.delattr(integrate.OdeSolver, "step")
+    return lambda: [monkeypatch.setattr(getattr(integrate, name), "_step_impl", None) for name in METHODS]
 
 
 def oscillator(t, y, mu):

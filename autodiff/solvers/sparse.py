@@ -28,7 +28,8 @@ _PRECONDITIONERS = frozenset({"M", "M1", "M2"})
 _MORE = "give it more iterations, a tighter tolerance or a preconditioner."
 
 refuse(linalg.onenormest, fix="use scipy.sparse.linalg.norm(A, 1).")
-refuse(linalg.funm_multiply_krylov, fix="use expm_multiply, or scipy.linalg.funm on a dense matrix.")
+if hasattr(linalg, "funm_multiply_krylov"):  # From SciPy 1.17 on.
+    refuse(linalg.funm_multiply_krylov, fix="use expm_multiply, or scipy.linalg.funm on a dense matrix.")
 
 
 def _entries(operand: Any, *others: Array) -> Entries:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy
 from scipy import linalg, ndimage, special
 from scipy.spatial import distance
 
@@ -49,6 +50,9 @@ if np.lib.NumpyVersion(np.__version__) >= "2.6.0":
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_dtype_are_the_plain_ones(name):
     f = CASES[name]
+    library, since = {"empty matrix norm": (np, "2.3.0"), "logsumexp": (scipy, "1.16.0")}.get(name, (np, "2.0.0"))
+    if np.lib.NumpyVersion(library.__version__) < since:
+        pytest.skip("the plain call has changed since")
     _, found = ad.grad(lambda x: (x[0], f(x)), has_aux=True)(SINGLE)
     np.testing.assert_allclose(found, f(SINGLE), rtol=1e-5, atol=1e-6, strict=True)
 

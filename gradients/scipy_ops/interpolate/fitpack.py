@@ -14,7 +14,7 @@ from gradients.errors import UnsupportedError
 from gradients.plain import has_gaps
 from gradients.private import private
 from gradients.scipy_ops.following import beneath, follow
-from gradients.scipy_ops.interpolate.splines import evaluate, evaluate_product, is_outside
+from gradients.scipy_ops.interpolate.splines import evaluate, evaluate_product, is_outside, stored
 from gradients.traced import Array, fails, is_active
 
 _fitpack_impl = private("scipy.interpolate._fitpack_impl")
@@ -38,8 +38,7 @@ def _require_increasing(*axes: Array, strictly: bool = True) -> None:
 
 
 def _knots_and_coefficients(spline: Any) -> tuple[Array, Array]:
-    # The properties convert to arrays, so they have to be followed.
-    return follow(interpolate.BSpline.t.fget, spline), follow(interpolate.BSpline.c.fget, spline)
+    return stored(spline, "t"), stored(spline, "c")
 
 
 def _clamped(knots: Array, degree: int, x: Array) -> Array:

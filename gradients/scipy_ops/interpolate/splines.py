@@ -26,6 +26,11 @@ from gradients.traced import Array, Spec, is_active, zeros
 _dierckx = private("scipy.interpolate._dierckx")
 
 
+def stored(spline: Any, name: str) -> Array:
+    """A spline's `t` or `c` as it holds them. From SciPy 1.17 on, those attributes are properties that convert."""
+    return vars(spline).get(f"_{name}", vars(spline).get(name))
+
+
 def _span(knots: Array, degree: int, x: Array) -> Array:
     """The index of the last knot at or before `x`, within the spline's base interval."""
     return degree + interval_of(x, knots[degree : len(knots) - degree])
@@ -50,7 +55,12 @@ def is_outside(knots: Array, degree: int, x: Array) -> Array:
 
 
 @beneath(_dierckx.evaluate_spline)
-def evaluate(knots: Array, c: Array, degree: int, x: Array, derivative: int, extrapolate: bool) -> Array:
+def evaluate(
+    knots: Array, c: Array, degree: int, x: Array, derivative: int, extrapolate: bool, out: Any = None
+) -> Array:
+    if out is not None:  # As SciPy 1.15 calls it.
+        out[...] = evaluate(knots, c, degree, x, derivative, extrapolate)
+        return None
     span = _span(knots, degree, x)
     near = getitem(c, span[:, None] + np.arange(-degree, 1))
     values = np.sum(_basis(knots, degree, x, span, derivative)[..., None] * near, 1)
@@ -149,7 +159,7 @@ def solve_collocation(lower: int, upper: int, band: Array, b: Array, **overwriti
 def evaluate_product(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any = None) -> Array:
     if not is_active(xi, vars(self)):
         return follow(interpolate.NdBSpline.__call__, self, xi, nu=nu, extrapolate=extrapolate)
-    xi, c = cast(as_array(xi), float), self._c
+    xi, c = cast(as_array(xi), float), stored(self, "c")
     points, stencils, outside = xi.reshape(-1, len(self.k)), [], np.False_
     for axis, degree in enumerate(map(int, self.k)):
         knots, x = self._t[axis, : self._len_t[axis]], points[:, axis]

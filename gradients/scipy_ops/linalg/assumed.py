@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,8 @@ def solve(
 
 def _sample_inv(f: Any, draw: Any) -> Any:
     a = sample_definite(draw)
+    if "assume_a" not in inspect.signature(linalg.inv).parameters:  # Before SciPy 1.17.
+        return f(a)
     return [f(a, assume_a=kind, lower=draw.pick(False, True)) for kind in (None, "pos", "upper triangular")]
 
 

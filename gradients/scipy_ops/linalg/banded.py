@@ -40,10 +40,16 @@ def transposed_band(band: Array, upper: int) -> Array:
 
 
 def _evaluate_solve(band: np.ndarray, b: np.ndarray, upper: int, definite: bool) -> np.ndarray:
+    if band.ndim > 2 or b.ndim > 2:  # SciPy would loop too, and before 1.16 takes no batches.
+        out = np.empty(*_infer_solve(band, b))
+        band, b = (np.broadcast_to(x, out.shape[:-2] + x.shape[-2:]) for x in (band, b))
+        for problem in np.ndindex(out.shape[:-2]):
+            out[problem] = _evaluate_solve(band[problem], b[problem], upper, definite)
+        return out
     if definite and band.shape[-1] > 1:
         return linalg.solveh_banded(band[..., : upper + 1, :], b, check_finite=False)
     band, b = (x.astype(solved_dtype(band, b), copy=False) for x in (band, b))
-    if band.ndim == b.ndim == 2 and b.size and upper in (0, len(band) - 1) and band[upper].all():
+    if b.size and upper in (0, len(band) - 1) and band[upper].all():
         return linalg.get_lapack_funcs("tbtrs", (band, b))(band, b, "U" if upper else "L")[0]  # It need not factor.
     return linalg.solve_banded((band.shape[-2] - 1 - upper, upper), band, b, check_finite=False)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradients.base.indexing import getitem
 from gradients.private import private
+from gradients.registry import lookup
 from gradients.scipy_ops.following import beneath
 from gradients.scipy_ops.sparse.entries import (
     Entries,
@@ -105,6 +106,19 @@ _declare_combination(tools.csr_elmul_csr, tools.csr_elmul_csr, _entrywise(np.mul
 for _name, _ufunc in {"plus": np.add, "minus": np.subtract, "maximum": np.maximum, "minimum": np.minimum}.items():
     _declare_combination(getattr(tools, f"csr_{_name}_csr"), tools.csr_plus_csr, _entrywise(_ufunc))
     _declare_combination(getattr(tools, f"bsr_{_name}_bsr"), tools.bsr_plus_bsr, _entrywise(_ufunc), blocked=True)
+
+
+def _declare_mirrored(by_columns: Any, by_rows: Any, swaps_factors: bool = False) -> None:
+    """SciPy 1.15 has functions for compressed columns, which are those for rows on the transposes."""
+
+    @beneath(by_columns)
+    def call(height: int, width: int, *args: Any) -> None:
+        lookup(by_rows).call(width, height, *((*args[3:6], *args[:3], *args[6:]) if swaps_factors else args))
+
+
+_declare_mirrored(tools.csc_matmat, tools.csr_matmat, swaps_factors=True)
+for _name in ("elmul", "plus", "minus", "maximum", "minimum"):
+    _declare_mirrored(getattr(tools, f"csc_{_name}_csc"), getattr(tools, f"csr_{_name}_csr"))
 
 
 @beneath(tools.dia_matmat)

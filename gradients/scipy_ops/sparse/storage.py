@@ -63,6 +63,7 @@ def _declare_move(function: Any, source: int, target: int, drops_zeros: bool = F
 
 _declare_move(tools.coo_tocsr, 5, 8)
 _declare_move(tools.csr_tocsc, 4, 7)
+_declare_move(tools.csc_tocsr, 4, 7)
 _declare_move(tools.csr_sort_indices, 3, 3)
 _declare_move(tools.csr_row_index, 4, 6)
 _declare_move(tools.csr_row_slice, 5, 7)
@@ -133,6 +134,11 @@ def sample_values(
 def diagonal(offset: int, height: int, width: int, pointers: Any, indices: Any, values: Array, out: Any) -> None:
     rows = np.arange(len(out)) + max(-offset, 0)
     out[...] = values_at(compressed(pointers, indices, values), Entries(None, rows, rows + offset), width)
+
+
+@beneath(tools.csc_diagonal)  # SciPy 1.15 has it, and `csc_tocsr`.
+def diagonal_by_columns(offset: int, height: int, width: int, *rest: Any) -> None:
+    diagonal(-offset, width, height, *rest)
 
 
 def _add_flat(out: Any, places: np.ndarray, values: Array) -> None:
@@ -212,5 +218,6 @@ def flatten(rows: Any, out: Any) -> None:
         out[...] = as_array(items)
 
 
-for _comparison in (tools.csr_ne_csr, tools.csr_lt_csr, tools.csr_gt_csr, tools.csr_le_csr, tools.csr_ge_csr):
-    beneath(_comparison)(lambda *args, function=_comparison: run_on_pattern(function, args, {}))
+for _name in ("ne", "lt", "gt", "le", "ge"):
+    for _comparison in (getattr(tools, f"{form}_{_name}_{form}") for form in ("csr", "csc")):
+        beneath(_comparison)(lambda *args, function=_comparison: run_on_pattern(function, args, {}))

@@ -46,7 +46,7 @@ elementwise(
 )
 
 
-def _same_as(function: Any, formula: Any, *arguments: Any) -> None:
+def same_as(function: Any, formula: Any, *arguments: Any) -> None:
     """Enter a ufunc with the slopes of a formula in others. Its value, at the edges of its domain too, is its own."""
     exact = Elementwise(function.__name__, function, *[0] * len(arguments), jumps=False)
 
@@ -68,30 +68,30 @@ def _f_quantile(m: Operand, n: Operand, p: Operand) -> Array:
     return n / m * special.betaincinv(m / 2, n / 2, p) / special.betainccinv(n / 2, m / 2, p)
 
 
-_same_as(special.chdtr, lambda df, x: gammainc(df / 2, x / 2), POSITIVE, POSITIVE)
-_same_as(special.chdtrc, lambda df, x: gammaincc(df / 2, x / 2), POSITIVE, POSITIVE)
-_same_as(special.chdtri, lambda df, p: 2 * special.gammainccinv(df / 2, p), (1, 4), UNIT)
-_same_as(special.gdtr, lambda rate, a, x: gammainc(a, rate * x), POSITIVE, POSITIVE, POSITIVE)
-_same_as(special.gdtrc, lambda rate, a, x: gammaincc(a, rate * x), POSITIVE, POSITIVE, POSITIVE)
-_same_as(special.pdtr, lambda k, mean: gammaincc(np.floor(k) + 1, mean), _COUNTS, POSITIVE)
-_same_as(special.pdtrc, lambda k, mean: gammainc(np.floor(k) + 1, mean), _COUNTS, POSITIVE)
-_same_as(special.fdtr, lambda m, n, x: betainc(m / 2, n / 2, m * x / (n + m * x)), POSITIVE, POSITIVE, POSITIVE)
-_same_as(special.fdtrc, lambda m, n, x: betainc(n / 2, m / 2, n / (n + m * x)), POSITIVE, POSITIVE, POSITIVE)
-_same_as(special.fdtri, _f_quantile, (2, 5), (2, 5), UNIT)
-_same_as(special.gdtrix, lambda rate, a, p: special.gammaincinv(a, p) / rate, POSITIVE, POSITIVE, UNIT)
-_same_as(special.nbdtr, lambda k, n, p: betainc(np.trunc(n), np.trunc(k) + 1, p), [0, 2], [1, 3], UNIT)
-_same_as(special.nbdtrc, lambda k, n, p: betaincc(np.trunc(n), np.trunc(k) + 1, p), [0, 2], [1, 3], UNIT)
+same_as(special.chdtr, lambda df, x: gammainc(df / 2, x / 2), POSITIVE, POSITIVE)
+same_as(special.chdtrc, lambda df, x: gammaincc(df / 2, x / 2), POSITIVE, POSITIVE)
+same_as(special.chdtri, lambda df, p: 2 * special.gammainccinv(df / 2, p), (1, 4), UNIT)
+same_as(special.gdtr, lambda rate, a, x: gammainc(a, rate * x), POSITIVE, POSITIVE, POSITIVE)
+same_as(special.gdtrc, lambda rate, a, x: gammaincc(a, rate * x), POSITIVE, POSITIVE, POSITIVE)
+same_as(special.pdtr, lambda k, mean: gammaincc(np.floor(k) + 1, mean), _COUNTS, POSITIVE)
+same_as(special.pdtrc, lambda k, mean: gammainc(np.floor(k) + 1, mean), _COUNTS, POSITIVE)
+same_as(special.fdtr, lambda m, n, x: betainc(m / 2, n / 2, m * x / (n + m * x)), POSITIVE, POSITIVE, POSITIVE)
+same_as(special.fdtrc, lambda m, n, x: betainc(n / 2, m / 2, n / (n + m * x)), POSITIVE, POSITIVE, POSITIVE)
+same_as(special.fdtri, _f_quantile, (2, 5), (2, 5), UNIT)
+same_as(special.gdtrix, lambda rate, a, p: special.gammaincinv(a, p) / rate, POSITIVE, POSITIVE, UNIT)
+same_as(special.nbdtr, lambda k, n, p: betainc(np.trunc(n), np.trunc(k) + 1, p), [0, 2], [1, 3], UNIT)
+same_as(special.nbdtrc, lambda k, n, p: betaincc(np.trunc(n), np.trunc(k) + 1, p), [0, 2], [1, 3], UNIT)
 _binomial_tail(special.bdtr, -1)
 _binomial_tail(special.bdtrc, 1)
 _binomial_tail(_ufuncs._binom_cdf, -1)
 _binomial_tail(_ufuncs._binom_sf, 1)
-_same_as(_ufuncs._nbinom_cdf, lambda k, n, p: betainc(n, k + 1, p), _COUNTS, POSITIVE, UNIT)
-_same_as(_ufuncs._nbinom_sf, lambda k, n, p: betaincc(n, k + 1, p), _COUNTS, POSITIVE, UNIT)
-_same_as(_ufuncs._nbinom_mean, lambda n, p: n * (1 - p) / p, POSITIVE, UNIT)
-_same_as(_ufuncs._nbinom_variance, lambda n, p: n * (1 - p) / (p * p), POSITIVE, UNIT)
-_same_as(_ufuncs._nbinom_skewness, lambda n, p: (2 - p) / np.sqrt(n * (1 - p)), POSITIVE, UNIT)
-_same_as(_ufuncs._nbinom_kurtosis_excess, lambda n, p: 6 / n + p * p / (n * (1 - p)), POSITIVE, UNIT)
-_same_as(_ufuncs._beta_ppf, lambda p, a, b: special.betaincinv(a, b, p), UNIT, (0.8, 3), (0.8, 3))
+same_as(_ufuncs._nbinom_cdf, lambda k, n, p: betainc(n, k + 1, p), _COUNTS, POSITIVE, UNIT)
+same_as(_ufuncs._nbinom_sf, lambda k, n, p: betaincc(n, k + 1, p), _COUNTS, POSITIVE, UNIT)
+same_as(_ufuncs._nbinom_mean, lambda n, p: n * (1 - p) / p, POSITIVE, UNIT)
+same_as(_ufuncs._nbinom_variance, lambda n, p: n * (1 - p) / (p * p), POSITIVE, UNIT)
+same_as(_ufuncs._nbinom_skewness, lambda n, p: (2 - p) / np.sqrt(n * (1 - p)), POSITIVE, UNIT)
+same_as(_ufuncs._nbinom_kurtosis_excess, lambda n, p: 6 / n + p * p / (n * (1 - p)), POSITIVE, UNIT)
+same_as(_ufuncs._beta_ppf, lambda p, a, b: special.betaincinv(a, b, p), UNIT, (0.8, 3), (0.8, 3))
 
 
 def _binomial_in_p(k: Operand, n: Operand, p: Operand, _out: Array) -> Array:

@@ -14,6 +14,7 @@ from scipy import special
 
 from gradients.declare import elementwise
 from gradients.private import private
+from gradients.scipy_ops.special.distributions import same_as
 from gradients.scipy_ops.special.error import normal_density, skew_density
 from gradients.scipy_ops.special.extrapolation import EXTRAPOLATED, analytic, slopes_of
 from gradients.scipy_ops.special.logistic import boxcox_in_power
@@ -118,6 +119,10 @@ _law(
     (special.chndtrix, _ufuncs._ncx2_isf),
     known={1: lambda x, df, nc: -_chi_squared(x, df + 2, nc)},
 )
+
+for _old, _public in ((_ufuncs._ncx2_cdf, special.chndtr), (_ufuncs._ncx2_ppf, special.chndtrix)):
+    same_as(_old, _public, UNIT, POSITIVE, POSITIVE)  # Up to SciPy 1.16.
+same_as(_ufuncs._nct_ppf, lambda p, df, nc: special.nctdtrit(df, nc, p), UNIT, _FREEDOM, (-1.0, 2.0))
 
 _SPANS = [POSITIVE, _FREEDOM, (9.0, 12.0), POSITIVE]
 _law(

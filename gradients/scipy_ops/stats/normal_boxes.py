@@ -28,8 +28,8 @@ _ERROR = 1e-6
 
 
 def _evaluate(lower: np.ndarray, upper: np.ndarray, cov: np.ndarray) -> np.ndarray:
-    normal = stats.multivariate_normal(cov=cov, allow_singular=True, seed=0, abseps=_ERROR)
-    return np.reshape(normal.cdf(upper, lower_limit=lower), len(upper))
+    seeded = type(stats.multivariate_normal)(seed=0)
+    return np.reshape(seeded.cdf(upper, None, cov, True, abseps=_ERROR, lower_limit=lower), len(upper))
 
 
 def _probability(lower: Array, upper: Array, cov: Array) -> Array:

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import scipy
 from scipy import interpolate
 
 import autodiff as ad
+
+needs_1_17 = pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.17.0", reason="it is all compiled before")
 
 KNOTS = np.array([0.0, 0.9, 2.1, 3.0, 4.2, 5.0])
 HEIGHTS = np.array([0.3, 1.1, 1.6, -0.4, -1.2, 0.9])
@@ -75,6 +78,7 @@ def test_regular_grids(method, check):
 
 
 @pytest.mark.parametrize("kernel", ["thin_plate_spline", "gaussian", "cubic"])
+@needs_1_17
 def test_radial_basis_functions(kernel, check):
     def f(p):
         centres = np.stack([p[:6], p[:6] ** 2 % 3], 1)

@@ -5,7 +5,7 @@ from scipy.sparse import linalg
 
 import autodiff as ad
 
-ROWS, COLUMNS = np.array([3, 0, 1, 2, 0, 3, 1, 0]), np.array([3, 0, 1, 2, 2, 1, 0, 0])  # (0, 0) comes twice.
+ROWS, COLUMNS = np.int32([3, 0, 1, 2, 0, 3, 1, 0]), np.int32([3, 0, 1, 2, 2, 1, 0, 0])  # (0, 0) comes twice.
 VALUES = np.array([4.0, 2, 5, 3, 0.7, -0.5, 0.9, 1.5])
 X = np.array([1.0, -2, 0.5, 3])
 CONSTANT = sparse.csr_array((VALUES, (ROWS, COLUMNS)))

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+import scipy
 from scipy.spatial import distance
 from scipy.spatial.transform import Rotation, Slerp
 
 import autodiff as ad
+
+needs_1_17 = pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.17.0", reason="it is all compiled before")
 
 VECTORS = np.array([[1.0, 2, 0.5], [-1, 0.3, 2], [0.2, -1, 1]])
 FIXED = Rotation.from_euler("xyz", [0.3, -0.5, 1.1])
@@ -22,14 +25,17 @@ USES = {
 
 
 @pytest.mark.parametrize("name", USES)
+@needs_1_17
 def test_rotations(name, check):
     check(USES[name], [0.4, -0.3, 0.7, 0.6])
 
 
+@needs_1_17
 def test_the_identity_is_no_kink(check):
     check(lambda v: (Rotation.from_rotvec(v) * Rotation.from_rotvec(v[::-1])).as_rotvec(), np.zeros(3), order=2)
 
 
+@needs_1_17
 def test_an_orthogonal_matrix_has_the_slope_of_those_around_it(check):
     check(lambda matrix: Rotation.from_matrix(matrix).as_quat(), FIXED.as_matrix())
 

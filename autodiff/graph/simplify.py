@@ -122,8 +122,11 @@ def _needs(function: Function, outputs: Sequence[bool]) -> tuple[set[Node], dict
 
 
 def inputs_needed(function: Function, outputs: Sequence[bool]) -> list[bool]:
-    needed, _ = _needs(function, outputs)
-    return [x in needed for x in function.inputs]
+    # Each loop around this function asks again and again, until its own answer settles.
+    if (key := tuple(outputs)) not in function.inputs_needed:
+        needed, _ = _needs(function, outputs)
+        function.inputs_needed[key] = [x in needed for x in function.inputs]
+    return function.inputs_needed[key].copy()
 
 
 def restricted(function: Function, inputs: Sequence[bool], outputs: Sequence[bool]) -> Function:

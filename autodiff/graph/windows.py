@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.tensor.value import innermost
 from gradients import INDEX, Op, Spec
 from gradients.base.indexing import Write
 from gradients.families import IndexMap
@@ -32,17 +33,25 @@ class Span(NamedTuple):
     step: int = 1
 
 
-iota: Op = Op(
+class Iota(Op):
+    """`iota(anchor, length=)` is `np.arange(length)`.
+
+    The anchor is never read. It only keeps the result in the graph, where that takes no memory.
+    """
+
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        return super().__call__(innermost(operands[0]), **params)  # The result is the same for a whole batch.
+
+
+iota = Iota(
     "iota",
     lambda anchor, length: np.arange(length, dtype=np.int64),
     infer=lambda anchor, length: Spec((length,), np.dtype(np.int64)),
-    batch=lambda operands, mapped, size, length: with_batch(iota(operands[0], length=length), False, size),
     differentiable=False,
     jumps=False,
     cheap=True,
     kernel="iota",
 )
-"""`np.arange(length)`. Its operand is never read: it only keeps the result in the graph, where it takes no memory."""
 
 
 def window_shape(shape: Shape, key: Key) -> Shape:
@@ -72,7 +81,7 @@ def _resolved(shape: Shape, indices: Sequence[Any], key: Key) -> tuple[Key, Key]
 
 def _read(x: np.ndarray, *indices: Any, key: Key) -> np.ndarray:
     outer, inner = _resolved(x.shape, indices, key)
-    window = np.zeros(window_shape(x.shape, key), x.dtype)
+    window = np.zeros_like(x[outer], shape=window_shape(x.shape, key))
     window[inner] = x[outer]
     return window
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import autodiff as ad
 from autodiff.graph.control import scan as scan_module
@@ -353,6 +354,19 @@ def test_a_long_loop_makes_no_long_constant():
     function = fast_gradient(f, np.float64(2))
     assert max(np.size(node.params["value"]) for node in nodes_of(function) if node.op.name == "constant") == 1
     np.testing.assert_allclose(compile_function(function).call(2.0), [2 * np.sin(1), np.sin(1)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("length", [1_500_000, 1_500_007])
+def test_a_long_recurrence_keeps_the_values_of_one_block(length):
+    data = np.linspace(0, 1, length)
+
+    def f(flow, x):
+        return flow.loop(length, lambda t, y, total: [0.5 * y + np.sin(x * at(data, t)), total + y * y], NONE, NONE)[1]
+
+    function = fast_gradient(f, np.float64(2))
+    assert max(spec.size for node in nodes_of(function) for spec in getattr(node, "specs", ())) < 3000
+    y, slope = (np.r_[0, lfilter([1], [1, -0.5], terms)[:-1]] for terms in (np.sin(2 * data), data * np.cos(2 * data)))
+    close(compile_function(function).call(2.0), [y @ y, 2 * y @ slope])
 
 
 @pytest.mark.parametrize("count", [-3, 0, 1, 4])

@@ -207,6 +207,7 @@ class ControlFlow:
     length: int = 1
     reverse: bool = False
     counter: Term | None = None
+    count: Term | None = None  # of a "while", what its counter stays below
     unset: set[int] = field(default_factory=set)  # carries whose first value is never read
 
     @property

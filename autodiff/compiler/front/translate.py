@@ -258,7 +258,7 @@ class Walk:
             more = apply("greater", counter, 0) if reverse else apply("less", following, count)
             scope.close(_flat([both(more, apply("invert", parts(stop)[0])), following, *results]))
         layouts = tuple((term.shape, term.dtype) for term in _flat([first[0], *blank]))
-        control = ControlFlow("while", [scope], layouts, length or 0, counter=counter)
+        control = ControlFlow("while", [scope], layouts, length or 0, counter=counter, count=parts(operands[0])[0])
         _, passes, *results = _like([first[0], *blank], self.finish(control, first))
         return [count if reverse else passes, *results]
 

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Sequence
 from functools import reduce as fold
 
+import numpy as np
+
 from autodiff.compiler.front.terms import INDEX, Axes, Axis, Shifted, Term
 from autodiff.compiler.front.views import strides_of
 from autodiff.compiler.middle.expressions import (
@@ -29,9 +31,11 @@ from autodiff.compiler.middle.expressions import (
     select,
     within,
 )
-from autodiff.compiler.middle.limits import count_of
+from autodiff.compiler.middle.limits import Limits, count_of
 from autodiff.compiler.middle.program import Buffer
 from autodiff.compiler.middle.spaces import Spaces
+
+_UNSIGNED = np.dtype(np.uint64)
 
 
 def replaced(index: Index, axis: int, position: Affine) -> Index:
@@ -46,8 +50,8 @@ def follow(axis: Axis, index: Index) -> Affine:
 
 
 class Elements:
-    def __init__(self, spaces: Spaces) -> None:
-        self.spaces = spaces
+    def __init__(self, spaces: Spaces, limits: Limits) -> None:
+        self.spaces, self.limits = spaces, limits
         self.buffers: dict[Term, Buffer] = {}
         self.known: dict[tuple[Term, Index], Expr] = {}
 
@@ -77,7 +81,13 @@ class Elements:
                 start = as_index(self.at(indices[axis.start], index), extent)
                 found.append(combine(0, [(start, 1), (follow(Axis(0, axis.steps), index), 1)]))
             else:
-                found.append(as_index(self.at(indices[axis], index), extent))
+                position = self.at(indices[axis], index)
+                if self.limits.may_be_unset(indices[axis]):
+                    unsigned = make("astype", _UNSIGNED, (position,))
+                    position = make(
+                        "astype", INDEX, (make("minimum", _UNSIGNED, (unsigned, literal(extent - 1, _UNSIGNED))),)
+                    )
+                found.append(as_index(position, extent))
         return tuple(found)
 
     def _iota(self, term: Term, index: Index) -> Expr:

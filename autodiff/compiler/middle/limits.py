@@ -76,6 +76,7 @@ class Limits:
     def __init__(self, root: TermScope) -> None:
         self.demands: dict[Term, Counts] = {}
         self.ahead: dict[Term, frozenset[Term]] = {}  # the counts that are sure to be computed before each term
+        self.passes: dict[Term | None, Term] = {}  # for a loop's counter, the count that it stays below
         terms = root.table.known.values()
         self.counts = {count for term in terms if (count := count_of(term)) is not None}
         if any(term.kind == "write" and _window(term) for term in terms) or self.counts:
@@ -100,6 +101,10 @@ class Limits:
         summed = {axis: count for axis, count in support(x, neutral(name, x.dtype)).items() if axis in axes}
         return summed | {kept[axis]: count for axis, count in own.items()}
 
+    def may_be_unset(self, term: Term) -> bool:
+        """Whether entries that nobody asks for may hold anything. They may be loaded, so an index needs a clamp."""
+        return bool(self.ahead.get(term)) and _scalar(term) is None
+
     def _ask(self, term: Term, counts: Counts) -> None:
         self.demands[term] = _common(self.demands[term], counts) if term in self.demands else counts
 
@@ -109,11 +114,16 @@ class Limits:
         for term in reversed(scope.terms):
             counts, first, inputs = self.of(term), None, term.inputs
             if term.kind == "control":
+                if term.params.count is not None:
+                    self.passes[term.params.counter] = term.params.count
                 for body in term.params.bodies:
                     self._visit(body)
                 inputs = inputs[: term.params.carries]  # The bodies have asked for the rest.
             if term.kind in ("view", "gather"):
                 first = {source: counts[target] for source, target in _plain_axes(term.params) if target in counts}
+                for source, axis in enumerate(term.params):
+                    if type(axis) is int and (counter := _scalar(term.inputs[1 + axis])) in self.passes:
+                        first[source] = self.passes[counter]
             elif term.kind == "write":
                 first = {}
             for at, x in enumerate(inputs):

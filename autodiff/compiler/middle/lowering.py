@@ -46,7 +46,7 @@ class Lowering:
         self.spaces = spaces
         self.storing = Storing(root, spaces)
         self.limits = Limits(root)
-        self.elements = Elements(spaces)
+        self.elements = Elements(spaces, self.limits)
         self.buffers = self.elements.buffers
         self.constants: list[np.ndarray] = []
         self.results: dict[Term, list[Buffer]] = {}

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,9 @@ SMALL_ROW = 32
 
 LONGEST_WINDOW = 8
 """Entries up to which a moving window is read as that many slices."""
+
+_BLOCK = 2048
+"""Steps whose values stay in the cache, and are enough for vectors."""
 
 _BATCHED_FAMILIES = frozenset(("elementwise", "index_map", "reduction", "contraction", "matrix", "along_axis"))
 
@@ -67,8 +70,19 @@ class _Fission:
         self.stacked: dict[Node, Any] = dict(zip(body.inputs[carries:moving], operands[carries:moving]))
         self.fixed: dict[Node, Any] = dict(zip(body.inputs[moving:], operands[moving:]))
         self.fixed |= {x: value for x, y, value in zip(body.inputs, body.outputs, self.initial) if x is y}
+        self.in_blocks = counted and self._is_long_recurrence()
         self.progressions = progressions(body, body.inputs[carries], self.fixed) if counted else {}
         self.rest = [node for node in body.nodes if not self._hoist(node)]
+
+    def _is_long_recurrence(self) -> bool:
+        """Whether the values of all steps would take much memory. They are then made one block at a time."""
+        sums = self._sums()
+        carries = [
+            x for at, x in enumerate(self.body.inputs[: len(self.initial)]) if at not in sums and x not in self.fixed
+        ]
+        costly = [x for x in self.body.nodes if x.inputs and x.dtype is not None and not x.op.cheap]
+        row = sum(size_of(x) for x in [*carries, *costly] if math.prod(x.shape) <= SMALL_ROW)
+        return bool(carries) and self.length > 16 * _BLOCK and 3 * row * self.length > MEMORY_BUDGET // 3
 
     def _hoist(self, node: Node) -> bool:
         """Compute the node before the loop, if that is possible and worthwhile."""
@@ -119,6 +133,8 @@ class _Fission:
         ]
 
     def _is_small(self, node: Node) -> bool:
+        if self.in_blocks:
+            return False
         if node.op is output:
             return self._is_small(node.inputs[0])
         if node.op.family not in _BATCHED_FAMILIES and node.op is not guard:
@@ -138,7 +154,7 @@ class _Fission:
 
     def results(self, reverse: bool) -> list[Any]:
         body, carries = self.body, len(self.initial)
-        sums = self._sums()
+        sums = {} if self.in_blocks else self._sums()
         carried = [at for at in range(carries) if at not in sums and body.inputs[at] not in self.fixed]
         links = {link for chain in sums.values() for link, _, _ in chain}
         rest = [node for node in self.rest if node not in links]
@@ -216,7 +232,9 @@ class _Fission:
             new[node] = stage.copy(node, [new[x] for x in node.inputs])
         body = Function([*state, *(new[x] for x in [*scanned, *fixed])], [new[x] for x in outputs], stage.guards)
         operands = [*(self.initial[at] for at in carried), *map(self.stacked.get, scanned), *map(self.fixed.get, fixed)]
-        results = _in_blocks(body, operands, len(carried), len(scanned), self.length, reverse)
+        results = (_split_in_blocks if self.in_blocks else _in_blocks)(
+            body, operands, len(carried), len(scanned), self.length, reverse
+        )
         self.stacked.update(zip(rows, results[len(carried) :]))
         return results[: len(carried)]
 
@@ -232,7 +250,10 @@ def _in_blocks(
 
     The outer loop can then save one state for each block, and the memory grows as the square root of the length.
     """
-    params = {"body": body, "carries": carries, "sequences": sequences, "reverse": reverse}
+
+    def steps(values: Sequence[Any], length: int) -> Sequence[Any]:
+        return scan(*values, body=body, carries=carries, sequences=sequences, length=length, reverse=reverse)
+
     made = sum(size_of(x) for x in body.nodes if x.inputs and x.dtype is not None and not isinstance(x.op, Write))
     # At the least, a pass saves its carries, or of those that it writes in place what it overwrites.
     least = sum(
@@ -241,20 +262,52 @@ def _in_blocks(
     )
     size = math.isqrt(length)
     if made * length <= MEMORY_BUDGET or least * length <= MEMORY_BUDGET // 4 or size < 4:
-        return scan(*operands, length=length, **params)
+        return steps(operands, length)
     if size * sum(map(size_of, body.outputs[:carries])) > MEMORY_BUDGET // 4:
         size = max(round(length ** (1 / 3)), 4)  # One more level of blocks, whose states stay in the cache.
+    return _blocked(steps, size, operands, carries, sequences, length, reverse)
+
+
+def _split_in_blocks(
+    body: Function, operands: list[Any], carries: int, sequences: int, length: int, reverse: bool
+) -> Sequence[Any]:
+    """`scan`, as a loop over blocks of steps, each of which holds only what has to be sequential."""
+
+    def steps(values: Sequence[Any], length: int) -> Sequence[Any]:
+        return build_scan(body, values, carries, sequences, length, reverse)
+
+    # Steps that are left over take a second copy of the code.
+    size = next((size for size in range(_BLOCK, _BLOCK // 8, -1) if length % size == 0), _BLOCK)
+    return _blocked(steps, size, operands, carries, sequences, length, reverse, is_last=True)
+
+
+def _blocked(
+    steps: Callable[[Sequence[Any], int], Sequence[Any]],
+    size: int,
+    operands: list[Any],
+    carries: int,
+    sequences: int,
+    length: int,
+    reverse: bool,
+    is_last: bool = False,
+) -> list[Any]:
+    """A loop that runs `steps` for each block of this `size`. Unless it `is_last`, it may have blocks in turn."""
     blocks, spare = divmod(length, size)
     state, arrays, fixed = operands[:carries], operands[carries : carries + sequences], operands[carries + sequences :]
     head, tail = (slice(spare, None), slice(spare)) if reverse else (slice(length - spare), slice(length - spare, None))
     grouped = [x[head].reshape(blocks, size, *x.shape[1:]) for x in arrays]
     specs = [*state, *[Spec(x.shape[1:], x.dtype) for x in grouped], *fixed]
-    block, _ = stage_function(lambda *values: scan(*values, length=size, **params), specs)
-    results = _in_blocks(block, [*state, *grouped, *fixed], carries, sequences, blocks, reverse)
+    block, _ = stage_function(lambda *values: steps(values, size), specs)
+    if is_last:
+        results = scan(
+            *state, *grouped, *fixed, body=block, carries=carries, sequences=sequences, length=blocks, reverse=reverse
+        )
+    else:
+        results = _in_blocks(block, [*state, *grouped, *fixed], carries, sequences, blocks, reverse)
     stacks = [y.reshape(blocks * size, *y.shape[2:]) for y in results[carries:]]
     if not spare:
         return [*results[:carries], *stacks]
-    results = scan(*results[:carries], *[x[tail] for x in arrays], *fixed, length=spare, **params)
+    results = steps([*results[:carries], *[x[tail] for x in arrays], *fixed], spare)
     joined = [
         np.concatenate([last, first] if reverse else [first, last]) for first, last in zip(stacks, results[carries:])
     ]

@@ -17,6 +17,7 @@ from autodiff.graph.control.for_loop import COUNT, NO_LIMIT, for_loop
 from autodiff.graph.control.promotion import Part, promoted, touched_part
 from autodiff.graph.control.selects import with_selects
 from autodiff.graph.function import Function, replay
+from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node, as_operand
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import stage_function
@@ -100,9 +101,13 @@ def _moved(x: Any, source: int, destination: int) -> Any:
 
 
 def _counters(length: int, operands: Sequence[Any]) -> Any:
-    """`np.arange(length)`, which takes no memory if it is long. An integer is the least likely to be in a batch."""
-    traced = sorted((x for x in operands if isinstance(x, Traced)), key=lambda x: (x.dtype.kind in "fc", x.size))
-    return iota(traced[0], length=length) if traced and length > _LONGEST_CONSTANT_RANGE else np.arange(length)
+    """`np.arange(length)`, which takes no memory if it is long."""
+    traced = [
+        x for x in operands if isinstance(x, Traced) and getattr(getattr(x, "node", x), "op", None) is not constant
+    ]
+    if not traced or length <= _LONGEST_CONSTANT_RANGE:
+        return np.arange(length)
+    return iota(min(traced, key=lambda x: x.size), length=length)
 
 
 def _dynamic(

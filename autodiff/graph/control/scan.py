@@ -39,6 +39,8 @@ from gradients.traced import may_vary, spec_of
 MEMORY_BUDGET = 192 << 20
 """The bytes that one loop may save for its backward pass before it recomputes all that it can."""
 
+_COST_OF_INNER_ROWS = 12
+
 
 class Scan(Control):
     counters = 0
@@ -165,9 +167,12 @@ class Backward:
         at_hand = {x: 1 + size_of(x) // max(length, 1) if x.dtype is not None else 1 for x in fixed}
         at_hand |= dict.fromkeys(compress(step.inputs, self.free), 1)
         at_hand |= dict.fromkeys([*step.inputs[: self.counters], *step.inputs[carries : self.moving]], 1)
+        is_nest = any(isinstance(node.op, Scan) for node in self.body.nodes)
         for frugal in (False, True):
             saved = step.residuals(at_hand, {x: size_of(x) for x in step.inputs[:carries]}, frugal)
-            if self.request.repeats * length * sum(map(size_of, saved)) <= MEMORY_BUDGET:
+            # An inner loop that runs again has its rows in the cache, which is about as fast as loading them.
+            weighed = sum(size_of(x) * (_COST_OF_INNER_ROWS if is_nest and x.shape else 1) for x in saved)
+            if self.request.repeats * length * weighed <= MEMORY_BUDGET:
                 break
         return saved
 

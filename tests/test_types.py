@@ -27,6 +27,12 @@ def test_transforms_keep_their_functions_signature() -> None:
         ad.jit(ad.grad(loss))(2.0, rate=3.0)  # type: ignore[call-arg]
 
 
+def test_numpys_own_functions_can_be_transformed() -> None:
+    x = np.ones(3)
+    assert ad.grad(np.median)(x).shape == ad.jit(np.sin)(x).shape == ad.vmap(np.sin)(x).shape == (3,)
+    assert ad.jacobian(np.sin)(x).shape == (3, 3)
+
+
 def test_tensors_have_operators() -> None:
     w = ad.Variable(np.ones(2))
     assert np.sum(1 - w * 2.0 + w @ w / w**2) > 0

@@ -37,9 +37,9 @@ class Graph(Builder):
     name, iteration gives the names, and `len` counts them.
     """
 
-    def placeholder(
+    def placeholder(  # type: ignore[override]
         self, dtype: DTypeLike = float, shape: int | Iterable[int | None] | None = None, name: str | None = None
-    ) -> Tensor:  # type: ignore[override]
+    ) -> Tensor:
         """An input, whose value each run feeds.
 
         Args:

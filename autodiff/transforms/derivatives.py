@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Concatenate, TypeVar
+from typing import Any, Concatenate, TypeVar, overload
 
 import numpy as np
 
@@ -79,8 +79,15 @@ def _not_scalar(value: Any) -> Error:
     )
 
 
+# NumPy's own functions have too many signatures for a type checker to keep, hence the first and the last.
+@overload
+def grad(f: np.ufunc, argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]: ...
+@overload
+def grad(f: Callable[P, object], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]: ...
+@overload
+def grad(f: Callable[..., object], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]: ...  # type: ignore[overload-cannot-match]
 @keeps_compiled
-def grad(f: Callable[P, object], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
+def grad(f: Callable[..., object], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """The gradient of `f`, which returns a real scalar, in the positional arguments `argnums`.
 
     With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
@@ -223,10 +230,22 @@ def _hessian(call: RecordedCall) -> Any:
     return (result, call.aux()) if call.has_aux else result
 
 
-@keeps_compiled
+@overload
+def jacobian(
+    f: np.ufunc, argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False
+) -> Callable[..., Any]: ...
+@overload
 def jacobian(
     f: Callable[P, object], argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False
-) -> Callable[P, Any]:
+) -> Callable[P, Any]: ...
+@overload
+def jacobian(  # type: ignore[overload-cannot-match]
+    f: Callable[..., object], argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False
+) -> Callable[..., Any]: ...
+@keeps_compiled
+def jacobian(
+    f: Callable[..., object], argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False
+) -> Callable[..., Any]:
     """The Jacobian of `f`, of shape `result.shape + argument.shape`, by whichever mode needs fewer directions.
 
     With `sparse` it is a `scipy.sparse.csr_array` of `result.size` by `argument.size`. A slice for `argnums` takes

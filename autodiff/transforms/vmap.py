@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -160,8 +160,14 @@ class Vmap(Transformed):
         return rebuild_result[0](outputs if is_unsized else boundary.export(outputs))
 
 
+@overload
+def vmap(f: np.ufunc, in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]: ...
+@overload
+def vmap(f: Callable[P, object], in_axes: object = 0, out_axes: object = 0) -> Callable[P, Any]: ...
+@overload
+def vmap(f: Callable[..., object], in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]: ...  # type: ignore[overload-cannot-match]
 @keeps_compiled
-def vmap(f: Callable[P, object], in_axes: object = 0, out_axes: object = 0) -> Callable[P, Any]:
+def vmap(f: Callable[..., object], in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]:
     """`f` applied to each slice of its arguments along `in_axes`, with the results stacked along `out_axes`.
 
     Either is an int, `None` for a value that is not mapped, or containers of these. Keywords are mapped over axis 0.

@@ -88,7 +88,7 @@ def _traced(flat: _Flat, examples: list[object]) -> tuple[Ending, list[np.ndarra
         if ending.has_effects:
             effect = next(iter([*ending.journal.steps, *ending.journal.postponed]), None)
             changed = [*ending.changed, *(found.source.label for found, _ in ending.writes)]
-            raise _refusal(effect.description if effect else f"changes {changed[0]}", effect and effect.site)
+            raise _refusal(effect.description if effect else f"changes {changed[0]}", effect.site if effect else None)
         graph = ending.graph
         values = [np.asarray(found.original, x.dtype) for found, x in zip(ending.tracing.outside.inputs, graph.inputs)]
         holds = type(compile_function(graph).run([x[()] for x in values])) is tuple

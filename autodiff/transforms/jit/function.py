@@ -11,7 +11,9 @@ import threading
 import warnings
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, Generic
+from typing import Any, Generic, overload
+
+import numpy as np
 
 from autodiff import capture
 from autodiff.tensor import escapes
@@ -261,7 +263,13 @@ class _Method(functools.partial):
         jit(MethodType(self.func.function, self.args[0])).export(stem, *args, **kwargs)  # type: ignore[attr-defined]
 
 
-def jit(function: Callable[P, R]) -> Jitted[P, R]:
+@overload
+def jit(function: np.ufunc) -> Jitted[..., Any]: ...
+@overload
+def jit(function: Callable[P, R]) -> Jitted[P, R]: ...
+@overload
+def jit(function: Callable[..., object]) -> Jitted[..., Any]: ...  # type: ignore[overload-cannot-match]
+def jit(function: Callable[..., object]) -> Jitted[..., Any]:
     """Compile `function`, usually a derivative: `jit(value_and_grad(f))`.
 
     Each call gives what the plain function would give. Whatever a trace relied on is checked on every call, and a

@@ -127,6 +127,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "isinf": lambda x: sp.sympify(x.is_infinite is True),
     "isfinite": lambda x: sp.sympify(x is not sp.nan and not x.is_infinite),
     "kink": lambda value, x, at: value,
+    "sech_squared": lambda x: 1 - sp.tanh(x) ** 2,
     "where": where,
     "add": operator.add,
     "subtract": operator.sub,

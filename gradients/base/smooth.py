@@ -9,8 +9,8 @@ import numpy as np
 from gradients.base.arithmetic import POSITIVE
 from gradients.base.selection import convention, where
 from gradients.declare import elementwise
-from gradients.families.elementwise import everywhere
-from gradients.traced import Array, Operand, Spec, Traced, may_vary
+from gradients.families.elementwise import Elementwise, everywhere
+from gradients.traced import Array, Operand, Spec, Traced
 
 INSIDE_ONE = (-0.8, 0.8)
 
@@ -20,15 +20,26 @@ def _decay(x: Array) -> Array:
     return np.exp(where(np.real(x) < 0, x, -x))
 
 
+class SechSquared(Elementwise):
+    """The slope of tanh. It is a primitive, as no one formula has an accurate slope both near 0 and far off."""
+
+    @staticmethod
+    def expand(x: Array) -> Array:
+        # 1 - tanh(x)**2 would be cheaper, but it is 0 from x = 19 on, where the slope is still 1e-16.
+        decay = _decay(2 * x)
+        return 4 * decay / np.square(1 + decay)
+
+
+@np.errstate(over="ignore")
+def _sech_squared(x: Array) -> Array:
+    return SechSquared.expand(x) if np.iscomplexobj(x) else 1 / np.square(np.cosh(x))
+
+
+sech_squared = SechSquared("sech_squared", _sech_squared, lambda x, out: -2 * np.tanh(x) * out)
+
+
 def tanh_slope(x: Array, out: Spec) -> Array:
-    # 1 - out**2 would be cheaper, but it is 0 from x = 19 on, where the slope is still 1e-16.
-    if not isinstance(x, Traced) and x.dtype.kind == "f":
-        return 1 / np.square(np.cosh(x))
-    # cosh overflows, which is harmless above but NaN in a second derivative.
-    decay = _decay(2 * x)
-    far = 4 * decay / np.square(1 + decay)
-    # The slope of that formula cancels near 0, where the plain one has nothing to lose.
-    return where(np.abs(np.real(x)) < 0.5, 1 - np.square(np.tanh(x)), far) if may_vary(x) else far
+    return sech_squared(x) if isinstance(x, Traced) or x.dtype.kind != "f" else 1 / np.square(np.cosh(x))
 
 
 def _weight(x: Operand, y: Operand, scale: float = 1.0) -> Array:

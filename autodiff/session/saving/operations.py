@@ -30,7 +30,7 @@ _LISTED = {
         all:axis,keepdims any:axis,keepdims argmax:axis,keepdims argmin:axis,keepdims astype:dtype broadcast_to:shape
         concatenate:axis cumsum:axis einsum:labels gather:key imag kink max:axis,keepdims min:axis,keepdims real
         reshape:shape roll:axis,shift scatter_add:key stack:axis stop_gradient sum:axis,keepdims transpose:axes
-        update:key where""",
+        update:key where sech_squared""",
     "gradients.numpy_ops.core": """
         accumulate:axis,ufunc argsort:axis,kind bessel_i:order correlate cumprod:axis exponent extreme_at:ufunc
         norm:axis,keepdims partition:axis,kth prod:axis,keepdims recurrence:axis searchsorted:side share_ties:axis

@@ -94,6 +94,9 @@ class Observer:
         """Whether the observer has done `owner[key] = value` in such a way."""
         return False
 
+    def shortcut(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result of a NumPy function whose source is about to be followed, if it has such a way to it; or None."""
+
     def measure(self, array: Any) -> Any:
         """What to read `size` or `shape` from, in place of the tensor `array`."""
         return array

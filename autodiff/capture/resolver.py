@@ -262,6 +262,10 @@ def _numeric(function: Any, source: FunctionType | None) -> Run:
             return report(function, functools.partial(call_library, function, True), *args, **kwargs)
         if source is None:
             return _construct(function, *args, **kwargs)
+        if (observer := current.get()) is not None and (
+            result := observer.shortcut(function, args, kwargs)
+        ) is not None:
+            return result
         choose = OVERRIDES_BY_NAME.get(f"{source.__module__}.{source.__qualname__}")
         return (choose(follow(source)) if choose else follow(source))(*args, **kwargs)
 

@@ -42,7 +42,8 @@ def operand(x: Any) -> Any:
 def container(x: Any, key: Any) -> Any:
     parts = key if type(key) is tuple else (key,)
     has_traced_ends = any(type(part) is slice and Tensor in (type(part.start), type(part.stop)) for part in parts)
-    return x if type(x) in TENSORS and not has_traced_ends else Operand(x)
+    is_padded = any(type(part) in TENSORS and part.is_padded for part in (x, *parts))
+    return x if type(x) in TENSORS and not has_traced_ends and not is_padded else Operand(x)
 
 
 def target(x: Any, value: Any) -> Any:

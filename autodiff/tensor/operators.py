@@ -23,6 +23,9 @@ def _in_place(name: str) -> Method:
         result = getattr(self, name)(other)
         if result is NotImplemented or self.is_scalar:
             return result
+        if self.is_padded and self.value.is_like(result.value):
+            self.overwrite(result.value)
+            return self
         if self.storage is None and isinstance(self.value, Value) and self.value.is_like(getattr(result, "value", 0)):
             self.value = result.value  # As in `x[mask] -= 1`.
             return self

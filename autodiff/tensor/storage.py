@@ -56,6 +56,14 @@ class Stored(Mutators):
         return self.storage is None and not self.value.ndim
 
     @property
+    def is_padded(self) -> bool:  # type: ignore[override]
+        return isinstance(self.value, Value) and self.value.is_padded
+
+    @property
+    def ndim(self) -> int:
+        return self.value.ndim
+
+    @property
     def passive(self) -> bool:
         return not isinstance(self.root.value, Traced)
 
@@ -92,6 +100,16 @@ class Stored(Mutators):
             self.value = update.in_place(self.value, new, *indices, key=key)
         else:
             self.value = update(self.value, new, *indices, key=key)
+
+    def overwrite(self, new: Any) -> None:
+        """Set all the entries to a value with this tensor's dtype and lengths, without asking what those are."""
+        if not self.is_padded:
+            return self.write((Ellipsis,), (), new)
+        if self.storage is not None:
+            self.storage.written = True
+            if self.storage.on_write is not None:
+                self.storage.on_write(self)
+        self.value = new
 
     def _lies_like(self, new: Any) -> bool:
         """Whether `new` can take the place of the buffer: later results get their order in memory from it."""

@@ -284,7 +284,7 @@ class Tensor(Stored):
         return View(self, link, {}, link(self.value))
 
     def copy(self, order: str = "C") -> Any:
-        if self.is_scalar or self._is_ragged():
+        if self.is_scalar or self._is_ragged() or self.is_padded:
             return wrap(self.value)
         value = self.value
         if type(value) is np.ndarray or not isinstance(value, Traced):
@@ -346,7 +346,10 @@ class Tensor(Stored):
 
     @property
     def T(self) -> Any:  # type: ignore[override]
-        return self.viewed(shapes.transpose, {"axes": shapes.reversed_axes(len(self.shape))})
+        params = {"axes": shapes.reversed_axes(self.ndim)}
+        if self.is_padded:
+            return View.of_padded(self, shapes.transpose, params)
+        return self.viewed(shapes.transpose, params)
 
     def _plain_attribute(self, name: str) -> Any:
         if not hasattr(self.__class__, name):
@@ -403,7 +406,7 @@ class View(Tensor):
     parent at each use, so that it never holds on to a buffer which a write wants to reuse.
     """
 
-    __slots__ = ("_layout", "depth", "first_value", "link", "may_overlap", "params", "parent")
+    __slots__ = ("_layout", "_like", "depth", "first_value", "link", "may_overlap", "params", "parent")
     is_python = False  # type: ignore[misc]
 
     def __init__(self, parent: Tensor, link: Any, params: dict[str, Any], value: Any) -> None:
@@ -413,6 +416,7 @@ class View(Tensor):
         self.parent, self.link, self.params = parent, link, params
         self.storage = storage
         self._layout: Any = None
+        self._like: Any = None
         self.depth, self.may_overlap = (parent.depth + 1, parent.may_overlap) if type(parent) is View else (1, False)
         if type(link) is links.Link:
             self.depth, self.may_overlap = (
@@ -436,6 +440,13 @@ class View(Tensor):
         whole = parent._positions() if type(parent) is View else np.arange(parent.size).reshape(parent.shape)
         return self.link(whole, **self.params)
 
+    @classmethod
+    def of_padded(cls, parent: Tensor, link: Any, params: dict[str, Any]) -> View:
+        """A view that may have traced lengths, or whose parent may. It asks for no layout, which would fix them."""
+        view = cls(parent, link, params, value := link(parent.value, **params))
+        view._like = value
+        return view
+
     @property
     def value(self) -> Any:  # type: ignore[override]
         if not self.storage.written:
@@ -444,10 +455,16 @@ class View(Tensor):
         whole = self.parent.value
         quick = self.link is gather and isinstance(whole, Value)
         part = whole.picked(self.params["key"]) if quick else self.link(whole, **self.params)
-        return detached(part) if not self.storage.lent and 2 * part.size <= whole.size else part
+        return detached(part) if self._like is None and not self.storage.lent and 2 * part.size <= whole.size else part
 
-    shape = Tensor.shape.getter(lambda self: (self.layout() if self.storage.written else self.first_value).shape)
-    dtype = property(lambda self: (self.layout() if self.storage.written else self.first_value).dtype)
+    def _model(self) -> Any:
+        """Something with this view's shape and dtype."""
+        return self._like if self._like is not None else self.layout() if self.storage.written else self.first_value
+
+    shape = Tensor.shape.getter(lambda self: self._model().shape)
+    dtype = property(lambda self: self._model().dtype)
+    ndim = property(lambda self: self._model().ndim)
+    is_padded = property(lambda self: self._like is not None and self._like.is_padded)
     root = base = property(lambda self: self.parent.root)  # type: ignore[assignment]
 
     def layout(self) -> np.ndarray:
@@ -471,6 +488,12 @@ class View(Tensor):
             self.root.write(place, (), new)
         else:
             links.write_back(self.link, self.params, self.parent, update(self.value, new, *indices, key=key))
+
+    def overwrite(self, new: Any) -> None:
+        if self._like is None or type(self.link) is not links.Link:
+            return self.write((Ellipsis,), (), new)
+        self.first_value, self.storage.written = None, True
+        return self.link.write_back(self.parent, new)
 
     def picked(self, key: Key) -> Any:
         if self._is_costly_for(key) and (place := self._place_in_root(key)) is not None:

@@ -48,6 +48,9 @@ class Value(WithOperators):
     __array_priority__ = 100.0
     __pandas_priority__ = 5000  # Above DataFrame's, so that an operator which is not followed comes to us first.
 
+    is_padded = False
+    """Whether some of its lengths are traced. It then knows `ndim`, but asking for its `shape` fixes them."""
+
     def concrete(self) -> Any:
         raise UnsupportedError(
             f"Python asked for the number in a {type(self).__name__}, which has none yet.",

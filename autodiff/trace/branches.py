@@ -19,11 +19,11 @@ from autodiff.trace.growth import align_arms
 from autodiff.trace.guards.checks import Declined, insisting
 from autodiff.trace.guards.hints import Retrace
 from autodiff.trace.integers import form_of
-from autodiff.trace.merging import Merger, Slot, State
+from autodiff.trace.merging import Merger, Slot, State, fill
 from autodiff.trace.numbers import NeedsRealNumbers
 from autodiff.trace.region import Region
 from autodiff.trace.signals import Abandon, Unstructured, must_surface
-from autodiff.trace.state import Snapshot, hold
+from autodiff.trace.state import Snapshot
 from autodiff.trace.tracer import Tracer
 
 Variables = dict[str, object]
@@ -68,8 +68,7 @@ class Branch(Region):
         variables, changes = merger.variables(), merger.changes()
         results = self._build(flag, sides, merger.slots)
         base.install(changes)
-        for slot, result in zip(merger.slots, results):
-            hold(slot.handle, slot.kind.marked(result, slot.varies))
+        fill(merger.slots, results)
         self.link(merger.slots, base)
         self.watch(merger.copies, [0, 1], base)
         return variables

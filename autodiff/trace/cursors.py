@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from autodiff.capture.operators import get_item
-from autodiff.tensor.tensor import Tensor, View
+from autodiff.tensor.tensor import Tensor, View, wrap
 from autodiff.trace import lists
 from autodiff.trace.integers import bounds, difference
 from autodiff.trace.signals import retrace_without
+from autodiff.trace.slices import is_padded, lengths_of
 from autodiff.trace.state import Fixed
 from autodiff.trace.tracer import Tracer
 
@@ -185,11 +186,12 @@ class _Rows(Cursor):
     """Over an array."""
 
     def length(self) -> Index:
-        return len(self.parts[0])
+        [array] = self.parts
+        return as_index(wrap(lengths_of(array)[0])) if is_padded(array) else len(array)
 
     def item(self, at: Index) -> object:
         [array] = self.parts
-        if type(at) is int:
+        if type(at) is int and not is_padded(array):
             return array[at]
         with self.home.tracing.innermost.deferring():
             return get_item(array, at)

@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from autodiff.tensor.tensor import Storage, Tensor, View, unwrap
+from autodiff.trace.padded import Padded
 from autodiff.trace.recorder import Recorder
 from autodiff.trace.state import Fixed
 from autodiff.trace.tracer import Tracer
@@ -28,15 +29,20 @@ class Kind(Fixed):
     may_be_weak: bool = False
     may_be_integer: bool = False  # Its dtype is a float, where the program may have an int.
     fits_narrow: bool = False  # It is a constant that a float32 holds exactly.
+    padded: frozenset[int] = frozenset()  # The axes whose lengths are traced. `shape` has the most that they can be.
 
     @property
     def is_blurred(self) -> bool:
         return self.may_be_weak or self.may_be_integer
 
-    def join(self, other: Kind) -> Kind | None:
-        """The kind that can stand for both, if there is one."""
+    def join(self, other: Kind, pads: bool = False) -> Kind | None:
+        """The kind that can stand for both, if there is one. Arrays of different lengths have one only if it `pads`."""
         if self == other:
             return self
+        if (pads or self.padded or other.padded) and len(self.shape) == len(other.shape) > 0:
+            differ = {axis for axis, (x, y) in enumerate(zip(self.shape, other.shape)) if x != y}
+            shape, padded = tuple(map(max, self.shape, other.shape)), self.padded | other.padded | differ
+            return Kind(shape, self.dtype, True, padded=padded) if self.dtype == other.dtype else None
         if (self.shape, self.is_array) != (other.shape, other.is_array):
             return None
         if self.dtype == other.dtype:
@@ -65,6 +71,10 @@ class Kind(Fixed):
         """`value` as a tracer of this dtype; zeros for None."""
         if value is None:
             return recorder.own(zeros(Spec(self.shape, self.dtype)))
+        if self.padded:
+            data = recorder.own(value.data if type(value) is Padded else value)
+            widths = [(0, size - own) for size, own in zip(self.shape, data.shape)]
+            return data if data.shape == self.shape else recorder.own(np.pad(data, widths))
         if not isinstance(value, Traced):
             return recorder.own(np.asarray(value, self.dtype)[()])
         tracer = recorder.own(value).as_strong()
@@ -85,8 +95,11 @@ class Kind(Fixed):
         return tensor
 
 
-def kind_of(x: object, value: object = None) -> Kind | None:
-    """The kind of a number or an array, which holds `value` if it is a tensor. None for anything else."""
+def kind_of(x: object, value: object = None, pads: bool = False) -> Kind | None:
+    """The kind of a number or an array, which holds `value` if it is a tensor. None for anything else.
+
+    Traced lengths are asked for, unless the caller `pads`.
+    """
     kind = type(x)
     if kind in PYTHON_NUMBERS:
         number = cast(complex, x)
@@ -97,6 +110,9 @@ def kind_of(x: object, value: object = None) -> Kind | None:
     if kind in (Tensor, View):
         tensor = cast(Tensor, x)
         held = cast(Traced, unwrap(x) if value is None else value)
+        if pads and type(held) is Padded:
+            axes = frozenset(axis for axis, count in enumerate(held.counts) if count is not None)
+            return Kind(held.data.shape, held.dtype, True, padded=axes)
         found = Kind(held.shape, held.dtype, kind is View or tensor.storage is not None or bool(held.shape))
         if type(held) is Tracer:
             blur = held.recorder.tracing.blur

@@ -16,6 +16,7 @@ import numpy as np
 
 from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node
+from autodiff.graph.rolling.passes import freeze
 
 Bounds = tuple[float, float]
 """The least and the greatest value. Each is an int, or infinite."""
@@ -75,6 +76,7 @@ class Integers:
         self._forms: dict[Node, Form] = {}
         self._bounds: dict[Node, Bounds] = {}
         self._origins: dict[Node, Node] = {}
+        self._atoms: dict[object, Node] = {}
 
     def note_same(self, node: Node, origin: Node) -> None:
         self._origins[node] = origin
@@ -111,8 +113,15 @@ class Integers:
                 return _ZERO.plus(x, y.offset) if x.terms else _ZERO.plus(y, x.offset)
             case "astype", [x] if node.inputs[0].dtype == np.int64:
                 return x
-        self._bounds[node] = _RANGES[node.op.name](*map(self.bounds, forms))
-        return Form({node: 1})
+        # An atom that is spelt out twice, as `ends[i]` may be, is one atom.
+        spelling = (
+            node.op,
+            freeze(node.params),
+            *((frozenset((id(x), n) for x, n in terms.items()), offset) for terms, offset in forms),
+        )
+        atom = self._atoms.setdefault(spelling, node)
+        self._bounds.setdefault(atom, _RANGES[node.op.name](*map(self.bounds, forms)))
+        return Form({atom: 1})
 
     def bounds(self, form: Form) -> Bounds:
         low: float = form.offset

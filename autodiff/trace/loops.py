@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
@@ -22,7 +22,7 @@ from autodiff.trace.growth import align_loop
 from autodiff.trace.integers import bounds, difference, form_of
 from autodiff.trace.kind import Kind, kind_of
 from autodiff.trace.linear import hull, product
-from autodiff.trace.merging import Merger, Slot, State
+from autodiff.trace.merging import Merger, Slot, State, fill
 from autodiff.trace.recorder import Recorder
 from autodiff.trace.region import Region
 from autodiff.trace.signals import Lost, Unstructured
@@ -37,6 +37,7 @@ EXIT = ".exit"
 _MOST_RUNS = 16
 _LONGEST = 2**40  # No loop makes more passes.
 _FOLDED = 20_000  # Up to so many ops, Python runs a loop on constants as fast as LLVM compiles it.
+_LONGEST_GROWN = 2**20
 _COUNTER = Kind((), np.dtype(np.int64), weak=True)
 
 
@@ -62,6 +63,7 @@ class Loop(Region):
         self._count, self._body = count, body
         self._least, most = (1, math.inf) if count is None else bounds(count)
         self.bound = None if most >= _LONGEST else max(int(most), 0)
+        self._pads = self.tracing.failures[self.point] > 0  # A shape may change just once, in the first pass.
         self._start(entry)
         self._recall()
         for _ in range(_MOST_RUNS):
@@ -91,7 +93,7 @@ class Loop(Region):
         """
         for name, earlier, step in self.tracing.regions[0].carries.get(self.point, ()):
             thing = earlier.handle if name is None else self._variables.get(name)
-            kind = kind_of(thing) if name is not None or thing in self._base else None
+            kind = kind_of(thing, pads=True) if name is not None or thing in self._base else None
             if kind is None or kind.join(earlier.kind) != earlier.kind or type(first := unwrap(thing)) is Lost:
                 continue
             handle = earlier.handle if name is None else earlier.kind.handle(None)
@@ -105,6 +107,7 @@ class Loop(Region):
         self.tracing.regions[0].carries[self.point] = [
             (None if slot.is_in_place else names[id(slot.handle)], slot, self._steps.get(slot))
             for slot in slots
+            if not slot.counts
             if slot.is_in_place or id(slot.handle) in names and slot.values[0] is not None and not slot.kind.is_array
         ]
 
@@ -118,8 +121,8 @@ class Loop(Region):
         self._base.install(self._changes)
         with recorder.recording():
             seen = [self._counted(slot, counter) if slot in self._steps else x for slot, x in zip(slots, inputs)]
-            for slot, x in zip(slots, seen):
-                hold(slot.handle, slot.kind.marked(x, slot.varies))
+            self._bound_lengths(slots, inputs)
+            fill(slots, seen)
             head = self.snapshot([*self._variables.values(), *(slot.handle for slot in slots)])
             variables = self._body(self._variables | {EXIT: 0}, Tensor(_COUNTER.marked(counter, False)))
         self._watched = watched
@@ -127,6 +130,24 @@ class Loop(Region):
         if any(id(copy) in end.changes for copy, _, _ in self._copies):
             raise Unstructured("changes a container in one pass, and replaces it in another")
         return _Pass(end, counter, inputs, seen)
+
+    def _bound_lengths(self, slots: list[Slot], inputs: list[Tracer]) -> None:
+        """Say that no array is longer than its padding."""
+        for slot in slots:
+            for axis, count in slot.counts.items():
+                if type(count) is Slot:
+                    self.tracing.integers.define(inputs[slots.index(count)].node, (0, slot.kind.shape[axis]))
+
+    def _make_room(self, slot: Slot) -> None:
+        """Pad an array that grows evenly to the length that it has after the last pass."""
+        shape = list(slot.kind.shape)
+        for axis, count in slot.counts.items():
+            if type(count) is Slot and (step := self._steps.get(count, 0)) > 0:
+                most = bounds(count.values[0])[1] + step * (self.bound or math.inf)
+                if most > _LONGEST_GROWN:
+                    raise Unstructured("has an array that grows without a known limit")
+                shape[axis] = max(shape[axis], int(most))
+        slot.kind = replace(slot.kind, shape=tuple(shape))
 
     def _counted(self, slot: Slot, counter: Tracer) -> Tracer:
         step = self._steps[slot]
@@ -140,7 +161,7 @@ class Loop(Region):
         for slot in slots:
             slot.values[1], slot.objects[1] = end.value(slot.handle), slot.handle
         start = State(self._variables, end.base, {}, end.recorder)
-        merger = Merger((start, end), self._base.__contains__, self._slots or {0: cast(Slot, None)})
+        merger = Merger((start, end), self._base.__contains__, self._slots or {0: cast(Slot, None)}, self._pads)
         self._variables, changes = merger.variables(), merger.changes()
         self._changes |= changes
         self._originals |= {id(copy): self._originals.get(id(x), x) for copy, x, _ in merger.copies}
@@ -154,6 +175,8 @@ class Loop(Region):
                 is_news = True
         for slot in merger.slots:
             self._add(slot, end.recorder)
+        for slot in self._slots.values():
+            self._make_room(slot)
         for slot in slots:
             if type(slot.values[1]) is Lost:  # It cannot be read in the next pass.
                 is_news |= self._lose(slot)
@@ -230,7 +253,8 @@ class Loop(Region):
             if slot in self._steps and leaves is None:
                 passes = count if self._least >= 0 else np.maximum(cast(int, count), 0)
                 result = self.outer.own(np.int64(0)) + firsts[at] + self._steps[slot] * passes
-            hold(slot.handle, slot.kind.marked(result, slot.varies))
+            results[at] = result
+        fill(slots, [results[at] for at in range(len(slots))])
         self.snapshots.pop()
         self._untie(slots)
         self._remember(slots)

@@ -10,7 +10,7 @@ Any other difference is `Unstructured`.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import cast
@@ -18,17 +18,21 @@ from typing import cast
 import numpy as np
 
 from autodiff.capture.resumable import UNBOUND
-from autodiff.tensor.tensor import Tensor, View
+from autodiff.tensor.tensor import Tensor, View, wrap
 from autodiff.trace.guards import kinds
+from autodiff.trace.integers import difference
 from autodiff.trace.kind import Kind, kind_of
+from autodiff.trace.padded import Padded, padded
 from autodiff.trace.recorder import Recorder
 from autodiff.trace.signals import Lost, Unstructured
-from autodiff.trace.state import Contents, Snapshot, assign, contents
+from autodiff.trace.state import Contents, Snapshot, assign, contents, hold
+from autodiff.trace.tracer import Tracer
 from gradients import Traced
 from gradients.traced import may_vary
 
 _DEAD = object()  # In place of a variable that nothing reads on that side.
 _DEEPEST = 32
+_LENGTH = Kind((), np.dtype(np.int64))
 
 
 @dataclass
@@ -73,11 +77,25 @@ class Slot:
     varies: bool
     values: list[object]
     objects: list[object]
+    counts: dict[int, Slot | Tracer] = field(default_factory=dict)
+    """For each padded axis its length, or the slot for that if the two sides differ in it."""
 
     @property
     def is_in_place(self) -> bool:
         """Whether the program has written to an array, rather than bound another."""
         return self.handle is self.objects[0]
+
+
+def fill(slots: Sequence[Slot], values: Sequence[Tracer]) -> None:
+    """Make each slot's tensor hold its value. The slots for lengths are among them."""
+    for slot, tracer in sorted(zip(slots, values), key=lambda pair: bool(pair[0].counts)):
+        value = slot.kind.marked(tracer, slot.varies)
+        counts = {axis: x.handle.value.as_strong() if type(x) is Slot else x for axis, x in slot.counts.items()}
+        hold(slot.handle, padded(value, [counts.get(axis) for axis in range(value.ndim)]))
+
+
+def _length(array: object, axis: int) -> Tracer | int | None:
+    return None if array is None else array.lengths[axis] if type(array) is Padded else np.shape(array)[axis]
 
 
 @dataclass
@@ -87,6 +105,8 @@ class Merger:
     sides: tuple[State, State]
     old: Callable[[object], bool]
     known: dict[int, Slot] = field(default_factory=dict)
+    pads: bool = False
+    """Whether to merge arrays of different static lengths, of which the length is then traced."""
     slots: list[Slot] = field(default_factory=list)
     copies: list[tuple[object, object, object]] = field(default_factory=list)
     """Each new container, and the two that it stands for."""
@@ -133,7 +153,9 @@ class Merger:
             return x
         objects = [x, y]
         values = [None if thing is _DEAD else side.value(thing) for side, thing in zip(self.sides, objects)]
-        are_numbers = [thing is _DEAD or kind_of(thing, value) is not None for thing, value in zip(objects, values)]
+        are_numbers = [
+            thing is _DEAD or kind_of(thing, value, True) is not None for thing, value in zip(objects, values)
+        ]
         if all(are_numbers):
             return self._slot(objects, values, None)
         for side, thing in enumerate(objects):
@@ -147,9 +169,9 @@ class Merger:
         if lost is not None:
             self.is_news |= type(values[0]) is not Lost
             return cast(Tensor, objects[0]) if type(values[0]) is Lost else Tensor(lost)
-        found = [kind_of(thing, value) for thing, value in zip(objects, values) if thing is not _DEAD]
+        found = [kind_of(thing, value, True) for thing, value in zip(objects, values) if thing is not _DEAD]
         kinds_ = cast(list[Kind], found if slot is None else [slot.kind, found[-1]])
-        kind, varies = kinds_[0].join(kinds_[-1]), any(map(may_vary, values))
+        kind, varies = kinds_[0].join(kinds_[-1], self.pads), any(map(may_vary, values))
         if kind is None or kind.is_blurred and not self.sides[0].recorder.tracing.style.blurs:
             described = " and ".join(f"{x.dtype}{list(x.shape)}" for x in kinds_)
             raise Unstructured(f"has a variable that holds both {described}")
@@ -161,7 +183,31 @@ class Merger:
             self.is_news |= kind != slot.kind or varies > slot.varies
             slot.kind, slot.varies = kind, varies or slot.varies
             slot.values[1], slot.objects[1] = values[1], objects[1]
+        for axis in kind.padded:
+            self._count(slot, axis)
         return slot.handle
+
+    def _count(self, slot: Slot, axis: int) -> None:
+        """Merge the lengths of a padded array along one axis."""
+        lengths, before = [_length(value, axis) for value in slot.values], slot.counts.get(axis)
+        if type(before) is Slot:
+            before.values[1], before.objects[1] = lengths[1], wrap(lengths[1])
+        elif (
+            type(lengths[0]) is Tracer
+            and lengths[1] is not None
+            and difference(*lengths) == 0
+            and self._is_old(lengths[0])
+        ):
+            slot.counts[axis] = lengths[0]
+        else:
+            self.is_news = True
+            slot.counts[axis] = count = Slot(
+                _LENGTH.handle(None), _LENGTH, False, list(lengths), list(map(wrap, lengths))
+            )
+            self.slots.append(count)
+
+    def _is_old(self, tracer: Tracer) -> bool:
+        return all(tracer.recorder is not side.recorder for side in self.sides)
 
     def _container(self, x: object, y: object, depth: int) -> object:
         model = y if x is _DEAD else x

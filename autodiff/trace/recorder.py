@@ -15,6 +15,7 @@ from autodiff.graph.function import Function, replay, subfunctions
 from autodiff.graph.leaves import guard, placeholder
 from autodiff.graph.node import Node, topological_order
 from autodiff.graph.trace import Trace
+from autodiff.graph.windows import iota
 from autodiff.tape.recording import Taped
 from autodiff.tape.variable import open_tapes
 from autodiff.tensor.batched import BatchObserved
@@ -22,10 +23,11 @@ from autodiff.tensor.deciding import COMPARING_OPS
 from autodiff.trace import numbers
 from autodiff.trace.deferred import Deferred, force, is_in_c_order, postponed, run_control
 from autodiff.trace.guards.checks import Declined
+from autodiff.trace.padded import Padded
 from autodiff.trace.selection import Selection
 from autodiff.trace.signals import Abandon, Lost, retrace_without
 from autodiff.trace.tracer import LARGE, NO_PARAMS, TIE, Tracer
-from gradients import Op, Traced
+from gradients import INDEX, Op, Traced
 from gradients.base.arithmetic import equal, not_equal
 from gradients.errors import user_site
 from gradients.traced import filled, observe, spec_of
@@ -144,7 +146,7 @@ class Recorder:
         if not isinstance(value, Traced):
             node = self._constant(value)
             return Tracer(node, node.params["value"], self)
-        if type(value) is Selection:
+        if type(value) in (Selection, Padded):
             return self.own(value.counted)
         if type(value) is Lost:
             value.concrete()
@@ -197,7 +199,7 @@ class Recorder:
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         nodes, values = [], []
         varies = some_weak = False
-        deferred, all_weak = self.replaying, True
+        deferred, all_weak = self.replaying or op.family in ("control", "window") or op is iota, True
         for x in operands:
             if type(x) is float or type(x) is int:
                 nodes.append(self.trace.constant(x))
@@ -262,7 +264,7 @@ class Recorder:
     def _note(self, op: Op, result: Tracer) -> None:
         if op.name == "reshape":
             self.tracing.outside.inputs.reshaped = True
-        elif op.name != "gather" or len(result.node.inputs) > 1:
+        elif "key" not in result.node.params or INDEX in result.node.params["key"]:
             self._risky.append(result)
 
     def _note_flag(self, op: Op, operands: Sequence[Any], params: dict[str, Any], flag: Node, varies: bool) -> None:

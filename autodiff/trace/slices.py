@@ -1,24 +1,57 @@
-"""Slices whose ends are traced.
+"""Subscripts with traced ends, as windows of the array that they are taken from.
 
-    x[i : i + 3, 1]      a view of gather(x, i + arange(3), 1), if the length is always the same
+    row = a[i, k:]       read_window(a, i, k, n - k)         a view, whose value is `Padded`
+    row[1:] -= y         update_window(a, ..., i, k + 1, n - k - 1)
 
-A subscript that is not taken here is left to the tensor, which asks for the ends themselves.
+A subscript of such a view goes straight to the array, so it costs what its own entries do.
 """
 
 from __future__ import annotations
 
+import math
 import operator
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from autodiff.graph.control.for_loop import COUNT, for_loop
+from autodiff.graph.stage import stage_function
+from autodiff.graph.windows import Span, read_window, update_window
 from autodiff.tensor.links import Link
 from autodiff.tensor.tensor import Tensor, View, unwrap
-from autodiff.trace.integers import bounds, difference, form_of
-from autodiff.trace.selection import Selection
+from autodiff.trace import active
+from autodiff.trace.integers import bounds, difference
+from autodiff.trace.numbers import holds
+from autodiff.trace.padded import ALL, Padded, aligned, masked, padded
 from autodiff.trace.tracer import Tracer
-from gradients import INDEX
-from gradients.base.indexing import gather
+from gradients import INDEX, Spec
+from gradients.arrays import as_array
+from gradients.base import arithmetic
+from gradients.base.indexing import gather, scatter_add, update
+from gradients.base.selection import where
+from gradients.keys import Key, select
+from gradients.traced import Array, Shape
+
+if TYPE_CHECKING:
+    from autodiff.trace.recorder import Recorder
+    from autodiff.trace.tracing import Tracing
+
+_SHORT = 4  # So many entries are read one by one, which a loop can do for many passes at once.
+Integer = int | Tracer
+
+
+class Run(NamedTuple):
+    """`length` entries of an axis, `step` apart from `start`. There are never more than `most`."""
+
+    start: Integer
+    length: Integer
+    step: int
+    most: int
+
+
+Place = tuple[Run | Integer, ...]
+"""What a view takes along each axis of its array."""
 
 
 def is_traced_index(x: object) -> bool:
@@ -32,101 +65,344 @@ def has_traced_slice(key: object) -> bool:
 
 def is_traced_key(key: object) -> bool:
     parts = key if type(key) is tuple else (key,)
-    return has_traced_slice(key) or any(map(is_traced_index, parts))
+    return has_traced_slice(key) or has_padded_index(key) or any(map(is_traced_index, parts))
+
+
+def is_handled(array: Tensor, key: object) -> bool:
+    """Whether the tensor itself would have to look at traced numbers for this subscript, or would take a long way."""
+    return array.is_padded or window_of(array) is not None or has_traced_slice(key) or has_padded_index(key)
+
+
+def integer(x: object) -> Integer:
+    """An index as an int if its value is known, and else as a traced int64."""
+    value = unwrap(x)
+    if type(value) is not Tracer:
+        return operator.index(cast(int, value))
+    known = difference(value, 0)
+    return arithmetic.cast(value.as_strong(), np.int64) if known is None else known
+
+
+def _plus(x: Integer, y: Integer, times: int = 1) -> Integer:
+    if type(y) is int and not y:
+        return x
+    scaled = y if times == 1 else y * times
+    return integer(scaled if type(x) is int and not x else x - y if times == -1 else x + scaled)
+
+
+def at_least(x: Integer, limit: Integer) -> Integer:
+    low, high = bounds(x, limit)
+    return x if low >= 0 else limit if high <= 0 else integer(np.maximum(x, limit))
+
+
+def _at_most(x: Integer, limit: Integer) -> Integer:
+    low, high = bounds(x, limit)
+    return x if high <= 0 else limit if low >= 0 else integer(np.minimum(x, limit))
+
+
+def _from_the_end(x: Integer, length: Integer) -> Integer:
+    low, high = bounds(x)
+    return x if low >= 0 else _plus(x, length) if high < 0 else integer(where(x < 0, x + length, x))
+
+
+def _sliced(run: Run, part: slice) -> Run:
+    """As `range(...)[part]`."""
+    step = 1 if part.step is None else operator.index(part.step)
+    if not step:
+        raise ValueError("slice step cannot be zero")
+    if (whole := _whole_window(run, part, step)) is not None:
+        return whole
+    low, high = (0, run.length) if step > 0 else (-1, _plus(run.length, -1))
+    start, stop = (
+        usual if end is None else _at_most(at_least(_from_the_end(integer(end), run.length), low), high)
+        for end, usual in zip((part.start, part.stop), (low, high) if step > 0 else (high, low))
+    )
+    span = at_least(_plus(stop, start, -1) if step > 0 else _plus(start, stop, -1), 0)
+    length = span if abs(step) == 1 else integer((span + (abs(step) - 1)) // abs(step))
+    most = int(min(-(-run.most // abs(step)), bounds(length)[1]))
+    return Run(_plus(run.start, start, run.step), length if most else 0, run.step * step, most)
+
+
+def _whole_window(run: Run, part: slice, step: int) -> Run | None:
+    """A slice whose ends are always as far apart, unless it is likely to be cut short. A guard says if it ever is."""
+    if part.start is None or part.stop is None or not has_traced_slice(part):
+        return None
+    start, span = integer(part.start), difference(part.stop, part.start)
+    if span is None or not 0 < (length := len(range(0, span, step))) <= -(-run.most // abs(step)):
+        return None
+    if bounds(start)[1] + max(span, 0) < 0:
+        start = _plus(start, run.length)
+    least, most = max(0, -span), _plus(run.length, -max(span, 0) - (step < 0))
+    low, high = bounds(start, least)[0], bounds(start, most)[1]
+    if low < 0 or high > 0:
+        # A counter takes all the values in its range, unless a branch keeps some from getting here.
+        is_cut = math.isfinite(low + high) and all(x.condition is None for x in _recorder().within())
+        if is_cut or not holds((start >= least) & (start <= most)):
+            return None
+    return Run(_plus(run.start, start, run.step), length, run.step * step, length)
+
+
+def _recorder() -> Recorder:
+    return cast("Tracing", active.get()).innermost
+
+
+def _picked(run: Run, index: Integer, extent: int) -> Integer | None:
+    """The place of one entry. None if it does not exist."""
+    if _is_whole(run, extent):
+        return index if type(index) is not int or -extent <= index < extent else None
+    index = _from_the_end(index, run.length)
+    if (
+        bounds(index)[0] < 0
+        and not holds(index >= 0)
+        or bounds(index, run.length)[1] >= 0
+        and not holds(index < run.length)
+    ):
+        return None
+    return _plus(run.start, index, run.step)
+
+
+def _is_whole(run: Run, extent: int) -> bool:
+    return type(run.start) is type(run.length) is int and run[:3] == (0, extent, 1)
+
+
+class Window:
+    """The way from an array to a view of it. `key` is the subscript that made the view from `owner`."""
+
+    def __init__(self, place: Place, owner: Tensor, key: object) -> None:
+        self.place, self.owner, self.key = place, owner, key
+        runs = [x for x in place if type(x) is Run]
+        self.counts = tuple(None if type(x.length) is int else x.length for x in runs)
+        self.sizes = tuple(x.most for x in runs)
+        self._latest: tuple[object, ...] = (None, None, None)
+
+    def _operands(self) -> tuple[list[Array], Key]:
+        operands: list[Integer] = []
+        key: list[object] = []
+        for entry in self.place:
+            if type(entry) is not Run:
+                key.append(entry if type(entry) is int else INDEX)
+                operands += [] if type(entry) is int else [entry]
+            elif type(entry.start) is type(entry.length) is int:
+                stop = entry.start + entry.length * entry.step
+                key.append(slice(entry.start, stop if stop >= 0 else None, entry.step) if entry.length else slice(0))
+            else:
+                key.append(Span(entry.most, entry.step) if entry.most else slice(0))
+                operands += [entry.start, entry.length] if entry.most else []
+        return [np.int64(x) if type(x) is int else x for x in operands], tuple(key)
+
+    def __call__(self, whole: Array) -> Array:
+        recorder = _recorder()
+        if self._latest[0] is not whole or self._latest[1] is not recorder:  # A view is read again at each use.
+            data = recorder.own(whole.data if type(whole) is Padded else whole)
+            self._latest = whole, recorder, padded(self._read(data), self.counts)
+        return self._latest[2]
+
+    def _read(self, data: Tracer) -> Tracer:
+        indices, key = self._operands()
+        spans = [at for at, entry in enumerate(key) if type(entry) is Span]
+        run = cast(Run, self.place[spans[0]]) if len(spans) == 1 else None
+        if run is None or type(run.length) is not int or run.length > _SHORT:
+            return cast(Tracer, (read_window if spans else gather)(data, *indices, key=key))
+        before, after = self.place[: spans[0]], self.place[spans[0] + 1 :]
+        places = [(*before, _plus(run.start, at * run.step), *after) for at in range(run.length)]
+        axis = sum(type(entry) is Run for entry in before)
+        return cast(Tracer, np.stack([Window(place, self.owner, None)._read(data) for place in places], axis))
+
+    def layout(self, whole: np.ndarray) -> np.ndarray:
+        return cast(np.ndarray, whole[(*(slice(int(x.length)) if type(x) is Run else 0 for x in self.place), ...)])
+
+    def write(self, parent: Tensor, new: Array) -> None:
+        whole, (indices, key) = parent.value, self._operands()
+        data = _recorder().own(whole.data if type(whole) is Padded else whole)
+        values = _fitted(new, data, self.counts, self.sizes)
+        if values is None:  # NumPy has the error, or a length of 1 broadcasts.
+            lengths = tuple(size if count is None else int(count) for count, size in zip(self.counts, self.sizes))
+            values = np.pad(
+                np.broadcast_to(new.as_strong() if type(new) is Padded else new, lengths),
+                [(0, size - length) for size, length in zip(self.sizes, lengths)],
+            )
+        data = (update_window if Span in map(type, key) else update)(data, values, *indices, key=key)
+        parent.overwrite(Padded(data, whole.counts) if type(whole) is Padded else data)
+
+
+def _fitted(new: Array, like: Tracer, counts: Sequence[Tracer | None], sizes: Shape) -> Array:
+    """`new` as the values for entries of `like` with these counts and sizes; or None, if it has other lengths."""
+    if new.ndim > len(sizes):
+        return None
+    new = arithmetic.cast(new.as_strong() if type(new) is Tracer else new, like.dtype)
+    if not sizes:
+        return new
+    template = padded(like.recorder.own(np.broadcast_to(False, sizes)), counts)
+    if (common := aligned([template, new])) is None:
+        return None
+    (own, values), found = common
+    if np.broadcast_shapes(own.shape, values.shape) != own.shape or any(
+        x is None and y is not None for x, y in zip(counts, found)
+    ):
+        return None
+    if own.shape == sizes:
+        return values
+    return np.pad(np.broadcast_to(values, own.shape), [(0, size - cut) for size, cut in zip(sizes, own.shape)])
+
+
+def window_of(x: object) -> Window | None:
+    return x.link.read if type(x) is View and type(x.link) is Link and type(x.link.read) is Window else None
+
+
+def is_padded(x: object) -> bool:
+    return type(x) in (Tensor, View) and cast(Tensor, x).is_padded
+
+
+def lengths_of(x: Tensor) -> tuple[Integer, ...]:
+    if (window := window_of(x)) is not None:
+        return tuple(entry.length for entry in window.place if type(entry) is Run)
+    return x.value.lengths if is_padded(x) else x.shape
+
+
+def _is_index(x: object) -> bool:
+    return is_traced_index(x) or type(x) is int or issubclass(type(x), np.integer)
+
+
+def _spelt_out(key: object, rank: int) -> list[Any] | None:
+    """The parts of `key`, with slices for its dots and for the axes that it leaves out."""
+    parts = list(key) if type(key) is tuple else [key]
+    spare = rank - sum(x is not None and x is not ... for x in parts)
+    dots = [at for at, x in enumerate(parts) if x is ...]
+    if spare < 0 or len(dots) > 1:
+        return None
+    at = dots[0] if dots else len(parts)
+    parts[at : at + 1] = [ALL] * spare
+    return parts
+
+
+def _located(array: Tensor, key: object) -> tuple[Tensor, Window, Key] | None:
+    """The array of which `array[key]` is a view, the way to it, and the key that then adds its new axes."""
+    parts = _spelt_out(key, array.ndim)
+    if parts is None or not all(x is None or type(x) is slice or _is_index(x) for x in parts):
+        return None
+    window = window_of(array)
+    parent = array if window is None else cast(View, array).parent
+    whole = parent.value
+    if type(whole) not in (Tracer, Padded, np.ndarray):
+        return None
+    extents = whole.data.shape if type(whole) is Padded else whole.shape
+    before = (
+        [Run(0, length, 1, most) for length, most in zip(lengths_of(parent), extents)]
+        if window is None
+        else window.place
+    )
+    supply, place = iter([x for x in parts if x is not None]), []
+    for entry, extent in zip(before, extents):
+        if type(entry) is Run:
+            part = next(supply)
+            entry = _sliced(entry, part) if type(part) is slice else _picked(entry, integer(part), extent)
+        place.append(entry)
+    if any(entry is None for entry in place):
+        return None
+    return parent, Window(tuple(place), array, key), tuple(x and ALL for x in parts if x is None or type(x) is slice)
+
+
+def subscript(array: Tensor, key: object) -> Tensor | None:
+    """`array[key]`, or None for a key that is not of ints, slices and new axes, or of padded indices."""
+    if (chosen := _Chosen.of(array, key)) is not None:
+        return chosen.read()
+    if (located := _located(array, key)) is None:
+        return None
+    parent, window, new_axes = located
+    if not new_axes:
+        return None if any(x is ... for x in (key if type(key) is tuple else [key])) else Tensor(window(parent.value))
+    view = View.of_padded(parent, Link(window, window.layout, window.write, is_fixed=False), {})
+    return View.of_padded(view, gather, {"key": new_axes}) if None in new_axes else view
 
 
 def of_plain(array: np.ndarray, key: object) -> Tensor:
     """`array[key]`. A view is read-only, as a write to it could not reach the plain array."""
     whole = Tensor(array)
     whole.setflags(write=False)
-    found = subscript(whole, key) if has_traced_slice(key) else None
+    found = subscript(whole, key) if is_handled(whole, key) else None
     return cast(Tensor, whole[key] if found is None else found)
 
 
-def is_same_view(view: Tensor, value: object) -> bool:
-    """Whether these are as in the last step of `x[i : i + 3] += y`, which has already written through `value`."""
-    if type(view) is not View or type(value) is not View or value.parent is not view.parent:
-        return False
-    return getattr(view.link.read, "places", 0) == getattr(getattr(value.link, "read", 0), "places", 1)
-
-
 def leading(array: Tensor, count: Tensor) -> Tensor:
-    """A copy of `array[:count]`, where `count` is traced and within the array."""
-    return Tensor(Selection.of(array.value, np.arange(len(array)) < count.value.as_strong()))
+    """A copy of `array[:count]`."""
+    return Tensor(cast(Tensor, subscript(array, slice(count))).value)
 
 
-def subscript(array: Tensor, key: object) -> Tensor | None:
-    """The view `array[key]`, for a key of ints, slices and new axes."""
-    parts = list(key) if type(key) is tuple else [key]
-    if not all(x is None or x is ... or type(x) in (int, np.int64, slice) or is_traced_index(x) for x in parts):
-        return None
-    spare = array.ndim - sum(x is not None and x is not ... for x in parts)
-    dots = [at for at, x in enumerate(parts) if x is ...]
-    if spare < 0 or len(dots) > 1:
-        return None
-    at = dots[0] if dots else len(parts)
-    parts[at : at + 1] = [slice(None)] * spare
-    view = _windows(array, [x for x in parts if x is not None])
-    new_axes = tuple(None if x is None else slice(None) for x in parts if x is None or type(x) is slice)
-    return view if view is None or None not in new_axes else cast(Tensor, view[new_axes])
+def assign(array: Tensor, key: object, new: object) -> bool:
+    """Do `array[key] = new`, if `subscript` knows such a key."""
+    if (window := window_of(new)) is not None and window.owner is array and window.key is key:
+        return True  # The last step of `x[key] += y`, which has already written through the view.
+    if (chosen := _Chosen.of(array, key)) is not None:
+        return chosen.write(unwrap(as_array(new)), accumulates=False)
+    if (located := _located(array, key)) is None or None in located[2]:
+        return False
+    located[1].write(located[0], unwrap(as_array(new)))
+    return True
 
 
-def _windows(array: Tensor, parts: list[Any]) -> Tensor | None:
-    """All the axes from the first that is indexed to the last get an index, so that NumPy leaves them in place."""
-    indexed = [at for at, x in enumerate(parts) if type(x) is not slice or has_traced_slice(x)]
-    first, last = indexed[0], indexed[-1] + 1
-    rows = [
-        _window(x, size) if type(x) is slice else _strong(x) for x, size in zip(parts[first:last], array.shape[first:])
-    ]
-    if any(row is None for row in rows):
-        return None
-    indices, like, rank = [], [], 0
-    for row in reversed(rows):
-        indices.append(row.reshape(row.shape + (1,) * rank) if row.shape and rank else row)
-        like.append(slice(row.shape[0]) if row.shape else 0)
-        rank += bool(row.shape)
-    key, operands = (*parts[:first], *[INDEX] * len(rows), *parts[last:]), tuple(indices[::-1])
-
-    def read(whole: Any) -> Any:
-        return gather(whole, *operands, key=key)
-
-    read.places = [(*map(_identity, (x.start, x.stop, x.step)),) if type(x) is slice else _identity(x) for x in parts]  # type: ignore[attr-defined]
-    link = Link(
-        read,
-        lambda layout: layout[(*parts[:first], *like[::-1], *parts[last:])],
-        lambda parent, new: parent.write(key, operands, new),
-    )
-    return View(array, link, {}, link(array.value))
+def add_at(array: Tensor, key: object, new: object) -> bool:
+    """Do `np.add.at(array, key, new)`, if the key has padded indices."""
+    chosen = _Chosen.of(array, key)
+    return chosen is not None and chosen.write(unwrap(as_array(new)), accumulates=True)
 
 
-def _identity(index: object) -> object:
-    """What is equal for two indices only if they are."""
-    if not is_traced_index(index):
-        return index if index is None else operator.index(cast(int, index))
-    terms, offset = form_of(index)
-    return {id(atom): factor for atom, factor in terms.items()}, offset
+def has_padded_index(key: object) -> bool:
+    return any(map(is_padded, key if type(key) is tuple else [key]))
 
 
-def _strong(index: object) -> Any:
-    value = unwrap(index)
-    return value.as_strong() if type(value) is Tracer else np.int64(value)
+class _Chosen(NamedTuple):
+    """`array[key]`, where the key has padded arrays of indices. In their padding they point at the first entry."""
 
+    array: Tensor
+    key: Key
+    indices: list[Tracer]
+    counts: tuple[Tracer | None, ...]
+    sizes: Shape
 
-def _window(part: slice, size: int) -> Any:
-    """The places that `part` selects on an axis of `size`, if there are always as many."""
-    if not has_traced_slice(part):
-        return np.arange(size)[part]
-    step = 1 if part.step is None else part.step.__index__()
-    if part.start is None or part.stop is None or not step or (span := difference(part.stop, part.start)) is None:
-        return None
-    count = len(range(0, span, step))
-    start, (low, high) = _strong(part.start), bounds(part.start)
-    if max(high, high + span) < 0:
-        start, low, high = start + size, low + size, high + size
-    least, most = max(0, -span), size - max(span, 0) - (step < 0)
-    if not count or least > most or high < least or low > most:
-        return None
-    # Past either end a slice would wrap round or be cut short.
-    if (low < least or high > most) and not ((start >= least) & (start <= most)).assume(True):
-        return None
-    return start + np.arange(0, span, step)
+    @classmethod
+    def of(cls, array: Tensor, key: object) -> _Chosen | None:
+        if (
+            not has_padded_index(key)
+            or is_padded(array)
+            or type(array.value) not in (Tracer, np.ndarray)
+            or not array.size
+        ):
+            return None
+        parts = key if type(key) is tuple else (key,)
+        is_operand = [is_padded(x) and x.dtype.kind in "iu" or _is_index(x) for x in parts]
+        is_static = [
+            x is None or x is ... or type(x) is slice and Tensor not in map(type, (x.start, x.stop)) for x in parts
+        ]
+        if not all(map(operator.or_, is_operand, is_static)):
+            return None
+        operands = [unwrap(x) if is_padded(x) else integer(x) for x, flag in zip(parts, is_operand) if flag]
+        if (common := aligned([np.int64(x) if type(x) is int else x for x in operands])) is None:
+            return None
+        shape = np.broadcast_shapes(*[x.shape for x in common[0]])
+        indices = [masked(arithmetic.cast(x, np.int64), common[1], shape) if x.shape else x for x in common[0]]
+        entries = tuple(INDEX if flag else x for x, flag in zip(parts, is_operand))
+        found = select(entries, array.shape, [x.shape for x in indices])
+        counts = (None,) * found.index_axis + common[1] + (None,) * (len(found.shape) - found.index_axis - len(shape))
+        return cls(array, entries, indices, counts, found.shape)
+
+    def read(self) -> Tensor:
+        data = gather(self.array.value, *self.indices, key=self.key)
+        return Tensor(padded(masked(data, self.counts, self.sizes), self.counts))
+
+    def write(self, new: Array, accumulates: bool) -> bool:
+        whole = _recorder().own(self.array.value)
+        values = _fitted(new, whole, self.counts, self.sizes)
+        if values is None:
+            return False
+        values = masked(np.broadcast_to(values, self.sizes), self.counts, self.sizes)
+        if accumulates:
+            self.array.overwrite(scatter_add(whole, values, *self.indices, key=self.key))
+            return True
+        if self.counts[0] is None or any(len(x.shape) > 1 for x in self.indices):
+            return False
+        # Padding could not be written harmlessly, so the entries are set one by one.
+        rows = [values, *(np.broadcast_to(x, self.sizes[:1]) for x in self.indices)]
+        specs = [COUNT, whole, *(Spec(x.shape[1:], x.dtype) for x in rows)]
+        body, _ = stage_function(lambda _, *operands: [np.False_, update(*operands, key=self.key)], specs)
+        params = {"carries": 2, "sequences": len(rows), "length": self.sizes[0], "reverse": False}
+        self.array.overwrite(for_loop(self.counts[0], whole, *rows, body=body, **params)[1])
+        return True

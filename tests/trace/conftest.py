@@ -6,6 +6,7 @@ import pytest
 
 import autodiff as ad
 from autodiff.graph.stage import Log
+from autodiff.trace.driver import FrameDriver
 
 
 @pytest.fixture
@@ -39,3 +40,18 @@ def agrees():
         return plan.traces
 
     return check
+
+
+@pytest.fixture
+def unrolled(monkeypatch):
+    """Gives the most passes that one trace has made of its loops as Python would, outside any native loop."""
+    most, count = [0], FrameDriver._count_pass
+
+    def counted(self, point):
+        if not self.tracing.regions:
+            self.tracing.plain_passes = getattr(self.tracing, "plain_passes", 0) + 1
+            most[0] = max(most[0], self.tracing.plain_passes)
+        count(self, point)
+
+    monkeypatch.setattr(FrameDriver, "_count_pass", counted)
+    return lambda: most[0]

@@ -17,6 +17,7 @@ from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.trace.lists import look_up
 from autodiff.trace.numbers import as_integer, holds
 from autodiff.trace.selection import Selection
+from autodiff.trace.slices import is_padded, lengths_of
 from autodiff.trace.tracer import Tracer
 
 _PYTHON_NUMBERS = (bool, int, float)
@@ -72,7 +73,10 @@ def _row(items: Sequence[Any]) -> Any:
 
 
 def measure(array: Any) -> Any:
-    """`array`, or for `x[mask]` something with its `shape` and `size`."""
+    """`array`, or for one whose lengths are traced something with its `shape` and `size`."""
+    if is_padded(array):
+        shape = tuple(x if type(x) is int else Tensor(as_integer(x)) for x in lengths_of(array))
+        return SimpleNamespace(shape=shape, size=math.prod(shape))
     if type(chosen := unwrap(array)) is not Selection:
         return array
     count: Any = Tensor(as_integer(np.sum(chosen.mask)))
@@ -80,8 +84,8 @@ def measure(array: Any) -> Any:
 
 
 def _measured(read: Callable[[Any], Any], run: Run, *args: Any, **kwargs: Any) -> Any:
-    is_selection = len(args) == 1 and not kwargs and type(unwrap(args[0])) is Selection
-    return read(measure(args[0])) if is_selection else run(*args, **kwargs)
+    is_traced = len(args) == 1 and not kwargs and (is_padded(args[0]) or type(unwrap(args[0])) is Selection)
+    return read(measure(args[0])) if is_traced else run(*args, **kwargs)
 
 
 def _rounded(rounding: np.ufunc, run: Run, *args: Any, **kwargs: Any) -> Any:
@@ -135,6 +139,7 @@ _ROUNDINGS: dict[Any, np.ufunc] = {int: np.trunc, round: np.rint, math.floor: np
 UNGUARDED: dict[int, Run] = {
     **{id(function): partial(_rounded, rounding) for function, rounding in _ROUNDINGS.items()},
     id(len): partial(_measured, lambda x: x.shape[0]),
+    id(np.shape): partial(_measured, lambda x: x.shape),
     id(np.size): partial(_measured, lambda x: x.size),
     id(sorted): _sorted,
     id(max): partial(_best_by_key, max, np.argmax),

@@ -12,7 +12,7 @@ import numpy as np
 from autodiff.capture.handles import TENSORS, TRACED, survey_call
 from autodiff.capture.observer import Driver, Use
 from autodiff.tensor.tensor import Tensor
-from autodiff.trace import cursors, lists, sequences, slices
+from autodiff.trace import cursors, lists, padded_calls, sequences, slices
 from autodiff.trace.driver import FrameDriver
 from autodiff.trace.guards.watcher import Watcher
 from autodiff.trace.numbers import require_finite
@@ -69,7 +69,7 @@ class TraceObserver(Watcher):
             return None
         if type(owner) in (list, tuple):
             return lists.look_up(owner, key) if type(key) is Tensor or lists.is_packed(owner) else None
-        if type(owner) in TENSORS and slices.has_traced_slice(key):
+        if type(owner) in TENSORS and slices.is_handled(owner, key):
             return slices.subscript(owner, key)
         if type(owner) is np.ndarray and owner.dtype.kind in "biufc" and slices.is_traced_key(key):
             return slices.of_plain(owner, key)
@@ -84,10 +84,10 @@ class TraceObserver(Watcher):
             return False
         self._hand_over([value, key])
         self._tracing.blur.require_float(owner)  # An array of ints would truncate the value.
-        view = self.look_up(owner, key)
-        if view is not None and not slices.is_same_view(view, value):
-            view[...] = value
-        return view is not None
+        return self._generalises and slices.is_handled(owner, key) and slices.assign(owner, key, value)
+
+    def shortcut(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return padded_calls.call(function, args, kwargs) if self._generalises else None
 
     def measure(self, array: Any) -> Any:
         return choices.measure(array) if self._generalises else array
@@ -110,6 +110,8 @@ class TraceObserver(Watcher):
                 if choices.is_weak(args[0]):
                     return function(args[0].dtype.type(0).item(), *args[1:])
         if self._generalises:
+            if (result := padded_calls.call(function, args, kwargs)) is not None:
+                return None if result is padded_calls.DONE else result
             result, args = sequences.call(self._tracing, function, args, kwargs)
             if result is not sequences.AS_USUAL:
                 return result

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape import large, reverse
+from autodiff.tape import blocks, large, reverse
 from autodiff.tape.borrowed import SMALL, Constants
 from autodiff.tape.decisions import NEGLIGIBLE, SELECTING, Decisions, as_numbers
 from autodiff.tape.large import LARGE
@@ -262,6 +262,9 @@ class Recording:
         if self.transposing:
             operands = [Taped(x, self, first) if first else x, Taped(y, self, second) if second else y]
             return self.apply(op, operands[:1], y) if second is None else self.apply(op, operands, NO_PARAMS)
+        is_large = type(x) is _ndarray and x.size > LARGE or type(y) is _ndarray and y.size > LARGE
+        if is_large and (out := blocks.evaluate(op, *((x,) if second is None else (x, y)))) is not None:
+            return self.enter_long(op, first, second, x, y, out, 7)
         if second is None:
             out = op.evaluate(x, **y)
         elif type(x) is type(y) is _ndarray and (x.ndim > 1 or y.ndim > 1):

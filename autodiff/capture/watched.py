@@ -43,7 +43,8 @@ def container(x: Any, key: Any) -> Any:
     parts = key if type(key) is tuple else (key,)
     has_traced_ends = any(type(part) is slice and Tensor in (type(part.start), type(part.stop)) for part in parts)
     is_padded = any(type(part) in TENSORS and part.is_padded for part in (x, *parts))
-    return x if type(x) in TENSORS and not has_traced_ends and not is_padded else Operand(x)
+    is_plain = not (has_traced_ends or is_padded or eager.may_hold_python(key))
+    return x if type(x) in TENSORS and is_plain else Operand(x)
 
 
 def target(x: Any, value: Any) -> Any:

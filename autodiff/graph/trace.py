@@ -18,9 +18,14 @@ class Trace(Log):
         super().__init__()
         self._spans: list[Span] = []
         self._open: list[Span] = []
+        self._unrolled: list[Span] = []
 
     def open_loops(self) -> list[object]:
         return [span.key for span in self._open]
+
+    def keep_unrolled(self) -> None:
+        """What has been traced so far has to be computable by itself, so the open loops must not be rolled."""
+        self._unrolled = list(self._open)
 
     def next_iteration(self, key: object) -> None:
         if not any(span.key is key for span in self._open):
@@ -40,7 +45,9 @@ class Trace(Log):
         span = self._open.pop()
         if span.cuts[0] < len(self.nodes):
             span.cuts.append(len(self.nodes))
-            (self._open[-1].inner[-1] if self._open else self._spans).append(span)
+            is_kept = any(span is x for x in self._unrolled)
+            spans = [x for inner in span.inner for x in inner] if is_kept else [span]
+            (self._open[-1].inner[-1] if self._open else self._spans).extend(spans)
 
     def finish(self, inputs: Iterable[Node], outputs: Iterable[object]) -> tuple[Function, list[object]]:
         """The rolled and simplified function. The nodes of the trace are left as they were."""

@@ -18,7 +18,7 @@ _INTERPRETED = 5000
 class Deferred:
     """`function(*operands, **params)`, where operands may be deferred too. Once known, it lets go of them."""
 
-    __slots__ = ("function", "operands", "params", "value", "in_c_order", "model")
+    __slots__ = ("function", "operands", "params", "value", "in_c_order", "model", "example")
 
     def __init__(
         self, function: Callable[..., Any], operands: Sequence[Any], params: dict[str, Any], in_c_order: bool = False
@@ -27,6 +27,7 @@ class Deferred:
         self.operands: Sequence[Any] | None = operands
         self.value: Any = None
         self.model: Any = None  # If any: what costs less to work out, and lies the same way in memory.
+        self.example: Any = None  # Likewise for one example of a batch, which has no value to work out.
 
     def like(self, models: Sequence[Any]) -> None:
         """Say that the value will be one of these."""

@@ -171,6 +171,8 @@ class FrameDriver(Driver):
         try:
             with region.trial():
                 arrival = trace()
+            if not tracing.regions:
+                tracing.journal.close_rows()
         except (Exception, Declined) as error:
             if type(error) is Retrace or type(error) is Abandon and error.region is not region:
                 raise error.renewed() from None

@@ -61,6 +61,7 @@ class Loop(Region):
     def trace(self, entry: Variables, count: object, body: Callable[[Variables, Tensor], Variables]) -> Variables:
         """The variables after the loop. `body(variables, counter)` runs one pass."""
         self._count, self._body = count, body
+        self.passes = max(count, 0) if type(count) is int else None
         self._least, most = (1, math.inf) if count is None else bounds(count)
         self.bound = None if most >= _LONGEST else max(int(most), 0)
         self._pads = self.tracing.failures[self.point] > 0  # A shape may change just once, in the first pass.
@@ -116,7 +117,7 @@ class Loop(Region):
         self._runs += 1
         self._mark, watched = tracing.journal.mark(), len(tracing.aliases.watched)
         inputs = [recorder.carry(slot.kind.fitted(slot.values[0], self.outer)) for slot in slots]
-        counter = recorder.carry(self.outer.own(np.int64(0)))
+        self.counter = counter = recorder.carry(self.outer.own(np.int64(0)))
         tracing.integers.define(counter.node, (0, (_LONGEST if self.bound is None else self.bound) - 1))
         self._base.install(self._changes)
         with recorder.recording():
@@ -227,6 +228,7 @@ class Loop(Region):
     def _finish(self, run: _Pass) -> Variables:
         recorder, slots = run.end.recorder, list(self._slots.values())
         leaves = self._slots.get(id(self._variables[EXIT]))
+        self.may_leave = leaves is not None or bool(self._variables[EXIT])
         if leaves is None and self._count is None:
             raise Unstructured("has a loop that never ends")
         work = recorder.work

@@ -44,6 +44,13 @@ def _says_it_twice(ordering: Node, equality: Node) -> bool:
     return compares and any(x is equality.inputs[0] for x in ordering.inputs)
 
 
+def _example_of(node: Node, known: Any) -> Any:
+    """What lies in memory as `known` does, and can be worked out though a batch has no one value."""
+    if type(known) is not Deferred:
+        return known
+    return Deferred(np.zeros, (node.shape, node.dtype), NO_PARAMS) if known.example is None else known.example
+
+
 def untaped(x: Any) -> Any:
     while type(x) is Taped:
         x = x.data
@@ -118,6 +125,8 @@ class Recorder:
             self.batched |= inner.recorder.batched
         elif isinstance(inner, Traced):  # A batch has no one value, and says so if it is asked.
             known, self.batched = Deferred(inner.observe, (), NO_PARAMS), True
+            known.example = np.zeros_like(inner.layout()) if len(inner.shape) > 1 else None
+            known.in_c_order = known.example is None or is_in_c_order(known.example)
         else:
             known = inner
         return Tracer(node, known, self, value.may_vary(), type(value) is Tracer and value.weak)
@@ -255,6 +264,8 @@ class Recorder:
         keeps_order = op.keeps_order or op.name == "gather" and not any(x.shape for x in nodes[1:])
         evaluate = partial(run_control, op) if op.family == "control" else op.evaluate
         known = Deferred(evaluate, values, params, keeps_order and all(map(is_in_c_order, values)))
+        if self.batched and not known.in_c_order and (keeps_order or op.view) and not op.multiple:
+            known.example = Deferred(evaluate, list(map(_example_of, nodes, values)), params)
         if op.family == "control" and not self.tracing.regions and any(x.guards for x in subfunctions(params)):
             self.tracing.unchecked.append(known)
         if op.multiple:
@@ -311,7 +322,10 @@ class Recorder:
     def layout(self, tracer: Tracer) -> np.ndarray:
         if len(tracer.shape) > 1:
             self.tracing.outside.inputs.order_matters = True
-            if not (is_in_c_order(tracer.known) or self.batched):
+            if self.batched and not is_in_c_order(tracer.known):
+                with np.errstate(all="ignore"):
+                    return np.empty_like(force(_example_of(tracer.node, tracer.known)))
+            if not is_in_c_order(tracer.known):
                 model = tracer.known
                 while type(model) is Deferred and model.model is not None:
                     model = model.model

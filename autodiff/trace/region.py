@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 class Region:
     """One loop or branch at `point`, while it is being traced. `roots` lead to all that its code can reach."""
 
+    passes: int | None = None  # For a loop whose length is known,
+    counter: object = None  # the number of the pass that is being traced,
+    may_leave = False  # and in the end, whether a pass can break out of it.
+
     def __init__(self, tracing: Tracing, point: Hashable, roots: Iterable[object]) -> None:
         self.tracing, self.point, self.roots = tracing, point, list(roots)
         self.outer: Recorder = tracing.innermost

@@ -88,6 +88,7 @@ class Tracing:
         opaque = self.regions[-1].snapshots[-1].opaque if self.regions and self.regions[-1].snapshots else None
         for thing in () if not opaque else within(things) if deep else things:
             if id(thing) in opaque:
+                self.journal.note_own_generator(thing)
                 raise Unstructured(f"uses a {type(thing).__name__}, whose state cannot be read")
 
     def without_ties(self, flag: Tracer) -> object:
@@ -121,7 +122,9 @@ class Tracing:
         try:
             results = list(function(markers))
             # What was left outside the function goes with the results, so that it comes from the rolled loops too.
-            written = [x for x in self.outside.held() if type(x) is Tracer and x.recorder is inner]
+            written = [
+                x for x in (*self.outside.held(), *self.journal.held()) if type(x) is Tracer and x.recorder is inner
+            ]
             places = [at for at, x in enumerate(results) if isinstance(x, Traced)]
             graph = inner.finish([*(results[at] for at in places), *written])
         finally:

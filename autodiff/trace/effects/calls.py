@@ -48,7 +48,8 @@ class Calls:
             return journal.read_clock(function, args)
         if purity.makes_generator(function):
             seeds = (*args, *kwargs.values())
-            if is_data(seeds) and (journal.is_traced(seeds) or all(seed is None for seed in seeds)):
+            varies = journal.is_traced(seeds) or all(seed is None for seed in seeds)
+            if is_data(seeds) and (varies or self._outside.hints.shares_generators):
                 return journal.step("seeds a generator", function, args, kwargs)
         if type(owner) in _LOCKS and id(owner) in self._outside.adopted and function.__name__.startswith("__"):
             journal.locks += [owner] * (owner not in journal.locks)
@@ -62,7 +63,7 @@ class Calls:
         is_outer = id(callee) in self._outside.adopted or kinds.is_value(callee) or kinds.is_library_global(callee)
         if not (is_outer and all(map(self._can_be_passed, arguments))) or purity.needs_the_real_call(function, args):
             raise reason
-        if any(_is_numerical_library(frame) for frame in _frames() if is_twin(frame.f_code)):
+        if any(_is_numerical_library(frame) for frame in _frames() if _is_followed(frame)):
             raise reason  # On plain data the tape would not follow that code, and so would make the call again.
         reason.withdraw()
         if any(may_vary(x) and x.dtype.kind in "fc" for x in traced_within(arguments)):
@@ -81,7 +82,7 @@ class Calls:
     def _is_statement(self) -> bool:
         """Whether the function drops the result of the call in progress, and has no handler for its errors."""
         frames = _frames()
-        followed = [frame for frame in frames if is_twin(frame.f_code)]
+        followed = [frame for frame in frames if _is_followed(frame)]
         if not followed or sum(x.f_code is self._reporter for x in frames[: frames.index(followed[0])]) > 1:
             return False  # Other code has made the call, as `sorted` calls its key.
         following = followed[0].f_code.co_code[followed[0].f_lasti + 2 :: 2]
@@ -110,6 +111,11 @@ class Calls:
 
 def _frames() -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+
+
+def _is_followed(frame: FrameType) -> bool:
+    """Whether it runs a twin, or the copy of one in which a loop or a branch is traced."""
+    return is_twin(frame.f_code) or ".driver" in frame.f_code.co_varnames
 
 
 def _is_numerical_library(frame: FrameType) -> bool:

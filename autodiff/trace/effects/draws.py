@@ -39,7 +39,7 @@ class _Drawing:
         self.__name__, self.__self__ = method.__name__, self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self._journal.step(_DESCRIPTION, self._method, args, kwargs, self._method.__self__)
+        result = self._journal.draw(self._method.__self__, self._method, args, kwargs)
         return Tensor(result.value.as_strong()) if type(result) is Tensor and result.is_scalar else result
 
     def __getattr__(self, name: str) -> Any:
@@ -62,7 +62,7 @@ def draw(journal: Journal, generator: Any, function: Any, args: tuple[Any, ...],
             return rewritten(*args, **kwargs)
     if any(may_vary(x) and x.dtype.kind in "fc" for x in traced) or kwargs.get("out") is not None:
         raise Declined(f"{_DESCRIPTION} by {name}, in a way that has no rule", passing=True)
-    return journal.step(_DESCRIPTION, function, args, kwargs, generator)
+    return journal.draw(generator, function, args, kwargs)
 
 
 def _shuffle(journal: Journal, method: Any, x: Any, axis: int = 0) -> None:
@@ -75,7 +75,7 @@ def _sample(journal: Journal, method: Any, args: tuple[Any, ...], kwargs: dict[s
     """A method of Python's own generator, which is followed unless it takes nothing but constants."""
     generator: random.Random = method.__self__
     if all(type(x) in (int, float) for x in (*args, *kwargs.values())):
-        return journal.step(_DESCRIPTION, method, args, kwargs, generator)
+        return journal.draw(generator, method, args, kwargs)
     if method.__name__ in ("gauss", "normalvariate"):
         given = {"mu": 0.0, "sigma": 1.0} | dict(zip(("mu", "sigma"), args)) | kwargs
         return given["mu"] + _sample(journal, method, (0.0, 1.0), {}) * given["sigma"]

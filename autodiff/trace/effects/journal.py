@@ -1,41 +1,43 @@
-"""The effects of one trace that have an order: steps before the plan, and calls after it."""
+"""The effects of one trace that have an order: steps before the plan, events within it, and calls after it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
+
+import numpy as np
 
 from autodiff.capture import once
 from autodiff.capture.handles import TRACED, survey
 from autodiff.capture.reach import Reach
 from autodiff.trace.effects.conflicts import may_draw_from, used_within
 from autodiff.trace.effects.log import ArgumentChanged, Log
+from autodiff.trace.effects.repeated import Arguments, Chain, Rows, trial_draw
 from autodiff.trace.effects.results import Snapshot
 from autodiff.trace.guards import kinds
 from autodiff.trace.guards.checks import Declined, Source
 from autodiff.trace.guards.hints import Retrace
 from autodiff.trace.guards.outside import Outside
+from autodiff.trace.tracing import Tracing
 from gradients.errors import line_of, user_site
 
+_DRAWS = "draws random numbers"
+_FEW_PASSES = 100  # A shorter loop is unrolled, so that draws from a fixed seed stay constants.
 _MOST_STEPS = 2000  # Each is a line of Python, and its result an input of the plan.
 _MOST_STAGED = 8  # Steps that need a plan of their own, which computes again what it shares with the others.
 
 
 @dataclass(eq=False)
-class Effect:
-    """A call: the `arguments` are built, and then `statement` runs."""
+class Step:
+    """An effect before the plan: the `arguments` are built, and then `statement` runs.
 
-    description: str
+    It comes after so many `lines` of the guards, and can use so many `inputs`.
+    """
+
     arguments: Snapshot
     statement: str
-    site: Any
-
-
-@dataclass(eq=False)
-class Step(Effect):
-    """An effect before the plan. It comes after so many `lines` of the guards, and can use so many `inputs`."""
-
     lines: int
     inputs: int
     is_final: bool = False  # It cannot be taken back, so it waits for every guard that can be tested by then.
@@ -43,28 +45,41 @@ class Step(Effect):
 
 
 @dataclass(eq=False)
-class Postponed(Effect):
+class Postponed:
     """An effect after the plan. If a final step follows, it is made as `logged` before that."""
 
+    description: str
+    arguments: Snapshot
+    statement: str
     logged: str
-    reach: Reach | None
 
 
 class Journal:
+    """It has to be told its `tracing`, and the `log` of the call, before the function runs."""
+
+    tracing: Tracing
+
     def __init__(self, outside: Outside) -> None:
         self.outside = outside
         self.log = Log()
         self.steps: list[Step] = []
         self.postponed: list[Postponed] = []
         self.locks: list[Any] = []
-        self.require_certain: Callable[[], None] = lambda: None  # Raises if the trace may be on a path by guesswork.
+        self.described: list[tuple[str, Any]] = []  # What each effect does, and where.
+        self._reaches: list[tuple[str, Reach]] = []  # Of the unseen calls that have been put off.
+        self._rows = Rows(outside)
+        self._chain: Chain | None = None
+        self._opening = Snapshot(outside)
 
     def mark(self) -> int:
-        """A point to `rewind` to. Steps are refused where that may happen, as the guards have taken their results."""
-        return len(self.postponed)
+        """A point to `rewind` to, if code that runs on trial is given up. Its events go with its graph."""
+        return len(self._rows.pending)
 
     def rewind(self, mark: int) -> None:
-        del self.postponed[mark:]
+        del self._rows.pending[mark:]
+
+    def held(self) -> list[Any]:
+        return [self._chain.latest.value.value] if self._chain else []
 
     def is_traced(self, thing: Any) -> bool:
         """Whether only a call of the plan can tell what `thing` holds."""
@@ -85,46 +100,100 @@ class Journal:
         through: Any = None,
     ) -> None:
         """Note a call whose result is not used. It may read or change what it `reaches`, and is made `through` that."""
-        self.outside.on_effect(description)
-        arguments, constant = Snapshot(self.outside), self.outside.checks.constant
+        arguments, constant = Arguments(self.outside), self.outside.checks.constant
         parts = arguments.code(function), arguments.code(args), arguments.code(kwargs)
-        through = constant(through)
-        call = "{}(*{}, **{})" if through == constant(None) else through + "({}, *{}, **{})"
-        logged = "log.call({}, {}, {}, {})".format(*parts, through)
-        reach = None if reaches is None else Reach(reaches)
-        self.postponed.append(Postponed(description, arguments, call.format(*parts), user_site(), logged, reach))
+        callee = parts[0] if through is None else f"{constant(through)}, {parts[0]}"
+        call = f"{constant(partial)}({callee}, *{parts[1]}, **{parts[2]})"
+        is_event = bool(self.tracing.regions or self._chain)
+        if arguments.outputs or is_event:
+            once.before_effect(description)
+        self.described.append((description, user_site()))
+        self._reaches += [] if reaches is None else [(description, Reach(reaches))]
+        if is_event:
+            self._events(description).add(arguments, call)
+        else:
+            logged = "log.call({}, {}, {}, {})".format(*parts, constant(through))
+            self.postponed.append(Postponed(description, arguments, f"{call}()", logged))
 
-    def step(
-        self, description: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], generator: Any = None
-    ) -> Any:
-        """Make a call that can be taken back, as it changes nothing but the state of `generator`."""
+    def step(self, description: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Make a call that changes nothing, but need not give the same again."""
         self.outside.on_effect(description)
         arguments = Snapshot(self.outside)
-        call = arguments.call(function, args, kwargs)
-        if generator is not None:
-            once.before_effect(description)
-            if any(effect.reach and may_draw_from(effect.reach, generator) for effect in self.postponed):
-                self._keep_calls_in_place(f"{description} after other code that may do so")
-            arguments.lines.append(f"log.save({arguments.code(generator)})")
-        return self._result(self._add(description, arguments, call), function)
+        return self._result(self._add(description, arguments, arguments.call(function, args, kwargs)), function)
 
     def read_clock(self, function: Any, args: tuple[Any, ...]) -> Any:
         result = self.step("reads a clock", function, args, {})
         self.steps[-1].clock = f"s{len(self.steps) - 1}"
         return result
 
+    def draw(self, generator: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Make a call that changes nothing but the state of `generator`."""
+        once.before_effect(_DRAWS)
+        if any(may_draw_from(reach, generator) for _, reach in self._reaches):
+            self._keep_calls_in_place(f"{_DRAWS} after other code that may do so")
+        arguments, regions, hints = Arguments(self.outside), self.tracing.regions, self.outside.hints
+        call = arguments.call(function, args, kwargs)
+        follows_events = self._chain is not None and generator in self._chain.generators
+        if not regions and not follows_events:
+            arguments.lines.append(f"log.save({arguments.code(generator)})")
+            return self._result(self._add(_DRAWS, arguments, call), function)
+        if not hints.repeats_effects or (sample := trial_draw(arguments, call, generator)) is None:
+            self._unroll(_DRAWS)
+        self.described.append((_DRAWS, user_site()))
+        if hints.draws_rows and not follows_events and not arguments.outputs and all(x.passes for x in regions):
+            return self._rows.add(regions, Snapshot(self.outside), (generator, function, args, kwargs), sample)
+        if self._rows.draws_from(generator):
+            hints.draws_rows = False
+            raise Retrace
+        return self._events(_DRAWS).add(arguments, call, generator, sample)
+
+    def close_rows(self) -> None:
+        """The outermost loop has been traced, so the order of all the draws in it is known."""
+        if not self._rows.is_exact():
+            self.outside.hints.draws_rows = False
+            raise Retrace
+        if self._rows.pending:
+            self._append(*self._rows.close(self.log))
+
+    def note_own_generator(self, thing: object) -> None:
+        """A loop that uses `thing`, which the function has made, is about to be unrolled for that."""
+        hints, passes = (
+            self.outside.hints,
+            [x.passes or _FEW_PASSES for x in self.tracing.regions if x.counter is not None],
+        )
+        is_numpys = isinstance(thing, np.random.Generator | np.random.RandomState)
+        if is_numpys and math.prod(passes) >= _FEW_PASSES and not hints.shares_generators:
+            hints.shares_generators = True
+            raise Retrace
+
+    def _events(self, description: str) -> Chain:
+        if not self.outside.hints.repeats_effects:
+            self._unroll(description)
+        if self._chain is None:
+            self._append(self._opening, "link = events.start")
+            self._chain = Chain(self.outside, self.log)
+        return self._chain
+
+    def _unroll(self, description: str) -> NoReturn:
+        """Give up the loop or branch in progress, or else those with events that came before."""
+        self.outside.on_effect(description)
+        self.outside.hints.repeats_effects = False
+        raise Retrace
+
     def call_unseen(self, reason: Declined, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make a call that cannot be taken back, after the output so far. If that is unsafe, give up for `reason`."""
         self.outside.on_effect(reason.reason)
         once.before_effect(reason.reason)
-        for reach in (Reach((function, args, kwargs)), *(x.reach for x in self.postponed if x.reach)):
+        if self._chain is not None:  # Their output would have to come first.
+            self._unroll(reason.reason)
+        for reach in (Reach((function, args, kwargs)), *(reach for _, reach in self._reaches)):
             if label := used_within(reach, self.outside):
                 raise Declined(f"{reason.reason}, and which may use {label}", passing=reason.passing)
         arguments = Snapshot(self.outside)
         call = "log.call({}, {}, {})".format(*map(arguments.code, (function, args, kwargs)))
-        self.require_certain()
+        self.tracing.require_certain()
         self.outside.require_same_aliases()
-        earlier, self.postponed = self.postponed, []
+        earlier, self.postponed, self._reaches = self.postponed, [], []
         for effect in earlier:
             self._add(effect.description, effect.arguments, effect.logged, is_final=True)
         return self._result(self._add(f"calls {kinds.name_of(function)}", arguments, call, is_final=True), function)
@@ -133,10 +202,10 @@ class Journal:
         staged = sum(bool(step.arguments.outputs) for step in self.steps) + 1 if arguments.outputs else 0
         if len(self.steps) >= _MOST_STEPS or staged > _MOST_STAGED:
             raise Declined(f"{description} too often")
-        position = len(self.outside.checks.lines), len(self.outside.inputs)
-        self.steps.append(
-            Step(description, arguments, f"s{len(self.steps)} = {call}", user_site(), *position, is_final)
-        )
+        for recorder in self.tracing.innermost.within() if is_final or arguments.outputs else ():
+            recorder.trace.keep_unrolled()  # Or a test in an earlier pass would wait for the results of later steps.
+        self.described.append((description, user_site()))
+        self._append(arguments, f"s{len(self.steps)} = {call}", is_final)
         try:
             return arguments.evaluate(call, log=self.log)
         except ArgumentChanged:
@@ -145,6 +214,11 @@ class Journal:
             # Were the function to catch it, the rest of the trace would hold only where the call fails.
             raise Declined(f"{description}, and gets {type(error).__name__}", passing=True) from error
 
+    def _append(self, arguments: Snapshot, statement: str, is_final: bool = False) -> None:
+        self.steps.append(
+            Step(arguments, statement, len(self.outside.checks.lines), len(self.outside.inputs), is_final)
+        )
+
     def _result(self, result: Any, function: Any) -> Any:
         site = user_site()
         label = f"{kinds.name_of(function)}(...)" + (f" on line {line_of(site)}" if site else "")
@@ -152,9 +226,14 @@ class Journal:
 
     def finish(self) -> None:
         """Trace again if a call was put off that the rest of the function could have noticed."""
-        for effect in self.postponed:
-            if effect.reach and (label := used_within(effect.reach, self.outside)):
-                self._keep_calls_in_place(f"{effect.description}, which may use {label}")
+        for description, reach in self._reaches:
+            if label := used_within(reach, self.outside):
+                self._keep_calls_in_place(f"{description}, which may use {label}")
+        if self._chain is not None:
+            self._opening.lines += self._chain.opening()
+            last = Snapshot(self.outside)
+            last.lines.append(f"later = events.finish({last.code(self._chain.latest.value)})")
+            self.postponed.append(Postponed("", last, "for call in later: call()", ""))
 
     def _keep_calls_in_place(self, reason: str) -> NoReturn:
         if not self.outside.hints.postpones_calls:

@@ -60,7 +60,8 @@ def _caller(level: int) -> FrameType:
         level -= not kinds.is_toolkit(frame.f_globals.get("__name__") or "")
         if level <= 0:
             break
-        frame = frame.f_back
+        is_paused = frame.f_code.co_name == "steer"  # Its caller is being run a second time, further in.
+        frame = frame.f_back.f_back or frame.f_back if is_paused else frame.f_back
     return frame
 
 

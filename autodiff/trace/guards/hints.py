@@ -32,6 +32,9 @@ class Hints:
     """The ids of arrays that are read and written through several views, and so have to be one input."""
     defers_text: bool = True
     postpones_calls: bool = True
+    repeats_effects: bool = True  # Whether a loop or a branch that draws or prints is traced once too.
+    draws_rows: bool = True  # Whether such a loop's draws may be made before the plan.
+    shares_generators: bool = False  # Whether even a generator with a fixed seed is made anew on each call.
 
     def note_varying(self, label: str) -> bool:
         """Whether that is news."""

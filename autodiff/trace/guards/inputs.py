@@ -69,6 +69,10 @@ class Inputs:
         self.on_mutable(found.handle)
         return found.handle
 
+    def given(self, value: Any, source: Source) -> Input:
+        """An input that the generated code makes itself, and so need not guard."""
+        return self._add(value, source)
+
     def floats(self, items: tuple[float, ...], source: Source) -> list[Tensor]:
         """Many floats, as one input."""
         (code, label, _), count = source, len(items)

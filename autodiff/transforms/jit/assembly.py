@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.capture import once
 from autodiff.graph.function import Function
 from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node, topological_order
@@ -21,7 +22,7 @@ from autodiff.trace.effects.log import Log, Made
 from autodiff.trace.effects.writes import Write, plan_write
 from autodiff.trace.guards.checks import Miss
 from autodiff.trace.guards.inputs import Input
-from autodiff.transforms.jit.entry import RAISED, Entry, PathMiss, Run
+from autodiff.transforms.jit.entry import RAISED, Entry, PathMiss, Refusal, Run
 from autodiff.transforms.jit.probation import LONG, Probation
 from gradients.errors import describe_site
 
@@ -60,6 +61,10 @@ class _Assembly:
             *ending.stores,
             *(x.statement for x in postponed),
         ]
+        if ending.has_effects:  # Under `vmap` or `scan`, capture has to see them.
+            head.insert(
+                0, f"if {checks.constant(once.current.get)}(): return {checks.constant(Refusal('', None, True))}"
+            )
         lock = self._journal.locks[0] if self._journal.locks else None
         run = checks.build(head, [*attempt, *effects, f"return {ending.result}"], lock)
         rehearse = checks.build(head, attempt, lock) if effects else run
@@ -78,8 +83,7 @@ class _Assembly:
         )
 
     def _descriptions(self) -> list[str]:
-        ordered = (*self._journal.steps, *self._journal.postponed)
-        found = [f"{effect.description}  ({describe_site(effect.site, source=False)})" for effect in ordered]
+        found = [f"{text}  ({describe_site(site, source=False)})" for text, site in self._journal.described]
         found += [f"writes to {written.source.label}" for written, _ in self._ending.writes]
         return list(dict.fromkeys([*found, *(f"changes {label}" for label in self._ending.changed)]))
 

@@ -14,6 +14,7 @@ from autodiff.capture.observer import Driver, Use
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace import cursors, lists, padded_calls, sequences, slices
 from autodiff.trace.driver import FrameDriver
+from autodiff.trace.guards.kinds import is_generator
 from autodiff.trace.guards.watcher import Watcher
 from autodiff.trace.numbers import require_finite
 from autodiff.trace.tracer import Tracer
@@ -130,7 +131,9 @@ class TraceObserver(Watcher):
                 require_finite(value)
             return Tensor(value.with_weakness(True)) if not value.may_vary() else result
         is_numpys = isinstance(function, np.ufunc) or (module or "").startswith(("numpy", "scipy"))
-        if value.weak and is_numpys and id(value) not in self.outside.inputs.by_value:  # A draw may be Python's.
+        if (
+            value.weak and is_numpys and not is_generator(getattr(function, "__self__", None))
+        ):  # A draw may be Python's.
             strong = Tensor(value.as_strong())
             strong.storage = result.storage
             return strong

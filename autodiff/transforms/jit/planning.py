@@ -110,7 +110,7 @@ def _refusal(error: BaseException, tracing: Tracing) -> Refusal:
 
 def _run(call: Call, observer: TraceObserver, tracing: Tracing) -> Ending:
     outside, journal = tracing.outside, observer.journal
-    journal.log, journal.require_certain = call.log, tracing.require_certain
+    journal.log, journal.tracing = call.log, tracing
     token, collecting = active.set(tracing), gc.isenabled()
     gc.disable()  # All that a trace builds stays alive, and searching it for garbage takes a third of a long one.
     try:

@@ -228,7 +228,7 @@ def effects_around_a_branch():
         print("before", model.calls)
         noise = rng.normal(size=4)
         if x[0] > 0:
-            model.kept.append(rng.random(2))
+            model.kept.append(rng.random())
             print("kept")
         return x + noise + rng.integers(10)
 
@@ -300,6 +300,39 @@ def unseen_calls():
         return y
 
     return f, file.getvalue
+
+
+@COMPILED.append
+def effects_in_long_loops():
+    rng, own, file = np.random.default_rng(0), random.Random(0), io.StringIO()
+
+    def path(x):
+        level, single = x[0], np.float32(1)
+        for t in range(3000):
+            level = 0.9 * level + x[1] * rng.normal() + 0.1 * rng.normal()
+            if t % 1000 == 0:
+                print(f"{t}: {level:.6f}")
+        for _ in range(50):
+            single = single * 0.5 + rng.random()
+            for _ in range(70):
+                level = 0.9 * level + rng.uniform(size=4) @ x + own.gauss(level / 99, 1.0)
+        while rng.random() < 0.99:
+            level = 0.9 * level + rng.poisson(1 + ad.stop_gradient(np.sin(level)))
+            file.write("more ")
+        return level + single + rng.integers(9)
+
+    return ad.value_and_grad(path), lambda: (rng.random(), own.random(), file.getvalue())
+
+
+@COMPILED.append
+def a_long_loop_with_a_seed_of_its_own():
+    def f(x):
+        rng = np.random.default_rng(7)
+        for _ in range(5000):
+            x = 0.5 * x + rng.standard_normal(4)
+        return x
+
+    return f, None
 
 
 @COMPILED.append
@@ -611,3 +644,28 @@ def test_a_fault_in_the_tracer_is_never_silent(monkeypatch):
     monkeypatch.delenv("AUTODIFF_STRICT")
     with pytest.warns(NotCompiledWarning, match="fault in autodiff"):
         close(ad.jit(np.sin)(X), np.sin(X))
+
+
+def test_a_loop_that_draws_is_traced_once():
+    rng = np.random.default_rng(0)
+
+    def walk(x):
+        for _ in range(100_000):
+            x = x * 0.5 + rng.normal() * (rng.random() < 0.5)
+        return x
+
+    fast = ad.jit(ad.grad(walk))
+    text = str(fast.explain(1.0))
+    assert len(text.splitlines()) < 40 and "Left to NumPy or SciPy: nothing" in text
+
+
+def test_a_batch_keeps_its_order_in_memory():
+    columns = np.arange(6.0).reshape(3, 2).T
+
+    def f(scale):
+        scaled = columns * scale
+        flat = scaled.reshape(-1)  # A copy, as the array is in Fortran order.
+        flat -= flat.mean()
+        return np.sum(scaled * scaled) + flat @ flat
+
+    close(ad.jit(ad.vmap(f))(X), np.array([f(v) for v in X]))

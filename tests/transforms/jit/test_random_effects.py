@@ -97,7 +97,7 @@ def check(seed):
     np.testing.assert_allclose(np.array(found[0], float), np.array(wanted[0], float), rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", [*range(15), 369207311])
 def test_effects_agree(seed):
     check(seed)
 

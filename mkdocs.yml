@@ -27,6 +27,7 @@ nav:
       - effects.md
       - export.md
       - sparse.md
+      - taylor.md
       - checkpoints.md
       - control-flow.md
       - rules.md

@@ -29,7 +29,7 @@ def test_transforms_keep_their_functions_signature() -> None:
 
 def test_numpys_own_functions_can_be_transformed() -> None:
     x = np.ones(3)
-    assert ad.grad(np.median)(x).shape == ad.jit(np.sin)(x).shape == ad.vmap(np.sin)(x).shape == (3,)
+    assert ad.grad(np.sum)(x).shape == ad.jit(np.sin)(x).shape == ad.vmap(np.sin)(x).shape == (3,)
     assert ad.jacobian(np.sin)(x).shape == (3, 3)
 
 

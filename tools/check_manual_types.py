@@ -22,8 +22,7 @@ PYRIGHT_SETTINGS = {
     "useLibraryCodeForTypes": False,
     "reportUnnecessaryTypeIgnoreComment": "error",
 }
-# A page is one script here, but its blocks use a name again for something else.
-MYPY_OPTIONS = ["--ignore-missing-imports", "--follow-imports=silent", "--check-untyped-defs", "--allow-redefinition"]
+MYPY_OPTIONS = ["--ignore-missing-imports", "--follow-imports=silent", "--check-untyped-defs"]
 MYPY_OPTIONS += ["--warn-unused-ignores"]
 
 

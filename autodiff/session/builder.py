@@ -168,6 +168,13 @@ class Builder(Stage):
                     "call it inside `with graph.scope():`, where it builds a node.",
                     step.site,
                 )
+            if step.level < self.level and step.is_stale:
+                raise Error(
+                    "This was computed from a Variable before the graph was made, and the variable has changed since. "
+                    "The graph cannot tell whether to keep that value or to follow the variable.",
+                    "pass it through graph.constant(...) to keep it, or compute it again to follow the variable.",
+                    step.site,
+                )
             return self.read(cast_type(Variable, step.variable))
 
         def apply(step: Step, inputs: list[Any]) -> Any:

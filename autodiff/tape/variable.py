@@ -209,6 +209,10 @@ class Variable(Tensor):
         """A copy of the value as a plain array or NumPy scalar. No gradient and no graph follows it."""
         return super().numpy() if isinstance(self.held, Traced) else np.array(self.held)[()]
 
+    def copy(self, order: str = "C") -> Any:
+        value = self.value  # A copy is meant to stay as it is, so no graph may take it to follow the variable.
+        return wrap(np.array(value, order=order)[()]) if type(value) is VariableExpr else super().copy(order)  # type: ignore[call-overload]
+
     def __str__(self) -> str:
         return super().__str__() if isinstance(self.held, Traced) else str(self.held)
 

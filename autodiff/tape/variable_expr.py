@@ -12,6 +12,7 @@ Where such a value leaves as plain numbers, or decides a branch, its variables k
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
@@ -22,7 +23,7 @@ from autodiff.tensor import escapes
 from autodiff.tensor.ownership import private
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.value import Value
-from gradients import Entry, Op, Traced
+from gradients import Entry, Op, Traced, new_level
 from gradients.errors import Site, user_site
 from gradients.op import is_inexact
 from gradients.traced import map_nested, traced_within
@@ -66,11 +67,17 @@ class Step:
 class Read(Step):
     """The value of `variable`. With `assigned`, as an assignment that took effect at once returned it."""
 
-    __slots__ = ("assigned", "variable")
+    __slots__ = ("assigned", "level", "_value", "variable")
 
     def __init__(self, variable: Source, assigned: bool = False) -> None:
         super().__init__(None, (), {})
         self.variable, self.assigned = variable, assigned
+        self.level, held = new_level(), variable.held  # A graph with a higher level was made later.
+        self._value = weakref.ref(held) if type(held) is np.ndarray else lambda: held
+
+    @property
+    def is_stale(self) -> bool:
+        return self._value() is not self.variable.held
 
 
 class Part(Step):
@@ -134,7 +141,7 @@ class VariableExpr(Value):
     """
 
     __slots__ = ("data", "step", "variables")
-    level = sys.maxsize - 1
+    level, is_settled = sys.maxsize - 1, True
     shape = property(lambda self: self.data.shape)
     dtype = property(lambda self: self.data.dtype)
 

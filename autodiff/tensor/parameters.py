@@ -234,7 +234,15 @@ class Structure:
         found = parts_of(x)
         if found is None:
             return self.leaf(x, path)
-        return Container(x, {key: self.walk(part, (*path, key), places) for key, part in found.items()})
+        names = getattr(x, "_fields", ()) if isinstance(x, tuple) else ()
+        whole = {at for at, name in enumerate(names) if name in _declared_whole(type(x)) and self._may_ride(found[at])}
+        parts = {
+            key: Constant(y, {}) if key in whole else self.walk(y, (*path, key), places) for key, y in found.items()
+        }
+        return Container(x, parts)
+
+    def _may_ride(self, x: object) -> bool:
+        return not is_object(x) and all(map(self._rides, trees.flatten(x)[0]))
 
     def _object(self, thing: object, path: Path, places: dict[int, int]) -> Part:
         kind: type = type(thing)
@@ -249,7 +257,7 @@ class Structure:
         for name in dict.fromkeys([*names, *found]):
             x = found[name]
             is_whole = name in whole or name.lstrip("_") in whole or _kind_of(x) == "b"
-            if name not in names or (is_whole and not is_object(x) and all(map(self._rides, trees.flatten(x)[0]))):
+            if name not in names or (is_whole and self._may_ride(x)):
                 made.parts[name] = Constant(x, places)
             else:
                 made.parts[name] = self.walk(x, (*path, name), places)

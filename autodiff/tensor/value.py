@@ -261,7 +261,16 @@ class Value(WithOperators):
     def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
         return np.compress(condition, self, axis, out)
 
+    is_settled = False
+    """Whether it has its numbers and no derivative to lose, so that `item` and `tolist` give Python's own."""
+
+    def _settled(self) -> Value | None:
+        value = getattr(self, "value", self)
+        return value if isinstance(value, Value) and value.is_settled else None
+
     def item(self, *index: Any) -> Any:
+        if (value := self._settled()) is not None:
+            return np.asarray(value).item(*index)
         if not index and self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         place = index[0] if len(index) == 1 else index or 0
@@ -269,6 +278,8 @@ class Value(WithOperators):
         return picked if is_inexact(self) else np.asarray(picked).item()
 
     def tolist(self) -> Any:
+        if (value := self._settled()) is not None:
+            return np.asarray(value).tolist()
         return [row.tolist() for row in self] if self.shape else self.item()
 
     def __neg__(self) -> Any:

@@ -79,13 +79,11 @@ def _not_scalar(value: Any) -> Error:
     )
 
 
-# NumPy's own functions have too many signatures for a type checker to keep, hence the first and the last.
+# A ufunc has many signatures, of which a type checker would keep only the first.
 @overload
 def grad(f: np.ufunc, argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]: ...
 @overload
 def grad(f: Callable[P, object], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]: ...
-@overload
-def grad(f: Callable[..., object], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]: ...  # type: ignore[overload-cannot-match]
 @keeps_compiled
 def grad(f: Callable[..., object], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """The gradient of `f`, which returns a real scalar, in the positional arguments `argnums`.
@@ -238,10 +236,6 @@ def jacobian(
 def jacobian(
     f: Callable[P, object], argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False
 ) -> Callable[P, Any]: ...
-@overload
-def jacobian(  # type: ignore[overload-cannot-match]
-    f: Callable[..., object], argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False
-) -> Callable[..., Any]: ...
 @keeps_compiled
 def jacobian(
     f: Callable[..., object], argnums: Argnums | slice = 0, has_aux: bool = False, sparse: bool = False

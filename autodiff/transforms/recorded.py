@@ -58,10 +58,10 @@ def _require_numbers(argument: object) -> None:
 def _hint_at_integers(error: Exception, arguments: object) -> None:
     structure = labelled.LabelledStructure(arguments)
     paths = [path for path, x in zip(structure.paths, structure.leaves) if path and dtype_of(x).kind in "iu"]
-    if paths:
+    if places := ["".join(f"[{key!r}]" for key in path) for path in paths[:6]]:
         error.add_note(
-            f"The integer at {''.join(f'[{key!r}]' for key in paths[0])} of the differentiated argument became a "
-            "float. To keep it a constant, declare that attribute `int`, or pass it as another argument."
+            f"Integers in the differentiated argument became floats: {', '.join(places)}. To keep one a constant, "
+            "declare that attribute `int` or `NDArray[np.int64]`, or pass it as another argument."
         )
 
 

@@ -164,8 +164,6 @@ class Vmap(Transformed):
 def vmap(f: np.ufunc, in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]: ...
 @overload
 def vmap(f: Callable[P, object], in_axes: object = 0, out_axes: object = 0) -> Callable[P, Any]: ...
-@overload
-def vmap(f: Callable[..., object], in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]: ...  # type: ignore[overload-cannot-match]
 @keeps_compiled
 def vmap(f: Callable[..., object], in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]:
     """`f` applied to each slice of its arguments along `in_axes`, with the results stacked along `out_axes`.

@@ -1,3 +1,4 @@
+import json
 import math
 
 import numpy as np
@@ -252,3 +253,20 @@ def test_an_expression_is_plain_data_to_tapes_and_transforms():
         assert type(gradient) is np.ndarray and list(gradient) == [40, 80]
     assert fast.explain(double).compiled
     assert ad.jit(with_own_variable)(2.0) == 12 and ad.jit(with_own_variable).explain(2.0).compiled
+
+
+def test_an_old_value_that_was_kept_is_never_taken_for_the_variable():
+    w = ad.Variable([1.0])
+    copied, scaled = w.copy(), w * 1
+    graph = ad.Graph()
+    distance = np.sum((graph.constant(1.0) * w - copied) ** 2)
+    w.assign([3.0])
+    for use in (lambda: ad.Session(graph).run(distance), lambda: distance + scaled):
+        with pytest.raises(ad.Error, match="graph.constant"):
+            use()
+    assert ad.Session(graph).run(w - graph.constant(scaled)) == 2
+
+
+def test_item_and_tolist_give_pythons_numbers():
+    w = ad.Variable([1.0, 2.0])
+    assert json.dumps([w.tolist(), np.sum(w).item(), (w > 1).tolist()]) == "[[1.0, 2.0], 3.0, [false, true]]"

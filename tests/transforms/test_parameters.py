@@ -2,6 +2,7 @@ import functools
 import warnings
 from dataclasses import dataclass, field
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -145,6 +146,16 @@ def test_every_way_back_to_an_object_leads_to_its_parameters(wrap):
 def test_one_object_given_twice_has_two_gradients():
     p = Plain(2.0, V)
     assert [g.a for g in ad.grad(lambda p, q: p.a * q.a**2, (0, 1))(p, p)] == [4, 8]
+
+
+def test_a_named_tuple_declares_its_integers_too():
+    class Named(NamedTuple):
+        a: float
+        b: np.ndarray
+        n: int = 2
+
+    found = ad.grad(loss)(make(Named))
+    assert (found.a, type(found.n)) == (27, int) and ad.hvp(loss)(make(Named), found).n == 2
 
 
 def test_a_declaration_does_not_freeze_a_fraction():

@@ -6,12 +6,14 @@ Order k is checked by differences of the claim of order k - 1, which has passed 
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from autodiff import capture
+from autodiff.check.advice import is_value_and_gradient, note_randomness, suggesting_an_engine, unflagged_pair
 from autodiff.check.comparison import Claim, Comparison
 from autodiff.check.engines import Derivative, Function, TapeEngine, choose_engine
 from autodiff.check.layout import Layout
@@ -80,7 +82,7 @@ def check_gradient(
     f: Callable[..., Any],
     x: Any,
     *args: Any,
-    grad: Callable[..., Any] | str | None = None,
+    grad: Callable[..., Any] | str | Literal[True] | None = None,
     argnums: int | Sequence[int] = 0,
     order: int = 1,
     compiled: bool = False,
@@ -98,6 +100,7 @@ def check_gradient(
         *args: Its further arguments.
         grad: The claim: a function with the arguments of `f` that returns its gradient (its Jacobian, if `f` returns
             an array), or `"torch"` or `"jax"`. The default is our tape, or the library whose arrays the point holds.
+            With `True`, `f` returns `(value, gradient)`, as for SciPy's `jac=True`.
         argnums: The argument, or the tuple of arguments, to differentiate.
         order: The highest order of derivative to check.
         compiled: Whether to run the claim through `jit`.
@@ -126,13 +129,17 @@ def check_gradient(
     flat, rng = inputs.flat(start), np.random.default_rng(seed)
     ours = type(engine) is TapeEngine
     function, traceable = arguments.bind(f), arguments.bind(f, ours)
+    if grad is True:
+        function, traceable = _half(function, 0), _half(traceable, 0)
     evaluations, resolution = 0, 0.0
 
-    with quietly():
+    with quietly(), suggesting_an_engine(f) if ours and grad is None else nullcontext():
         for level in range(1, max(order, 2 if hessian or hvp else 1) + 1):
             comparison = Comparison(_on_numpy(engine, function), inputs, flat, rng)
             comparison.progress = progress or comparison.progress
-            written = {1: grad if callable(grad) else None, 2: hessian or hvp}.get(level)
+            if level == 1 and grad is None and is_value_and_gradient(comparison.result, inputs):
+                raise unflagged_pair()
+            written = {1: f if grad is True else grad if callable(grad) else None, 2: hessian or hvp}.get(level)
             transposed = None
             if written is None:
                 source, claim = engine.name, _automatic(engine, traceable)
@@ -140,11 +147,14 @@ def check_gradient(
                 source = _name(written, "the function given") + (" under jit" if compiled else "")
                 is_product = level == 2 and written is hvp
                 bound = arguments.bind(written, ours and compiled)
+                bound = _half(bound, 1) if level == 1 and grad is True else bound
                 claim, transposed = _written(engine, bound, source, comparison, is_product)
             report = comparison.run(_from_numpy(engine, claim), transposed and _from_numpy(engine, transposed))
             if report and 1 < comparison.outputs.size <= max_rows:
                 report = comparison.resolve_rows(report)
             weights = comparison.outputs.tree(comparison.weights)
+            if not report:
+                note_randomness(report, comparison)
             if report.verdict == "fail" and written is None and ours:
                 _blame(report, comparison, traceable, compiled)
             evaluations += comparison.evaluations
@@ -157,6 +167,17 @@ def check_gradient(
     report.point = inputs.tree(flat)
     report.reproduce = _call_text(f, (x, *args), arguments, {**options, "max_rows": max_rows, "seed": seed})
     return report
+
+
+def _half(function: Function, position: int) -> Function:
+    """The value, or the gradient, of a function that returns both."""
+
+    def half(point: Any) -> Any:
+        if type(pair := function(point)) not in (tuple, list) or len(pair) != 2:
+            raise Error(f"grad=True, but the function returned {pair!r:.60}.", "return (value, gradient).")
+        return pair[position]
+
+    return half
 
 
 def _on_numpy(engine: TapeEngine, function: Function) -> Function:

@@ -35,7 +35,7 @@ class Comparison:
         self.function, self.inputs, self.x, self.rng = function, inputs, x, rng
         self.evaluations, self.beside = 1, 0.0
         self.progress: Callable[[], Any] = lambda: None
-        result = function(inputs.tree(x))
+        self.result = result = function(inputs.tree(x))
         self.outputs = Layout(result, "The function's result")
         self.value = self.outputs.flat(result)
         self.weights = np.ones(1) if self.outputs.size == 1 else self._balanced_weights()
@@ -99,6 +99,14 @@ class Comparison:
         line = survey.fault.proof.line if survey.fault else survey.lines[0]
         report.error_curve = lambda: _error_curve(line)
         return report
+
+    def claim_is_random(self) -> bool:
+        gradient = self._flat_claim(self.claim(self.outputs.tree(self.weights)))
+        try:
+            first = gradient(self.x)
+            return not all(np.array_equal(first, gradient(self.x), equal_nan=True) for _ in range(3))
+        except NaNGradientError:
+            return False
 
     def resolve_rows(self, columns: Report) -> Report:
         """After `run` has passed the columns of a Jacobian: the report on its single entries."""

@@ -101,11 +101,11 @@ class JaxEngine(TapeEngine):
 def choose_engine(grad: Any, point: Any, compiled: bool) -> TapeEngine:
     """The engine that `grad` names, or else the one whose arrays the point is made of."""
     engines = {"tape": TapeEngine, "torch": TorchEngine, "jax": JaxEngine}
-    if grad is None or callable(grad):
+    if grad is None or grad is True or callable(grad):
         modules = {type(leaf).__module__.split(".")[0] for leaf in flatten(point)[0]}
         grad = "torch" if "torch" in modules else "jax" if modules & {"jax", "jaxlib"} else "tape"
     if not isinstance(grad, str) or grad not in engines:
-        raise Error(f"grad is {grad!r:.60}.", 'pass a function, None for our tape, "torch" or "jax".')
+        raise Error(f"grad is {grad!r:.60}.", 'pass a function, True, None for our tape, "torch" or "jax".')
     return engines[grad](compiled)
 
 

@@ -29,7 +29,9 @@ def check_entry(entry: Entry, *, order: int = 1, compiled: bool = False, seed: i
                 options: dict[str, Any] = {"order": order, "compiled": compiled, "seed": draw}
                 if reports:  # Rows cost several times as much as the rest, so only the first draw has them.
                     options["max_rows"] = 0
-                reports.append(check_gradient(function, *point, argnums=tuple(range(len(point))), **options))
+                reports.append(
+                    check_gradient(function, *point, argnums=tuple(range(len(point))), grad="tape", **options)
+                )
             except Exception as error:
                 cause = error.cause if isinstance(error, Error) else error
                 return Report("fail", f"it raised {type(error).__name__}: {cause}", np.inf, seed=draw)

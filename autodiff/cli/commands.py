@@ -6,11 +6,13 @@ import shlex
 import warnings
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autodiff.check import Report, check_gradient
+from autodiff.check.advice import is_value_and_gradient, suggesting_an_engine
 from autodiff.check.api import Arguments
 from autodiff.check.engines import choose_engine
 from autodiff.check.layout import Layout
@@ -23,6 +25,8 @@ from autodiff.tensor.trees import map_leaves
 
 if TYPE_CHECKING:
     from autodiff.cli.judge import Judge
+
+_SOURCES = {"tape": "tape", "torch": "torch", "jax": "jax", "true": True, "True": True}
 
 
 def run(options: Namespace) -> Results:
@@ -48,7 +52,7 @@ def _function(options: Namespace) -> Results:
     loader = Loader()
     f = loader.function(options.target)
     claims: dict[str, Any] = {
-        name: given if name == "grad" and given in ("tape", "torch", "jax") else loader.function(given, options.target)
+        name: _SOURCES[given] if name == "grad" and given in _SOURCES else loader.function(given, options.target)
         for name in ("grad", "hessian", "hvp")
         if (given := getattr(options, name))
     }
@@ -58,7 +62,8 @@ def _function(options: Namespace) -> Results:
     for at in Arguments(values, argnums).positions if options.dtype else []:
         values[at] = map_leaves(lambda leaf: _converted(leaf, options.dtype), values[at])
     arguments = Arguments(values, argnums)
-    _try_once(f, arguments, claims.get("grad"), options)
+    if _returns_its_gradient(f, arguments, claims.get("grad"), options):
+        claims["grad"] = True
     with progress(f"Evaluating {options.target}") as advance:
         claims |= {"order": options.order, "compiled": options.compiled, "seed": options.seed}
         report = check_gradient(f, *values, argnums=argnums, progress=advance, **claims)
@@ -99,17 +104,22 @@ def _arguments(f: Callable[..., Any], options: Namespace) -> tuple[list[Any], li
     return values, names
 
 
-def _try_once(f: Callable[..., Any], arguments: Arguments, grad: Any, options: Namespace) -> None:
+def _returns_its_gradient(f: Callable[..., Any], arguments: Arguments, grad: Any, options: Namespace) -> bool:
+    """Whether `f` has SciPy's form `(value, gradient)`. Any other result has to suit the options."""
     inputs = Layout(arguments.point, "The point")
     point = choose_engine(grad, arguments.point, False).convert(inputs.tree(inputs.flat(arguments.point)))
-    with quietly():
-        outputs = Layout(arguments.bind(f)(point), f"The result of {options.target}")
+    with quietly(), suggesting_an_engine(f) if grad is None else nullcontext():
+        result = arguments.bind(f)(point)
+    if grad is True or (grad is None and not options.jacobian and is_value_and_gradient(result, inputs)):
+        return True
+    outputs = Layout(result, f"The result of {options.target}")
     if outputs.size > 1 and not options.jacobian:
         found = f"an array of shape {outputs.shapes[0]}" if outputs.shapes[0] else "a complex number"
         raise UsageError(
             f"{options.target} returned {found if len(outputs.shapes) == 1 else f'{len(outputs.shapes)} values'}, "
             "not a real scalar; reduce it to one number, or pass --jacobian to check its Jacobian"
         )
+    return False
 
 
 def _formula(options: Namespace) -> Results:

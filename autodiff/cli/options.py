@@ -5,6 +5,8 @@ import math
 import re
 from collections.abc import Sequence
 
+from autodiff import __version__
+
 EXAMPLES = """\
 examples:
   gradient-check model.py:loss --at point.npy                     our tape's gradient of loss
@@ -41,13 +43,14 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     add = parser.add_argument_group("what to check").add_argument
     add("target", nargs="?", metavar="TARGET", help="file.py:function or package.module:function")
     add("--expr", metavar="FORMULA", help="a formula of up to 500 characters; it is never run as Python")
     add("--ops", action="store_true", help="every rule in the table, after importing the file or module TARGET")
     add("--only", metavar="REGEX", help="with --ops, the entries whose names match")
     add = parser.add_argument_group("the claim").add_argument
-    add("--grad", metavar="TARGET", help="a hand-written gradient, or torch or jax (default: our tape)")
+    add("--grad", metavar="TARGET", help="a hand-written gradient, torch, jax, or true if TARGET also returns it")
     add("--hessian", metavar="TARGET", help="a hand-written Hessian")
     add("--hvp", metavar="TARGET", help="a hand-written Hessian-vector product, hvp(x, v)")
     add("--jacobian", action="store_true", help="the function returns an array: check its Jacobian")

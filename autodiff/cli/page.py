@@ -5,9 +5,9 @@ from html import escape
 
 import numpy as np
 
-from autodiff.check.problem import Array
 from autodiff.check.report import CurvePoint, Report, Status
 from autodiff.cli.output import Results
+from autodiff.differences.problem import Array
 
 WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN = 640, 300, 64, 46, 16
 MOST_CELLS = 48  # Along one side of a map; beyond that a cell stands for a block of entries.

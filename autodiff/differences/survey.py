@@ -11,6 +11,7 @@ import numpy as np
 from autodiff.differences.line import SIGNIFICANT, Line, Window, aim
 from autodiff.differences.locate import Explained, Fault, Reading, examine
 from autodiff.differences.problem import Array, Problem, median
+from autodiff.differences.windows import look_past_window
 
 VOUCH = 0.05  # An entry known no better than this, relative to itself, makes the check inconclusive.
 PATIENCE = 100  # Calls after which an entry that can be vouched for with room to spare is left alone.
@@ -54,6 +55,7 @@ class Survey:
                 groups += self._test(group)
         if not self.fault and finite.all():
             self._look_far()
+            self.fault = self.fault or look_past_window(problem)
 
     def _examine(self, line: Line, goal: float) -> Window | None:
         self.lines.append(line)

@@ -290,3 +290,36 @@ def test_numerical_gradient():
 )
 def test_numerical_gradient_chooses_its_step(f, x, slope, accuracy):
     assert numerical_gradient(f, x) == pytest.approx(slope, rel=accuracy)
+
+
+def test_scipys_value_and_gradient_form_is_checked_and_never_passed_unchecked():
+    def pair(w, factor):
+        return np.sum(w**2), factor * w
+
+    assert ad.check_gradient(pair, np.ones(2), 2.0, grad=True, order=2)
+    assert ad.check_gradient(pair, np.ones(2), 7.0, grad=True).pattern == "factor"
+    assert ad.check_gradient(pair, np.ones(2), 7.0, grad="tape")
+    with pytest.raises(ad.Error, match="grad=True"):
+        ad.check_gradient(pair, np.ones(2), 7.0)
+    with pytest.raises(ad.Error, match="return .value, gradient."):
+        ad.check_gradient(np.sum, np.ones(2), grad=True)
+
+
+def test_a_random_function_is_named_as_one():
+    rng = np.random.default_rng(0)
+    report = ad.check_gradient(lambda w: np.sum(w**2 * (rng.random(20) > 0.5)), np.ones(20))
+    assert report.verdict == "inconclusive" and "is random" in report.reason
+
+
+@pytest.mark.parametrize("width", [0, 1e-12, 1e-5])
+def test_the_slope_within_a_guards_tiny_window_fails(width):
+    def f(x):
+        return 0.0 if abs(x) <= width else np.sin(x)
+
+    assert ad.check_gradient(f, 0.0, grad=np.cos) and ad.check_gradient(f, 0.0)
+    assert ad.check_gradient(f, 0.0, grad=lambda x: 0.0 if abs(x) <= width else np.cos(x)).verdict == "fail"
+
+
+def test_a_narrow_feature_is_no_guard():
+    assert ad.check_gradient(lambda x: np.clip(x, -1e-9, 1e-9), 0.0)
+    assert ad.check_gradient(lambda x: 1e-9 * np.tanh(1e9 * x), 0.0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autodiff import check_gradient
+from autodiff import Error, check_gradient
 
 X = np.array([0.3, 0.7, 1.1])
 
@@ -25,3 +25,10 @@ def test_jax():
     assert (report.verdict, report.source) == ("pass", "JAX")
     assert check_gradient(jnp.exp, jnp.asarray(X + 0.5j))
     assert check_gradient(lambda x: (x * jax.lax.stop_gradient(x)).sum(), X, grad="jax").pattern == "factor"
+
+
+@pytest.mark.parametrize(("library", "module"), [("torch", "torch"), ("jax", "jax.numpy")])
+def test_a_function_of_another_library_gets_its_engine_suggested(library, module):
+    space = {"xp": pytest.importorskip(module)}
+    with pytest.raises(Error, match=f"--grad {library}"):
+        check_gradient(eval("lambda x: xp.sum(xp.sin(x))", space), np.ones(2))

@@ -29,6 +29,8 @@ def nothing(x): pass
 def broken(x): return 1 / 0
 def fit(w, data): return np.sum(np.log(w) * data)
 def chatty(x): print("step"); return x * x
+def pair(x): return loss(x), dloss(x)
+def wrong_pair(x): return loss(x), 2 * dloss(x)
 size = 3
 """
 
@@ -179,3 +181,14 @@ def test_a_small_check_imports_nothing_heavy(run):
     command = [sys.executable, "-c", script, "model.py:loss", "--at", "1,2"]
     words = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
     assert "PASS:" in words and not words & {"scipy", "sympy", "llvmlite", "rich", "hypothesis"}
+
+
+def test_scipys_value_and_gradient_form(run):
+    assert run("model.py:pair --at 1,2")[0] == run("model.py:pair --at 1,2 --grad true")[0] == 0
+    assert run("model.py:wrong_pair --at 1,2")[0] == 1
+    status, _, complaint = run("model.py:wrong_pair --at 1,2 --jacobian")
+    assert status == 2 and "--grad true" in complaint
+
+
+def test_version(run):
+    assert run("--version")[:2] == (0, f"gradient-check {autodiff.__version__}\n")

@@ -16,13 +16,14 @@ from autodiff.tape.replay import require_open_path
 from autodiff.tape.variable import Variable, open_tapes
 from autodiff.tensor import escapes
 from autodiff.tensor.batched import map_batch
+from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.parameters import flatten, map_leaves
 from autodiff.tensor.tensor import Tensor, unwrap, wrap
 from gradients import Error, NoRuleError, Spec
 from gradients.base.arithmetic import stop_gradient
 from gradients.custom import conjugated, custom_op
 from gradients.errors import Site, describe_site, user_site
-from gradients.traced import filled, zeros
+from gradients.traced import filled, observe, zeros
 
 
 class BareTape:
@@ -222,10 +223,34 @@ class BareTape:
             )
         count = target.size // max(len(target), 1)
         basis = np.eye(count, dtype=target.dtype).reshape(count, 1, *target.shape[1:])
+        # One more seed weights each row differently, which shows whether the rows are independent.
+        rng = np.random.default_rng(0)
+        by_row, by_entry = (
+            rng.uniform(1, 2, size).astype(np.finfo(np.result_type(target.dtype, np.float16)).dtype)
+            for size in (len(target), count)
+        )
+        witness = np.outer(by_row, by_entry).reshape(1, *target.shape)
         with self._sweeping():
             targets, seeds = self._targets([target]), [np.broadcast_to(basis, (count, *target.shape))]
+            seeds, size = [np.concatenate([seeds[0], witness])], count + 1
             ((rows,),) = self._differentiate(
-                [source], lambda xs: [map_batch(lambda gs: self.recording.pullback(targets, gs, xs), seeds, count)]
+                [source], lambda xs: [map_batch(lambda gs: self.recording.pullback(targets, gs, xs), seeds, size)]
             )
-        rows = zeros(Spec((count, *source.shape), source.dtype)) if rows is None else conjugated(rows)
+        if rows is not None and all_eager(rows):
+            _require_separate_rows(np.asarray(observe(rows)), by_row, by_entry)
+        rows = zeros(Spec((count, *source.shape), source.dtype)) if rows is None else conjugated(rows[:count])
         return boundary.export([np.moveaxis(rows, 0, 1).reshape(target.shape + source.shape[1:])])[0]
+
+
+@np.errstate(all="ignore")
+def _require_separate_rows(found: np.ndarray, by_row: np.ndarray, by_entry: np.ndarray) -> None:
+    """`found` has the cotangents of each entry of a row, and last that of all entries, with these weights."""
+    found = found.reshape(len(found), len(by_row), found[0].size // max(len(by_row), 1))
+    expected = by_row[:, None] * np.tensordot(by_entry, found[:-1], 1)
+    size = np.tensordot(by_entry, np.abs(found[:-1]), 1).max(-1, keepdims=True, initial=0)
+    eps = np.finfo(found.dtype).eps
+    if np.any(np.abs(found[-1] - expected) > eps**0.5 * size + 100 * eps * max(size.max(initial=0), 1e-3)):
+        raise Error(
+            "batch_jacobian needs rows that do not depend on each other, but these do, as after a mean over the batch.",
+            "use tape.jacobian, or pass what the rows share through stop_gradient(...).",
+        )

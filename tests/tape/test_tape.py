@@ -350,3 +350,11 @@ def test_threads_may_compute_with_one_watched_tensor():
     finally:
         sys.setswitchinterval(interval)
     assert_allclose(tape.gradient(total, x), sum(ad.grad(work)(start, factor) for factor in factors))
+
+
+def test_a_batch_jacobian_of_coupled_rows_is_refused():
+    with ad.Tape() as tape:
+        x = tape.watch(np.array([[1.0], [3.0]]))
+        y = (x - x.mean(0)) ** 2 * np.array([[1.0], [2.0]])
+    with pytest.raises(ad.Error, match="do not depend on each other"):
+        tape.batch_jacobian(y, x)

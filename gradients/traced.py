@@ -81,9 +81,6 @@ class Traced:
     def note_tie(self) -> None:
         """Say that Python is about to branch on an exact equality of this value, which holds."""
 
-    def rule_out(self, tie: bool) -> None:
-        """Say that this is a user's test for equality, which is as good as a branch if it is `tie` throughout."""
-
     def detached(self) -> Any:
         """This freshly made value, given a buffer of its own if it is a view of another's."""
         return self

@@ -12,7 +12,7 @@ import numpy as np
 
 from autodiff.capture import aliases
 from autodiff.capture.attributes import HIDDEN, Owner, read_runs_python, store_needs_care
-from autodiff.capture.handles import NUMBERS, TENSORS, peek
+from autodiff.capture.handles import NUMBERS, TENSORS
 from autodiff.capture.leftovers import note_attribute, note_items, note_key
 from autodiff.capture.observer import Use
 from autodiff.capture.operators import Operand, iterate
@@ -22,7 +22,7 @@ from autodiff.capture.resolver import route
 from autodiff.capture.twins import Treatment, know
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor.shadows import SHADOWS
-from gradients.traced import map_nested, may_vary, observe
+from gradients.traced import map_nested, observe
 
 SCALARS_AND_TENSORS = NUMBERS | TENSORS
 BUILTIN = frozenset({list, tuple, dict, str, set, frozenset, range, bytes})
@@ -169,15 +169,3 @@ def _is_always_followed(method: Any) -> bool:
 @lru_cache(maxsize=1024)
 def _has_python_methods(kind: type, use: Use) -> bool:
     return any(_is_always_followed(special(kind, name)) for name in use.value)
-
-
-def branch_on_equality(x: Any, y: Any) -> None:
-    """Note a tie between arrays in a condition, as in `if np.all(x == 0)`. A tensor notes ties of scalars itself."""
-    if x is y or not (type(x) in TENSORS or type(y) in TENSORS):
-        return
-    varying, values = [side for side in (x, y) if may_vary(side)], [peek(x), peek(y)]
-    if varying and all(type(value) in NUMBERS or type(value) is _ndarray for value in values):
-        ties = np.equal(*values)
-        if ties.size > 1 and ties.any():
-            for side in varying:
-                side.note_tie()

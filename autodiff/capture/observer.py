@@ -61,6 +61,9 @@ class Use(Enum):
 
 
 class Observer:
+    bookmark = 0
+    """How far it is through the calls whose outcomes it supplies. A repeated call sets this back."""
+
     # Reads are reported once made. The program goes on with whatever the method returns.
 
     def read_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:

@@ -17,11 +17,13 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.capture.observer import current
+
 Run = Callable[..., Any]
 
 
 class Journal:
-    __slots__ = ("outer", "seen", "states", "token")
+    __slots__ = ("bookmark", "outer", "seen", "states", "token")
 
     def __init__(self) -> None:
         self.seen: dict[int, object] = {}
@@ -29,6 +31,7 @@ class Journal:
 
     def __enter__(self) -> Journal:
         self.outer = _current.get()
+        self.bookmark = 0 if (observer := current.get()) is None else observer.bookmark
         self.token: Token[Journal | None] = _current.set(self)
         return self
 
@@ -38,7 +41,7 @@ class Journal:
     def first_draw(self, generator: object) -> None:
         if self.outer is not None:
             self.outer.draw(generator)
-        self.states.append((type(generator), _state(generator)))
+        self.states.append((type(generator), state_of_generator(generator)))
 
     def draw(self, generator: object) -> None:
         if id(generator) not in self.seen:
@@ -58,16 +61,24 @@ class Repeat(Journal):
         super().__init__()
         self.first = first
 
+    def __enter__(self) -> Journal:
+        super().__enter__()
+        if (observer := current.get()) is not None:
+            observer.bookmark = self.first.bookmark
+        return self
+
     def __exit__(self, *exception: object) -> None:
         super().__exit__()
+        if (observer := current.get()) is not None:
+            observer.bookmark = self.bookmark
         for generator, (_, state) in reversed(list(zip(self.seen.values(), self.states))):
-            _set_state(generator, state)
+            set_generator(generator, state)
 
     def first_draw(self, generator: object) -> None:
-        for kind, state in self.first.states[len(self.states) :][:1]:
-            self.states.append((type(generator), _state(generator)))
-            return _set_state(generator, state) if kind is type(generator) else None
-        return self.states.append((type(generator), _state(generator)))
+        earlier = self.first.states[len(self.states) :]
+        self.states.append((type(generator), state_of_generator(generator)))
+        if earlier and earlier[0][0] is type(generator):
+            set_generator(generator, earlier[0][1])
 
     def is_silent(self) -> bool:
         return True
@@ -76,13 +87,13 @@ class Repeat(Journal):
 _current: ContextVar[Journal | None] = ContextVar("journal", default=None)
 
 
-def _state(generator: Any) -> object:
+def state_of_generator(generator: Any) -> object:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     return generator.getstate() if isinstance(generator, random.Random) else generator.get_state(legacy=False)
 
 
-def _set_state(generator: Any, state: Any) -> None:
+def set_generator(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
     elif isinstance(generator, random.Random):

@@ -28,7 +28,7 @@ from gradients import Op, Spec, Traced
 from gradients.base.arithmetic import astype, greater
 from gradients.base.reductions import all_of, any_of, argmax, argmin
 from gradients.base.selection import kink
-from gradients.errors import PINNED_SITE, Site, user_site
+from gradients.errors import PINNED_SITE, Site, line_of, user_site
 from gradients.families.batching import align
 from gradients.traced import shape_of
 
@@ -38,8 +38,8 @@ THIN = 1e-3
 """A bound this close to a whole number is a tolerance. A wider one marks a piece that the function is meant to have."""
 NEGLIGIBLE = 1e-6
 """A margin this small, relative to what is compared, is no chance. A constant this small only keeps a divisor off 0."""
-FINE = 300
-"""The number of steps or entries from which a scan or a table stands in for a continuum."""
+FINE = 10_000
+"""The number of entries from which a table stands in for a continuum."""
 MANY_DIGITS = 1e5
 """Rounding a number this large keeps five digits, which is done to make a key rather than a step."""
 FADING, CLOSING, CLOSED = 0.8, 1 / 16, 4
@@ -54,7 +54,7 @@ class Kind(enum.Enum):
     GUARD = "found a value within a tiny tolerance"
     OFFSET = "added a tiny constant to zero"
     SEARCH = "closed in on a number by comparisons"
-    SCAN = "picked one of many fine steps by comparisons"
+    LOOKUP = "picked one entry of a fine grid"
     ROUNDING = "rounded a value to many digits"
     KEY = "used an exact equality that held, or a number's text as a key"
 
@@ -111,6 +111,13 @@ def as_numbers(values: Sequence[Any]) -> Sequence[Any] | None:
     return None if any(isinstance(x, (Traced, Spec)) for x in values) else values
 
 
+def tests_truth(op: Op, params: dict[str, Any]) -> bool:
+    """Whether `op` asks if its operands are zero."""
+    if op is astype:
+        return np.dtype(params["dtype"]).kind == "b"
+    return op.evaluate in _TRUTH_TESTS or op is any_of or op is all_of
+
+
 def window(bound: object) -> tuple[float, float]:
     """The centre and half-width of what a constant such as `1e-12` or `1 - 1e-9` fences off. The width is else 0."""
     if not issubclass(type(bound), (float, np.floating)) or not abs(bound) < 4:
@@ -123,33 +130,13 @@ def window(bound: object) -> tuple[float, float]:
 class _Line:
     """The margins that one line of code has met, and the comparisons with which it closed in."""
 
-    __slots__ = ("calm", "count", "crossing", "envelope", "largest", "last", "residual", "run", "searches", "walls")
+    __slots__ = ("count", "envelope", "largest", "residual", "run", "searches", "walls")
 
     def __init__(self) -> None:
         self.envelope = self.largest = self.residual = 0.0
-        self.run = self.count = self.calm = 0
-        self.last: tuple[Any, ...] = ()
-        self.crossing: tuple[Any, ...] = ()
+        self.run = self.count = 0
         self.walls: list[Decision] = []
         self.searches: list[list[Decision]] = []
-
-    def meet(self, op: Op, parents: Sequence[int], x: Any, y: Any, is_below: bool) -> None:
-        """Keep the last two comparisons, if they are the first to differ after many that did not."""
-        before, self.last = self.last, (is_below, op, parents, x, y)
-        if before and before[0] == is_below:
-            self.calm, self.crossing = self.calm + 1, ()
-        else:
-            self.calm, self.crossing = 0, (before, self.last) if self.calm >= FINE else ()
-
-    def scans(self, site: Site | None) -> list[list[Decision]]:
-        """The two steps that enclose the answer, if this line stepped up to a crossing and then stopped."""
-        if not self.crossing:
-            return []
-        _, _, parents, x, y = self.last
-        # A residual that falls through a tolerance is a test of convergence, whose last step changes next to nothing.
-        if not all(parents) and 0 < 10 * abs(y if parents[0] else x) < self.largest:
-            return []
-        return [[_decision(Kind.SCAN, op.evaluate, at, operands, site) for _, op, at, *operands in self.crossing]]
 
     def closes_in(self, margin: float) -> bool:
         self.count += 1
@@ -171,12 +158,12 @@ class _Line:
 class Decisions:
     """The decisions of one recording that pass the screen."""
 
-    __slots__ = ("allowance", "closed", "comparisons", "detached", "estimated", "found", "lines", "scans")
+    __slots__ = ("allowance", "closed", "comparisons", "detached", "estimated", "found", "lines", "searches")
 
     def __init__(self) -> None:
         self.found: list[Decision] = []
         self.lines: dict[Site | None, _Line] = {}
-        self.scans: list[list[Decision]] = []
+        self.searches: list[list[Decision]] = []
         self.closed = self.comparisons = 0
         self.estimated = False
         """Whether an inner transform gave a limit for its result, which is less exact than rounding."""
@@ -192,19 +179,14 @@ class Decisions:
             return
         if op in COMPARING_OPS:
             self.compared(op, parents, *numbers, user_site(3))
-        elif (
-            op.evaluate in _TRUTH_TESTS
-            or op is any_of
-            or op is all_of
-            or (op is astype and np.dtype(params["dtype"]).kind == "b")
-        ):
+        elif tests_truth(op, params):
             for parent, x in zip(parents, numbers):
                 if parent:
                     self._tied(Kind.EQUALITY, (parent, 0), x, 0.0, user_site(3))
         elif op.evaluate in _ROUNDINGS or op is astype:
             self.rounded(np.trunc if op is astype else op.evaluate, parents, numbers)
         elif is_asked and _is_fine_lookup(op, _first_example(unrecorded(operands[0])), params):
-            self._add(Kind.SCAN, _Lookup(op, params), parents, list(map(unrecorded, operands)), user_site(3))
+            self._add(Kind.LOOKUP, _Lookup(op, params), parents, list(map(unrecorded, operands)), user_site(3))
 
     def compared(self, op: Op, parents: Sequence[int], x: Any, y: Any, site: Site | None) -> None:
         self.comparisons += 1
@@ -230,7 +212,6 @@ class Decisions:
             line.residual = max(line.residual, min(abs(left), abs(right)))
         if line.closes_in(margin):
             line.walls.append(_decision(Kind.SEARCH, op.evaluate, parents, (x, y), site))
-        line.meet(op, parents, x, y, left < right)
 
     def _ordered_arrays(self, op: Op, parents: Sequence[int], x: Any, y: Any, site: Site | None) -> None:
         shape = self._tied(Kind.TIE, parents, x, y, site)
@@ -314,11 +295,11 @@ class Decisions:
                     op, parents, operands, _, _, site = records[index]
                     self.selected(op, parents, operands, site)
         self.closed = len(ops)
-        return bool(self.found or self.scans or self.lines and self.groups())
+        return bool(self.found or self.searches or self.lines and self.groups())
 
     def selected(self, op: Op, parents: Sequence[int], operands: Sequence[Any], site: Site | None) -> None:
-        if op.evaluate in _SIGNS:
-            at = _SIGNS[op.evaluate]
+        if op.evaluate in SIGNS:
+            at = SIGNS[op.evaluate]
             if parents[at] and (numbers := as_numbers(operands[at : at + 1])) and numbers[0].dtype.kind == "f":
                 self.compared(greater, (parents[at], 0), numbers[0], 0.0, site)
         elif not all(parents) and window(bound := operands[parents.index(0)])[1]:
@@ -326,20 +307,19 @@ class Decisions:
                 self._fenced(np.greater, (max(parents), 0), (x, bound), x, bound, site)
 
     def adopt(self, group: list[Decision]) -> None:
-        if group[0].kind in (Kind.SEARCH, Kind.SCAN):
-            self.scans.append(group)
+        if group[0].kind is Kind.SEARCH:
+            self.searches.append(group)
         else:
             self.found += group
 
     def clear(self) -> None:
-        self.found, self.lines, self.scans = [], {}, []
+        self.found, self.lines, self.searches = [], {}, []
 
     def groups(self) -> list[list[Decision]]:
         """What has passed the screen. The walls of one guard, or of one search, go together."""
         for line in self.lines.values():
             line.end_run()
-        groups = [*self.scans, *(walls for line in self.lines.values() for walls in line.searches)]
-        groups += [walls for site, line in self.lines.items() for walls in line.scans(site)]
+        groups = [*self.searches, *(walls for line in self.lines.values() for walls in line.searches)]
         guards: dict[object, list[Decision]] = {}
         for decision in self.found:
             if decision.kind is Kind.GUARD:  # As in `-eps < x < eps`.
@@ -348,15 +328,20 @@ class Decisions:
                 groups.append([decision])
         return [*groups, *guards.values()]
 
+    def _on_line_of(self, site: Site | None) -> tuple[list[_Line], bool]:
+        """What has been compared on that line of source, where `while` has two tests; and whether a guard failed."""
+        own = [at for at in self.lines if at and site and at[0] is site[0] and line_of(at) == line_of(site)]
+        held = sum(found.kind is Kind.GUARD and found.site in own for found in self.found)
+        return [self.lines[at] for at in own], 0 < held < sum(self.lines[at].count for at in own)
+
+    def iterates(self, site: Site | None) -> bool:
+        """Whether the guard at `site` is a test of convergence, which failed before it held."""
+        return self._on_line_of(site)[1]
+
     def unconverged(self, site: Site | None) -> float:
         """How much of its first residual an iteration that ended at `site` has left. Its slope lacks about as much."""
-        line, sites = self.lines.get(site), [found.site for found in self.found if found.kind is Kind.GUARD]
-        return line.residual / line.largest if line and line.largest and 0 < sites.count(site) < line.count else 0.0
-
-    def is_only_test(self, site: Site | None) -> bool:
-        """Whether the line at `site` has done nothing but find guards that hold, as a test of convergence has not."""
-        line = self.lines.get(site)
-        return line is None or line.count <= sum(decision.site == site for decision in self.found)
+        lines, iterates = self._on_line_of(site)
+        return max(x.residual for x in lines) / (max(x.largest for x in lines) or 1) if iterates else 0.0
 
 
 def _decision(
@@ -428,11 +413,11 @@ def _best_is_close(op: Op, table: np.ndarray, params: dict[str, Any]) -> bool:
     row = table[tuple(slice(None) if axis in params["axis"] else 0 for axis in range(table.ndim))]
     best = int(np.argmin(row) if op is argmin else np.argmax(row))
     with np.errstate(all="ignore"):
-        return 0 < best < len(row) - 1 and bool(np.ptp(row[best - 1 : best + 2]) * FINE < 3 * np.ptp(row))
+        return 0 < best < len(row) - 1 and bool(np.ptp(row[best - 1 : best + 2]) * FINE < 10 * np.ptp(row))
 
 
 _TRUTH_TESTS = frozenset({np.logical_and, np.logical_or, np.logical_xor, np.logical_not})
 _ROUNDINGS = frozenset({np.floor, np.ceil, np.trunc, np.rint, np.floor_divide})
-_SIGNS: dict[object, int] = {np.sign: 0, np.heaviside: 0, np.copysign: 1}
-SELECTING = frozenset({np.maximum, np.minimum, np.fmax, np.fmin, *_SIGNS})
+SIGNS: dict[object, int] = {np.sign: 0, np.heaviside: 0, np.copysign: 1}
+SELECTING = frozenset({np.maximum, np.minimum, np.fmax, np.fmin, *SIGNS})
 """What is recorded, and yet chooses a side: by a sign, or as `maximum(r, 1e-15)` does."""

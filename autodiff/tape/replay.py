@@ -216,16 +216,16 @@ def meets_convention(records: Records, walls: Sequence[Wall]) -> bool:
     Their convention is the mean of two sides, and a comparison picks one, so together they give the slope of neither.
     """
     tied = {at for wall in walls if wall.kind in EXACT for found in wall.group for at in found.parents} - {0}
-    kinked = (index for index, op in enumerate(records.ops()) if op.evaluate in _KINKED)
+    kinked = (index for index, op in enumerate(records.ops()) if op.evaluate in KINKED)
     return bool(tied) and any(not tied.isdisjoint(records[index][1]) for index in kinked)
 
 
-_KINKED = frozenset({np.absolute, np.fabs, np.maximum, np.minimum, np.fmax, np.fmin})
+KINKED = frozenset({np.absolute, np.fabs, np.maximum, np.minimum, np.fmax, np.fmin})
 _FIXES = {
     Kind.SEARCH: "use scipy.optimize.brentq or another solver, which is differentiated at its solution. Or compare "
     "stop_gradient(value), and end with one Newton step.",
-    Kind.SCAN: "interpolate between the two steps that enclose the answer, or use a solver or one of solve_ivp's "
-    "events. If the choice is meant as a constant, make it on stop_gradient(value).",
+    Kind.LOOKUP: "interpolate between the entries that enclose the answer, or use a solver. If the choice is meant as "
+    "a constant, make it on stop_gradient(value).",
     Kind.ROUNDING: "do not round, or bypass the cache whose key this is. If the result is meant as a constant, round "
     "stop_gradient(value).",
 }
@@ -245,7 +245,7 @@ def require_open_path(recording: Recording) -> None:
     """For a bare tape, which cannot call the code again: refuse a confined path, unless one side of it is open."""
     if not recording.decisions.close(recording.records) or not all_eager(*recording.point):
         return
-    groups = [x for x in recording.decisions.groups() if x[0].kind not in (Kind.OFFSET, Kind.ROUNDING, Kind.SCAN)]
+    groups = [x for x in recording.decisions.groups() if x[0].kind not in (Kind.OFFSET, Kind.ROUNDING, Kind.LOOKUP)]
     walls = Surroundings(recording, groups).walls()
     if any(wall.kind is not Kind.TIE for wall in walls) or meets_convention(recording.records, walls):
         why = "Its slope need not be the function's, and a bare tape cannot call your code again to find out."

@@ -17,31 +17,23 @@ from autodiff.graph.node import Node, topological_order
 from autodiff.graph.trace import Trace
 from autodiff.graph.windows import iota
 from autodiff.tape.recording import Taped
-from autodiff.tape.variable import open_tapes
 from autodiff.tensor.batched import BatchObserved
-from autodiff.tensor.deciding import COMPARING_OPS
 from autodiff.trace import numbers
 from autodiff.trace.deferred import Deferred, force, is_in_c_order, postponed, run_control
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.padded import Padded
 from autodiff.trace.selection import Selection
 from autodiff.trace.signals import Abandon, Lost, retrace_without
-from autodiff.trace.tracer import LARGE, NO_PARAMS, TIE, Tracer
+from autodiff.trace.tracer import LARGE, NO_PARAMS, Tracer
 from gradients import INDEX, Op, Traced
 from gradients.base.arithmetic import equal, not_equal
 from gradients.errors import user_site
-from gradients.traced import filled, observe, spec_of
+from gradients.traced import spec_of
 
 if TYPE_CHECKING:
     from autodiff.trace.tracing import Tracing
 
 _ENTRIES_PER_OP = 1000  # Working on so many takes about as long as recording one op.
-
-
-def _says_it_twice(ordering: Node, equality: Node) -> bool:
-    """Whether these are `norm > 0` and `norm != 0`, which `tensor.comparisons` joins since they mean the same."""
-    compares = ordering.op in COMPARING_OPS and equality.op in (equal, not_equal)
-    return compares and any(x is equality.inputs[0] for x in ordering.inputs)
 
 
 def _example_of(node: Node, known: Any) -> Any:
@@ -235,11 +227,8 @@ class Recorder:
         if op.multiple:
             return tuple(Tracer(x, part, self, passes and x.dtype.kind in "fc") for x, part in zip(made, known))
         result = Tracer(made, known, self, passes and made.dtype.kind in "fc")
-        if not self.replaying:
-            if op.may_fail or op.name == "reshape":
-                self._note(op, result)
-            if made.dtype.kind == "b" or made.dtype.kind == "i" and op.family in ("elementwise", "reduction"):
-                self._note_flag(op, operands, params, made, varies)
+        if not self.replaying and (op.may_fail or op.name == "reshape"):
+            self._note(op, result)
         return result
 
     def _evaluated(self, op: Op, values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:
@@ -278,17 +267,6 @@ class Recorder:
         elif "key" not in result.node.params or INDEX in result.node.params["key"]:
             self._risky.append(result)
 
-    def _note_flag(self, op: Op, operands: Sequence[Any], params: dict[str, Any], flag: Node, varies: bool) -> None:
-        """Keep what `flag` would be if no exact equality of differentiated values held."""
-        untied, inputs = self.tracing.untied, flag.inputs
-        if (op is equal or op is not_equal) and any(x.dtype.kind in "fc" for x in inputs):
-            if (varies or open_tapes.stack) and inputs[0] is not inputs[1]:
-                untied[flag] = filled(flag, op is not_equal)
-        elif len(inputs) == 2 and inputs[1] in untied and _says_it_twice(*inputs):
-            untied[flag] = untied[inputs[1]]
-        elif untied and any(x in untied for x in inputs):
-            untied[flag] = op(*[untied.get(node, x) for node, x in zip(inputs, operands)], **params)
-
     def replay(self, graph: Function, values: list[Any]) -> list[Any]:
         """Run a graph on values, and compute none of its results until they are asked for."""
         with self.deferring():
@@ -298,7 +276,7 @@ class Recorder:
 
     def observe(self, tracer: Tracer, coarsen: Callable[[Any], Any] | None = None) -> Any:
         """What `tracer` holds, or just `coarsen` of that, which from now on is guarded."""
-        untied, tracer = self.tracing.untied.get(tracer.node), self.own(tracer)
+        tracer = self.own(tracer)
         if coarsen and tracer.dtype.kind in "fc" and tracer.node not in self.tracing.settled:
             tracer = coarsen(tracer.as_strong())
         if (loop := self.loop_of(tracer)) is not None:
@@ -306,8 +284,6 @@ class Recorder:
         if not self._is_reached():
             raise Declined("needs the value of a number on a path that the data do not take", passing=True)
         value = self._force(tracer)
-        if untied is not None and not tracer.shape and (coarsen or tracer.dtype == bool) and observe(untied) != value:
-            raise Declined(TIE, passing=True)
         if tracer.node not in self.tracing.settled:
             if tracer.dtype.kind in "fc" and not coarsen or tracer.node.op is placeholder and tracer.shape:
                 self.tracing.settle(tracer)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,20 +70,6 @@ class Tracer(Value):
     def note_tie(self) -> None:
         if self.may_vary():
             raise Declined(TIE, passing=True)
-
-    def rule_out(self, tie: bool) -> None:
-        """Guard that this comparison is not `tie` throughout: the tape confirms such a gradient, and a plan cannot."""
-        innermost = self.recorder.tracing.innermost
-        if self.size and self.node in self.recorder.tracing.untied and not innermost.batched:
-            flag = self.all() if tie else self.any()
-            if flag.assume(not tie) == tie:
-                raise Declined(TIE, passing=True)
-
-    def lineage(self) -> Iterator[Op]:
-        node = self.node
-        while node.inputs:
-            yield node.op
-            node = node.inputs[0]
 
     def pick_from(self, x: Any) -> Any:
         return (

@@ -7,7 +7,6 @@ the call in the end is given that: another plan, a new trace, or the tape.
 from __future__ import annotations
 
 import copy
-import random
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture.observer import Observer
+from autodiff.capture.repeats import set_generator, state_of_generator
 from autodiff.trace.guards import kinds
 from autodiff.trace.guards.checks import Declined
 
@@ -26,24 +26,13 @@ class ArgumentChanged(Exception):
     """An unseen call has written to an array or a list that it was given, which the plan does not provide for."""
 
 
-def state_of_generator(generator: Any) -> Any:
-    if type(generator) is np.random.Generator:
-        return generator.bit_generator.state
-    return generator.getstate() if type(generator) is random.Random else generator.get_state(legacy=False)
-
-
 def is_same_state(a: Any, b: Any) -> bool:
     return all(is_same_state(a[key], b[key]) for key in a) if type(a) is dict else bool(np.all(a == b))
 
 
 def restore(states: dict[Any, Any]) -> None:
     for generator, state in reversed(states.items()):  # Two of them may share one source of bits.
-        if type(generator) is np.random.Generator:
-            generator.bit_generator.state = state
-        elif type(generator) is random.Random:
-            generator.setstate(state)
-        else:
-            generator.set_state(state)
+        set_generator(generator, state)
 
 
 @dataclass
@@ -169,6 +158,8 @@ class Replaying(Observer):
 
     def __init__(self, log: Log) -> None:
         self._log = log
+
+    bookmark = property(lambda self: self._log.position, lambda self, at: setattr(self._log, "position", at))  # type: ignore[assignment]
 
     def call(self, function: Any, run: Callable[..., Any], args: Arguments, kwargs: dict[str, Any]) -> Any:
         log, arguments = self._log, (*args, *kwargs.values())

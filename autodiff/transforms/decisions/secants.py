@@ -1,4 +1,4 @@
-"""A record against the values alone, where the result moves in steps: after a search, a scan or a rounding.
+"""A record against the values alone, where the result moves in steps: after a search, a lookup or a rounding.
 
 Each tread has a slope of its own, often 0. Only secants across many treads show the slope that the user means.
 """
@@ -14,7 +14,7 @@ from autodiff.tape.decisions import Kind
 from autodiff.tape.replay import Wall
 from autodiff.transforms.decisions.line import Line
 
-_ALLOWED = {Kind.SEARCH: 1e-5, Kind.SCAN: 1e-2, Kind.ROUNDING: 1e-4}
+_ALLOWED = {Kind.SEARCH: 1e-5, Kind.LOOKUP: 1e-2, Kind.ROUNDING: 1e-4}
 """The share of the slope that may lie in the steps. A fine grid leaves some even if the answer is interpolated."""
 
 

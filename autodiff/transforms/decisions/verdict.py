@@ -58,15 +58,17 @@ def find_walls(neighbours: Neighbours) -> tuple[Surroundings, list[Wall], bool]:
         if walls := around.walls():
             return around, walls, all(wall.kind is Kind.OFFSET for wall in walls)
         # A step relative to an entry that is itself tiny never leaves a tolerance.
-        guards = [x for x in around.groups if x[0].kind is Kind.GUARD and recording.decisions.is_only_test(x[0].site)]
+        guards = [group for group in around.groups if group[0].kind is Kind.GUARD]
         if guards and around.has_tiny_entries():
+            loops = set(filter(recording.decisions.iterates, {group[0].site for group in guards}))
+            guards = [group for group in guards if group[0].site not in loops]
             around = Surroundings(recording, guards, tiny=around.steps.usual)
             return around, around.walls(), True
     return around, [], False
 
 
 def _judge(line: Line, is_lenient: bool) -> Blend | None:
-    for kind in (Kind.SEARCH, Kind.SCAN, Kind.ROUNDING):
+    for kind in (Kind.SEARCH, Kind.LOOKUP, Kind.ROUNDING):
         if not (walls := [wall for wall in line.walls if wall.kind is kind]):
             continue
         found = hold_against_secants(line, walls)

@@ -225,16 +225,6 @@ def test_builtin_max_and_min_need_no_new_trace():
     assert fast.explain(1.0).traces == 1
 
 
-def test_a_branch_on_an_exact_equality_is_left_to_the_tape():
-    def f(a):
-        return 0.0 if a == 0 else 3 * a
-
-    fast = ad.jit(ad.grad(f))
-    assert fast(1.0) == 3
-    with pytest.raises(ad.Error):
-        fast(0.0)
-
-
 def test_a_nan_in_the_fast_sweep_leads_to_the_careful_plan():
     fast = ad.jit(ad.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), x))))
     with np.errstate(invalid="ignore"):
@@ -448,23 +438,6 @@ def test_an_index_that_a_branch_protects_compiles_on_both_sides():
     for at in (1, 9, 9, 2, 9):
         assert_close(fast(X, np.int64(at)), X[at] if at < 4 else X.sum())
     assert fast.explain(X, np.int64(9)).compiled
-
-
-@pytest.mark.parametrize("first", [0.0, 0.5])
-@pytest.mark.parametrize("size", [(), (3000,)])
-def test_an_equality_that_holds_throughout_is_left_to_the_tape(first, size):
-    def box_cox(c):
-        return np.sum(np.where(c == 0, 1.0, np.expm1(c) / c))
-
-    fast = ad.jit(ad.grad(box_cox))
-    with np.errstate(all="ignore"):
-        for c in (first, 0.5, 0.0):
-            if c:
-                np.testing.assert_allclose(fast(np.full(size, c)), (np.exp(c) * (c - 1) + 1) / c**2)
-            else:
-                with pytest.raises(ad.Error, match="for equality"):
-                    fast(np.full(size, c))
-    assert fast.explain(np.full(size, 0.5)).compiled
 
 
 def test_a_reason_for_the_tape_comes_with_its_line_and_a_fix():

@@ -1,0 +1,259 @@
+"""The tape's screen of decisions (`tape.decisions`), and its replay, as ops of the function that is differentiated.
+
+    y = where(x >= 0, a, b)                    before
+    y = ...; tied = any(x == 0)                screened: a plan guards that no flag is raised
+    y = ...; walled = any(x == 0 & x2 != 0)    replayed: `x2` is the same value at a point nearby
+
+A plan starts with the screen, which costs a comparison. If that flag is raised, the next plan replays, which costs what
+leads to the decision once more: a tie by construction and a loop that has converged then stay compiled. Only a call
+whose path is really confined is left to the tape.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.graph.flow import downstream
+from autodiff.graph.function import Function, pinned, subfunctions
+from autodiff.graph.leaves import constant
+from autodiff.graph.node import Node
+from autodiff.graph.shadows import Shadowed, State, lane, walk
+from autodiff.graph.simplify import simplify
+from autodiff.graph.stage import Stage
+from autodiff.tape import decisions
+from autodiff.tape.decisions import CLOSED, CLOSING, FADING, NEGLIGIBLE, THIN, window
+from autodiff.tape.replay import DOUBLE, KINKED, SINGLE
+from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Test, Tolerance
+from gradients.base.arithmetic import add, astype, cast, multiply, stop_gradient
+from gradients.base.selection import kink, where
+from gradients.errors import Site
+
+_UNROLLED_SEARCH = 8
+_SCALE_OF_A_KEY = 1e4
+
+
+class Lane(enum.Enum):
+    """A family of decisions, with a flag and a point nearby of its own."""
+
+    TIES = "a step that breaks a tie, and next to nothing else"
+    TOLERANCES = "a step that leaves the widest guard"
+
+
+Rule = Callable[[Sequence[Any], Sequence[Any] | None], Any]
+"""`rule(operands, shadows)` marks the entries that pass the screen or, given shadows, those that confine the path."""
+
+
+class Screened(NamedTuple):
+    """`function` has a flag for each of `sites` as its last outputs. A site is the first decision of its lane."""
+
+    function: Function
+    sites: dict[Lane, Site | None]
+    expected: set[Lane]  # Those that nearly every call will raise, as a loop that ends on a tolerance does.
+
+
+def has_decisions(function: Function) -> bool:
+    return any(_may_decide(node) for node in _every_node(function))
+
+
+def screened(function: Function, varying: Sequence[bool], replayed: Collection[Lane]) -> Screened:
+    """`function`, differentiated in the `varying` inputs, with flags: of the replay for `replayed`, else the screen."""
+    stage, screen = Stage(), _Screen(function, [x for x in Lane if x in replayed])
+    inputs, rng = [stage.placeholder(x) for x in function.inputs], np.random.default_rng(0)
+    values = [Shadowed(x, screen.nearby(x, rng) if flag else None) for x, flag in zip(inputs, varying)]
+    state: State = dict.fromkeys(Lane, np.False_)
+    repeats = Counter(node.site for node in function.nodes if _is_ordering(node))
+    state |= _search_state(site for site, count in repeats.items() if count >= _UNROLLED_SEARCH)
+    outputs = [x.value for x in walk(stage, function, values, screen, state)]
+    found = stage.finish(inputs, [*outputs, *(state[each] for each in screen.sites)])[0]
+    return Screened(simplify(found) if screen.sites else function, screen.sites, screen.expected)
+
+
+class _Screen:
+    def __init__(self, function: Function, replayed: list[Lane]) -> None:
+        self.replayed, self.lanes = replayed, len(replayed)
+        self.sites: dict[Lane, Site | None] = {}
+        self.expected: set[Lane] = set()
+        nodes = list(_every_node(function))
+        self._has_conventions = any(node.op.evaluate in KINKED for node in nodes)
+        self._of_rules = {node.inputs[0] for node in nodes if node.op is kink}  # The slope of `abs` is a sign.
+        loops = [x for x in nodes if "carries" in x.params and x.op.name != "scan"]
+        self._in_open_loops = {y for x in loops for inner in subfunctions(x.params) for y in _every_node(inner)}
+
+    def nearby(self, x: Node, rng: np.random.Generator) -> tuple[Node, ...]:
+        """As `tape.replay` moves a point, but for the entries that only a run will tell."""
+        x, moved = stop_gradient(x), []
+        steps = SINGLE if np.finfo(x.dtype).eps > 1e-10 else DOUBLE
+        for each in self.replayed:
+            share = (rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)).astype(np.finfo(x.dtype).dtype)[()]
+            # A tiny entry may sit inside a guard. But an iteration would not have converged for a larger one.
+            tiny = steps.usual if each is Lane.TOLERANCES and not self._in_open_loops else 0.0
+            step = steps.wide if each is Lane.TOLERANCES else (steps.fine * steps.wide) ** 0.5
+            move = where(np.abs(x) <= tiny, np.abs(share), share * np.abs(x))
+            moved.append(x + cast(move, x.dtype) * (step * (1 + 1j) if x.dtype.kind == "c" else step))
+        return tuple(moved)
+
+    def looks_into(self, function: Function) -> bool:
+        return has_decisions(function)
+
+    def loop_state(self, body: Function, carries: int) -> State:
+        """A comparison can search only if what it picks comes back to it."""
+        state = [x for x in body.inputs[:carries] if x.dtype.kind == "f"]
+        moving, results = downstream(body, state), [y for y in body.outputs[:carries] if y.dtype.kind == "f"]
+        # Of whole arrays, only one that may keep an old value is worth the cost: `low = where(above, low, middle)`.
+        may_keep = any(y.op is where and not set(state).isdisjoint(y.inputs) for y in results)
+        sites = []
+        for node in filter(moving.__contains__, body.nodes):
+            within = [node, *(x for inner in subfunctions(node.params) for x in _every_node(inner))]
+            found = [x.site for x in within if _is_ordering(x) and (may_keep or not x.shape)]
+            if found and "carries" not in node.params and not downstream(body, [node]).isdisjoint(results):
+                sites += found
+        return _search_state(sites)
+
+    def visit(self, node: Node, operands: Sequence[Shadowed], state: State) -> None:
+        if not _may_decide(node) or node in self._of_rules:
+            return
+        with pinned(node.site and tuple(node.site)):  # type: ignore[arg-type]
+            here = [_plain(x.value) for x in operands]
+            for each, rule in self._rules(node, operands, state):
+                self.sites.setdefault(each, node.site)
+                at = self.replayed.index(each) if each in self.replayed else None
+                flag = rule(here, None if at is None else [_plain(lane(x, at)) for x in operands])
+                state[each] = state[each] | (np.any(flag) if flag.shape else flag)
+
+    def _rules(self, node: Node, operands: Sequence[Shadowed], state: State) -> Iterator[tuple[Lane, Rule]]:
+        op, varying = node.op, [at for at, x in enumerate(operands) if x.shadows is not None]
+        at, bound = varying[0], _bound(node)
+        if _is_ordering(node) and (node.site, "run") in state and not window(bound)[1]:
+            yield Lane.TOLERANCES, partial(_search, state, node)
+        if op in COMPARING_OPS and (node.inputs[0] is node.inputs[1] or bound is not None and not np.isfinite(bound)):
+            return
+        if type(node.site) is Tolerance:
+            if op in ORDERINGS:
+                self.expected.add(Lane.TOLERANCES)
+                yield Lane.TOLERANCES, _tolerance
+        elif op in ORDERINGS and window(bound)[1]:
+            self.expected |= {Lane.TOLERANCES} if node in self._in_open_loops else set()
+            yield Lane.TOLERANCES, partial(_fenced, at, *window(bound))
+        elif op in ORDERINGS:
+            yield Lane.TIES, partial(_tie, None if self._has_conventions else op)
+            if bound is None and node.inputs[0].dtype.kind != "c":
+                yield Lane.TOLERANCES, _both_tiny
+        elif op in COMPARING_OPS:
+            yield Lane.TIES, partial(_tie, None)
+        elif op.evaluate in decisions.SIGNS:
+            if decisions.SIGNS[op.evaluate] in varying and node.dtype.kind == "f":
+                yield Lane.TIES, partial(_zero, decisions.SIGNS[op.evaluate])
+        elif op is add or op.evaluate in decisions.SELECTING:
+            yield Lane.TOLERANCES, partial(_regularised, at, abs(bound), op is add)
+        elif _rounds_to_a_key(node):
+            yield Lane.TIES, lambda here, there: np.isfinite(here[0])
+        elif op.evaluate is np.ceil:
+            yield Lane.TIES, lambda here, there: _tie(None, _and(here, np.ceil(here[0])), _and(there, np.ceil(here[0])))
+        else:
+            yield from ((Lane.TIES, partial(_zero, at)) for at in varying)
+
+
+def _every_node(function: Function) -> Iterator[Node]:
+    for node in function.nodes:
+        yield node
+        for inner in subfunctions(node.params) if node.op.multiple else ():
+            yield from _every_node(inner)
+
+
+def _bound(node: Node) -> Any:
+    """The node's operand that is a constant number, if it has one."""
+    values = [x.params["value"] for x in node.inputs if x.op is constant and not x.shape and x.dtype.kind != "c"]
+    return values[0] if values else None
+
+
+def _may_decide(node: Node) -> bool:
+    op = node.op
+    if op in COMPARING_OPS:
+        return isinstance(node.site, Test) and any(x.dtype.kind in "fc" for x in node.inputs)
+    if op is add:
+        return isinstance(bound := _bound(node), float) and 0 < bound <= NEGLIGIBLE
+    if op.evaluate in decisions.SELECTING:
+        centre, width = window(_bound(node))
+        return op.evaluate in decisions.SIGNS or (width > 0 and not centre)
+    if not (op.jumps or op is astype) or not any(x.dtype is not None and x.dtype.kind in "fc" for x in node.inputs):
+        return False
+    return op.evaluate is np.ceil or decisions.tests_truth(op, node.params) or _rounds_to_a_key(node)
+
+
+def _is_ordering(node: Node) -> bool:
+    return node.op in ORDERINGS and type(node.site) is Test or node.op.evaluate is np.sign and node.dtype.kind == "f"
+
+
+def _rounds_to_a_key(node: Node) -> bool:
+    """Whether this is `round(x, 8)` or `int(x * 1e6)`, by which a cache is keyed."""
+    rounds = node.op.evaluate in (np.rint, np.trunc) or node.op is astype and node.dtype.kind in "iu"
+    scale = _bound(node.inputs[0]) if rounds and node.inputs[0].op is multiply else None
+    return scale is not None and abs(scale) >= _SCALE_OF_A_KEY * (1 if node.op.evaluate is np.rint else 10)
+
+
+def _plain(x: Node) -> Any:
+    return x.params["value"] if x.op is constant else stop_gradient(x) if x.dtype.kind in "fc" else x
+
+
+def _and(operands: Sequence[Any] | None, other: Any) -> Any:
+    return operands and [operands[0], other]
+
+
+def _gap(operands: Sequence[Any]) -> Any:
+    return operands[0] - operands[1] if len(operands) == 2 else operands[0]
+
+
+def _tie(ordering: Any, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+    """With an `ordering`, a tie is harmless if the outcome holds on this side, as `x < 0` does for a zero."""
+    tied = here[0] == here[1]
+    if there is None:
+        return tied
+    gap = _gap(there)
+    broken = tied & (np.abs(gap) > 16 * float(np.finfo(gap.dtype).eps) * np.abs(there[0]))
+    return broken if ordering is None else broken & (ordering(*here) != ordering(*there))
+
+
+def _zero(at: int, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+    return here[at] == 0 if there is None else (here[at] == 0) & (there[at] != 0)
+
+
+def _fenced(at: int, centre: float, width: float, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+    inside = np.abs(here[at] - centre if centre else here[at]) <= width
+    return inside if there is None else inside & (np.abs(there[at] - here[at]) > width)
+
+
+def _regularised(at: int, tiny: float, throughout: bool, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+    zero = here[at] == 0
+    zero = np.all(zero) if throughout and zero.shape else zero
+    return zero if there is None else zero & (np.abs(there[at]) > tiny)
+
+
+def _tolerance(here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+    close = here[0] <= here[1]
+    return close if there is None else close & (np.abs(there[0] - here[0]) > here[1])
+
+
+def _both_tiny(here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+    size = np.maximum(np.abs(here[0]), np.abs(here[1]))
+    inside = (size <= THIN) & (size > 0)
+    return inside if there is None else inside & (np.abs(_gap(there) - _gap(here)) > size)
+
+
+def _search_state(sites: Any) -> State:
+    return {key: first for site in sites for key, first in (((site, "run"), np.int64(0)), (site, np.float64(0)))}
+
+
+def _search(state: State, node: Node, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+    """As `tape.decisions` follows the margins of one line."""
+    margin = cast(np.sum(np.abs(_gap(here))), np.float64)
+    run = state[node.site, "run"] = where(margin < CLOSING * state[node.site], state[node.site, "run"] + 1, 0)
+    faded = FADING * state[node.site]
+    state[node.site] = where(margin > faded, margin, faded)
+    closed = run >= CLOSED
+    return closed if there is None else closed & (10 * np.sum(np.abs(_gap(there) - _gap(here))) > margin)

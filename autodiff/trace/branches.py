@@ -10,11 +10,9 @@ An arm that raises, or does what no plan can, is left out, and a guard says that
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import cast
 
 from autodiff.graph.control.cond import cond, join_sides
 from autodiff.tensor.tensor import Tensor
-from autodiff.trace import lists
 from autodiff.trace.growth import align_arms
 from autodiff.trace.guards.checks import Declined, insisting
 from autodiff.trace.guards.hints import Retrace
@@ -29,14 +27,6 @@ from autodiff.trace.tracer import Tracer
 Variables = dict[str, object]
 Arm = Callable[[], Variables]
 _MOST_REPACKS = 4
-
-
-class DeadArm(Unstructured):
-    """The arm `lacking` does not come to an end. `raises` says that the plain function would not get there either."""
-
-    def __init__(self, error: BaseException, side: int) -> None:
-        super().__init__(getattr(error, "reason", f"raises {type(error).__name__}"), side)
-        self.raises = isinstance(error, Exception)
 
 
 class Branch(Region):
@@ -60,7 +50,7 @@ class Branch(Region):
         except (Exception, Declined) as error:
             if must_surface(error):
                 raise
-            raise DeadArm(error, side) from None
+            raise Unstructured(getattr(error, "reason", f"raises {type(error).__name__}"), side) from None
         return self.ended(variables, base, recorder)
 
     def _merge(self, flag: Tracer, base: Snapshot, sides: tuple[State, State]) -> Variables:
@@ -94,8 +84,6 @@ class Branch(Region):
 
 def flag_of(test: object) -> Tracer | None:
     """The truth of `test` as a traced flag, if Python need not learn it."""
-    if lists.is_packed(test):
-        test = lists.length(cast(list[object], test))
     value = test.value if type(test) is Tensor else None
     if type(value) is not Tracer or value.size != 1 or value.node in value.recorder.tracing.settled:
         return None

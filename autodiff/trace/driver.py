@@ -18,7 +18,8 @@ from autodiff.capture.observer import Driver, Position
 from autodiff.capture.resumable import Point
 from autodiff.tape.variable import open_tapes
 from autodiff.tensor.tensor import Tensor
-from autodiff.trace.branches import Branch, DeadArm, Variables, flag_of
+from autodiff.trace import lists
+from autodiff.trace.branches import Branch, Variables, flag_of
 from autodiff.trace.cursors import Cursor
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.guards.hints import Retrace
@@ -40,7 +41,7 @@ _CONSTANT_PASSES = 2000
 _MOST_FAILURES = 8
 # An arm that the data do not take may never end, and arms within arms multiply.
 _DEEPEST, _DEEPEST_OF_ONE, _MOST_ARMS, _MOST_PASSES = 48, 5, 4000, 20_000
-_MOST_UNROLLED = 500_000
+_MOST_UNROLLED = 200_000
 
 
 @dataclass
@@ -89,7 +90,7 @@ class FrameDriver(Driver):
         if not point.is_test and not point.loop or type(tracing.innermost) is not Recorder:
             return False
         if point.is_test:
-            return type(operand) in (Tensor, list) and flag_of(operand) is not None
+            return lists.is_packed(operand) or type(operand) is Tensor and flag_of(operand) is not None
         self._count_pass(point)
         if not self._may_structure(point):
             return False
@@ -190,7 +191,10 @@ class FrameDriver(Driver):
     def _test(self, position: Position) -> _Arrival | None:
         point, variables = cast(Point, position.point), position.variables
         operand = variables[point.operand]
-        found = cast(Tracer, flag_of(operand))
+        if lists.is_packed(operand) and not point.keeps_operand:
+            operand = variables[point.operand] = lists.length(cast(list[object], operand)) > 0
+        if (found := flag_of(operand)) is None:
+            return None
         if point.keeps_operand and getattr(operand, "dtype", None) != np.dtype(bool) or getattr(operand, "shape", ()):
             return None
         truth = bool if getattr(getattr(operand, "value", None), "weak", True) else np.bool_
@@ -251,8 +255,6 @@ class FrameDriver(Driver):
         if type(outcome) is _Arrival:
             return outcome
         lacking = getattr(outcome, "lacking", None)
-        if type(outcome) is DeadArm and outcome.raises:
-            return flag.assume(bool(lacking))
         if tracing.style.hopeful and (lacking is not None or usual is not None):
             return flag.assume(bool(usual if lacking is None else lacking))
         return bool(flag)

@@ -118,9 +118,14 @@ def kind_of(x: object, value: object = None, pads: bool = False) -> Kind | None:
             blur = held.recorder.tracing.blur
             may_be_integer = not found.is_array and held.dtype.kind == "f" and blur.may_be_integer(held)
             return Kind(
-                found.shape, found.dtype, found.is_array, held.weak, held.node in blur.may_be_weak, may_be_integer
+                found.shape,
+                found.dtype,
+                found.is_array,
+                held.weak or tensor.is_python,
+                held.node in blur.may_be_weak,
+                may_be_integer,
             )
-        return found
+        return replace(found, weak=tensor.is_python)
     if (kind is np.ndarray or issubclass(kind, np.generic)) and cast(np.ndarray, x).dtype.kind in "biufc":
         array = cast(np.ndarray, x)
         return Kind(array.shape, array.dtype, kind is np.ndarray)

@@ -162,7 +162,7 @@ class Loop(Region):
         for slot in slots:
             slot.values[1], slot.objects[1] = end.value(slot.handle), slot.handle
         start = State(self._variables, end.base, {}, end.recorder)
-        merger = Merger((start, end), self._base.__contains__, self._slots or {0: cast(Slot, None)}, self._pads)
+        merger = Merger((start, end), self._base.__contains__, True, self._slots, self._pads)
         self._variables, changes = merger.variables(), merger.changes()
         self._changes |= changes
         self._originals |= {id(copy): self._originals.get(id(x), x) for copy, x, _ in merger.copies}

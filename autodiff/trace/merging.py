@@ -100,10 +100,11 @@ def _length(array: object, axis: int) -> Tracer | int | None:
 
 @dataclass
 class Merger:
-    """Merges `sides`. Objects that are `old` exist in both; the slots in `known` are there already, on the first."""
+    """Merges `sides`. Objects that are `old` exist in both. A loop's head already has the slots in `known`."""
 
     sides: tuple[State, State]
     old: Callable[[object], bool]
+    is_loop: bool = False
     known: dict[int, Slot] = field(default_factory=dict)
     pads: bool = False
     """Whether to merge arrays of different static lengths, of which the length is then traced."""
@@ -141,7 +142,7 @@ class Merger:
     def merged(self, x: object, y: object, depth: int = 0) -> object:
         if x is y:
             return x
-        if y is _DEAD and self.known:
+        if y is _DEAD and self.is_loop:
             return x
         if x is _DEAD or y is _DEAD:
             self.is_news = True

@@ -71,7 +71,7 @@ def call(tracing: Tracing, function: Any, args: tuple[Any, ...], kwargs: dict[st
         return AS_USUAL, args
     if key in cursors.ITERATORS and (cursor := _cursor(tracing, function, args, kwargs)) is not None:
         return cursor, args
-    tracing.touch([owner, *args, *kwargs.values()])
+    tracing.touch([function, owner, *args, *kwargs.values()])
     first = args[0] if args else None
     if type(first) is cursors.Range and function is len:
         return cursors.at_least_zero(first.length()), args

@@ -29,7 +29,7 @@ def must_surface(error: BaseException) -> bool:
 class Unstructured(Declined):
     """The innermost loop has to be unrolled, or the innermost branch guarded.
 
-    `lacking` is the side of a branch that left None, or nothing at all, where the other left a number.
+    `lacking` is the side of a branch that has come to no end, or has left no value where the other has left one.
     """
 
     def __init__(self, reason: str, lacking: int | None = None) -> None:

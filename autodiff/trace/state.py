@@ -75,10 +75,17 @@ def contents(thing: object) -> Contents | None:
             return Contents(True, (thing.cell_contents,))
         except ValueError:
             return Contents(False, ())
-    if kinds.holds_only_attributes(kind):
+    if _is_users_class(thing):
+        found = {name: x for name, x in vars(thing).items() if not name.startswith("__") or callable(x)}
+    elif kinds.holds_only_attributes(kind):
         found = kinds.attributes(thing)
-        return Contents(tuple(found), tuple(found.values()))
-    return None
+    else:
+        return None
+    return Contents(tuple(found), tuple(found.values()))
+
+
+def _is_users_class(thing: object) -> TypeGuard[type]:
+    return _is(thing, type) and kinds.is_python_class(thing) and not kinds.is_library(kinds.module_name(thing))
 
 
 def assign(thing: object, new: Contents) -> None:
@@ -109,6 +116,12 @@ def assign(thing: object, new: Contents) -> None:
             thing.cell_contents = new.values[0]
         else:
             del thing.cell_contents
+    elif _is(thing, type):
+        for name in set(cast(tuple[str, ...], cast(Contents, contents(thing)).keys)).difference(keys):
+            type.__delattr__(thing, name)
+        for name, value in zip(keys, new.values):
+            if name not in vars(thing) or vars(thing)[name] is not value:
+                type.__setattr__(thing, name, value)
     else:
         own = getattr(thing, "__dict__", {})
         for name in kinds.attributes(thing).keys() - own.keys():
@@ -147,15 +160,20 @@ def _links(thing: object) -> Sequence[object] | None:
     if _is(thing, list | dict | deque | set):
         return [vars(thing)] if hasattr(thing, "__dict__") and vars(thing) is not thing else ()
     if _is(thing, FunctionType):
-        return [*(thing.__closure__ or ()), thing.__defaults__, thing.__kwdefaults__]
+        return [*(thing.__closure__ or ()), thing.__defaults__, thing.__kwdefaults__, vars(thing)]
     if _is(thing, MethodType):
         return [thing.__self__, thing.__func__]
     if _is(thing, BuiltinFunctionType | MethodWrapperType):
         return [thing.__self__]
     if _is(thing, partial):
         return [thing.func, thing.args, thing.keywords]
-    is_known = kinds.is_value(thing) or kinds.is_code(thing) or _is(thing, slice | CellType)
-    return () if is_known or kinds.holds_only_attributes(kind) or kinds.is_stateless(thing) else None
+    if _is_users_class(thing):
+        return thing.__bases__
+    if kinds.is_value(thing) or kinds.is_code(thing) or _is(thing, slice | CellType):
+        return ()
+    if kinds.holds_only_attributes(kind):
+        return [kind] if _is_users_class(kind) else ()
+    return () if kinds.is_stateless(thing) else None
 
 
 class Snapshot:

@@ -6,7 +6,7 @@ Each function in `UNGUARDED` takes the ordinary way to make the call first, and 
 import bisect
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from types import GeneratorType, SimpleNamespace
 from typing import Any
 
@@ -30,7 +30,7 @@ def is_small(x: float) -> bool:
 
 
 def is_weak(x: Any) -> bool:
-    return type(x) is Tensor and type(x.value) is Tracer and x.value.weak
+    return type(x) is Tensor and type(x.value) is Tracer and (x.value.weak or x.is_python)
 
 
 def _is_real_scalar(x: Any) -> bool:
@@ -111,6 +111,16 @@ def _sorted(run: Run, *args: Any, **kwargs: Any) -> Any:
     return [_one_of(items, ordered[at]) for at in range(len(items))]
 
 
+def _extreme(builtin: Any, ufunc: np.ufunc, find: Any, run: Run, *args: Any, **kwargs: Any) -> Any:
+    """`max` or `min`, which gives one of its arguments: a Python number if they all are."""
+    if kwargs or len(args) < 2 or Tensor not in map(type, args) or (values := _alike(args)) is None:
+        return _best_by_key(builtin, find, run, *args, **kwargs)
+    if all(x.dtype.kind == "i" for x in values):
+        return _one_of(args, reduce(ufunc, values))
+    best = run(*args)
+    return _one_of(args, best.value) if type(unwrap(best)) is Tracer and best.dtype == float else best
+
+
 def _best_by_key(builtin: Any, find: Any, run: Run, *args: Any, **kwargs: Any) -> Any:
     """`max(range(k, n), key=lambda row: abs(a[row, k]))` and the like."""
     is_table = len(args) == 1 and type(args[0]) in (list, tuple, range) and 0 < len(args[0]) <= _LONGEST_TABLE
@@ -142,8 +152,8 @@ UNGUARDED: dict[int, Run] = {
     id(np.shape): partial(_measured, lambda x: x.shape),
     id(np.size): partial(_measured, lambda x: x.size),
     id(sorted): _sorted,
-    id(max): partial(_best_by_key, max, np.argmax),
-    id(min): partial(_best_by_key, min, np.argmin),
+    id(max): partial(_extreme, max, np.maximum, np.argmax),
+    id(min): partial(_extreme, min, np.minimum, np.argmin),
     id(bisect.bisect_left): partial(_bisected, "left"),
     id(bisect.bisect_right): partial(_bisected, "right"),
 }

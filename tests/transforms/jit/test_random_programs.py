@@ -5,10 +5,13 @@ pytest runs a few fixed seeds. As a script, this file runs fresh ones for some m
 
     python tests/transforms/jit/test_random_programs.py --minutes 60
     python tests/transforms/jit/test_random_programs.py --seed 12345
+
+Their arrays and loops are tiny, so every other program runs with the thresholds of size set to 1.
 """
 
 import argparse
 import contextlib
+import importlib
 import io
 import os
 import random
@@ -20,6 +23,8 @@ import time
 import traceback
 import warnings
 from collections import Counter
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -77,6 +82,21 @@ def root(y):
         guess, count = (guess + y / guess) / 2, count + 1
     return guess
 
+class Tank:
+    def __init__(self, level):
+        self.level, self.fills = level, 0
+    def fill(self, y):
+        self.level = 0.7 * self.level + 0.2 * y
+        if self.level > 0.23:
+            self.level, self.fills = 0.5 * self.level, self.fills + 1
+        return self.level
+
+def tick():
+    global ticks
+    ticks += 1
+    return ticks % 7 / 9
+
+ticks, history, rng, meter = 0, [], np.random.default_rng(1), Box(0.1)
 knots, weights, options, config = [-1.03, -0.22, 0.34, 1.07], [0.3, 0.2], {"rate": 0.4}, Box(0.6)
 order, enabled, scale, data, picks, visits = 2, True, 0.8, np.zeros(8), np.zeros(4, int), np.zeros(4)
 """
@@ -88,10 +108,12 @@ u, z = np.zeros(4), np.zeros(4, complex)
 s, t, k, flag, kept = x[0] * scale, 0.5, 0, False, [x[1]]
 trail = [x[2], scale]
 row, column, box, state = m[1], m[:, 2], Box(x[3]), {"a": 0.1, "b": x[2]}
+tanks, cells, frames, w = [Tank(x[0]), Tank(0.1)], [0.1 * j for j in range(10)], [x[:2] * 1], np.sin(data + x[0])
 """
 TERMS = [
     *("s", "t", "0.1 * k", "flag", "np.sum(np.sin(v))", "np.sum(np.sin(m))", "u @ data[:4]", "sum(kept) / len(kept)"),
     *("np.sum(z.real * z.imag)", "0.01 * tally @ x", "box.level", "state['a'] * state['b']", "trail[-2]"),
+    *("tanks[0].level * tanks[1].fills", "sum(cells)", "np.mean(np.array(frames))", "w @ data", "np.mean(trail)"),
 ]
 
 # In a template, $S is a scalar, $V a vector, $M a matrix, $I an index, $C a condition and $K a mask.
@@ -100,6 +122,7 @@ TERMS = [
 LEAVES = {
     "S": "s; s; t; t; scale; 0.7; x[$I]; v[$I]; u[$I]; data[$I]; m[1, $I]; kept[-1]; kept[k % len(kept)]; box.half"
     "; state['a']; config.level; options['rate']; weights[-1]; z[$I].imag; (k % 5 / 7); (order / 3)"
+    "; cells[$I]; cells[k % 10]; frames[-1][1]; w[k % 8]; tanks[1].level; ?meter.level"
     "; ?knots[$I]; (tally[$I] % 3)",
     "V": "x; v; u; row; data[:4]; data[::-2]; v[::-1]; m[2]; x[[1, 1, 3, 0]]; m[$I % 3]; v[picks]; v[tally % 4]; z.real"
     "; ?(data[$I % 4 :][:4] * x); data[k % 4 : k % 4 + 4]; m.ravel()[1::3]; m.T[:, 0]",
@@ -122,7 +145,11 @@ BRANCHES = {
     "; np.sin(special.logsumexp($V)); ?np.sin(np.sum(v[: $I % 4 + 1])); np.polyval(weights, np.sin($S))"
     "; ad.cond($S > 0.27, lambda a: np.sin(a), lambda a: a * 0.5, np.cos($S)); !np.float64(np.sin(single($S)) * 0.5)"
     "; ad.scan(lambda c, r: (np.sin(c + r), c), 0.2, $V)[0]; ?np.sin(np.sum(data[np.nonzero($K)[0]]))"
-    "; ad.while_loop(lambda c: c > 0.11, lambda c: 0.6 * c, 1.3 + np.sin($S)); np.tanh(np.abs(z[$I] + 1 + 1j))",
+    "; ad.while_loop(lambda c: c > 0.11, lambda c: 0.6 * c, 1.3 + np.sin($S)); np.tanh(np.abs(z[$I] + 1 + 1j))"
+    "; np.tanh(sum(np.sin(a * $S) for a in w)); ?np.tanh(sum([a * a for a in w if a > $S])); max(np.sin(a + $S) for a in w)"
+    "; np.tanh(w[: k % 8] @ data[: k % 8]); np.tanh(np.sum(w[k % 5 :] * $S)); np.tanh(w[k % 5 : k % 5 + 3] @ x[1:])"
+    "; ?tanks[k % 2].fill($S); ?tanks[0].fill($S); ?rng.uniform(); ?np.sin(rng.normal(size=2)[1] + $S); ?tick()"
+    "; np.sin(sum(a * b * j for j, (a, b) in enumerate(zip(w, reversed(cells))))); (min(k, 3) / 4); ((-1) ** k / 3)",
     "V": "np.sin($V + $S); np.tanh($V * $V); np.roll($V, 1); $M.mean(axis=0); np.where($K, $V, $S); np.sort($V + x)"
     "; np.array([$S, 1.0, s, $S]); np.concatenate([$V[1:], column[:1]]); np.sin(np.cumsum($V)); ($V * $K)"
     "; np.clip($V, -0.37, 0.59); np.maximum($V, 0.07); np.tanh(column @ $M); special.softmax($V); $V[np.argsort(x)]"
@@ -148,6 +175,11 @@ STATEMENTS = (
     "; ?k = int(tally[$I]); box.level = np.sin($S); trail.append(np.sin($S)); trail.append(s)"
     "; ?m = np.sin(np.ones((4, 3)).T * $S + m[0]); ?m = np.asfortranarray(m); ?m = np.cos($M); m.ravel()[2] *= 0.5"
     "; v = v if $C else u; u = np.sin(u) if $C else 0.5 * v; t = np.sin(trail[-1] - 2 * trail[-2])"
+    "; cells[k % 10] = np.sin($S); cells[$I] += 0.01; frames.append(np.sin($V[:2])); frames.append(u[:2])"
+    "; frames[-1][0] = np.sin($S); w[k % 5 : k % 5 + 2] = np.sin($V[:2]); w[k % 8 :] *= np.cos($S); w = np.sin(w + $S)"
+    "; w[: k % 4] += 0.1 * np.sin(w[4 : 4 + k % 4]); tanks = tanks[::-1]; box = Box(np.sin($S)); ?history.append(k)"
+    "; state = {'a': state['b'], 'b': np.sin($S)}; ?meter.level = np.sin(meter.level + data[1]); ?print(k, end=' ')"
+    "; cells = [np.sin(a + $S) for a in cells]; ?tanks[1].fill($S); ?t = 0.5 * t + 0.3 * rng.random()"
 )
 
 
@@ -231,7 +263,9 @@ class Writer:
         head = self.random.choice(
             [f"{counter} in range({length})"] * 4
             + [f"{counter} in range({length}, 0, -1)", f"{counter} in range(order + {length})"]
-            + [f"{counter}, {item} in enumerate({source})" for source in ("data", "v", "np.sin(m).ravel()")]
+            + [f"{counter}, {item} in enumerate({source})" for source in ("data", "v", "np.sin(m).ravel()", "cells")]
+            + [f"{counter} in range({outer}{rest})" for outer in self.counters for rest in ("", " + 1, 7")]
+            + [f"{counter}, {item} in zip(range(2, 9), w)", f"{counter} in range(k % 7)"]
         )
         before = self.counters, self.items
         self.counters, self.items = [*self.counters, counter], self.items + [item] * (item in head)
@@ -300,9 +334,28 @@ def session_of(source):
     return lambda x, inputs: run(x, *[inputs[name] for name in INPUTS])
 
 
-def check_slope(f, x, gradient, seed):
+def printing(space, f, x):
+    with contextlib.redirect_stdout(space.setdefault("output", io.StringIO())):
+        return f(x)
+
+
+def effects(space):
+    return space["ticks"], space["history"], space["output"].getvalue(), space["rng"].bit_generator.state
+
+
+def numbers_left(space):
+    return [*space["visits"], space["meter"].level]
+
+
+def afresh(space, x):
+    """The function, from the same state on every call."""
+    space.update(ticks=0, rng=np.random.default_rng(1), meter=space["Box"](0.1))
+    return printing(space, space["f"], x)
+
+
+def check_slope(f, x, seed):
     """Whether differences confirm the gradient. They say nothing where two steps disagree, as across a jump."""
-    direction = np.random.default_rng(seed).normal(size=4)
+    direction, gradient = np.random.default_rng(seed).normal(size=4), ad.grad(f)(x)
     wide, close = ((f(x + step * direction) - f(x - step * direction)) / (2 * step) for step in (1e-5, 1e-6))
     size = 1 + np.abs(gradient).max() + abs(f(x.copy()))
     if abs(wide - close) > 1e-7 * size:
@@ -311,8 +364,22 @@ def check_slope(f, x, gradient, seed):
     return True
 
 
+THRESHOLDS = (
+    *("trace.recorder.LARGE", "trace.driver._SHORT", "trace.lists._FEW_NUMBERS", "trace.sequences._LONG"),
+    *("trace.loops._FOLDED", "graph.control.undo.SMALLEST_RESTORED", "graph.rolling.roller.FEWEST_NODES"),
+    *("tensor.tensor._MANY_ENTRIES", "tape.borrowed.SMALL", "tape.large.LARGE"),
+)
+
+
 def check_program(seed):
     """Raise if two ways of running the program disagree. Returns counts of what was compared."""
+    with contextlib.ExitStack() as patches:
+        for module, _, name in (path.rpartition(".") for path in THRESHOLDS if seed % 2):
+            patches.enter_context(mock.patch.object(importlib.import_module(f"autodiff.{module}"), name, 1))
+        return compare_ways(seed)
+
+
+def compare_ways(seed):
     writer = Writer(seed)
     source, counts = writer.source(), Counter(programs=1)
     spaces = plain, eager, value_only, both = [instance(source) for _ in range(4)]
@@ -322,18 +389,20 @@ def check_program(seed):
     for call, (x, inputs, change) in enumerate(situations(seed, writer.static)):
         for space in (*spaces, double):
             enter(space, inputs, change)
-        value, taped = plain["f"](x.copy()), tape(x)
+        value, taped = printing(plain, plain["f"], x.copy()), printing(eager, tape, x)
         expected = np.hstack([value, taped[1]])
-        results = {"tape": taped, "jit": (fast_value(x), taped[1]), "jit of the gradient": fast_both(x)}
+        results = {"tape": taped, "jit": (printing(value_only, fast_value, x), taped[1])}
+        results["jit of the gradient"] = printing(both, fast_both, x)
         if session:
             results["Session"] = session(x, inputs)
         tolerance = (1e-4 if "single" in source else 1e-9) * (1 + np.abs(expected).max())
         for way, result in results.items():
             np.testing.assert_allclose(np.hstack(result), expected, 0, tolerance, False, f"{way}, call {call}")
         for space in spaces:
-            np.testing.assert_allclose(space["visits"], plain["visits"], 0, 1e-9, err_msg=f"visits, call {call}")
+            np.testing.assert_allclose(numbers_left(space), numbers_left(plain), 0, 1e-9, err_msg=f"call {call}")
+            assert effects(space) == effects(plain), f"call {call}"
         if call % 4 == 0:
-            counts["confirmed by differences"] += check_slope(double["f"], x, ad.grad(double["f"])(x), seed)
+            counts["confirmed by differences"] += check_slope(partial(afresh, double), x, seed)
         if call == 0:
             with contextlib.redirect_stdout(io.StringIO()):
                 reason = fast_value.explain(x).reason or fast_both.explain(x).reason

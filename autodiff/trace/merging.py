@@ -25,7 +25,7 @@ from autodiff.trace.kind import Kind, kind_of
 from autodiff.trace.padded import Padded, padded
 from autodiff.trace.recorder import Recorder
 from autodiff.trace.signals import Lost, Unstructured
-from autodiff.trace.state import Contents, Snapshot, assign, contents, hold
+from autodiff.trace.state import Contents, Fixed, Snapshot, assign, contents, hold
 from autodiff.trace.tracer import Tracer
 from gradients import Traced
 from gradients.traced import may_vary
@@ -148,7 +148,12 @@ class Merger:
             self.is_news = True
             other = y if x is _DEAD else x
             is_traced = issubclass(type(other), Traced)
-            if self.old(other) or other is UNBOUND or not is_traced and kinds.is_value(other):
+            if (
+                self.old(other)
+                or other is UNBOUND
+                or not is_traced
+                and (kinds.is_value(other) or isinstance(other, Fixed))
+            ):
                 return other
         elif type(x) is type(y) and not issubclass(type(x), Traced) and kinds.same(x, y):
             return x
@@ -217,7 +222,7 @@ class Merger:
         if is_alike and issubclass(kind, tuple) and (kind is tuple or hasattr(kind, "_make")):
             items = [None if thing is _DEAD else Contents(None, cast(tuple[object, ...], thing)) for thing in (x, y)]
             return tuple.__new__(kind, self._contents(model, *items, depth).values)
-        is_plain = kind in (list, dict, deque) or kinds.holds_only_attributes(kind) and not issubclass(kind, Traced)
+        is_plain = kind in (list, dict, deque) or kinds.holds_only_attributes(kind) and contents(model) is not None
         outer = self.sides[0].recorder.tracing.is_outer
         if not (is_alike and is_plain and kind is not object) or outer(x) or outer(y):
             raise Unstructured(f"has a variable that holds a different {kind.__name__} on each path")

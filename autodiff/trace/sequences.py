@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import gradients
+from autodiff.capture.origins import package_of
 from autodiff.capture.resolver import resolve
 from autodiff.capture.resumable import driver_of
 from autodiff.capture.twins import is_twin
@@ -106,7 +107,8 @@ def call(tracing: Tracing, function: Any, args: tuple[Any, ...], kwargs: dict[st
     array = lists.as_array(first) if key in _JOINERS and lists.is_packed(first) else None
     if array is not None and (joined := _JOINERS[key](array, *args[1:], **kwargs)) is not None:
         return joined.copy() if type(joined) is View else joined, args
-    if key in _ARRAY_MAKERS or gradients.find(function) is not None and str(function.__module__).startswith("numpy"):
+    is_numpys = type(function) is np.ufunc or package_of(function) == "numpy"
+    if key in _ARRAY_MAKERS or is_numpys and gradients.find(function) is not None:
         args = tuple(map(_as_array, args))
     lists.unpack_within([owner, *args, *kwargs.values()])
     return AS_USUAL, args

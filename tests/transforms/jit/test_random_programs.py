@@ -146,7 +146,8 @@ BRANCHES = {
     "; ad.cond($S > 0.27, lambda a: np.sin(a), lambda a: a * 0.5, np.cos($S)); !np.float64(np.sin(single($S)) * 0.5)"
     "; ad.scan(lambda c, r: (np.sin(c + r), c), 0.2, $V)[0]; ?np.sin(np.sum(data[np.nonzero($K)[0]]))"
     "; ad.while_loop(lambda c: c > 0.11, lambda c: 0.6 * c, 1.3 + np.sin($S)); np.tanh(np.abs(z[$I] + 1 + 1j))"
-    "; np.tanh(sum(np.sin(a * $S) for a in w)); ?np.tanh(sum([a * a for a in w if a > $S])); max(np.sin(a + $S) for a in w)"
+    "; np.tanh(sum(np.sin(a * $S) for a in w)); ?np.tanh(sum([a * a for a in w if a > $S]))"
+    "; max(np.sin(a + $S) for a in w)"
     "; np.tanh(w[: k % 8] @ data[: k % 8]); np.tanh(np.sum(w[k % 5 :] * $S)); np.tanh(w[k % 5 : k % 5 + 3] @ x[1:])"
     "; ?tanks[k % 2].fill($S); ?tanks[0].fill($S); ?rng.uniform(); ?np.sin(rng.normal(size=2)[1] + $S); ?tick()"
     "; np.sin(sum(a * b * j for j, (a, b) in enumerate(zip(w, reversed(cells))))); (min(k, 3) / 4); ((-1) ** k / 3)",

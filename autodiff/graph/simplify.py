@@ -22,7 +22,7 @@ from autodiff.graph.stage import Stage
 from gradients import Op
 from gradients.base.shapes import stack
 
-_SMALL = 64
+_SMALL = 512  # The tape copies constants up to this size, and a loop must still be seen to have the same operands.
 
 
 def simplify(function: Function) -> Function:

@@ -12,7 +12,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.graph.control.counters import increments, progressions
+from autodiff.graph.control.counting import Ending, ending, never_stops
+from autodiff.graph.control.entries import with_direct_entries, without_invariants
 from autodiff.graph.control.fission import build_scan
+from autodiff.graph.control.flattening import flattened
 from autodiff.graph.control.for_loop import COUNT, NO_LIMIT, for_loop
 from autodiff.graph.control.promotion import Part, promoted, touched_part
 from autodiff.graph.control.selects import with_selects
@@ -39,27 +42,49 @@ def build_loop(
     it. With `stops`, the loop also ends after the pass that makes its first carry nonzero.
     """
     operands = [as_operand(x) if isinstance(x, Node) else x for x in operands]
+    body = simplify(with_direct_entries(body))
+    if count is None and stops and (end := ending(body, operands[carries:])) is not None:
+        return _to_its_end(body, end, operands, carries)
     if count is not None and not isinstance(count, Traced):
         count = bound = max(int(count), 0)
     if bound is not None and bound <= 0:
         return operands[:carries]
     body = simplify(with_selects(body))
     steps = {at: step for at, step in increments(body, carries).items() if at or not stops}
-    results, passes = _with_parts_promoted(*_counting(body, operands, carries, steps), carries, count, bound, stops)
+    body = _counting(body, operands, carries, steps)
+    if (joint := flattened(body, carries, bound)) is not None:
+        results, passes = joint.results(operands, _as_count(count, bound), stops)
+    else:
+        results, passes = _with_parts_promoted(body, operands, carries, count, bound, stops)
     return [operands[at] + steps[at] * passes if at in steps else x for at, x in enumerate(results)]
 
 
-def _counting(body: Function, operands: list[Any], carries: int, steps: dict[int, int]) -> tuple[Function, list[Any]]:
-    """The body and operands of a loop that gets these carries from its counter, and leaves them as they are."""
+def _to_its_end(body: Function, end: Ending, operands: list[Any], carries: int) -> list[Any]:
+    """The results of a `while` loop that tests a counter."""
+    if not never_stops(end.early):
+        return build_loop(body, operands, carries, end.passes + 1, None, stops=True)
+    if end.is_exit_only and (flag := end.late.outputs[0]).op is constant:
+        return [flag.params["value"], *_without_flag(end.early, operands, carries, end.passes + 1)]
+    state = _without_flag(end.early, operands, carries, end.passes)
+    return replay(end.late, [operands[0], *state, end.passes, *operands[carries:]])
+
+
+def _without_flag(body: Function, operands: list[Any], carries: int, count: Any) -> list[Any]:
+    passing = Function(body.inputs, [body.inputs[0], *body.outputs[1:]], body.guards)
+    return build_loop(passing, operands, carries, count, None, stops=False)[1:]
+
+
+def _counting(body: Function, operands: list[Any], carries: int, steps: dict[int, int]) -> Function:
+    """The body of a loop that gets these carries from its counter, and leaves them as they are."""
     if not steps:
-        return body, operands
+        return body
 
     def build(*values: Node) -> list[Any]:
         firsts = {at: values[at] if isinstance(operands[at], Traced) else operands[at] for at in steps}
         inputs = [firsts[at] + steps[at] * values[carries] if at in steps else x for at, x in enumerate(values)]
         return [values[at] if at in steps else y for at, y in enumerate(replay(body, inputs))]
 
-    return simplify(stage_function(build, body.inputs)[0]), operands
+    return simplify(stage_function(build, body.inputs)[0])
 
 
 def _with_parts_promoted(
@@ -114,13 +139,18 @@ def _dynamic(
     body: Function, state: list[Any], fixed: list[Any], count: Any, bound: int | None, stops: bool
 ) -> Sequence[Any]:
     carries = len(state)
+    body, fixed = without_invariants(body, fixed)
 
     def step(counter: Node, *values: Node) -> list[Any]:
         results = replay(body, [*values[:carries], counter, *values[carries:]])
         return [results[0] != 0 if stops else np.False_, *results]
 
     function, _ = stage_function(step, [COUNT, *body.inputs[:carries], *body.inputs[carries + 1 :]])
+    count = _as_count(count, bound)
+    return for_loop(count, *state, *fixed, body=function, carries=carries + 1, sequences=0, length=bound, reverse=False)
+
+
+def _as_count(count: Any, bound: int | None) -> Any:
     if count is None:
         count = NO_LIMIT if bound is None else bound
-    count = cast(count, np.int64) if isinstance(count, Traced) else np.int64(count)
-    return for_loop(count, *state, *fixed, body=function, carries=carries + 1, sequences=0, length=bound, reverse=False)
+    return cast(count, np.int64) if isinstance(count, Traced) else np.int64(count)

@@ -16,16 +16,18 @@ import numpy as np
 
 import gradients
 from autodiff.graph.control.cond import cond
+from autodiff.graph.control.for_loop import for_loop
 from autodiff.graph.control.scan import scan
 from autodiff.graph.control.while_loop import while_loop
 from gradients import Entry, Op
 
-CONTROL = {"scan": scan, "while_loop": while_loop, "cond": cond}
+CONTROL = {"scan": scan, "for_loop": for_loop, "while_loop": while_loop, "cond": cond}
 
 # By the package that declares them: each op's name, and after a colon its keywords.
 _LISTED = {
     "autodiff.graph.control": """
-        scan:body,carries,sequences,length,reverse while_loop:test,body,carries cond:if_true,if_false""",
+        scan:body,carries,sequences,length,reverse while_loop:test,body,carries cond:if_true,if_false
+        for_loop:body,carries,sequences,length,reverse""",
     "gradients.base": """
         all:axis,keepdims any:axis,keepdims argmax:axis,keepdims argmin:axis,keepdims astype:dtype broadcast_to:shape
         concatenate:axis cumsum:axis einsum:labels gather:key imag kink max:axis,keepdims min:axis,keepdims real

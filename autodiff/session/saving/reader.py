@@ -240,6 +240,11 @@ def _check_control(name: str, operands: list[Spec], weak: list[bool], keywords: 
     else:
         carries, rows, length = (keywords.get(key, 0) for key in ("carries", "sequences", "length"))
         results = list(map(spec_of, keywords["body"].outputs))
+        if name == "for_loop":  # Its first carry is the count, for which the body gives a flag.
+            if not carries or results[0] != flag or inputs[0][0] != Spec((), np.dtype(np.int64)):
+                raise ValueError("a for_loop has no counter")
+            results[0] = inputs[0][0]
+            length = 0 if length is None and not rows and len(results) == carries else length
         fits = all(type(n) is int and n >= 0 for n in (carries, rows, length)) and carries + rows <= len(operands)
         fits = fits and results[:carries] == inputs[0][:carries]
         for at in range(carries, carries + rows) if fits else ():

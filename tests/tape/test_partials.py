@@ -75,3 +75,62 @@ def test_a_result_owns_its_pattern():
     expected = fast(x).toarray()
     fast(x).indices[:] = 0
     assert_allclose(fast(x).toarray(), expected)
+
+
+def random_program(seed):
+    """A few ops that move, combine or sum the entries of gathered rows."""
+
+    def f(x):
+        r = np.random.default_rng(seed)
+        values = [x, x[FIRST[:17]], x[LOW[:17]], x[HIGH[:17]]]
+
+        def at(axis, entry):
+            return (*[slice(None)] * axis, entry)
+
+        def written(a, b, axis):
+            y, key = a * 1, at(axis, [0, slice(None, None, 2), r.integers(0, a.shape[axis], 2)][r.integers(3)])
+            y[key] = (b * b)[key]
+            np.add.at(y, at(axis, r.integers(0, a.shape[axis], a.shape[axis])), a * b)
+            return y
+
+        steps = [
+            lambda a, b, axis: np.sin(a) * b - b,
+            lambda a, b, axis: np.sum(a * b, axis, keepdims=True),
+            lambda a, b, axis: np.sum(a, axis, keepdims=True) ** 2,
+            lambda a, b, axis: a.transpose(r.permutation(a.ndim)),
+            lambda a, b, axis: np.concatenate([a, b**2, np.ones(a.shape)], axis),
+            lambda a, b, axis: np.stack([a, np.cos(b)], axis),
+            lambda a, b, axis: np.take(a, r.integers(0, a.shape[axis], 18), axis),
+            lambda a, b, axis: np.roll(a, 1, axis) * b[at(axis, slice(None, None, -1))],
+            lambda a, b, axis: a @ r.normal(size=(a.shape[-1], 2)),
+            lambda a, b, axis: a.reshape(-1, a.shape[-1]),
+            lambda a, b, axis: np.expand_dims(a, axis) * np.expand_dims(b, axis + 1),
+            lambda a, b, axis: np.broadcast_to(a, (2, *a.shape)),
+            written,
+        ]
+        for _ in range(6):
+            a = values[-1] if r.random() < 0.7 else values[r.integers(len(values))]
+            alike = [v for v in values if v.shape == a.shape]
+            y = steps[r.integers(len(steps))](a, alike[r.integers(len(alike))], int(r.integers(a.ndim)))
+            values += [y] * (y.size < 2000 and y.ndim < 5)
+        return np.sum(values[-1], axis=0) if seed % 2 else values[-1]
+
+    return f
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_programs(seed, monkeypatch):
+    f, x = random_program(seed), np.random.default_rng(seed).normal(size=(NODES, 1 + seed % 3))
+
+    def loss(x):
+        return np.sum(np.sin(f(x) / 10))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(assembly, "_MOST_STEPS", -1)
+        first, second = (transform(g)(x).reshape(-1, x.size) for transform, g in [(ad.jacobian, f), (ad.hessian, loss)])
+    for found, expected in [
+        (ad.jacobian(f, sparse=True)(x).toarray(), first),
+        (ad.hessian(loss, sparse=True)(x).toarray(), second),
+        (ad.laplacian(loss)(x), np.trace(second)),
+    ]:
+        assert_allclose(found, expected, atol=1e-9 * np.abs(expected).max(initial=1))

@@ -37,7 +37,10 @@ class Partial(NamedTuple):
 
 
 class Triplets(NamedTuple):
-    """Nonzeros by the flat position of their entry, in no order, as a long sum leaves them. All three broadcast."""
+    """Nonzeros by the flat position of their entry, in no order, as a long sum leaves them.
+
+    There is one for each of `rows`, to which the other two broadcast.
+    """
 
     rows: np.ndarray
     marks: np.ndarray

@@ -174,7 +174,7 @@ def _carried(record: Record, at: int, parts: list[Triplets]) -> list[Triplets]:
     if pulled(np.ones(out.shape)).max() > 1:
         raise NotSparse
     places = pulled(np.arange(1.0, math.prod(out.shape) + 1).reshape(out.shape)).astype(MARK)
-    moved = [(shrunk(places[rows]), marks, slopes) for rows, marks, slopes in parts]
+    moved = [(places[rows], marks, slopes) for rows, marks, slopes in parts]
     return [
         Triplets(rows - 1, marks, slopes)
         if rows.all()

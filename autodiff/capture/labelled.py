@@ -33,15 +33,15 @@ def _labels(holder: Any) -> list[object]:
 
 
 class _Holder(Part):
-    def __init__(self, holder: Any, shape: tuple[int, ...]) -> None:
+    def __init__(self, holder: object, shape: tuple[int, ...]) -> None:
         self.holder, self.shape = holder, shape
 
-    def build(self, leaves: Iterator[Any], copies: list[object]) -> Any:
+    def build(self, leaves: Iterator[object], copies: list[object]) -> object:
         leaf = next(leaves)
         fits = isinstance(leaf, np.ndarray | np.generic | Tensor) and leaf.shape == self.shape
         return with_entries(self.holder, leaf) if fits else leaf
 
-    def match(self, given: object) -> list[Any]:
+    def match(self, given: object) -> list[object]:
         if is_holder(given) and _labels(given) != _labels(self.holder):
             raise ValueError(f"a {type(given).__name__} has other labels or units than the one that it belongs to")
         return [entries_of(given) if is_holder(given) else given]
@@ -51,13 +51,13 @@ class _Dataset(Container):
     def __init__(self, dataset: Any, parts: dict[Any, Part]) -> None:
         self.dataset, self.parts, self.kind = dataset, parts, type(dataset)
 
-    def build(self, leaves: Iterator[Any], copies: list[object]) -> Any:
+    def build(self, leaves: Iterator[object], copies: list[object]) -> object:
         built = {name: part.build(leaves, copies) for name, part in self.parts.items()}
         if not all(map(is_holder, built.values())):
             return built
         return resolve(self.dataset.copy)(deep=False, data={name: entries_of(x) for name, x in built.items()})
 
-    def match(self, given: object) -> list[Any]:
+    def match(self, given: object) -> list[object]:
         return super().match(_variables(given) if _is_dataset(given) else given)
 
 

@@ -23,16 +23,16 @@ from gradients import Traced
 from gradients.arrays import PYTHON_NUMBERS
 
 
-def _is_literal(x: Any) -> bool:
+def _is_literal(x: object) -> bool:
     return type(x) in PYTHON_NUMBERS or (type(x) is list and bool(x) and all(map(_is_literal, x)))
 
 
-def _branches(x: Any) -> list[Any] | None:
+def _branches(x: object) -> list[Any] | None:
     """A packed tensor is a leaf here, and so is a list of Python numbers, which stands for an array."""
     return None if isinstance(x, Traced) or _is_literal(x) else children(x)
 
 
-def _for_user(part: Any) -> Any:
+def _for_user(part: object) -> Any:
     # A tape that is closed but has not given its gradient yet may still be asked about this value.
     while type(part) is Taped and part.recording.state is State.FINISHED:
         part = part.data
@@ -47,7 +47,7 @@ class ParallelDevice:
         workers: With a client, the addresses of the workers to use. One may be named twice.
     """
 
-    def __init__(self, components: Any, workers: Sequence[str] | None = None) -> None:
+    def __init__(self, components: object, workers: Sequence[str] | None = None) -> None:
         self.backend: Any
         if is_from_dask(components) and hasattr(components, "submit"):
             from autodiff.parallel.cluster import Cluster  # Dask is optional.
@@ -101,7 +101,7 @@ class ParallelDevice:
                 )
         return Tensor(Packed(self, values))
 
-    def _part(self, position: int, x: Any) -> Any:
+    def _part(self, position: int, x: object) -> Any:
         value = numeric(x, f"Value {position} given to pack")
         if type(value) is Packed and self in value.within:
             raise DeviceError(
@@ -110,7 +110,7 @@ class ParallelDevice:
         value = present(value)
         return value if isinstance(value, Traced) else np.array(value)[()]
 
-    def _own(self, x: Any, caller: str) -> Packed:
+    def _own(self, x: object, caller: str) -> Packed:
         value = x.value if isinstance(x, Tensor) else x
         if type(value) is not Packed:
             raise DeviceError(
@@ -122,7 +122,7 @@ class ParallelDevice:
             )
         return value
 
-    def unpack(self, packed: Any) -> list[Any]:
+    def unpack(self, packed: object) -> list[Any]:
         """The value of each component, in order. A container of packed tensors gives a container for each."""
         branches = _branches(packed)
         if branches is None:
@@ -130,13 +130,13 @@ class ParallelDevice:
         columns = list(map(self.unpack, branches))
         return [with_children(packed, [column[at] for column in columns]) for at in range(len(self))]
 
-    def _collective(self, name: str, packed: Any, combine: Callable[[Packed], Any]) -> Any:
+    def _collective(self, name: str, packed: object, combine: Callable[[Packed], Any]) -> Any:
         branches = _branches(packed)
         if branches is None:
             return Tensor(Packed(self, [combine(self._own(packed, name))] * len(self)))
         return with_children(packed, [self._collective(name, branch, combine) for branch in branches])
 
-    def _reduce(self, name: str, packed: Any, function: Callable[[Any, Any], Any]) -> Any:
+    def _reduce(self, name: str, packed: object, function: Callable[[Any, Any], Any]) -> Any:
         def combine(value: Packed) -> Any:
             if len(set(shapes := [x.shape for x in value.parts])) > 1:
                 raise DeviceError(
@@ -146,15 +146,15 @@ class ParallelDevice:
 
         return self._collective(name, packed, combine)
 
-    def all_sum(self, packed: Any) -> Any:
+    def all_sum(self, packed: object) -> Any:
         """The sum over components, on every component. It takes containers of packed tensors too."""
         return self._reduce("all_sum", packed, operator.add)
 
-    def all_prod(self, packed: Any) -> Any:
+    def all_prod(self, packed: object) -> Any:
         """The product over components, on every component."""
         return self._reduce("all_prod", packed, operator.mul)
 
-    def broadcast(self, packed: Any, source: int = 0) -> Any:
+    def broadcast(self, packed: object, source: int = 0) -> Any:
         """The value of component `source`, on every component."""
         if not isinstance(source, numbers.Integral) or not 0 <= source < len(self):
             raise DeviceError(f"There is no component {source!r}.", f"choose one from 0 to {len(self) - 1}.")

@@ -12,7 +12,7 @@ class DeviceError(Error):
     """Values or shards do not fit the device that they were given to."""
 
 
-def call_at(place: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call_at(place: str, function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
     """`function(*args, **kwargs)`, whose error, if it raises one, names `place`."""
     try:
         return function(*args, **kwargs)

@@ -35,7 +35,7 @@ class DataParallel:
         self.placed = device.backend.place(task, list_shards(device, shards))
 
     @without_our_frames
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         if active.get() is not None:  # jit then runs its function uncompiled, and comes here again.
             raise UnsupportedError("data_parallel was called under jit.", "leave jit out: each replica is compiled.")
         if escapes.raised.get() is not None and isinstance(self.device.backend, Threads):
@@ -56,7 +56,7 @@ class DataParallel:
 
 
 def data_parallel(
-    function: Callable[..., R], device: ParallelDevice, shards: Any, compile: bool = True, average: bool = False
+    function: Callable[..., R], device: ParallelDevice, shards: object, compile: bool = True, average: bool = False
 ) -> Callable[..., R]:
     """Put shards on a device, where they stay, and sum a function over them.
 

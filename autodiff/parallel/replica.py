@@ -24,7 +24,7 @@ class Replica:
         self._by_shapes: dict[Any, Jitted] = {}
         self._first_call = threading.Lock()
 
-    def run(self, place: str, threads: int, arguments: Arguments, shard: Any) -> Any:
+    def run(self, place: str, threads: int, arguments: Arguments, shard: object) -> Any:
         """The term of the sum for `arguments` and `shard`, on at most `threads` threads."""
         with pool.limit(threads):
             return self.task.term(call_at(place, self._call, *arguments, as_arguments(shard)), shard)

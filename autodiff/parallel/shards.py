@@ -11,16 +11,16 @@ from autodiff.parallel.errors import DeviceError
 from autodiff.tensor.tensor import Tensor
 
 
-def as_arguments(shard: Any) -> tuple[Any, ...]:
+def as_arguments(shard: object) -> tuple[Any, ...]:
     """A tuple is several arguments, and anything else is one."""
     return shard if type(shard) is tuple else (shard,)
 
 
-def is_from_dask(x: Any) -> bool:
+def is_from_dask(x: object) -> bool:
     return any(kind.__module__.partition(".")[0] in ("dask", "distributed") for kind in type(x).__mro__)
 
 
-def _is_dask_array(x: Any) -> bool:
+def _is_dask_array(x: object) -> bool:
     return is_from_dask(x) and hasattr(x, "chunks")
 
 

@@ -19,13 +19,13 @@ from autodiff.transforms.transformed import Transformed
 from gradients.traced import shape_of
 
 
-def pairwise(combine: Callable[[Any, Any], Any], terms: Sequence[Any]) -> Any:
+def pairwise(combine: Callable[[Any, Any], Any], terms: Sequence[object]) -> Any:
     while len(terms) > 1:
         terms = [*map(combine, terms[::2], terms[1::2]), *terms[len(terms) // 2 * 2 :]]
     return terms[0]
 
 
-def outline(x: Any, branches: list[Any] | None) -> Any:
+def outline(x: object, branches: list[Any] | None) -> Any:
     """What two containers have to agree in, given the branches of one. `None` for a leaf."""
     return None if branches is None else (type(x), set(x) if isinstance(x, dict) else len(branches))
 

@@ -55,19 +55,19 @@ def load(name: str, pickled: bytes, client: Process) -> Program:
         return program
 
 
-def load_beside(shard: Any, recipe: tuple[str, bytes, Process]) -> Program:
+def load_beside(shard: object, recipe: tuple[str, bytes, Process]) -> Program:
     """As `load`. Dask runs it where `shard` is, and keeps its result there, so the compiled code stays alive."""
     return load(*recipe)
 
 
-def assemble(layout: str, local: Sequence[Any] | None, *computed: Any) -> tuple[Any, ...]:
+def assemble(layout: str, local: Sequence[Any] | None, *computed: object) -> tuple[Any, ...]:
     """A shard's arguments in order. `layout` has an "l" for each that the client sent, and a "d" for each of Dask's."""
     supplies = {"l": iter(local or ()), "d": iter(computed)}
     arguments = tuple([next(supplies[kind]) for kind in layout])
     return as_arguments(arguments[0]) if len(arguments) == 1 else arguments
 
 
-def step(index: int, program: Program, shard: Any, pickled: bytes) -> tuple[Any, np.ndarray]:
+def step(index: int, program: Program, shard: object, pickled: bytes) -> tuple[Any, np.ndarray]:
     """The shard's term of the sum, and a count for each generator that is positive if it was drawn from."""
     worker = get_worker()
     # A worker's threads are the cores that it was given, and they are shared among the shards that run at once.

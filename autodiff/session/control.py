@@ -37,7 +37,7 @@ Closure = Sequence[object]
 class _Body(Builder):
     """A callback's graph. Traced values from outside become its last inputs."""
 
-    def __init__(self, function: Callable[..., Any], arguments: Any) -> None:
+    def __init__(self, function: Callable[..., object], arguments: object) -> None:
         super().__init__()
         specs, rebuild = flatten(arguments)
         inputs = [self.leaf(spec.spec, {}, "input") for spec in specs]
@@ -52,14 +52,14 @@ class _Body(Builder):
         inputs += [node for _, node in self.captured.values()]
         self.run = GraphFunction(self, inputs, rebuild(results), "function", keeps_plain=True)
 
-    def lift(self, value: Any) -> Node:
+    def lift(self, value: object) -> Node:
         if not isinstance(value, Traced) or (isinstance(value, Node) and value.stage is self):
             return super().lift(value)
         if id(value) not in self.captured:
             self.captured[id(value)] = value, self.leaf(value, {}, "closure")
         return self.captured[id(value)][1]
 
-    def check_same_graph(self, operands: Sequence[Any]) -> None:
+    def check_same_graph(self, operands: Sequence[object]) -> None:
         """Nodes of the graphs around it are welcome."""
 
 
@@ -73,13 +73,13 @@ def _closing_over(body: GraphFunction, closure: Sequence[object]) -> Callable[..
 class _Like:
     """A spec as one leaf of a tree."""
 
-    def __init__(self, x: Any, skipped_axes: int = 0, dtype: Any = None) -> None:
+    def __init__(self, x: object, skipped_axes: int = 0, dtype: object = None) -> None:
         value = live_value(numeric(x, "An operand of a loop or branch"))
         dims = dims_of(value)
         self.spec = Spec(dims and dims[skipped_axes:], dtype or value.dtype)  # type: ignore[arg-type]
 
 
-def _loop_body(function: Callable[..., Any], init: Any, rows: list[Any], carry_of: Callable[[Any], Any]) -> Any:
+def _loop_body(function: Callable[..., object], init: object, rows: list[Any], carry_of: Callable[[Any], Any]) -> Any:
     """The body, and the carry that it takes. A Python number takes the dtype that the loop gives it."""
     leaves, rebuild = flatten(init)
     likes = list(map(_Like, leaves))
@@ -101,7 +101,7 @@ def _loop_body(function: Callable[..., Any], init: Any, rows: list[Any], carry_o
 # What the pending nodes call, once the shapes are known.
 
 
-def _run_scan(body: GraphFunction, closure: Closure, init: object, xs: object, length: Any, reverse: bool) -> object:
+def _run_scan(body: GraphFunction, closure: Closure, init: object, xs: object, length: object, reverse: bool) -> object:
     return public.scan(_closing_over(body, closure), init, xs, length, reverse)
 
 
@@ -154,7 +154,7 @@ def map_examples(function: Callable[[list[Any]], list[Any]], batches: Sequence[o
     return defer(_run_vmap, (body.run, body.closure, list(batches)), {}, "vmap")
 
 
-def _for_any_shape(sized: Callable[..., Any], unsized: Callable[..., Any], count: int, *args: Any) -> Any:
+def _for_any_shape(sized: Callable[..., object], unsized: Callable[..., object], count: int, *args: object) -> Any:
     """The first `count` of `args` are the user's functions."""
     for function in args[:count]:
         if not callable(function):
@@ -171,8 +171,8 @@ def _for_any_shape(sized: Callable[..., Any], unsized: Callable[..., Any], count
 @without_our_frames
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
+    init: object,
+    xs: object = None,
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
@@ -196,7 +196,7 @@ def scan(
 
 
 @without_our_frames
-def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: object) -> Any:
     """Run `value = body_fun(value)` while `cond_fun(value)` holds, as one op.
 
     Args:
@@ -211,7 +211,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
 
 @without_our_frames
-def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+def cond(pred: object, true_fun: Callable[..., object], false_fun: Callable[..., object], *operands: object) -> Any:
     """`true_fun(*operands)` if `pred`, else `false_fun(*operands)`. Only that side is run and differentiated.
 
     Args:

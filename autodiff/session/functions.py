@@ -72,7 +72,7 @@ class GraphFunction:
         inputs, outputs = (list(map(self.graph.name_of, nodes)) for nodes in (self.inputs, self._outputs))
         return GraphFunction, (self.graph, inputs, self._rebuild(outputs), self.__name__)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         if len(args) != len(self.inputs):
             raise Error(f"{self.__name__} takes {len(self.inputs)} values, not {len(args)}.", "pass one per input.")
         values = [live_value(numeric(x, "An argument")) for x in args]
@@ -86,7 +86,7 @@ class GraphFunction:
                 scope.result(results[0])
         return self._rebuild(results)
 
-    def _call(self, *args: Any) -> list[Any]:
+    def _call(self, *args: object) -> list[Any]:
         nodes = [*self.inputs, *self._reads]
         values = [self._fitted(node, live_value(x)) for node, x in zip(nodes, args)]
         specs = tuple(map(spec_of, values))
@@ -111,7 +111,7 @@ def call_function(function: GraphFunction, *args: object) -> list[Any]:
     return function._call(*args)
 
 
-def _by_name(names: Sequence[str], outputs: Sequence[Any]) -> dict[str, Any]:
+def _by_name(names: Sequence[str], outputs: Sequence[object]) -> dict[str, Any]:
     if len(names) != len(outputs) or len(set(names)) != len(names):
         raise Error(
             f"The output names {list(names)} do not tell {len(outputs)} outputs apart.",

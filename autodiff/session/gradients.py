@@ -35,7 +35,7 @@ from gradients.traced import filled, zeros
 
 
 @without_our_frames
-def symbolic_gradients(ys: Any, xs: Any, grad_ys: Any = None) -> Any:
+def symbolic_gradients(ys: object, xs: object, grad_ys: object = None) -> Any:
     """Add the nodes of a gradient to a graph. Nothing is run.
 
     Args:
@@ -148,7 +148,7 @@ def _reads(stage: Any, variable: Variable) -> list[Node]:
     return list(stage.reads.get(variable) or [stage.read(variable)])
 
 
-def _node(x: Any, what: str) -> Node:
+def _node(x: object, what: str) -> Node:
     node = unwrap(x)
     if not isinstance(node, Node):
         raise Error(
@@ -161,7 +161,7 @@ def _node(x: Any, what: str) -> Node:
 def pull_back(
     stage: Stage,
     targets: Sequence[Node],
-    seeds: Sequence[Any],
+    seeds: Sequence[object],
     sources: Sequence[Node],
     births: _LateBirths | None = None,
 ) -> list[Any]:

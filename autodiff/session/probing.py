@@ -38,7 +38,7 @@ def _common(shapes: Sequence[tuple[int, ...]]) -> Dims:
     return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes))
 
 
-def _hinted_sizes(arguments: Iterable[Any]) -> list[int]:
+def _hinted_sizes(arguments: Iterable[object]) -> list[int]:
     """The sizes at which an index, a slice or a new shape among the arguments may start to behave differently."""
     numbers: set[int] = set()
     for x in arguments:
@@ -85,7 +85,10 @@ class _Trials:
 
 
 def probe(
-    expand: Callable[[Stage, list[Node]], Sequence[Any]], specs: Sequence[Spec], arguments: Sequence[Any], indexes: bool
+    expand: Callable[[Stage, list[Node]], Sequence[Any]],
+    specs: Sequence[Spec],
+    arguments: Sequence[object],
+    indexes: bool,
 ) -> list[Spec]:
     """The specs, with `None` for what is unknown, of the results of `expand` on nodes of these `specs`."""
     trials = _Trials(expand)

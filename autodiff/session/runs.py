@@ -143,7 +143,7 @@ class Run:
         is_single = isinstance(origin, Results) and len(origin.specs) == 1
         return self._graph.name_of(self._graph.outputs_of(origin)[0] if is_single else origin)  # type: ignore[arg-type]
 
-    def _failure(self, error: Exception, inputs: Sequence[Any], timeout: float | None = None) -> Error:
+    def _failure(self, error: Exception, inputs: Sequence[object], timeout: float | None = None) -> Error:
         """Kernels join many nodes, so the one at fault is found by running them again, one by one."""
         node = _first_to_fail(self._expansion.function, inputs, timeout)
         origin = self._expansion.origins.get(node) if node is not None else None
@@ -170,7 +170,7 @@ def _timed_out(timeout: float | None) -> Error:
     )
 
 
-def _first_to_fail(function: Function, inputs: Sequence[Any], timeout: float | None) -> Node | None:
+def _first_to_fail(function: Function, inputs: Sequence[object], timeout: float | None) -> Node | None:
     running: list[Node] = []
 
     def run(node: Node, operands: list[Any]) -> object:

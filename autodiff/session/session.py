@@ -89,7 +89,9 @@ class Session:
         run, values = self._prepare(leaves, feeds, targets)
         return rebuild(run(values, timeout, _checked_threads(threads) or self.threads))
 
-    def callable(self, fetches: Any = None, feeds: Sequence[Any] = (), targets: Any = ()) -> Callable[..., Any]:
+    def callable(
+        self, fetches: object = None, feeds: Sequence[object] = (), targets: object = ()
+    ) -> Callable[..., Any]:
         """A function that takes a value for each of `feeds`, by position, and a `timeout`, and then does as `run`."""
         leaves, rebuild = flatten(fetches)
         results = [self.graph.node_of(x, "A fetch") for x in leaves]
@@ -97,7 +99,7 @@ class Session:
         effects = [self.graph.target_of(x) for x in flatten(targets)[0]]
         head = (*results, None, *effects, None)
 
-        def call(*given: Any, timeout: float | None = None) -> Any:
+        def call(*given: object, timeout: float | None = None) -> Any:
             if len(given) != len(fed):
                 raise Error(f"This callable takes {len(fed)} values, not {len(given)}.", "pass one for each feed.")
             values = list(map(_checked_feed, fed, given))
@@ -109,9 +111,9 @@ class Session:
 
     def profile(
         self,
-        fetches: Any = None,
+        fetches: object = None,
         feeds: Mapping[Any, Any] | None = None,
-        targets: Any = (),
+        targets: object = (),
         timeout: float | None = None,
         threads: int | None = None,
     ) -> Profile:
@@ -126,7 +128,9 @@ class Session:
         results, kernels = run.profile(values, timeout, _checked_threads(threads) or self.threads)
         return Profile(rebuild(results), kernels)
 
-    def _prepare(self, fetches: Sequence[Any], feeds: Mapping[Any, Any] | None, targets: Any) -> tuple[Run, list[Any]]:
+    def _prepare(
+        self, fetches: Sequence[object], feeds: Mapping[Any, Any] | None, targets: object
+    ) -> tuple[Run, list[Any]]:
         graph, fed, values, results = self.graph, [], [], []
         for x in fetches:
             node = x.value if type(x) is Tensor else None
@@ -141,10 +145,10 @@ class Session:
         key = (*results, None, *effects, None, *fed, *[x.shape for x in values])
         return self._runs.get(key) or self._compile(key, results, effects, fed, values), values
 
-    def _fed(self, x: Any) -> Any:
+    def _fed(self, x: object) -> Any:
         return x if isinstance(x, Variable) else self.graph.node_of(x, "A fed value")
 
-    def _compile(self, key: Any, results: list[Node], targets: list[Node], fed: list[Any], values: list[Any]) -> Run:
+    def _compile(self, key: object, results: list[Node], targets: list[Node], fed: list[Any], values: list[Any]) -> Run:
         with self._compiling:
             runs = self._runs
             if self._closed:

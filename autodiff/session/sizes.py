@@ -50,7 +50,7 @@ class Size(Value):
             return self.nodes[0].apply(op, operands, params)
         return Size.of(op, operands)
 
-    def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call_known(self, entry: Entry, args: object, kwargs: dict[str, Any]) -> Any:
         return self.nodes[0].call_known(entry, args, kwargs)
 
     def concrete(self) -> NoReturn:
@@ -100,14 +100,14 @@ def nodes_behind(arguments: Sequence[object]) -> list[Node]:
     return [node for x in arguments for part in _parts(x) if isinstance(part, Size) for node in part.nodes]
 
 
-def resolved(sized: Counterparts, x: Any) -> Any:
+def resolved(sized: Counterparts, x: object) -> Any:
     """An argument with numbers in place of its sizes."""
     if type(x) is slice:
         return slice(*[resolved(sized, part) for part in _parts(x)])
     return x.number(sized) if isinstance(x, Size) else x
 
 
-def moved(new: Counterparts, x: Any) -> Any:
+def moved(new: Counterparts, x: object) -> Any:
     """An argument whose sizes are those of the `new` nodes."""
     if type(x) is slice:
         return slice(*[moved(new, part) for part in _parts(x)])

@@ -74,7 +74,7 @@ class UnsizedNode(Node):
     def shape(self) -> Any:  # type: ignore[override]
         return self.refuse() if self.dims is None else self.dims
 
-    def refuse(self, *_: Any) -> NoReturn:
+    def refuse(self, *_: object) -> NoReturn:
         raise UnknownShapeError(
             f"This needs the whole shape of {self!r}, which is known only once it is fed.",
             "give the placeholder a full shape. Otherwise use x.shape[0] for len(x), scan to loop over rows, "
@@ -87,7 +87,7 @@ class UnsizedNode(Node):
     def __len__(self) -> int:
         return self.refuse() if self.shape[0] is None else self.shape[0]
 
-    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: Sequence[object], params: dict[str, Any]) -> Any:
         return defer(op, tuple(operands), params)
 
     def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -95,7 +95,7 @@ class UnsizedNode(Node):
             return shape_with_sizes(self) if entry.function is np.shape else len(self.shape)
         return defer(entry, args, kwargs)
 
-    def call_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call_unknown(self, function: object, args: object, kwargs: dict[str, Any]) -> Any:
         self.refuse()
 
     def describe(self) -> str:
@@ -103,7 +103,7 @@ class UnsizedNode(Node):
 
 
 def _deferring(name: str) -> Callable[..., Any]:
-    def method(*args: Any, **kwargs: Any) -> Any:
+    def method(*args: object, **kwargs: object) -> Any:
         return defer(Method(name), args, kwargs)
 
     return method
@@ -121,7 +121,7 @@ class Unsized(Tensor):
     imag = property(np.imag)
     size = property(lambda self: np.size(self))  # type: ignore[assignment]
 
-    def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call_known(self, entry: Entry, args: object, kwargs: dict[str, Any]) -> Any:
         return self.value.call_known(entry, args, kwargs)
 
     def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
@@ -133,7 +133,7 @@ class Unsized(Tensor):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __setitem__(self, key: Any, new: Any) -> None:
+    def __setitem__(self, key: object, new: object) -> None:
         raise _no_writes()
 
 

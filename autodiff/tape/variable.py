@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 import weakref
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from autodiff.tape.boundary import differentiable, live_value, numeric
 from autodiff.tape.recording import State
-from autodiff.tape.variable_expr import BYTES_PER_STEP, MOST_BYTES, Read, Use, VariableExpr, open_graph
+from autodiff.tape.variable_expr import BYTES_PER_STEP, MOST_BYTES, Numbers, Read, Use, VariableExpr, open_graph
 from autodiff.tensor import escapes
 from autodiff.tensor.bundle import Bundle
 from autodiff.tensor.tensor import Storage, Tensor, wrap
@@ -63,7 +64,7 @@ class Variable(Tensor):
     __slots__ = ("_uses", "held", "name", "readers", "trainable")
     is_python = False  # type: ignore[misc]
 
-    def __init__(self, initial: Any, trainable: bool = True, name: str | None = None) -> None:
+    def __init__(self, initial: ArrayLike, trainable: bool = True, name: str | None = None) -> None:
         initial = present(initial)
         value = differentiable(initial) if trainable else live_value(numeric(initial, "A variable's value"))
         self.storage, self.trainable, self.name = Storage(), trainable, name
@@ -73,7 +74,7 @@ class Variable(Tensor):
         self._hold(value)
         _variables[id(self)] = self
 
-    def _hold(self, value: Any) -> None:
+    def _hold(self, value: object) -> None:
         value = live_value(value)
         if may_vary(value):
             raise Error(
@@ -128,7 +129,7 @@ class Variable(Tensor):
             self._uses = _Uses(self.held)
         return self._uses
 
-    def read_plainly(self) -> Any:
+    def read_plainly(self) -> Numbers | Traced:
         """The value, for a tape, a transform or a plan."""
         CLOCK.now += 1
         self._present_uses().read_at = CLOCK.now
@@ -164,20 +165,20 @@ class Variable(Tensor):
     dtype = property(lambda self: self.held.dtype)
     passive = False  # type: ignore[assignment]
 
-    def picked(self, key: Key) -> Any:
+    def picked(self, key: Key) -> Tensor | Numbers:
         return wrap(self.value[key])
 
-    def viewed(self, op: Op, params: dict[str, Any]) -> Any:
+    def viewed(self, op: Op, params: dict[str, object]) -> Tensor | Numbers:
         return wrap(op(self.value, **params))
 
-    def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
+    def write(self, key: Key, indices: tuple[Any, ...], new: object) -> None:
         if self._store(update(self._read(), live_value(new), *indices, key=key)) is not None:
             raise Error(
                 "A Variable was written in place in a graph, which leaves no node to run.",
                 "use its assign, assign_add or assign_sub, and pass the result to Session.run as a target.",
             )
 
-    def assign(self, new: Any) -> Any:
+    def assign(self, new: ArrayLike) -> Tensor:
         """Replace the value with one of the same shape. In a graph, return the node that does so when it is run."""
         value = live_value(numeric(new, "A variable's value"))
         is_sized = not hasattr(value, "dims")  # A graph checks the others when their shapes are known.
@@ -197,11 +198,11 @@ class Variable(Tensor):
         is_at_once = type(change) in PLAIN and type(self.held) in PLAIN and open_graph.get() is None
         return self.held if is_at_once else self._read()
 
-    def assign_add(self, change: Any) -> Any:
+    def assign_add(self, change: ArrayLike) -> Tensor:
         """`assign` the value plus `change`."""
         return self.assign(self._to_change(change) + live_value(change))
 
-    def assign_sub(self, change: Any) -> Any:
+    def assign_sub(self, change: ArrayLike) -> Tensor:
         """`assign` the value minus `change`."""
         return self.assign(self._to_change(change) - live_value(change))
 
@@ -222,17 +223,17 @@ class Variable(Tensor):
     def __hash__(self) -> int:
         return id(self)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         return Variable, (self.held, self.trainable, self.name)
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: object) -> Variable:
         return Variable(self.held if self.bundle() is None else self._read(), self.trainable, self.name)
 
     def __repr__(self) -> str:
         return f"Variable({self.held})"
 
 
-def present(x: Any) -> Any:
+def present(x: object) -> Any:
     """`x`, or just its numbers if it is an expression in variables."""
     value = x.value if isinstance(x, Tensor) else x
     return value.data if type(value) is VariableExpr else x

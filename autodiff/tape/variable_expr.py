@@ -148,7 +148,7 @@ class VariableExpr(Value):
     def __init__(self, data: Numbers, step: Step | None, variables: frozenset[Source]) -> None:
         self.data, self.step, self.variables = data, step, variables
 
-    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: Sequence[object], params: dict[str, Any]) -> Any:
         top = _top([x for x in operands if isinstance(x, Traced)])
         if builds_nodes(top):
             return top.apply(op, tuple(operands), params)
@@ -167,7 +167,7 @@ class VariableExpr(Value):
             args, kwargs = map_nested(_handed_over, (args, kwargs))
         return entry.call(*args, **kwargs) if top is None else top.call_known(entry, args, kwargs)
 
-    def call_unknown(self, function: Callable[..., object], args: Any, kwargs: dict[str, Any]) -> Any:
+    def call_unknown(self, function: Callable[..., object], args: object, kwargs: dict[str, Any]) -> Any:
         for x in traced_within((args, kwargs)):
             if type(x) is VariableExpr:
                 x.escape()

@@ -110,10 +110,10 @@ def parts_of(tree: object) -> dict[Any, Any] | None:
 class Part:
     """A leaf. The subclasses are the other things that a structure is made of."""
 
-    def build(self, leaves: Iterator[Any], copies: list[object]) -> Any:
+    def build(self, leaves: Iterator[object], copies: list[object]) -> object:
         return next(leaves)
 
-    def match(self, given: object) -> list[Any]:
+    def match(self, given: object) -> list[object]:
         return [given]
 
 
@@ -121,7 +121,7 @@ class Constant(Part):
     def __init__(self, value: object, places: dict[int, int]) -> None:
         self.value, self.places = value, places
 
-    def build(self, leaves: Iterator[Any], copies: list[object]) -> Any:
+    def build(self, leaves: Iterator[object], copies: list[object]) -> object:
         return self._redirected(self.value, copies) if self.places else self.value
 
     def _redirected(self, x: Any, copies: list[object], depth: int = 0) -> Any:
@@ -150,7 +150,7 @@ class Constant(Part):
         function.__kwdefaults__ = x.__kwdefaults__
         return function
 
-    def match(self, given: object) -> list[Any]:
+    def match(self, given: object) -> list[object]:
         return []
 
 
@@ -165,10 +165,10 @@ class Container(Part):
         self.parts, self.kind = parts, type(tree)
         self.hollow = trees.with_children(tree, [None] * len(parts))  # So that the leaves are not kept alive.
 
-    def build(self, leaves: Iterator[Any], copies: list[object]) -> Any:
+    def build(self, leaves: Iterator[object], copies: list[object]) -> object:
         return trees.with_children(self.hollow, [part.build(leaves, copies) for part in self.parts.values()])
 
-    def match(self, given: object) -> list[Any]:
+    def match(self, given: object) -> list[object]:
         found = parts_of(given)
         if found is None:
             found = dict.fromkeys(self.parts, given)
@@ -186,7 +186,7 @@ class _Object(Container):
     def __init__(self, kind: type, place: int) -> None:
         self.parts, self.kind, self.place = {}, kind, place
 
-    def build(self, leaves: Iterator[Any], copies: list[object]) -> Any:
+    def build(self, leaves: Iterator[object], copies: list[object]) -> object:
         for name, part in self.parts.items():
             object.__setattr__(copies[self.place], name, part.build(leaves, copies))
         return copies[self.place]
@@ -198,7 +198,7 @@ class _Again(Constant):
     def __init__(self, place: int) -> None:
         self.place = place
 
-    def build(self, leaves: Iterator[Any], copies: list[object]) -> Any:
+    def build(self, leaves: Iterator[object], copies: list[object]) -> object:
         return copies[self.place]
 
 
@@ -234,8 +234,9 @@ class Structure:
         found = parts_of(x)
         if found is None:
             return self.leaf(x, path)
+        kind: type = type(x)
         names = getattr(x, "_fields", ()) if isinstance(x, tuple) else ()
-        whole = {at for at, name in enumerate(names) if name in _declared_whole(type(x)) and self._may_ride(found[at])}
+        whole = {at for at, name in enumerate(names) if name in _declared_whole(kind) and self._may_ride(found[at])}
         parts = {
             key: Constant(y, {}) if key in whole else self.walk(y, (*path, key), places) for key, y in found.items()
         }
@@ -264,7 +265,7 @@ class Structure:
         self._open.remove(id(thing))
         return made
 
-    def rebuild(self, leaves: Iterable[Any]) -> Any:
+    def rebuild(self, leaves: Iterable[object]) -> Any:
         """The same structure around as many new leaves."""
         return self._root.build(iter(leaves), [with_attributes(kind, {}) for kind in self._kinds])
 

@@ -53,7 +53,7 @@ def with_children(tree: Any, branches: list[Any]) -> Any:
     return twin
 
 
-def _builder(tree: Any, leaves: list[Any]) -> Callable[[Iterator[Any]], Any]:
+def _builder(tree: object, leaves: list[Any]) -> Callable[[Iterator[Any]], Any]:
     branches = children(tree)
     if branches is None:
         leaves.append(tree)
@@ -63,11 +63,11 @@ def _builder(tree: Any, leaves: list[Any]) -> Callable[[Iterator[Any]], Any]:
     return lambda supply: with_children(hollow, [build(supply) for build in builders])
 
 
-def only(leaves: Iterable[Any]) -> Any:
+def only(leaves: Iterable[object]) -> Any:
     return next(iter(leaves))
 
 
-def flatten(tree: Any) -> tuple[list[Any], Rebuild]:
+def flatten(tree: object) -> tuple[list[Any], Rebuild]:
     """The leaves of `tree` in order, and a function that puts as many new leaves in their places."""
     if type(tree) is np.ndarray or (isinstance(tree, Tensor) and tree.bundle() is None):
         return [tree], only
@@ -76,14 +76,14 @@ def flatten(tree: Any) -> tuple[list[Any], Rebuild]:
     return leaves, lambda new: build(iter(new))
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], tree: object) -> Any:
     branches = children(tree)
     if branches is None:
         return function(tree)
     return with_children(tree, [map_leaves(function, branch) for branch in branches])
 
 
-def flatten_like(model: Any, tree: Any) -> list[Any]:
+def flatten_like(model: object, tree: object) -> list[Any]:
     """What `tree` holds at each leaf of `model`. A leaf or `None` in `tree` stands for the whole branch below it."""
     branches = children(model)
     if branches is None:

@@ -43,7 +43,7 @@ _OWN_CALLS: dict[str, Callee] = {
 def read_graph(graph: Builder, document: Json, arrays: list[np.ndarray], variables: Sequence[Variable] | None) -> None:
     """Fill an empty `graph`. Any `variables` stand in for those of the document."""
     if variables is None:
-        values = [(decode(x["value"], arrays, _unknown), x) for x in document["variables"]]
+        values = [(_operand(decode(x["value"], arrays, _unknown)), x) for x in document["variables"]]
         variables = [Variable(value, x["trainable"] is True, x["name"]) for value, x in values]
     readers: list[_GraphReader] = []
     first, *others = document["graphs"]
@@ -217,7 +217,7 @@ def _node(x: object) -> Node:
     return x
 
 
-def _operand(x: Any) -> Any:
+def _operand(x: object) -> Any:
     if not isinstance(x, Node | int | float | complex | np.ndarray | np.generic):
         raise ValueError(f"{x!r:.40} is no operand")
     return x

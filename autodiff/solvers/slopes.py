@@ -50,7 +50,11 @@ class Linearized:
             return pushforward(self.recording, self.sources, seeds, [self.target], Care.MASKS)
 
         count = len(tangents[0])
-        (slopes,) = map_batch(along, tangents, count)
+        if count == 1:  # A product with one vector has a faster kernel than one with a batch of them.
+            (slopes,) = along([x[0] for x in tangents])
+            slopes = None if slopes is None else slopes[None]
+        else:
+            (slopes,) = map_batch(along, tangents, count)
         return zeros(Spec((count, *self.value.shape), self.value.dtype)) if slopes is None else slopes
 
     def slopes(self) -> Array:

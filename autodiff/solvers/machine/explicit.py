@@ -11,7 +11,7 @@ from scipy import integrate
 
 from autodiff.compiler.native.assembler import Value, at_least, at_most, where
 from autodiff.solvers.machine.language import Vector, View, combine, copy, is_set, real, repeat, subroutine
-from autodiff.solvers.machine.records import evaluate, grown_step, limited_step, next_time, scaled_norm
+from autodiff.solvers.machine.records import evaluate, grown_step, interpolate, invoke, limited_step, next_time, scaled_norm
 
 SAFETY, MIN_FACTOR, MAX_FACTOR = 0.9, 0.2, 10.0
 _OWN_ROWS = 4  # The new point, the old one, the scale of errors, and an error. The stages follow.
@@ -96,6 +96,8 @@ def step(solver: View) -> None:
             copy(old, y, size)
             copy(y, new, size)
             copy(solver.f, slopes.after(last * size), size)
+            with function.when(solver.samples.capacity > 0):
+                take_samples(solver)
         leave(error < 1)
         solver.h, solver.rejected = abs(h) * where(error >= 1, at_least(factor, MIN_FACTOR), MIN_FACTOR), 1
 
@@ -109,6 +111,35 @@ def interpolant(solver: View, start: Value, out: Vector) -> None:
         row = out.after(power * size)
         combine(row, tableau.interpolant.after((power - 1) * tableau.total), slopes, tableau.total, size, size)
         row.set(row * h, size)
+
+
+@subroutine
+def sum_samples(solver: View) -> None:
+    """Places that were not filled get the first point, with no weight."""
+    samples, active = solver.samples, solver.active
+    with solver.function.loop(samples.count, samples.capacity) as at:
+        samples.times[at] = samples.times[0]
+        copy(samples.states.after(at * active), samples.states, active)
+        samples.weights.after(at * active).set(0.0, active)
+    with solver.function.when(samples.count > 0):
+        invoke(solver, samples.integrand, solver.t)
+        samples.total.set(samples.total + samples.integrand.result, samples.integrand.size)
+    samples.count = 0
+
+
+def take_samples(solver: View) -> None:
+    """Add the stages of the last step, each with its weight in that step."""
+    function, tableau, samples, size, active = solver.function, solver.tableau, solver.samples, solver.size, solver.active
+    (_, old, _, _, slopes), last, h = solver.work.rows(_OWN_ROWS + 1, size), tableau.stages - 1, solver.taken
+    with function.loop(0, last) as stage, function.when(is_set(weight := tableau.weights[last * tableau.total + stage])):
+        samples.times[samples.count] = t = solver.t - h + tableau.nodes[stage] * h
+        interpolate(solver.path, t, samples.states.after(samples.count * active))
+        row = samples.weights.after(samples.count * active)
+        combine(row, tableau.weights.after(stage * tableau.total), slopes, stage, size, active)
+        row.set((old + row * h) * (weight * h), active)
+        samples.count += 1
+        with function.when(samples.count >= samples.capacity):
+            sum_samples(solver)
 
 
 def start(solver: View) -> None:

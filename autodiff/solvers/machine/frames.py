@@ -6,12 +6,14 @@ import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 from scipy import LowLevelCallable
 
-from autodiff.compiler.native.assembler import POINTER
+from autodiff.compiler.back.interface import ARRAY_DATA
+from autodiff.compiler.native.assembler import POINTER, Value
 from autodiff.graph.leaves import GuardFailed
 from autodiff.solvers.machine import bdf, drivers, explicit, radau, scans
 from autodiff.solvers.machine.language import Routines, View
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from autodiff.solvers.kernels import Kernel
 
 _LIBRARIES: dict[str, dict[str, Callable[[View], None]]] = {
-    "explicit": {"trace": partial(drivers.trace, explicit), "follow": partial(drivers.follow, explicit)},
+    "explicit": {"trace": partial(drivers.trace, explicit), "follow": partial(drivers.follow, explicit), "sum_samples": explicit.sum_samples},
     "bdf": {"trace": partial(drivers.trace, bdf)},
     "radau": {"trace": partial(drivers.trace, radau), "follow": partial(drivers.follow, radau)},
     "reading": {"states_at": drivers.states_at},
@@ -30,9 +32,14 @@ _LIBRARIES: dict[str, dict[str, Callable[[View], None]]] = {
 }
 _WORTH_COMPILING = 3000  # So many calls of a graph in Python take about as long as compiling it.
 _STEPS_IN_PYTHON, _ENTRIES_AT_ONCE = 100, 2_000_000
+_pointer_at = ctypes.c_void_p.from_address
 
 # Python is entered as `PyObject_IsTrue(callee)`, which has a plan's signature: 0, or -1 with the exception set.
 _PYTHON_ENTRY = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p).value
+
+
+def _on_record(write: Callable[[View], None], pointer: Value) -> None:
+    write(View(pointer, Solver))
 
 
 @functools.cache
@@ -42,7 +49,7 @@ def _library(name: str) -> tuple[Any, dict[tuple[str, bool], Callable[[int], Non
 
     module, loops = Routines(), _LIBRARIES[name]
     for loop, write in loops.items():
-        module.export(loop, [POINTER], lambda pointer, write=write: write(View(pointer, Solver)))
+        module.export(loop, [POINTER], partial(_on_record, write))
     if name == "scans":
         scans.as_integrand(module)
     code, prototypes = load(module.text()), {False: ctypes.CFUNCTYPE, True: ctypes.PYFUNCTYPE}
@@ -88,7 +95,7 @@ class Frame:
         """As `point`, until the frame is given back."""
         self.borrowed += arrays.values()
         for name, array in arrays.items():
-            setattr(record, name, array.ctypes.data)
+            setattr(record, name, _pointer_at(id(array) + ARRAY_DATA))  # `array.ctypes` takes ten times as long.
 
     def allocate(self, record: Any, name: str, *shape: int) -> np.ndarray:
         self.point(record, **{name: (array := np.zeros(shape))})
@@ -96,7 +103,7 @@ class Frame:
 
     def bind(self, name: str, kernel: Kernel, inputs: Sequence[np.ndarray], size: int) -> None:
         """Have the callee of this name evaluate `kernel`, whose result is `size` doubles, on some of the buffers."""
-        callee = getattr(self.solver, name)
+        callee = attrgetter(name)(self.solver)
         callee.size, in_python = size, _InPython(kernel, inputs, self.allocate(callee, "result", size))
         callee.entry, callee.argument = _PYTHON_ENTRY, id(in_python)
         self._in_python[name] = kernel, in_python
@@ -110,7 +117,7 @@ class Frame:
         bound = BoundPlan(kernel.flat_plan, [x.reshape(-1) for x in (*replaced.inputs, replaced.result)])
         self._plans[bound.argument] = bound
         self._plans_need_gil |= kernel.flat_plan.needs_gil
-        callee = getattr(self.solver, name)
+        callee = attrgetter(name)(self.solver)
         callee.entry, callee.argument = bound.entry, bound.argument
 
     def load(self, values: Sequence[Any]) -> None:

@@ -91,6 +91,19 @@ class Tableau:
 
 
 @record
+class Samples:
+    """Points of a quadrature that wait for `integrand` to sum them all at once, and the `total` of what it gave."""
+
+    integrand: Callee
+    capacity: int
+    count: int
+    times: Doubles
+    states: Doubles
+    weights: Doubles
+    total: Doubles
+
+
+@record
 class Solver:
     """One run of a loop."""
 
@@ -107,6 +120,7 @@ class Solver:
     path: Path
     band: Band
     tableau: Tableau
+    samples: Samples
 
     # The problem. Entries after the first `active` are integrals, which `rate` does not read.
     size: int

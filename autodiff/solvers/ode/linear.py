@@ -7,6 +7,7 @@ size. If they turn out smaller than that, they are solved again.
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
@@ -21,12 +22,15 @@ from autodiff.solvers.ode.solving import Method
 from autodiff.solvers.ode.stepping import IMPLICIT, Stepper, System
 from autodiff.solvers.slopes import Linearized, direction_count, in_directions, magnitudes, tangents_of
 from autodiff.solvers.survey import Jump, Survey
+from autodiff.tensor.batched import map_batch
 from gradients import Error, Spec
 from gradients.op import Flags
 from gradients.traced import Array
 
-_GUESS = 1e-3  # Of the size that the units suggest. It is low, so that one solve is nearly always enough.
+_GUESS = 3e-2  # Of the size that the units suggest. It is low, so that one solve is nearly always enough.
+_TOO_SMALL = 0.1  # Of the guess.
 _MOST_SOLVES = 3
+_BATCH = 48
 _FIRST_BUDGET, _BUDGET_PER_STOP = 1_000_000, 10_000  # Evaluations of the rate.
 _FLOAT = np.dtype(float)
 
@@ -44,6 +48,11 @@ class Course:
     values: Sequence[Any]
 
 
+class _Follower(Stepper):
+    integrals: np.ndarray
+    """The adjoint's cotangents of the directions."""
+
+
 class Linearisation:
     """Of a `system` in its initial state, and in the directions of the `needed` values."""
 
@@ -53,7 +62,11 @@ class Linearisation:
         self.count, self.rtol = direction_count(self.moved), float(np.min(method.rtol))
         self.survey = Survey(system.rate, system.size, system.size, needed, likes, method.solver)
         self._state = Spec((system.size,), _FLOAT)
-        self._frames: dict[tuple[str, int], Frames[Stepper]] = {}
+        self._frames: dict[tuple[str, int], Frames[_Follower]] = {}
+        self._edges = np.cumsum([0, *[direction_count([x]) for x in self.moved if x.size]])[:-1]
+        # With far more integrals than states, as in a network, summing many points at once is a matrix product.
+        has_many = system.rate.graph is not None and self.count > max(4 * system.size, 200)
+        self._signs = np.random.default_rng(0).choice([-1, 1], self.count) / self.count**0.5 if has_many else None
 
     def tangent_rates(self, t: Array, y: Array, slopes: Array, directions: Array, *values: Any) -> Array:
         call = Linearized(self.system.rate, [t, y, *values], [False, True, *self.needed])
@@ -62,26 +75,46 @@ class Linearisation:
     def _adjoint_rates(self, t: Array, y: Array, weights: Array, *values: Any) -> Array:
         return in_directions(Linearized(self.system.rate, [t, y, *values], [False, True, *self.needed]).pull(-weights))
 
-    def _frame(self, stepper: str, copies: int, given: Sequence[Any]) -> Stepper:
-        """For so many tangents, whose directions are the first of `given`. With none, for the adjoint."""
-        size, rate = self.system.size, self.system.rate
-        active = size * max(copies, 1)
-        frame = Stepper(stepper, size, active if copies else size + self.count, active, given, is_derivative=True)
-        inputs = [frame.time, frame.state, frame.vector, *frame.values]
-        kernel = rate.derived((copies, self.needed), self.tangent_rates if copies else self._adjoint_rates, inputs)
-        frame.bind("rate", kernel, inputs, len(frame.y))
+    def _probed_rates(self, t: Array, y: Array, weights: Array, probe: Array, *values: Any) -> Array:
+        """Of the adjoint, and of one sum of all the integrals, whose error stands for theirs."""
+        of_state = Linearized(self.system.rate, [t, y, *values], [False, True, *[False] * len(values)]).pull(-weights)[0]
+        call = Linearized(self.system.rate, [t, y, *values], [False, False, *self.needed])
+        return np.append(of_state, call.push(tangents_of(probe[None], self.moved))[0] @ -weights)
+
+    def _summed_rates(self, times: Array, states: Array, weights: Array, *values: Any) -> Array:
+        def rates(*values: Any) -> Array:
+            return map_batch(lambda row: [self.system.rate(*row, *values)], [times, states], len(times))[0]
+
+        return in_directions(Linearized(rates, values, self.needed).pull(-weights))
+
+    def _frame(self, stepper: str, copies: int, given: Sequence[Any]) -> _Follower:
+        """For so many tangents, or with none for the adjoint. `given` are any directions, and then the values."""
+        size, rate, skipped = self.system.size, self.system.rate, len(given) - len(self.likes)
+        active, is_batched = size * max(copies, 1), not copies and skipped > 0
+        frame = _Follower(stepper, size, active + (0 if copies else 1 if is_batched else self.count), active, given, True)
+        inputs, values = [frame.time, frame.state, frame.vector, *frame.values], frame.values[skipped:]
+        build = self.tangent_rates if copies else self._probed_rates if is_batched else self._adjoint_rates
+        frame.bind("rate", rate.derived((copies, is_batched, self.needed), build, inputs), inputs, len(frame.y))
         frame.set_rtol(self.rtol)
-        frame.solver.max_step, frame.solver.adds_rows = np.inf, not copies
+        frame.solver.max_step, frame.solver.adds_rows, frame.integrals = np.inf, not copies, frame.y[size:]
         if stepper in IMPLICIT:
-            skipped = min(copies, 1)
-            self.system.jacobian(given[skipped:]).install(frame, frame.values[skipped:], is_adjoint=not copies)
+            self.system.jacobian(given[skipped:]).install(frame, values, is_adjoint=not copies)
+        if is_batched:
+            samples, shapes = frame.solver.samples, {"times": (), "states": (size,), "weights": (size,)}
+            inputs = [*[frame.allocate(samples, name, _BATCH, *shape) for name, shape in shapes.items()], *values]
+            frame.bind("samples.integrand", rate.derived(("summed", self.needed), self._summed_rates, inputs), inputs, self.count)
+            samples.capacity, frame.integrals = _BATCH, frame.allocate(samples, "total", self.count)
         return frame
 
-    def _lend(self, course: Course, copies: int, given: Sequence[Any]) -> Any:
-        key = "Radau" if course.stepper in IMPLICIT else course.stepper, copies
-        if key not in self._frames:
-            self._frames[key] = Frames(partial(self._frame, *key))
-        return self._frames[key].lend(given)
+    def _lend(self, stepper: str, copies: int, given: Sequence[Any]) -> Any:
+        if (stepper, copies) not in self._frames:
+            self._frames[stepper, copies] = Frames(partial(self._frame, stepper, copies))
+        return self._frames[stepper, copies].lend(given)
+
+    def _stepper(self, course: Course, times: np.ndarray) -> str:
+        """BDF would start afresh at each output. With outputs far denser than the steps, a high order is wasted."""
+        is_dense = course.stepper == "DOP853" and len(times) > 4 * len(course.stops) and self.rtol >= 1e-9
+        return "Radau" if course.stepper in IMPLICIT else "RK45" if is_dense else course.stepper
 
     def _follow(
         self,
@@ -133,10 +166,10 @@ class Linearisation:
             if (outcome := attempt(factor, budget)) is None:
                 break  # After a first success, this is what rounding errors look like when they are all there is.
             found, ratio = outcome
-            is_small = (ratio < 1) & (ratio > 0)
+            is_small = (ratio < _TOO_SMALL) & (ratio > 0)
             if not is_small.any():
                 break
-            factor, budget = factor * np.where(is_small, np.maximum(ratio / 10, 1e-30), 1), 30 * frame.solver.nfev
+            factor, budget = factor * np.where(is_small, np.maximum(ratio / 2, 1e-30), 1), 30 * frame.solver.nfev
         if found is None:
             raise self._failure()
         return found
@@ -151,7 +184,7 @@ class Linearisation:
         """The slopes at `times`, with a row for each row of `initial` slopes and of `directions`."""
         reach = np.abs(np.concatenate([initial / course.sizes, directions / self._units(course)], axis=1))
         guess = _GUESS * reach.max(axis=1) + 1e-200
-        with self._lend(course, len(initial), [directions, *course.values]) as frame:
+        with self._lend(self._stepper(course, times), len(initial), [directions, *course.values]) as frame:
             slopes, atol, peaks = (x.reshape(initial.shape) for x in (frame.y, frame.atol, frame.peaks))
 
             def cross(jump: Jump) -> None:
@@ -167,20 +200,27 @@ class Linearisation:
 
     def pull(self, course: Course, times: np.ndarray, weights: np.ndarray, wants_state: bool) -> np.ndarray:
         """The cotangents of the initial state and then of the directions, from `weights` on the states at `times`."""
-        size, units = self.system.size, np.concatenate([course.sizes, self._units(course)])
-        guess = _GUESS * (np.abs(weights).max(axis=0) * course.sizes).max() / units
-        edges = np.cumsum([0, size, *[direction_count([x]) for x in self.moved if x.size]])[:-1]
-        with self._lend(course, 0, course.values) as frame:
-            total = frame.y
+        size, stepper, units = self.system.size, self._stepper(course, times), self._units(course)
+        guess = _GUESS * (np.abs(weights).max(axis=0) * course.sizes).max()
+        is_batched, weights = self._signs is not None and stepper != "Radau", np.ascontiguousarray(weights)
+        with self._lend(stepper, 0, [units * self._signs, *course.values] if is_batched else course.values) as frame:
+            state, integrals = frame.y[:size], frame.integrals
 
             def cross(jump: Jump) -> None:
-                total[:] += (total[:size] @ jump.drop) * np.concatenate([jump.of_state, jump.of_values])
+                weight = state @ jump.drop
+                state[:] += weight * jump.of_state
+                integrals[:] += weight * jump.of_values
 
             def attempt(factor: Any, budget: int) -> Any:
-                total[:], frame.atol[:] = 0, guess * (self.rtol * factor)
-                if self._follow(frame, course, times, np.ascontiguousarray(weights), cross, budget):
-                    frame.peaks[:size] = np.abs(total[:size]) * wants_state
-                    ratios = np.maximum.reduceat(frame.peaks / guess, edges) / factor
-                    return total.copy(), ratios[ratios > 0].min(initial=1)
+                frame.y[:] = integrals[:] = frame.solver.samples.count = 0
+                tolerance = guess * self.rtol * factor
+                frame.atol[:size], frame.atol[size:] = tolerance / course.sizes, tolerance / (1 if is_batched else units)
+                if self._follow(frame, course, times, weights, cross, budget):
+                    if is_batched:
+                        frame.run("sum_samples")
+                    sizes = np.maximum.reduceat(np.abs(integrals) * units, self._edges).tolist() if self.count else []
+                    sizes += [(np.abs(state) * course.sizes).max()] * wants_state
+                    if math.isfinite(sum(sizes)):
+                        return np.concatenate([state, integrals]), np.float64(min(filter(None, sizes), default=0) / (guess * factor))
 
             return self._with_own_sizes(frame, course, attempt)

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from autodiff.graph.control.cond import SIDES, cannot_fail, cond
-from autodiff.graph.simplify import simplify
-from autodiff.graph.stage import stage_function
 from autodiff.graph.flow import downstream
 from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import constant, guard, output
 from autodiff.graph.node import Node
+from autodiff.graph.simplify import simplify
+from autodiff.graph.stage import stage_function
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import getitem
 from gradients.base.selection import where

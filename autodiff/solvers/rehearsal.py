@@ -12,7 +12,7 @@ import numpy as np
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node
 from autodiff.solvers.fields import is_numeric, leaves_of, map_fields
-from autodiff.solvers.kernels import Callback, interpreted, staged, value_of
+from autodiff.solvers.kernels import Callback, compiled, interpreted, staged, value_of
 from autodiff.tape.boundary import live_value
 from autodiff.tensor.value import innermost
 from autodiff.trace import active
@@ -23,6 +23,7 @@ from autodiff.trace.tracer import Tracer
 from gradients import Error, Op, Spec, Traced, UnsupportedError
 from gradients.traced import dtype_of, map_nested, observe, spec_of
 
+_A_FLOAT = (), np.dtype(float)
 _STARTS = frozenset({"a", "b", "x0", "x1", "bracket", "y0", "t", "t_span"})
 
 
@@ -69,6 +70,7 @@ class StagedRun:
         self.function, self.name = function, name
         self.operands: list[Any] = []
         self.graphs: dict[Any, tuple[Callable[..., list[Any]], Function, slice]] = {}
+        self.compiled: dict[Any, Callable[..., Any]] = {}
         self.arguments = map_fields(self._take, arguments)
         self.rehearsed: Any = list(map(self._number, self.operands))
 
@@ -106,7 +108,30 @@ class StagedRun:
             results = [y.copy() for y in self._answer(run, graph, *arrays, *values[places])]
             return tuple(results) if callback.pair else results[0]
 
-        return disguised(call, callback)
+        return disguised(
+            call if self.rehearsed is not None else self._in_machine_code(callback, values, call), callback
+        )
+
+    def _in_machine_code(
+        self, callback: Callback, values: list[Any], otherwise: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """For the first way in which SciPy called it, which is nearly always the only one."""
+        key = next((key for key in self.graphs if key[0] is callback), None)
+        if key is None:
+            return otherwise
+        _, graph, places = self.graphs[key]
+        if key not in self.compiled:
+            self.compiled[key] = compiled(graph)
+        run, closed_over, specs, is_pair = self.compiled[key], values[places], key[1:], callback.pair
+
+        def call(*arguments: Any) -> Any:
+            for x, spec in zip(arguments, specs, strict=True):
+                if spec != (_A_FLOAT if type(x) is float else (getattr(x, "shape", None), getattr(x, "dtype", None))):
+                    return otherwise(*arguments)
+            results = run(*arguments, *closed_over)
+            return results if is_pair else results[0]
+
+        return call
 
     def _changed(self, how: str) -> Error:
         """Under `jit`, any error sends the call to the tape."""

@@ -11,7 +11,15 @@ from scipy import integrate
 
 from autodiff.compiler.native.assembler import Value, at_least, at_most, where
 from autodiff.solvers.machine.language import Vector, View, combine, copy, is_set, real, repeat, subroutine
-from autodiff.solvers.machine.records import evaluate, grown_step, interpolate, invoke, limited_step, next_time, scaled_norm
+from autodiff.solvers.machine.records import (
+    evaluate,
+    grown_step,
+    interpolate,
+    invoke,
+    limited_step,
+    next_time,
+    scaled_norm,
+)
 
 SAFETY, MIN_FACTOR, MAX_FACTOR = 0.9, 0.2, 10.0
 _OWN_ROWS = 4  # The new point, the old one, the scale of errors, and an error. The stages follow.
@@ -129,9 +137,18 @@ def sum_samples(solver: View) -> None:
 
 def take_samples(solver: View) -> None:
     """Add the stages of the last step, each with its weight in that step."""
-    function, tableau, samples, size, active = solver.function, solver.tableau, solver.samples, solver.size, solver.active
+    function, tableau, samples, size, active = (
+        solver.function,
+        solver.tableau,
+        solver.samples,
+        solver.size,
+        solver.active,
+    )
     (_, old, _, _, slopes), last, h = solver.work.rows(_OWN_ROWS + 1, size), tableau.stages - 1, solver.taken
-    with function.loop(0, last) as stage, function.when(is_set(weight := tableau.weights[last * tableau.total + stage])):
+    with (
+        function.loop(0, last) as stage,
+        function.when(is_set(weight := tableau.weights[last * tableau.total + stage])),
+    ):
         samples.times[samples.count] = t = solver.t - h + tableau.nodes[stage] * h
         interpolate(solver.path, t, samples.states.after(samples.count * active))
         row = samples.weights.after(samples.count * active)

@@ -24,7 +24,11 @@ if TYPE_CHECKING:
     from autodiff.solvers.kernels import Kernel
 
 _LIBRARIES: dict[str, dict[str, Callable[[View], None]]] = {
-    "explicit": {"trace": partial(drivers.trace, explicit), "follow": partial(drivers.follow, explicit), "sum_samples": explicit.sum_samples},
+    "explicit": {
+        "trace": partial(drivers.trace, explicit),
+        "follow": partial(drivers.follow, explicit),
+        "sum_samples": explicit.sum_samples,
+    },
     "bdf": {"trace": partial(drivers.trace, bdf)},
     "radau": {"trace": partial(drivers.trace, radau), "follow": partial(drivers.follow, radau)},
     "reading": {"states_at": drivers.states_at},

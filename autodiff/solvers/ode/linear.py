@@ -77,7 +77,9 @@ class Linearisation:
 
     def _probed_rates(self, t: Array, y: Array, weights: Array, probe: Array, *values: Any) -> Array:
         """Of the adjoint, and of one sum of all the integrals, whose error stands for theirs."""
-        of_state = Linearized(self.system.rate, [t, y, *values], [False, True, *[False] * len(values)]).pull(-weights)[0]
+        of_state = Linearized(self.system.rate, [t, y, *values], [False, True, *[False] * len(values)]).pull(-weights)[
+            0
+        ]
         call = Linearized(self.system.rate, [t, y, *values], [False, False, *self.needed])
         return np.append(of_state, call.push(tangents_of(probe[None], self.moved))[0] @ -weights)
 
@@ -91,7 +93,9 @@ class Linearisation:
         """For so many tangents, or with none for the adjoint. `given` are any directions, and then the values."""
         size, rate, skipped = self.system.size, self.system.rate, len(given) - len(self.likes)
         active, is_batched = size * max(copies, 1), not copies and skipped > 0
-        frame = _Follower(stepper, size, active + (0 if copies else 1 if is_batched else self.count), active, given, True)
+        frame = _Follower(
+            stepper, size, active + (0 if copies else 1 if is_batched else self.count), active, given, True
+        )
         inputs, values = [frame.time, frame.state, frame.vector, *frame.values], frame.values[skipped:]
         build = self.tangent_rates if copies else self._probed_rates if is_batched else self._adjoint_rates
         frame.bind("rate", rate.derived((copies, is_batched, self.needed), build, inputs), inputs, len(frame.y))
@@ -102,7 +106,12 @@ class Linearisation:
         if is_batched:
             samples, shapes = frame.solver.samples, {"times": (), "states": (size,), "weights": (size,)}
             inputs = [*[frame.allocate(samples, name, _BATCH, *shape) for name, shape in shapes.items()], *values]
-            frame.bind("samples.integrand", rate.derived(("summed", self.needed), self._summed_rates, inputs), inputs, self.count)
+            frame.bind(
+                "samples.integrand",
+                rate.derived(("summed", self.needed), self._summed_rates, inputs),
+                inputs,
+                self.count,
+            )
             samples.capacity, frame.integrals = _BATCH, frame.allocate(samples, "total", self.count)
         return frame
 
@@ -214,13 +223,18 @@ class Linearisation:
             def attempt(factor: Any, budget: int) -> Any:
                 frame.y[:] = integrals[:] = frame.solver.samples.count = 0
                 tolerance = guess * self.rtol * factor
-                frame.atol[:size], frame.atol[size:] = tolerance / course.sizes, tolerance / (1 if is_batched else units)
+                frame.atol[:size], frame.atol[size:] = (
+                    tolerance / course.sizes,
+                    tolerance / (1 if is_batched else units),
+                )
                 if self._follow(frame, course, times, weights, cross, budget):
                     if is_batched:
                         frame.run("sum_samples")
                     sizes = np.maximum.reduceat(np.abs(integrals) * units, self._edges).tolist() if self.count else []
                     sizes += [(np.abs(state) * course.sizes).max()] * wants_state
                     if math.isfinite(sum(sizes)):
-                        return np.concatenate([state, integrals]), np.float64(min(filter(None, sizes), default=0) / (guess * factor))
+                        return np.concatenate([state, integrals]), np.float64(
+                            min(filter(None, sizes), default=0) / (guess * factor)
+                        )
 
             return self._with_own_sizes(frame, course, attempt)

@@ -49,6 +49,9 @@ def entries_of(matrix: Any) -> Entries:
     if not sparse.issparse(matrix):
         rows, columns = np.indices(as_array(matrix).shape).reshape(2, -1)
         return Entries(np.ravel(matrix), rows, columns)
+    if matrix.format in ("csr", "csc") and matrix.ndim == 2:  # Following `tocoo` costs more than a small solve.
+        values, major, minor = compressed(*[follow(getattr, matrix, name) for name in ("indptr", "indices", "data")])
+        return Entries(values, major, minor) if matrix.format == "csr" else Entries(values, minor, major)
     listed = follow(matrix.tocoo)
     return Entries(listed.data, *map(indices_of, listed.coords))
 

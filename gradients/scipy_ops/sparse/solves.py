@@ -75,7 +75,9 @@ def holds_tensor(operand: Any) -> bool:
     if isinstance(operand, linalg.LinearOperator):
         return is_active(follow(operand.matvec, np.ones(operand.shape[1])))
     if sparse.issparse(operand):
-        return is_active(follow(operand.tocoo).data)
+        return is_active(
+            follow(getattr, operand, "data") if operand.format in ("csr", "csc") else follow(operand.tocoo).data
+        )
     return is_active(operand)
 
 

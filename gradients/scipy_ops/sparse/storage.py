@@ -110,7 +110,8 @@ def values_at(matrix: Entries, pattern: Entries, width: int) -> Array:
 def sum_duplicates(height: int, width: int, pointers: Any, indices: Any, values: Array) -> None:
     matrix, counts = compressed(pointers, indices, values), np.ones(values.shape)
     run_on_pattern(tools.csr_sum_duplicates, (height, width, pointers, indices, values), {4: counts})
-    sums = values_at(matrix, compressed(pointers, indices, counts), width)
+    kept = counts[: int(indices_of(pointers)[-1])].astype(np.intp)  # Each is the sum of so many neighbours.
+    sums = summed_into(len(kept), np.repeat(np.arange(len(kept)), kept), matrix.values)
     values[: len(sums)] = sums
 
 

@@ -91,7 +91,9 @@ ODES = {  # The start, the parameters, the times, SciPy's method and the relativ
 
 def with_autodiff(rates, start, times, method, rtol):
     def loss(p):
-        path = integrate.solve_ivp(lambda t, y: rates(np, t, y, p), (0, times[-1]), start, method, times, rtol=rtol, atol=ATOL)
+        path = integrate.solve_ivp(
+            lambda t, y: rates(np, t, y, p), (0, times[-1]), start, method, times, rtol=rtol, atol=ATOL
+        )
         return np.sum(path.y**2)
 
     return ad.jit(ad.grad(loss))

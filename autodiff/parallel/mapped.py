@@ -15,6 +15,7 @@ from autodiff.tensor import escapes
 from autodiff.tensor.parameters import flatten
 from autodiff.tensor.tracebacks import without_our_frames
 from autodiff.trace import active
+from autodiff.trace.guards.checks import Declined
 from gradients import UnsupportedError
 from gradients.traced import may_vary
 
@@ -37,7 +38,7 @@ class DataParallel:
     @without_our_frames
     def __call__(self, *args: object, **kwargs: object) -> Any:
         if active.get() is not None:  # jit then runs its function uncompiled, and comes here again.
-            raise UnsupportedError("data_parallel was called under jit.", "leave jit out: each replica is compiled.")
+            raise Declined("calls data_parallel, whose replicas are compiled already")
         if escapes.raised.get() is not None and isinstance(self.device.backend, Threads):
             # A tape may follow the arguments or the function's closure, and it belongs to this thread.
             terms = [

@@ -65,7 +65,8 @@ def test_it_can_itself_be_differentiated(regression):
 def test_jit_around_it_does_not_freeze_the_shards():
     shards = [np.ones(2), np.ones(2)]
     fast = ad.jit(data_parallel(lambda w, x: w * np.sum(x), ParallelDevice(2), shards))
-    assert fast(2.0) == 8
+    with pytest.warns(ad.NotCompiledWarning, match="data_parallel"):
+        assert fast(2.0) == 8
     shards[0][:] = 3
     assert fast(2.0) == 16
 

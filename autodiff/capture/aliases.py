@@ -12,6 +12,7 @@ from autodiff.capture.handles import NUMBERS
 from autodiff.tensor import shadows
 from autodiff.tensor.shadows import SHADOWS, tensor_for
 from autodiff.tensor.tensor import Tensor, unwrap
+from gradients import Traced
 from gradients.traced import Array, traced_within
 
 
@@ -26,8 +27,9 @@ def receiver(array: Array, written: object) -> Array:
     if type(array) is not np.ndarray:
         return array
     scope = shadows.current.get()
-    values = [unwrap(x) for x in traced_within(map_arrays(current, written)) if x.may_vary()] if scope else ()
-    if scope and values and all(map(shadows.fits, values)) and scope.cover(array, Tensor(array)):
+    values = [unwrap(x) for x in traced_within(map_arrays(current, written))] if scope else ()
+    values = [x for x in values if isinstance(x, Traced) and (x.may_vary() or scope.takes(x))]  # type: ignore[union-attr]
+    if scope and values and all(map(scope.takes, values)) and scope.cover(array, Tensor(array)):
         return current(array)
     return array
 

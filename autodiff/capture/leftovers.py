@@ -17,7 +17,6 @@ import numpy as np
 from autodiff.capture import once
 from autodiff.capture.blocks import blocks_in, role_of
 from autodiff.capture.handles import DATA, TENSORS
-from autodiff.capture.observer import current as observer
 from autodiff.capture.origins import special
 from autodiff.tape.recording import FINISHED, Recording
 from autodiff.tensor import shadows
@@ -198,7 +197,7 @@ class PlainAfterwards:
 
     def __enter__(self) -> None:
         self.tokens = None
-        if _stores.get() is None and observer.get() is None:
+        if shadows.current.get() is None:
             self.stores, self.shadows = Stores(), shadows.Shadows()
             self.tokens = _stores.set(self.stores), shadows.current.set(self.shadows)
 

@@ -23,8 +23,8 @@ from autodiff.tensor.shadows import SHADOWS
 from autodiff.tensor.tensor import Tensor, View, unwrap
 from autodiff.tensor.value import ARITHMETIC, COMPARISONS
 from gradients import Traced
-from gradients.arrays import as_array
-from gradients.traced import map_nested, may_vary, traced_within
+from gradients.arrays import PYTHON_NUMBERS, as_array
+from gradients.traced import map_nested, may_vary, observe, traced_within
 
 BINARY = {getattr(operator, f"__{name}__"): (f"__{name}__", f"__r{name}__") for name in ARITHMETIC}
 IN_PLACE = {
@@ -149,7 +149,7 @@ def has_own_python(x: Any) -> bool:
 
 def bound(method: Any, owner: Any) -> Callable[..., Any]:
     """The special method `method` of `owner`, resolved."""
-    if type(method) is FunctionType and method.__module__ == __name__:
+    if type(method) is FunctionType and method.__module__ == __name__ or type(owner) in PYTHON_NUMBERS:
         return functools.partial(method, owner)
     return resolve(method.__get__(owner, type(owner)) if hasattr(method, "__get__") else method)
 
@@ -177,7 +177,9 @@ def get_item(owner: Any, key: Any) -> Any:
     key = _as_index(key) if isinstance(owner, np.ndarray) else key
     if observer is not None and (found := observer.look_up(owner, key)) is not None:
         return found
-    if type(owner) is np.ndarray and traced_within(key):
+    if type(owner) is np.ndarray and owner.dtype.kind not in "biufc" and traced_within(key):
+        value = owner[map_nested(observe, key)]
+    elif type(owner) is np.ndarray and traced_within(key):
         value = Tensor(owner)[key]
         value = value.copy() if type(value) is View else value  # A write to it could not reach the plain array.
     elif type(owner) is np.flatiter and SHADOWS:

@@ -4,6 +4,7 @@ if a < b: ...    becomes    if Compared(a) < b: ...    which runs the twin of `t
 """
 
 import functools
+import numbers
 import operator
 from collections.abc import Callable
 from types import ModuleType, NoneType
@@ -11,11 +12,14 @@ from types import ModuleType, NoneType
 import numpy as np
 
 from autodiff.capture import aliases
+from autodiff.capture.blocks import role_of
 from autodiff.capture.handles import HOLDER, NUMBERS, OPAQUE, TENSORS, TRACED, survey
 from autodiff.capture.observer import Use, current
-from autodiff.capture.operators import attempts_with_holder, bound, iterate
+from autodiff.capture.operators import attempts_with_holder, bound, get_item, iterate
 from autodiff.capture.origins import special
 from autodiff.capture.resolver import Resolved, is_followed, resolve
+from autodiff.tensor.tensor import Tensor
+from gradients.traced import Array
 
 SIMPLE = NUMBERS | TENSORS | {np.ndarray, str, bytes, range, type, ModuleType, NoneType}
 """Types that hold no objects, and have no special methods to follow."""
@@ -100,6 +104,8 @@ def compare(name: str, x: object, y: object) -> object:
 def contains(container: object, item: object) -> bool:
     """`item in container`."""
     kind = type(container)
+    if _is_looked_up(container, item):  # Its hash would drop its gradient. A comparison is a decision like others.
+        return any(truth(item == key) for key in iterate(container) if isinstance(key, numbers.Real))
     method = special(kind, "__contains__")
     if is_followed(method):
         return truth(resolve(method)(container, item))
@@ -108,6 +114,23 @@ def contains(container: object, item: object) -> bool:
         return any(x is item or truth(compare("eq", x, item)) for x in iterate(container))
     _expose(item, *([] if issubclass(kind, dict) else [container]))
     return item in aliases.current(container)  # type: ignore[operator]
+
+
+def _is_looked_up(container: object, item: object) -> bool:
+    is_hashed = type(container) in (dict, set, frozenset) or role_of(type(container)) == "labels"
+    return is_hashed and isinstance(item, Tensor) and item.is_scalar and item.dtype.kind == "f" and not item.passive
+
+
+def as_dict(mapping: Array) -> object:
+    """What `**mapping` spreads."""
+    if type(mapping) is dict or not is_followed(special(type(mapping), "keys")) or isinstance(mapping, dict):
+        return mapping
+    return {key: get_item(mapping, key) for key in iterate(resolve(mapping.keys)())}
+
+
+def delegated(iterable: object) -> object:
+    """What `yield from iterable` takes its items from. A generator has to stay itself, to be sent values."""
+    return iterate(iterable) if is_followed(special(type(iterable), "__iter__")) else iterable
 
 
 def text(convert: Callable[..., str], x: object, *spec: str) -> str:

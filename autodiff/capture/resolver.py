@@ -147,7 +147,8 @@ def _reported(function: Any, run: Run, observer: Observer) -> Run:
         def delegate(*args: Any, **kwargs: Any) -> Any:
             found = (special(type(args[0]), name) for name in names) if args else ()
             method = next((x for x in found if x is not None and getattr(x, "__objclass__", None) is not object), None)
-            return run(*args, **kwargs) if is_followed(method) else observer.call(function, run, args, kwargs)
+            is_own = is_followed(method) or bool(args) and issubclass(type(args[0]), Mirror)
+            return run(*args, **kwargs) if is_own else observer.call(function, run, args, kwargs)
 
         return delegate
     if id(function) not in FRAME_READERS:
@@ -166,7 +167,10 @@ def _observed(observer: Observer, function: Any, run: Run, args: Any, kwargs: di
     holders = (
         [x for x in within((args, kwargs)) if has_array_methods(type(x))] if survey_call(args, kwargs) & OPAQUE else ()
     )
-    if holders and (_is_dispatched(function) or getattr(find(function), "kind", "registered") != "registered"):
+    is_own = str(getattr(function, "__module__", "")).startswith("autodiff.capture")  # Such as a mirror's method.
+    if holders and (
+        is_own or _is_dispatched(function) or getattr(find(function), "kind", "registered") != "registered"
+    ):
         return run(*args, **kwargs)
     if (
         type(function) is FunctionType
@@ -213,6 +217,12 @@ def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
         if observer is not None:
             parts = list(map(observer.read_attribute, [function] * 3, ("func", "args", "keywords"), parts))
         return None if find(function) else functools.partial(route(parts[0], observer), *parts[1], **parts[2])
+    if kind is BuiltinFunctionType and function.__name__ == "mro" and isinstance(function.__self__, type):
+        return function
+    if kind is MethodWrapperType and function.__name__ == "__init__" and function.__objclass__ is object:
+        return function
+    if kind is MethodWrapperType and function.__name__ == "__getattribute__" and function.__objclass__ is object:
+        return functools.partial(route(object.__getattribute__, observer), function.__self__)
     if kind is MethodWrapperType and function.__name__ == "__call__" and function.__objclass__ is np.ufunc:
         return route(function.__self__, observer)
     if kind is MethodWrapperType and function.__name__ == "__call__" and function.__objclass__ is type:
@@ -314,7 +324,7 @@ def _unfollowed(function: Any) -> Run:
     if package in OVERRIDES_BY_PACKAGE and find(function) is None and (run := OVERRIDES_BY_PACKAGE[package](function)):
         return repeatable(function, run)
     if package in CLOSED_PACKAGES and getattr(function, "__name__", "").startswith("is_"):
-        return function  # It asks what kind of array it has. If it read the entries after all, a tensor would refuse.
+        return Transparent(function)  # It asks for a type. If it read entries after all, a tensor would refuse.
     if takes_tensors(function, package) and find(function) is None:
         run = function if only_moves_values(package) else functools.partial(unfollowed.call_standard, function)
         run = repeatable(function, run)

@@ -40,7 +40,7 @@ def owner_of(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _is_marked(array: np.ndarray) -> np.ndarray:
+def is_marked(array: np.ndarray) -> np.ndarray:
     return np.abs(array.real).astype(np.float64).view(np.uint64) == _MARK.view(np.uint64)
 
 
@@ -66,10 +66,10 @@ class Shadow:
 
     def restore(self) -> LostGradientError | None:
         """Give the buffer its values. Returns the error to raise, if they are not the whole truth."""
-        tensor, was_overwritten = self.tensor, not _is_marked(self.buffer).all()
+        tensor, was_overwritten = self.tensor, not is_marked(self.buffer).all()
         outlives, values = tensor.may_vary(), innermost(tensor.value)
         if type(values) is np.ndarray and values.shape == self.buffer.shape:
-            np.copyto(self.buffer, values, where=_is_marked(self.buffer))
+            np.copyto(self.buffer, values, where=is_marked(self.buffer))
         tensor.value, tensor.storage.lent = self.buffer, True
         if outlives:
             return escapes.write_to_plain_array(self.site)
@@ -94,6 +94,10 @@ class Shadows:
         self.made: list[Shadow] = []
         self.lenders: dict[int, weakref.ref[Tensor]] = {}
 
+    def takes(self, value: Traced) -> bool:
+        """Whether a write of `value` is worth a shadow, and can have one."""
+        return value.may_vary() and fits(value)
+
     def cover(self, array: np.ndarray, blank: Tensor) -> bool:
         """Give the buffer of `array` a shadow, if it can have one. `blank` will do unless a tensor has lent it."""
         owner = owner_of(array)
@@ -111,11 +115,15 @@ class Shadows:
         errors = [SHADOWS.pop(id(shadow.owner)).restore() for shadow in reversed(self.made)]
         return next(filter(None, errors), None)
 
+    def drop(self) -> None:
+        for shadow in self.made:
+            del SHADOWS[id(shadow.owner)]
+
     def check(self, result: object) -> None:
         """Raise if `result` was computed from a buffer in place of its shadow."""
         values = innermost(result)
         is_inexact = isinstance(values, (np.ndarray, np.inexact)) and values.dtype.kind in "fc"
-        if is_inexact and _is_marked(np.asarray(values).reshape(-1)).any():
+        if is_inexact and is_marked(np.asarray(values).reshape(-1)).any():
             raise missed("read", self.made[0].site)
 
 

@@ -89,7 +89,7 @@ class Stored(Mutators):
         if storage.on_write is not None:
             storage.on_write(self)
         traced = isinstance(new, Traced) or any(isinstance(index, Traced) for index in indices)
-        if storage.lent and not self._reclaim() and not (may_vary(new) and self._shadows_its_loan(new)):
+        if storage.lent and not self._reclaim() and not (isinstance(new, Traced) and self._shadows_its_loan(new)):
             if traced and (may_vary(new) or not all_eager(new, *indices)):
                 raise escapes.remember(LostGradientError(*_LENT))
             self.tell_readers()
@@ -139,7 +139,7 @@ class Stored(Mutators):
     def _shadows_its_loan(self, new: Traced) -> bool:
         """Go on as the shadow of the lent buffer, so that the borrower's followed code sees what is written."""
         scope = shadows.current.get()
-        return scope is not None and shadows.fits(new) and scope.cover(self.value, self)  # type: ignore[arg-type]
+        return scope is not None and scope.takes(new) and scope.cover(self.value, self)  # type: ignore[arg-type]
 
     def take_back(self, copy: np.ndarray) -> None:
         """Hold `copy` in place of a buffer that others keep."""

@@ -19,16 +19,18 @@ from autodiff.graph.node import Node, topological_order
 from autodiff.trace import active
 from autodiff.trace.aliases import Aliases
 from autodiff.trace.blur import Blur
+from autodiff.trace.confinement import replay_screened
 from autodiff.trace.deferred import Deferred, force
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.guards.hints import Retrace
 from autodiff.trace.guards.outside import Outside
 from autodiff.trace.linear import Integers
 from autodiff.trace.recorder import Recorder, untaped
+from autodiff.trace.shadows import TraceShadows
 from autodiff.trace.signals import Unstructured
 from autodiff.trace.state import Snapshot, within
 from autodiff.trace.style import Style
-from autodiff.trace.tracer import TIE, Tracer
+from autodiff.trace.tracer import Tracer
 from gradients import Error, Op, Traced
 
 
@@ -43,7 +45,7 @@ class Tracing:
         self.is_over = False
         self.blur = Blur()
         self.settled: set[Node] = set()  # Nodes whose value the guards so far fix.
-        self.untied: dict[Node, Any] = {}  # What flags would be without ties.
+        self.untied: dict[Node, Any] = {}
         self.integers, self.aliases = Integers(), Aliases()
         self.journal: Any = None
         # Loops and branches
@@ -62,6 +64,7 @@ class Tracing:
         self.outside = Outside(self.outermost.new_input, lambda value: value.with_weakness(True), style.floats)
         self.outside.on_mutable, self.outside.on_effect = self._note_mutable, self._note_effect
         self.outside.inputs.on_mutable = self._note_mutable
+        self.shadows = TraceShadows(self)
 
     def is_outer(self, thing: object) -> bool:
         """Whether the traced code has the outer object itself, which it cannot change."""
@@ -92,12 +95,7 @@ class Tracing:
                 raise Unstructured(f"uses a {type(thing).__name__}, whose state cannot be read")
 
     def without_ties(self, flag: Tracer) -> object:
-        """`flag`, guarded not to rest on an exact equality of differentiated values."""
-        if (untied := self.untied.get(flag.node)) is None:
-            return flag
-        if not (flag == untied).assume(True):
-            raise Declined(TIE, passing=True)
-        return untied
+        return flag
 
     def require_certain(self) -> None:
         """Make sure that the trace is on the path of this call, before it does what cannot be taken back."""
@@ -112,6 +110,7 @@ class Tracing:
 
     def close(self) -> None:
         self.is_over, self.innermost = True, _Callback(self)
+        self.shadows.close()
 
     def stage(self, function: Callable[[list[Any]], list[Any]], values: list[Any]) -> list[Any]:
         """`function(values)`, by way of its rolled graph."""
@@ -129,7 +128,7 @@ class Tracing:
             graph = inner.finish([*(results[at] for at in places), *written])
         finally:
             self.innermost, inner.is_open = outer, False
-        outputs = outer.replay(graph, list(inner.origins.values()))
+        outputs = replay_screened(outer, graph, list(inner.origins.values()), inner.level_of_transform)
         for at, output in zip(places, outputs):
             results[at] = output
         for tracer, output in zip(written, outputs[len(places) :]):

@@ -186,7 +186,21 @@ def test_work_in_other_threads_is_followed(agrees, spread):
     agrees(lambda x: sum(spread(lambda v: math.exp(v * x[0]), x)))
 
 
-def test_a_task_may_wait_for_its_caller(agrees):
+POOL = ThreadPoolExecutor(1)
+
+
+@pytest.mark.parametrize(
+    "spread",
+    [
+        in_pool(ThreadPoolExecutor, lambda pool, task, x: pool.map(task, x)),
+        lambda task, x: [job.result() for job in [POOL.submit(task, v) for v in x]],
+    ],
+)
+def test_work_in_a_pool_compiles(compiles, spread):
+    compiles(lambda x: sum(spread(lambda v: math.exp(v * x[0]), x)))
+
+
+def test_a_task_may_wait_for_its_caller():
     def f(x):
         mail = queue.Queue()
         with ThreadPoolExecutor(1) as pool:
@@ -197,7 +211,7 @@ def test_a_task_may_wait_for_its_caller(agrees):
     assert ad.grad(f)(POINT)[0] == pytest.approx(math.exp(POINT[0]))
 
 
-def test_numba_functions_are_followed(agrees):
+def test_numba_functions_are_followed(agrees, compiles):
     numba = pytest.importorskip("numba")
 
     @numba.njit
@@ -209,12 +223,13 @@ def test_numba_functions_are_followed(agrees):
 
     softened = numba.vectorize(lambda v: v * v if v > 0.5 else v)
     agrees(lambda x: smooth(x).sum() + softened(x).sum())
+    compiles(lambda x: smooth(x).sum() + softened(x).sum() + smooth(POINT)[0])
 
 
 SCALE = 3.0
 
 
-def test_numexpr_expressions_are_followed(agrees):
+def test_numexpr_expressions_are_followed(agrees, compiles):
     numexpr = pytest.importorskip("numexpr")
 
     def f(x):
@@ -226,6 +241,7 @@ def test_numexpr_expressions_are_followed(agrees):
         )
 
     agrees(f)
+    compiles(f)
 
 
 @pytest.mark.parametrize(

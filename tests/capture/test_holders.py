@@ -146,3 +146,62 @@ def test_every_entry_of_the_table_on_a_holder(holder):
     assert {name: x for name, x in outcomes.items() if x not in (None, "right", "refused")} == {}
     found = list(outcomes.values())
     assert found.count("right") > max(100, 9 * found.count("refused"))
+
+
+DATA = np.array([1.0, 2.0, 4.0])
+
+
+def weighed(y):
+    return np.sum(numbers_in(y))
+
+
+@pytest.mark.parametrize("holder", [name for name in HOLDERS if "gap" not in name])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda old, x: weighed(np.multiply(old, x) + x[0] * old),
+        lambda old, x: weighed(np.exp(np.multiply(old, x[1] / 4)).sum()),
+        lambda old, x: weighed((old - x[0] * old).std()) + weighed(np.mean(abs(-old * x[1]))),
+    ],
+)
+def test_a_holder_from_outside_on_the_tape_and_compiled(agrees, compiles, holder, use):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the matrix subclass|The unit of the quantity")
+        old = HOLDERS[holder](DATA.copy())
+        agrees(lambda x: use(old, x))
+        compiles(lambda x: use(old, x))
+
+
+def test_a_plan_sees_a_change_of_entries_masks_and_attributes(tmp_path):
+    masked, tagged = np.ma.array(DATA.copy(), mask=[0, 1, 0]), Tagged(DATA.copy(), 2.0)
+    mapped = np.memmap(tmp_path / "data", float, "w+", shape=3)
+
+    def f(x):
+        return (masked * x).sum() + (tagged * x)[1:].tag * x + mapped[1] * x
+
+    fast = ad.jit(ad.grad(f))
+    assert fast(1.0) == 7
+    masked[0], masked.mask[1], tagged.tag, mapped[1] = 10, False, 3.0, 100
+    assert fast(1.0) == 119 and fast.explain(1.0).compiled
+
+
+def test_an_outer_labelled_mask_is_guarded():
+    mask = library("xarray").DataArray([True, False, True])
+    fast = ad.jit(lambda x: x[mask].sum())
+    assert fast(DATA) == 5
+    mask[0] = False
+    assert fast(DATA) == 4
+
+
+@pytest.mark.parametrize("holder", ["subclass", "masked", "astropy", "xarray", "pint"])
+def test_an_old_holder_is_written_to(agrees, holder):
+    old = HOLDERS[holder](DATA.copy())
+    unit = HOLDERS[holder](np.ones(3))[0] if holder in ("astropy", "pint") else 1
+
+    def f(x):
+        old[2] = x[0] * x[1] * unit
+        return weighed((old * old).sum())
+
+    agrees(f)
+    ad.grad(f)(DATA)
+    assert type(capture.entries_of(old)) is np.ndarray and np.isfinite(capture.entries_of(old)).all()

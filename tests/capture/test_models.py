@@ -79,7 +79,7 @@ def test_every_read_sees_the_write(agrees, read):
         lambda a: as_strided(a, (2, 3), (40, 8)),
     ],
 )
-def test_views_that_are_older_than_the_call_stay_views(agrees, order, view):
+def test_views_that_are_older_than_the_call_stay_views(agrees, compiles, order, view):
     whole = np.zeros((3, 4), order=order)
     part, diagonal = view(whole), whole.diagonal()
 
@@ -90,6 +90,8 @@ def test_views_that_are_older_than_the_call_stay_views(agrees, order, view):
         return np.sum(np.abs(part) ** 2) + np.sum(np.sin(whole) * np.arange(4)) + diagonal @ x
 
     agrees(f)
+    if part.dtype == whole.dtype:
+        compiles(f)
 
 
 def test_a_loop_over_an_array_sees_its_own_writes(agrees):

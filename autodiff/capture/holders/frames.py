@@ -245,6 +245,25 @@ def _in_place_of(name: str, stand_in: Run, values_in: Run) -> None:
     OVERRIDES_BY_NAME[name] = choose
 
 
+def _holds_as_it_is(follow: Run) -> Run:
+    """pandas casts a value and compares, to see whether it fits a block. Between floats the dtypes tell."""
+
+    def run(dtype: np.dtype, element: Array) -> Array:
+        is_float = isinstance(element, Tensor) and element.dtype.kind == dtype.kind == "f"
+        return element if is_float and element.dtype.itemsize <= dtype.itemsize else follow(dtype, element)
+
+    return run
+
+
+def _with_plain_keys(follow: Run) -> Run:
+    """Labels are never traced, so under `jit` a mask that selects among them is guarded."""
+
+    def plain(x: Array) -> Array:
+        return x.observe() if isinstance(x, Tensor) and x.dtype.kind in "biu" else x
+
+    return lambda *args, **kwargs: plain(follow(*map(plain, args), **kwargs))
+
+
 def _compiled_helper(function: Array) -> Run | None:
     name = getattr(function, "__name__", "")
     if isinstance(function, type):
@@ -272,4 +291,7 @@ _RULES |= {f"roll_{how}": _rolling(how) for how in ("sum", "mean", "var", "min",
 _in_place_of("pandas.core.array_algos.take._take_nd_ndarray", _take, lambda values, *_: values)
 _in_place_of("pandas.core.groupby.ops.WrappedCythonOp._call_cython_op", _grouped, lambda _, values: values)
 _in_place_of("pandas.core.internals.blocks.NumpyBlock.array_values", _array_values, lambda block: block.values)
+OVERRIDES_BY_NAME["pandas.core.dtypes.cast.np_can_hold_element"] = _holds_as_it_is
+for _name in ("indexing.check_bool_indexer", "indexes.base.Index.__getitem__", "indexes.range.RangeIndex.__getitem__"):
+    OVERRIDES_BY_NAME[f"pandas.core.{_name}"] = _with_plain_keys
 OVERRIDES_BY_PACKAGE["pandas"] = _compiled_helper

@@ -5,14 +5,13 @@ function's own source is followed, and reaches the holder's methods as it does i
 """
 
 import inspect
-import warnings
 from collections import deque
 
 import numpy as np
 
 from autodiff.capture import unfollowed
-from autodiff.capture.handles import HOLDER, OPAQUE, survey, survey_call, within
-from autodiff.capture.holders.entries import entries_of, is_holder, with_entries
+from autodiff.capture.handles import HOLDER, OPAQUE, survey_call, within
+from autodiff.capture.holders.stripping import stripping
 from autodiff.capture.holders.subclasses import (
     ArrayBase,
     highest,
@@ -23,7 +22,7 @@ from autodiff.capture.holders.subclasses import (
     priority_of,
     wrap_like,
 )
-from autodiff.capture.observer import current, observing
+from autodiff.capture.observer import current
 from autodiff.capture.operators import as_entries, as_nested_entries
 from autodiff.capture.origins import special
 from autodiff.capture.resolver import (
@@ -121,7 +120,7 @@ def call_past_handlers(function: Run, args: Arguments, kwargs: Keywords) -> Arra
     if (
         found & HOLDER
         and is_followed(source)
-        and (entry is None or (wrapped := _stripping(source, args, kwargs)) is None)
+        and (entry is None or (wrapped := stripping(source, args, kwargs)) is None)
     ):
         return follow(source)(*args, **kwargs)
     if entry is None and type(function) is not ARRAY_FUNCTION:
@@ -166,52 +165,6 @@ def _memory(x: Array) -> np.ndarray:
 
 def _stripped(x: object) -> Array:
     return map_nested(as_entries, list(x)) if type(x) is deque else as_entries(x)
-
-
-def _stripping(source: Array, args: Arguments, kwargs: Keywords) -> list[bool] | None:
-    """If `source` computes on bare entries, whether it wraps each result like its first argument; otherwise None.
-
-    It is run with and without the holders, at a point near this one where no two formulas agree by chance.
-    """
-    holders = [x for x in within((args, kwargs)) if survey((x,)) & HOLDER]
-    if source.__globals__["__name__"].endswith("fromnumeric"):
-        return None  # These call the holder's method of the same name.
-    if not all(map(is_holder, holders)):
-        return None
-    rng, nearby = np.random.default_rng(0), {}
-
-    def moved(x: Array) -> Array:
-        if id(x) not in nearby:
-            entries = entries_of(x) if is_holder(x) else x
-            values = np.array(entries.concrete())[()] if isinstance(entries, Traced) else entries
-            if isinstance(entries, Traced) and entries.dtype.kind in "fc" and not entries.passive:
-                values = values + (1e-6 * (np.abs(values) + 1) * rng.random(entries.shape)).astype(entries.dtype)
-            nearby[id(x)] = values
-        return nearby[id(x)]
-
-    def run(keep: bool) -> list[Array]:
-        def plain(x: Array) -> Array:
-            values = moved(x).copy() if isinstance(moved(x), np.ndarray) else moved(x)
-            return with_entries(x, values) if keep and is_holder(x) else values
-
-        result = source(*map_nested(plain, args), **map_nested(plain, kwargs))
-        return within(dict(result) if isinstance(result, dict) else result)
-
-    try:
-        with observing(None), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            kept, stripped = run(True), run(False)
-            wrapped = [is_holder(x) for x in kept]
-            same = len(kept) == len(stripped) and all(map(_same, map(entries_of, kept), stripped))
-    except Exception:
-        return None
-    # NumPy's linear algebra strips its argument with `_makearray`, and wraps its results again.
-    return wrapped if same and (not any(wrapped) or "_makearray" in source.__code__.co_names) else None
-
-
-def _same(x: Array, y: Array) -> bool:
-    if not isinstance(y, (np.ndarray, np.generic, float, complex)):
-        return type(x) is type(y)
-    return np.shape(x) == np.shape(y) and np.allclose(x, y, rtol=1e-12, atol=0, equal_nan=True)
 
 
 OVERRIDES_BY_OPERANDS[HOLDER | OPAQUE] = call_with_objects

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator
 from types import GetSetDescriptorType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
@@ -28,9 +29,11 @@ from autodiff.capture.overrides.draws import generator_method
 from autodiff.capture.resolver import (
     OVERRIDES_BY_PACKAGE,
     OVERRIDES_BY_TYPE,
+    Transparent,
     call_library,
     follow,
     override,
+    report,
     resolve,
 )
 from autodiff.capture.unfollowed import WRITERS, call_compiled, report_write
@@ -209,6 +212,15 @@ class Converter:
 @override(_array_converter)
 def convert_arrays(*given: Any) -> Any:
     return Converter(given) if survey(given) & _HELD else _array_converter(*given)
+
+
+def _set_error_state(*args: Any, **kwargs: Any) -> Any:
+    """`np.ma` silences warnings by `np.seterr` within an `np.errstate` block, where that has no lasting effect."""
+    is_masked_code = sys._getframe(1).f_globals.get("__name__") == "numpy.ma.core"
+    return np.seterr(*args, **kwargs) if is_masked_code else report(np.seterr, np.seterr, *args, **kwargs)
+
+
+override(np.seterr)(Transparent(_set_error_state))
 
 
 _VECTORIZED_CALL: Any = np.vectorize.__call__

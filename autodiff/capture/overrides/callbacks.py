@@ -42,7 +42,6 @@ def _cached(cache: Any) -> Callable[..., Any]:
 for _function in (map, filter, functools.reduce, itertools.starmap, itertools.takewhile, collections.defaultdict):
     override(_function)(_resolving(_function, 0))
 override(itertools.accumulate)(_resolving(itertools.accumulate, 1, "func"))
-override(sorted)(_resolving(sorted, None, "key"))
 # A cache that is made while following may close over differentiated values.
 override(CACHE)(lambda function, *args: CACHE(lambda *given, **named: resolve(function)(*given, **named), *args))
 OVERRIDES_BY_TYPE[CACHE] = _cached

@@ -1,6 +1,7 @@
 """Python's builtins and `operator`: conversions that would drop a gradient, and special methods called from C."""
 
 import functools
+import inspect
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from autodiff.capture import attributes, once, operators, protocols
 from autodiff.capture.eager import INERT, SCALARS_AND_TENSORS
 from autodiff.capture.handles import NUMBERS, TENSORS, peek
 from autodiff.capture.origins import special
-from autodiff.capture.resolver import DELEGATES, Transparent, is_followed, override, resolve
+from autodiff.capture.resolver import DELEGATES, Transparent, is_followed, override, report, resolve
 from autodiff.capture.twins import twin
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.tape.decisions import window
@@ -228,10 +229,32 @@ def _reads_buffer(builtin: Any) -> None:
         return builtin(*args, **kwargs)
 
 
+def _collects(builtin: Any, run: Callable[..., Any]) -> None:
+    """It reads the items of its argument and no more: of a dict only the keys."""
+
+    def collect(*args: Any, **kwargs: Any) -> Any:
+        if args and builtin is dict:
+            args = (protocols.as_dict(args[0]), *args[1:])
+        if args and builtin is not dict and (type(args[0]) is dict or is_followed(special(type(args[0]), "__iter__"))):
+            args = (list(operators.iterate(args[0])), *args[1:])
+        return report(builtin, run, *args, **kwargs)
+
+    override(builtin)(Transparent(collect))
+
+
+def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    return sorted(items, key=key and resolve(key), reverse=reverse)
+
+
 def _consumes(function: Any) -> None:
     override(function)(lambda *args, **kwargs: function(*map(operators.iterate, args), **kwargs))
 
 
+for _function in (set, frozenset, dict):
+    _collects(_function, _function)
+_collects(sorted, _sorted)
+for _function in (inspect.signature, inspect.getfullargspec, inspect.isclass, inspect.isfunction, inspect.ismethod):
+    override(_function)(Transparent(_function))  # They read the code of a method, and nothing of its object.
 _reads_buffer(bytes)
 _reads_buffer(bytearray)
 _evaluates(eval)
@@ -239,7 +262,7 @@ _evaluates(exec)
 _extreme(max, np.maximum, operator.gt)
 _extreme(min, np.minimum, operator.lt)
 override(setattr)(attributes.set_attribute)
-override(object.__getattribute__)(attributes.get_past_class)
+override(object.__getattribute__)(Transparent(attributes.get_past_class))
 override(object.__setattr__)(attributes.set_past_class)
 override(operator.getitem)(Transparent(operators.get_item))
 override(operator.setitem)(Transparent(operators.set_item))
@@ -251,6 +274,7 @@ for _name in protocols.REFLECTIONS:
     override(getattr(operator, _name))(Transparent(protocols.compare, _name))
 _delegates(int, "__int__", int)
 _delegates(hash, "__hash__", operator.index)
+_delegates(iter, "__iter__")
 _delegates(round, "__round__")
 _delegates(reversed, "__reversed__", operators.iterate)
 _shows(repr, "__repr__")

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture.handles import NUMBERS, peek
+from autodiff.capture.origins import special
 from autodiff.capture.overrides.language import is_traced, to_complex, to_float
-from autodiff.capture.resolver import call_library, override
+from autodiff.capture.resolver import DELEGATES, call_library, is_followed, override
 from autodiff.tensor.deciding import Tolerance, deciding
 from autodiff.tensor.tensor import as_python
 from gradients import find
@@ -85,7 +86,10 @@ def _declare(module: ModuleType, name: str, traced: Callable[..., Any], convert:
 
     @override(function)
     def run(*args: Any, **kwargs: Any) -> Any:
-        if NUMBERS.issuperset(map(type, args)) or not any(map(is_traced, args)):
+        if NUMBERS.issuperset(map(type, args)):
+            return function(*args, **kwargs)
+        args = tuple([convert(x) if is_followed(special(type(x), "__float__")) else x for x in args])
+        if not any(map(is_traced, args)):
             return function(*args, **kwargs)
         if find(function) is not None:
             return call_library(function, True, *args, **kwargs)
@@ -94,6 +98,9 @@ def _declare(module: ModuleType, name: str, traced: Callable[..., Any], convert:
         if name != "rect" and not any(x is None for x in values):
             function(*values, **kwargs)  # For the ValueError or OverflowError that programs catch.
         return map_nested(as_python, traced(*converted, **kwargs))
+
+    if name not in ("atan2", "copysign", "fma", "fmod", "hypot", "isclose", "ldexp", "log", "pow", "rect", "remainder"):
+        DELEGATES[id(function)] = ("__float__",)
 
 
 def _declare_over_sequences(name: str, traced: Callable[..., Any]) -> None:

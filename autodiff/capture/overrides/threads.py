@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from autodiff.capture.observer import current
-from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, Run, resolve
+from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, Run, Transparent, report, resolve
 from autodiff.capture.twins import CONCURRENT
 from autodiff.tape.borrowed import before_write
 from gradients.traced import Array
@@ -111,7 +111,58 @@ _METHODS: dict[tuple[str, str, str], Run] = {
 }
 
 
+class _Done:
+    """A future whose task has been run in place."""
+
+    def __init__(self, outcome: Run) -> None:
+        self._outcome = outcome
+
+    def result(self, timeout: float | None = None) -> object:
+        return self._outcome()
+
+
+class _InPlace:
+    """What a tracer has for a pool of threads. Its tasks run one after the other, and compile like any other calls."""
+
+    def __enter__(self) -> Array:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def shutdown(self, *args: object, **kwargs: object) -> None:
+        pass
+
+    def submit(self, function: Run, /, *args: object, **kwargs: object) -> _Done:
+        return _Done(_finished(function, *args, **kwargs))
+
+    def map(self, function: Run, *iterables: Iterable[object], **options: object) -> Iterator[object]:
+        return iter([resolve(function)(*items) for items in resolve(zip)(*iterables)])
+
+
+def _in_trace(function: Array) -> Run | None:
+    futures, owner = sys.modules.get("concurrent.futures.thread"), getattr(function, "__self__", None)
+    if futures is None:
+        return None
+    if function is futures.ThreadPoolExecutor:
+        return Transparent(
+            lambda *args, **kwargs: (
+                _InPlace()
+                if len(args) < 3 and not kwargs.get("initializer")
+                else report(function, function, *args, **kwargs)
+            )
+        )
+    if type(owner) is futures.ThreadPoolExecutor and function.__name__ in ("submit", "map") and not owner._initializer:
+        return Transparent(getattr(_InPlace(), function.__name__))
+    if function is sys.modules["concurrent.futures"].as_completed:
+        return Transparent(lambda done, timeout=None: iter(list(done)))
+    return None
+
+
 def _concurrent(function: Array) -> Run:
+    observer = current.get()
+    if observer is not None and observer.defers_text and (run := _in_trace(function)) is not None:
+        return run
     before_write()  # What else runs in another thread or task is not followed, and may write to any array.
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     for base in type(owner).__mro__:

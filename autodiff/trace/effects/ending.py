@@ -52,6 +52,7 @@ def finish(tracing: Tracing, journal: Journal, returned: Any) -> Ending:
     for effect in (*journal.steps, *journal.postponed):
         values |= effect.arguments.outputs
     graph = tracing.outermost.finish([*values.values(), *(found.current() for found in written)])
+    tracing.shadows.require_unread(graph)
     _require_useful_inputs(tracing, graph)
     if len(graph.guards) > _MOST_PLANS < sum(step.is_final for step in journal.steps):
         raise Declined("calls code that cannot be followed too often, between tests of its data")

@@ -106,10 +106,11 @@ class Arrays:
         ]
         outside.inputs.has_floats |= any(open)  # So that constants are tried, should pandas refuse a tensor.
         copy = tables.with_blocks(table, arrays)
+        before = [x.root.value for x, flag in zip(arrays, open) if flag]
 
         def is_unchanged() -> bool:
-            pairs = zip(tables.blocks_of(copy), arrays, open)
-            return outline.fits(copy) and all(block.values is values for block, values, flag in pairs if flag)
+            pairs = [(block.values, x) for block, x, flag in zip(tables.blocks_of(copy), arrays, open) if flag]
+            return outline.fits(copy) and all(now is x and x.root.value is was for (now, x), was in zip(pairs, before))
 
         self._unchanged.append((source.label, is_unchanged))
         return outside.remember(table, source, copy, peers=type(table))

@@ -25,8 +25,8 @@ def holds_floats(block: Array) -> bool:
 def with_blocks(table: Array, arrays: Iterable[Array]) -> Array:
     """An object with the labels of `table`, whose blocks hold `arrays`."""
     copy = table.copy(deep=False)
-    for block, values in zip(blocks_of(copy), arrays):
-        block.values = values
+    if blocks := blocks_of(table):  # New ones, or pandas would take them for views, and copy `table` at its next write.
+        copy._mgr.blocks = tuple(type(old)(values, old.mgr_locs, old.ndim) for old, values in zip(blocks, arrays))
     return copy
 
 

@@ -383,3 +383,13 @@ def test_a_sum_over_nearest_neighbours_visits_only_those(centres, width, spoil, 
         means[5, 1], points[7, 1] = spoil, -1e308
     agrees(f, points, means)
     assert gated
+
+
+def test_an_output_holds_the_temporary_that_it_is_made_from(agrees, normal):
+    def f(x):
+        weights = np.exp(np.sin(x))
+        return weights / weights.sum(), np.roll(np.cos(np.exp(x)) / weights.sum(), 1)
+
+    x = normal(100_000)
+    assert agrees(lambda x: f(x)[0], x).interface.arena_bytes < x.nbytes
+    agrees(f, x)

@@ -9,8 +9,12 @@ import bisect
 import math
 from dataclasses import dataclass, field
 
-from autodiff.compiler.middle.program import Block, Buffer, Copy, Nest, Step
+from autodiff.compiler.middle.costs import transposed_loops
+from autodiff.compiler.middle.expressions import variables_of
+from autodiff.compiler.middle.program import Block, Buffer, Copy, Nest, Step, Tiles
 from autodiff.compiler.middle.spaces import Spaces
+
+SMALLEST_SHARED = 256 * 1024  # bytes
 
 
 @dataclass
@@ -119,3 +123,36 @@ def coalesce(block: Block, spaces: Spaces, loops: bool) -> None:
             block.swaps.append(step.target)
         else:
             block.steps.append(spaces.copy(step.target, step.source, step.sites))
+
+
+def share_with_outputs(block: Block) -> None:
+    """Keep in each large output, until it is written, the temporary from which it is computed entry by entry.
+
+    This comes after tiling, which does better for the temporaries that it can shrink to a tile.
+    """
+    first: dict[Buffer, Step] = {}
+    last: dict[Buffer, Step] = {}
+    for step in block.steps:
+        for root in {access.buffer.root: None for access in step.accesses}:
+            first.setdefault(root, step)
+            last[root] = step
+    for output, step in first.items():
+        if output.kind != "output" or output.nbytes < SMALLEST_SHARED or not isinstance(step, Tiles):
+            continue
+        for root in dict.fromkeys(access.buffer.root for access in step.accesses):
+            alike = (root.shape, root.dtype, root.strides) == (output.shape, output.dtype, output.strides)
+            if not (alike and block.owns(root) and last[root] is step and first[root] is not step):
+                continue
+            nests = [x for x in step.prologue + step.nests if any(y.buffer.root in (root, output) for y in x.accesses)]
+            if len(nests) == 1 and _overwrites_each_entry_once(nests[0], root, output):
+                root.parent = output
+                break
+
+
+def _overwrites_each_entry_once(nest: Nest, read: Buffer, written: Buffer) -> bool:
+    stores = [each for each in nest.statements if each.buffer.root is written]
+    is_once = all(variables_of(each.at) == set(nest.variables) for each in stores)
+    is_read = any(access.buffer.root is written and not access.writes for access in nest.accesses)
+    return (
+        is_once and not (is_read or nest.serial or transposed_loops(nest)) and _overwrites_safely(nest, read, written)
+    )

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import cast
 
 from autodiff.compiler.middle.clustering import clustered
+from autodiff.compiler.middle.coalescing import share_with_outputs
 from autodiff.compiler.middle.collapsing import collapsed
 from autodiff.compiler.middle.costs import CALLBACK_CYCLES, duration, work
 from autodiff.compiler.middle.fusion import fuse, read_roots, without_dead_stores
@@ -21,6 +22,7 @@ INSTRUCTIONS_PER_RUN = 10_000
 
 def schedule(block: Block, spaces: Spaces) -> None:
     _schedule(Setting(block, (duration(block) + CALLBACK_CYCLES) / INSTRUCTIONS_PER_RUN), spaces)
+    share_with_outputs(block)
 
 
 def _schedule(setting: Setting, spaces: Spaces) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture import aliases
+from autodiff.capture import aliases, once
 from autodiff.capture.attributes import HIDDEN, Owner, read_runs_python, store_needs_care
 from autodiff.capture.handles import NUMBERS, TENSORS
 from autodiff.capture.leftovers import note_attribute, note_items, note_key
@@ -33,6 +33,7 @@ ITERABLES = INERT | {zip, enumerate, map}
 _QUICK = INERT - {np.bool_}  # See `flags`.
 _UPDATED = _QUICK - {list, dict}  # A tensor may be left in one.
 _ndarray, _OBJECT = np.ndarray, np.dtype(object)
+_standing_for_many = once.current.get
 
 callee = route
 
@@ -47,6 +48,8 @@ def left(x: Any, y: Any) -> Any:
 
 
 def updated(x: Any, y: Any) -> Any:
+    if _standing_for_many() and type(x) in TENSORS:
+        once.before_write(x)
     if type(x) in _UPDATED and (
         type(y) in _QUICK or (type(y) is _ndarray and type(x) in TENSORS and not (SHADOWS or y.dtype is _OBJECT))
     ):
@@ -86,11 +89,13 @@ _INDICES = _BASIC | INERT | {np.ndarray}
 def target(x: Any, value: Any) -> Any:
     if type(x) in TENSORS:
         is_ready = type(value) in SCALARS_AND_TENSORS or (type(value) is _ndarray and not SHADOWS)
-        return x if is_ready else Operand(x)
+        return x if is_ready and not _standing_for_many() else Operand(x)
     if type(x) not in BUILTIN:
         return Operand(x)
     if type(value) not in NUMBERS:
         note_items(x)
+    elif _standing_for_many():
+        once.before_change(x)
     return x
 
 

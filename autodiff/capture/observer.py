@@ -113,6 +113,10 @@ class Observer:
 
     # Stores are reported before they are made. The method returns the value to store.
 
+    def is_outer(self, thing: object) -> bool:
+        """Whether `thing` is what this observer has handed out in place of something from outside."""
+        return False
+
     def store_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
         return value
 

@@ -10,8 +10,11 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NoReturn
+from typing import Any, NoReturn
 
+import numpy as np
+
+from autodiff.capture import observer
 from autodiff.capture.reach import Reach
 from gradients import UnsupportedError
 from gradients.errors import user_site
@@ -100,6 +103,14 @@ def before_change(target: object, is_outer: bool = False) -> None:
     for once in _blocks():
         if once.roots is not None and (is_outer or once.is_older(target)):
             once.refuse("changes something outside the function")
+
+
+def before_write(array: Any) -> None:
+    """As `before_change`, for an array or a tensor, which may be a view that the function has made."""
+    if current.get() is not None and isinstance(array, np.ndarray):
+        watcher = observer.current.get()
+        for part in (array, array.base):
+            before_change(part, watcher is not None and watcher.is_outer(part))
 
 
 def before_effect(description: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture import aliases, flags, leftovers
+from autodiff.capture import aliases, flags, leftovers, once
 from autodiff.capture.handles import HOLDER, NUMBERS, OPAQUE, PASSIVE, TRACED, adopt, survey
 from autodiff.capture.observer import DELETED, current
 from autodiff.capture.origins import special
@@ -84,6 +84,7 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     if flags.is_flag(right) and flags.is_flag(left) and plain in (operator.add, operator.sub):
         return flags.arithmetic(plain, left, right)
     if in_place and issubclass(type(left), np.ndarray):
+        once.before_write(left)
         if (shadow := aliases.receiver(left, right)) is not left:
             binary(function, shadow, right)
             return left
@@ -197,6 +198,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         return
     if is_subclass(type(owner)) and survey((owner, value)) & (TRACED | OPAQUE):
         owner, key = bare(owner), map_nested(bare, key)
+    once.before_write(owner)
     observer = current.get()
     if observer is not None:
         value = observer.store_item(owner, key, value)
@@ -262,6 +264,8 @@ def plain_for(array: np.ndarray, value: Any) -> Any:
 def iterate(iterable: Any) -> Any:
     """Something that gives the items of `iterable`, through the twins of its methods if they are Python."""
     kind = type(iterable)
+    if hasattr(kind, "__next__"):
+        once.before_advance(iterable)
     if kind is np.ndarray:
         return _entries(iterable) if iterable.ndim == 1 and iterable.dtype.kind in "fc" else iterable
     if kind is GeneratorType:

@@ -64,6 +64,9 @@ class Rows:
     def capacity(self) -> int:
         return int(self.tables[0].shape[0])
 
+    def held(self) -> list[object]:
+        return [self.length, *self.tables]
+
 
 def _tracing() -> Tracing:
     tracing = active.get()
@@ -290,7 +293,31 @@ def _place(rows: Rows, index: Any) -> object:
 def unpack(items: list[object]) -> None:
     """Give a packed list its items back. Its length becomes a guard."""
     rows = cast(Rows, items[0])
-    items[:1] = [_load(rows, at, is_alone=False) for at in range(operator.index(rows.length))]
+    loaded = [_load(rows, at, is_alone=False) for at in range(operator.index(rows.length))]
+    _tracing().outside.note_unpacked(items, loaded)
+    items[:1] = loaded
+
+
+def of_floats(values: Tracer) -> Rows:
+    """Stands for a list of Python's floats, which costs nothing for each until they are needed one by one."""
+    _tracing().has_packed = True
+    return Rows(Layout(None, (Kind((), values.dtype, weak=True),)), [Tensor(values)], len(values))
+
+
+def least_length(items: Sequence[object]) -> int:
+    return int(bounds(length(items))[0])
+
+
+def real_items(layout: Layout, count: int, *tables: np.ndarray) -> list[object]:
+    """The items that the first rows of these tables stand for, once a plan has computed them."""
+    columns = [
+        table[:count].tolist() if kind.weak else list(table[:count]) for table, kind in zip(tables, layout.kinds)
+    ]
+    if layout.nesting is None:
+        return columns[0]
+    if layout.nesting == (tuple, None, (None,) * len(columns)):
+        return list(zip(*columns))
+    return [_rebuild(layout.nesting, iter(leaves), []) for leaves in zip(*columns)]
 
 
 def unpack_within(things: Iterable[object]) -> None:

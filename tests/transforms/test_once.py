@@ -74,6 +74,34 @@ def a_list():
     return lambda: seen.append(0) or len(seen)
 
 
+@SOURCES.append
+def an_item():
+    state = {"ticks": 0}
+
+    def tick():
+        state["ticks"] += 1
+        return state["ticks"]
+
+    return tick
+
+
+@SOURCES.append
+def an_entry():
+    ticks = np.zeros(1)
+
+    def tick():
+        ticks[0] += 1
+        return float(ticks[0])
+
+    return tick
+
+
+@SOURCES.append
+def a_compiled_function():
+    rng = np.random.default_rng(0)
+    return ad.jit(lambda: rng.normal())
+
+
 def by_vmap(source, x):
     return ad.vmap(lambda v: v * v * source())(x)
 

@@ -10,14 +10,17 @@ import copy
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import CellType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from autodiff.capture.observer import Observer
+from autodiff.capture.leftovers import PlainAfterwards, note_items, note_key
+from autodiff.capture.observer import Observer, observing
 from autodiff.capture.repeats import set_generator, state_of_generator
 from autodiff.trace.guards import kinds
 from autodiff.trace.guards.checks import Declined
+from gradients import Error
 
 Arguments = tuple[Any, ...]
 
@@ -153,13 +156,34 @@ def _overwrite(target: Any, source: Any) -> None:
         target.update(kept)
 
 
-class Replaying(Observer):
+def replay(log: Log, run: Callable[[], Any]) -> Any:
+    """`run()` on the tape, without making the calls in `log` again."""
+    with PlainAfterwards(SimpleNamespace()), observing(_Replaying(log)):  # type: ignore[arg-type]
+        result = run()
+    if left := [made for made in log.made[log.position :] if made.arguments is not None]:
+        raise Error(
+            f"jit has called {kinds.name_of(left[0].function)} and then fallen back on the tape, which did not reach "
+            "that call in the same way. It may have been made twice.",
+            "make that call outside the compiled function.",
+        )
+    return result
+
+
+class _Replaying(Observer):
     """Lets a function run on the tape, and gives it the outcomes of the unseen calls that have been made already."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
 
     bookmark = property(lambda self: self._log.position, lambda self, at: setattr(self._log, "position", at))  # type: ignore[assignment]
+
+    def store_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+        note_key(namespace, name)
+        return value
+
+    def store_cell(self, cell: CellType, value: Any) -> Any:
+        note_items(cell)
+        return value
 
     def call(self, function: Any, run: Callable[..., Any], args: Arguments, kwargs: dict[str, Any]) -> Any:
         log, arguments = self._log, (*args, *kwargs.values())

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.capture import aliases
 from autodiff.tape.boundary import live_value
 from autodiff.tape.variable import Variable
 from autodiff.tensor import links
 from autodiff.tensor.mirror import bare, instance_of, is_subclass
 from autodiff.tensor.tensor import Tensor, View
+from autodiff.trace import lists
 from autodiff.trace.deferred import force
 from autodiff.trace.guards import kinds, tables
 from autodiff.trace.guards.checks import Declined
@@ -48,6 +50,7 @@ class Results:
         self._built: dict[int, tuple[Any, str | None]] = {}
 
     def code(self, thing: Any) -> str:
+        thing = aliases.current(thing) if type(thing) is np.ndarray else thing
         if kinds.is_value(thing) and not self._outside.texts.occur_in(thing):
             return self._constant(thing)
         if id(thing) not in self._built:
@@ -92,6 +95,8 @@ class Results:
         kind = type(thing)
         if issubclass(kind, str):
             return self._text(thing)
+        if kind is lists.Rows:
+            return f"{self._constant(lists.real_items)}({self._constant(thing.layout)}, *{self.code(thing.held())})"
         if kinds.is_table(thing):
             return self._table(thing)
         if is_subclass(kind):
@@ -101,7 +106,7 @@ class Results:
             items = f"{self._constant(np.fromiter)}({self.code(list(thing.flat))}, object, {thing.size})"
             return f"{items}.reshape({thing.shape})"
         if issubclass(kind, (tuple, list, deque, set)):
-            items = "".join(f"{self.code(item)}, " for item in thing)
+            items = "".join(f"{'*' * (type(item) is lists.Rows)}{self.code(item)}, " for item in thing)
             if kind is list:
                 return f"[{items}]"
             if kind is tuple:
@@ -124,9 +129,16 @@ class Results:
         elif kind is BuiltinFunctionType:
             return f"{self.code(thing.__self__)}.{thing.__name__}"
         elif kinds.holds_only_attributes(kind) and not kinds.in_toolkit(kind) and kind is not object:
-            values = self._dict(kinds.attributes(thing))
-            return f"{self._constant(kinds.with_attributes)}({self._constant(kind)}, {values})"
+            return self._instance(thing)
         raise Unbuildable(self.verb, f"a {kind.__name__}")
+
+    def _instance(self, thing: Any) -> str:
+        """It is named before it is filled, since one of its parts may refer back to it."""
+        name = self._named(f"{self._constant(kinds.with_attributes)}({self._constant(type(thing))}, {{}})")
+        self._built[id(thing)] = thing, name
+        for key, value in kinds.attributes(thing).items():
+            self.lines.append(f"object.__setattr__({name}, {key!r}, {self.code(value)})")
+        return name
 
     def _table(self, table: Any) -> str:
         """Its blocks are copies. pandas copies a shared block before it writes, so no program can tell."""

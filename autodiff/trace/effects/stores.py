@@ -12,6 +12,7 @@ from typing import Any
 
 from autodiff.capture.observer import DELETED
 from autodiff.capture.reach import Reach
+from autodiff.trace import lists
 from autodiff.trace.effects.conflicts import changed_objects, changed_within
 from autodiff.trace.effects.results import Results
 from autodiff.trace.guards import containers, kinds
@@ -27,10 +28,11 @@ def require_settled(outside: Outside) -> None:
     changes = [(places.labels[key], places.read[key]) for key in places.changed() if key in places.read]
     for known in filter(is_changed, outside.known()):
         before, now = _items(known), _items(known, now=True)
-        is_growing = len(now) > len(before) or getattr(known.original, "maxlen", None) == len(now)
+        is_packed = lists.is_packed(known.stand_in) or known.packed
+        is_growing = _may_have_grown(known) or getattr(known.original, "maxlen", None) == len(now)
         if is_growing and type(known.original) in GROWING and id(known.original) not in hints.growing:
             hints.growing[id(known.original)] = news = True
-        elif not isinstance(known.original, set):
+        elif not is_packed and not isinstance(known.original, set):
             altered = [key for key, x in before.items() if not kinds.same(x, now.get(key, x))]
             changes += [(containers.item_label(known.source, key), before[key]) for key in altered]
     for label, old in changes:
@@ -38,6 +40,11 @@ def require_settled(outside: Outside) -> None:
             news |= hints.note_varying(label)
     if news:
         raise Retrace
+
+
+def _may_have_grown(known: Adopted) -> bool:
+    length = lists.length(known.stand_in)
+    return type(length) is not int or length > len(known.original)
 
 
 def _items(known: Adopted, now: bool = False) -> dict[Any, Any]:
@@ -76,6 +83,9 @@ def _container_lines(known: Adopted, results: Results, outside: Outside) -> Iter
     extend = f"{base}.{'extend' if kind in (list, deque) else 'update'}"
     if type(known.stand_in) is Growing:
         yield f"{extend}({target}, {results.code(known.stand_in.added)})"
+        return
+    if lists.is_packed(known.stand_in) or known.packed:
+        yield f"{target}[:] = {results.code(list(known.stand_in))}"
         return
     before, now = _items(known), _items(known, now=True)
     if kind is set:

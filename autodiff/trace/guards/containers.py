@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 CONTAINERS = (tuple, list, dict, set, frozenset, deque)
 _FEW = 8  # Longer sequences are checked in bulk.
 _RECORD = 64  # Up to this length a container may be a record, with a counter among its items.
+_MANY = 1000  # A longer list of floats gets no tensor for each, until it is needed.
 _NUMBERS = frozenset({float, int, np.float64})
 
 
@@ -76,6 +77,9 @@ def adopt(outside: Outside, container: Any, source: Source, floats: Floats, argu
             store(stand_in, key, item)
     elif isinstance(container, (set, frozenset)):
         _fixed(outside, tuple(container), source, f"{source.label} holds the same items")
+    elif kind is list and len(container) > _MANY and outside.may_pack and _are_inputs(outside, container, floats):
+        stand_in[:] = [rows := outside.lists.of_floats(outside.inputs.floats(tuple(container), source))]
+        outside.adopted[id(container)].packed = rows, rows.length, rows.tables[0].value
     elif not isinstance(container, tuple):
         for position, item in enumerate(_items(outside, tuple(container), source, None, floats, argument)):
             stand_in[position] = item
@@ -87,6 +91,10 @@ def adopt(outside: Outside, container: Any, source: Source, floats: Floats, argu
         outside.adopted[id(container)].contents = contents(stand_in)
         outside.on_mutable(stand_in)
     return stand_in
+
+
+def _are_inputs(outside: Outside, items: Any, floats: Floats) -> bool:
+    return floats <= outside.floats and set(map(type, items)) == {float}
 
 
 def _fixed(outside: Outside, items: tuple[Any, ...], source: Source, text: str, on_floats: bool = False) -> Any:
@@ -111,7 +119,7 @@ def _items(outside: Outside, items: tuple[Any, ...], source: Source, keys: Any, 
     if len(items) > _FEW:
         lifts, types = floats <= outside.floats, set(map(type, items))
         if lifts and types == {float}:
-            return outside.inputs.floats(items, source)
+            return outside.inputs.each_of(outside.inputs.floats(items, source))
         is_fixed = types <= _NUMBERS or all(kinds.is_value(x) or kinds.is_code(x) for x in items)
         if is_fixed and len(items) <= _RECORD:
             sources = [Source("", item_label(source, key), source.changes) for key in keys or range(len(items))]

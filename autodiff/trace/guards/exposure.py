@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Enum
 from functools import partial
-from types import CellType, CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from autodiff.capture.observer import Use
@@ -100,6 +100,8 @@ class Exposure:
             return contents(thing)
         if kind is MethodType:
             return thing.__self__, thing.__func__
+        if kind is BuiltinFunctionType:
+            return () if kinds.is_code(thing) else (thing.__self__,)
         if kind is partial:
             return thing.func, thing.args, thing.keywords
         if kind is FunctionType:

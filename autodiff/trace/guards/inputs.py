@@ -73,15 +73,17 @@ class Inputs:
         """An input that the generated code makes itself, and so need not guard."""
         return self._add(value, source)
 
-    def floats(self, items: tuple[float, ...], source: Source) -> list[Tensor]:
-        """Many floats, as one input."""
+    def floats(self, items: tuple[float, ...], source: Source) -> Any:
+        """Many floats, as one traced array."""
         (code, label, _), count = source, len(items)
         changed = f"len({code}) != {count} or set(map(type, {code})) != {{float}}"
         self.checks.miss_if(changed, f"{label} holds {count} floats")
         self.has_floats = True
         array = self.checks.bind(Source(f"{self.checks.constant(np.fromiter)}({code}, float, {count})", label))
-        packed = self._add(np.array(items), array).initial
-        return [Tensor(self._weaken(packed[position])) for position in range(count)]
+        return self._add(np.array(items), array).initial
+
+    def each_of(self, floats: Any) -> list[Tensor]:
+        return [Tensor(self._weaken(floats[position])) for position in range(len(floats))]
 
     def variable(self, variable: Variable, source: Source) -> Variable:
         if self._tapes_around:

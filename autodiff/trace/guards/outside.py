@@ -49,6 +49,7 @@ class Adopted:
     source: Source
     stand_in: Any
     contents: tuple[Any, ...] | None = None  # What a container's copy held at first.
+    packed: tuple[Any, ...] | None = None  # If that was one packed item: this item, and the values in it.
 
     @property
     def is_copy(self) -> bool:
@@ -87,6 +88,8 @@ class Outside:
         # For a tracer that runs code on trial. `on_mutable` gets each object that holds the current value of
         # something outer, before that is changed; `on_effect` may refuse an effect that it could not take back.
         self.is_speculating = False
+        self.lists: Any = None  # The module that packs lists, which the tracer supplies,
+        self.may_pack = False  # and whether a long list of floats may start out packed.
         self.on_mutable: Callable[[object], None] = lambda holder: None
         self.on_effect: Callable[[str], None] = lambda description: None
         self.adopted: dict[int, Adopted] = {}  # By the id of the original, and of its stand-in.
@@ -133,7 +136,7 @@ class Outside:
             return self._tensor(thing, source)
         if kind in GROWING and self._grows(thing, source):
             source = checks.require_type(source, kind)
-            growing = Growing(thing, source, checks, self.hints, self.adopt)
+            growing = Growing(thing, source, self)
             self.on_mutable(growing.added)
             return self.remember(thing, source, growing, peers=kind)
         if issubclass(kind, CONTAINERS):
@@ -244,6 +247,11 @@ class Outside:
         arrays = self.reached.values() if type(thing) is np.ndarray else ()
         return next((label for x, label in arrays if type(x) is np.ndarray and np.may_share_memory(x, thing)), None)
 
+    def note_unpacked(self, items: list[Any], loaded: list[Any]) -> None:
+        """The packed part of `items` is about to be replaced by `loaded`, which is no change."""
+        if (known := self.adopted.get(id(items))) and known.packed and _is_as_packed(known):
+            known.contents = tuple(loaded)
+
     def known(self) -> Iterator[Adopted]:
         """Each adopted object, once."""
         return iter({id(known): known for known in self.adopted.values()}.values())
@@ -266,6 +274,8 @@ class Outside:
                 found.append(thing.root.value)
             elif issubclass(type(thing), CONTAINERS):
                 pending += containers.contents(thing)
+            elif type(thing) is self.lists.Rows:
+                pending += thing.held()
             elif not kinds.in_toolkit(thing):
                 pending += kinds.attributes(thing).values()
         return found
@@ -336,7 +346,14 @@ class Outside:
 
 def is_changed(known: Adopted) -> bool:
     """Whether the trace has changed the copy of a container."""
+    if known.packed and known.stand_in and known.stand_in[0] is known.packed[0]:
+        return len(known.stand_in) > 1 or not _is_as_packed(known)
     return known.contents is not None and not containers.holds(containers.contents(known.stand_in), known.contents)
+
+
+def _is_as_packed(known: Adopted) -> bool:
+    rows, length, values = known.packed or ()
+    return known.stand_in[0] is rows and rows.length is length and rows.tables[0].value is values
 
 
 def _has_compiled_entries(kind: type) -> bool:

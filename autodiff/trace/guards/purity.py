@@ -48,7 +48,9 @@ _PURE_CALLS = {
 _FILES = {"load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "open", "input"}
 _FILES |= {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump"}
 _UNSEEN = {"exec", "eval", "globals", "vars", "breakpoint", "seterr", "seterrcall", "set_printoptions", "setbufsize"}
-_PANDAS_CONVERSIONS = {"to_numpy", "to_list", "to_dict", "to_frame", "to_series", "to_numeric"}
+_PANDAS_CONVERSIONS = {"to_numpy", "to_list", "to_dict", "to_frame", "to_series", "to_numeric", "to_records"}
+_PANDAS_CONVERSIONS |= {"to_offset", "to_datetime", "to_timedelta", "to_period", "to_timestamp", "to_flat_index"}
+_PANDAS_CONVERSIONS |= {"to_pydatetime", "to_datetime64", "to_timedelta64"}
 _LINEAR_ALGEBRA = ("scipy.linalg._fblas", "scipy.linalg._flapack")
 _SEEDS = {"rng", "seed", "random_state"}
 _SEEDED = {"default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"}
@@ -86,7 +88,8 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
     package = module.partition(".")[0]
     if function is print:
         return "prints"
-    if function is np.datetime64 and args and str(args[0]).lower() in ("now", "today"):
+    is_now = args and type(args[0]) is str and args[0].lower() in ("now", "today")
+    if is_now and name in ("datetime64", "to_datetime", "Timestamp"):
         return "reads the date"
     if function in _IN_MEMORY or type(receiver(function)) in _IN_MEMORY:
         return None
@@ -101,7 +104,7 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
         return f"draws random numbers ({name})"
     if package == "pandas":
         is_worldly = name.startswith(("read_", "to_", "set_option")) and name not in _PANDAS_CONVERSIONS
-        if not (is_worldly or name in ("sample", "now", "today", "plot", "info") or kwargs.get("inplace")):
+        if not (is_worldly or name in ("sample", "now", "today", "plot", "info")):
             return None
     if function is np.errstate and {"raise", "call"} & set(kwargs.values()):
         return "has NumPy raise floating-point errors"

@@ -6,8 +6,8 @@ import sys
 from array import array
 from collections import deque
 from enum import Enum
-from functools import partial
-from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,10 @@ def _open(thing: Any, vets: bool) -> tuple[Any, list[Any]]:
             cells = [cell.cell_contents for cell in thing.__closure__ or ()]
             named = _globals_named(thing)
             if vets:
-                _require_pure(thing, [*cells, *named])
-            changing = [x for x in named if not kinds.is_stateless(x)]
+                _require_pure(thing, [*cells, *(everything := _globals_named(thing, is_vetted=True))])
+                libraries = [x for x in everything if not any(x is own for own in named)]
+                state_of([x for x in libraries if not (kinds.is_code(x) or kinds.is_stateless(x))])  # It may be opaque.
+            changing = [x for x in named if kinds.is_code(x) or not kinds.is_stateless(x)]
             return thing.__code__, [thing.__defaults__, thing.__kwdefaults__, *cells, *changing]
         members = vars(thing).items() if isinstance(thing, type) else ()
         return thing, [*getattr(thing, "__bases__", ()), *(x for name, x in members if _may_be_read(name, x))]
@@ -104,18 +106,25 @@ def _may_be_read(name: str, member: Any) -> bool:
     return type(member).__name__ not in ("member_descriptor", "_tuplegetter", "cached_property")
 
 
-def _globals_named(function: FunctionType) -> list[Any]:
+@lru_cache(maxsize=1024)
+def _names(code: CodeType) -> tuple[list[str], bool]:
+    """What `code` names, and whether it imports."""
+    return list(dict.fromkeys(names_in(code))), _IMPORT_NAME in code.co_code[::2]
+
+
+def _globals_named(function: FunctionType, is_vetted: bool = False) -> list[Any]:
     """The globals and builtins that a function may read, and the attributes that it may read of modules among them."""
-    names = list(dict.fromkeys(names_in(function.__code__)))
+    names, imports = _names(function.__code__)
     found = [scope[name] for name in names for scope in (function.__globals__, vars(builtins)) if name in scope]
     found += [cell.cell_contents for cell in function.__closure__ or () if type(cell.cell_contents) is ModuleType]
-    if _IMPORT_NAME in function.__code__.co_code[::2]:
+    if imports:
         found += [sys.modules[name] for name in names if name in sys.modules]
     modules: set[ModuleType] = set()
     for thing in found:  # It grows, as in `np.random.normal`.
         if type(thing) is ModuleType and thing not in modules:
             modules.add(thing)
-            found += [vars(thing)[name] for name in names if name in vars(thing)]
+            if is_vetted or not kinds.is_library(thing.__name__):  # What a library holds does not change.
+                found += [vars(thing)[name] for name in names if name in vars(thing)]
     return found
 
 

@@ -150,6 +150,9 @@ class PlaceWatcher(Observer):
 
     # Assignments
 
+    def is_outer(self, thing: object) -> bool:
+        return id(thing) in self._adopted
+
     def _assign(self, key: Hashable, value: Any, new: Assigned, read_old: Callable[[], Any]) -> None:
         if value is not self._found(key):
             once.before_change(new.holder, is_outer=True)

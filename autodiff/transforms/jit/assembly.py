@@ -23,7 +23,6 @@ from autodiff.trace.effects.writes import Write, plan_write
 from autodiff.trace.guards.checks import Miss
 from autodiff.trace.guards.inputs import Input
 from autodiff.transforms.jit.entry import RAISED, Entry, PathMiss, Refusal, Run
-from autodiff.transforms.jit.probation import LONG, Probation
 from gradients.errors import describe_site
 
 
@@ -79,7 +78,6 @@ class _Assembly:
             has_steps=bool(steps),
             assumed=ending.tracing.assumed,
             has_guessed_room=ending.tracing.has_guessed_room,
-            work=ending.tracing.work,
         )
 
     def _descriptions(self) -> list[str]:
@@ -104,8 +102,7 @@ class _Assembly:
         arguments = {node: _argument(found) for node, found in self._inputs.items() if node in read} | given
         self._read |= read
         graph = Function(arguments, outputs.values(), guards)
-        is_long = self._ending.tracing.branched and len(nodes) > LONG
-        self._plans.append((Probation if is_long else compile_function)(simplify(graph) if given else graph))
+        self._plans.append(compile_function(simplify(graph) if given else graph))
         paths = [PathMiss("the data take the same path", node.site) for node in guards]
         self._paths += paths
         return [

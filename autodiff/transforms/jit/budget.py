@@ -1,39 +1,33 @@
-"""When another trace is worth its cost.
+"""When another trace is worth its cost, which is that of hundreds of calls on the tape.
 
-A trace costs as much as dozens or hundreds of calls on the tape. So a function gets a few for nothing, and must earn
-the rest. Costs are estimated and not timed, so that a program takes the same course on every run.
+A function gets a few for nothing, and one more for each plan that has been put to use. Past those it has to wait, twice
+as long each time. Calls are counted and not timed, so that a program takes the same course on every run.
 """
 
-_FREE_PATHS = 3
-_FREE_SIGNATURES = 8
-_MOST_REWARDS = 64
-_SETTLED = 32  # Compiled calls in a row.
-_TRACING = 32  # What tracing and compiling cost, in calls on the tape,
-_SETTING_UP = 12_000  # and on top of that, in ops on the tape.
-_TAPE_CALL = 1 / 16  # What a call on the tape earns: a function may settle late, as when an optimiser converges.
+_FREE = 8  # In traces for new shapes or settings.
+_PATH = 3  # What one for a new path costs: data that have left two paths tend to leave the next as well.
+_MOST_EARNED = 64
+_SETTLED = 32  # The calls in a row after which a path is not being kept to by chance.
 
 
 class Budget:
     def __init__(self) -> None:
-        self.work = 50.0  # What a call costs the tape, in ops on scalars, as of the latest plan.
-        self._paths = 1
-        self._signatures = 0
-        self._rewards = 0
-        self._bought = 0  # Each trace that is bought doubles the price.
-        self._savings = 0.0
+        self._left, self._earned = _FREE, 0
+        self._calls, self._wait = 0, 256
 
-    def allows(self, compiled: int, on_tape: int, new_path: bool) -> bool:
-        """Whether to trace a call that no plan serves, given how the calls since the last such question have run."""
-        self._savings += compiled + on_tape * _TAPE_CALL
-        # Data that wander between many paths stay on one for a few calls by chance.
-        if compiled >= (_SETTLED if new_path else 2) and self._rewards < _MOST_REWARDS:
-            self._rewards += 1
-        elif new_path and self._paths < _FREE_PATHS:
-            self._paths += 1
-        elif not new_path and self._signatures < _FREE_SIGNATURES:
-            self._signatures += 1
-        elif self._savings >= (_TRACING + _SETTING_UP / self.work) * 2**self._bought:
-            self._savings, self._bought = 0.0, self._bought + 1
+    def allows(self, streak: int, is_path: bool) -> bool:
+        """Whether to trace a call that no plan serves, after `streak` calls that one did."""
+        cost = _PATH if is_path else 1
+        if streak >= (_SETTLED if is_path else 2) and self._earned < _MOST_EARNED:
+            self._earned += 1
+        elif cost <= self._left:
+            self._left -= cost
         else:
-            return False
+            return self.has_waited(streak + 1)
         return True
+
+    def has_waited(self, calls: int = 1) -> bool:
+        self._calls += calls
+        if is_over := self._calls >= self._wait:
+            self._calls, self._wait = 0, 2 * self._wait
+        return is_over

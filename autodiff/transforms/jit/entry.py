@@ -53,9 +53,7 @@ class Entry:
     has_steps: bool = False
     assumed: bool = False
     has_guessed_room: bool = False
-    work: float = 0  # See `Tracing`.
     raises_off_path: bool = False  # The plan has raised an error where the function does not.
-    failures: int = 0  # How many calls in a row got past Python's guards, and still went unserved.
 
     def run_with_steps(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`run`, as the first attempt at a call."""

@@ -16,10 +16,11 @@ from typing import Any, Generic, overload
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture import once
+from autodiff.capture.leftovers import Cleaner
 from autodiff.tensor import escapes
-from autodiff.tensor.tensor import unwrap
 from autodiff.trace import active
-from autodiff.trace.effects.log import Log, Replaying
+from autodiff.trace.effects.log import Log, replay
 from autodiff.trace.guards.checks import UNREADABLE, Miss
 from autodiff.trace.guards.containers import Floats
 from autodiff.trace.guards.hints import Hints
@@ -32,14 +33,10 @@ from autodiff.transforms.jit.report import Explanation, describe, on_tape
 from autodiff.transforms.transformed import P, R, Transformed
 from gradients import Error
 from gradients.errors import line_of
-from gradients.traced import map_nested
 
 _MOST_ENTRIES = 16
-_MOST_FAILURES = 4  # After so many in a row a plan is tried on one call in `_RETRY` only.
-_RETRY = 4
 _PATIENCE = 16  # After so many calls in a row on the tape, even the guards are tried on one call in `_REST` only.
 _REST = 8
-_REFUSAL_LIFE = 1024  # In tries. The function may have changed in a way that the refusal's guards do not show.
 
 
 class NotCompiledWarning(UserWarning):
@@ -110,11 +107,10 @@ class Jitted(Transformed, Generic[P, R], hides_frames=False):  # A warm call has
 
     def _run_on_tape(self, call: Call) -> Any:
         call.log.rewind()
-        is_within_transform = escapes.raised.get() is not None
+        is_within_transform = escapes.raised.get() is not None or once.current.get() is not None
         if call.log.made:
-            with capture.observing(Replaying(call.log)):
-                result = capture.call(self.function, *call.args, **call.kwargs)
-            return result if is_within_transform else map_nested(unwrap, result)
+            result = replay(call.log, functools.partial(capture.call, self.function, *call.args, **call.kwargs))
+            return result if is_within_transform else Cleaner().plain(result)
         if is_within_transform:
             return capture.call(self.function, *call.args, **call.kwargs)
         return self.function(*call.args, **call.kwargs)
@@ -157,12 +153,10 @@ class Jitted(Transformed, Generic[P, R], hides_frames=False):  # A warm call has
 
     def _serve(self, call: Call, how: str, tried: dict[Run, Any]) -> tuple[Entry | None, Any]:
         """The entry that serves the call and its result, or else the `Refusal` that sends the call to the tape."""
-        misses, off_path = [], []
+        misses = []
         for entry in self._entries:
             if entry.run in tried:
                 result = tried[entry.run]
-            elif entry.plan and entry.failures >= _MOST_FAILURES and entry.failures % _RETRY and how == "run":
-                result = entry.guards[-1]
             else:
                 call.log.rewind()
                 result = getattr(entry, how)(call.args, call.kwargs, call.log)
@@ -171,11 +165,8 @@ class Jitted(Transformed, Generic[P, R], hides_frames=False):  # A warm call has
                 return self._prefer(entry), result
             if result is RAISED and entry.raises_off_path:
                 result = PathMiss("the data take the same path")
-            if type(result) is PathMiss:
-                off_path.append(entry)
-            elif type(result) is Refusal:
-                entry.failures += entry.refusal is not None
-                if entry.refusal and entry.failures >= _REFUSAL_LIFE:
+            if type(result) is Refusal:
+                if entry.refusal and self._budget.has_waited():  # What its guards do not show may have changed.
                     self._entries = tuple(x for x in self._entries if x is not entry)
                 return entry, result
             misses.append(result)
@@ -184,19 +175,14 @@ class Jitted(Transformed, Generic[P, R], hides_frames=False):  # A warm call has
         if not self._tracing.acquire(blocking=False):
             return None, Refusal("", None, passing=True)
         try:
-            served, result = self._trace(call, how, misses)
+            return self._trace(call, how, misses)
         finally:
             self._tracing.release()
-        for failed in off_path if type(result) is Refusal else ():
-            failed.failures += 1
-        return served, result
 
     def _trace(self, call: Call, how: str, misses: list[Miss]) -> tuple[Entry | None, Any]:
         path = next((miss for miss in misses if type(miss) is PathMiss), None)
         streak, self._streak = self._streak, 0
-        if not self._budget.allows(
-            streak, _REST if self._on_tape > _PATIENCE else 1, new_path=bool(path or self._last_refusal)
-        ):
+        if not self._budget.allows(streak, is_path=bool(path or self._last_refusal)):
             return None, self._unsettled(path or (misses[0] if misses else None))
         if any(miss.on_floats for miss in misses):
             self._style.floats = Floats.ALL
@@ -208,7 +194,6 @@ class Jitted(Transformed, Generic[P, R], hides_frames=False):  # A warm call has
             if type(result) is not PathMiss or not self._style.doubt(entry.assumed, entry.has_guessed_room):
                 break
         self._last_refusal = entry.refusal
-        self._budget.work = entry.work or self._budget.work
         if entry.refusal:
             self._refusals += 1
             if entry.refusal.passing:
@@ -230,7 +215,6 @@ class Jitted(Transformed, Generic[P, R], hides_frames=False):  # A warm call has
         return Refusal(f"never settles: this guard keeps failing: {miss.text}", miss.site, False)
 
     def _prefer(self, entry: Entry) -> Entry:
-        entry.failures = 0
         self._latest = entry.run_with_steps if entry.has_steps else entry.run
         self._entries = (entry, *(x for x in self._entries if x is not entry))
         return entry

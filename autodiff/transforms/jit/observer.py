@@ -31,7 +31,12 @@ class TraceObserver(Watcher):
     def __init__(self, tracing: Tracing) -> None:
         super().__init__(tracing.outside)
         self._tracing, self._generalises = tracing, tracing.style.generalises
-        tracing.journal = self.journal
+        tracing.journal, self.outside.lists = self.journal, lists
+        self.outside.may_pack = self._generalises and lists.PACKING not in tracing.style.unstructured
+
+    def read_attributes(self, owner: Any) -> dict[str, Any]:
+        lists.unpack_within([found := super().read_attributes(owner)])
+        return found
 
     def driver(self, frame: FrameType) -> Driver:
         return FrameDriver(self._tracing, self._tracing.sinks.pop(frame, None))
@@ -110,7 +115,10 @@ class TraceObserver(Watcher):
                     self._tracing.blur.require_float(args[0])
                 if choices.is_weak(args[0]):
                     return function(args[0].dtype.type(0).item(), *args[1:])
-        if self._generalises:
+        if type(function) in (Gradient, Jacobian) and self._tracing.has_packed:  # It only hands the others on.
+            lists.unpack_within(x for at, x in enumerate(args) if self.takes_apart(function, at))
+            self._tracing.touch([*args, *kwargs.values()])
+        elif self._generalises:
             if (result := padded_calls.call(function, args, kwargs)) is not None:
                 return None if result is padded_calls.DONE else result
             result, args = sequences.call(self._tracing, function, args, kwargs)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -118,7 +119,9 @@ def _run(call: Call, observer: TraceObserver, tracing: Tracing) -> Ending:
         function = outside.adopt(call.function, outside.checks.root(call.function))
         args, kwargs = outside.arguments(call.args, call.kwargs)
         with insisting(), observing(observer):
-            result = capture.call(function, *args, **kwargs)
+            # Unlike `call`, this leaves a packed list in the result as it is.
+            run = capture.resolve(function) if capture.AVAILABLE else partial(capture.call, function)
+            result = capture.aliases.current(run(*args, **kwargs))
         tracing.aliases.check()
         return finish(tracing, journal, result)
     finally:

@@ -336,6 +336,32 @@ def a_long_loop_with_a_seed_of_its_own():
 
 
 @COMPILED.append
+def lists_filled_by_long_loops():
+    model = SimpleNamespace(path=[np.float64(1)])
+
+    def f(x):
+        pairs = []
+        for t in range(200):
+            model.path.append(0.5 * model.path[-1] + x[0] / len(model.path))
+            pairs.append((t, x * t))
+        model.pairs = pairs
+        return pairs[-1], [x[1] * t for t in range(99)]
+
+    return f, lambda: (model.path, model.pairs[-3:])
+
+
+@COMPILED.append
+def a_stored_object_that_refers_to_itself():
+    model = SimpleNamespace()
+
+    def f(x):
+        model.tree = SimpleNamespace(child=SimpleNamespace(value=2 * x))
+        model.tree.child.parent = model.tree
+
+    return f, lambda: (model.tree.child.value, model.tree.child.parent is model.tree)
+
+
+@COMPILED.append
 def a_lock():
     lock, tally = threading.Lock(), SimpleNamespace(calls=0)
 
@@ -669,3 +695,22 @@ def test_a_batch_keeps_its_order_in_memory():
         return np.sum(scaled * scaled) + flat @ flat
 
     close(ad.jit(ad.vmap(f))(X), np.array([f(v) for v in X]))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda items: functools.reduce(lambda total, item: 0.5 * total + item, items),
+        lambda items: np.array(items).sum() + sum(item * item for item in items),
+        lambda items: items[3] + items[-1] + len(items) + sum(items[5:9]),
+        lambda items: items.__setitem__(2, items[1] + 1) or items[2],
+        lambda items: items.append(items.pop(0)) or items[0],
+    ],
+)
+def test_a_long_list_of_floats_as_an_argument(use):
+    fast = ad.jit(ad.grad(lambda a, items: a * use(items)))
+    for seed in range(3):
+        ours, plain = (np.random.default_rng(seed).random(1200).tolist() for _ in range(2))
+        np.testing.assert_allclose(fast(2.0, ours), use(plain))
+        close(ours, plain)
+    assert fast.explain(2.0, ours).traces == 1

@@ -380,19 +380,6 @@ def test_variables_are_read_and_assigned():
     assert_close(tape.gradient(loss, weights), 2 * weights.numpy())
 
 
-def test_a_long_graph_with_a_branch_is_right_before_and_after_it_is_compiled(monkeypatch):
-    monkeypatch.setattr("autodiff.transforms.jit.assembly.LONG", 0)
-
-    def f(x, rate):
-        return (x, rate * x.sum()) if x[0] > 0 else (-x[1:], rate)
-
-    fast = ad.jit(f)
-    for x in (X, -X, 2 * X, 3 * X, -2 * X, 4 * X):
-        assert_close(np.hstack(result := fast(x, 0.5)), np.hstack(f(x, 0.5)))
-        assert not np.shares_memory(result[0], x)
-    assert fast.explain(X, 0.5).traces == 2
-
-
 def test_an_int_that_keeps_changing_becomes_traced():
     table = np.sin(np.arange(40.0))
 

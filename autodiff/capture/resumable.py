@@ -74,6 +74,13 @@ class Point:
         )
 
     @property
+    def may_break(self) -> bool:
+        """Whether the `for` loop that starts here can end before its items do, other than by raising."""
+        flow, body = self.machine.flow, self.loop.body if self.loop else frozenset()
+        ends = {x for at in body - {self.index} for x in flow.successors[at]}
+        return not ends <= body | flow.doomed
+
+    @property
     def keeps_operand(self) -> bool:
         return self.machine.flow.instruction(self.index).name.endswith("_OR_POP")
 

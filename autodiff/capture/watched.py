@@ -20,7 +20,6 @@ _NOBODY = Observer()  # A generator may be resumed after its trace has ended.
 
 
 callee = resolve
-tested = eager.tested
 
 
 def _observer() -> Observer:
@@ -73,6 +72,10 @@ def iterable(x: Any) -> Any:
     return iterate(_observer().iterate(x))
 
 
+def tested(x: Any) -> Any:
+    return _observer().iterate(x) if type(x) is list else eager.tested(x)
+
+
 def compared(x: Any, y: Any, is_tested: bool) -> Any:
     _expose_text(x, y)
     return x if type(x) in SIMPLE and type(y) in SIMPLE else Tested(x) if is_tested else Compared(x)
@@ -116,7 +119,7 @@ def entered(x: Any) -> Any:
 
 
 def used(x: Any, use: Use) -> None:
-    eager.used(x, use)
+    eager.used(_observer().iterate(x) if type(x) is list else x, use)
     if not (use is Use.ITEMS and type(x) in eager.WITHOUT_PROPERTIES):  # A builtin container only hands its items on.
         _observer().expose(x, use)
 

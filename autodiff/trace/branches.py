@@ -12,6 +12,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from autodiff.graph.control.cond import cond, join_sides
+from autodiff.tensor.deciding import compare
+from gradients.base.arithmetic import not_equal
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace.growth import align_arms
 from autodiff.trace.guards.checks import Declined, insisting
@@ -20,7 +22,7 @@ from autodiff.trace.integers import form_of
 from autodiff.trace.merging import Merger, Slot, State, fill
 from autodiff.trace.numbers import NeedsRealNumbers
 from autodiff.trace.region import Region
-from autodiff.trace.signals import Abandon, Unstructured, must_surface
+from autodiff.trace.signals import Abandon, DeadArm, Unstructured, must_surface
 from autodiff.trace.state import Snapshot
 from autodiff.trace.tracer import Tracer
 
@@ -50,7 +52,7 @@ class Branch(Region):
         except (Exception, Declined) as error:
             if must_surface(error):
                 raise
-            raise Unstructured(getattr(error, "reason", f"raises {type(error).__name__}"), side) from None
+            raise DeadArm(getattr(error, "reason", f"raises {type(error).__name__}"), side) from None
         return self.ended(variables, base, recorder)
 
     def _merge(self, flag: Tracer, base: Snapshot, sides: tuple[State, State]) -> Variables:
@@ -88,4 +90,4 @@ def flag_of(test: object) -> Tracer | None:
     if type(value) is not Tracer or value.size != 1 or value.node in value.recorder.tracing.settled:
         return None
     flag = value.as_strong().reshape(()) if value.shape else value.as_strong()
-    return flag if flag.dtype == bool else flag != 0
+    return flag if flag.dtype == bool else compare(not_equal, flag, 0)

@@ -27,7 +27,7 @@ from autodiff.trace.integers import bounds, difference
 from autodiff.trace.loops import EXIT, Constant, Loop
 from autodiff.trace.recorder import Recorder
 from autodiff.trace.region import Region
-from autodiff.trace.signals import Abandon, Unstructured, must_surface
+from autodiff.trace.signals import Abandon, DeadArm, Unstructured, must_surface
 from autodiff.trace.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
 _RESULT = ".result"
 _EXHAUSTED = iter(())
-_SHORT, _SHORT_NEST = 4, 16  # Loops of so few passes, in nests of so few, run faster unrolled.
+_SHORT, _SHORT_NEST = 8, 24  # Loops of so few passes, in nests of so few, run faster unrolled.
+_SHORT_WHILE = 3
 _PEELS = 2  # The passes that may be made as usual, before a loop's variables have the types that they keep.
 _CONSTANT_PASSES = 2000
 _MOST_FAILURES = 8
@@ -95,41 +96,42 @@ class FrameDriver(Driver):
         if not self._may_structure(point):
             return False
         if cast(SourceLoop, point.loop).is_for:
-            return isinstance(operand, Cursor) and self._is_long(operand)
+            return isinstance(operand, Cursor) and self._is_long(operand, point)
         if last not in cast(SourceLoop, point.loop).body:
             self.passes[point], self.tries[point] = 0, 0
         passes = self.passes[point] = self.passes.get(point, 0) + 1
-        return passes >= self.tries.get(point, 0) and (self.in_arm or passes > _SHORT)
+        return passes >= self.tries.get(point, 0) and (self.in_arm or passes > _SHORT_WHILE)
 
     def _ends_pass(self, point: Point) -> bool:
         return self.loop is not None and (point.index == self.loop.head or point.index not in self.loop.body)
 
     def _may_structure(self, point: Point) -> bool:
         tracing = self.tracing
-        is_barred = point in tracing.style.unstructured or tracing.failures[point] >= _MOST_FAILURES
+        is_barred = point in tracing.style.unstructured or tracing.trials.failures[point] >= _MOST_FAILURES
         return tracing.style.generalises and not is_barred and not open_tapes.stack
 
     def _count_pass(self, point: Point) -> None:
         tracing = self.tracing
-        tracing.passes += 1
-        if tracing.regions and tracing.passes - tracing.passes_outside > _MOST_PASSES:
+        tracing.trials.passes += 1
+        if tracing.regions and tracing.trials.passes - tracing.trials.passes_outside > _MOST_PASSES:
             raise Abandon("has a long loop that cannot be traced once", tracing.regions[0])
         if not tracing.regions:
-            tracing.passes_outside, tracing.arms = tracing.passes, 0
-        if tracing.passes > _MOST_UNROLLED:
-            why = tracing.reasons.get(point)
+            tracing.trials.passes_outside, tracing.trials.arms = tracing.trials.passes, 0
+        if tracing.trials.passes > _MOST_UNROLLED:
+            why = tracing.trials.reasons.get(point)
             raise Declined(f"has a long loop that cannot be traced once{f', as it {why}' if why else ''}")
 
-    def _is_long(self, cursor: Cursor) -> bool:
-        if cursor in self.tracing.unrolled or type(cursor.position) is not int or cursor.position > _PEELS:
+    def _is_long(self, cursor: Cursor, head: Point) -> bool:
+        if cursor in self.tracing.trials.unrolled or type(cursor.position) is not int or cursor.position > _PEELS:
             return False
         count = cursor.remaining()
         unrolled = [x for recorder in self.tracing.innermost.within() for x in recorder.trace.open_loops()]
-        sizes = [(x.position, x.remaining()) for x in unrolled if x is not cursor]
+        sizes = [(x.position, x.remaining()) for x in unrolled if x is not cursor and x.spent_at is None]
         around = math.prod(done + left for done, left in sizes if type(done) is int and type(left) is int)
-        is_short = type(count) is int and (count <= 1 or count <= _SHORT and count * around <= _SHORT_NEST)
+        most = 2 if head.may_break else min(_SHORT, _SHORT_NEST // max(around, 1))  # A break would nest the passes.
+        is_short = type(count) is int and count <= max(most, 1)
         if count is None or is_short or not cursor.is_worth_rolling():
-            self.tracing.unrolled.add(cursor)
+            self.tracing.trials.unrolled.add(cursor)
             return False
         return True
 
@@ -138,7 +140,7 @@ class FrameDriver(Driver):
         if point is self.stop or self._ends_pass(point):
             return None, self._arrival(position)
         if not self.tracing.regions:
-            self.tracing.passes_outside, self.tracing.arms = self.tracing.passes, 0
+            self.tracing.trials.passes_outside, self.tracing.trials.arms = self.tracing.trials.passes, 0
         try:
             arrival = self._test(position) if point.is_test else self._roll(position)
         except BaseException as error:  # It is raised again from the point itself, where the handlers can see it.
@@ -180,10 +182,11 @@ class FrameDriver(Driver):
             if must_surface(error):
                 raise
             is_hopeless = type(error) is Abandon and type(region) is Branch
-            tracing.failures[region.point] += _MOST_FAILURES if is_hopeless else type(error) is not Constant
-            tracing.reasons[region.point] = getattr(error, "reason", f"raises {type(error).__name__}")
+            tracing.trials.failures[region.point] += _MOST_FAILURES if is_hopeless else type(error) is not Constant
+            tracing.trials.reasons[region.point] = getattr(error, "reason", f"raises {type(error).__name__}")
             return error
-        tracing.failures[region.point] = 0
+        if type(region) is Loop:
+            tracing.trials.failures[region.point] = 0
         return arrival
 
     # Branches
@@ -193,7 +196,7 @@ class FrameDriver(Driver):
         operand = variables[point.operand]
         if lists.is_packed(operand) and not point.keeps_operand:
             operand = variables[point.operand] = lists.length(cast(list[object], operand)) > 0
-        if (found := flag_of(operand)) is None:
+        if (flag := flag_of(operand)) is None:
             return None
         if point.keeps_operand and getattr(operand, "dtype", None) != np.dtype(bool) or getattr(operand, "shape", ()):
             return None
@@ -202,11 +205,8 @@ class FrameDriver(Driver):
         def given(holds: object) -> Position:
             return Position(point, variables | {point.operand: truth(holds)}, position.globals)
 
-        flag = self.tracing.without_ties(found)
         doomed = [side in point.machine.flow.doomed for side in point.sides]
-        if type(flag) is not Tracer:
-            answer = bool(flag)
-        elif any(doomed):
+        if any(doomed):
             answer = flag.assume(doomed[1])
         else:
             stop = self._meeting(point, point.sides)
@@ -232,11 +232,11 @@ class FrameDriver(Driver):
         """Where both arms lead; or else the truth of `flag`, which is then guarded."""
         tracing, arrivals = self.tracing, list[_Arrival]()
         if not self._may_structure(point):
-            return bool(flag)
+            return self._guarded(flag, tracing.trials.usual.get(point))
         branches = [x for x in tracing.regions if type(x) is Branch]
         alike = [x for x in branches if x.point is point]
-        tracing.arms += 2
-        if len(alike) >= _DEEPEST_OF_ONE or len(branches) >= _DEEPEST or branches and tracing.arms > _MOST_ARMS:
+        tracing.trials.arms += 2
+        if len(alike) >= _DEEPEST_OF_ONE or len(branches) >= _DEEPEST or branches and tracing.trials.arms > _MOST_ARMS:
             raise Abandon("has branches within branches without end", (alike or branches)[0])
         region = Branch(tracing, point, [*variables.values(), self.sink])
 
@@ -255,9 +255,13 @@ class FrameDriver(Driver):
         if type(outcome) is _Arrival:
             return outcome
         lacking = getattr(outcome, "lacking", None)
-        if tracing.style.hopeful and (lacking is not None or usual is not None):
-            return flag.assume(bool(usual if lacking is None else lacking))
-        return bool(flag)
+        usual = usual if lacking is None else bool(lacking)
+        if type(outcome) is DeadArm:  # To try again would double the work of every branch around it.
+            tracing.trials.failures[point], tracing.trials.usual[point] = _MOST_FAILURES, bool(lacking)
+        return self._guarded(flag, usual)
+
+    def _guarded(self, flag: Tracer, usual: bool | None) -> bool:
+        return flag.assume(usual) if usual is not None and self.tracing.style.hopeful else bool(flag)
 
     # Loops
 
@@ -301,9 +305,9 @@ class FrameDriver(Driver):
             variables = outcome.variables
             return self._leave(point, variables.pop(EXIT), ways, Position(point, variables, position.globals))
         if cursor is not None and type(outcome) is Constant:
-            self.tracing.unrolled.add(cursor)
+            self.tracing.trials.unrolled.add(cursor)
         elif cursor is None:
-            is_over = type(outcome) is Constant or self.passes[point] > (0 if self.in_arm else _SHORT) + _PEELS
+            is_over = type(outcome) is Constant or self.passes[point] > (0 if self.in_arm else _SHORT_WHILE) + _PEELS
             self.tries[point] = max(_CONSTANT_PASSES, 2 * self.passes[point]) if is_over else 0
         return None
 

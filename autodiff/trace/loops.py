@@ -64,7 +64,7 @@ class Loop(Region):
         self.passes = max(count, 0) if type(count) is int else None
         self._least, most = (1, math.inf) if count is None else bounds(count)
         self.bound = None if most >= _LONGEST else max(int(most), 0)
-        self._pads = self.tracing.failures[self.point] > 0  # A shape may change just once, in the first pass.
+        self._pads = self.tracing.trials.failures[self.point] > 0  # A shape may change just once, in the first pass.
         self._start(entry)
         self._recall()
         for _ in range(_MOST_RUNS):

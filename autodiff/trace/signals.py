@@ -29,12 +29,16 @@ def must_surface(error: BaseException) -> bool:
 class Unstructured(Declined):
     """The innermost loop has to be unrolled, or the innermost branch guarded.
 
-    `lacking` is the side of a branch that has come to no end, or has left no value where the other has left one.
+    `lacking` is the side of a branch that has left no value where the other has left one.
     """
 
     def __init__(self, reason: str, lacking: int | None = None) -> None:
         super().__init__(reason, passing=True)
         self.lacking = lacking
+
+
+class DeadArm(Unstructured):
+    """The side `lacking` of a branch raises, or does what no plan can."""
 
 
 class Abandon(Declined):

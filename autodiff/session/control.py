@@ -15,7 +15,6 @@ import numpy as np
 
 from autodiff import capture
 from autodiff.capture import once
-from autodiff.graph.control import public
 from autodiff.graph.node import Node, UnknownShapeError, topological_order
 from autodiff.session import frozen
 from autodiff.session.builder import Builder
@@ -27,6 +26,7 @@ from autodiff.tensor.batched import map_batch
 from autodiff.tensor.tensor import Tensor, unwrap
 from autodiff.tensor.tracebacks import without_our_frames
 from autodiff.tensor.trees import flatten, flatten_like, map_leaves
+from autodiff.trace.control import staged
 from gradients import Error, Spec, Traced
 from gradients.arrays import PYTHON_NUMBERS
 
@@ -102,18 +102,18 @@ def _loop_body(function: Callable[..., object], init: object, rows: list[Any], c
 
 
 def _run_scan(body: GraphFunction, closure: Closure, init: object, xs: object, length: object, reverse: bool) -> object:
-    return public.scan(_closing_over(body, closure), init, xs, length, reverse)
+    return staged.scan(_closing_over(body, closure), init, xs, length, reverse)
 
 
 def _run_while_loop(
     test: GraphFunction, tested: Closure, body: GraphFunction, closure: Closure, init: object
 ) -> object:
-    return public.while_loop(_closing_over(test, tested), _closing_over(body, closure), init)
+    return staged.while_loop(_closing_over(test, tested), _closing_over(body, closure), init)
 
 
 def _run_cond(sides: list[GraphFunction], closures: list[Closure], pred: object, operands: Sequence[object]) -> object:
     if_true, if_false = map(_closing_over, sides, closures)
-    return public.cond(if_true, if_false, pred, *operands)
+    return staged.cond(if_true, if_false, pred, *operands)
 
 
 def _run_vmap(body: GraphFunction, closure: Closure, batches: list[Tensor]) -> object:
@@ -192,7 +192,7 @@ def scan(
     """
     if not isinstance(length, numbers.Integral | Traced | None):
         raise Error(f"The length of scan is {length!r}.", "pass a whole number.")
-    return _for_any_shape(public.scan, _scan, 1, f, init, xs, length, reverse)
+    return _for_any_shape(staged.scan, _scan, 1, f, init, xs, length, reverse)
 
 
 @without_our_frames
@@ -207,7 +207,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     Returns:
         The last value.
     """
-    return _for_any_shape(public.while_loop, _while_loop, 2, cond_fun, body_fun, init_val)
+    return _for_any_shape(staged.while_loop, _while_loop, 2, cond_fun, body_fun, init_val)
 
 
 @without_our_frames
@@ -220,4 +220,4 @@ def cond(pred: object, true_fun: Callable[..., object], false_fun: Callable[...,
         false_fun: The other side, whose result has the same nesting, shapes and dtypes.
         *operands: Arguments for either side. They may close over values as well.
     """
-    return _for_any_shape(public.cond, _cond, 2, true_fun, false_fun, pred, *operands)
+    return _for_any_shape(staged.cond, _cond, 2, true_fun, false_fun, pred, *operands)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from autodiff.graph.control.callback import Callback
 from autodiff.graph.function import Function
 from autodiff.graph.leaves import placeholder
 from autodiff.graph.node import Node, topological_order
@@ -21,6 +20,7 @@ from autodiff.symbolic.interpreter import expressions, interpret
 from autodiff.tape.boundary import live_value, numeric
 from autodiff.tensor.tensor import unwrap
 from autodiff.tensor.trees import flatten
+from autodiff.trace.control.callback import Callback
 from gradients import Error, Spec
 
 

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 
 from autodiff.graph.control.cond import cond, join_sides
 from autodiff.tensor.deciding import compare
-from gradients.base.arithmetic import not_equal
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace.growth import align_arms
 from autodiff.trace.guards.checks import Declined, insisting
@@ -25,6 +24,7 @@ from autodiff.trace.region import Region
 from autodiff.trace.signals import Abandon, DeadArm, Unstructured, must_surface
 from autodiff.trace.state import Snapshot
 from autodiff.trace.tracer import Tracer
+from gradients.base.arithmetic import not_equal
 
 Variables = dict[str, object]
 Arm = Callable[[], Variables]

@@ -13,13 +13,13 @@ import numpy as np
 
 from autodiff import capture
 from autodiff.capture import once
-from autodiff.graph.control.stepwise import is_in_graph
 from autodiff.tape import boundary
 from autodiff.tensor import escapes, parameters
 from autodiff.tensor.batched import BatchObserved, failed_levels, map_batch
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import Rebuild, flatten, flatten_like, only
 from autodiff.trace import call_flat
+from autodiff.trace.control.stepwise import is_in_graph
 from autodiff.transforms.transformed import P, Transformed, keeps_compiled
 from gradients import Error, Traced
 from gradients.base.indexing import BOUNDS

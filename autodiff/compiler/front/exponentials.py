@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.graph.control.public import scan, while_loop
+from autodiff.graph.control.fission import build_scan
+from autodiff.graph.control.while_loop import repeat
 from autodiff.graph.node import Node
-from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.graph.stage import stage_function
+from gradients.traced import zeros
 
 SERIES_NORM, LARGEST_NORM = 0.8, 200.0
 # Three terms to a row, from the last. Below SERIES_NORM, the rest is under the rounding error, in the derivative too.
@@ -32,7 +34,7 @@ def _times(x: Jet, y: Jet) -> Jet:
 def exponential(*operands: Node) -> list[Node]:
     """Whether the result holds, and the result: of the first operand, or its derivative along the second."""
     dtype = np.result_type(*(x.dtype for x in operands))
-    jet: Jet = [Tensor(x).astype(np.result_type(dtype, float)) for x in operands]
+    jet: Jet = [x.astype(np.result_type(dtype, float)) for x in operands]
     norm = np.max(np.sum(np.abs(jet[0]), -2, keepdims=True), -1, keepdims=True)
     is_moderate = norm <= LARGEST_NORM
     squarings = np.where(is_moderate, np.ceil(np.log2(np.maximum(norm / SERIES_NORM, 1))), 0)
@@ -40,14 +42,15 @@ def exponential(*operands: Node) -> list[Node]:
     second = _times(first, first)
     third, eye = _times(second, first), np.eye(jet[0].shape[-1])
 
-    def horner(total: Jet, row: Any) -> tuple[Jet, None]:
+    def horner(*values: Node) -> Jet:
+        *total, row = values
         value, *slope = (x + row[1] * p + row[2] * q for x, p, q in zip(_times(total, third), first, second))
-        return [value + row[0] * eye, *slope], None
+        return [value + row[0] * eye, *slope]
 
-    def square(state: tuple[Any, Jet]) -> tuple[Any, Jet]:
-        left, total = state
-        return left - 1, [np.where(left > 0, new, old) for new, old in zip(_times(total, total), total)]
+    def square(left: Node, *total: Node) -> Jet:
+        return [left - 1, *(np.where(left > 0, new, old) for new, old in zip(_times([*total], [*total]), total))]
 
-    total, _ = scan(horner, [np.zeros_like(x) for x in third], _SERIES)
-    _, total = while_loop(lambda state: np.any(state[0] > 0), square, (squarings, total))
-    return [unwrap(np.all(is_moderate)), unwrap(total[-1].astype(dtype))]
+    body, captured = stage_function(horner, [*third, _SERIES[0]])
+    total = build_scan(body, [*map(zeros, third), _SERIES, *captured], len(third), 1, len(_SERIES))
+    _, *total = repeat(lambda left, *_: np.any(left > 0), square, [squarings, *total])
+    return [np.all(is_moderate), total[-1].astype(dtype)]

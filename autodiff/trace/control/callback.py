@@ -1,4 +1,4 @@
-"""The stage on which a user's function runs once, to become the body of a loop or a side of a branch."""
+"""A user's function as the body of a loop or a side of a branch, outside `jit`: it runs once, on bare nodes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from types import CellType, FunctionType
 from typing import Any
 
 from autodiff import capture
+from autodiff.capture import once
 from autodiff.capture.leftovers import note_items, note_key
 from autodiff.capture.observer import current
 from autodiff.graph.function import Function
@@ -20,17 +21,12 @@ from gradients import Error, Op, Traced
 from gradients.traced import spec_of
 
 
-def _leak() -> Error:
+def leak() -> Error:
     return Error(
         "A function given to scan, while_loop or cond changed something outside it, or one of its values was used "
         "outside it.",
         "return the value, as a carry or a result, rather than storing it or writing it to an outer array.",
     )
-
-
-def _is_weak(x: Any) -> bool:
-    """Whether `x` is a traced stand-in for a Python float."""
-    return getattr(x, "weak", False) is True
 
 
 class _Lifting(capture.Observer):
@@ -67,12 +63,13 @@ class Callback(Stage):
 
     def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         if self.is_closed:
-            raise _leak()
-        if op.family == "elementwise" and any(map(_is_weak, operands)):
-            numbers = [x.dtype.type(0).item() if _is_weak(x) else x for x in operands]
-            dtypes = op.dtypes(*numbers, **params)  # type: ignore[attr-defined]
-            operands = [self.lift(x).astype(dtype) if _is_weak(x) else x for x, dtype in zip(operands, dtypes)]
+            raise leak()
         return super().apply(op, operands, params)
+
+    def outside(self, node: Node) -> Any:
+        if (value := super().outside(node)) is None and getattr(once.current.get(), "roots", None) is not None:
+            once.before_effect("looks at its arguments")  # So it is run on their numbers, pass by pass.
+        return value
 
     def constant(self, value: Any) -> Node:
         return super().constant(private(value))
@@ -96,28 +93,25 @@ class Callback(Stage):
             function.__kwdefaults__ = defaults
         result = capture.call(function, *args)
         if any(getattr(cell.cell_contents, "value", None) is not node for cell, node in replaced):
-            raise _leak()
+            raise leak()
         return result
 
     def call_side(self, function: Callable[..., Any], *args: Any) -> Any:
-        """As `call`, for tensors that are reached by any way: globals, attributes, items and other closures.
-
-        Under jit an op that fails outside its side only sends the call to the tape, and so back here.
-        """
+        """As `call`, for tensors that are reached by any way: globals, attributes, items and other closures."""
         if not isinstance(current.get(), (_Lifting, type(None))):
             return self.call(function, *args)
         lifting = _Lifting(self)
         with capture.observing(lifting):
             result = capture.call(function, *args)
         if any(tensor.value is not node for _, tensor, node in lifting.lifted.values()):
-            raise _leak()
+            raise leak()
         return result
 
     def _own_cell(self, cell: CellType) -> CellType:
         with suppress(ValueError):  # The variable has no value yet.
             if type(cell.cell_contents) is Tensor:
                 value = live_value(cell.cell_contents)
-                if isinstance(value, Traced) and not _is_weak(value):
+                if isinstance(value, Traced):
                     return CellType(Tensor(self.lift(value)))
         return cell
 

@@ -1,4 +1,4 @@
-"""`scan`, `while_loop` and `cond` as plain Python, for functions that draw random numbers or change outer state."""
+"""`scan`, `while_loop` and `cond` as plain Python, for functions that have effects or look at their arguments."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`scan`, `while_loop` and `cond` on users' functions and values of known shapes. `session.control` exports them.
+"""`scan`, `while_loop` and `cond` as ops.
 
 A callback runs once, on nodes. Whatever traced values it closes over become operands of the op, so derivatives reach
 them, and the op then goes wherever its operands are: to NumPy, a tape, a graph or `jit`.
@@ -7,28 +7,47 @@ them, and the op then goes wherever its operands are: to NumPy, a tape, a graph 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autodiff import capture
 from autodiff.graph.control import cond as cond_op
-from autodiff.graph.control import stepwise
 from autodiff.graph.control import while_loop as while_op
-from autodiff.graph.control.callback import Callback
 from autodiff.graph.control.fission import build_scan
 from autodiff.graph.function import Function
 from autodiff.tape.boundary import export, live_value, numeric
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import children, flatten, flatten_like
+from autodiff.trace import active
+from autodiff.trace.control import stepwise
+from autodiff.trace.control.callback import Callback
 from gradients import Error, Spec, Traced
 from gradients.arrays import PYTHON_NUMBERS
 from gradients.base.arithmetic import cast
 from gradients.traced import spec_of
 
+if TYPE_CHECKING:
+    from autodiff.trace.control.body import Body
+
+
+def _new_stage() -> Callback | Body:
+    if (tracing := active.get()) is None:
+        return Callback()
+    from autodiff.trace.control.body import Body  # It brings the compiler with it.
+
+    return Body(tracing)
+
 
 def _values(leaves: Sequence[Any], what: str) -> list[Any]:
     return [live_value(numeric(leaf, what)) for leaf in leaves]
+
+
+def _built(build: Callable[..., Sequence[Any]], *args: Any, **params: Any) -> list[Any]:
+    """The results of a loop or a branch, which a trace does not work out unless Python asks for them."""
+    with nullcontext() if (tracing := active.get()) is None else tracing.innermost.deferring():
+        return export(list(build(*args, **params)))
 
 
 def _describe(x: Any) -> str:
@@ -59,13 +78,13 @@ def _matched(model: Any, tree: Any, name: str, what: str) -> list[Any]:
 
 
 def _stage_loop(
-    step: Callable[[Callback, Any, list[Tensor]], tuple[Any, list[Any]]], init: Any, rows: Sequence[Spec]
+    step: Callable[[Callback | Body, Any, list[Tensor]], tuple[Any, list[Any]]], init: Any, rows: Sequence[Spec]
 ) -> tuple[Function, list[Any], list[Any]]:
     """The body for `step(stage, carry, rows) -> (carry, rows)`, what it closed over, and the initial carries."""
     leaves, rebuild = flatten(init)
     state = _values(leaves, "A carried value")
     while True:
-        stage = Callback()
+        stage = _new_stage()
         inputs, handles = stage.inputs_like([*state, *rows])
         carry, ys = step(stage, rebuild(handles), handles[len(state) :])
         returned = _matched(init, carry, "carry", "The loop's function returns other values than it carries")
@@ -105,7 +124,7 @@ def scan(
         )
     rebuild_ys: Any = None
 
-    def step(stage: Callback, carry: Any, rows: list[Tensor]) -> tuple[Any, list[Any]]:
+    def step(stage: Callback | Body, carry: Any, rows: list[Tensor]) -> tuple[Any, list[Any]]:
         nonlocal rebuild_ys
         pair = stage.call(f, carry, rebuild_rows(rows))
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
@@ -114,8 +133,8 @@ def scan(
         return pair[0], ys
 
     body, captured, state = _stage_loop(step, init, [Spec(x.shape[1:], x.dtype) for x in arrays])
-    results = export(
-        build_scan(body, [*state, *arrays, *captured], len(state), len(arrays), min(lengths), bool(reverse))
+    results = _built(
+        build_scan, body, [*state, *arrays, *captured], len(state), len(arrays), min(lengths), bool(reverse)
     )
     return flatten(init)[1](results), rebuild_ys(results[len(state) :])
 
@@ -131,10 +150,10 @@ def _predicate(value: Any, what: str) -> Any:
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     body, captured, state = _stage_loop(lambda stage, carry, _: (stage.call(body_fun, carry), []), init_val, [])
     rebuild = flatten(init_val)[1]
-    stage = Callback()
+    stage = _new_stage()
     inputs, handles = stage.inputs_like(state)
     test = stage.close(inputs, [_predicate(stage.call(cond_fun, rebuild(handles)), "The condition of while_loop")])
-    return rebuild(export(list(while_op.loop_on(test, (body, captured), state))))
+    return rebuild(_built(while_op.loop_on, test, (body, captured), state))
 
 
 @stepwise.unless_effects(stepwise.cond)
@@ -148,7 +167,7 @@ def cond(true_fun: Callable[..., Any], false_fun: Callable[..., Any], pred: Any,
         private = [Tensor(x if isinstance(x, Traced) else x.copy()) for x in values]
         results, rebuild_results = flatten(capture.call(true_fun if flag else false_fun, *rebuild(private)))
         return rebuild_results(export(_values(results, "A result of cond")))
-    stages = Callback(), Callback()
+    stages = _new_stage(), _new_stage()
     inputs, handles = zip(*[stage.inputs_like(values) for stage in stages])
     first, second = (stage.call_side(f, *rebuild(x)) for stage, f, x in zip(stages, (true_fun, false_fun), handles))
     results, rebuild_results = flatten(first)
@@ -156,7 +175,7 @@ def cond(true_fun: Callable[..., Any], false_fun: Callable[..., Any], pred: Any,
     outputs = [_alike(path, pair) for path, pair in zip(_paths(first, "result"), pairs)]
     sides = [stage.close(inputs[at], [pair[at] for pair in outputs]) for at, stage in enumerate(stages)]
     functions, captured = cond_op.join_sides(sides, len(values))
-    return rebuild_results(export(list(cond_op.cond(flag, *values, *captured, **functions))))
+    return rebuild_results(_built(cond_op.cond, flag, *values, *captured, **functions))
 
 
 def _alike(path: str, pair: tuple[Any, Any]) -> list[Any]:

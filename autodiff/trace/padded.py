@@ -81,10 +81,6 @@ class Padded(Value):
         fits = all(own[0] is not None or own == theirs for own, theirs in pairs)
         return type(other) is Padded and (other.ndim, other.dtype) == (self.ndim, self.dtype) and fits
 
-    def rule_out(self, tie: bool) -> None:
-        if self.data.node in self.data.recorder.tracing.untied:
-            self.counted.rule_out(tie)
-
     def masked(self, fill: object = 0, axes: Sequence[int] | None = None) -> Tracer:
         """The data, with `fill` in the padding of these axes, or of all."""
         counts = [count if axes is None or axis in axes else None for axis, count in enumerate(self.counts)]

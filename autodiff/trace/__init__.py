@@ -1,8 +1,7 @@
-"""The one door through which a transform reaches the user's function.
+"""Python in, graph out. `docs/tracer.md` has the plan; start reading at `tracing.py`, `recorder.py` and `driver.py`.
 
-Under `jit` the function never sees the transform's values. It runs on fresh tracers, in a recorder of its own; the
-loops of what it did are rolled up; and only that small graph is run on the transform's values. So a loop is rolled
-before it is differentiated or batched. Read `tracing.py`, `recorder.py` and `tracer.py`.
+Under `jit` a transform's function never sees the transform's values. It runs on fresh tracers, in a recorder of its
+own, and only its graph is run on those values. So a loop is built before it is differentiated or batched.
 """
 
 from collections.abc import Callable

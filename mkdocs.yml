@@ -54,6 +54,7 @@ nav:
       - interface-speed.md
   - Internals:
       - architecture.md
+      - tracer.md
       - compiler.md
       - native.md
       - graph-format.md

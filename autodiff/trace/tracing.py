@@ -6,8 +6,7 @@ innermost, whichever recorder its operands came from, so that all of a loop lies
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -31,6 +30,7 @@ from autodiff.trace.signals import Unstructured
 from autodiff.trace.state import Snapshot, within
 from autodiff.trace.style import Style
 from autodiff.trace.tracer import Tracer
+from autodiff.trace.trials import Trials
 from gradients import Error, Op, Traced
 
 
@@ -45,17 +45,13 @@ class Tracing:
         self.is_over = False
         self.blur = Blur()
         self.settled: set[Node] = set()  # Nodes whose value the guards so far fix.
-        self.untied: dict[Node, Any] = {}
         self.integers, self.aliases = Integers(), Aliases()
         self.journal: Any = None
         # Loops and branches
         self.regions: list[Any] = []  # Those that are being traced, outermost first.
         self.mutables: list[object] = []  # What holds the present state of the world outside.
-        self.failures: Counter[Hashable] = Counter()
-        self.reasons: dict[Hashable, str] = {}
-        self.unrolled: set[object] = set()
+        self.trials = Trials()
         self.sinks: dict[FrameType, Callable[[object], None]] = {}
-        self.passes = self.passes_outside = self.arms = 0
         # Lists
         self.tables: dict[int, Any] = {}
         self.has_packed = self.has_guessed_room = False
@@ -93,9 +89,6 @@ class Tracing:
             if id(thing) in opaque:
                 self.journal.note_own_generator(thing)
                 raise Unstructured(f"uses a {type(thing).__name__}, whose state cannot be read")
-
-    def without_ties(self, flag: Tracer) -> object:
-        return flag
 
     def require_certain(self) -> None:
         """Make sure that the trace is on the path of this call, before it does what cannot be taken back."""

@@ -45,7 +45,7 @@ MANY_DIGITS = 1e5
 FADING, CLOSING, CLOSED = 0.8, 1 / 16, 4
 """A line searches if `CLOSED` margins in a row are under `CLOSING` of its recent ones, which fade at that rate."""
 _FEW = 64
-_SAMPLE = 8
+_FLOATS = float, np.floating
 
 
 class Kind(enum.Enum):
@@ -75,9 +75,7 @@ class Decision(NamedTuple):
     entries: np.ndarray | None = None
 
     def pick(self, x: Any) -> Any:
-        if self.entries is None or not shape_of(x):
-            return x
-        return np.broadcast_to(x, self.shape)[np.unravel_index(self.entries, self.shape)]
+        return x if self.entries is None else _picked(x, self.shape, self.entries)
 
     def flips(self, known: dict[int, Any]) -> np.ndarray:
         """Where the outcome differs, given other values for the parents."""
@@ -120,7 +118,7 @@ def tests_truth(op: Op, params: dict[str, Any]) -> bool:
 
 def window(bound: object) -> tuple[float, float]:
     """The centre and half-width of what a constant such as `1e-12` or `1 - 1e-9` fences off. The width is else 0."""
-    if not issubclass(type(bound), (float, np.floating)) or not abs(bound) < 4:
+    if not issubclass(type(bound), _FLOATS) or not 0 < abs(bound) < 4:
         return 0.0, 0.0
     centre = round(float(bound)) if abs(bound) < 2 else math.copysign(math.pi, bound)
     width = abs(float(bound) - centre)
@@ -130,9 +128,10 @@ def window(bound: object) -> tuple[float, float]:
 class _Line:
     """The margins that one line of code has met, and the comparisons with which it closed in."""
 
-    __slots__ = ("count", "envelope", "largest", "residual", "run", "searches", "walls")
+    __slots__ = ("count", "envelope", "largest", "residual", "run", "searches", "site", "walls")
 
-    def __init__(self) -> None:
+    def __init__(self, site: Site | None) -> None:
+        self.site = site
         self.envelope = self.largest = self.residual = 0.0
         self.run = self.count = 0
         self.walls: list[Decision] = []
@@ -162,7 +161,7 @@ class Decisions:
 
     def __init__(self) -> None:
         self.found: list[Decision] = []
-        self.lines: dict[Site | None, _Line] = {}
+        self.lines: dict[object, _Line] = {}
         self.searches: list[list[Decision]] = []
         self.closed = self.comparisons = 0
         self.estimated = False
@@ -201,10 +200,14 @@ class Decisions:
         elif not isinstance(x, (complex, np.complexfloating)) and not isinstance(y, (complex, np.complexfloating)):
             self._ordered_scalars(op, parents, x, y, site)
 
+    def _line(self, site: Site | None) -> _Line:
+        key = site and (id(site[0]), site[1])  # A code object hashes all that it holds.
+        return self.lines.get(key) or self.lines.setdefault(key, _Line(site))
+
     def _ordered_scalars(self, op: Op, parents: Sequence[int], x: Any, y: Any, site: Site | None) -> None:
         left, right = float(x), float(y)
         margin = abs(left - right)
-        line = self.lines.get(site) or self.lines.setdefault(site, _Line())
+        line = self._line(site)
         if left == right:
             self._add(Kind.TIE, np.equal, parents, (x, y), site)
         elif _is_guarded(parents, left, right) or (type(site) is Tolerance and left < right):
@@ -214,26 +217,24 @@ class Decisions:
             line.walls.append(_decision(Kind.SEARCH, op.evaluate, parents, (x, y), site))
 
     def _ordered_arrays(self, op: Op, parents: Sequence[int], x: Any, y: Any, site: Site | None) -> None:
-        shape = self._tied(Kind.TIE, parents, x, y, site)
+        shape, count = self._tied(Kind.TIE, parents, x, y, site), len(self.found)
         if not (size := math.prod(shape)):
             return
-        entries = slice(None, None, size // _SAMPLE + 1)
-        left, right = (_sample(z, shape, entries) for z in (x, y))
+        (a, b, c), (d, e, f) = _sample(x, shape, size), _sample(y, shape, size)
         value, bound = (x, y) if parents[0] else (y, x)
         if type(site) is Tolerance:
             self._add(Kind.GUARD, op.evaluate, parents, (x, y), site, op.evaluate(x, y))
-        elif type(bound) is not np.ndarray and not all(parents):
-            self._fenced(op.evaluate, parents, (x, y), value, bound, site)
-        elif any(0 < max(abs(a), abs(b)) <= THIN for a, b in zip(left, right)):
-            inside = np.maximum(abs(x), abs(y)) <= THIN
-            self._add(Kind.GUARD, op.evaluate, parents, (x, y), site, inside & ((x != 0) | (y != 0)))
-        margins = sorted([abs(a - b) for a, b in zip(left, right)])
-        line = self.lines.get(site) or self.lines.setdefault(site, _Line())
-        line.residual = max(min(abs(a), abs(b)) for a, b in zip(left, right)) if self.found else 0.0
-        if line.closes_in(margins[len(margins) // 2]):
-            line.walls.append(
-                _decision(Kind.SEARCH, op.evaluate, parents, (x, y), site, shape, np.arange(size)[entries])
-            )
+        elif type(bound) is not np.ndarray and not (parents[0] and parents[1]):
+            if bound:
+                self._fenced(op.evaluate, parents, (x, y), value, bound, site)
+        elif 0 < abs(a) + abs(d) <= THIN or 0 < abs(b) + abs(e) <= THIN or 0 < abs(c) + abs(f) <= THIN:
+            sizes = np.maximum(abs(x), abs(y))
+            self._add(Kind.GUARD, op.evaluate, parents, (x, y), site, (sizes <= THIN) & (sizes > 0))
+        line = self._line(site)
+        line.residual = min(abs(b), abs(e)) if len(self.found) > count else 0.0
+        if line.closes_in(sorted((abs(a - d), abs(b - e), abs(c - f)))[1]):
+            entries = np.array([0, size // 2, size - 1])
+            line.walls.append(_decision(Kind.SEARCH, op.evaluate, parents, (x, y), site, shape, entries))
 
     def _fenced(
         self, test: Any, parents: Sequence[int], operands: Sequence[Any], value: Any, bound: Any, site: Site | None
@@ -244,7 +245,8 @@ class Decisions:
 
     def _tied(self, kind: Kind, parents: Sequence[int], x: Any, y: Any, site: Site | None) -> tuple[int, ...]:
         same = x == y
-        self._add(kind, np.equal, parents, (x, y), site, same)
+        if np.count_nonzero(same) if same.shape else same:
+            self._add(kind, np.equal, parents, (x, y), site, same)
         return same.shape
 
     def _add(
@@ -290,6 +292,9 @@ class Decisions:
         ops = records.cells[::WIDTH]
         if selecting := [op for op in set(ops) if op and op.evaluate in SELECTING]:
             for index in itertools.compress(itertools.count(), map(set(selecting).__contains__, ops)):
+                op, first, second, x, y = records.cells[index * WIDTH : index * WIDTH + 5]
+                if op.evaluate not in SIGNS and ((first and second) or not window(y if first else x)[1]):
+                    continue
                 is_of_a_rule = index + 1 < len(ops) and records[index + 1][0] is kink  # The slope of `abs` is a sign.
                 if index >= self.closed and not is_of_a_rule:
                     op, parents, operands, _, _, site = records[index]
@@ -297,14 +302,14 @@ class Decisions:
         self.closed = len(ops)
         return bool(self.found or self.searches or self.lines and self.groups())
 
-    def selected(self, op: Op, parents: Sequence[int], operands: Sequence[Any], site: Site | None) -> None:
+    def selected(self, op: Op, parents: Sequence[int], operands: Sequence[Any], site: Site | None = None) -> None:
         if op.evaluate in SIGNS:
             at = SIGNS[op.evaluate]
             if parents[at] and (numbers := as_numbers(operands[at : at + 1])) and numbers[0].dtype.kind == "f":
-                self.compared(greater, (parents[at], 0), numbers[0], 0.0, site)
+                self.compared(greater, (parents[at], 0), numbers[0], 0.0, site or user_site(3))
         elif not all(parents) and window(bound := operands[parents.index(0)])[1]:
             for x in as_numbers([operands[1 - parents.index(0)]]) or ():
-                self._fenced(np.greater, (max(parents), 0), (x, bound), x, bound, site)
+                self._fenced(np.greater, (max(parents), 0), (x, bound), x, bound, site or user_site(3))
 
     def adopt(self, group: list[Decision]) -> None:
         if group[0].kind is Kind.SEARCH:
@@ -330,9 +335,10 @@ class Decisions:
 
     def _on_line_of(self, site: Site | None) -> tuple[list[_Line], bool]:
         """What has been compared on that line of source, where `while` has two tests; and whether a guard failed."""
-        own = [at for at in self.lines if at and site and at[0] is site[0] and line_of(at) == line_of(site)]
-        held = sum(found.kind is Kind.GUARD and found.site in own for found in self.found)
-        return [self.lines[at] for at in own], 0 < held < sum(self.lines[at].count for at in own)
+        lines = [x for x in self.lines.values() if x.site and site and x.site[0] is site[0]]
+        lines = [x for x in lines if x.site and site and line_of(x.site) == line_of(site)]
+        held = sum(found.kind is Kind.GUARD and any(found.site == x.site for x in lines) for found in self.found)
+        return lines, 0 < held < sum(x.count for x in lines)
 
     def iterates(self, site: Site | None) -> bool:
         """Whether the guard at `site` is a test of convergence, which failed before it held."""
@@ -353,10 +359,16 @@ def _decision(
     shape: tuple[int, ...] = (),
     entries: np.ndarray | None = None,
 ) -> Decision:
-    picked = list(map(Decision(kind, test, parents, (), 0.0, site, shape, entries).pick, operands))
+    picked = operands if entries is None else [_picked(x, shape, entries) for x in operands]
     constants = [None if at else x.copy() if type(x) is np.ndarray else x for at, x in zip(parents, picked)]
     with np.errstate(all="ignore"):
         return Decision(kind, test, parents, constants, test(*picked), site, shape, entries)
+
+
+def _picked(x: Any, shape: tuple[int, ...], entries: np.ndarray) -> Any:
+    if not shape_of(x):
+        return x
+    return (x if x.shape == shape else np.broadcast_to(x, shape))[np.unravel_index(entries, shape)]
 
 
 def _is_guarded(parents: Sequence[int], left: float, right: float) -> bool:
@@ -374,10 +386,12 @@ def _is_guarded(parents: Sequence[int], left: float, right: float) -> bool:
     return abs(value - centre) < width
 
 
-def _sample(x: Any, shape: tuple[int, ...], entries: slice) -> Any:
+def _sample(x: Any, shape: tuple[int, ...], size: int) -> tuple[Any, Any, Any]:
+    """The first, middle and last entries as Python's numbers, whose arithmetic is quick and raises no warning."""
     if type(x) is not np.ndarray:
-        return [x.item() if isinstance(x, np.generic) else x] * _SAMPLE
-    return (x if x.shape == shape else np.broadcast_to(x, shape)).flat[entries].tolist()
+        return (x.item() if isinstance(x, np.generic) else x,) * 3
+    item = (x if x.shape == shape else np.broadcast_to(x, shape)).item
+    return item(0), item(size // 2), item(size - 1)
 
 
 def _is_whole(x: Any) -> Any:

@@ -335,7 +335,7 @@ class Recording:
         if not op.multiple and out.dtype.kind not in "fc":
             return self._discrete(op, parents, data, out, params)
         if op.evaluate in SELECTING and not PINNED_SITE.get():
-            self.decisions.selected(op, parents, data, user_site(3))
+            self.decisions.selected(op, parents, data)
         reads, reads_out = op.reads(tuple(map(bool, parents)))
         for at, x in enumerate(data):
             if type(x) not in _SCALARS and not (op.linearize and reads[at]):

@@ -7,6 +7,7 @@ construction (`x == x.max()`) stays a tie, and a loop that has truly converged h
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from sys import getrefcount
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from autodiff.tape.decisions import Decision, Kind, unrecorded
 from autodiff.tape.recording import FINISHED, Recording
 from autodiff.tape.records import OUTSIDE, WIDTH, Record, Records
 from autodiff.tape.sweep import Care
+from autodiff.tensor import columns
 from autodiff.tensor.batched import Batched
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
 from autodiff.tensor.value import innermost
@@ -51,17 +53,28 @@ class Wall(NamedTuple):
         return self.group[0].kind
 
 
-def draw_direction(rng: np.random.Generator, x: np.ndarray, zero: float, upwards: bool) -> np.ndarray:
-    """A random move of each entry by about its size. Those up to `zero` move by about 1, and `upwards` all together,
-    so that one side stays within the usual domains."""
+@cache
+def _fixed_shares() -> np.ndarray:
+    """Drawn once, since most replays are over sooner than a generator is made."""
+    return _shares(np.random.default_rng(0), 4099)
 
-    def draw(part: np.ndarray) -> np.ndarray:
-        share = rng.uniform(-0.5, 0.5, part.shape)
-        share += np.copysign(0.5, share)
-        size = np.nan_to_num(np.abs(part), posinf=0.0)
-        return np.where(np.abs(part) <= zero, np.abs(share) if upwards else share, share * size)
 
-    return draw(x.real) + 1j * draw(x.imag) if x.dtype.kind == "c" else draw(x)
+def _shares(rng: np.random.Generator | None, size: int) -> np.ndarray:
+    """Factors of either sign, none of them small."""
+    if rng is None:
+        fixed = _fixed_shares()
+        return fixed[:size] if size <= len(fixed) else np.resize(fixed, size)
+    share = rng.uniform(-0.5, 0.5, size)
+    return share + np.copysign(0.5, share)
+
+
+def _move(part: np.ndarray, share: np.ndarray, zero: float, upwards: bool) -> np.ndarray:
+    """A move of each entry by about its size. Those up to `zero` move by about 1, and `upwards` all together, so that
+    one side stays within the usual domains."""
+    size = np.abs(part)
+    if not size.size or (size.min() > zero and size.max() < np.inf):
+        return share * size
+    return np.where(size <= zero, np.abs(share) if upwards else share, share * np.where(size < np.inf, size, 0.0))
 
 
 def moved(x: Any, shift: np.ndarray) -> Any:
@@ -80,7 +93,7 @@ class Replay:
         for index in range(max(needed), OUTSIDE, -1):
             if index in needed:
                 op, first, second, x, y, out = cells[index * WIDTH : index * WIDTH + 6]
-                if recording.all_small and op is not None and (second is not None or y is None):
+                if recording.all_small and op is not None and (second is not None or y is None) and op.pure:
                     self.steps.append((index, op.operator, first, second, x, y))
                     needed.add(first)
                     needed.add(second)
@@ -113,6 +126,8 @@ def _evaluate(record: Record, known: dict[int, Any], finished: set[int]) -> Any:
     if isinstance(op, Write):
         spare = bool(parents[0]) and getrefcount(given[0]) == SOLE and owns_buffer(given[0])
         op = op.copying.in_place if spare else op.copying
+    if op.products and not params and len(given) == 2 and type(given[0]) is type(given[1]) is np.ndarray:
+        return columns.evaluate(op, *given) if given[0].ndim > 1 or given[1].ndim > 1 else op.operator(*given)
     return op(*given, **params)
 
 
@@ -125,12 +140,20 @@ class Surroundings:
         self.point = list(map(unrecorded, recording.point))
         self.eps = max(float(np.finfo(x.dtype).eps) for x in self.point)
         self.steps = SINGLE if self.eps > 1e-10 else DOUBLE
-        self.direction = self.draw(np.random.default_rng(0))
+        self.direction = self.draw(None)
         self.replay = Replay(recording, [0, *(at for group in groups for found in group for at in found.parents)])
         self._flips: dict[float, dict[int, list[np.ndarray]]] = {}
 
-    def draw(self, rng: np.random.Generator, upwards: bool = True) -> Direction:
-        return [draw_direction(rng, np.asarray(innermost(x)), self.tiny, upwards) for x in self.point]
+    def draw(self, rng: np.random.Generator | None, upwards: bool = True) -> Direction:
+        point = [np.asarray(innermost(x)) for x in self.point]
+        parts = [[x.real, x.imag] if x.dtype.kind == "c" else [x] for x in point]
+        shares, start, direction = _shares(rng, sum(x.size for own in parts for x in own)), 0, []
+        for own in parts:
+            moves = [
+                _move(x, shares[start : (start := start + x.size)].reshape(x.shape), self.tiny, upwards) for x in own
+            ]
+            direction.append(moves[0] + 1j * moves[1] if len(moves) == 2 else moves[0])
+        return direction
 
     def has_tiny_entries(self) -> bool:
         sizes = [np.abs(innermost(x)) for x in self.point]

@@ -192,7 +192,7 @@ class Segment:
     def _screen(self, op: Op, operands: Sequence[Any], params: Params) -> None:
         parents = [_Operand(x if self.owns(x) else self.enter(x)) if may_vary(x) else 0 for x in operands]
         if any(parents) and op.evaluate in SELECTING:
-            self.decisions.selected(op, parents, list(map(_bare, operands)), user_site())
+            self.decisions.selected(op, parents, list(map(_bare, operands)))
         elif any(parents) and op is add:
             self.decisions.added(parents, list(map(_bare, operands)))
         elif any(parents) and (op is not astype or np.dtype(params["dtype"]).kind not in "fc"):

@@ -157,12 +157,14 @@ class _Line:
 class Decisions:
     """The decisions of one recording that pass the screen."""
 
-    __slots__ = ("allowance", "closed", "comparisons", "detached", "estimated", "found", "lines", "searches")
+    __slots__ = ("allowance", "closed", "comparisons", "detached", "estimated", "found", "lines", "loops", "searches")
 
     def __init__(self) -> None:
         self.found: list[Decision] = []
         self.lines: dict[object, _Line] = {}
         self.searches: list[list[Decision]] = []
+        self.loops: list[int] = []
+        """The records of `scan` and its kin, whose bodies hide decisions of their own."""
         self.closed = self.comparisons = 0
         self.estimated = False
         """Whether an inner transform gave a limit for its result, which is less exact than rounding."""
@@ -283,9 +285,10 @@ class Decisions:
                 elif x.size and not x.flat[x.size // 3] and not x.any():  # A few zeros are a diagonal or a padding.
                     self._add(Kind.OFFSET, _is_below, (parents[1 - at], 0), (x, constant), user_site(3))
 
-    def keyed(self, parent: int, value: Any) -> None:
+    def wall_in(self, kind: Kind, parent: int, value: Any, site: Site | None) -> None:
+        """Note a decision of which nothing is known but that it turns on `value`."""
         if numbers := as_numbers([value]):
-            self._add(Kind.KEY, np.positive, (parent,), numbers, user_site(3))
+            self._add(kind, np.positive, (parent,), numbers, site)
 
     def close(self, records: Records) -> bool:
         """Once the function has run, screen the short records that select. True if anything has passed."""

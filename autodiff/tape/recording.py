@@ -19,14 +19,14 @@ import numpy as np
 
 from autodiff.tape import blocks, large, reverse
 from autodiff.tape.borrowed import SMALL, Constants
-from autodiff.tape.decisions import NEGLIGIBLE, SELECTING, Decisions, as_numbers
+from autodiff.tape.decisions import NEGLIGIBLE, SELECTING, Decisions, Kind, as_numbers
 from autodiff.tape.large import LARGE
 from autodiff.tape.records import NO_PARAMS, OUTSIDE, SOURCE, WIDTH, Records, part
 from autodiff.tensor import columns, escapes
-from autodiff.tensor.deciding import COMPARING_OPS, Test
-from autodiff.tensor.value import PLAIN, Layer, Value
-from gradients import Op, Spec, Traced, new_level
-from gradients.base.arithmetic import add, astype
+from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Test
+from autodiff.tensor.value import PLAIN, Layer, Value, innermost
+from gradients import Op, Spec, Traced, UnsupportedError, new_level
+from gradients.base.arithmetic import add, astype, equal
 from gradients.base.indexing import gather
 from gradients.errors import PINNED_SITE, Site, user_site
 from gradients.traced import may_vary, shape_of, zeros
@@ -138,7 +138,7 @@ class Taped(Layer):
 
     def note_tie(self) -> None:
         if self.recording.state is OPEN:
-            self.recording.decisions.keyed(self.index, self.data)
+            self.recording.decisions.wall_in(Kind.KEY, self.index, self.data, user_site())
         if isinstance(self.data, Traced):
             self.data.note_tie()
 
@@ -160,6 +160,8 @@ class Recording:
 
     def __init__(self, transposing: bool = False, replayable: bool = False) -> None:
         self.replayable = replayable
+        self.is_bare = False
+        """Whether the user holds it as a `Tape`, so that `jit` has no one graph of what it records to screen."""
         self.point: list[Any] = []
         self.decisions = Decisions()
         self.level = new_level()
@@ -312,6 +314,8 @@ class Recording:
             out = self._pass_through(op, data, params)
             if self.state is OPEN and op.jumps:
                 self.decisions.note(op, parents, data, params)
+                if self.is_bare and op in _EQUALITIES and parents[0] != parents[1]:
+                    _leave_equality_to_the_tape(op, out)
             return out
         if op is add:
             self.decisions.added(parents, data)
@@ -348,6 +352,8 @@ class Recording:
         index = self.records.append((op, tuple(parents), tuple(data), kept, params, site))
         if not op.multiple:
             return Taped(out, self, index)
+        if op.family == "control" and "carries" in params and not PINNED_SITE.get():
+            self.decisions.loops.append(index)
         return tuple([self._output(x, index, at, len(out), site) for at, x in enumerate(out)])
 
     def _discrete(self, op: Op, parents: list[int], data: list[Any], out: Any, params: dict[str, Any]) -> Any:
@@ -411,6 +417,18 @@ _SKIPPED_WHEN_ZERO = {"elementwise", "index_map", "reduction", "contraction"}
 
 
 _spec = functools.partial(tuple.__new__, Spec)
+
+
+_EQUALITIES = COMPARING_OPS - ORDERINGS
+
+
+def _leave_equality_to_the_tape(op: Op, flag: Any) -> None:
+    """Under `jit`, guard that a user's equality does not hold throughout. A plan cannot tell what that would hide."""
+    inner = innermost(flag)
+    if isinstance(inner, Traced) and not hasattr(inner, "stage") and isinstance(PINNED_SITE.get(), Test):
+        holds = np.all(inner if op is equal else ~inner)
+        if inner.size and holds.assume(False):
+            raise UnsupportedError("A bare tape met an equality that holds.", "use ad.grad, which looks nearby.")
 
 
 def _is_large(x: Any) -> bool:

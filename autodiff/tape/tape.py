@@ -37,6 +37,7 @@ class BareTape:
 
     def _start(self) -> None:
         self.recording = Recording(replayable=True)
+        self.recording.is_bare = True
         self._reads: dict[int, tuple[Variable, list[tuple[Any, Taped]]]] = {}
         self._used_at: Site | None = None
 

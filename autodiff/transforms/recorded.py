@@ -94,10 +94,17 @@ class RecordedCall:
                 recording.constants.settle()
             recording.state = FINISHED
             self.targets, self._aux_values = outputs[: self.target_count], outputs[self.target_count :]
+            if recording.decisions.loops and active.get() is None:
+                self._screen_loops()
             self.is_screened = recording.decisions.close(recording.records) and active.get() is None
         except BaseException:
             recording.release()
             raise
+
+    def _screen_loops(self) -> None:
+        from autodiff.transforms.staged_decisions import screen_loops  # It brings the graph's layer with it.
+
+        screen_loops(self.recording)
 
     def at(self, point: list[Any]) -> RecordedCall:
         """The same call at another point."""

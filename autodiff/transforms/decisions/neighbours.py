@@ -15,7 +15,6 @@ from autodiff.capture.repeats import Repeat
 from autodiff.tape.boundary import live_value
 from autodiff.tape.replay import Direction, moved
 from autodiff.tape.sweep import Care
-from autodiff.transforms.decisions.snapshot import Snapshot
 from autodiff.transforms.recorded import Derive, RecordedCall
 from gradients import Error
 from gradients.traced import observe
@@ -54,8 +53,10 @@ class Neighbours:
         """The latest error of ours that a neighbour met."""
 
     @cached_property
-    def _snapshot(self) -> Snapshot:
-        return Snapshot([self.call.function, self.call.args, self.call.kwargs])
+    def _restore(self) -> Callable[[], None]:
+        from autodiff.transforms.decisions.reachable import ReachableState  # A replay that clears all never needs it.
+
+        return ReachableState([self.call.function, self.call.args, self.call.kwargs]).restore
 
     @cached_property
     def _point(self) -> np.ndarray:
@@ -84,7 +85,7 @@ class Neighbours:
             yield
             return
         with ExitStack() as stack:
-            stack.callback(self._snapshot.restore)
+            stack.callback(self._restore)
             stack.enter_context(Repeat(self.call.journal))
             stack.enter_context(np.errstate(all="ignore"))
             if _QUIETING.acquire(blocking=False):  # Two threads that swap the filters could leave the wrong ones.

@@ -67,6 +67,10 @@ def find_walls(neighbours: Neighbours) -> tuple[Surroundings, list[Wall], bool]:
     return around, [], False
 
 
+def walls_of(call: RecordedCall) -> list[Wall]:
+    return find_walls(Neighbours(call, None))[1]
+
+
 def _judge(line: Line, is_lenient: bool) -> Blend | None:
     for kind in (Kind.SEARCH, Kind.LOOKUP, Kind.ROUNDING):
         if not (walls := [wall for wall in line.walls if wall.kind is kind]):

@@ -59,6 +59,14 @@ def lucky_first_guess(a):
     return middle
 
 
+def staged(a):
+    def halve(ends):
+        middle = (ends[0] + ends[1]) / 2
+        return np.where(middle**3 > a, ends[0], middle), np.where(middle**3 > a, middle, ends[1])
+
+    return ad.while_loop(lambda ends: ends[1] - ends[0] > 1e-9, halve, (0.0, 3.0))[0]
+
+
 GRID = np.linspace(0, 3, 10_001)
 SEARCHES = {
     "bisection": lambda a: bisect(lambda r: r**3 - a),
@@ -70,6 +78,7 @@ SEARCHES = {
     "on arrays": on_arrays,
     "golden section": golden_section,
     "lucky first guess": lucky_first_guess,
+    "while_loop": staged,
     "argmin": lambda a: GRID[np.argmin(np.abs(GRID**3 - a))],
     "searchsorted": lambda a: GRID[np.searchsorted(GRID**3, a)],
     "rounded": lambda a: np.round(a, 10) ** 2,

@@ -328,3 +328,25 @@ def test_a_bare_tape_takes_the_branch_at_a_tie_and_accepts_one_that_cannot_break
         x = tape.watch(np.array([0.0, 2.0]))
         y = np.sum(np.where(x > 0, x, 0)) + np.sum(x * (x == x.max()))
     assert_allclose(tape.gradient(y, x), [0, 2])
+
+
+@pytest.mark.parametrize("finish", [lambda f: f, ad.jit], ids=["tape", "jit"])
+def test_decisions_within_scan(finish):
+    def recurrent(sigmoid):
+        return lambda w: ad.scan(lambda h, row: (sigmoid(h * w[0] + row @ w), None), 1.0, ROWS)[0]
+
+    found, expected = (finish(ad.grad(recurrent(s)))(np.zeros(2)) for s in (stable_sigmoid, special.expit))
+    assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_a_bare_tape_within_jit_refuses_an_equality():
+    @ad.jit
+    def slope(c):
+        with ad.Tape() as tape:
+            c = tape.watch(c)
+            y = np.where(c == 0, 1.0, np.exp(c))
+        return tape.gradient(y, c)
+
+    assert slope(1.0) == pytest.approx(np.e)
+    with pytest.raises(ad.Error, match="equality"):
+        slope(0.0)

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from autodiff.graph.control.base import Control, Cotangents, parts, pull_through, take
-from autodiff.graph.function import Function, replay
+from autodiff.graph.function import Function, replay, subfunctions
 from autodiff.graph.node import Node
 from autodiff.graph.stage import Stage
 from autodiff.tape.borrowed import SMALL, compact
@@ -28,9 +28,10 @@ from autodiff.tensor import escapes
 from autodiff.tensor.batched import Batched, map_batch
 from autodiff.tensor.ownership import all_eager
 from autodiff.tensor.value import Layer, Value, innermost
+from autodiff.trace.screen import has_decisions
 from gradients import Op, Spec, Traced, UnsupportedError, new_level
 from gradients.base.arithmetic import add, astype
-from gradients.errors import user_site
+from gradients.errors import PINNED_SITE, user_site
 from gradients.op import Flags, Params, is_inexact
 from gradients.traced import may_vary, observe, spec_of
 
@@ -63,6 +64,12 @@ def _bare(x: Any) -> Any:
 def _can_repeat(op: Op) -> bool:
     """Solvers and users' rules call Python, which might give something else the second time."""
     return op.pure and not op.linearize
+
+
+def _hides_decisions(op: Op, params: Params) -> bool:
+    """A user's loop that decides is screened by the tape, so the tape has to see it."""
+    is_users_loop = op.multiple and "carries" in params and not PINNED_SITE.get()
+    return is_users_loop and any(map(has_decisions, subfunctions(params)))
 
 
 class Transient(Layer):
@@ -167,7 +174,7 @@ class Segment:
         return x.node if x.outer is None else self.stage.lift(x.outer)
 
     def apply(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
-        if not (self.is_open and _can_repeat(op) and all_eager(*operands)):
+        if not (self.is_open and _can_repeat(op) and all_eager(*operands)) or _hides_decisions(op, params):
             self.flush()
             out = getattr(op, "copying", op)(*map(self.leave, operands), **params)
             return tuple(map(self.enter, out)) if op.multiple else self.enter(out)

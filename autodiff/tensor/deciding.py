@@ -17,6 +17,7 @@ from gradients.errors import PINNED_SITE, user_site
 
 T = TypeVar("T")
 
+_DIGITS_OF_A_KEY = 5
 ORDERINGS = frozenset({less, less_equal, greater, greater_equal})
 COMPARING_OPS = ORDERINGS | {equal, not_equal}
 
@@ -87,5 +88,8 @@ class Text(str):
 
 
 def as_text(text: str, value: object) -> str:
-    """`text`, which shows `value`."""
-    return Text.of(text, value.note_tie) if isinstance(value, Traced) and value.may_vary() else text
+    """`text`, which shows `value`. If it is cut to a few digits, it marks a step that is meant, and is no key."""
+    if not (isinstance(value, Traced) and value.may_vary()):
+        return text
+    is_cut = not value.shape and sum(map(str.isdigit, text)) < _DIGITS_OF_A_KEY and text != str(value.concrete())
+    return text if is_cut else Text.of(text, value.note_tie)

@@ -44,6 +44,8 @@ MANY_DIGITS = 1e5
 """Rounding a number this large keeps five digits, which is done to make a key rather than a step."""
 FADING, CLOSING, CLOSED = 0.8, 1 / 16, 4
 """A line searches if `CLOSED` margins in a row are under `CLOSING` of its recent ones, which fade at that rate."""
+ROUNDED, MOST_ROUNDED = 1e-11, 1e-9
+"""What is left of a line's largest margin once an iteration has converged is rounding: this share, and at most this."""
 _FEW = 64
 _FLOATS = float, np.floating
 
@@ -73,6 +75,7 @@ class Decision(NamedTuple):
     site: Site | None
     shape: tuple[int, ...] = ()
     entries: np.ndarray | None = None
+    noise: float = 0.0  # A comparison that changes its outcome by no more than this margin has not flipped.
 
     def pick(self, x: Any) -> Any:
         return x if self.entries is None else _picked(x, self.shape, self.entries)
@@ -82,7 +85,8 @@ class Decision(NamedTuple):
         there = [known[parent] for parent in self.parents if parent]
         supply = iter(there if type(self.test) is _Lookup else as_numbers(there) or ())
         operands = [self.pick(next(supply)) if parent else x for parent, x in zip(self.parents, self.constants)]
-        return np.atleast_1d(self.test(*operands) != self.outcome)
+        flips = self.test(*operands) != self.outcome
+        return np.atleast_1d(flips & ~(abs(operands[0] - operands[1]) <= self.noise) if self.noise else flips)
 
     @property
     def holds_throughout(self) -> bool:
@@ -136,6 +140,10 @@ class _Line:
         self.run = self.count = 0
         self.walls: list[Decision] = []
         self.searches: list[list[Decision]] = []
+
+    @property
+    def noise(self) -> float:
+        return min(ROUNDED * self.largest, MOST_ROUNDED)
 
     def closes_in(self, margin: float) -> bool:
         self.count += 1
@@ -213,10 +221,10 @@ class Decisions:
         if left == right:
             self._add(Kind.TIE, np.equal, parents, (x, y), site)
         elif _is_guarded(parents, left, right) or (type(site) is Tolerance and left < right):
-            self._add(Kind.GUARD, op.evaluate, parents, (x, y), site)
+            self.found.append(_decision(Kind.GUARD, op.evaluate, parents, (x, y), site)._replace(noise=line.noise))
             line.residual = max(line.residual, min(abs(left), abs(right)))
         if line.closes_in(margin):
-            line.walls.append(_decision(Kind.SEARCH, op.evaluate, parents, (x, y), site))
+            line.walls.append(_decision(Kind.SEARCH, op.evaluate, parents, (x, y), site)._replace(noise=line.noise))
 
     def _ordered_arrays(self, op: Op, parents: Sequence[int], x: Any, y: Any, site: Site | None) -> None:
         shape, count = self._tied(Kind.TIE, parents, x, y, site), len(self.found)
@@ -236,7 +244,8 @@ class Decisions:
         line.residual = min(abs(b), abs(e)) if len(self.found) > count else 0.0
         if line.closes_in(sorted((abs(a - d), abs(b - e), abs(c - f)))[1]):
             entries = np.array([0, size // 2, size - 1])
-            line.walls.append(_decision(Kind.SEARCH, op.evaluate, parents, (x, y), site, shape, entries))
+            wall = _decision(Kind.SEARCH, op.evaluate, parents, (x, y), site, shape, entries)
+            line.walls.append(wall._replace(noise=line.noise))
 
     def _fenced(
         self, test: Any, parents: Sequence[int], operands: Sequence[Any], value: Any, bound: Any, site: Site | None

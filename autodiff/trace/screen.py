@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ from autodiff.graph.shadows import Shadowed, State, lane, walk
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage
 from autodiff.tape import decisions
-from autodiff.tape.decisions import CLOSED, CLOSING, FADING, NEGLIGIBLE, THIN, window
+from autodiff.tape.decisions import CLOSED, CLOSING, FADING, MOST_ROUNDED, NEGLIGIBLE, ROUNDED, THIN, window
 from autodiff.tape.replay import DOUBLE, KINKED, SINGLE
 from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Test, Tolerance
 from gradients.base.arithmetic import add, astype, cast, multiply, stop_gradient
@@ -130,7 +130,7 @@ class _Screen:
         op, varying = node.op, [at for at, x in enumerate(operands) if x.shadows is not None]
         at, bound = varying[0], _bound(node)
         if _is_ordering(node) and (node.site, "run") in state and not window(bound)[1]:
-            yield Lane.TOLERANCES, partial(_search, state, node)
+            yield Lane.TOLERANCES, partial(_search, state, node.site)
         if op in COMPARING_OPS and (node.inputs[0] is node.inputs[1] or bound is not None and not np.isfinite(bound)):
             return
         if type(node.site) is Tolerance:
@@ -245,15 +245,20 @@ def _both_tiny(here: Sequence[Any], there: Sequence[Any] | None) -> Any:
     return inside if there is None else inside & (np.abs(_gap(there) - _gap(here)) > size)
 
 
-def _search_state(sites: Any) -> State:
-    return {key: first for site in sites for key, first in (((site, "run"), np.int64(0)), (site, np.float64(0)))}
+def _search_state(sites: Iterable[Site | None]) -> State:
+    first = {"run": np.int64(0), "envelope": np.float64(0), "largest": np.float64(0), "change": np.float64(0)}
+    return {(site, name): value for site in sites for name, value in first.items()}
 
 
-def _search(state: State, node: Node, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+def _search(state: State, site: Site | None, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
     """As `tape.decisions` follows the margins of one line."""
-    margin = cast(np.sum(np.abs(_gap(here))), np.float64)
-    run = state[node.site, "run"] = where(margin < CLOSING * state[node.site], state[node.site, "run"] + 1, 0)
-    faded = FADING * state[node.site]
-    state[node.site] = where(margin > faded, margin, faded)
-    closed = run >= CLOSED
-    return closed if there is None else closed & (10 * np.sum(np.abs(_gap(there) - _gap(here))) > margin)
+    margin, faded = cast(np.sum(np.abs(_gap(here))), np.float64), FADING * state[site, "envelope"]
+    state[site, "run"] = where(margin < CLOSING * state[site, "envelope"], state[site, "run"] + 1, 0)
+    state[site, "envelope"] = where(margin > faded, margin, faded)
+    if there is None:
+        return state[site, "run"] >= CLOSED
+    # Where Newton's steps close in, their margins nearby close in too. A bisection's stay where they are.
+    before, change = state[site, "change"], cast(np.sum(np.abs(_gap(there) - _gap(here))), np.float64)
+    state[site, "change"], state[site, "largest"] = change, np.maximum(state[site, "largest"], margin)
+    noise = np.minimum(ROUNDED * state[site, "largest"], MOST_ROUNDED)
+    return (state[site, "run"] >= CLOSED) & (10 * change > margin) & (change > 0.3 * before) & (change > noise)

@@ -26,6 +26,18 @@ def relaxation(x, tolerance=1e-10):
     return u @ u
 
 
+def safeguarded(x):
+    low, high, r = 0.0, 5.0, 4.0
+    for _ in range(60):
+        residual = r**3 - x.sum()
+        if abs(residual) < 1e-13:
+            break
+        low, high = (low, r) if residual > 0 else (r, high)
+        step = r - residual / (3 * r * r)
+        r = step if low < step < high else (low + high) / 2
+    return r
+
+
 def explicit_loop(x):
     return ad.while_loop(lambda r: abs(r**3 - x.sum()) > 1e-12, lambda r: r - (r**3 - x.sum()) / (3 * r * r), 1.0)
 
@@ -64,6 +76,7 @@ def signs(x):
 HARMLESS = [
     newton,
     relaxation,
+    safeguarded,
     explicit_loop,
     checked_weights,
     layers,

@@ -85,10 +85,10 @@ def _traced(flat: _Flat, examples: list[object]) -> tuple[Ending, list[np.ndarra
             if isinstance(ending.refusal.fault, Exception):
                 raise ending.refusal.fault
             raise _refusal(ending.refusal.text or "is called within a tape or a transform", ending.refusal.site)
-        if ending.has_effects:
-            effect = next(iter([*ending.journal.steps, *ending.journal.postponed]), None)
+        if ending.has_effects or ending.journal.described:
             changed = [*ending.changed, *(found.source.label for found, _ in ending.writes)]
-            raise _refusal(effect.description if effect else f"changes {changed[0]}", effect.site if effect else None)
+            effects = [*ending.journal.described, *((f"changes {label}", None) for label in changed)]
+            raise _refusal(*effects[0]) if effects else _refusal("has effects", None)
         graph = ending.graph
         values = [np.asarray(found.original, x.dtype) for found, x in zip(ending.tracing.outside.inputs, graph.inputs)]
         holds = type(compile_function(graph).run([x[()] for x in values])) is tuple

@@ -131,6 +131,7 @@ def writes(x):
         (lambda x: special.j0(x), r"(?s)test_export.py.*calls SciPy's .*j0"),
         (lambda x: print(x) or x, "cannot be exported"),
         (lambda x: x * RNG.random(), "cannot be exported"),
+        (lambda x: [print(x[0, 0] * i) for i in range(300)] and x, "export"),
         (writes, "changes LABELS"),
     ],
 )

@@ -21,6 +21,10 @@ Rule = Callable[[Flags, Array, Sequence[Any]], Pull]
 """`rule(needed, out, operands)` gives the linear function from the cotangent of `out` to those of the operands."""
 
 
+class Unresolved(Error):
+    """The equations for a derivative could not be solved."""
+
+
 def first(x: Any, *others: Any, **params: Any) -> Any:
     return x
 

@@ -14,13 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.graph.control.cond import SIDES, cannot_fail, cond
 from autodiff.graph.flow import downstream
 from autodiff.graph.function import Function, replay
-from autodiff.graph.leaves import constant, guard, output
+from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node
-from autodiff.graph.simplify import simplify
-from autodiff.graph.stage import stage_function
+from autodiff.solvers.rewrites import without_branches
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import getitem
 from gradients.base.selection import where
@@ -78,28 +76,6 @@ def _is_feature(node: Node, varying: set[Node]) -> bool:
     return not (op.name in _GENTLE or op.moves or op.family == "contraction")
 
 
-def _inlined(graph: Function, inputs: Sequence[Any]) -> list[Any]:
-    """As `replay`, with each branch as a `where`, so that what is inside it can be watched."""
-    known = dict(zip(graph.inputs, inputs))
-    for node in graph.nodes:
-        operands = [known[x] for x in node.inputs]
-        if node.op is cond and _is_harmless(node):
-            sides = [_inlined(node.params[side], operands[1:]) for side in SIDES]
-            known[node] = [where(operands[0], x, y) for x, y in zip(*sides)]
-        elif node.op is constant or node.op is output:
-            known[node] = operands[0][node.params["index"]] if operands else node.params["value"]
-        elif node.op is not guard:
-            known[node] = node.op(*operands, **node.params)
-    return [known[y] for y in graph.outputs]
-
-
-def _is_harmless(node: Node) -> bool:
-    """Whether it may be run where its branch is not taken."""
-    if node.op is cond:
-        return all(_is_harmless(x) for side in SIDES for x in node.params[side].nodes)
-    return node.op is output or node.op is guard or cannot_fail(node)
-
-
 def flat(parts: Sequence[Array]) -> Array:
     """Their real numbers, as one vector of doubles."""
     reals = [y for x in parts for y in ([np.real(x), np.imag(x)] if is_complex(x) else [x])]
@@ -110,7 +86,7 @@ class Features:
     """Of a graph that is followed along its first `along` inputs, and differentiated in the `moving` ones."""
 
     def __init__(self, graph: Function, along: int, moving: Sequence[bool]) -> None:
-        graph = simplify(stage_function(lambda *inputs: _inlined(graph, inputs), graph.inputs)[0])
+        graph = without_branches(graph)
         varying, moved = downstream(graph, graph.inputs[:along]), downstream(graph, compress(graph.inputs, moving))
         nodes = [node for node in graph.nodes if node in varying and node.dtype is not None and node.size]
         self._inputs, self._switches = graph.inputs, list(filter(_is_switch, nodes))

@@ -18,6 +18,7 @@ from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import GuardFailed, constant
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import stage_function
+from autodiff.solvers import rewrites
 from autodiff.solvers.closures import holding, is_live, reachable, root_tensors
 from autodiff.solvers.symbols import graph_of
 from autodiff.tape.boundary import live_value, numeric
@@ -163,6 +164,12 @@ class Kernel:
             return [self(*[x.reshape(like.shape) for x, like in zip(vectors, inputs)]).reshape(-1)]
 
         return compile_function(simplify(stage_function(build, [Spec((x.size,), x.dtype) for x in inputs])[0]))
+
+    @functools.cached_property
+    def saturated(self) -> Kernel | None:
+        """See `rewrites.saturated`."""
+        graph = self.graph and rewrites.saturated(self.graph)
+        return graph and Kernel.of(graph, self.native)
 
     def derived(self, key: Any, build: Callable[..., Array], likes: Sequence[Any]) -> Kernel:
         """The kernel of `build`, which calls this one, and is the same function whenever `key` is."""

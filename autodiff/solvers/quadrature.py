@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from autodiff.solvers.attached import Pull, attach, provided
+from autodiff.solvers.attached import Pull, Unresolved, attach, provided
 from autodiff.solvers.batches import SolverOp
 from autodiff.solvers.kernels import Kernel
 from autodiff.solvers.machine.frames import Frames
@@ -73,7 +73,7 @@ class Integral:
         return attach(value, *operands, rule=self._rule, lasting=self.integrand.lasting)
 
     def _unresolved(self) -> Error:
-        return Error(
+        return Unresolved(
             f"The integral of the integrand's derivative did not converge in {self.solver}.",
             "name the difficult places in points, substitute a singularity away, or put a weight in the integrand.",
         )
@@ -136,17 +136,29 @@ class Integral:
         is_fine = is_inner & (widths < _FINEST_WITH_WEIGHT * span)
         return bool(np.any(is_fine[1:] & is_fine[:-1]))
 
-    def _slopes(self, needed: Flags, operands: Sequence[Any]) -> Array:
-        likes = list(map(spec_of, operands[3:]))
-        count = direction_count(list(compress(likes, needed)))
-
+    def _derived(self, needed: Flags, likes: Sequence[Spec]) -> tuple[Integral, Survey]:
         def slopes(t: Array, y: Array, *values: Any) -> Array:
             return Linearized(self.integrand, [t, y, *values], [False, False, *needed]).slopes().reshape(-1)
 
         kernel = self.integrand.derived(needed, slopes, [TIME, NO_STATE, *likes])
-        derived = dataclasses.replace(self, integrand=kernel, size=count * self.size)
+        size = self.size * direction_count(list(compress(likes, needed)))
         survey = Survey(self.integrand, self.size, 0, needed, likes, self.solver)
-        evaluate = np.errstate(all="ignore")(functools.partial(derived._surveyed, survey))
+        return dataclasses.replace(self, integrand=kernel, size=size), survey
+
+    def _slopes(self, needed: Flags, operands: Sequence[Any]) -> Array:
+        likes = list(map(spec_of, operands[3:]))
+        derived, survey = self._derived(needed, likes)
+        saturated = functools.cache(lambda kernel: dataclasses.replace(self, integrand=kernel)._derived(needed, likes))
+
+        @np.errstate(all="ignore")
+        def evaluate(*operands: Any) -> tuple[Any, ...]:
+            try:
+                return derived._surveyed(survey, *operands)
+            except Unresolved:
+                if not self.integrand.saturated:
+                    raise
+            return Integral._surveyed(*saturated(self.integrand.saturated), *operands)
+
         specs = Spec((derived.size,), NO_STATE.dtype), Spec((), np.dtype(bool))
         found, has_jump = SolverOp(f"{self.solver} (its slopes)", evaluate, specs)(*operands)
         if any(map(may_vary, operands)):
@@ -156,7 +168,7 @@ class Integral:
                 f"The function given to {self.solver} jumps at a moving place, so only first derivatives are taken.",
                 "split the integral there, so that the place is a limit.",
             )
-        return found.reshape(count, self.size)
+        return found.reshape(-1, self.size)
 
     def _at_limit(self, limit: Array, values: Sequence[Any], other: Array) -> Array:
         if self.weight:

@@ -19,6 +19,7 @@ from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.recording import Recording, State
 from autodiff.tape.sweep import Care
 from autodiff.tensor.batched import map_batch
+from autodiff.tensor.value import innermost
 from autodiff.transforms.sparse import dependence
 from gradients import Spec
 from gradients.base.arithmetic import cast
@@ -39,15 +40,22 @@ class Linearized:
         self.sources = list(compress(inputs, needed))
         self.value = strip(self.recording, self.target)
 
+    def _swept(self, sweep: Callable[[Care], list[Any]]) -> list[Any]:
+        """On numbers, a NaN gets a second sweep, which knows the limits past an overflow."""
+        found = sweep(Care.MASKS)
+        numbers = [innermost(x) for x in found]
+        has_nan = any(isinstance(x, (np.ndarray, np.generic)) and np.isnan(x).any() for x in numbers)
+        return sweep(Care.FINITE) if has_nan else found
+
     def pull(self, g: Array, sources: slice = slice(None)) -> list[Array]:
-        found = self.recording.pullback([self.target], [g], self.sources[sources], care=Care.MASKS)
+        found = self._swept(lambda care: self.recording.pullback([self.target], [g], self.sources[sources], care=care))
         return [zeros(x) if c is None else c for c, x in zip(found, self.sources[sources])]
 
     def push(self, tangents: Sequence[Array]) -> Array:
         """The slopes along a stack of tangents for each needed operand."""
 
         def along(seeds: list[Any]) -> list[Any]:
-            return pushforward(self.recording, self.sources, seeds, [self.target], Care.MASKS)
+            return self._swept(lambda care: pushforward(self.recording, self.sources, seeds, [self.target], care))
 
         count = len(tangents[0])
         if count == 1:  # A product with one vector has a faster kernel than one with a batch of them.

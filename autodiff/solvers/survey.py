@@ -125,7 +125,7 @@ class Survey:
         if not len(gaps):
             return stops, []
         is_inside = np.searchsorted(sign * gaps.ravel(), sign * stops, "right") % 2 == 1
-        stops = _merged(stops[~is_inside], gaps, sign)
+        stops = _merged(stops[~is_inside], np.append(gaps, mesh), sign)
         return stops, self._jumps(path, mesh, gaps, values)
 
     def _sample(self, frames: Frames[Scanner], path: Path | None, times: np.ndarray, values: Sequence[Any]) -> Any:

@@ -100,12 +100,13 @@ def test_a_level_that_the_state_reaches_in_many_values():
 
 STEPS = {
     "expit": special.expit,
-    "by hand": lambda x: 1 / (1 + np.exp(-np.clip(x, -500, 500))),
+    "by hand": lambda x: 1 / (1 + np.exp(-x)),
     "algebraic": lambda x: (1 + x / np.sqrt(1 + x * x)) / 2,
     "arctan": lambda x: 0.5 + np.arctan(x) / np.pi,
 }
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("width", [1e-4, 1e-8])
 @pytest.mark.parametrize("name", STEPS)
 def test_an_edge_between_the_samples_is_resolved(name, width):
@@ -124,3 +125,12 @@ def test_an_edge_in_a_callback_without_a_graph():
         return integrate.quad(lambda e: np.sqrt(e) * special.expit((mu - e) / 0.0066) + 0 * int(e > 9), 0, 10)[0]
 
     assert ad.grad(f)(5.5) == pytest.approx(5.5**0.5, rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("extra", [lambda x: 0, lambda x: 0 * len(str(x))], ids=["graph", "no graph"])
+def test_a_tail_in_which_the_integrand_overflows(extra):
+    def radiance(temperature):
+        return integrate.quad(lambda x: x**3 / (np.exp(x / temperature) - 1) + extra(x), 0, np.inf)[0]
+
+    assert ad.grad(radiance)(0.7) == pytest.approx(4 * 0.7**3 * np.pi**4 / 15, rel=1e-7)

@@ -13,6 +13,7 @@ from autodiff.compiler.native.assembler import Value, Variable, at_most, where
 from autodiff.solvers.machine.language import Vector, View, is_set, subroutine
 
 Number = Sequence[Any]
+LANES = 4
 
 
 def _times(x: Number, y: Number) -> Number:
@@ -79,27 +80,53 @@ def _factorise(solver: View, shift: Number, scale: Value) -> None:
     solver.nlu += 1
 
 
+def _substitute(band: View, x: Sequence[Vector], width: int) -> None:
+    """Solve in place for `width` right-hand sides, whose entries lie side by side in `x`."""
+    function, size, stride, below, above = band.function, band.size, band.stride, band.below, band.above
+    planes, pivots = _factors(band, len(x))
+
+    def get(row: Value) -> Number:
+        return [part.at(row * width, width) for part in x]
+
+    def put(row: Value, number: Number) -> None:
+        for part, value in zip(x, number):
+            (part.array + row * width).store(value)
+
+    def factor(row: Value, column: Value) -> Number:
+        return [part.splat(width) for part in _get(planes, row * stride + column)]
+
+    with function.loop(0, size) as k:
+        with function.when((pivot := pivots[k]) > k):
+            mine, other = get(k), get(pivot)
+            put(k, other)
+            put(pivot, mine)
+        known = get(k)
+        with function.loop(k + 1, at_most(k + below + 1, size)) as i:
+            put(i, [a - b for a, b in zip(get(i), _times(factor(i, k), known))])
+    with function.loop(0, size) as done:
+        k = size - 1 - done
+        rest, right = list(map(Variable, get(k))), at_most(k + above + 1, size)
+        with function.loop(1, right - k) as back:  # From the right, as the nearest unknown was found last.
+            for part, term in zip(rest, _times(factor(k, right - back), get(right - back))):
+                part.set(part.get() - term)
+        put(k, _times([part.get() for part in rest], factor(k, k)))
+
+
 def _solve(solver: View, sides: Sequence[Vector]) -> None:
     function, band = solver.function, solver.band
-    size, stride, below, above, order = band.size, band.stride, band.below, band.above, band.order
-    planes, pivots = _factors(band, len(sides))
-    x = band.scratch.rows(len(sides), size)
-    with function.loop(0, solver.active // size) as block:
-        with function.loop(0, size) as k:
-            _put(x, k, _get(sides, block * size + order[k]))
-        with function.loop(0, size) as k:
-            _swap(x, k, pivots[k])
-            known = _get(x, k)
-            with function.loop(k + 1, at_most(k + below + 1, size)) as i:
-                _put(x, i, [a - b for a, b in zip(_get(x, i), _times(_get(planes, i * stride + k), known))])
-        with function.loop(0, size) as done:
-            k = size - 1 - done
-            rest, right = list(map(Variable, _get(x, k))), at_most(k + above + 1, size)
-            with function.loop(1, right - k) as back:  # From the right, as the nearest unknown was found last.
-                for part, term in zip(rest, _times(_get(planes, k * stride + right - back), _get(x, right - back))):
-                    part.set(part.get() - term)
-            _put(x, k, found := _times([part.get() for part in rest], _get(planes, k * stride + k)))
-            _put(sides, block * size + order[k], found)
+    size, order, blocks = band.size, band.order, solver.active // band.size
+    for is_one in function.either(blocks.equals(1)):
+        width = 1 if is_one else LANES
+        x = band.scratch.rows(len(sides), size * width)
+        with function.loop(0, blocks, width) as first:
+            starts = [at_most(first + lane, blocks - 1) * size for lane in range(width)]  # Spare lanes repeat the last.
+            with function.loop(0, size) as k:
+                for lane, start in enumerate(starts):
+                    _put(x, k * width + lane, _get(sides, start + order[k]))
+            _substitute(band, x, width)
+            with function.loop(0, size) as k:
+                for lane, start in enumerate(starts):
+                    _put(sides, start + order[k], _get(x, k * width + lane))
 
 
 @subroutine

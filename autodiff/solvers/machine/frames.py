@@ -173,9 +173,10 @@ class Frames(Generic[F]):
 
     def lend(self, values: Sequence[Any]) -> _Loan[F]:
         try:
-            frame = self.spare.pop()
+            frame: F | None = self.spare.pop()
         except IndexError:
-            frame = self.make(values)
+            frame = None
+        frame = frame or self.make(values)
         frame.load(values)
         return _Loan(frame, self.spare)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.native.assembler import Value, Variable, at_most, where
+from autodiff.compiler.native.assembler import Value, Variable, at_least, at_most, where
 from autodiff.solvers.machine import band
 from autodiff.solvers.machine.jacobians import update_jacobian
 from autodiff.solvers.machine.language import Vector, View, combine, copy, is_set, local, real, repeat, subroutine
@@ -83,7 +83,10 @@ def _collocate(solver: View, h: Value) -> Value:
         band.solve_complex(solver, *changes[1:])
         a, b, c = (scaled_norm(solver, change, rows.scale, active) for change in changes)
         norm, done = ((a * a + b * b + c * c) / 3).intrinsic("sqrt"), solver.iterations
-        solver.iterations, solver.convergence = done + 1, (rate := norm / earlier.get())
+        # A derivative's first iteration is judged by the rate of earlier steps, less trustingly each time.
+        rate = where(done > 0, norm / earlier.get(), at_least(solver.convergence, 1e-6).intrinsic("pow", 0.8))
+        solver.iterations, solver.convergence = done + 1, rate
+        has_rate = (done > 0) | (is_set(solver.is_derivative) & (rate < 0.1))
         expected = rate.intrinsic("pow", real(MOST_ITERATIONS - done)) / (1 - rate) * norm
         # A derivative that hardly changes is predicted to rounding, and then the rate is noise.
         is_exact = norm <= where(is_set(solver.is_derivative), tolerance * 1e-2, 0)
@@ -91,7 +94,7 @@ def _collocate(solver: View, h: Value) -> Value:
         for part, change in zip(w, changes):
             part.set(part + change, active)
         _product(solver, rows.offsets, _SCIPY.T, rows.transformed, active)
-        converged.set(is_exact | ((done > 0) & (rate / (1 - rate) * norm < tolerance)))
+        converged.set(is_exact | (has_rate & (rate / (1 - rate) * norm < tolerance)))
         leave(converged.get())
         earlier.set(norm)
     return converged.get()
@@ -200,4 +203,4 @@ def interpolant(solver: View, start: Value, out: Vector) -> None:
 
 def start(solver: View) -> None:
     _refresh_jacobian(solver)
-    solver.earlier_h, solver.taken = 0, 0
+    solver.earlier_h, solver.taken, solver.convergence = 0, 0, 1

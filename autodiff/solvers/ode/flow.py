@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.solvers.attached import Pull, attach, provided
+from autodiff.solvers.attached import Pull, Unresolved, attach, provided
 from autodiff.solvers.batches import SolverOp
 from autodiff.solvers.ode.linear import Course, Linearisation
 from autodiff.solvers.ode.solving import Method, Solution, Solver, states_at
@@ -30,7 +30,7 @@ from gradients.traced import Array, may_vary, spec_of
 
 _MOST_ENTRIES = 2**26
 # Up to so many directions, tangents cost less than the adjoint, which has a fast transient to resolve at each output.
-_FEW, _FEW_IF_STIFF = 6, 24
+_FEW, _FEW_IF_STIFF, _FEW_ENTRIES = 6, 24, 32
 _MOST_DISAGREEMENT = 0.1
 _KEPT_BYTES = 64 << 20
 _FLOAT = np.dtype(float)
@@ -137,6 +137,15 @@ class Flow:
             self.method.stepper(is_stiff), solution.path, stops, jumps, atol, solution.peaks + atol / rtol, values
         )
 
+    def _along(self, linear: Linearisation, fixed: Sequence[Any], solve: Callable[[Linearisation, Course], Any]) -> Any:
+        """`fixed` are the states, their times and the operands."""
+        try:
+            return solve(linear, self._course(linear, fixed[0], fixed[1], fixed[2:]))
+        except Unresolved:
+            if not linear.saturated:
+                raise
+        return solve(linear.saturated, self._course(linear.saturated, fixed[0], fixed[1], fixed[2:]))
+
     def _linearisation(self, needed: Flags, values: Sequence[Any]) -> Linearisation:
         if needed not in self._linearisations:
             self._linearisations[needed] = Linearisation(self.system, self.method, needed, list(map(spec_of, values)))
@@ -150,9 +159,11 @@ class Flow:
     ) -> Any:
         """The slopes, and whether a jump moved. `fixed` are the states and then the operands."""
 
-        def evaluate(initial: np.ndarray, directions: np.ndarray, states: Any, times: Any, *operands: Any) -> Any:
-            course = self._course(linear, states, times, operands)
-            return linear.push(course, times, initial, directions), np.bool_(bool(course.jumps))
+        def evaluate(initial: np.ndarray, directions: np.ndarray, *fixed: Any) -> Any:
+            def push(linear: Linearisation, course: Course) -> Any:
+                return linear.push(course, fixed[1], initial, directions), np.bool_(bool(course.jumps))
+
+            return self._along(linear, fixed, push)
 
         specs = Spec((len(fixed[1]), *initial.shape), _FLOAT), Spec((), np.dtype(bool))
         return self._op("its slopes", evaluate, *specs, pullback=pullback)(initial, directions, *fixed)
@@ -161,10 +172,10 @@ class Flow:
         """The cotangents of the initial state and the directions. Its own derivative is taken only in `g`."""
         size, nothing = self.system.size, [None] * (1 + len(fixed))
 
-        def evaluate(g: np.ndarray, states: Any, times: Any, *operands: Any) -> Any:
+        def evaluate(g: np.ndarray, *fixed: Any) -> Any:
             if not g.any():
                 return (np.zeros(size + linear.count),)
-            return (linear.pull(self._course(linear, states, times, operands), times, g, wants_state),)
+            return (self._along(linear, fixed, lambda linear, course: linear.pull(course, fixed[1], g, wants_state)),)
 
         def push(tangents: Sequence[Array], needed: Flags, operands: Sequence[Any], out: Any) -> list[Any]:
             def pull(g: Sequence[Array], needed: Flags, operands: Sequence[Any], out: Any) -> list[Any]:
@@ -229,7 +240,7 @@ class Flow:
         rates = self._rates(times, states, values) if needed[0] else None
         linear, count = self._linearisation(wanted[2:], values), direction_count(list(compress(likes, wanted)))
         slopes = functools.cache(lambda: self._slopes(linear, wanted, states, operands))
-        few = _FEW_IF_STIFF if self.method.name in (None, *IMPLICIT) else _FEW
+        few = _FEW_IF_STIFF if self.method.name in (None, *IMPLICIT) else min(_FEW, 1 + _FEW_ENTRIES // size)
         has_adjoint = count > few and self.system.rate.lasting and not any(map(may_vary, operands))
         if count and not has_adjoint:
             slopes()

@@ -9,12 +9,13 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from autodiff.solvers.attached import Unresolved
 from autodiff.solvers.machine.frames import Frames
 from autodiff.solvers.machine.paths import Path
 from autodiff.solvers.machine.records import FAILED, FINISHED
@@ -49,6 +50,7 @@ class Course:
 
 
 class _Follower(Stepper):
+    allowance: float
     integrals: np.ndarray
     """The adjoint's cotangents of the directions."""
 
@@ -67,6 +69,11 @@ class Linearisation:
         # With far more integrals than states, as in a network, summing many points at once is a matrix product.
         has_many = system.rate.graph is not None and self.count > max(4 * system.size, 200)
         self._signs = np.random.default_rng(0).choice([-1, 1], self.count) / self.count**0.5 if has_many else None
+
+    @cached_property
+    def saturated(self) -> Linearisation | None:
+        rate = self.system.rate.saturated
+        return rate and Linearisation(System(rate, self.system.size), self.method, self.needed, self.likes)
 
     def tangent_rates(self, t: Array, y: Array, slopes: Array, directions: Array, *values: Any) -> Array:
         call = Linearized(self.system.rate, [t, y, *values], [False, True, *self.needed])
@@ -99,7 +106,9 @@ class Linearisation:
         inputs, values = [frame.time, frame.state, frame.vector, *frame.values], frame.values[skipped:]
         build = self.tangent_rates if copies else self._probed_rates if is_batched else self._adjoint_rates
         frame.bind("rate", rate.derived((copies, is_batched, self.needed), build, inputs), inputs, len(frame.y))
-        frame.set_rtol(self.rtol)
+        # Radau's estimate is of order 3 and its error of order 5, which Hairer's own code allows for in this way.
+        frame.allowance = max(1, 0.1 * self.rtol ** (-1 / 3)) if stepper == "Radau" else 1
+        frame.set_rtol(self.rtol * frame.allowance)
         frame.solver.max_step, frame.solver.adds_rows, frame.integrals = np.inf, not copies, frame.y[size:]
         if stepper in IMPLICIT:
             self.system.jacobian(given[skipped:]).install(frame, values, is_adjoint=not copies)
@@ -152,6 +161,7 @@ class Linearisation:
         frame.borrow(solver, stops=stops, rows=rows, table=table)
         frame.start(stops[0], -sign if is_adjoint else sign, abs(stops[-1] - stops[0]))
         frame.peaks[:] = 0
+        frame.atol *= frame.allowance
         for solver.count, jump in [*breaks, (len(stops), None)]:
             while (status := frame.step("follow")) != FINISHED:
                 if status == FAILED or solver.nfev > budget:
@@ -162,7 +172,7 @@ class Linearisation:
         return bool(np.isfinite(frame.y).all())
 
     def _failure(self) -> Error:
-        return Error(
+        return Unresolved(
             f"The sensitivity equations of {self.method.solver} could not be solved: they are not finite, or need "
             "ever smaller steps.",
             "see that the right-hand side has finite derivatives along the solution, and use a stiff method if needed.",

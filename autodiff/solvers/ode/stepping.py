@@ -12,6 +12,7 @@ from scipy.sparse import csgraph
 
 from autodiff.solvers.kernels import Kernel
 from autodiff.solvers.machine import bdf, explicit, jacobians, radau
+from autodiff.solvers.machine.band import LANES
 from autodiff.solvers.machine.frames import Frame
 from autodiff.solvers.slopes import Linearized
 from autodiff.transforms.sparse.colouring import colour_columns
@@ -67,7 +68,9 @@ class Jacobian:
         band.storage = size * min(width, size)
         places, pivots = rows * band.stride + columns, np.zeros(2 * size, np.int64)
         frame.point(band, order=self.order, picks=self.picks, places=places, pivots=pivots)
-        frame.point(band, values=np.zeros(len(rows)), factors=np.zeros(3 * band.storage), scratch=np.zeros(2 * size))
+        frame.point(
+            band, values=np.zeros(len(rows)), factors=np.zeros(3 * band.storage), scratch=np.zeros(2 * LANES * size)
+        )
         band.colour_count = len(self.starts) - 1
         if is_exact:
             frame.bind("jacobian", self.kernel(), [frame.time, frame.state, *values], band.colour_count * size)

@@ -113,8 +113,9 @@ def test_rare_arguments_need_no_scipy(tmp_path):
     assert_allclose(np.delete(results[0], 3), np.delete(special.gammaln(x), 3), rtol=1e-13)  # SciPy overflows there.
 
 
-def test_a_masked_infinity_at_the_example_is_handled(tmp_path):
-    fast, x = ad.jit(ad.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)))), np.array([0.0, 4.0])
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_masked_nan_at_the_example_is_handled(tmp_path):
+    fast, x = ad.jit(ad.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)))), np.array([-1.0, 4.0])
     status, (slope,) = linked(tmp_path, fast, x)(x)
     assert (status, slope.tolist()) == (0, [0, 0.25])
 

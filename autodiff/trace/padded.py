@@ -77,7 +77,7 @@ class Padded(Value):
 
     def is_like(self, other: Array) -> bool:
         """For the result of an op on this value, whose lengths that op has checked."""
-        pairs = zip(_lengths(self), _lengths(other))
+        pairs = zip(axes_of(self), axes_of(other))
         fits = all(own[0] is not None or own == theirs for own, theirs in pairs)
         return type(other) is Padded and (other.ndim, other.dtype) == (self.ndim, self.dtype) and fits
 
@@ -133,7 +133,7 @@ class Padded(Value):
         return entry.call(*args, **kwargs) if found is None else found
 
 
-def padded(data: Tracer, counts: Sequence[Tracer | None]) -> Tracer | Padded:
+def padded(data: Array, counts: Sequence[Tracer | None]) -> Tracer | Padded:
     return data if all(count is None for count in counts) else Padded(data, tuple(counts))
 
 
@@ -147,7 +147,7 @@ def masked(x: Array, counts: Sequence[Tracer | None], sizes: Shape, fill: object
     return x
 
 
-def _common_axis(lengths: Sequence[tuple[Tracer | None, int]]) -> tuple[Tracer | None, int] | None:
+def common_axis(lengths: Sequence[tuple[Tracer | None, int]]) -> tuple[Tracer | None, int] | None:
     """The count and the size of an axis along which arrays with these agree, which is guarded. None if they differ."""
     size, static = min(size for _, size in lengths), {size for count, size in lengths if count is None}
     counts = [count for count, _ in lengths if count is not None]
@@ -159,11 +159,12 @@ def _common_axis(lengths: Sequence[tuple[Tracer | None, int]]) -> tuple[Tracer |
     return None if static else counts[0], size
 
 
-def _lengths(x: Array) -> list[tuple[Tracer | None, int]]:
+def axes_of(x: Array) -> list[tuple[Tracer | None, int]]:
+    """The count and the size of each axis."""
     return list(zip(x.counts, x.data.shape)) if type(x) is Padded else [(None, size) for size in shape_of(x)]
 
 
-def _cut(x: Array, sizes: Sequence[int]) -> Array:
+def cut(x: Array, sizes: Sequence[int]) -> Array:
     """The data of `x`, with no more than these sizes along its last axes."""
     if type(x) is not Padded:
         return x
@@ -173,16 +174,16 @@ def _cut(x: Array, sizes: Sequence[int]) -> Array:
 
 def aligned(operands: Sequence[Array]) -> tuple[list[Array], Counts] | None:
     """Operands that broadcast as these do, and the counts of their result. None if their lengths differ."""
-    lengths = list(map(_lengths, operands))
+    lengths = list(map(axes_of, operands))
     rank = max(map(len, lengths))
     lengths = [[(None, 1)] * (rank - len(own)) + own for own in lengths]
-    common = [_common_axis([x for x in axis if x[0] is not None or x[1] != 1] or axis) for axis in zip(*lengths)]
+    common = [common_axis([x for x in axis if x[0] is not None or x[1] != 1] or axis) for axis in zip(*lengths)]
     if any(axis is None for axis in common):
         return None
     counts, sizes = zip(*cast(list[tuple[Tracer | None, int]], common))
     found = []
     for x, own in zip(operands, lengths):
-        data = _cut(x, sizes)
+        data = cut(x, sizes)
         if isinstance(data, Traced) and data.dtype.kind in "fc":
             if getattr(data, "weak", False):  # Once it is masked it would no longer take on the others' precision.
                 dtypes = [
@@ -197,14 +198,26 @@ def aligned(operands: Sequence[Array]) -> tuple[list[Array], Counts] | None:
 
 
 def _product(x: Array, y: Array) -> Array:
-    left, right = _lengths(x), _lengths(y)
-    if len(left) not in (1, 2) or len(right) not in (1, 2) or (inner := _common_axis([left[-1], right[0]])) is None:
+    if x.ndim not in (1, 2) or y.ndim not in (1, 2):
         return None
+    labels = "ik"[-x.ndim :], "kj"[: y.ndim]
+    return contracted(matmul, [x, y], labels, labels[0][:-1] + labels[1][1:])
+
+
+def contracted(contract: Callable[..., Array], operands: Sequence[Array], labels: Sequence[str], out: str) -> Array:
+    """`contract(*operands)`, which sums products as `einsum` does for these labels. None if lengths differ."""
+    if [x.ndim for x in operands] != list(map(len, labels)) or not set(out) <= set("".join(labels)):
+        return None
+    every = [pair for x, own in zip(operands, labels) for pair in zip(own, axes_of(x))]
+    found = {label: common_axis([axis for other, axis in every if other == label]) for label, _ in every}
+    if any(axis is None for axis in found.values()):
+        return None
+    counts = {label: axis[0] for label, axis in found.items() if axis}
+    sizes = {label: axis[1] for label, axis in found.items() if axis}
+
+    def within(x: Array, own: str) -> Array:
+        shape = tuple(sizes[label] for label in own)
+        return masked(cut(x, shape), [counts[label] for label in own], shape)
+
     # The result is masked too, since its cotangent is a factor of the products that the backward pass sums.
-    factors = []
-    for operand, lengths in ((x, [*left[:-1], inner]), (y, [inner, *right[1:]])):
-        counts, sizes = zip(*lengths)
-        factors.append(masked(_cut(operand, sizes), counts, sizes))
-    product = matmul(*factors)
-    outer = [count for count, _ in [*left[:-1], *right[1:]]]
-    return padded(masked(product, outer, product.shape), outer)
+    return padded(within(contract(*map(within, operands, labels)), out), [counts[label] for label in out])

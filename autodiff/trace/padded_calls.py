@@ -1,191 +1,54 @@
-"""NumPy's functions on padded arrays, and those that make an array of a traced length.
+"""The calls that make an array of a traced length, or a copy or a view of a padded one. They act on tensors.
 
 Each gives None for a call that it does not know, which then takes its usual way and asks for the lengths.
 """
 
 from __future__ import annotations
 
-import inspect
 import math
-import sys
-from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from collections.abc import Sequence
+from functools import partial
+from types import MethodType
 from typing import Any, cast
 
 import numpy as np
 
-from autodiff.graph.windows import Span, iota, update_window
+from autodiff.graph.windows import iota
+from autodiff.tensor.links import Link
 from autodiff.tensor.tensor import Tensor, View, unwrap, wrap
-from autodiff.trace import active
-from autodiff.trace.integers import bounds
+from autodiff.tensor.value import Value
+from autodiff.trace.guards.checks import Declined
+from autodiff.trace.integers import bounds, difference
 from autodiff.trace.numbers import holds
-from autodiff.trace.padded import ALL, STAND_INS, Padded, masked, padded
-from autodiff.trace.slices import Integer, add_at, at_least, integer, is_padded, lengths_of, subscript
+from autodiff.trace.padded import ALL, Padded, contracted, masked, padded
+from autodiff.trace.padded_functions import StandIn, if_it_binds, own
+from autodiff.trace.slices import as_counts, at_least, integer, is_padded, lengths_of, subscript
+from autodiff.trace.subscripts import add_at
 from autodiff.trace.tracer import Tracer
-from gradients import Spec, find
 from gradients.arrays import as_array
 from gradients.base import arithmetic
-from gradients.base.products import matmul
 from gradients.base.reductions import as_axes
-from gradients.traced import Array, zeros
+from gradients.traced import Array
 
-StandIn = Callable[..., Array]
 DONE = object()  # In place of a result that is None.
 _LARGEST_MADE = 2**26  # Entries. A looser bound on a new array's size is no use.
 
 
-def _if_it_binds(stand_in: StandIn) -> StandIn:
-    signature = inspect.signature(stand_in)
-
-    @wraps(stand_in)
-    def call(*args: object, **kwargs: object) -> Array:
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError:
-            return None
-        return stand_in(*args, **kwargs)
-
-    return call
-
-
-# On values
-
-
-def _reduction(name: str, function: StandIn, x: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    if type(x) is not Padded or name.startswith("arg") and axis is None and x.ndim > 1:
+def _filled(shape: object, fill: object, dtype: Any = None) -> Array:
+    lengths = [integer(x) for x in (shape if type(shape) in (tuple, list) else [shape])]  # type: ignore[attr-defined]
+    most = [bounds(x)[1] for x in lengths]
+    fill = unwrap(as_array(fill))
+    if all(type(x) is int for x in lengths) or not 0 < min(most) <= math.prod(most) <= _LARGEST_MADE or fill.ndim:
         return None
-    return x.reduced(name, lambda data: function(data, axis=axis, keepdims=keepdims), as_axes(axis, x.ndim), keepdims)
-
-
-def _entries(x: Padded, axis: Any, like: Array) -> Array:
-    """How many entries a reduction takes, in the precision of `like`."""
-    count = math.prod(x.lengths[at] for at in as_axes(axis, x.ndim))
-    return count if type(count) is int else arithmetic.cast(count, np.finfo(like.dtype).dtype)
-
-
-def _mean(x: Padded, axis: Any = None, *, keepdims: bool = False) -> Array:
-    total = np.sum(x if x.dtype.kind in "fc" else arithmetic.cast(x, float), axis, keepdims=keepdims)
-    return total / _entries(x, axis, total)
-
-
-def _variance(x: Padded, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
-    if x.dtype.kind != "f":
+    if not all(bounds(x)[0] >= 0 or holds(x >= 0) for x in lengths):
         return None
-    total = np.sum((x - _mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
-    return total / np.maximum(_entries(x, axis, total) - ddof, 0).astype(x.dtype)
-
-
-def _deviation(x: Padded, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
-    if x.dtype.kind != "f" or len(as_axes(axis, x.ndim)) > 2:
-        return None
-    length = _norm(x - _mean(x, axis, keepdims=True), None, axis, keepdims)  # It has the same kink at zero.
-    return length / np.sqrt(np.maximum(_entries(x, axis, length) - ddof, 0)).astype(x.dtype)
-
-
-def _norm(x: Padded, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    is_of_vectors = len(as_axes(axis, x.ndim)) == 1
-    if not (ord is None or is_of_vectors and ord in (1, 2, np.inf) or not is_of_vectors and ord == "fro"):
-        return None
-    return x.reduced("sum", lambda data: np.linalg.norm(data, ord, axis, keepdims), as_axes(axis, x.ndim), keepdims)
-
-
-def _log_sum_exp(x: Padded, axis: Any = None, *, keepdims: bool = False) -> Array:
-    logsumexp = find(sys.modules["scipy.special"].logsumexp).call
-    return _reduction("max", logsumexp, x, axis, keepdims=keepdims) if x.dtype.kind == "f" else None
-
-
-def _running(function: StandIn, x: Padded, axis: int | None = None) -> Array:
-    if axis is None and x.ndim > 1:
-        return None
-    axes = as_axes(axis, x.ndim)
-    found = Padded(function(x.masked(function is np.cumprod, axes), axes[0]), x.counts)
-    return Padded(found.masked(0, axes), x.counts)
-
-
-def _dot(x: Array, y: Array) -> Array:
-    x, y = as_array(x), as_array(y)
-    return matmul(x, y) if x.ndim in (1, 2) and y.ndim in (1, 2) else None
-
-
-def _of_vectors(function: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:
-    x, y = as_array(x), as_array(y)
-    return function(x, y) if x.ndim == y.ndim == 1 else None
-
-
-def _outer(x: Array, y: Array) -> Array:
-    return (x.picked((ALL, None)) if type(x) is Padded else x[:, None]) * y
-
-
-def _concatenated(arrays: Sequence[Array], axis: int = 0) -> Array:
-    pieces = [unwrap(as_array(x)) for x in arrays]
-    data = [x.data if type(x) is Padded else x for x in pieces]
-    others = [x.counts[1:] for x in pieces if type(x) is Padded]
-    if axis != 0 or any(count is not None for counts in others for count in counts):
-        return None
-    if not all(x.shape for x in data) or len({x.shape[1:] for x in data}) > 1:
-        return None
-    dtype, row = np.result_type(*[x.dtype for x in data]), data[0].shape[1:]
-    lengths = [x.lengths[0] if type(x) is Padded else len(x) for x in pieces]
-    size = max(int(min(sum(map(len, data)), bounds(sum(lengths))[1])), *map(len, data))
-    joined, start = _own(zeros(Spec((size, *row), dtype))), cast(Integer, 0)
-    for length, values in zip(lengths, data):
-        if len(values):
-            key = (Span(len(values)), *[ALL] * len(row))
-            joined = update_window(joined, arithmetic.cast(values, dtype), *map(_own, (start, length)), key=key)
-        start = integer(start + length)
-    counts = (cast(Tracer, start), *[None] * len(row))
-    return Padded(masked(joined, counts, joined.shape), counts)
-
-
-def _flat_pieces(*pieces: Array) -> Array:
-    arrays = [unwrap(as_array(x)) for x in pieces]
-    return _concatenated([x if x.ndim else x[None] for x in arrays]) if all(x.ndim <= 1 for x in arrays) else None
-
-
-def _own(value: Array) -> Tracer:
-    return cast(Tracer, cast(Any, active.get()).innermost.own(np.int64(value) if type(value) is int else value))
+    counts, sizes = as_counts(lengths), tuple(map(int, most))
+    data = np.broadcast_to(fill if dtype is None else arithmetic.cast(fill, dtype), sizes)
+    return padded(masked(data, counts, sizes) if type(data) is Tracer else own(data), counts)
 
 
 def _like(fill: object, x: Padded, dtype: Any = None) -> Array:
     return _filled(x.lengths, fill, x.dtype if dtype is None else dtype)
-
-
-_REDUCTIONS = {np.sum: "sum", np.prod: "prod", np.argmax: "argmax", np.argmin: "argmin"}
-_REDUCTIONS |= {np.max: "max", np.amax: "max", np.min: "min", np.amin: "min"}
-_ON_VALUES: dict[object, StandIn] = {
-    **{function: partial(_reduction, name, function) for function, name in _REDUCTIONS.items()},
-    np.mean: _mean,
-    np.var: _variance,
-    np.std: _deviation,
-    np.linalg.norm: _norm,
-    "scipy.special.logsumexp": _log_sum_exp,
-    np.cumsum: partial(_running, np.cumsum),
-    np.cumprod: partial(_running, np.cumprod),
-    np.dot: _dot,
-    np.inner: partial(_of_vectors, matmul),
-    np.vdot: partial(_of_vectors, lambda x, y: matmul(x.conjugate(), y)),
-    np.outer: partial(_of_vectors, _outer),
-    np.concatenate: _concatenated,
-    np.hstack: lambda arrays: _flat_pieces(*arrays),
-    np.append: lambda array, values: _flat_pieces(array, values),
-}
-STAND_INS.update({function: _if_it_binds(stand_in) for function, stand_in in _ON_VALUES.items()})
-
-
-# On what the program holds
-
-
-def _filled(shape: object, fill: object, dtype: Any = None) -> Array:
-    lengths = [integer(x) for x in (shape if type(shape) in (tuple, list) else [shape])]  # type: ignore[attr-defined]
-    sizes = [bounds(x)[1] for x in lengths]
-    fill = unwrap(as_array(fill))
-    if all(type(x) is int for x in lengths) or not 0 < min(sizes) <= math.prod(sizes) <= _LARGEST_MADE or fill.ndim:
-        return None
-    if not all(bounds(x)[0] >= 0 or holds(x >= 0) for x in lengths):
-        return None
-    counts, sizes = [None if type(x) is int else x for x in lengths], tuple(map(int, sizes))
-    data = np.broadcast_to(fill if dtype is None else arithmetic.cast(fill, dtype), sizes)
-    return padded(masked(data, counts, sizes) if type(data) is Tracer else _own(data), counts)
 
 
 def _range(start: object, stop: object = None, step: int = 1, *, dtype: Any = None) -> Array:
@@ -198,7 +61,7 @@ def _range(start: object, stop: object = None, step: int = 1, *, dtype: Any = No
     if not 0 < (size := bounds(count)[1]) <= _LARGEST_MADE or type(count) is int:
         return None
     numbers = first + step * iota(count, length=int(size))
-    return padded(numbers if dtype is None else arithmetic.cast(numbers, dtype), [count])
+    return padded(numbers if dtype is None else arithmetic.cast(numbers, dtype), as_counts([count]))
 
 
 def _identity(size: object, *, dtype: Any = float) -> Array:
@@ -206,8 +69,50 @@ def _identity(size: object, *, dtype: Any = float) -> Array:
     return None if numbers is None else arithmetic.cast(numbers.picked((ALL, None)) == numbers, dtype)
 
 
+def _einsum(subscripts: object, *operands: Array, optimize: object = False) -> Array:
+    """With explicit labels for the result, and none that stand for several axes."""
+    if type(subscripts) is not str or "->" not in subscripts or "." in subscripts:
+        return None
+    *labels, out = subscripts.replace(" ", "").replace("->", ",").split(",")
+    return contracted(
+        lambda *factors: np.einsum(subscripts, *factors), [unwrap(as_array(x)) for x in operands], labels, out
+    )
+
+
 def _copied(x: Tensor, dtype: Any = None) -> Array:
     return x.value if dtype is None else arithmetic.cast(x.value, dtype)
+
+
+def _reshaped(x: Tensor, *shape: Any) -> Array:
+    """A view with the same rows, if only their number is traced."""
+    value, [first, *wanted] = x.value, shape[0] if len(shape) == 1 and type(shape[0]) in (tuple, list) else shape
+    if any(count is not None for count in value.counts[1:]) or not all(type(size) is int for size in wanted):
+        return None
+    if type(first) is int:
+        is_same = first == -1 and -1 not in wanted and math.prod(wanted) == math.prod(value.data.shape[1:])
+    else:
+        is_same = difference(first, value.counts[0]) == 0
+    if not is_same:
+        return None
+    held, may_copy = x.root.value, type(x) is View and value.ndim > 1
+
+    def with_rows(whole: Padded, row: Sequence[int]) -> Padded:
+        if may_copy and (x.root.value is not held or row is not wanted):
+            raise Declined("writes to an array of traced length, of which NumPy may have made a copy to reshape it")
+        return Padded(whole.data.reshape(len(whole.data), *row), (whole.counts[0], *[None] * len(row)))
+
+    def write_back(parent: Tensor, new: Array) -> None:
+        parent.overwrite(
+            with_rows(new, value.data.shape[1:])
+            if type(new) is Padded
+            else np.broadcast_to(new, view.shape).reshape(parent.shape)
+        )
+
+    read = partial(with_rows, row=wanted)
+    view = View.of_padded(
+        x, Link(read, lambda layout: layout.reshape(len(layout), *wanted), write_back, is_fixed=False), {}
+    )
+    return view
 
 
 def _flipped(x: Tensor, axis: Any = None) -> Array:
@@ -245,6 +150,10 @@ _OF_PADDED: dict[Any, StandIn] = {
     np.copy: lambda x: x.value,
     np.asarray: lambda x, dtype=None: x if dtype is None or x.dtype == dtype else _copied(x, dtype),
     np.flip: _flipped,
+    np.reshape: _reshaped,
+    np.ravel: lambda x: _reshaped(x, -1),
+    Tensor.reshape: _reshaped,
+    vars(Value)["ravel"]: lambda x: _reshaped(x, -1),
     np.diff: _differences,
     np.transpose: lambda x: x.T,
     np.ndim: lambda x: x.ndim,
@@ -261,15 +170,19 @@ _OF_LENGTHS: dict[Any, StandIn] = {
     np.eye: _identity,
     np.identity: _identity,
 }
-_ON_ARRAYS, _ON_LENGTHS = ({id(f): _if_it_binds(x) for f, x in table.items()} for table in (_OF_PADDED, _OF_LENGTHS))
+_ON_ARRAYS, _ON_LENGTHS = ({id(f): if_it_binds(x) for f, x in table.items()} for table in (_OF_PADDED, _OF_LENGTHS))
 
 
-def call(function: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, object]) -> object:
     """`function(*args, **kwargs)` without a look at traced lengths, or None."""
+    if type(function) is MethodType and is_padded(function.__self__):
+        function, args = function.__func__, (function.__self__, *args)
     if args and id(function) in _ON_ARRAYS and is_padded(args[0]):
         return wrap(_ON_ARRAYS[id(function)](*args, **kwargs))
     if getattr(function, "__self__", None) is np.add and function == np.add.at and len(args) == 3:
         return DONE if type(args[0]) in (Tensor, View) and add_at(*args) else None
+    if function is np.einsum and len(args) > 2 and any(map(is_padded, args)):  # With one operand it may give a view.
+        return wrap(if_it_binds(_einsum)(*args, **kwargs))
     if id(function) in _ON_LENGTHS:
         numbers = [x for arg in args for x in (arg if type(arg) in (tuple, list) else [arg])]  # type: ignore[attr-defined]
         if any(type(x) is Tensor and type(x.value) is Tracer and x.dtype.kind == "i" for x in numbers):

@@ -281,6 +281,8 @@ class Recorder:
             tracer = coarsen(tracer.as_strong())
         if (loop := self.loop_of(tracer)) is not None:
             raise Abandon("needs the value of a number that differs from pass to pass", loop)
+        if tracer.dtype.kind in "iu" and (lengths := self.tracing.outside.arrays.lengths):
+            lengths.start_again()  # It may be one of them, and the plan would then serve only that length.
         if not self._is_reached():
             raise Declined("needs the value of a number on a path that the data do not take", passing=True)
         value = self._force(tracer)

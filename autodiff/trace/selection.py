@@ -31,7 +31,11 @@ _DEPTH = 5  # Of the expressions that are recognised when they are written twice
 def _same(x: Node, y: Node, depth: int = _DEPTH) -> bool:
     if x is y:
         return True
-    if not depth or x.op is not y.op or not (x.op.family == "elementwise" or x.op.name in ("gather", "constant")):
+    if (
+        not depth
+        or x.op is not y.op
+        or not (x.op.family == "elementwise" or x.op.name in ("gather", "constant", "iota"))
+    ):
         return False
     return freeze(x.params) == freeze(y.params) and all(_same(a, b, depth - 1) for a, b in zip(x.inputs, y.inputs))
 

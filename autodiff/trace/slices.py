@@ -15,22 +15,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from autodiff.graph.control.for_loop import COUNT, for_loop
-from autodiff.graph.stage import stage_function
 from autodiff.graph.windows import Span, read_window, update_window
 from autodiff.tensor.links import Link
 from autodiff.tensor.tensor import Tensor, View, unwrap
 from autodiff.trace import active
 from autodiff.trace.integers import bounds, difference
 from autodiff.trace.numbers import holds
-from autodiff.trace.padded import ALL, Padded, aligned, masked, padded
+from autodiff.trace.padded import ALL, Counts, Padded, aligned, padded
 from autodiff.trace.tracer import Tracer
-from gradients import INDEX, Spec
+from gradients import INDEX
 from gradients.arrays import as_array
 from gradients.base import arithmetic
-from gradients.base.indexing import gather, scatter_add, update
+from gradients.base.indexing import gather, update
 from gradients.base.selection import where
-from gradients.keys import Key, select
+from gradients.keys import Key
 from gradients.traced import Array, Shape
 
 if TYPE_CHECKING:
@@ -80,6 +78,10 @@ def integer(x: object) -> Integer:
         return operator.index(cast(int, value))
     known = difference(value, 0)
     return arithmetic.cast(value.as_strong(), np.int64) if known is None else known
+
+
+def as_counts(lengths: Sequence[Integer]) -> Counts:
+    return tuple(x if isinstance(x, Tracer) else None for x in lengths)
 
 
 def _plus(x: Integer, y: Integer, times: int = 1) -> Integer:
@@ -135,13 +137,13 @@ def _whole_window(run: Run, part: slice, step: int) -> Run | None:
     low, high = bounds(start, least)[0], bounds(start, most)[1]
     if low < 0 or high > 0:
         # A counter takes all the values in its range, unless a branch keeps some from getting here.
-        is_cut = math.isfinite(low + high) and all(x.condition is None for x in _recorder().within())
-        if is_cut or not holds((start >= least) & (start <= most)):
+        is_cut = math.isfinite(low + high) and all(x.condition is None for x in innermost().within())
+        if is_cut or not innermost().tracing.style.hopeful or not holds((start >= least) & (start <= most)):
             return None
     return Run(_plus(run.start, start, run.step), length, run.step * step, length)
 
 
-def _recorder() -> Recorder:
+def innermost() -> Recorder:
     return cast("Tracing", active.get()).innermost
 
 
@@ -170,7 +172,7 @@ class Window:
     def __init__(self, place: Place, owner: Tensor, key: object) -> None:
         self.place, self.owner, self.key = place, owner, key
         runs = [x for x in place if type(x) is Run]
-        self.counts = tuple(None if type(x.length) is int else x.length for x in runs)
+        self.counts = as_counts([x.length for x in runs])
         self.sizes = tuple(x.most for x in runs)
         self._latest: tuple[object, ...] = (None, None, None)
 
@@ -178,7 +180,7 @@ class Window:
         operands: list[Integer] = []
         key: list[object] = []
         for entry in self.place:
-            if type(entry) is not Run:
+            if not isinstance(entry, Run):
                 key.append(entry if type(entry) is int else INDEX)
                 operands += [] if type(entry) is int else [entry]
             elif type(entry.start) is type(entry.length) is int:
@@ -190,7 +192,7 @@ class Window:
         return [np.int64(x) if type(x) is int else x for x in operands], tuple(key)
 
     def __call__(self, whole: Array) -> Array:
-        recorder = _recorder()
+        recorder = innermost()
         if self._latest[0] is not whole or self._latest[1] is not recorder:  # A view is read again at each use.
             data = recorder.own(whole.data if type(whole) is Padded else whole)
             self._latest = whole, recorder, padded(self._read(data), self.counts)
@@ -212,8 +214,8 @@ class Window:
 
     def write(self, parent: Tensor, new: Array) -> None:
         whole, (indices, key) = parent.value, self._operands()
-        data = _recorder().own(whole.data if type(whole) is Padded else whole)
-        values = _fitted(new, data, self.counts, self.sizes)
+        data = innermost().own(whole.data if type(whole) is Padded else whole)
+        values = fitted(new, data, self.counts, self.sizes)
         if values is None:  # NumPy has the error, or a length of 1 broadcasts.
             lengths = tuple(size if count is None else int(count) for count, size in zip(self.counts, self.sizes))
             values = np.pad(
@@ -224,7 +226,7 @@ class Window:
         parent.overwrite(Padded(data, whole.counts) if type(whole) is Padded else data)
 
 
-def _fitted(new: Array, like: Tracer, counts: Sequence[Tracer | None], sizes: Shape) -> Array:
+def fitted(new: Array, like: Tracer, counts: Sequence[Tracer | None], sizes: Shape) -> Array:
     """`new` as the values for entries of `like` with these counts and sizes; or None, if it has other lengths."""
     if new.ndim > len(sizes):
         return None
@@ -258,11 +260,11 @@ def lengths_of(x: Tensor) -> tuple[Integer, ...]:
     return x.value.lengths if is_padded(x) else x.shape
 
 
-def _is_index(x: object) -> bool:
+def is_index(x: object) -> bool:
     return is_traced_index(x) or type(x) is int or issubclass(type(x), np.integer)
 
 
-def _spelt_out(key: object, rank: int) -> list[Any] | None:
+def spelt_out(key: object, rank: int) -> list[Any] | None:
     """The parts of `key`, with slices for its dots and for the axes that it leaves out."""
     parts = list(key) if type(key) is tuple else [key]
     spare = rank - sum(x is not None and x is not ... for x in parts)
@@ -276,8 +278,8 @@ def _spelt_out(key: object, rank: int) -> list[Any] | None:
 
 def _located(array: Tensor, key: object) -> tuple[Tensor, Window, Key] | None:
     """The array of which `array[key]` is a view, the way to it, and the key that then adds its new axes."""
-    parts = _spelt_out(key, array.ndim)
-    if parts is None or not all(x is None or type(x) is slice or _is_index(x) for x in parts):
+    parts = spelt_out(key, array.ndim)
+    if parts is None or not all(x is None or type(x) is slice or is_index(x) for x in parts):
         return None
     window = window_of(array)
     parent = array if window is None else cast(View, array).parent
@@ -290,21 +292,21 @@ def _located(array: Tensor, key: object) -> tuple[Tensor, Window, Key] | None:
         if window is None
         else window.place
     )
-    supply, place = iter([x for x in parts if x is not None]), []
+    supply, place = iter([x for x in parts if x is not None]), list[Run | Integer]()
     for entry, extent in zip(before, extents):
-        if type(entry) is Run:
-            part = next(supply)
-            entry = _sliced(entry, part) if type(part) is slice else _picked(entry, integer(part), extent)
-        place.append(entry)
-    if any(entry is None for entry in place):
-        return None
+        if not isinstance(entry, Run):
+            place.append(entry)
+        elif type(part := next(supply)) is slice:
+            place.append(_sliced(entry, part))
+        elif (index := _picked(entry, integer(part), extent)) is None:
+            return None
+        else:
+            place.append(index)
     return parent, Window(tuple(place), array, key), tuple(x and ALL for x in parts if x is None or type(x) is slice)
 
 
 def subscript(array: Tensor, key: object) -> Tensor | None:
-    """`array[key]`, or None for a key that is not of ints, slices and new axes, or of padded indices."""
-    if (chosen := _Chosen.of(array, key)) is not None:
-        return chosen.read()
+    """`array[key]`, or None for a key that is not of ints, slices and new axes."""
     if (located := _located(array, key)) is None:
         return None
     parent, window, new_axes = located
@@ -312,14 +314,6 @@ def subscript(array: Tensor, key: object) -> Tensor | None:
         return None if any(x is ... for x in (key if type(key) is tuple else [key])) else Tensor(window(parent.value))
     view = View.of_padded(parent, Link(window, window.layout, window.write, is_fixed=False), {})
     return View.of_padded(view, gather, {"key": new_axes}) if None in new_axes else view
-
-
-def of_plain(array: np.ndarray, key: object) -> Tensor:
-    """`array[key]`. A view is read-only, as a write to it could not reach the plain array."""
-    whole = Tensor(array)
-    whole.setflags(write=False)
-    found = subscript(whole, key) if is_handled(whole, key) else None
-    return cast(Tensor, whole[key] if found is None else found)
 
 
 def leading(array: Tensor, count: Tensor) -> Tensor:
@@ -331,78 +325,11 @@ def assign(array: Tensor, key: object, new: object) -> bool:
     """Do `array[key] = new`, if `subscript` knows such a key."""
     if (window := window_of(new)) is not None and window.owner is array and window.key is key:
         return True  # The last step of `x[key] += y`, which has already written through the view.
-    if (chosen := _Chosen.of(array, key)) is not None:
-        return chosen.write(unwrap(as_array(new)), accumulates=False)
     if (located := _located(array, key)) is None or None in located[2]:
         return False
     located[1].write(located[0], unwrap(as_array(new)))
     return True
 
 
-def add_at(array: Tensor, key: object, new: object) -> bool:
-    """Do `np.add.at(array, key, new)`, if the key has padded indices."""
-    chosen = _Chosen.of(array, key)
-    return chosen is not None and chosen.write(unwrap(as_array(new)), accumulates=True)
-
-
 def has_padded_index(key: object) -> bool:
     return any(map(is_padded, key if type(key) is tuple else [key]))
-
-
-class _Chosen(NamedTuple):
-    """`array[key]`, where the key has padded arrays of indices. In their padding they point at the first entry."""
-
-    array: Tensor
-    key: Key
-    indices: list[Tracer]
-    counts: tuple[Tracer | None, ...]
-    sizes: Shape
-
-    @classmethod
-    def of(cls, array: Tensor, key: object) -> _Chosen | None:
-        if (
-            not has_padded_index(key)
-            or is_padded(array)
-            or type(array.value) not in (Tracer, np.ndarray)
-            or not array.size
-        ):
-            return None
-        parts = key if type(key) is tuple else (key,)
-        is_operand = [is_padded(x) and x.dtype.kind in "iu" or _is_index(x) for x in parts]
-        is_static = [
-            x is None or x is ... or type(x) is slice and Tensor not in map(type, (x.start, x.stop)) for x in parts
-        ]
-        if not all(map(operator.or_, is_operand, is_static)):
-            return None
-        operands = [unwrap(x) if is_padded(x) else integer(x) for x, flag in zip(parts, is_operand) if flag]
-        if (common := aligned([np.int64(x) if type(x) is int else x for x in operands])) is None:
-            return None
-        shape = np.broadcast_shapes(*[x.shape for x in common[0]])
-        indices = [masked(arithmetic.cast(x, np.int64), common[1], shape) if x.shape else x for x in common[0]]
-        entries = tuple(INDEX if flag else x for x, flag in zip(parts, is_operand))
-        found = select(entries, array.shape, [x.shape for x in indices])
-        counts = (None,) * found.index_axis + common[1] + (None,) * (len(found.shape) - found.index_axis - len(shape))
-        return cls(array, entries, indices, counts, found.shape)
-
-    def read(self) -> Tensor:
-        data = gather(self.array.value, *self.indices, key=self.key)
-        return Tensor(padded(masked(data, self.counts, self.sizes), self.counts))
-
-    def write(self, new: Array, accumulates: bool) -> bool:
-        whole = _recorder().own(self.array.value)
-        values = _fitted(new, whole, self.counts, self.sizes)
-        if values is None:
-            return False
-        values = masked(np.broadcast_to(values, self.sizes), self.counts, self.sizes)
-        if accumulates:
-            self.array.overwrite(scatter_add(whole, values, *self.indices, key=self.key))
-            return True
-        if self.counts[0] is None or any(len(x.shape) > 1 for x in self.indices):
-            return False
-        # Padding could not be written harmlessly, so the entries are set one by one.
-        rows = [values, *(np.broadcast_to(x, self.sizes[:1]) for x in self.indices)]
-        specs = [COUNT, whole, *(Spec(x.shape[1:], x.dtype) for x in rows)]
-        body, _ = stage_function(lambda _, *operands: [np.False_, update(*operands, key=self.key)], specs)
-        params = {"carries": 2, "sequences": len(rows), "length": self.sizes[0], "reverse": False}
-        self.array.overwrite(for_loop(self.counts[0], whole, *rows, body=body, **params)[1])
-        return True

@@ -82,15 +82,16 @@ class Limits:
         if any(term.kind == "write" and _window(term) for term in terms) or self.counts:
             self.counts.update(count for term in terms if term.kind == "write" for count in _window(term).values())
             for term in terms:
-                self.ahead[term] = frozenset(self.counts.intersection(term.inputs)).union(
-                    *map(self.ahead.get, term.inputs)
-                )  # type: ignore[arg-type]
+                own = frozenset(self.counts.intersection(term.inputs))
+                self.ahead[term] = own.union(*(self.ahead[x] for x in term.inputs))
             self._visit(root)
 
     def of(self, term: Term) -> Counts:
         """The counts for the nest of a stored term: along the axes that it sums or writes, or else along its own."""
         if not self.counts:
             return {}
+        if term.scope.parent is None:  # It runs once, and gains more from tiles and threads, which need a fixed end.
+            return _window(term) if term.kind == "write" else {}
         own = {axis: count for axis, count in self.demands.get(term, {}).items() if count in self.ahead[term]}
         if term.kind == "write" and len(term.inputs) > 2:
             return (support(term.inputs[1]) if term.params[1] else {}) | _window(term)

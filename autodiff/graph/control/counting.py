@@ -18,11 +18,17 @@ from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node
 from autodiff.graph.stage import Stage, extract
+from gradients import Op
 from gradients.base.arithmetic import add, greater, greater_equal, less, less_equal, multiply, negative, subtract
 from gradients.traced import Array
 
 # `op(x, y)` is `(x - y + bias >= 0) == sense`.
-_COMPARISONS = {less: (0, False), less_equal: (-1, False), greater: (-1, True), greater_equal: (0, True)}
+_COMPARISONS: dict[Op, tuple[int, bool]] = {
+    less: (0, False),
+    less_equal: (-1, False),
+    greater: (-1, True),
+    greater_equal: (0, True),
+}
 
 
 class Ending(NamedTuple):

@@ -141,7 +141,7 @@ def repeat(test: Callable[..., Any], step: Callable[..., Sequence[Any]], state: 
     """`while test(*state): state = step(*state)`, for Python functions that may close over traced values."""
     sides = [stage_function(lambda *values: [test(*values)], state), stage_function(step, state)]
     functions, captured = join_sides(sides, len(state))
-    count, params = as_for_loop([*state, *captured], *functions.values(), len(state))
+    count, params = as_for_loop([*state, *captured], functions["if_true"], functions["if_false"], len(state))
     return for_loop(count, *state, *captured, **params)[1:]
 
 

@@ -101,7 +101,9 @@ def _with_parts_promoted(
 
     def indices(part: Part) -> list[Any]:
         # A loop of no passes must not fail on an index that it would never use.
-        return [where(count > 0, fixed[x], 0) if isinstance(count, Traced) else fixed[x] for x in part.indices]
+        return [
+            where(np.greater(count, 0), fixed[x], 0) if isinstance(count, Traced) else fixed[x] for x in part.indices
+        ]
 
     state = [gather(x, *indices(parts[at]), key=parts[at].key) if at in parts else x for at, x in enumerate(initial)]
     axes = {at: part.axis for at, part in parts.items() if part.axis is not None}

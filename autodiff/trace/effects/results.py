@@ -22,6 +22,7 @@ from autodiff.trace.guards import kinds, tables
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.guards.outside import Outside
 from autodiff.trace.guards.text import Texts
+from autodiff.trace.padded import Padded
 from autodiff.trace.tracer import Tracer
 from gradients import Traced
 
@@ -172,10 +173,13 @@ class Results:
 
     def _tensor(self, tensor: Tensor) -> str:
         code = self._numbers(tensor.value)
-        is_array = not tensor.shape and isinstance(tensor, np.ndarray)
+        is_array = not tensor.ndim and isinstance(tensor, np.ndarray)
         return f"{self._constant(np.array)}({code})" if is_array else code
 
     def _numbers(self, value: Any) -> str:
+        if type(value) is Padded:
+            ends = ", ".join(":" if count is None else f":{self._numbers(count)}" for count in value.counts)
+            return f"{self._numbers(value.data)}[{ends}].copy()"
         value = live_value(value)
         if not isinstance(value, Traced):
             return f"{self._constant(value.copy())}.copy()" if type(value) is np.ndarray else self._constant(value)

@@ -1,6 +1,7 @@
 """The stand-ins for outer arrays of every kind, and for the holders that keep them. Each is guarded by its buffers.
 
 plain array, memmap       an input
+one whose length varies   see `lengths`
 views of one buffer       if one is written to: one input for the buffer, and the same views of that
 subclass of ndarray       a mirror on an input, with the stand-ins of its attributes
 array of objects          a copy that holds the stand-ins of its items, and must stay as it is
@@ -23,6 +24,7 @@ from autodiff.trace.guards import kinds, tables
 from autodiff.trace.guards.checks import Declined, Source
 from autodiff.trace.guards.containers import Floats
 from autodiff.trace.guards.hints import Retrace
+from autodiff.trace.guards.lengths import VaryingLengths
 from gradients.traced import Array
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ def _is_part(array: np.ndarray, owner: np.ndarray) -> bool:
 class Arrays:
     def __init__(self, outside: Outside) -> None:
         self._outside, self._checks = outside, outside.checks
+        self.lengths = VaryingLengths(outside)
         self._unchanged: list[tuple[str, Callable[[], bool]]] = []
 
     def adopt(self, array: Array, source: Source) -> Array:
@@ -74,6 +77,8 @@ class Arrays:
         if array.dtype.kind not in "biufc":
             outside.pin(array, source)  # Text, dates and records stay as they are, and cannot be written to.
             return outside.remember(array, source, np.broadcast_to(array, array.shape))
+        if (padded := self.lengths.stand_in(array, source)) is not None:
+            return outside.remember(array, source, padded, (array.shape[1:], array.dtype))
         owner = owner_of(array)
         if owner is array or id(owner) not in outside.hints.shared_buffers or not _is_part(array, owner):
             return outside.remember(array, source, outside.inputs.array(array, source), (array.shape, array.dtype))
@@ -116,6 +121,7 @@ class Arrays:
         return outside.remember(table, source, copy, peers=type(table))
 
     def finish(self) -> None:
+        self.lengths.finish()
         for label, is_unchanged in self._unchanged:
             if not is_unchanged():
                 raise Declined(f"changes {label}", passing=True)

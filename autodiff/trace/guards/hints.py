@@ -24,6 +24,11 @@ class Hints:
     """The ints that the last trace read."""
     lengths: dict[str, int] = field(default_factory=dict)
     """Those of the containers that traces have read."""
+    rows: dict[str, set[int]] = field(default_factory=dict)
+    """The lengths that each array has had."""
+    padded: dict[str, bool] = field(default_factory=dict)
+    """True for an array whose length keeps changing. False if the trace needs that length even so."""
+    is_restless: bool = False  # Whether the plans so far have served few calls since the last trace.
     growing: dict[int, bool] = field(default_factory=dict)
     """By id, for one call: True for a container that gains items. False if the trace reads all of it even so."""
     unseen: list[object] = field(default_factory=list)

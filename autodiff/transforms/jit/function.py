@@ -35,6 +35,7 @@ from gradients import Error
 from gradients.errors import line_of
 
 _MOST_ENTRIES = 16
+_SETTLED = 32  # A plan that has served so many calls has repaid its exact shapes.
 _PATIENCE = 16  # After so many calls in a row on the tape, even the guards are tried on one call in `_REST` only.
 _REST = 8
 
@@ -184,6 +185,7 @@ class Jitted(Transformed, Generic[P, R], hides_frames=False):  # A warm call has
         streak, self._streak = self._streak, 0
         if not self._budget.allows(streak, is_path=bool(path or self._last_refusal)):
             return None, self._unsettled(path or (misses[0] if misses else None))
+        self._hints.is_restless = streak < _SETTLED
         if any(miss.on_floats for miss in misses):
             self._style.floats = Floats.ALL
         while True:

@@ -12,7 +12,7 @@ import numpy as np
 from autodiff.capture.handles import TENSORS, TRACED, survey_call
 from autodiff.capture.observer import Driver, Use
 from autodiff.tensor.tensor import Tensor
-from autodiff.trace import cursors, lists, padded_calls, sequences, slices
+from autodiff.trace import cursors, lists, padded_calls, sequences, slices, subscripts
 from autodiff.trace.driver import FrameDriver
 from autodiff.trace.guards.kinds import is_generator
 from autodiff.trace.guards.watcher import Watcher
@@ -76,9 +76,9 @@ class TraceObserver(Watcher):
         if type(owner) in (list, tuple):
             return lists.look_up(owner, key) if type(key) is Tensor or lists.is_packed(owner) else None
         if type(owner) in TENSORS and slices.is_handled(owner, key):
-            return slices.subscript(owner, key)
+            return subscripts.read(owner, key)
         if type(owner) is np.ndarray and owner.dtype.kind in "biufc" and slices.is_traced_key(key):
-            return slices.of_plain(owner, key)
+            return subscripts.read_plain(owner, key)
         self._tracing.touch([owner], deep=False)
         return None
 
@@ -90,7 +90,7 @@ class TraceObserver(Watcher):
             return False
         self._hand_over([value, key])
         self._tracing.blur.require_float(owner)  # An array of ints would truncate the value.
-        return self._generalises and slices.is_handled(owner, key) and slices.assign(owner, key, value)
+        return self._generalises and slices.is_handled(owner, key) and subscripts.write(owner, key, value)
 
     def shortcut(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return padded_calls.call(function, args, kwargs) if self._generalises else None

@@ -84,7 +84,9 @@ def _simpler(style: Style, tracing: Tracing) -> Style | None:
     """The style to try after an error, if there is one: a stand-in cannot go everywhere that the real thing can."""
     outside, hints = tracing.outside, tracing.outside.hints
     integers = [found.source.label for found in outside.inputs if type(found.original) is int]
-    if any(hints.growing.values()):
+    if outside.arrays.lengths:
+        outside.arrays.lengths.fix()
+    elif any(hints.growing.values()):
         hints.growing = dict.fromkeys(hints.growing, False)
     elif outside.texts and hints.defers_text:
         hints.defers_text = False

@@ -25,14 +25,14 @@ def _filled(empty: np.ndarray, value: Array) -> Array:
     return updated(np.zeros_like(empty), ..., value)
 
 
-@composite(np.full, sample=lambda f, draw: f((2, 3), draw.array(draw.pick((), (3,)), complex=True)))
+@composite(np.full, gives_array=True, sample=lambda f, draw: f((2, 3), draw.array(draw.pick((), (3,)), complex=True)))
 def full(
     shape: Any, fill_value: Array, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
 ) -> Array:
     return _filled(np.empty(as_shape(shape), fill_value.dtype if dtype is None else dtype, order), fill_value)
 
 
-@composite(np.full_like, sample=lambda f, draw: f(draw.array((2, 3)), draw.array(())))
+@composite(np.full_like, gives_array=True, sample=lambda f, draw: f(draw.array((2, 3)), draw.array(())))
 def full_like(
     a: Array,
     fill_value: Array,
@@ -79,7 +79,10 @@ def arange(
     step = 1 if step is None else step
     dtype = dtype or np.result_type(*map(dtype_of, (start, stop, step)), np.intp)
     # Only the count is looked at, so compiled code serves every range of that length.
-    count = max(int(observe(np.ceil((stop - start) / step))), 0)
+    steps = np.ceil((stop - start) / step)
+    if fails(np.isfinite(steps) & np.isfinite(step)):
+        raise ValueError("arange: cannot compute length")
+    count = max(int(observe(cast(steps, np.intp))), 0)
     return cast(start + np.arange(count) * step, dtype)
 
 

@@ -120,7 +120,9 @@ def _margin(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
         ramp = np.linspace(0 if option is None else option, edge.squeeze(axis), width, False, False, x.dtype, axis)
         return backwards(ramp, axis)
     if mode in _STATISTICS:
-        edge = _STATISTICS[mode](x if option is None else cut(x, axis, max(size - int(option), 0)), axis, keepdims=True)
+        edge = _STATISTICS[mode](
+            x if option is None else cut(x, axis, max(size - int(np.round(option)), 0)), axis, keepdims=True
+        )
         edge = cast(np.rint(edge) if x.dtype.kind in "iu" else edge, x.dtype)
     if mode in _STATISTICS or mode == "edge" or size == 1:
         return np.broadcast_to(edge, shape)
@@ -144,7 +146,7 @@ def _sample_pad(f: Any, draw: Any) -> Any:
     )
 
 
-@composite(np.pad, sample=_sample_pad)
+@composite(np.pad, gives_array=True, sample=_sample_pad)
 def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
     if callable(mode):
         raise UnsupportedError("np.pad has no gradient with a function for its mode.", "use np.concatenate.")

@@ -184,7 +184,7 @@ def _sample_cov(f: Any, draw: Any) -> Any:
     return f(x, draw.pick(None, draw.array((4,))), **options), f(x.T, rowvar=False), f(x[0])
 
 
-@composite(np.cov, sample=_sample_cov)
+@composite(np.cov, gives_array=True, sample=_sample_cov)
 def cov(
     m: Array,
     y: Array | None = None,

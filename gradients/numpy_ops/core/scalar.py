@@ -172,7 +172,7 @@ def nan_to_num(
     return x
 
 
-@composite(np.real_if_close, handles=True, sample=lambda f, draw: f(draw.array((2,), complex=True)))
+@composite(np.real_if_close, gives_array=True, handles=True, sample=lambda f, draw: f(draw.array((2,), complex=True)))
 def real_if_close(a: Array, tol: float = 100) -> Array:
     if not is_complex(a):
         return a
@@ -208,7 +208,7 @@ def cardinal_sine(x: Array) -> Array:
     return sinc(x)
 
 
-@composite(np.i0, sample=lambda f, draw: f(draw.array()))
+@composite(np.i0, gives_array=True, sample=lambda f, draw: f(draw.array()))
 def i0(x: Array) -> Array:
     return bessel(x if x.dtype.kind == "f" else cast(x, float), order=0)
 

@@ -16,7 +16,7 @@ from gradients.families import Matrix
 from gradients.numpy_ops.linalg.matrices import conj
 from gradients.numpy_ops.linalg.solving import infer_same, solved_dtype
 from gradients.op import Flags
-from gradients.scipy_ops.linalg.routine import routine
+from gradients.scipy_ops.linalg.routine import one_by_one, routine
 from gradients.scipy_ops.linalg.systems import by_columns, sample_right_side
 from gradients.scipy_ops.linalg.wide_bands import factor_change
 from gradients.traced import Array, Spec, is_complex, zeros
@@ -40,16 +40,10 @@ def transposed_band(band: Array, upper: int) -> Array:
 
 
 def _evaluate_solve(band: np.ndarray, b: np.ndarray, upper: int, definite: bool) -> np.ndarray:
-    if band.ndim > 2 or b.ndim > 2:  # SciPy would loop too, and before 1.16 takes no batches.
-        out = np.empty(*_infer_solve(band, b))
-        band, b = (np.broadcast_to(x, out.shape[:-2] + x.shape[-2:]) for x in (band, b))
-        for problem in np.ndindex(out.shape[:-2]):
-            out[problem] = _evaluate_solve(band[problem], b[problem], upper, definite)
-        return out
     if definite and band.shape[-1] > 1:
         return linalg.solveh_banded(band[..., : upper + 1, :], b, check_finite=False)
     band, b = (x.astype(solved_dtype(band, b), copy=False) for x in (band, b))
-    if b.size and upper in (0, len(band) - 1) and band[upper].all():
+    if band.ndim == b.ndim == 2 and b.size and upper in (0, len(band) - 1) and band[upper].all():
         return linalg.get_lapack_funcs("tbtrs", (band, b))(band, b, "U" if upper else "L")[0]  # It need not factor.
     return linalg.solve_banded((band.shape[-2] - 1 - upper, upper), band, b, check_finite=False)
 
@@ -71,7 +65,9 @@ def _infer_solve(band: Any, b: Any, **params: Any) -> Spec:
     return Spec((*np.broadcast_shapes(band.shape[:-2], b.shape[:-2]), *b.shape[-2:]), solved_dtype(band, b))
 
 
-_solve: Matrix = Matrix("solve_banded", _evaluate_solve, pullback=_pull_solve, infer=_infer_solve, cores=(2, 2))
+_solve: Matrix = Matrix(
+    "solve_banded", one_by_one(_evaluate_solve, 2, 2), pullback=_pull_solve, infer=_infer_solve, cores=(2, 2)
+)
 
 
 def solve_band(band: Array, b: Array, upper: int, definite: bool = False) -> Array:
@@ -132,7 +128,7 @@ def solveh_banded(
 @routine(linalg.cho_solve_banded, sample=lambda f, draw: f(_sample_half(draw), sample_right_side(draw, 5)))
 def cho_solve_banded(cb_and_lower: Any, b: Array, overwrite_b: bool = False, check_finite: bool = True) -> Array:
     below, above = _both_halves(as_array(cb_and_lower[0]), cb_and_lower[1])
-    return solve_band(above, solve_band(below, b, 0), above.shape[-2] - 1)
+    return by_columns(lambda b: solve_band(above, solve_band(below, b, 0), above.shape[-2] - 1), b)
 
 
 def _pull_cholesky(g: Array, band: Spec, out: Array) -> Array:
@@ -157,7 +153,7 @@ def _pull_cholesky(g: Array, band: Spec, out: Array) -> Array:
 
 _cholesky = Matrix(
     "cholesky_banded",
-    lambda band: linalg.cholesky_banded(band, lower=True, check_finite=False),
+    one_by_one(lambda band: linalg.cholesky_banded(band, lower=True, check_finite=False), 2),
     _pull_cholesky,
     infer=infer_same,
 )

@@ -21,14 +21,14 @@ from gradients.op import Op
 from gradients.plain import confirmed
 from gradients.scipy_ops.following import followed
 from gradients.scipy_ops.linalg.equations import sylvester
-from gradients.scipy_ops.linalg.routine import routine
+from gradients.scipy_ops.linalg.routine import one_by_one, routine
 from gradients.scipy_ops.linalg.systems import cholesky, sample_definite, substitute
 from gradients.scipy_ops.linalg.tridiagonal import simple_pairs
 from gradients.traced import Array, Option, Spec, is_complex, observe
 
 _eigh = Decomposition(
     "scipy_eigh",
-    lambda a, lower, driver: tuple(linalg.eigh(a, lower=lower, driver=driver, check_finite=False)),
+    one_by_one(lambda a, lower, driver: tuple(linalg.eigh(a, lower=lower, driver=driver, check_finite=False)), 2),
     pullback=lambda *arguments, driver, **params: eigen.pull_eigh(*arguments, **params),
     infer=lambda a, lower, driver: eigen.eigh.infer(a, lower=lower),
     multiple=True,
@@ -36,14 +36,14 @@ _eigh = Decomposition(
 """SciPy's drivers do not give the vectors the signs that NumPy's do, which also work only in double precision."""
 _eig = Decomposition(
     "scipy_eig",
-    lambda a: tuple(cast(part, np.result_type(a, np.complex64)) for part in linalg.eig(a)),
+    one_by_one(lambda a: tuple(cast(part, np.result_type(a, np.complex64)) for part in linalg.eig(a)), 2),
     pullback=eigen.pull_eig,
     infer=eigen.eig.infer,
     multiple=True,
 )
 _svd = Decomposition(
     "scipy_svd",
-    lambda a, full, driver: tuple(linalg.svd(a, full, lapack_driver=driver)),
+    one_by_one(lambda a, full, driver: tuple(linalg.svd(a, full, lapack_driver=driver)), 2),
     pullback=singular.pull_svd,
     infer=lambda a, full, driver: singular.svd.infer(a, full=full),
     multiple=True,
@@ -165,7 +165,7 @@ followed(linalg.orth, lambda f, draw: f(draw_full_rank(draw, (4, 2))))
 
 _reference_values = Matrix(
     "generalised_eigenvalues",
-    lambda a, b: linalg.eigvals(a, b).astype(np.result_type(a, b, np.complex64)),
+    one_by_one(lambda a, b: linalg.eigvals(a, b).astype(np.result_type(a, b, np.complex64)), 2, 2),
     cores=(2, 2),
     differentiable=False,
 )
@@ -244,7 +244,7 @@ def svdvals(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> A
 
 _pivots = Matrix(
     "qr_pivots",
-    lambda a: linalg.qr(a, mode="r", pivoting=True, check_finite=False)[1],
+    one_by_one(lambda a: linalg.qr(a, mode="r", pivoting=True, check_finite=False)[1], 2),
     infer=lambda a: Spec((*a.shape[:-2], a.shape[-1]), np.dtype(np.int32)),
     differentiable=False,
 )

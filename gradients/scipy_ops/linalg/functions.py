@@ -16,7 +16,7 @@ from gradients.numpy_ops.linalg.solving import infer_same, solved_dtype
 from gradients.op import Flags
 from gradients.scipy_ops.following import followed
 from gradients.scipy_ops.linalg.equations import sylvester
-from gradients.scipy_ops.linalg.routine import routine
+from gradients.scipy_ops.linalg.routine import one_by_one, routine
 from gradients.traced import Array, Spec, may_vary, observe, zeros
 
 
@@ -24,7 +24,8 @@ def _evaluate(a: np.ndarray, function: str, arguments: tuple[float, ...]) -> np.
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     if not finite.all():
         return np.where(finite, _evaluate(np.where(finite, a, eye_like(a)), function, arguments), np.nan)
-    out = getattr(linalg, function)(a, *arguments)
+    plain = getattr(linalg, function)
+    out = plain(a) if function == "expm" else one_by_one(lambda matrix: plain(matrix, *arguments), 2)(a)
     if out.dtype.kind != a.dtype.kind:
         if np.abs(out.imag).max() > 1e3 * np.finfo(a.dtype).eps * np.abs(out).max():
             raise UnsupportedError(
@@ -97,7 +98,12 @@ def logm(A: Array) -> Array:
     return _function(_in_double(A), function="logm", arguments=())
 
 
-@routine(linalg.sqrtm, sample=_sample)
+def _sample_root(f: Any, draw: Any) -> Any:
+    root = _sample(f, draw)
+    return root if draw.dtype.kind == "c" else np.real(root)  # SciPy 1.15 may give a real root a complex dtype.
+
+
+@routine(linalg.sqrtm, sample=_sample_root)
 def sqrtm(A: Array) -> Array:
     return _sqrtm(_square(A))
 

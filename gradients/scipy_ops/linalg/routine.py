@@ -24,6 +24,22 @@ def _without_batches(sample: Sample) -> Sample:
     return lambda f, draw: sample(first_only(f), draw)
 
 
+def one_by_one(evaluate: Callable[..., Any], *cores: int) -> Callable[..., Any]:
+    """`evaluate` for a batch of problems, in the last `cores` axes of each operand. SciPy itself would loop too."""
+
+    def looping(*operands: np.ndarray, **params: Any) -> Any:
+        leading = np.broadcast_shapes(*[x.shape[: x.ndim - core] for x, core in zip(operands, cores)])
+        if not leading or 0 in leading:
+            return evaluate(*operands, **params)
+        spread = [np.broadcast_to(x, leading + x.shape[x.ndim - core :]) for x, core in zip(operands, cores)]
+        results = [evaluate(*[x[problem] for x in spread], **params) for problem in np.ndindex(leading)]
+        several = isinstance(results[0], tuple)
+        stacked = [np.reshape(part, leading + part[0].shape) for part in (zip(*results) if several else [results])]
+        return tuple(stacked) if several else stacked[0]
+
+    return looping
+
+
 def routine(function: Any, sample: Sample) -> Callable[[F], F]:
     """As `composite`. What it returns, for other stand-ins to call, neither checks nor overwrites."""
 

@@ -18,7 +18,7 @@ from gradients.numpy_ops.linalg.matrices import conj
 from gradients.numpy_ops.linalg.solving import solved_dtype
 from gradients.op import Flags
 from gradients.scipy_ops.following import followed
-from gradients.scipy_ops.linalg.routine import routine
+from gradients.scipy_ops.linalg.routine import one_by_one, routine
 from gradients.scipy_ops.linalg.systems import by_columns, sample_right_side
 from gradients.traced import Array, Spec, is_complex, zeros
 
@@ -75,7 +75,7 @@ def _pull_toeplitz_solve(g: Array, needed: Flags, operands: Sequence[Any], out: 
 
 _toeplitz_solve: Matrix = Matrix(
     "solve_toeplitz",
-    _evaluate_toeplitz_solve,
+    one_by_one(_evaluate_toeplitz_solve, 1, 2),
     pullback=_pull_toeplitz_solve,
     infer=lambda d, b: Spec(np.broadcast_shapes(d.shape[:-1], b.shape[:-2]) + b.shape[-2:], solved_dtype(d, b)),
     cores=(1, 2),

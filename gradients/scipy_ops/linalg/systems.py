@@ -18,7 +18,7 @@ from gradients.numpy_ops.linalg import solving
 from gradients.numpy_ops.linalg.matrices import adjoint, conj, eye_like, inexact, require_matrix, triangle
 from gradients.op import Flags
 from gradients.scipy_ops.following import beneath
-from gradients.scipy_ops.linalg.routine import routine
+from gradients.scipy_ops.linalg.routine import one_by_one, routine
 from gradients.traced import Array, Spec, fails
 
 
@@ -166,7 +166,7 @@ def _infer_lu(a: Any) -> tuple[Spec, Spec]:
 
 _lu = Matrix(
     "lu_factor",
-    lambda a: tuple(linalg.lu_factor(a, check_finite=False)),
+    one_by_one(lambda a: tuple(linalg.lu_factor(a, check_finite=False)), 2),
     pullback=_pull_lu,
     infer=_infer_lu,
     multiple=True,

@@ -18,7 +18,6 @@ from gradients.traced import Array, Traced, is_active, observe
 
 lists = private("scipy.sparse._csparsetools")
 tools = private("scipy.sparse._sparsetools")
-_sputils = private("scipy.sparse._sputils")
 _coo_base = private("scipy.sparse._coo", "_coo_base")
 _dok_base = private("scipy.sparse._dok", "_dok_base")
 
@@ -169,7 +168,11 @@ def listed_to_any_rank(strides: Any, count: int, rank: int, places: Any, values:
 def from_dense(self: Any, arg1: Any, *args: Any, **kwargs: Any) -> None:
     if isinstance(arg1, tuple) or not is_active(arg1) or as_array(arg1).dtype.kind not in "fc":
         return follow(_coo_base.__init__, self, arg1, *args, **kwargs)
-    dense = as_array(arg1)
+    dense, dtype = as_array(arg1), args[1] if len(args) > 1 else kwargs.get("dtype")
+    if dtype is not None and np.dtype(dtype).kind not in "fc":  # Whole numbers take no gradient, so zeros may go.
+        if np.dtype(dtype).kind == "b":
+            return follow(_coo_base.__init__, self, observe(dense.astype(bool)), *args, **kwargs)
+        return follow(_coo_base.__init__, self, dense, *args, **kwargs)
     note_zeros(dense)
     if dense.size > _KEPT_DENSE:
         return follow(_coo_base.__init__, self, dense, *args, **kwargs)
@@ -197,13 +200,6 @@ def insert_by_key(self: Any, row: int, column: int, x: Array) -> None:
 def insert_many_by_key(self: Any, rows: Any, columns: Any, x: Array) -> None:
     for row, column, value in zip(np.ravel(rows).tolist(), np.ravel(columns).tolist(), np.ravel(x)):
         insert_by_key(self, row, column, value)
-
-
-@beneath(_sputils.asmatrix)
-def as_matrix(data: Array, dtype: Any = None) -> Array:
-    """A tensor cannot be an `np.matrix`, whose `*` and indexing differ, so what follows has to be confirmed."""
-    data.note_tie()
-    return np.atleast_2d(data if dtype is None else data.astype(dtype))
 
 
 @beneath(lists.lil_fancy_set)

@@ -7,6 +7,7 @@ from scipy import special
 
 from gradients.base.arithmetic import cast, stop_gradient
 from gradients.base.selection import where
+from gradients.numpy_ops.core.moments import squared_size
 from gradients.traced import Array, Operand, fails
 
 
@@ -26,7 +27,7 @@ def sqeuclidean(u: Array, v: Array, w: Array | None = None) -> Array:
 
 
 def euclidean(u: Array, v: Array, w: Array | None = None) -> Array:
-    return np.linalg.norm(u - v, axis=-1) if w is None else _root(sqeuclidean(u, v, w), u, v)
+    return np.linalg.norm(u - v, axis=-1) if w is None else _root(_total(squared_size(u - v), w), u, v)
 
 
 def cityblock(u: Array, v: Array, w: Array | None = None) -> Array:
@@ -48,6 +49,8 @@ def minkowski(u: Array, v: Array, p: Operand = 2, w: Array | None = None) -> Arr
 
 
 def seuclidean(u: Array, v: Array, V: Array) -> Array:
+    if fails(~np.any(V < 0)):
+        raise ValueError("Input weights should be all non-negative")
     return euclidean(u, v, 1 / V)
 
 

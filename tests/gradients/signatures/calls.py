@@ -198,5 +198,6 @@ def _without_samples():
 SAMPLES = {
     name: (entry.function, entry.sample)
     for name, entry in gradients.table().items()
-    if entry.sample and entry.kind != "registered" and name.startswith(("numpy", "scipy"))
+    # A solver, which is `always` called, is held to its tolerance in `tests/solvers`.
+    if entry.sample and not entry.always and entry.kind != "registered" and name.startswith(("numpy", "scipy"))
 } | _without_samples()

@@ -34,9 +34,10 @@ _LEFT_OUT = {"like", "device", "workers", "plan", "rng", "seed", "xp"}
 
 _PERIODIC = re.compile(r"(a?round|fix|modf|unwrap|sinc|(sin|cos|tan|cot)dg|fresnel|ellip[ek]inc)$")
 _UNSAFE = re.compile(
-    r"(affine_transform|shift|zoom|rotate) (NaN|.*infinity|huge|large) of [^0]"
-    r"|(pinv|cond|polyfit|logm|fractional_matrix_power) (.*infinity|huge)"
-    r"|(_nc[ftx]|nc[ft]dtr|chndtr)\w* (tiny|small|huge|large|.*infinity|a zero)"
+    r"(affine_transform|shift|zoom|rotate) (NaN|.*infinity|huge|large|a zero) of [^0]"
+    r"|(pinv|cond|polyfit|logm|fractional_matrix_power) (.*infinity|huge|tiny)"
+    r"|(_nc[ftx]|nc[ft]dtr|chndtr|_invgauss|hyp1f1|hyperu|lpmv)\w* (tiny|small|huge|large|.*infinity|a zero)"
+    r"|co\w+2d no rows"
 )
 
 

@@ -96,7 +96,7 @@ class Call(Closer):
             return x
         _, *rest = self.fields(result, x)
         if isinstance(rest[0], dict) and "root" in rest[0]:
-            rest[0].root = x
+            rest[0]["root"] = x
         return result._make([x, *rest]) if hasattr(result, "_make") else (x, *rest)
 
     def run(self, function: Callable[..., Any] | None = None) -> Any:

@@ -168,8 +168,8 @@ class Kernel:
     @functools.cached_property
     def saturated(self) -> Kernel | None:
         """See `rewrites.saturated`."""
-        graph = self.graph and rewrites.saturated(self.graph)
-        return graph and Kernel.of(graph, self.native)
+        graph = rewrites.saturated(self.graph) if self.graph else None
+        return Kernel.of(graph, self.native) if graph else None
 
     def derived(self, key: Any, build: Callable[..., Array], likes: Sequence[Any]) -> Kernel:
         """The kernel of `build`, which calls this one, and is the same function whenever `key` is."""

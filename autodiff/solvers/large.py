@@ -19,7 +19,7 @@ from autodiff.transforms.sparse import sparse_blocks
 from gradients import Error, Op
 from gradients.base.arithmetic import stop_gradient
 from gradients.op import Flags
-from gradients.scipy_ops.sparse.factors import factorise
+from gradients.scipy_ops.sparse.factors import Factors, factorise
 from gradients.traced import Array
 
 _SAMPLED_ROWS, _LONGEST_MEAN_ROW = 32, 200
@@ -33,7 +33,8 @@ class _Jacobian:
 
     def __init__(self, residual: Kernel, operands: Sequence[Any], solver: str) -> None:
         self.call = call = Linearized(residual, operands, [True, *[False] * (len(operands) - 1)])
-        self.size, self.solver, self.factors = len(call.value), solver, None
+        self.size, self.solver = len(call.value), solver
+        self.factors: Factors | None = None
         rows = np.linspace(0, self.size - 1, _SAMPLED_ROWS).astype(int)
         if call.pattern(rows).nnz <= _SAMPLED_ROWS * _LONGEST_MEAN_ROW:
             with contextlib.suppress(Error):  # The rows that were not sampled may be too long.
@@ -43,7 +44,7 @@ class _Jacobian:
 
     def _factorise(self, matrix: Any) -> None:
         listed = sparse.coo_array(matrix)
-        self.factors = factorise(listed.data, *[x.astype(np.intp) for x in listed.coords], self.size)
+        self.factors = factorise(listed.data, listed.row, listed.col, self.size)
 
     def times(self, v: np.ndarray, transposed: bool = False) -> np.ndarray:
         return np.array(self.call.pull(v)[0] if transposed else self.call.push([v[None]])[0])
@@ -105,7 +106,7 @@ class LargeSystem:
         steps = newton_steps(
             lambda z: self.residual(z, *values), lambda r: rough.solve(r, tolerance=1e-4), x, rough.call.value
         )
-        total, sizes = sum(steps), np.abs(x) + np.max(np.abs(x))
+        total, sizes = np.sum(steps, axis=0), np.abs(x) + np.max(np.abs(x))
         moved = Linearized(self.residual, [x - total, *values], [True, *[False] * len(values)]).push([total[None]])[0]
         drift = np.max(np.abs(rough.solve(moved - rough.times(total), tolerance=1e-3))) / np.max(np.abs(total))
         verify(x, slack, sizes[None], steps[0][None], steps[1][None], drift if total.any() else 0, self.solver)

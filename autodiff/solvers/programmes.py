@@ -136,7 +136,7 @@ def _milp(call: Call) -> Any:
         or given
         and not isinstance(given[0], (optimize.LinearConstraint, tuple))
     )
-    blocks = []
+    blocks: list[Rows] = []
     for part in [given] if is_one else given or ():
         matrix, lower, upper = (part.A, part.lb, part.ub) if isinstance(part, optimize.LinearConstraint) else part
         is_equation = plain(doubles(lower)) == plain(doubles(upper))

@@ -118,3 +118,19 @@ def test_an_error_in_the_callback_is_the_users_own(finish):
     assert slope(np.float64(1.5)) == pytest.approx(-np.exp(-1.5), rel=1e-2)
     with pytest.raises(IndexError):
         slope(np.float64(2.5))
+
+
+@pytest.mark.parametrize("count", [1, 30], ids=["tangents", "adjoint"])
+@pytest.mark.parametrize("method", ["RK45", "BDF", "Radau"])
+def test_a_long_solve_keeps_checkpoints_in_place_of_its_path(method, count, monkeypatch):
+    def f(rates):
+        def forced(t, y):
+            return oscillator(t, y, np.mean(rates) * (t < 4 * rates[0]))
+
+        return np.sum(integrate.solve_ivp(forced, (0, 9), [2, 0], method, [0, 1, 8], rtol=1e-7, atol=1e-9).y ** 2)
+
+    fast, rates = ad.jit(ad.value_and_grad(f)), np.linspace(1, 2, count)
+    value, slopes = fast(rates)
+    monkeypatch.setattr("autodiff.solvers.ode.solving.WINDOW_BYTES", 1000)
+    assert fast(rates)[0] == value
+    np.testing.assert_allclose(fast(rates)[1], slopes, rtol=1e-4)

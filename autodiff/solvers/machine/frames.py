@@ -17,12 +17,13 @@ from autodiff.compiler.native.assembler import POINTER, Value
 from autodiff.graph.leaves import GuardFailed
 from autodiff.solvers.machine import bdf, drivers, explicit, radau, scans
 from autodiff.solvers.machine.language import Routines, View
-from autodiff.solvers.machine.records import RUNNING, Solver
+from autodiff.solvers.machine.records import PROGRESS, RUNNING, Solver
 
 if TYPE_CHECKING:
     from autodiff.runtime.plan import BoundPlan
     from autodiff.solvers.kernels import Kernel
 
+Checkpoint = tuple[dict[str, float], list[np.ndarray]]
 _LIBRARIES: dict[str, dict[str, Callable[[View], None]]] = {
     "explicit": {
         "trace": partial(drivers.trace, explicit),
@@ -79,11 +80,13 @@ class Frame:
     """One thread's memory for the loops of a `library`. Its kernels read `time`, `state`, `vector` and `values`."""
 
     def __init__(self, library: str, state: int, vector: int, likes: Sequence[Any]) -> None:
-        self.solver, self._loops = Solver(), _library(library)[1]
+        self.solver: Any = Solver()
+        self._loops = _library(library)[1]
         self.time, self.state, self.vector = np.zeros(()), np.zeros(state), np.zeros(vector)
         self.values = [np.zeros(x.shape, x.dtype) for x in likes]
         self._address = ctypes.addressof(self.solver)
         self._kept: list[np.ndarray] = []
+        self._allocated: list[np.ndarray] = []
         self.borrowed: list[np.ndarray] = []
         self._plans: dict[int, BoundPlan] = {}
         self._in_python: dict[str, tuple[Kernel, _InPython]] = {}
@@ -101,9 +104,20 @@ class Frame:
         for name, array in arrays.items():
             setattr(record, name, _pointer_at(id(array) + ARRAY_DATA))  # `array.ctypes` takes ten times as long.
 
-    def allocate(self, record: Any, name: str, *shape: int) -> np.ndarray:
-        self.point(record, **{name: (array := np.zeros(shape))})
+    def allocate(self, record: Any, name: str, *shape: int, dtype: type = float) -> np.ndarray:
+        self.point(record, **{name: (array := np.zeros(shape, dtype))})
+        self._allocated.append(array)
         return array
+
+    def save(self) -> Checkpoint:
+        return {name: getattr(self.solver, name) for name in PROGRESS}, [x.copy() for x in self._allocated]
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Go on from where a frame of the same kind was."""
+        for name, number in checkpoint[0].items():
+            setattr(self.solver, name, number)
+        for array, saved in zip(self._allocated, checkpoint[1], strict=True):
+            array[...] = saved
 
     def bind(self, name: str, kernel: Kernel, inputs: Sequence[np.ndarray], size: int) -> None:
         """Have the callee of this name evaluate `kernel`, whose result is `size` doubles, on some of the buffers."""

@@ -66,9 +66,9 @@ class View:
             return Array(slot[0], INDEX)
         return slot[0] if kind in (float, int) else View(slot.pointer, kind)
 
-    def __setattr__(self, name: str, value: Value | float) -> None:
+    def __setattr__(self, name: str, value: Any) -> None:
         is_flag = isinstance(value, Value) and value.type.element == "i1"
-        self._slot(name)[0] = value.cast("zext", "i64") if is_flag else value  # type: ignore[union-attr]
+        self._slot(name)[0] = value.cast("zext", "i64") if is_flag else value
 
 
 def _entrywise(operation: Callable[..., Value], *operands: Any) -> Entries:

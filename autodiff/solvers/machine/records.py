@@ -174,6 +174,10 @@ class Solver:
     origin: float
 
 
+PROGRESS = [name for name, kind in vars(Solver)["kinds"].items() if kind in (int, float)]
+"""The fields that, with the arrays, say how far a run has got."""
+
+
 @subroutine
 def seek(path: View, t: Value) -> None:
     """Make current the step that holds `t`. At a boundary that is the earlier one."""

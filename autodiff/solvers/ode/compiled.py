@@ -12,7 +12,7 @@ from autodiff.solvers.batches import SolverOp
 from autodiff.solvers.calls import Call
 from autodiff.solvers.kernels import Callback
 from autodiff.solvers.ode.flow import Flow, Problem, Recent
-from autodiff.solvers.ode.solving import Events, Method, Solution, Solver, states_at
+from autodiff.solvers.ode.solving import Events, Method, Solution, Solver
 from autodiff.solvers.ode.stepping import IMPLICIT, TIME
 from autodiff.trace.guards.checks import Declined
 from gradients import Error, Spec
@@ -95,7 +95,7 @@ class CompiledSolve:
     def _plain(self, times: Array | None) -> tuple[Array, ...]:
         def evaluate(given: np.ndarray, *operands: Any) -> tuple[Any, ...]:
             solution = self._solve(operands)
-            found = states_at(solution.path, given if times is None else self._reached(given, operands, solution))
+            found = solution.states_at(given if times is None else self._reached(given, operands, solution))
             return found, np.array(solution.counts)
 
         given = stop_gradient(np.stack([self.operands[0], self.end]) if times is None else times)
@@ -117,7 +117,7 @@ class CompiledSolve:
                 self.flow.recent.put(operands[: _OWN + self.solver.count], solution)
             first = [operands[0], solution.end] if times is None else given[:length]
             wanted = np.concatenate([first, *solution.event_times])
-            return wanted, states_at(solution.path, wanted), np.array(solution.counts), np.float64(solution.end)
+            return wanted, solution.states_at(wanted), np.array(solution.counts), np.float64(solution.end)
 
         given = np.zeros(1) if times is None else stop_gradient(times)
         [sizes] = SolverOp("solve_ivp", measure, [Spec((2 + count,), _INT)])(given, *self.operands)
@@ -146,7 +146,7 @@ class CompiledSolve:
 
     def states_at(self, times: Array) -> Array:
         def evaluate(times: np.ndarray, *operands: Any) -> tuple[np.ndarray]:
-            return (states_at(self._again(operands).path, times),)
+            return (self._again(operands).states_at(times),)
 
         specs = [Spec((len(times), self.flow.system.size), _FLOAT)]
         return SolverOp("dense output", evaluate, specs)(stop_gradient(times), *self.operands)[0]

@@ -16,7 +16,7 @@ from autodiff.solvers.implicit import slack_for, zero_of
 from autodiff.solvers.kernels import Callback, Kernel, doubles, packed, unpacked, value_of
 from autodiff.solvers.ode.compiled import CompiledSolve, can_compile
 from autodiff.solvers.ode.flow import Flow, Problem
-from autodiff.solvers.ode.solving import Method, states_at
+from autodiff.solvers.ode.solving import Method
 from autodiff.solvers.ode.stepping import EXPLICIT, IMPLICIT, TIME, System
 from autodiff.solvers.rehearsal import NotKept
 from autodiff.tensor.tensor import wrap
@@ -106,7 +106,7 @@ class DenseOutput:
     def _interpolate(self, times: np.ndarray, *operands: Any) -> tuple[np.ndarray]:
         if all(map(np.array_equal, operands, self._numbers)):
             return (packed(self._solution(times).T),)
-        return (states_at(self._ode.flow.solve(operands).path, times),)
+        return (self._ode.flow.solve(operands).states_at(times),)
 
     def __call__(self, t: Any) -> Any:
         t, ode, operands = doubles(t), self._ode, list(map(value_of, self._tensors))

@@ -17,8 +17,9 @@ import numpy as np
 
 from autodiff.solvers.attached import Pull, Unresolved, attach, provided
 from autodiff.solvers.batches import SolverOp
-from autodiff.solvers.ode.linear import Course, Linearisation
-from autodiff.solvers.ode.solving import Method, Solution, Solver, states_at
+from autodiff.solvers.ode.courses import Courses
+from autodiff.solvers.ode.linear import Linearisation
+from autodiff.solvers.ode.solving import Method, Solution, Solver
 from autodiff.solvers.ode.stepping import IMPLICIT, TIME, System
 from autodiff.solvers.slopes import cotangents, direction_count, from_directions
 from autodiff.tensor.batched import Batched, map_batch
@@ -74,7 +75,7 @@ class Recent:
             return self._found.get(key) if keep else self._drop(key)
 
     def _size(self, key: tuple[bytes, ...]) -> int:
-        return 2 * self._found[key].path.coefficients.nbytes + sum(map(len, key)) + 10_000
+        return 2 * self._found[key].windows[-1].path().coefficients.nbytes + sum(map(len, key)) + 10_000
 
     def _drop(self, key: tuple[bytes, ...]) -> Solution | None:
         self._bytes -= self._size(key) if key in self._found else 0
@@ -105,7 +106,7 @@ class Flow:
 
     def _agrees(self, solution: Solution, times: np.ndarray, states: np.ndarray, atol: np.ndarray) -> bool:
         allowed = _MOST_DISAGREEMENT * solution.peaks + 1e3 * atol
-        return bool(np.all(np.abs(states_at(solution.path, times) - states) <= allowed))
+        return bool(np.all(np.abs(solution.states_at(times) - states) <= allowed))
 
     def _solution(self, states: np.ndarray, times: np.ndarray, operands: Sequence[Any]) -> Solution:
         """The path of the solution that the user got. Another method may have met a pulse that ours misses."""
@@ -123,28 +124,20 @@ class Flow:
             "tighten rtol and atol, and limit the step size if the right-hand side has short pulses.",
         )
 
-    def _course(self, linear: Linearisation, states: np.ndarray, times: np.ndarray, operands: Sequence[Any]) -> Course:
-        t0, y0, end, atol, is_stiff = operands[:_OWN]
-        solution, values, rtol = self._solution(states, times, operands), operands[_OWN:], self.method.rtol
+    def _along(self, linear: Linearisation, fixed: Sequence[Any], solve: Callable[[Courses], Any]) -> Any:
+        """`fixed` are the states, their times and the operands."""
+        states, times, t0, y0, end, atol, is_stiff, *values = fixed
+        solution, stepper = self._solution(states, times, fixed[2:]), self.method.stepper(is_stiff)
         # A state that lies wholly under its absolute tolerance is too rough to linearise about.
-        while 0 < (excess := (rtol * solution.peaks / (atol + 1e-300)).max()) < 0.1:
+        while 0 < (excess := (self.method.rtol * solution.peaks / (atol + 1e-300)).max()) < 0.1:
             atol = atol * excess
             solution = self.solve([t0, y0, end, atol, is_stiff, *values])
-        floor = (1e-8 * solution.peaks + (1e-20 * solution.peaks.max() or 1e-12 * (not atol.all()))) * rtol
-        atol = np.maximum(atol, floor)
-        stops, jumps = linear.survey.run(solution.path, solution.path.times, values)
-        return Course(
-            self.method.stepper(is_stiff), solution.path, stops, jumps, atol, solution.peaks + atol / rtol, values
-        )
-
-    def _along(self, linear: Linearisation, fixed: Sequence[Any], solve: Callable[[Linearisation, Course], Any]) -> Any:
-        """`fixed` are the states, their times and the operands."""
         try:
-            return solve(linear, self._course(linear, fixed[0], fixed[1], fixed[2:]))
+            return solve(Courses(linear, solution, stepper, atol, values))
         except Unresolved:
             if not linear.saturated:
                 raise
-        return solve(linear.saturated, self._course(linear.saturated, fixed[0], fixed[1], fixed[2:]))
+        return solve(Courses(linear.saturated, solution, stepper, atol, values))
 
     def _linearisation(self, needed: Flags, values: Sequence[Any]) -> Linearisation:
         if needed not in self._linearisations:
@@ -160,10 +153,7 @@ class Flow:
         """The slopes, and whether a jump moved. `fixed` are the states and then the operands."""
 
         def evaluate(initial: np.ndarray, directions: np.ndarray, *fixed: Any) -> Any:
-            def push(linear: Linearisation, course: Course) -> Any:
-                return linear.push(course, fixed[1], initial, directions), np.bool_(bool(course.jumps))
-
-            return self._along(linear, fixed, push)
+            return self._along(linear, fixed, lambda courses: courses.push(fixed[1], initial, directions))
 
         specs = Spec((len(fixed[1]), *initial.shape), _FLOAT), Spec((), np.dtype(bool))
         return self._op("its slopes", evaluate, *specs, pullback=pullback)(initial, directions, *fixed)
@@ -175,13 +165,13 @@ class Flow:
         def evaluate(g: np.ndarray, *fixed: Any) -> Any:
             if not g.any():
                 return (np.zeros(size + linear.count),)
-            return (self._along(linear, fixed, lambda linear, course: linear.pull(course, fixed[1], g, wants_state)),)
+            return (self._along(linear, fixed, lambda courses: courses.pull(fixed[1], g, wants_state)),)
 
         def push(tangents: Sequence[Array], needed: Flags, operands: Sequence[Any], out: Any) -> list[Any]:
             def pull(g: Sequence[Array], needed: Flags, operands: Sequence[Any], out: Any) -> list[Any]:
                 return [*np.split(self._adjoint(linear, True, g[0][:, 0], operands[2:])[None], [size], 1), *nothing[1:]]
 
-            slopes, _ = self._pushed(linear, *np.split(tangents[0][None], [size], 1), operands[1:], pullback=pull)
+            slopes, _ = self._pushed(linear, tangents[0][None, :size], tangents[0][None, size:], operands[1:], pull)
             return [slopes[:, 0], *nothing[1:]]
 
         return self._op("its adjoint", evaluate, Spec((size + linear.count,), _FLOAT), pullback=push)(g, *fixed)[0]

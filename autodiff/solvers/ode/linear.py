@@ -73,7 +73,7 @@ class Linearisation:
     @cached_property
     def saturated(self) -> Linearisation | None:
         rate = self.system.rate.saturated
-        return rate and Linearisation(System(rate, self.system.size), self.method, self.needed, self.likes)
+        return Linearisation(System(rate, self.system.size), self.method, self.needed, self.likes) if rate else None
 
     def tangent_rates(self, t: Array, y: Array, slopes: Array, directions: Array, *values: Any) -> Array:
         call = Linearized(self.system.rate, [t, y, *values], [False, True, *self.needed])
@@ -136,7 +136,7 @@ class Linearisation:
 
     def _follow(
         self,
-        frame: Stepper,
+        frame: _Follower,
         course: Course,
         times: np.ndarray,
         table: np.ndarray,
@@ -180,7 +180,8 @@ class Linearisation:
 
     def _with_own_sizes(self, frame: Stepper, course: Course, attempt: Callable[[Any, int], Any]) -> np.ndarray:
         """`attempt(factor, budget)` gives a result, and its size over the guess with that `factor`, or None."""
-        factor, found, budget = 1.0, None, _FIRST_BUDGET + _BUDGET_PER_STOP * len(course.stops)
+        factor: Any = 1.0
+        found, budget = None, _FIRST_BUDGET + _BUDGET_PER_STOP * len(course.stops)
         for _ in range(_MOST_SOLVES):
             if (outcome := attempt(factor, budget)) is None:
                 break  # After a first success, this is what rounding errors look like when they are all there is.

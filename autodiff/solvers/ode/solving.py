@@ -1,9 +1,9 @@
-"""Solving an ODE in machine code, step for step as `solve_ivp` does, and keeping the whole path."""
+"""Solving an ODE in machine code, step for step as `solve_ivp` does, and keeping its path or checkpoints."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from gradients.private import private
 _IVP = private("scipy.integrate._ivp.ivp")
 _TINY = 1e-300  # In place of an absolute tolerance of zero, where SciPy would divide zero by zero.
 _FIRST_CAPACITY = 32
+WINDOW_BYTES = 128 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,31 +49,54 @@ class Events(NamedTuple):
     directions: np.ndarray
 
 
+class Window(NamedTuple):
+    """A part of a solution, up to `end`. Unless it is the last, its `path()` is solved again from a checkpoint."""
+
+    end: float
+    path: Callable[[], Path]
+
+
 @dataclasses.dataclass
 class Solution:
     """`status` is that of `solve_ivp`, `counts` are its `nfev`, `njev` and `nlu`, and `peaks` the largest of `|y|`."""
 
-    path: Path
+    windows: list[Window]
     end: float
     status: int
     counts: tuple[int, int, int]
     peaks: np.ndarray
     event_times: list[list[float]]
 
+    def rows_by_window(self, times: np.ndarray) -> list[np.ndarray]:
+        """The positions in `times` that each window holds."""
+        ends = np.array([window.end for window in self.windows])
+        sign = np.sign(ends[-1] - ends[0])
+        places = np.searchsorted(sign * ends[:-1], sign * times)
+        return [np.flatnonzero(places == at) for at in range(len(ends))]
+
+    def states_at(self, times: np.ndarray) -> np.ndarray:
+        if len(self.windows) == 1:
+            return _states_at(self.windows[0].path(), times)
+        states = np.empty((len(times), len(self.peaks)))
+        for window, rows in zip(self.windows, self.rows_by_window(times)):
+            if len(rows):
+                states[rows] = _states_at(window.path(), times[rows])
+        return states
+
 
 class _Tracer(Stepper):
     capacity = _FIRST_CAPACITY
     levels: np.ndarray
 
-    def grown(self, path: Path | None) -> Path:
-        """Room for the steps to come, which starts with those of `path`."""
-        self.capacity *= 1 if path is None else 2
-        larger = Path(np.empty(self.capacity + 1), np.empty((self.capacity, self.terms, len(self.y))))
-        for old, new in zip(path or (), larger):
+    def make_room(self, capacity: int, earlier: Sequence[np.ndarray] = ()) -> Path:
+        """For so many steps, which start with those of the `earlier` path or else at the present time."""
+        path, output = Path(np.empty(capacity + 1), np.empty((capacity, self.terms, len(self.y)))), self.solver.output
+        path.times[0], self.solver.capacity = self.solver.t, capacity
+        for old, new in zip(earlier, path):
             new[: len(old)] = old
-        self.borrow(self.solver.output, times=larger.times, coefficients=larger.coefficients)
-        self.solver.capacity = self.capacity
-        return larger
+        output.steps, output.terms, output.size = output.steps if earlier else 0, self.terms, len(self.y)
+        self.borrow(output, times=path.times, coefficients=path.coefficients)
+        return path
 
 
 class Solver:
@@ -100,22 +124,33 @@ class Solver:
     ) -> Solution:
         events: list[list[float]] = [[] for _ in self.events.limits] if self.events else []
         if t0 == end:
-            return Solution(
-                Path(np.array([t0, t0 + abs(t0) + 1]), y0[None, None].copy()), end, 0, (0, 0, 0), abs(y0), events
-            )
-        with self._frames[name].lend(values) as frame:
-            solver, output, path = frame.solver, frame.solver.output, frame.grown(None)
-            frame.y[:], path.times[0], solver.end = y0, t0, end
+            still = Path(np.array([t0, t0 + abs(t0) + 1]), y0[None, None].copy())
+            return Solution([Window(end, lambda: still)], end, 0, (0, 0, 0), abs(y0), events)
+
+        def begin(frame: _Tracer) -> None:
+            frame.y[:], frame.solver.end, frame.solver.max_step = y0, bound, min(max_step, self.method.max_step)
             np.maximum(atol, _TINY, out=frame.atol)
-            frame.start(t0, 1.0 if end > t0 else -1.0, self.method.first_step)
-            solver.max_step = min(max_step, self.method.max_step)
-            output.steps, output.terms, output.size = 0, frame.terms, len(y0)
+            frame.start(t0, 1.0 if bound > t0 else -1.0, self.method.first_step)
+
+        bound = end
+        prepare: Callable[[_Tracer], None] = begin
+        with self._frames[name].lend(values) as frame:
+            begin(frame)
+            solver, output, most = frame.solver, frame.solver.output, max(WINDOW_BYTES // (frame.terms * y0.nbytes), 4)
             if self.events:
                 frame.levels[1] = self.events.values.plain(t0, y0, *values[self.count :])
-            status = 0
+            path, status = frame.make_room(min(frame.capacity, most)), 0
+            windows: list[Window] = []
             while not status and solver.t != end:
-                if output.steps == frame.capacity:
-                    path = frame.grown(path)
+                if output.steps == most:
+                    windows.append(Window(solver.t, partial(self._resume, name, prepare, most, values)))
+                    prepare, path.times[0], output.steps = (
+                        partial(_Tracer.restore, checkpoint=frame.save()),
+                        solver.t,
+                        0,
+                    )
+                elif output.steps == solver.capacity:
+                    path = frame.make_room(min(2 * output.steps, most), path)
                 reason = frame.step("trace")
                 if reason == FAILED:
                     status, end = -1, solver.t
@@ -125,7 +160,16 @@ class Solver:
                         status, end = 1, stop
             path = Path(path.times[: output.steps + 1], path.coefficients[: output.steps])
             frame.capacity = max(_FIRST_CAPACITY, output.steps + output.steps // 4)
-            return Solution(path, end, status, (solver.nfev, solver.njev, solver.nlu), frame.peaks.copy(), events)
+            counts = solver.nfev, solver.njev, solver.nlu
+            return Solution([*windows, Window(end, lambda: path)], end, status, counts, frame.peaks.copy(), events)
+
+    def _resume(self, name: str, prepare: Callable[[_Tracer], None], steps: int, values: Sequence[Any]) -> Path:
+        with self._frames[name].lend(values) as frame:
+            prepare(frame)
+            path = frame.make_room(steps)
+            while frame.solver.output.steps < steps and frame.step("trace") != FAILED:
+                pass
+            return path
 
     def _handle_events(self, step: Path, levels: np.ndarray, found: list[list[float]], values: Sequence[Any]) -> Any:
         """Add the events of one step to `found`, as SciPy finds them. Returns the time of one that ends the solve."""
@@ -146,7 +190,7 @@ class Solver:
 _READERS = Frames(lambda values: Frame("reading", 0, 0, values))
 
 
-def states_at(path: Path, times: np.ndarray) -> np.ndarray:
+def _states_at(path: Path, times: np.ndarray) -> np.ndarray:
     states = np.empty((len(times), path.coefficients.shape[2]))
     with _READERS.lend(()) as frame:
         path.show(frame, frame.solver.output)

@@ -66,11 +66,10 @@ class Jacobian:
         width = band.below + band.above + 1
         band.stride, band.offset = (width - 1, band.below) if width < size else (size, 0)
         band.storage = size * min(width, size)
-        places, pivots = rows * band.stride + columns, np.zeros(2 * size, np.int64)
-        frame.point(band, order=self.order, picks=self.picks, places=places, pivots=pivots)
-        frame.point(
-            band, values=np.zeros(len(rows)), factors=np.zeros(3 * band.storage), scratch=np.zeros(2 * LANES * size)
-        )
+        frame.point(band, order=self.order, picks=self.picks, places=rows * band.stride + columns)
+        frame.allocate(band, "pivots", 2 * size, dtype=np.int64)
+        for name, length in {"values": len(rows), "factors": 3 * band.storage, "scratch": 2 * LANES * size}.items():
+            frame.allocate(band, name, length)
         band.colour_count = len(self.starts) - 1
         if is_exact:
             frame.bind("jacobian", self.kernel(), [frame.time, frame.state, *values], band.colour_count * size)

@@ -7,8 +7,9 @@ Python then simply goes on from where it was: the loop makes a pass as usual, or
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -210,13 +211,16 @@ class FrameDriver(Driver):
             answer = flag.assume(doomed[1])
         else:
             stop = self._meeting(point, point.sides)
-            arms = [lambda x=x: self._run(given(x), self._inner(stop=stop, in_arm=True)) for x in (True, False)]  # type: ignore[misc]
+            arms = [partial(self._arm, given(holds), stop) for holds in (True, False)]
             outcome = self._branch(point, flag, _live(position), arms)
             if type(outcome) is _Arrival:
                 return outcome
             answer = bool(outcome)
         variables[point.operand] = truth(answer)
         return None
+
+    def _arm(self, start: Position, stop: Point | None) -> _Arrival:
+        return self._run(start, self._inner(stop=stop, in_arm=True))
 
     def _meeting(self, point: Point, places: list[int]) -> Point | None:
         return point.machine.point_at(point.machine.flow.meeting(places, self.loop))
@@ -226,7 +230,7 @@ class FrameDriver(Driver):
         point: Point,
         flag: Tracer,
         variables: Variables,
-        arms: list[Callable[[], _Arrival]],
+        arms: Sequence[Callable[[], _Arrival]],
         usual: bool | None = None,
     ) -> _Arrival | bool:
         """Where both arms lead; or else the truth of `flag`, which is then guarded."""
@@ -245,7 +249,7 @@ class FrameDriver(Driver):
             return arrivals[-1].variables
 
         def trace() -> _Arrival:
-            merged = region.trace(flag, [lambda arm=arm: run(arm) for arm in arms])  # type: ignore[misc]
+            merged = region.trace(flag, [partial(run, arm) for arm in arms])
             first, second = arrivals[-2:]
             if first.point is not second.point or bool(first.exits) != bool(second.exits):
                 raise Unstructured("has a branch whose arms do not meet again")

@@ -102,7 +102,7 @@ def kind_of(x: object, value: object = None, pads: bool = False) -> Kind | None:
     """
     kind = type(x)
     if kind in PYTHON_NUMBERS:
-        number = cast(complex, x)
+        number = cast(float, x)
         if kind is int and abs(number) >= _EXACT:
             return None
         fits = kind in (int, float) and (abs(number) < 2**11 and number == np.float32(number) or abs(number) == np.inf)

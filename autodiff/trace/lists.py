@@ -99,7 +99,7 @@ def _flatten(item: object, leaves: list[object], containers: list[object]) -> Ha
     if kind in (list, dict, tuple) or isinstance(item, tuple) and hasattr(kind, "_make"):
         parts = item.values() if isinstance(item, dict) else cast(Iterable[object], item)
         keys = tuple(item) if isinstance(item, dict) else None
-        return kind, keys, tuple([_flatten(x, leaves, containers) for x in parts])
+        return cast(Hashable, (kind, keys, tuple([_flatten(x, leaves, containers) for x in parts])))
     leaves.append(item)
     return None
 
@@ -228,19 +228,13 @@ def _append(rows: Rows, item: object) -> None:
     if most >= rows.capacity:
         if not rows.capacity:
             raise Unstructured("appends to a list that has no room")
-        _require(_traced(rows.length) < rows.capacity)
+        _tracing().innermost.require(_traced(rows.length) < rows.capacity)
     _store(rows, rows.length, item)
     rows.length += 1
 
 
 def _traced(index: object) -> Tracer:
     return Kind((), np.dtype(np.int64)).fitted(unwrap(index), _tracing().innermost)
-
-
-def _require(flag: object) -> None:
-    """Guard `flag`, which fails only if the plain function raises IndexError, or a table is too small."""
-    recorder = _tracing().innermost
-    recorder.require(recorder.own(unwrap(flag)))
 
 
 def _store(rows: Rows, at: object, item: object) -> None:
@@ -278,12 +272,13 @@ def _place(rows: Rows, index: Any) -> object:
         index = rows.length + index
     elif low < 0:
         index = Tensor(np.where(_traced(index) < 0, _traced(index) + _traced(rows.length), _traced(index)))
-    if bounds(index)[1] < 0 or bounds(rows.length, index)[1] <= 0:
+    is_within = bounds(index)[1] >= 0 and bounds(rows.length, index)[1] > 0
+    if is_within and (bounds(index)[0] < 0 or bounds(rows.length, index)[0] <= 0):
+        with _tracing().innermost.deferring():
+            flag = (_traced(index) >= 0) & (_traced(index) < _traced(rows.length))
+        is_within = flag.assume(True)
+    if not is_within:
         raise IndexError("list index out of range")
-    if bounds(index)[0] < 0:
-        _require(_traced(index) >= 0)
-    if bounds(rows.length, index)[0] <= 0:
-        _require(_traced(index) < _traced(rows.length))
     return index
 
 
@@ -334,9 +329,7 @@ def is_worth_rolling(items: Sequence[object]) -> bool:
 
 
 def _is_index(key: object) -> bool:
-    return (
-        type(key) is int or type(key) in (Tensor, np.int64) and not np.ndim(key) and cast(Tensor, key).dtype.kind == "i"
-    )
+    return type(key) in (int, np.int64) or type(key) is Tensor and not key.shape and key.dtype.kind == "i"
 
 
 def _table(items: Sequence[object]) -> Rows | None:
@@ -355,7 +348,7 @@ def _table(items: Sequence[object]) -> Rows | None:
     is_settled = not any(type(x) is View for x in now.values) and len(owners) == sum(type(x) is Tracer for x in values)
     recorder = max(owners, key=lambda x: x.depth, default=tracing.outermost) if is_settled else tracing.innermost
     with recorder.recording():
-        rows = layout and _stacked(items, layout)
+        rows = None if layout is None else _stacked(items, layout)
     tracing.tables[id(items)] = key, recorder, rows
     return rows
 

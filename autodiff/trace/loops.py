@@ -62,7 +62,9 @@ class Loop(Region):
         """The variables after the loop. `body(variables, counter)` runs one pass."""
         self._count, self._body = count, body
         self.passes = max(count, 0) if type(count) is int else None
-        self._least, most = (1, math.inf) if count is None else bounds(count)
+        limits = (1, math.inf) if count is None else bounds(count)
+        self._least: float = limits[0]
+        most = limits[1]
         self.bound = None if most >= _LONGEST else max(int(most), 0)
         self._pads = self.tracing.trials.failures[self.point] > 0  # A shape may change just once, in the first pass.
         self._start(entry)
@@ -253,7 +255,7 @@ class Loop(Region):
         for at, slot in enumerate(slots):
             result = self._described(results[at], firsts[at], run.seen[at], outputs[at])
             if slot in self._steps and leaves is None:
-                passes = count if self._least >= 0 else np.maximum(cast(int, count), 0)
+                passes = cast(int, count) if self._least >= 0 else np.maximum(cast(int, count), 0)
                 result = self.outer.own(np.int64(0)) + firsts[at] + self._steps[slot] * passes
             results[at] = result
         fill(slots, [results[at] for at in range(len(slots))])

@@ -125,7 +125,7 @@ class Merger:
         for key in first.changes | second.changes:
             thing = first.base.objects[key]
             if type(thing) is not Tensor:
-                found[key] = self._contents(thing, *(cast(Contents, side.contents(thing)) for side in self.sides), 0)
+                found[key] = self._contents(thing, first.contents(thing), second.contents(thing), 0)
             elif self.old(thing) and (lost := self._written(thing)) is not None:
                 found[key] = Contents(None, (lost,))
         return found
@@ -221,7 +221,7 @@ class Merger:
         is_alike = (type(y) is kind or y is _DEAD) and depth < _DEEPEST
         if is_alike and issubclass(kind, tuple) and (kind is tuple or hasattr(kind, "_make")):
             items = [None if thing is _DEAD else Contents(None, cast(tuple[object, ...], thing)) for thing in (x, y)]
-            return tuple.__new__(kind, self._contents(model, *items, depth).values)
+            return tuple.__new__(kind, self._contents(model, items[0], items[1], depth).values)
         is_plain = kind in (list, dict, deque) or kinds.holds_only_attributes(kind) and contents(model) is not None
         outer = self.sides[0].recorder.tracing.is_outer
         if not (is_alike and is_plain and kind is not object) or outer(x) or outer(y):

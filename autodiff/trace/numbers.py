@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from autodiff.trace.guards.checks import Declined
 from autodiff.trace.integers import bounds
 from autodiff.trace.tracer import Tracer
 from gradients import Op
+from gradients.families import Elementwise
 from gradients.traced import dtype_of
 
 _WIDE = frozenset(map(np.dtype, (bool, np.int64, np.float64, np.complex128)))
 _LIMIT = 2**62  # Traced ints stay below it, so that a double can tell whether an op on them overflows.
-_IN_DOUBLES = {"power": np.power, "left_shift": lambda x, y: x * np.exp2(y)}
+_IN_DOUBLES: dict[str, Callable[..., Tracer]] = {"power": np.power, "left_shift": lambda x, y: x * np.exp2(y)}
 
 
 class NeedsRealNumbers(Declined):
@@ -25,7 +26,7 @@ class NeedsRealNumbers(Declined):
         super().__init__("takes Python's numbers where NumPy's behave otherwise", passing=True)
 
 
-def apply(recorder: Any, op: Op, operands: Sequence[Any], params: dict[str, Any], all_weak: bool) -> Any:
+def apply(recorder: Any, op: Elementwise, operands: Sequence[Any], params: dict[str, Any], all_weak: bool) -> Any:
     """An elementwise op, of whose operands some or all are Python numbers."""
     if all_weak and op.python_counts_bools and all(dtype_of(x).kind == "b" for x in operands):
         operands = [x.astype(np.int64).with_weakness(True) if type(x) is Tracer else int(x) for x in operands]

@@ -62,7 +62,8 @@ class _Total:
 
 def call(tracing: Tracing, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
     """The result of a call; or `AS_USUAL`, and the arguments with which it is then to be made."""
-    key, owner = id(function), getattr(function, "__self__", None)
+    key = id(function)
+    owner: Any = getattr(function, "__self__", None)
     if function is range and Tensor in map(type, args) and 0 < len(args) < 4:
         return cursors.make_range(*args), args
     is_counting = function is np.arange and 0 < len(args) < 4 and not kwargs and any(map(is_traced_index, args))
@@ -73,7 +74,7 @@ def call(tracing: Tracing, function: Any, args: tuple[Any, ...], kwargs: dict[st
     if key in cursors.ITERATORS and (cursor := _cursor(tracing, function, args, kwargs)) is not None:
         return cursor, args
     tracing.touch([function, owner, *args, *kwargs.values()])
-    first = args[0] if args else None
+    first: Any = args[0] if args else None
     if type(first) is cursors.Range and function is len:
         return cursors.at_least_zero(first.length()), args
     if _is_new_generator(first):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import traceback
 from collections.abc import Hashable, Sequence
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from autodiff.tensor.value import Value
 from autodiff.trace import active
@@ -41,10 +41,16 @@ class DeadArm(Unstructured):
     """The side `lacking` of a branch raises, or does what no plan can."""
 
 
+class Trial(Protocol):
+    """A loop or a branch that is being traced."""
+
+    point: Hashable
+
+
 class Abandon(Declined):
     """As `Unstructured`, for the loop or branch `region`, which may be further out."""
 
-    def __init__(self, reason: str, region: object) -> None:
+    def __init__(self, reason: str, region: Trial) -> None:
         super().__init__(reason, passing=True)
         self.region = region
 

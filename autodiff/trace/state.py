@@ -12,7 +12,7 @@ from enum import Enum
 from functools import partial
 from operator import is_
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, MethodWrapperType, UnionType
-from typing import NamedTuple, TypeGuard, TypeVar, cast
+from typing import Any, NamedTuple, TypeGuard, TypeVar, cast
 
 import numpy as np
 
@@ -141,7 +141,8 @@ def hold(tensor: Tensor, value: object) -> None:
         tensor.storage.written, tensor.storage.lent = True, tensor.storage.lent and type(value) is np.ndarray
 
 
-def _base(container: object) -> type:
+def _base(container: object) -> Any:
+    """The builtin class, whose methods a subclass may have overridden."""
     return next(base for base in (list, OrderedDict, dict, deque) if isinstance(container, base))
 
 

@@ -84,7 +84,7 @@ class Tracing:
 
     def touch(self, things: Sequence[object], deep: bool = True) -> None:
         """These are about to be used. A region could not undo what that does to an opaque object from before it."""
-        opaque = self.regions[-1].snapshots[-1].opaque if self.regions and self.regions[-1].snapshots else None
+        opaque = self.regions[-1].snapshots[-1].opaque if self.regions and self.regions[-1].snapshots else ()
         for thing in () if not opaque else within(things) if deep else things:
             if id(thing) in opaque:
                 self.journal.note_own_generator(thing)

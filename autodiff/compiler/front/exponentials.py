@@ -53,4 +53,4 @@ def exponential(*operands: Node) -> list[Node]:
     body, captured = stage_function(horner, [*third, _SERIES[0]])
     total = build_scan(body, [*map(zeros, third), _SERIES, *captured], len(third), 1, len(_SERIES))
     _, *total = repeat(lambda left, *_: np.any(left > 0), square, [squarings, *total])
-    return [np.all(is_moderate), total[-1].astype(dtype)]
+    return [is_moderate.all(), total[-1].astype(dtype)]

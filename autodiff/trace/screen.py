@@ -36,6 +36,7 @@ from gradients.errors import Site
 
 _UNROLLED_SEARCH = 8
 _SCALE_OF_A_KEY = 1e4
+_CONVERGED = 1e-13
 
 
 class Lane(enum.Enum):
@@ -129,6 +130,8 @@ class _Screen:
     def _rules(self, node: Node, operands: Sequence[Shadowed], state: State) -> Iterator[tuple[Lane, Rule]]:
         op, varying = node.op, [at for at, x in enumerate(operands) if x.shadows is not None]
         at, bound = varying[0], _bound(node)
+        # The residual of an iteration that has converged is a few roundings, or by chance exactly 0.
+        noise = _CONVERGED if node in self._in_open_loops or (node.site, "run") in state else 0.0
         if _is_ordering(node) and (node.site, "run") in state and not window(bound)[1]:
             yield Lane.TOLERANCES, partial(_search, state, node.site)
         if op in COMPARING_OPS and (node.inputs[0] is node.inputs[1] or bound is not None and not np.isfinite(bound)):
@@ -139,13 +142,13 @@ class _Screen:
                 yield Lane.TOLERANCES, _tolerance
         elif op in ORDERINGS and window(bound)[1]:
             self.expected |= {Lane.TOLERANCES} if node in self._in_open_loops else set()
-            yield Lane.TOLERANCES, partial(_fenced, at, *window(bound))
+            yield Lane.TOLERANCES, partial(_fenced, at, *window(bound), noise)
         elif op in ORDERINGS:
-            yield Lane.TIES, partial(_tie, None if self._has_conventions else op)
+            yield Lane.TIES, partial(_tie, None if self._has_conventions else op, noise)
             if bound is None and node.inputs[0].dtype.kind != "c":
                 yield Lane.TOLERANCES, _both_tiny
         elif op in COMPARING_OPS:
-            yield Lane.TIES, partial(_tie, None)
+            yield Lane.TIES, partial(_tie, None, noise)
         elif op.evaluate in decisions.SIGNS:
             if decisions.SIGNS[op.evaluate] in varying and node.dtype.kind == "f":
                 yield Lane.TIES, partial(_zero, decisions.SIGNS[op.evaluate])
@@ -154,7 +157,10 @@ class _Screen:
         elif _rounds_to_a_key(node):
             yield Lane.TIES, lambda here, there: np.isfinite(here[0])
         elif op.evaluate is np.ceil:
-            yield Lane.TIES, lambda here, there: _tie(None, _and(here, np.ceil(here[0])), _and(there, np.ceil(here[0])))
+            yield (
+                Lane.TIES,
+                lambda here, there: _tie(None, 0.0, _and(here, np.ceil(here[0])), _and(there, np.ceil(here[0]))),
+            )
         else:
             yield from ((Lane.TIES, partial(_zero, at)) for at in varying)
 
@@ -209,13 +215,13 @@ def _gap(operands: Sequence[Any]) -> Any:
     return operands[0] - operands[1] if len(operands) == 2 else operands[0]
 
 
-def _tie(ordering: Any, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+def _tie(ordering: Any, noise: float, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
     """With an `ordering`, a tie is harmless if the outcome holds on this side, as `x < 0` does for a zero."""
     tied = here[0] == here[1]
     if there is None:
         return tied
     gap = _gap(there)
-    broken = tied & (np.abs(gap) > 16 * float(np.finfo(gap.dtype).eps) * np.abs(there[0]))
+    broken = tied & (np.abs(gap) > 16 * float(np.finfo(gap.dtype).eps) * np.abs(there[0]) + noise)
     return broken if ordering is None else broken & (ordering(*here) != ordering(*there))
 
 
@@ -223,9 +229,11 @@ def _zero(at: int, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
     return here[at] == 0 if there is None else (here[at] == 0) & (there[at] != 0)
 
 
-def _fenced(at: int, centre: float, width: float, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+def _fenced(
+    at: int, centre: float, width: float, noise: float, here: Sequence[Any], there: Sequence[Any] | None
+) -> Any:
     inside = np.abs(here[at] - centre if centre else here[at]) <= width
-    return inside if there is None else inside & (np.abs(there[at] - here[at]) > width)
+    return inside if there is None else inside & (np.abs(there[at] - here[at]) > max(width, noise))
 
 
 def _regularised(at: int, tiny: float, throughout: bool, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
@@ -254,11 +262,11 @@ def _search(state: State, site: Site | None, here: Sequence[Any], there: Sequenc
     """As `tape.decisions` follows the margins of one line."""
     margin, faded = cast(np.sum(np.abs(_gap(here))), np.float64), FADING * state[site, "envelope"]
     state[site, "run"] = where(margin < CLOSING * state[site, "envelope"], state[site, "run"] + 1, 0)
-    state[site, "envelope"] = where(margin > faded, margin, faded)
+    state[site, "envelope"] = where((margin > faded) & (margin < np.inf), margin, faded)
     if there is None:
         return state[site, "run"] >= CLOSED
     # Where Newton's steps close in, their margins nearby close in too. A bisection's stay where they are.
     before, change = state[site, "change"], cast(np.sum(np.abs(_gap(there) - _gap(here))), np.float64)
-    state[site, "change"], state[site, "largest"] = change, np.maximum(state[site, "largest"], margin)
+    state[site, "change"], state[site, "largest"] = change, np.maximum(state[site, "largest"], state[site, "envelope"])
     noise = np.minimum(ROUNDED * state[site, "largest"], MOST_ROUNDED)
     return (state[site, "run"] >= CLOSED) & (10 * change > margin) & (change > 0.3 * before) & (change > noise)

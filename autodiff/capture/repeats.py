@@ -114,7 +114,7 @@ def repeatable(function: Any, run: Run) -> Run:
     if _is_generator(owner):
         return _drawing(run, lambda kwargs: owner)
     if name == "rvs" and hasattr(owner, "random_state"):  # One of SciPy's distributions.
-        return _drawing(run, lambda kwargs: kwargs.get("random_state") or owner.random_state)
+        return _drawing(run, lambda kwargs: kwargs.get("random_state") or function.__self__.random_state)
     if function is builtins.open:
         return _opening(run)
     return _silenced(run) if _writes(function, owner, name) else run

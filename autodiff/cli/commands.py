@@ -17,8 +17,9 @@ from autodiff.check.api import Arguments
 from autodiff.check.engines import choose_engine
 from autodiff.check.layout import Layout
 from autodiff.cli.errors import UsageError
-from autodiff.cli.output import Results, progress
+from autodiff.cli.output import progress
 from autodiff.cli.points import read_point
+from autodiff.cli.results import Results
 from autodiff.cli.targets import Loader
 from autodiff.differences.slopes import quietly
 from autodiff.tensor.trees import map_leaves

@@ -5,45 +5,17 @@ import re
 import sys
 import time
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from autodiff.check.report import Report, Verdict
+from autodiff.check.report import Report
 from autodiff.cli.errors import UsageError
+from autodiff.cli.results import Results
 
 QUIET_SECONDS = 1.0  # A check that ends sooner shows no progress bar, and does not pay for importing one.
 COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
-
-
-@dataclass
-class Results:
-    title: str
-    reports: dict[str, Report]
-    notes: list[str] = field(default_factory=list)
-    brief: bool = False  # Whether passes are only counted.
-
-    @property
-    def tally(self) -> Counter[str]:
-        return Counter(report.verdict for report in self.reports.values())
-
-    @property
-    def verdict(self) -> Verdict:
-        return "fail" if self.tally["fail"] else "inconclusive" if self.tally["inconclusive"] else "pass"
-
-    @property
-    def summary(self) -> str:
-        counts = ", ".join(f"{self.tally[verdict]} {verdict}" for verdict in COLOURS)
-        passed = [report.resolution for report in self.reports.values() if report]
-        return f"{self.verdict.upper()}: {counts}" + (f"; passes resolved to {max(passed):.1e}" if passed else "")
-
-    def shown(self) -> list[tuple[str, Report]]:
-        """The reports to give in full, each under its heading (none, if it is the only one)."""
-        alone = len(self.reports) == 1 and not self.brief
-        return [("" if alone else name, report) for name, report in self.reports.items() if not (self.brief and report)]
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 
 from autodiff.check.report import CurvePoint, Report, Status
-from autodiff.cli.output import Results
+from autodiff.cli.results import Results
 from autodiff.differences.problem import Array
 
 WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN = 640, 300, 64, 46, 16

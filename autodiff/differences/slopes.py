@@ -113,8 +113,8 @@ def _slope(assuming: Callable[[Array], Problem], size: int, position: int) -> tu
                 outcome = examine(line, goal)
         if outcome is None:
             return np.nan, np.nan
-        window = outcome.proof.window if isinstance(outcome, Fault) else outcome
-        estimate[position] += window.error / line.direction[0]
+        best = outcome.proof.window if isinstance(outcome, Fault) else outcome
+        estimate[position] += best.error / line.direction[0]
         if not isinstance(outcome, Fault):
             break
-    return float(estimate[position]), float(3 * line.bar(window) / abs(line.direction[0]))
+    return float(estimate[position]), float(3 * line.bar(best) / abs(line.direction[0]))

@@ -48,6 +48,9 @@ class Visitor(Protocol):
     def loop_state(self, body: Function, carries: int) -> State:
         """The first values of more entries, which last for one run of this loop."""
 
+    def leave(self, ended: State, state: State) -> None:
+        """That loop has `ended` with these values of them."""
+
 
 def walk(
     stage: Stage, function: Function, inputs: Sequence[Shadowed], visitor: Visitor, state: State
@@ -166,7 +169,8 @@ def _loop(stage: Stage, node: Node, operands: Sequence[Shadowed], visitor: Visit
     supply = iter(stage.apply(node.op, [*head, *middle, *fixed.pack(operands[moving:])], params))
     finals = carried.unpack(supply)
     last = dict(zip(first, supply))
-    state.update({key: last[key] for key in state})
+    state.update({key: last.pop(key) for key in state})
+    visitor.leave(last, state)
     if test:
         walk(stage, test, [*finals, *operands[carries:]], visitor, state)
     return [*finals, *stacked.unpack(supply)]

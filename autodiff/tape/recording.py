@@ -426,7 +426,7 @@ def _leave_equality_to_the_tape(op: Op, flag: Any) -> None:
     """Under `jit`, guard that a user's equality does not hold throughout. A plan cannot tell what that would hide."""
     inner = innermost(flag)
     if isinstance(inner, Traced) and not hasattr(inner, "stage") and isinstance(PINNED_SITE.get(), Test):
-        holds = np.all(inner if op is equal else ~inner)
+        holds: Any = np.all(inner if op is equal else np.logical_not(inner))
         if inner.size and holds.assume(False):
             raise UnsupportedError("A bare tape met an equality that holds.", "use ad.grad, which looks nearby.")
 

@@ -176,7 +176,7 @@ class Surroundings:
         return self._flips[step][id(group)]
 
     def count(self, group: Group, step: float) -> int:
-        return sum(np.count_nonzero(flips) for flips in self.flips(group, step))
+        return sum(int(np.count_nonzero(flips)) for flips in self.flips(group, step))
 
     def confines(self, group: Group, step: float) -> bool:
         """Whether the path is left on both sides, by the same entry."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from gradients import Entry, Op, Traced
 from gradients.base.arithmetic import equal, greater, greater_equal, less, less_equal, not_equal
-from gradients.errors import PINNED_SITE, user_site
+from gradients.errors import PINNED_SITE, Site, user_site
 
 T = TypeVar("T")
 
@@ -32,6 +32,11 @@ class Tolerance(Test):
     """That of a test of closeness, whose bound is thin however large it is."""
 
     __slots__ = ()
+
+
+def unmarked(site: Site | None) -> Site | None:
+    """The same place, for our own ops."""
+    return site and (site[0], site[1])
 
 
 def deciding(kind: type[Test], function: Callable[..., T], /, *args: object) -> T:

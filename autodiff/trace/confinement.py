@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from autodiff.graph.function import Function
+from autodiff.graph.function import Function, pinned
 from autodiff.tape.decisions import unrecorded
 from autodiff.tape.recording import Taped
+from autodiff.tensor.deciding import unmarked
 from autodiff.tensor.value import innermost
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.recorder import Recorder
 from autodiff.trace.screen import Lane, Screened, has_decisions, screened
 from gradients import Traced
-from gradients.errors import PINNED_SITE
 
 CONFINED = (
     "is at a tie, within a tiny tolerance or in a search, where only the tape can find the derivative. If this "
@@ -31,12 +31,9 @@ def replay_screened(recorder: Recorder, graph: Function, values: list[Any], leve
         found = screened(graph, varying, replayed)
     results = recorder.replay(found.function, values)
     for site, flag in zip(found.sites.values(), results[len(graph.outputs) :]):
-        token = PINNED_SITE.set(site and tuple(site))
-        try:
+        with pinned(unmarked(site)):
             if _holds(flag, False):
                 raise Declined(CONFINED, site, passing=True)
-        finally:
-            PINNED_SITE.reset(token)
     return results[: len(graph.outputs)]
 
 

@@ -26,13 +26,15 @@ from autodiff.graph.node import Node
 from autodiff.graph.shadows import Shadowed, State, lane, walk
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage
-from autodiff.tape import decisions
-from autodiff.tape.decisions import CLOSED, CLOSING, FADING, MOST_ROUNDED, NEGLIGIBLE, ROUNDED, THIN, window
+from autodiff.tape.decisions.decision import STEADY
+from autodiff.tape.decisions.margins import CLOSED, CLOSING, FADING, MOST_ROUNDED, NEGLIGIBLE, ROUNDED, THIN, window
+from autodiff.tape.decisions.screen import SELECTING, SIGNS, tests_truth
 from autodiff.tape.replay import DOUBLE, KINKED, SINGLE
-from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Test, Tolerance
+from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Test, Tolerance, unmarked
 from gradients.base.arithmetic import add, astype, cast, multiply, stop_gradient
 from gradients.base.selection import kink, where
 from gradients.errors import Site
+from gradients.traced import Operand
 
 _UNROLLED_SEARCH = 8
 _SCALE_OF_A_KEY = 1e4
@@ -46,7 +48,7 @@ class Lane(enum.Enum):
     TOLERANCES = "a step that leaves the widest guard"
 
 
-Rule = Callable[[Sequence[Any], Sequence[Any] | None], Any]
+Rule = Callable[[Sequence[Operand], Sequence[Operand] | None], Any]
 """`rule(operands, shadows)` marks the entries that pass the screen or, given shadows, those that confine the path."""
 
 
@@ -71,6 +73,7 @@ def screened(function: Function, varying: Sequence[bool], replayed: Collection[L
     repeats = Counter(node.site for node in function.nodes if _is_ordering(node))
     state |= _search_state(site for site, count in repeats.items() if count >= _UNROLLED_SEARCH)
     outputs = [x.value for x in walk(stage, function, values, screen, state)]
+    screen.leave(state, state)
     found = stage.finish(inputs, [*outputs, *(state[each] for each in screen.sites)])[0]
     return Screened(simplify(found) if screen.sites else function, screen.sites, screen.expected)
 
@@ -116,10 +119,15 @@ class _Screen:
                 sites += found
         return _search_state(sites)
 
+    def leave(self, ended: State, state: State) -> None:
+        for key, flag in list(ended.items()):
+            if isinstance(key, tuple) and key[1] == "latest":
+                state[Lane.TOLERANCES] = state[Lane.TOLERANCES] | flag
+
     def visit(self, node: Node, operands: Sequence[Shadowed], state: State) -> None:
         if not _may_decide(node) or node in self._of_rules:
             return
-        with pinned(node.site and tuple(node.site)):  # type: ignore[arg-type]
+        with pinned(unmarked(node.site)):
             here = [_plain(x.value) for x in operands]
             for each, rule in self._rules(node, operands, state):
                 self.sites.setdefault(each, node.site)
@@ -146,13 +154,17 @@ class _Screen:
         elif op in ORDERINGS:
             yield Lane.TIES, partial(_tie, None if self._has_conventions else op, noise)
             if bound is None and node.inputs[0].dtype.kind != "c":
-                yield Lane.TOLERANCES, _both_tiny
+                is_relative = any(x.op is multiply and window(_bound(x))[1] for x in node.inputs)
+                is_tolerance = is_relative or len(varying) == 1
+                if is_tolerance and node in self._in_open_loops and not node.shape:
+                    self.expected.add(Lane.TOLERANCES)
+                yield Lane.TOLERANCES, partial(_both_tiny, THIN if is_tolerance else NEGLIGIBLE)
         elif op in COMPARING_OPS:
             yield Lane.TIES, partial(_tie, None, noise)
-        elif op.evaluate in decisions.SIGNS:
-            if decisions.SIGNS[op.evaluate] in varying and node.dtype.kind == "f":
-                yield Lane.TIES, partial(_zero, decisions.SIGNS[op.evaluate])
-        elif op is add or op.evaluate in decisions.SELECTING:
+        elif op.evaluate in SIGNS:
+            if SIGNS[op.evaluate] in varying and node.dtype.kind == "f":
+                yield Lane.TIES, partial(_zero, SIGNS[op.evaluate])
+        elif op is add or op.evaluate in SELECTING:
             yield Lane.TOLERANCES, partial(_regularised, at, abs(bound), op is add)
         elif _rounds_to_a_key(node):
             yield Lane.TIES, lambda here, there: np.isfinite(here[0])
@@ -184,12 +196,12 @@ def _may_decide(node: Node) -> bool:
         return isinstance(node.site, Test) and any(x.dtype.kind in "fc" for x in node.inputs)
     if op is add:
         return isinstance(bound := _bound(node), float) and 0 < bound <= NEGLIGIBLE
-    if op.evaluate in decisions.SELECTING:
+    if op.evaluate in SELECTING:
         centre, width = window(_bound(node))
-        return op.evaluate in decisions.SIGNS or (width > 0 and not centre)
+        return op.evaluate in SIGNS or (width > 0 and not centre)
     if not (op.jumps or op is astype) or not any(x.dtype is not None and x.dtype.kind in "fc" for x in node.inputs):
         return False
-    return op.evaluate is np.ceil or decisions.tests_truth(op, node.params) or _rounds_to_a_key(node)
+    return op.evaluate is np.ceil or tests_truth(op, node.params) or _rounds_to_a_key(node)
 
 
 def _is_ordering(node: Node) -> bool:
@@ -207,15 +219,15 @@ def _plain(x: Node) -> Any:
     return x.params["value"] if x.op is constant else stop_gradient(x) if x.dtype.kind in "fc" else x
 
 
-def _and(operands: Sequence[Any] | None, other: Any) -> Any:
+def _and(operands: Sequence[Operand] | None, other: Any) -> Any:
     return operands and [operands[0], other]
 
 
-def _gap(operands: Sequence[Any]) -> Any:
+def _gap(operands: Sequence[Operand]) -> Any:
     return operands[0] - operands[1] if len(operands) == 2 else operands[0]
 
 
-def _tie(ordering: Any, noise: float, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+def _tie(ordering: Any, noise: float, here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
     """With an `ordering`, a tie is harmless if the outcome holds on this side, as `x < 0` does for a zero."""
     tied = here[0] == here[1]
     if there is None:
@@ -225,48 +237,62 @@ def _tie(ordering: Any, noise: float, here: Sequence[Any], there: Sequence[Any] 
     return broken if ordering is None else broken & (ordering(*here) != ordering(*there))
 
 
-def _zero(at: int, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+def _zero(at: int, here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
     return here[at] == 0 if there is None else (here[at] == 0) & (there[at] != 0)
 
 
 def _fenced(
-    at: int, centre: float, width: float, noise: float, here: Sequence[Any], there: Sequence[Any] | None
+    at: int, centre: float, width: float, noise: float, here: Sequence[Operand], there: Sequence[Operand] | None
 ) -> Any:
     inside = np.abs(here[at] - centre if centre else here[at]) <= width
     return inside if there is None else inside & (np.abs(there[at] - here[at]) > max(width, noise))
 
 
-def _regularised(at: int, tiny: float, throughout: bool, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+def _regularised(
+    at: int, tiny: float, throughout: bool, here: Sequence[Operand], there: Sequence[Operand] | None
+) -> Operand:
     zero = here[at] == 0
     zero = np.all(zero) if throughout and zero.shape else zero
     return zero if there is None else zero & (np.abs(there[at]) > tiny)
 
 
-def _tolerance(here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+def _tolerance(here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
     close = here[0] <= here[1]
     return close if there is None else close & (np.abs(there[0] - here[0]) > here[1])
 
 
-def _both_tiny(here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+def _both_tiny(thin: float, here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
     size = np.maximum(np.abs(here[0]), np.abs(here[1]))
-    inside = (size <= THIN) & (size > 0)
-    return inside if there is None else inside & (np.abs(_gap(there) - _gap(here)) > size)
+    inside = (size <= thin) & (size > 0)
+    if there is None:
+        return inside
+    stays = np.abs(np.minimum(np.abs(there[0]), np.abs(there[1])) - size) <= STEADY * size
+    return inside & stays & (np.abs(_gap(there) - _gap(here)) > size)
 
 
 def _search_state(sites: Iterable[Site | None]) -> State:
-    first = {"run": np.int64(0), "envelope": np.float64(0), "largest": np.float64(0), "change": np.float64(0)}
+    first: dict[str, Any] = {
+        "run": np.int64(0),
+        "envelope": np.float64(0),
+        "largest": np.float64(0),
+        "change": np.float64(0),
+    }
+    first["latest"] = np.False_
     return {(site, name): value for site in sites for name, value in first.items()}
 
 
-def _search(state: State, site: Site | None, here: Sequence[Any], there: Sequence[Any] | None) -> Any:
+def _search(state: State, site: Site | None, here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
     """As `tape.decisions` follows the margins of one line."""
     margin, faded = cast(np.sum(np.abs(_gap(here))), np.float64), FADING * state[site, "envelope"]
     state[site, "run"] = where(margin < CLOSING * state[site, "envelope"], state[site, "run"] + 1, 0)
     state[site, "envelope"] = where((margin > faded) & (margin < np.inf), margin, faded)
-    if there is None:
-        return state[site, "run"] >= CLOSED
-    # Where Newton's steps close in, their margins nearby close in too. A bisection's stay where they are.
-    before, change = state[site, "change"], cast(np.sum(np.abs(_gap(there) - _gap(here))), np.float64)
-    state[site, "change"], state[site, "largest"] = change, np.maximum(state[site, "largest"], state[site, "envelope"])
-    noise = np.minimum(ROUNDED * state[site, "largest"], MOST_ROUNDED)
-    return (state[site, "run"] >= CLOSED) & (10 * change > margin) & (change > 0.3 * before) & (change > noise)
+    flag = state[site, "run"] >= CLOSED // 2
+    if there is not None:
+        # Where Newton's steps close in, their margins nearby close in too. A bisection's stay where they are.
+        before, change = state[site, "change"], cast(np.sum(np.abs(_gap(there) - _gap(here))), np.float64)
+        state[site, "change"] = change
+        state[site, "largest"] = np.maximum(state[site, "largest"], state[site, "envelope"])
+        noise = np.minimum(ROUNDED * state[site, "largest"], MOST_ROUNDED)
+        flag = flag & (10 * change > margin) & (change > 0.3 * before) & (change > noise)
+    state[site, "latest"] = flag
+    return flag & (state[site, "run"] >= CLOSED)

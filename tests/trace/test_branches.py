@@ -231,7 +231,7 @@ def picks_between_arrays(p):
         return np.zeros(2) if r > 1 else d * (1 - r) ** 2
 
     total = sum(force(p[i : i + 2]) for i in range(5))
-    if total[0] > 0:
+    if total[0] > 0.01:
         total = np.array([total[1], -total[0]])
     return total @ p[:2]
 

@@ -58,7 +58,7 @@ class Approach:
         self.accuracy = line.around.steps.accuracy
         self.blur: dict[float, float] = {}
         """For each step from which the value reaches the point's: the limit's error, relative to the slopes."""
-        self.is_continuous = self.agrees_roughly = False
+        self.is_continuous = self.agrees_roughly = self.has_bridged = False
         self._stairs = 0
 
     def try_step(self, step: float) -> Blend | Ending:
@@ -133,6 +133,7 @@ class Approach:
             ends.append((float(limit.value), room, float(np.abs(near.gradient) @ np.abs(near.offset))))
         if self.bridges and len(ends) == 2 and abs(ends[0][0] - ends[1][0]) <= ends[0][1] + ends[1][1]:
             # The function is whole but for a window, within which it stands still: a hit that is near but not exact.
+            self.has_bridged = any(abs(value - line.here.value) > room for value, room, _ in ends)
             ends = [(value, room + reach, reach) for value, room, reach in ends]
         return [side for side, (value, room, _) in zip(sides, ends) if abs(value - line.here.value) <= room]
 

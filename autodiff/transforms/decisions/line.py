@@ -84,6 +84,19 @@ class Line:
                     return False
         return True
 
+    def is_seamless(self, wall: Wall) -> bool:
+        """Whether the value is continuous where the line leaves this guard: a narrow feature, and no special case."""
+        around, inside, outside = self.around, 1e-12 * wall.step, wall.step
+        with self.neighbours.no_trace(unless=around.replay.is_pure):
+            while outside > 1.0001 * inside:
+                middle = (inside * outside) ** 0.5
+                inside, outside = (inside, middle) if around.count(wall.group, middle) else (middle, outside)
+        first, second, beyond = self.at(0.999 * inside), self.at(1.001 * outside), self.at(2 * outside)
+        if not (first and second and beyond):
+            return False
+        missing = abs((beyond.gradient - self.here.gradient) @ second.offset)
+        return abs(self.unexplained(first, second)) <= 0.02 * missing and missing > 100 * self.rounding(second)
+
     def rounding(self, *samples: Sample) -> float:
         return 30 * self.eps * max(sample.size for sample in samples)
 

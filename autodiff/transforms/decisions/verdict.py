@@ -88,6 +88,8 @@ def _judge(line: Line, is_lenient: bool) -> Blend | None:
         raise refusal(line.walls, "The function gives another value when it is not differentiated.")
     approach = Approach(line, clashes=clashes, bridges=not is_lenient and not kinds <= EXACT)
     ending = _climb(line, approach)
+    if ending is not Ending.KEEP and all(_is_meant(line, wall, approach.has_bridged) for wall in line.walls):
+        return None
     if isinstance(ending, Blend) or ending is Ending.KEEP:
         return ending if isinstance(ending, Blend) else None
     only_ties = kinds == {Kind.TIE}
@@ -109,6 +111,15 @@ def _judge(line: Line, is_lenient: bool) -> Blend | None:
     if approach.is_continuous and (clashes or not only_ties):
         raise refusal(line.walls, "The slopes nearby have no limit that could be found accurately.")
     return None
+
+
+def _is_meant(line: Line, wall: Wall, is_off_centre: bool) -> bool:
+    """Whether a guard fences off a narrow piece of the function, such as a contact, whose own slope is right."""
+    if wall.kind is not Kind.GUARD or line.neighbours.call.recording.decisions.iterates(wall.group[0].site):
+        return False
+    with line.neighbours.no_trace(unless=line.around.replay.is_pure):
+        is_wide = not line.around.confines(wall.group, line.around.steps.usual / 10)
+    return (is_wide or is_off_centre) and line.is_seamless(wall)
 
 
 def _climb(line: Line, approach: Approach) -> Blend | Ending:

@@ -213,10 +213,19 @@ def normalised(a):
     return weights[0]
 
 
+def best_so_far(a):
+    best, place = np.inf, 0
+    for at, sample in enumerate(SAMPLES[:300]):
+        if (cost := (a - 2 - sample / 10) ** 2) < best:
+            best, place = cost, at
+    return best + a * SAMPLES[place]
+
+
 SAMPLES = np.random.default_rng(0).normal(size=2000)
 ORDINARY = {
     "Newton": newton,
     "relaxation": relaxation,
+    "a running minimum": best_so_far,
     "assertions": normalised,
     "a tie by construction": lambda a: np.sum(a * SAMPLES * (a * SAMPLES == np.max(a * SAMPLES))),
     "a diagonal of zeros": lambda a: np.sum(np.where((r := abs(a * (X[:, None] - X))) > 0, r, 1)),

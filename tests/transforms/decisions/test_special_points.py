@@ -283,6 +283,17 @@ def test_a_true_kink_or_jump_keeps_its_convention(f, expected):
     assert_allclose(ad.grad(f)(np.zeros(2)), expected, rtol=1e-14)
 
 
+@pytest.mark.parametrize("width", [1e-3, 1e-4, 3e-6])
+@pytest.mark.parametrize("place", [0.0, 0.5])
+def test_a_narrow_feature_keeps_its_own_slope(width, place):
+    def f(x):
+        depth = width - abs(x - 1)
+        return np.sin(x) + (depth**2 / width if abs(x - 1) < width else 0.0)
+
+    x = 1 + place * width
+    assert ad.grad(f)(x) == pytest.approx(np.cos(x) - 2 * (1 - place) * np.sign(place), rel=1e-6)
+
+
 def test_kinks_that_cancel_beside_a_true_one():
     f, twin = SPELLINGS["stable sigmoid"]
     for penalty in (lambda x: 9 * np.abs(x).sum(), lambda x: 9 * np.abs(ROWS @ x).sum()):

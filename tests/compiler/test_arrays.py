@@ -345,7 +345,10 @@ def test_fields_of_scattered_rows(rows, dtype, agrees, normal):
     def f(table, wide, index):
         picked = table[index]
         fields = [picked[:, k] * wide[:, k + 2] + wide[:, 3] for k in (0, 1, 2, 4, 5, 7, 8, 9, 10)]
-        return np.stack(fields, axis=1), np.sum(picked[:, 1:4] ** 2, axis=1)
+        totals = table[:, :4] * 1
+        np.add.at(totals, index // 9, picked[:, 1:5] * wide[:, :1])
+        np.add.at(totals[:, :3], index, np.sin(picked[:, :3]))
+        return np.stack(fields, axis=1), np.sum(picked[:, 1:4] ** 2, axis=1), totals
 
     agrees(f, normal(50, 11).astype(dtype), normal(rows, 13).astype(dtype), np.arange(rows) * 7 % 50)
 

@@ -127,7 +127,7 @@ class NestWriter:
                     for number in range(copies if row[0] == position else 0):
                         values = {at: state.text(self.nest.statements[x].value, number, True) for at, x in row.items()}
                         place = state.place(statement.buffer, statement.at, number)
-                        write_fields(self.out, self.memory.library, place, values)
+                        write_fields(self.out, self.memory.library, place, values, bool(statement.combine))
                 elif self.flushes[position] < level:
                     for number in range(copies):
                         self.accumulate(position, statement, number, state)

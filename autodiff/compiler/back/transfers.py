@@ -152,8 +152,10 @@ def read_fields(out: FunctionWriter, library: Library, place: MemoryLanes, field
     return _turned(out, vectors, place.dtype, place.width)
 
 
-def write_fields(out: FunctionWriter, library: Library, place: MemoryLanes, values: Mapping[int, str]) -> None:
-    """The inverse of `read_fields`."""
+def write_fields(
+    out: FunctionWriter, library: Library, place: MemoryLanes, values: Mapping[int, str], adds: bool
+) -> None:
+    """The inverse of `read_fields`. Scattered rows may be added to, and two lanes may then have the same one."""
     width, type = place.width, type_of(place.dtype, place.width)
     if not place.is_scattered:
         fields = [values.get(at, "zeroinitializer") for at in range(WIDEST_SHUFFLED_STRIDE)]
@@ -167,4 +169,6 @@ def write_fields(out: FunctionWriter, library: Library, place: MemoryLanes, valu
     vectors = _turned(out, [values.get(at, "zeroinitializer") for at in range(side)], place.dtype, place.width)
     for lane, own in enumerate(places):
         first = lane // side * side
-        write(out, library, own, out.shuffle(type, vectors[lane % side], range(first, first + side)))
+        row = out.shuffle(type, vectors[lane % side], range(first, first + side))
+        row = out.let(f"fadd {type_of(own.dtype, side)} {read(out, library, own)}, {row}") if adds else row
+        write(out, library, own, row)

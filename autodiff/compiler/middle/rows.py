@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from autodiff.compiler.middle.expressions import Affine, Expr, Index
+from autodiff.compiler.middle.expressions import Affine, Expr, Index, variables_of
 from autodiff.compiler.middle.program import Buffer, Nest
 from autodiff.compiler.native.host import host
 
@@ -65,7 +65,19 @@ def stored_rows(nest: Nest, vector: Expr | None, width: int) -> dict[int, Row[in
         places.setdefault(each.buffer.root, []).append(None if each.combine else each.buffer.address(each.at))
     apart = {root for root, own in places.items() if _are_apart(own, vector)}
     plain = [(at, each.buffer, each.at) for at, each in enumerate(nest.statements) if each.buffer.root in apart]
-    return {at: row for row in _rows(plain, vector, width, False) for at in row.values()}
+    # Scattered sums may be added in any order, as long as each lane's row is done before the next one's.
+    others = {each.buffer.root for each in nest.statements if each.combine != "add" or each.fresh}
+    sums = [
+        (at, each.buffer, each.at)
+        for at, each in enumerate(nest.statements)
+        if each.buffer.root not in others
+        and len(variables_of(each.at)) == len(nest.variables)
+        and stride_along(each.buffer.address(each.at), vector) is None
+    ]
+    # A load would have to wait for an earlier masked store to the same row, so only rows that fill a vector count.
+    whole = [row for row in _rows(sums, vector, width, True) if len(row) == 1 << max(row).bit_length()]
+    rows = [*_rows(plain, vector, width, False), *whole]
+    return {at: row for row in rows for at in row.values()}
 
 
 def _are_apart(addresses: list[Affine | None], vector: Expr) -> bool:

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -23,11 +23,12 @@ from autodiff.trace.deferred import Deferred, force, is_in_c_order, postponed, r
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.padded import Padded
 from autodiff.trace.selection import Selection
-from autodiff.trace.signals import Abandon, Lost, retrace_without
+from autodiff.trace.signals import Abandon, Lost, Trial, retrace_without
 from autodiff.trace.tracer import LARGE, NO_PARAMS, Tracer
 from gradients import INDEX, Op, Traced
 from gradients.base.arithmetic import equal, not_equal
 from gradients.errors import user_site
+from gradients.families import Elementwise
 from gradients.traced import spec_of
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def untaped(x: Any) -> Any:
 class Recorder:
     """That of a transform, a loop's body or a branch's arm lies within `outer`. The last two have a `region`."""
 
-    def __init__(self, tracing: Tracing, outer: Recorder | None = None, region: object = None) -> None:
+    def __init__(self, tracing: Tracing, outer: Recorder | None = None, region: Trial | None = None) -> None:
         self.tracing, self.outer, self.region = tracing, outer, region
         self.trace = Trace()
         if region is not None and outer is not None:
@@ -129,7 +130,7 @@ class Recorder:
         self.origins[node] = first
         return Tracer(node, postponed(first.known), self)
 
-    def loop_of(self, tracer: Tracer) -> object:
+    def loop_of(self, tracer: Tracer) -> Trial | None:
         """The outermost loop from one pass of which to the next `tracer` may differ, if any."""
         found, seen, pending = None, set[Node](), [tracer]
         while pending:
@@ -140,7 +141,7 @@ class Recorder:
                     found = recorder
                 origins = [untaped(recorder.origins[x]) for x in ancestors if x.op is placeholder]
                 pending += [x for x in origins if type(x) is Tracer]
-        return found and found.region
+        return None if found is None else found.region
 
     def own(self, value: Any) -> Tracer:
         """`value` as a tracer of this recorder."""
@@ -220,7 +221,7 @@ class Recorder:
         if len(nodes) == 2 and not deferred and nodes[0].shape != nodes[1].shape:
             deferred = nodes[0].size * nodes[1].size >= LARGE * 32  # It may be an outer product.
         if some_weak and op.family == "elementwise":
-            return numbers.apply(self, op, operands, params, all_weak)
+            return numbers.apply(self, cast(Elementwise, op), operands, params, all_weak)
         known, spec = self._deferred(op, nodes, values, params) if deferred else self._evaluated(op, values, params)
         made = self.trace.add(op, tuple(nodes), params, spec, user_site(3))
         passes = varies and op.differentiable

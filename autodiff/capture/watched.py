@@ -4,7 +4,7 @@ import sys
 from types import CellType
 from typing import Any
 
-from autodiff.capture import eager
+from autodiff.capture import eager, once
 from autodiff.capture.attributes import Owner
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.flags import is_flag
@@ -31,7 +31,9 @@ def left(x: Any, y: Any) -> Any:
     return x if is_plain and not (is_flag(y) and is_flag(x)) else Operand(x)
 
 
-updated = left
+def updated(x: Any, y: Any) -> Any:
+    once.before_write(x)
+    return left(x, y)
 
 
 def operand(x: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autodiff import capture
+from autodiff.capture import once
 from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import GuardFailed, constant
 from autodiff.graph.simplify import simplify
@@ -23,6 +24,7 @@ from autodiff.solvers.closures import holding, is_live, reachable, root_tensors
 from autodiff.solvers.symbols import graph_of
 from autodiff.tape.boundary import live_value, numeric
 from autodiff.tensor.tensor import Tensor, wrap
+from autodiff.trace import active
 from autodiff.trace.guards.checks import Declined
 from gradients import Spec, Traced, UnsupportedError
 from gradients.base.arithmetic import cast
@@ -84,7 +86,13 @@ class Callback:
 
     def followed(self, *values: Any) -> Any:
         handles = [wrap(x.copy() if type(x) is np.ndarray else x) for x in values]
-        return capture.call(self.function, *handles, *self.args, **self.kwargs)
+        if active.get() is None:
+            return capture.call(self.function, *handles, *self.args, **self.kwargs)
+        with once.standing_for_many((self.function, self.args, self.kwargs)) as block:
+            result = capture.call(self.function, *handles, *self.args, **self.kwargs)
+        if block.stop is not None:
+            raise Declined(f"has a solver's function that {block.stop.description}", block.stop.site, passing=True)
+        return result
 
     def results(self, *values: Any) -> list[Array]:
         result = self.followed(*values)

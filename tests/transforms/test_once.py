@@ -158,6 +158,7 @@ def test_a_cache_costs_one_example():
     assert_allclose(ad.vmap(f)(X), 3 * X + [0, 1, 1, 1, 1])
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("wrap", [lambda f: f, ad.jit])
 def test_an_error_in_one_example_is_that_examples_own(wrap):
     def root(v):
@@ -172,7 +173,13 @@ def test_an_error_in_one_example_is_that_examples_own(wrap):
         except IndexError:
             return 9.0
 
-    for f in (root, entry):
+    def logarithm(v):
+        try:
+            return math.log(v)
+        except ValueError:
+            return -9.0
+
+    for f in (root, entry, logarithm):
         mapped = wrap(ad.vmap(f))
         for x in (abs(X) / 2, X):
             assert_allclose(mapped(x), [f(v) for v in x])

@@ -12,6 +12,7 @@ import numpy as np
 from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.overrides.language import is_traced
 from autodiff.capture.unfollowed import call_compiled
+from gradients import Traced
 from gradients.arrays import as_array
 from gradients.base.shapes import as_shape
 from gradients.constants import stop_gradient
@@ -22,10 +23,15 @@ def _size(size: Any, *parameters: Any) -> Any:
     return (np.broadcast_shapes(*[x.shape for x in parameters]) or None) if size is None else size
 
 
+def _check_scale(scale: Any) -> None:
+    negative = np.any(scale < 0)
+    if (not isinstance(negative, Traced) or negative.assume(False)) and negative:  # A traced loop cannot look at it.
+        raise ValueError("scale < 0")
+
+
 def _scaled(standard: Callable[[Any], Any], loc: Any, scale: Any, size: Any) -> Any:
     loc, scale = as_array(loc), as_array(scale)
-    if np.any(scale < 0):
-        raise ValueError("scale < 0")
+    _check_scale(scale)
     return loc + scale * as_array(standard(_size(size, loc, scale)))
 
 
@@ -61,8 +67,7 @@ def _standard_gamma(method: Any, shape: Any, size: Any = None, dtype: Any = None
 
 def _gamma(method: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
     size = _size(size, as_array(shape), as_array(scale))
-    if np.any(as_array(scale) < 0):
-        raise ValueError("scale < 0")
+    _check_scale(as_array(scale))
     return as_array(scale) * _standard_gamma(method.__self__.standard_gamma, shape, size)
 
 

@@ -14,8 +14,9 @@ from autodiff.capture.handles import NUMBERS, peek
 from autodiff.capture.origins import special
 from autodiff.capture.overrides.language import is_traced, to_complex, to_float
 from autodiff.capture.resolver import DELEGATES, call_library, is_followed, override
+from autodiff.tensor.batched import Batched
 from autodiff.tensor.deciding import Tolerance, deciding
-from autodiff.tensor.tensor import as_python
+from autodiff.tensor.tensor import as_python, unwrap
 from gradients import find
 from gradients.traced import map_nested
 
@@ -97,7 +98,10 @@ def _declare(module: ModuleType, name: str, traced: Callable[..., Any], convert:
         values = [peek(x) for x in converted]
         if name != "rect" and not any(x is None for x in values):
             function(*values, **kwargs)  # For the ValueError or OverflowError that programs catch.
-        return map_nested(as_python, traced(*converted, **kwargs))
+        result = traced(*converted, **kwargs)
+        if type(unwrap(result)) is Batched and result.dtype.kind in "fc":
+            np.isfinite(result).assume(True)  # Otherwise each example is run by itself, and may raise.
+        return map_nested(as_python, result)
 
     if name not in ("atan2", "copysign", "fma", "fmod", "hypot", "isclose", "ldexp", "log", "pow", "rect", "remainder"):
         DELEGATES[id(function)] = ("__float__",)

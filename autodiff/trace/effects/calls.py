@@ -11,6 +11,9 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+import numpy as np
+
+from autodiff.capture.resolver import follow, is_followed
 from autodiff.capture.twins import NUMERIC_PACKAGES, is_twin
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace.effects import draws
@@ -24,6 +27,7 @@ from autodiff.trace.guards.hints import Retrace
 from gradients.traced import may_vary, traced_within
 
 NO_EFFECT: Any = object()
+_SAVERS = (np.save, np.savetxt, np.savez, np.savez_compressed)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _CACHE, _POP_TOP = dis.opmap["CACHE"], dis.opmap["POP_TOP"]
 
@@ -44,6 +48,11 @@ class Calls:
             return handler(function, run, args, kwargs)
         if (generator := draws.shared_generator(function, journal)) is not None:
             return draws.draw(journal, generator, function, args, kwargs)
+        if any(function is x for x in _SAVERS):
+            return self.unseen(Declined("writes a file"), function, args, kwargs)
+        generators = [x for x in (*args, *kwargs.values()) if id(x) in self._outside.adopted and kinds.is_generator(x)]
+        if generators and is_followed(function) and _is_within_library():
+            return follow(function)(*args, **kwargs)  # Its draws are then steps, where it could not be one itself.
         if purity.is_clock(function):
             return journal.read_clock(function, args)
         if purity.makes_generator(function):
@@ -63,14 +72,17 @@ class Calls:
         is_outer = id(callee) in self._outside.adopted or kinds.is_value(callee) or kinds.is_library_global(callee)
         if not (is_outer and all(map(self._can_be_passed, arguments))) or purity.needs_the_real_call(function, args):
             raise reason
-        if any(_is_numerical_library(frame) for frame in _frames() if _is_followed(frame)):
+        if _is_within_library():
             raise reason  # On plain data the tape would not follow that code, and so would make the call again.
         reason.withdraw()
         if any(may_vary(x) and x.dtype.kind in "fc" for x in traced_within(arguments)):
             raise Declined(f"{reason.reason}, and passes it a differentiated value", passing=True)
         are_scalars = all(kinds.is_value(x) or type(x) is Tensor and x.is_scalar for x in arguments)
-        if are_scalars and self._outside.hints.postpones_calls and self._is_statement():
-            return self._journal.postpone(f"calls {kinds.name_of(function)}", function, args, kwargs, reaches=function)
+        only_reads = are_scalars or any(function is x for x in _SAVERS)
+        if only_reads and self._outside.hints.postpones_calls and self._is_statement():
+            return self._journal.postpone(
+                f"calls {kinds.name_of(function)}", function, args, kwargs, reaches=(function, args[:1])
+            )
         return self._journal.call_unseen(reason, function, args, kwargs)
 
     def _can_be_passed(self, thing: Any) -> bool:
@@ -94,7 +106,7 @@ class Calls:
         before, seeded = shared and state_of_generator(shared), []
         watches = sys.getprofile() is None
         if watches:
-            sys.setprofile(lambda frame, event, callee: callee is os.urandom and seeded.append(_is_numpys(frame)))
+            sys.setprofile(lambda frame, _, callee: seeded.append(_is_numpys(frame)) if callee is os.urandom else None)
         try:
             result = run()
         finally:
@@ -118,8 +130,10 @@ def _is_followed(frame: FrameType) -> bool:
     return is_twin(frame.f_code) or ".driver" in frame.f_code.co_varnames
 
 
-def _is_numerical_library(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in NUMERIC_PACKAGES
+def _is_within_library() -> bool:
+    """Whether NumPy's, SciPy's or pandas' own Python is being followed."""
+    modules = [str(frame.f_globals.get("__name__")) for frame in _frames() if _is_followed(frame)]
+    return any(module.partition(".")[0] in NUMERIC_PACKAGES for module in modules)
 
 
 def _has_handler(frame: FrameType) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.capture.overrides.draws import generator_method
 from autodiff.capture.resolver import resolve
-from autodiff.tensor.tensor import Tensor, unwrap
+from autodiff.tensor.tensor import Tensor, as_python, unwrap
 from autodiff.trace.effects.journal import Journal
 from autodiff.trace.guards import kinds, purity
 from autodiff.trace.guards.checks import Declined
@@ -18,6 +18,7 @@ from autodiff.trace.guards.outside import Sampler
 from gradients.traced import may_vary, traced_within
 
 _DESCRIPTION = "draws random numbers"
+_PICKS = ("choice", "permutation", "shuffle")
 
 
 def shared_generator(function: Any, journal: Journal) -> Any:
@@ -59,10 +60,17 @@ def draw(journal: Journal, generator: Any, function: Any, args: tuple[Any, ...],
     if name == "shuffle" or any(may_vary(x) or id(x) not in inputs for x in traced):
         rewritten: Callable[..., Any] | None = generator_method(_Drawing(journal, function))
         if rewritten is not None and (name != "choice" or any(map(may_vary, traced))):
-            return rewritten(*args, **kwargs)
+            return _as_pythons(rewritten(*args, **kwargs)) if name not in _PICKS else rewritten(*args, **kwargs)
     if any(may_vary(x) and x.dtype.kind in "fc" for x in traced) or kwargs.get("out") is not None:
         raise Declined(f"{_DESCRIPTION} by {name}, in a way that has no rule", passing=True)
     return journal.draw(generator, function, args, kwargs)
+
+
+def _as_pythons(draw: Any) -> Any:
+    """One number from a distribution is a Python float."""
+    if type(draw) is not Tensor or not draw.is_scalar:
+        return draw
+    return as_python(draw) if draw.may_vary() else Tensor(draw.value.with_weakness(True))
 
 
 def _shuffle(journal: Journal, method: Any, x: Any, axis: int = 0) -> None:

@@ -49,8 +49,8 @@ def finish(tracing: Tracing, journal: Journal, returned: Any) -> Ending:
     results.is_storing = False
     result = results.code(returned)
     values = dict(results.outputs)
-    for effect in (*journal.steps, *journal.postponed):
-        values |= effect.arguments.outputs
+    for arguments in (*(x.arguments for x in journal.steps), *(x.arguments for x in journal.postponed)):
+        values |= arguments.outputs
     graph = tracing.outermost.finish([*values.values(), *(found.current() for found in written)])
     tracing.shadows.require_unread(graph)
     _require_useful_inputs(tracing, graph)

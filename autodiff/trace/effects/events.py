@@ -24,7 +24,8 @@ _SPAN = 2**32  # A link is the number of a call times this, plus that of an even
 _numbers = itertools.count()
 _running: weakref.WeakValueDictionary[int, Events] = weakref.WeakValueDictionary()
 Site = tuple[Callable[..., Any], Callable[[], Any] | None]
-"""What takes an event's operands, and what gives the generator if it draws. Otherwise it gives a call to make later."""
+"""What takes an event's operands, and what gives its generator (None for a clock). Output has only the first, which
+gives a call to make later."""
 
 
 class Events:
@@ -52,7 +53,7 @@ class Events:
         make, generator_of = self._sites[site]
         if generator_of is None:
             return None
-        if (generator := generator_of()) not in self._states:
+        if (generator := generator_of()) is not None and generator not in self._states:
             self._log.save(generator)
             self._states[generator] = state_of_generator(generator)
         return make(*operands)

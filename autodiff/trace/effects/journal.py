@@ -122,6 +122,10 @@ class Journal:
         return self._result(self._add(description, arguments, arguments.call(function, args, kwargs)), function)
 
     def read_clock(self, function: Any, args: tuple[Any, ...]) -> Any:
+        if self.tracing.regions:
+            once.before_effect("reads a clock")
+            arguments = Arguments(self.outside)
+            return self._events("reads a clock").add(arguments, arguments.call(function, args, {}), sample=0.0)
         result = self.step("reads a clock", function, args, {})
         self.steps[-1].clock = f"s{len(self.steps) - 1}"
         return result

@@ -162,7 +162,7 @@ class Output:
             message, category = resolve(str)(message), type(message)
         category = category or UserWarning
         own = [entry for entry in warnings.filters if not any(entry is outer for outer in self._filters)]
-        action, pattern, _, module, line = next((x for x in own if issubclass(category, x[2])), (None,) * 5)
+        action, pattern, module, line = next(((*x[:2], *x[3:]) for x in own if issubclass(category, x[2])), (None,) * 4)
         if action == "ignore" and not (pattern or module or line):
             return
         if action or warnings._showwarnmsg_impl is not self._showing:  # type: ignore[attr-defined]

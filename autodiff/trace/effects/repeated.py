@@ -110,13 +110,13 @@ class Chain:
         outside.on_mutable(self.latest)
 
     def add(self, arguments: Arguments, call: str, generator: Any = None, sample: Any = None) -> Tensor | None:
-        """A draw from `generator` that gives the like of `sample`; or output, for which `call` gives a callable."""
-        site, source = len(self._sites), None if generator is None else f"lambda: {arguments.code(generator)}"
+        """A clock or a draw from `generator`, which gives the like of `sample`; or else output, as a callable."""
+        site, source = len(self._sites), None if sample is None else f"lambda: {arguments.code(generator)}"
         self._definitions += arguments.definition(f"e{site}", call)
         self._entries.append(f"(e{site}, {source})")
-        self._sites.append((arguments.function(call), None if generator is None else lambda: generator))
+        self._sites.append((arguments.function(call), None if sample is None else lambda: generator))
         self.generators += [generator] * (generator is not None)
-        result = None if generator is None else _spec(sample)
+        result = None if sample is None else _spec(sample)
         operands = [x.as_strong() for x in (self.latest.value.value, *arguments.outputs.values())]
         with operands[0].recorder.tracing.innermost.deferring():
             link, *value = event(*operands, site=site, result=result)

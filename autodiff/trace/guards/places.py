@@ -40,7 +40,7 @@ class Places:
         self.read: dict[Hashable, Any] = {}  # The stand-in for what each place held when the call began.
         self.labels: dict[Hashable, str] = {}
         self.assigned: dict[Hashable, Assigned] = {}
-        self.names: set[str] = set()  # Of the attributes among those.
+        self.names: dict[str, None] = {}  # Of the attributes among those, in order.
 
     def stored(self, key: Hashable) -> Any:
         found = self.assigned.get(key)

@@ -104,7 +104,7 @@ class PlaceWatcher(Observer):
             return own
         names = f"tuple({self.checks.constant(kinds.attributes)}({source.code}))"
         self.checks.miss_if(f"{names} != {tuple(own)!r}", f"{source.label} has the same attributes")
-        stored = {key[1]: self._places.stored(key) for key in self._places.assigned if key_of(owner, "")[0] == _id(key)}
+        stored = {name: self._places.stored(key_of(owner, name)) for name in self._places.names}
         own |= {name: value for name, value in stored.items() if value is not UNSTORED}
         return {name: self.read_attribute(owner, name, value) for name, value in own.items() if value is not DELETED}
 
@@ -221,7 +221,7 @@ class PlaceWatcher(Observer):
                 return f"{plain}.__setattr__({source.code}, {name!r}, {code})"
             return f"{source.code}.{name} = {code}"
 
-        self._places.names.add(name)
+        self._places.names[name] = None
         holder = vars(owner) if isinstance(owner, ModuleType) else owner
         self._assign(key, value, Assigned(Place(), holder, label, statement), read_old)
         return UNSTORED
@@ -235,7 +235,3 @@ class PlaceWatcher(Observer):
             return None
         if label := self.outside.label_of(target):
             raise Declined(f"changes {label} ({how})", passing=True)
-
-
-def _id(key: Hashable) -> Hashable:
-    return key[0] if type(key) is tuple else None

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.sparse
 import scipy.stats
 
@@ -362,6 +363,39 @@ def a_stored_object_that_refers_to_itself():
 
 
 @COMPILED.append
+def a_chain_of_reactions_with_a_deadline():
+    rng = np.random.default_rng(0)
+
+    def f(x):
+        start, t, count = time.time(), 0.0, 10
+        while t < 5 and time.time() - start < 1e6:
+            rate = abs(x[0]) * count + 1
+            t += rng.exponential(1 / rate)
+            count += 1 if rng.random() < 1 / rate else -1
+        return t, count
+
+    return f, rng.random
+
+
+@COMPILED.append
+def scipy_with_a_shared_generator():
+    rng, gamma = np.random.default_rng(0), scipy.stats.gamma(2.0)
+    return lambda x: x * gamma.rvs(size=4, random_state=rng) + rng.multivariate_normal(x, np.eye(4)), rng.random
+
+
+@COMPILED.append
+def a_checkpoint_now_and_then():
+    file, model = io.BytesIO(), SimpleNamespace(step=0)
+
+    def f(x):
+        model.step += 1
+        if model.step % 3 == 0:
+            np.save(file, 2 * x)
+
+    return f, file.getvalue
+
+
+@COMPILED.append
 def a_lock():
     lock, tally = threading.Lock(), SimpleNamespace(calls=0)
 
@@ -515,6 +549,17 @@ def a_table_that_grows():
         return x * len(table)
 
     return f, table.to_numpy
+
+
+@ANY.append
+def a_counter_in_a_solvers_function():
+    tally = SimpleNamespace(calls=0)
+
+    def slope(t, y, rate):
+        tally.calls += 1
+        return -rate * y
+
+    return lambda x: scipy.integrate.solve_ivp(slope, (0, 1), [1.0], args=(x[0],)).y[0, -1], tally
 
 
 @ANY.append

@@ -81,7 +81,10 @@ def require_finite(result: Tracer) -> None:
 
 def holds(flag: Any) -> bool:
     """Whether `flag` holds. The answer is guarded."""
-    return bool(flag.recorder.batched or flag.assume(True) if type(flag) is Tracer else flag)
+    if type(flag) is Tracer and (recorder := flag.recorder.tracing.innermost) is flag.recorder and recorder.batched:
+        recorder.require(flag)  # A batch has no one answer, so only the plan can tell.
+        return True
+    return bool(flag.assume(True) if type(flag) is Tracer else flag)
 
 
 def require(flag: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable
 
 from autodiff.graph.function import Function
@@ -12,7 +13,7 @@ from autodiff.graph.stage import Log
 
 
 class Trace(Log):
-    """A loop is known by a `key` of its own. One that is left early stays open until a loop around it goes on."""
+    """A loop is known by its iterator, `key`. One that is left early is closed once that has been dropped."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -21,16 +22,18 @@ class Trace(Log):
         self._unrolled: list[Span] = []
 
     def open_loops(self) -> list[object]:
-        return [span.key for span in self._open]
+        return [key for span in self._open if (key := span.key()) is not None]
 
     def keep_unrolled(self) -> None:
         """What has been traced so far has to be computable by itself, so the open loops must not be rolled."""
         self._unrolled = list(self._open)
 
     def next_iteration(self, key: object) -> None:
-        if not any(span.key is key for span in self._open):
-            self._open.append(Span(key, [len(self.nodes)], [[]]))
-        while self._open[-1].key is not key:
+        while self._open and self._open[-1].key() is None:
+            self._close()
+        if not any(span.key() is key for span in self._open):
+            self._open.append(Span(weakref.ref(key), [len(self.nodes)], [[]]))
+        while self._open[-1].key() is not key:
             self._close()
         span = self._open[-1]
         if span.cuts[-1] < len(self.nodes):
@@ -38,7 +41,7 @@ class Trace(Log):
             span.inner.append([])
 
     def exit_loop(self, key: object) -> None:
-        while any(span.key is key for span in self._open):
+        while any(span.key() is key for span in self._open):
             self._close()
 
     def _close(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from weakref import WeakSet
 
 
 @dataclass
@@ -12,7 +13,7 @@ class Trials:
     failures: Counter[Hashable] = field(default_factory=Counter)  # By the point of the loop or the test.
     reasons: dict[Hashable, str] = field(default_factory=dict)
     usual: dict[Hashable, bool] = field(default_factory=dict)  # For a branch with a dead arm, the other one.
-    unrolled: set[object] = field(default_factory=set)  # The cursors whose loops Python is to run.
+    unrolled: WeakSet[object] = field(default_factory=WeakSet)  # The cursors whose loops Python is to run.
     passes: int = 0  # That Python has run,
     passes_outside: int = 0  # and had when the outermost open region began.
     arms: int = 0  # Since then.

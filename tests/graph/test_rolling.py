@@ -16,9 +16,9 @@ def rolled(program, x):
     trace = Trace()
 
     def each(items):
-        key = object()
+        key = (x for x in items)
         trace.next_iteration(key)
-        for item in items:
+        for item in key:
             yield item
             trace.next_iteration(key)
         trace.exit_loop(key)

@@ -616,3 +616,18 @@ def the_type_of_a_carry_is_asked(x):
 def test_what_cannot_be_traced_once_is_still_right(f, agrees):
     agrees(f, *points(14), compiled=False)
     agrees(f, points(14)[0])
+
+
+def test_thousands_of_loops_that_return_early_do_not_nest(agrees):
+    def first_vowel(word):
+        for at, letter in enumerate(word):
+            if letter in "aeiou":
+                return at
+
+    def f(x):
+        words, total = iter(["strain"] * 2000), 0
+        while word := next(words, None):
+            total += first_vowel(word)
+        return total * np.sum(x**2)
+
+    assert agrees(f, *points(3)) == 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -31,7 +31,7 @@ SHORT_LOOP, LARGE_COLUMN = 32, 1 << 16
 class Span:
     """One run of a loop, as positions in the trace: pass `i` is `cuts[i]:cuts[i + 1]`, and holds `inner[i]`."""
 
-    key: object
+    key: Callable[[], object]  # A weak reference to its iterator.
     cuts: list[int] = field(default_factory=list)
     inner: list[list[Span]] = field(default_factory=list)
 

@@ -9,14 +9,12 @@ import pytest
 import autodiff as ad
 from autodiff.tensor.trees import flatten
 
-CASES = Path(__file__).parents[2] / "programs" / "cases"
-NAMES = "black_scholes flash_drum garch hidden_markov kalman_filter lennard_jones lqr_riccati rainfall_runoff"
-NAMES += " tomography weibull_survival"
+PROGRAMS = sorted(Path(__file__).with_name("cases").glob("*.py"))
 
 
-@pytest.mark.parametrize("name", NAMES.split())
-def test_it_compiles_and_agrees_with_the_tape(name):
-    program = runpy.run_path(str(CASES / f"{name}.py"))
+@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.stem)
+def test_it_compiles_and_agrees_with_the_tape(path):
+    program = runpy.run_path(str(path))
     tape = ad.value_and_grad(program["objective"])
     fast = ad.jit(tape)
     for seed in range(6):

@@ -55,7 +55,7 @@ def converting(body: F, original: Any = None) -> F:
     If `body` raises, the function `original` is asked. Its error is the one that programs catch; and where it has
     none, the call is one that the stand-in does not cover.
     """
-    code = body.__code__
+    code = inspect.unwrap(body).__code__
     named = {name: _CONVERTERS[hint] for name, hint in parameter_types(body).items() if hint in _CONVERTERS}
     positional = [named.get(name) for name in code.co_varnames[: code.co_argcount]]
     count = len(positional)

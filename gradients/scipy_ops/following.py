@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -10,6 +11,7 @@ from gradients.arguments import F, converting
 from gradients.declare import composite
 from gradients.private import Missing
 from gradients.registry import Entry, Sample, add, find
+from gradients.traced import traced_within
 
 FOLLOWERS: list[Callable[..., Any]] = []
 """Capture, which lies above the table, puts its `follow` here."""
@@ -50,6 +52,22 @@ def beneath(*functions: Any, always: bool = False) -> Callable[[F], F]:
         return call
 
     return declare
+
+
+def on_values(body: F) -> F:
+    """Have `body` run on the values of the tensors that it is given, as a composite does.
+
+    A comparison of tensors is taken for a decision of the user's, which may have to be confirmed by running their
+    function again. One within a formula that is known to be right on both sides is not.
+    """
+    entry = Entry(body, body.__name__, body, "internal", always=True)
+
+    @functools.wraps(body)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        top = max(traced_within((args, kwargs)), key=lambda x: x.level, default=None)
+        return body(*args, **kwargs) if top is None else top.call_known(entry, args, kwargs)
+
+    return call  # type: ignore[return-value]
 
 
 def redirect(compiled: Any, source: Any) -> None:

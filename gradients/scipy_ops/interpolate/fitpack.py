@@ -13,7 +13,7 @@ from gradients.base.selection import where
 from gradients.errors import UnsupportedError
 from gradients.plain import has_gaps
 from gradients.private import private
-from gradients.scipy_ops.following import beneath, follow
+from gradients.scipy_ops.following import beneath, follow, on_values
 from gradients.scipy_ops.interpolate.splines import evaluate, evaluate_product, is_outside, stored
 from gradients.traced import Array, fails, is_active
 
@@ -41,6 +41,7 @@ def _knots_and_coefficients(spline: Any) -> tuple[Array, Array]:
     return stored(spline, "t"), stored(spline, "c")
 
 
+@on_values
 def _clamped(knots: Array, degree: int, x: Array) -> Array:
     return where(x < knots[degree], knots[degree], where(x > knots[-degree - 1], knots[-degree - 1], x))
 

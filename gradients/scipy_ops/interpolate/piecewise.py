@@ -12,12 +12,13 @@ from gradients.base.indexing import getitem
 from gradients.base.selection import where
 from gradients.numpy_ops.core.checks import holds
 from gradients.private import private
-from gradients.scipy_ops.following import beneath, followed
+from gradients.scipy_ops.following import beneath, followed, on_values
 from gradients.traced import Array, fails
 
 _ppoly = private("scipy.interpolate._ppoly")
 
 
+@on_values
 def interval_of(x: Array, breaks: Array) -> Array:
     """The interval between ascending `breaks` that holds `x`, or else the nearest one."""
     return np.searchsorted(breaks[1:-1], x, "right")
@@ -33,6 +34,7 @@ def _horner(c: Array, offset: Array, derivative: int) -> Array:
     return total * offset if derivative < 0 else total
 
 
+@on_values
 def _located(breaks: Array, x: Array) -> tuple[Array, Array]:
     """The interval of each `x`, and whether it lies outside them all. The breaks may descend."""
     if not holds(breaks[-1] >= breaks[0], usually=True):

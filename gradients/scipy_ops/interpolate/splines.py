@@ -18,7 +18,7 @@ from gradients.base.selection import where
 from gradients.constants import stop_gradient
 from gradients.plain import confirmed, has_gaps
 from gradients.private import private
-from gradients.scipy_ops.following import beneath, follow
+from gradients.scipy_ops.following import beneath, follow, on_values
 from gradients.scipy_ops.interpolate.piecewise import interval_of
 from gradients.scipy_ops.linalg.banded import solve_band
 from gradients.traced import Array, Spec, is_active, zeros
@@ -31,11 +31,13 @@ def stored(spline: Any, name: str) -> Array:
     return vars(spline).get(f"_{name}", vars(spline).get(name))
 
 
+@on_values
 def _span(knots: Array, degree: int, x: Array) -> Array:
     """The index of the last knot at or before `x`, within the spline's base interval."""
     return degree + interval_of(x, knots[degree : len(knots) - degree])
 
 
+@on_values
 def _basis(knots: Array, degree: int, x: Array, span: Array, derivative: int = 0) -> Array:
     """The `degree + 1` B-splines that are not zero at each `x`, along a new last axis, by de Boor's recursion."""
     x, span = x[..., None], span[..., None]
@@ -50,6 +52,7 @@ def _basis(knots: Array, degree: int, x: Array, span: Array, derivative: int = 0
     return splines
 
 
+@on_values
 def is_outside(knots: Array, degree: int, x: Array) -> Array:
     return (x < knots[degree]) | (x > knots[-degree - 1])
 

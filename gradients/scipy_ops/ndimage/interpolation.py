@@ -16,7 +16,7 @@ from gradients.errors import UnsupportedError
 from gradients.families import AlongAxis
 from gradients.private import private
 from gradients.scipy_ops.boundaries import extended, folded
-from gradients.scipy_ops.following import beneath, followed
+from gradients.scipy_ops.following import beneath, followed, on_values
 from gradients.scipy_ops.ndimage.windows import MODES
 from gradients.traced import Array, Operand, Spec
 
@@ -71,6 +71,7 @@ def _stencil(place: Array, size: int, order: int, mode: str) -> list[tuple[Array
     return [(folded(first + at, size, beyond), weight) for at, weight in enumerate(_basis(place - cell, order))]
 
 
+@on_values
 def _interpolated(x: Array, places: Sequence[Array], order: int, mode: str, fill: Operand, separable: bool) -> Array:
     """The spline with coefficients `x` at `places`: an array per axis, or with `separable` the axes of a grid."""
     x = cast(x, float)

@@ -19,7 +19,7 @@ from gradients.base.selection import where
 from gradients.op import Op
 from gradients.plain import plain_result
 from gradients.private import private
-from gradients.scipy_ops.following import beneath
+from gradients.scipy_ops.following import beneath, on_values
 from gradients.scipy_ops.ndimage.windows import on_axis, surrounded
 from gradients.scipy_ops.sliding import window
 from gradients.traced import Array, Operand, Option, Shape, Spec, fails, observe
@@ -116,6 +116,7 @@ def _run_compiled(function: Any, output_at: int, x: np.ndarray, *args: Any) -> n
     return output
 
 
+@on_values
 def _filtered(
     compiled: Any,
     before: tuple[Any, ...],

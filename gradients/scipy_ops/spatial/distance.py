@@ -72,9 +72,7 @@ def _large_table(a: Array, b: Array, pairs: Any, name: str, options: dict[str, A
     if name in SLOPES:
         params = {"p": float(p)} if name == "minkowski" else {}
         return by_strips(a, b, options.get("w", np.ones(a.shape[1])), metric=name, condensed=bool(pairs), **params)
-    form = 1 / options["V"] if name == "seuclidean" else options.get("VI" if name == "mahalanobis" else "w")
-    if name == "mahalanobis":
-        form = np.atleast_2d(form)
+    form = 1 / options["V"] if "V" in options else np.atleast_2d(options["VI"]) if "VI" in options else options.get("w")
     return by_products(a, b, pairs and pairs(), form, root=name != "sqeuclidean")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gradients.base.selection import where
 from gradients.private import private
-from gradients.scipy_ops.following import beneath, follow, redirect
+from gradients.scipy_ops.following import beneath, follow, on_values, redirect
 from gradients.scipy_ops.linalg.decompositions import polar
 from gradients.scipy_ops.special.pieces import series
 from gradients.traced import Array, fails
@@ -18,6 +18,7 @@ _NEAR = 1e-4
 
 
 @beneath(compiled.from_rotvec, source.from_rotvec)
+@on_values
 def from_rotvec(rotvec: Array, degrees: bool = False) -> Array:
     if rotvec.shape[-1] != 3:
         raise ValueError(f"Expected `rot_vec` to have shape (..., 3), got {rotvec.shape}")
@@ -32,8 +33,12 @@ def from_rotvec(rotvec: Array, degrees: bool = False) -> Array:
 
 
 @beneath(compiled.as_rotvec, source.as_rotvec)
+@on_values
 def as_rotvec(quat: Array, degrees: bool = False) -> Array:
-    quat = follow(source._quat_canonical, quat)
+    leading = quat[..., 3:]
+    for axis in range(3):  # Of `quat` and `-quat`, SciPy takes the one whose first entry that is not 0 is positive.
+        leading = where(leading == 0, quat[..., axis : axis + 1], leading)
+    quat = where(leading < 0, -quat, quat)
     vector, scalar = quat[..., :3], quat[..., 3:]
     squared = np.sum(vector * vector, -1, keepdims=True)
     near = squared < _NEAR

@@ -45,7 +45,8 @@ def extrapolated(function: Any, operands: Sequence[np.ndarray], orders: Orders, 
     """A derivative of `function` at each entry of the vectors `operands`, by steps within the `reach` of each."""
     value, first, count = function(*operands), [_FIRST_STEP * h for h in reach], sum(orders)
     best, error = np.full(value.shape, np.nan, np.result_type(value, float)), np.full(value.shape, np.inf)
-    active, previous, bend = np.flatnonzero(np.isfinite(value)), [], np.zeros(value.shape)
+    active, bend = np.flatnonzero(np.isfinite(value)), np.zeros(value.shape)
+    previous: list[np.ndarray] = []
     for halving in range(_HALVINGS):
         if not active.size:
             break

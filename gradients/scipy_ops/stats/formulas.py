@@ -14,7 +14,7 @@ from gradients.base.selection import where
 from gradients.families import Elementwise
 from gradients.private import private
 from gradients.registry import lookup
-from gradients.scipy_ops.following import beneath, call_method, follow
+from gradients.scipy_ops.following import beneath, call_method, follow, on_values
 from gradients.scipy_ops.special.extrapolation import EXTRAPOLATED, analytic_partials
 from gradients.scipy_ops.special.pieces import either
 from gradients.traced import Array
@@ -24,6 +24,7 @@ _stats = private("scipy.stats._stats")
 rv_continuous = private(stats.rv_continuous)
 
 
+@on_values
 def _log_tail(own: Array, other: Array) -> Array:
     """The logarithm of a probability, from whichever of it and its complement is the smaller."""
     small = own < 0.5
@@ -52,6 +53,7 @@ def cauchy_logpdf(self: Any, x: Array) -> Array:
 
 
 @beneath(private(type(stats.gennorm))._cdf)
+@on_values
 def gennorm_cdf(self: Any, x: Array, beta: Array) -> Array:
     tail = special.gammaincc(1 / beta, np.abs(where(x == 0, 1, x)) ** beta) / 2
     # SciPy multiplies by sign(x), which is flat at 0.
@@ -59,6 +61,7 @@ def gennorm_cdf(self: Any, x: Array, beta: Array) -> Array:
 
 
 @beneath(_continuous_distns._log_gauss_mass)
+@on_values
 def log_normal_mass(a: Array, b: Array) -> Array:
     """The logarithm of the normal probability between `a` and `b`, which may be infinite."""
     low, high = where(a > 0, -b, a), where(a > 0, -a, b)
@@ -70,6 +73,7 @@ def log_normal_mass(a: Array, b: Array) -> Array:
     return top + where(open_below, 0, rest)
 
 
+@on_values
 def _truncated_tail(first: tuple[Array, Array], second: tuple[Array, Array], a: Array, b: Array) -> Array:
     own, other = (log_normal_mass(*ends) - log_normal_mass(a, b) for ends in (first, second))
     return where(own > -0.1, np.log1p(-np.exp(where(own > -0.1, other, -1))), own)
@@ -137,7 +141,8 @@ def _area(distribution: Any, of_logarithm: Callable[[Array], Array], low: Any, h
 @beneath(rv_continuous._entropy)
 def entropy(self: Any, *shapes: Any) -> Array:
     """SciPy integrates `entr` of the density, whose slope is infinite wherever that has underflowed."""
-    return _area(self, lambda logarithm: -logarithm * np.exp(logarithm), *follow(self._get_support, *shapes), shapes)
+    low, high = follow(self._get_support, *shapes)
+    return _area(self, lambda logarithm: -logarithm * np.exp(logarithm), low, high, shapes)
 
 
 def _declare_tail(method: Any, upper: bool) -> None:

@@ -145,8 +145,9 @@ def evaluate(op: Op, *operands: Any) -> np.ndarray | None:
         span = slice(blocks.start * BLOCK, blocks.stop * BLOCK)
         ufunc(*[x[span] if shape_of(x) else x for x in flat], out=out.reshape(-1)[span])
 
+    strict: dict[str, Any] = {kind: "ignore" if how == "ignore" else "raise" for kind, how in np.geterr().items()}
     try:  # What would warn is done again on the caller's thread, where the warning finds its line.
-        with np.errstate(**{kind: "ignore" if how == "ignore" else "raise" for kind, how in np.geterr().items()}):
+        with np.errstate(**strict):
             on_threads(work, -(-out.size // BLOCK))
     except FloatingPointError:
         return None

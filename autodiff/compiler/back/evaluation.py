@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.back.memory import PADDING, Memory
+from autodiff.compiler.back.memory import PADDING, PAGE, Memory
 from autodiff.compiler.back.scalars import Scalars
 from autodiff.compiler.back.transfers import MemoryLanes, prefetch, read, read_fields
 from autodiff.compiler.front.terms import BOOL, INDEX
@@ -22,7 +22,7 @@ from autodiff.compiler.middle.program import Buffer, Schedule
 from autodiff.compiler.middle.rows import Row
 from autodiff.compiler.native.writer import constant_of, type_of, vector_of
 
-UNCACHED_BYTES, PAGE_BYTES = 8 << 20, 4096
+UNCACHED_BYTES = 8 << 20
 NARROW_INDEX = np.dtype(np.int32)
 
 
@@ -215,7 +215,8 @@ class Evaluation:
     def _load_row(self, row: Row[Expr], number: int) -> dict[Expr, Computed]:
         key = "row", row[0], number
         if key not in self.known:
-            fields = read_fields(self.out, self.memory.library, self.place(*row[0].data, number), sorted(row))
+            buffer, index = row[0].data
+            fields = read_fields(self.out, self.memory.library, self.place(buffer, index, number), sorted(row))
             self.known[key] = {expr: Computed(fields[offset], True) for offset, expr in row.items()}
         return self.known[key]
 
@@ -226,10 +227,8 @@ def _next_row(buffer: Buffer, index: Index) -> int:
         return 0
     terms = buffer.address(index).terms
     run = math.prod(x.extent for x, _ in terms if x.op == "variable") * buffer.dtype.itemsize
-    steps = [
-        step for x, step in terms if x.op == "index" and not x.variables and step * buffer.dtype.itemsize > PAGE_BYTES
-    ]
-    return min(steps, default=0) if run <= 2 * PAGE_BYTES else 0
+    steps = [step for x, step in terms if x.op == "index" and not x.variables and step * buffer.dtype.itemsize > PAGE]
+    return min(steps, default=0) if run <= 2 * PAGE else 0
 
 
 def _strays(buffer: Buffer, index: Index) -> bool:

@@ -14,7 +14,7 @@ from autodiff.compiler.middle.spaces import MOST_UNROLLED, Spaces
 from autodiff.compiler.native.library import Library
 from autodiff.compiler.native.writer import FunctionWriter, type_of
 
-ALIGNMENT = 64
+ALIGNMENT, PAGE, STAGGER = 64, 4096, 5 * 64
 # Steps, in a long function. The time to allocate registers grows with the square of the number of values alive.
 LONGEST_HELD = 32
 PADDING = 64  # entries; the widest vector
@@ -34,6 +34,8 @@ class Arena:
 
     def take(self, size: int) -> int:
         size = aligned(max(size, 1))
+        # Buffers that lie whole pages apart share their sets of the cache, and a kernel on many of them thrashes.
+        size += STAGGER * (size % (PAGE // 4) == 0)
         at, (start, end) = next(pair for pair in enumerate(self.gaps) if pair[1][1] - pair[1][0] >= size)
         self.gaps[at : at + 1] = [(start + size, end)] * (start + size < end)
         self.ends[start], self.size = start + size, max(self.size, start + size)

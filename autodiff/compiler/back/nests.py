@@ -207,9 +207,10 @@ class NestWriter:
         """Reads the mask a word of bits at a time, and runs the body for each bit that is set."""
         assert self.gate
         out, library, variable = self.out, self.memory.library, self.order[level]
+        buffer, index = self.gate.mask.data
         width = min(64, max(8, 1 << (self.span(variable).size - 1).bit_length()))
         with out.loop(start, stop, width) as first:
-            pointer = state.inside(variable, first).place(*self.gate.mask.data, 0).pointer
+            pointer = state.inside(variable, first).place(buffer, index, 0).pointer
             left, word = out.let(f"sub i64 {stop}, {first}"), out.slot(f"i{width}")
             for is_whole in out.either(out.let(f"icmp sge i64 {left}, {width}")):
                 mask = None

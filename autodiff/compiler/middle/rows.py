@@ -52,7 +52,7 @@ def loaded_rows(nest: Nest, vector: Expr | None, width: int) -> dict[Expr, Row[E
     """The row of each load that is in one."""
     if vector is None or len(nest.loads) < 2:
         return {}
-    plain = [(x, *x.data) for x in nest.loads if not any(arg.op == "within" for arg in x.args)]
+    plain = [(x, x.data[0], x.data[1]) for x in nest.loads if not any(arg.op == "within" for arg in x.args)]
     return {expr: row for row in _rows(plain, vector, width, True) for expr in row.values()}
 
 

@@ -70,7 +70,7 @@ def _runs_of(
     if sum(not all(shape_of(x) for x in record[2][:2]) and "key" in record[4] for record in steps) > _MOST_SCALAR_STEPS:
         raise NotSparse
 
-    def step(_: int, record: Record, given: Sequence[SparseJacobian | Chain | None]) -> SparseJacobian | Chain:
+    def step(index: int, record: Record, given: Sequence[SparseJacobian | Chain | None]) -> SparseJacobian | Chain:
         op, _, operands, _, params, _ = record
 
         def joined() -> SparseJacobian:
@@ -149,7 +149,7 @@ def _in_blocks(partials: list[Partial], shape: Shape, lists: MarkLists) -> Nonze
     listed = [lists.by_rows(x._replace(marks=spread(x.marks, shape)), 0) if x.axis is None else x for x in partials]
     if any(x.axis != 0 for x in listed):
         return None
-    numbers, values, counts, ordered = [], [], [], set()
+    numbers, values, counts, ordered = list[int](), list[Array](), list[int](), set[tuple[int, int]]()
     for at in np.ndindex(shape[1:]):
         own: dict[int, Array] = {}
         for marks, slopes, _ in listed:

@@ -94,7 +94,7 @@ def value_of(x: Array) -> Array:
     return filled_out(x.coefficient(0), x) if type(x) is Series else x
 
 
-def _identity(x: object) -> Hashable:
+def _identity(x: object) -> tuple[type, object] | int:
     return (type(x), x) if isinstance(x, (int, float, complex, np.generic)) else id(x)
 
 

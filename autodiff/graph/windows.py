@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.graph.control.scan import one_by_one
 from autodiff.tensor.value import innermost
 from gradients import INDEX, Op, Spec
 from gradients.base.indexing import Write
@@ -101,8 +102,6 @@ def _accumulate(x: np.ndarray, values: Any, *indices: Any, key: Key) -> np.ndarr
 def _batch(op: Op, arrays: int, operands: Sequence[Any], mapped: Flags, size: int, key: Key) -> Array:
     """The op over a batch. Its first operands are `arrays`, and the others are indices."""
     if any(mapped[arrays:]):
-        from autodiff.graph.control.scan import one_by_one  # Loops are built on this module.
-
         return one_by_one(op, operands, mapped, size, {"key": key})[0]
     x, *values = operands[:arrays]
     shape = shape_of(x)[mapped[0] :]
@@ -146,6 +145,7 @@ class WindowWrite(Write):
     """`op(x, values, *indices, key=)`. The padding of `values` is not written."""
 
     family = "window"
+    accessors = property(lambda self: (read_window, update_window))  # For `control.undo`.
 
     def family_infer(self, *operands: Any, **params: Any) -> Spec:
         return spec_of(operands[0])

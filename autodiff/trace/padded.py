@@ -15,6 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 from autodiff.graph.windows import iota
+from autodiff.tensor.deciding import COMPARING_OPS
 from autodiff.tensor.value import Layer, Value
 from autodiff.trace.integers import difference
 from autodiff.trace.numbers import holds
@@ -93,7 +94,7 @@ class Padded(Value):
 
     def _apply(self, op: Op, operands: Sequence[Array], params: dict[str, Any]) -> Array:
         if op.family == "elementwise" and not op.multiple and not op.may_fail and (common := aligned(operands)):
-            return padded(op(*common[0], **params), common[1])
+            return padded(op(*(_apart(*common) if op in COMPARING_OPS else common[0]), **params), common[1])
         if op is matmul:
             return _product(*operands)
         if len(operands) > 1:
@@ -195,6 +196,15 @@ def aligned(operands: Sequence[Array]) -> tuple[list[Array], Counts] | None:
             data = masked(data, [None if count is mine else count for count, (mine, _) in zip(counts, own)], sizes)
         found.append(data)
     return found, counts
+
+
+def _apart(sides: list[Array], counts: Counts) -> list[Array]:
+    """The sides of a comparison, with NaN in the padding of one: a tie there would pass for the program's own."""
+    sizes = np.broadcast_shapes(*map(shape_of, sides))
+    for at, x in enumerate(sides):
+        if isinstance(x, Traced) and x.dtype.kind == "f":
+            return [*sides[:at], masked(x, counts, sizes, np.nan), *sides[at + 1 :]]
+    return sides
 
 
 def _product(x: Array, y: Array) -> Array:

@@ -401,6 +401,19 @@ def test_only_the_side_that_is_taken_checks_its_guards():
         replay(function, [np.array([1.0, 7, 2])])
 
 
+def test_a_stored_sum_over_a_short_padded_axis_has_all_its_entries():
+    def f(x):
+        def step(t, total):
+            sums = np.sum(np.exp(read_window(inside(x), ZERO, t % 3, key=(Span(2), slice(None))) + total), axis=0)
+            short = np.sum(read_window(inside(x), ZERO, t % 3, key=(Span(2), slice(None))), axis=0)
+            return [np.sin(sums[::-1]) + np.roll(short, 1) * short[::-1]]
+
+        return Staged.loop(5, step, np.zeros(N))
+
+    function = stage_function(f, [X])[0]
+    close(compile_function(function).call(X), replay(function, [X]))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_compiled_windows_agree_with_numpy_for_any_start_and_count(seed):
     generator = np.random.default_rng(seed)

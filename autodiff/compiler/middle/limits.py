@@ -8,6 +8,7 @@ the count past which no reader looks at it, so that it need not be computed ther
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from autodiff.compiler.front.algebra import is_map, neutral
@@ -37,23 +38,34 @@ def _plain_axes(axes: Any) -> list[tuple[int, int]]:
     ]
 
 
-def support(x: Term, value: Any = 0) -> Counts:
+def support(x: Term, value: Any = 0, depth: int = 12) -> Counts:
     """Past these counts, every entry of `x` is `value`."""
+    if not depth or x.kind not in ("view", "map"):
+        return {}
+
+    def inner(at: int, value: Any = value) -> Counts:
+        return support(x.inputs[at], value, depth - 1)
+
     if x.kind == "view":
-        inner = support(x.inputs[0], value)
-        return {target: inner[source] for source, target in _plain_axes(x.params) if source in inner}
-    if is_map(x, "where"):
+        found = inner(0)
+        return {target: found[source] for source, target in _plain_axes(x.params) if source in found}
+    if x.params == "where":
         outside = uniform(x.inputs[2])
-        return support(x.inputs[1], value) | support(x.inputs[0]) if outside is not None and outside == value else {}
-    if x.kind != "map" or value != 0:
+        is_filled = outside is not None and (outside == value or (math.isnan(outside) and math.isnan(value)))
+        return inner(1) | inner(0, 0) if is_filled else {}
+    if math.isnan(value):
+        return inner(0) | inner(-1) if x.params in ("add", "subtract", "absolute") else {}
+    if value != 0:
         return {}
     if (count := count_of(x)) is not None:
         return {0: count}
+    if x.params in ("equal", "less", "less_equal", "greater", "greater_equal") and x.inputs[0].dtype.kind == "f":
+        return inner(0, math.nan) | inner(1, math.nan)
     if x.params == "bitwise_and":
-        return support(x.inputs[0]) | support(x.inputs[1])
-    if x.params == "product":  # One zero would not do: the other factor might be infinite.
-        return _common(*map(support, x.inputs))
-    return support(x.inputs[0]) if x.params in ("astype", "negative") else {}
+        return inner(0) | inner(1)
+    if x.params in ("product", "multiply", "bitwise_or"):  # One zero would not do: the other may be infinite.
+        return _common(inner(0), inner(1))
+    return inner(0) if x.params in ("astype", "negative", "absolute") else {}
 
 
 def _common(first: Counts, second: Counts) -> Counts:
@@ -86,17 +98,22 @@ class Limits:
                 self.ahead[term] = own.union(*(self.ahead[x] for x in term.inputs))
             self._visit(root)
 
+    def demanded(self, term: Term) -> Counts:
+        """The counts along the term's own axes, past which it need not be computed."""
+        # What runs only once gains more from tiles and threads, which need a fixed end.
+        if term.scope.parent is None or term.kind not in ("map", "view", "gather", "reduce", "cumulate"):
+            return {}
+        return {axis: count for axis, count in self.demands.get(term, {}).items() if count in self.ahead[term]}
+
     def of(self, term: Term) -> Counts:
-        """The counts for the nest of a stored term: along the axes that it sums or writes, or else along its own."""
+        """As `demanded`, but for a reduction along the axes of its operand, and for a write those of its values."""
         if not self.counts:
             return {}
-        if term.scope.parent is None:  # It runs once, and gains more from tiles and threads, which need a fixed end.
-            return _window(term) if term.kind == "write" else {}
-        own = {axis: count for axis, count in self.demands.get(term, {}).items() if count in self.ahead[term]}
         if term.kind == "write" and len(term.inputs) > 2:
-            return (support(term.inputs[1]) if term.params[1] else {}) | _window(term)
-        if term.kind != "reduce":
-            return own if term.kind in ("map", "view", "gather", "cumulate") else {}
+            return (support(term.inputs[1]) if term.params[1] and term.scope.parent else {}) | _window(term)
+        own = self.demanded(term)
+        if term.kind != "reduce" or term.scope.parent is None:
+            return own
         (x,), (name, axes) = term.inputs, term.params
         kept = [axis for axis in range(len(x.shape)) if axis not in axes]
         summed = {axis: count for axis, count in support(x, neutral(name, x.dtype)).items() if axis in axes}

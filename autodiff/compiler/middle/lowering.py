@@ -23,7 +23,7 @@ from autodiff.compiler.middle.expressions import (
     select,
     within,
 )
-from autodiff.compiler.middle.limits import Limits
+from autodiff.compiler.middle.limits import Counts, Limits
 from autodiff.compiler.middle.program import (
     EFFECTS,
     Access,
@@ -92,9 +92,9 @@ class Lowering:
         if statements:
             self.block.steps.append(Nest(space.variables, statements, self.sites(term), ordered))
 
-    def limited(self, term: Term, shape: Shape, space: Space) -> Space:
+    def limited(self, term: Term, counts: Counts, shape: Shape, space: Space) -> Space:
         """The space for the nest of a stored term. Only a write has to stop at the count of an unrolled axis."""
-        counts = {axis: x for axis, x in self.limits.of(term).items() if axis in space.looped or term.kind == "write"}
+        counts = {axis: x for axis, x in counts.items() if axis in space.looped or term.kind == "write"}
         return limited_space(shape, space, {axis: self.elements.at(count, ()) for axis, count in counts.items()})
 
     def assign(self, target: Buffer, term: Term, leading: Index = ()) -> Buffer:
@@ -110,7 +110,7 @@ class Lowering:
     def store(self, term: Term) -> Buffer:
         if not self.storing.needs_own_nest(term):
             out, space = self.temporary(term), self.spaces[term.shape]
-            space = space if term.kind == "write" else self.limited(term, term.shape, space)
+            space = self.limited(term, self.limits.demanded(term), term.shape, space)
             self.nest(term, space, [Statement(out, at, self.elements.at(term, at)) for at in space.indices])
             return out
         if term.kind == "reshape":
@@ -133,7 +133,7 @@ class Lowering:
 
     def _reduce(self, term: Term, out: Buffer) -> Buffer:
         (x,), (name, axes) = term.inputs, term.params
-        space = self.limited(term, x.shape, self.spaces[x.shape])
+        space = self.limited(term, self.limits.of(term), x.shape, self.spaces[x.shape])
         groups: dict[Index, list[Expr]] = {}
         for at in space.indices:
             kept = tuple(position for axis, position in enumerate(at) if axis not in axes)
@@ -144,7 +144,7 @@ class Lowering:
 
     def _cumulate(self, term: Term, out: Buffer) -> Buffer:
         (name, axis), dtype = term.params, term.dtype
-        space = self.limited(term, term.shape, looped_space(term.shape))
+        space = self.limited(term, self.limits.of(term), term.shape, looped_space(term.shape))
         (at,) = space.indices
         x, *factor = (self.elements.at(each, at) for each in term.inputs)
         start = literal(-0.0 if name == "add" else neutral(name, dtype), dtype)
@@ -165,7 +165,12 @@ class Lowering:
             self.assign(out, x)
         # Where an index is repeated, NumPy keeps the last value.
         ordered = name is None and any(map(varying_axes, indices))
-        space = self.limited(term, values.shape, looped_space(values.shape) if ordered else self.spaces[values.shape])
+        space = self.limited(
+            term,
+            self.limits.of(term),
+            values.shape,
+            looped_space(values.shape) if ordered else self.spaces[values.shape],
+        )
         statements = [
             Statement(out, self.elements.selected(x, axes, indices, at), self.elements.at(values, at), name)
             for at in space.indices

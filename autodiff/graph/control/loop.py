@@ -49,7 +49,7 @@ def build_loop(
         count = bound = max(int(count), 0)
     if bound is not None and bound <= 0:
         return operands[:carries]
-    body = simplify(with_selects(body))
+    body = simplify(with_selects(body, keeps_floats=stops))
     steps = {at: step for at, step in increments(body, carries).items() if at or not stops}
     body = _counting(body, operands, carries, steps)
     if (joint := flattened(body, carries, bound)) is not None:

@@ -25,8 +25,12 @@ _MOST_NODES, _MOST_COSTLY = 60, 4
 _ONLY_MOVE_COTANGENTS = frozenset({"add", "subtract", "negative", "positive", "where", "astype", "sum"})
 
 
-def with_selects(function: Function) -> Function:
-    """`function` without the branches that are small enough to run both sides of."""
+def with_selects(function: Function, keeps_floats: bool = False) -> Function:
+    """`function` without the branches that are small enough to run both sides of.
+
+    A loop that may stop is never run for many passes at once. It `keeps_floats`: the branches that pick between those,
+    which the processor can predict, where a `where` would have to wait for its condition.
+    """
     if not any(node.op is cond for node in function.nodes):
         return function
     stage = Stage()
@@ -36,8 +40,8 @@ def with_selects(function: Function) -> Function:
         if node.op is not cond:
             new[node] = stage.copy(node, operands)
             continue
-        sides = [with_selects(node.params[side]) for side in SIDES]
-        if not _are_small(sides):
+        sides = [with_selects(node.params[side], keeps_floats) for side in SIDES]
+        if not _are_small(sides) or (keeps_floats and any(y.dtype.kind in "fc" for y in sides[0].outputs)):
             new[node] = stage.add(cond, tuple(operands), dict(zip(SIDES, sides)), node.specs, node.site)  # type: ignore[attr-defined]
             continue
         with pinned(node.site):

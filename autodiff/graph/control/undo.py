@@ -19,7 +19,6 @@ from autodiff.graph.function import Function, pinned, subfunctions
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node
 from autodiff.graph.stage import Stage
-from autodiff.graph.windows import WindowWrite, read_window, update_window
 from autodiff.tape.sweep import Care
 from gradients import Op
 from gradients.base.indexing import Write, gather, update
@@ -56,8 +55,9 @@ def origin(function: Function, position: int) -> int | None:
     return next((at for at, x in enumerate(function.inputs) if x is first), None)
 
 
-def _read_of(write: Node) -> Op:
-    return read_window if isinstance(write.op, WindowWrite) else gather
+def _accessors(write: Node) -> tuple[Op, Op]:
+    """The ops that read and that set the entries at the key of this write."""
+    return getattr(write.op, "accessors", (gather, update))
 
 
 def log_bytes(last: Node) -> float:
@@ -71,7 +71,7 @@ def log_bytes(last: Node) -> float:
             total += once and once * (math.inf if passes is None else passes)
         else:
             x, _, *indices = node.inputs
-            total += _read_of(node).infer(x, *indices, **node.params).size * node.dtype.itemsize
+            total += _accessors(node)[0].infer(x, *indices, **node.params).size * node.dtype.itemsize
     return total
 
 
@@ -84,7 +84,7 @@ def worth_restoring(body: Function, carries: int) -> list[int]:
         every, read = set(chain), 0
         for node in body.nodes:
             if not every.isdisjoint(node.inputs[isinstance(node.op, Write) :]):
-                read += size_of(node if node.op in (gather, read_window) else first)
+                read += size_of(node if "key" in node.params and not isinstance(node.op, Write) else first)
         if _MARGIN * log_bytes(last) <= min(read, size_of(first)):
             found.append(at)
     return found
@@ -131,8 +131,8 @@ class Undoing(Stage):
                 )
                 results.op.backward(seeds, totals, needed, results.inputs, Care.NONE, results.params)
                 return
-            indices, write = later.inputs[2:], update_window if isinstance(later.op, WindowWrite) else update
-            log = _read_of(later)(earlier, *indices, **later.params)
+            indices, (read, write) = later.inputs[2:], _accessors(later)
+            log = read(earlier, *indices, **later.params)
             self.restored[earlier] = write(self.restored[later], log, *indices, **later.params)
 
 

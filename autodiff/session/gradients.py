@@ -105,15 +105,15 @@ def add_gradients(
 
 
 def _gradients(
-    stage: Stage, targets: Sequence[Node], weights: Sequence[Any], groups: list[list[Node]], births: Any = None
+    stage: Stage, targets: Sequence[Node], weights: Sequence[Any], groups: list[list[Node]], nans: Any = None
 ) -> list[Any]:
     """The gradient for each group of sources, added up."""
     seeds = [filled(y, 1) if w is None else conjugated(as_seed(w, y)) for w, y in zip(weights, targets)]
-    found = iter(pull_back(stage, targets, seeds, [node for group in groups for node in group], births))
+    found = iter(pull_back(stage, targets, seeds, [node for group in groups for node in group], nans))
     return [conjugated(functools.reduce(operator.add, [next(found) for _ in group])) for group in groups]
 
 
-class _LateBirths(reverse.Births):
+class _LateOrigins(reverse.NaNOrigins):
     """Where each NaN of a sweep on nodes was born, which is known only once the nodes' `flags` have values."""
 
     def __init__(self) -> None:
@@ -136,10 +136,10 @@ class _LateBirths(reverse.Births):
 
 
 def _careful_gradients(stage: Stage, targets: list[Node], weights: list[Any], groups: list[list[Node]]) -> Any:
-    births = _LateBirths()
-    found = _gradients(stage, targets, weights, groups, births)
+    nans = _LateOrigins()
+    found = _gradients(stage, targets, weights, groups, nans)
     finite = [np.all(np.isfinite(x)) for x in (*targets, *weights) if x is not None]
-    return found, functools.reduce(operator.and_, finite), np.stack([*births.flags, np.False_]), births.explain
+    return found, functools.reduce(operator.and_, finite), np.stack([*nans.flags, np.False_]), nans.explain
 
 
 def _reads(stage: Any, variable: Variable) -> list[Node]:
@@ -163,11 +163,11 @@ def pull_back(
     targets: Sequence[Node],
     seeds: Sequence[object],
     sources: Sequence[Node],
-    births: _LateBirths | None = None,
+    nans: _LateOrigins | None = None,
 ) -> list[Any]:
     """The unconjugated cotangent of each source: a node, or a plain array where that is known already.
 
-    With `births` the sweep takes the targets to be finite, and spares no cost.
+    With `nans` the sweep takes the targets to be finite, and spares no cost.
     """
     recording = Recording()
     recording.state, recording.traced = State.FINISHED, True
@@ -187,9 +187,9 @@ def pull_back(
             indices[node] = tape.append((records.source, (), (), node, NO_PARAMS, None))
     recording.source_indices = [indices[x] for x in sources]
     ends, starts = ([Taped(x, recording, indices.get(x, 0)) for x in nodes] for nodes in (targets, sources))
-    if births:
-        births.records, births.sources, care = tape, recording.source_indices, Care.FINITE
-    cotangents, _ = reverse.run(recording, ends, seeds, starts, care, inspect=births)
+    if nans:
+        nans.records, nans.sources, care = tape, recording.source_indices, Care.FINITE
+    cotangents, _ = reverse.run(recording, ends, seeds, starts, care, inspect=nans)
     return [zeros(x) if g is None else g for g, x in zip(cotangents, sources)]
 
 

@@ -7,13 +7,13 @@ is gone through once instead.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from autodiff.tape import reverse
 from autodiff.tape.direct import direct_steps, push_directly
 from autodiff.tape.recording import Recording, State
 from autodiff.tape.sweep import Care
-from gradients import NaNGradientError
 from gradients.traced import zeros
 
 
@@ -22,18 +22,18 @@ def _push(
 ) -> list[Any]:
     if care is Care.NONE and (steps := direct_steps(recording, sources, targets)) is not None:
         return push_directly(steps, recording.indices(sources), tangents, recording.indices(targets))
-    mirror = Recording(transposing=True)
+    transposed = Recording(transposing=True)
     try:
-        with mirror.constants:  # Only rules run here, and they write to nothing.
-            seeds = [mirror.source(zeros(y)) if at else None for y, at in zip(targets, recording.indices(targets))]
+        with transposed.constants:  # Only rules run here, and they write to nothing.
+            seeds = [transposed.source(zeros(y)) if at else None for y, at in zip(targets, recording.indices(targets))]
             cotangents, _ = reverse.run(recording, targets, seeds, sources, care)
-        mirror.state = State.FINISHED
-        # A slope of zero is a constant to the mirror but no mask, so its sweep is never thorough.
+        transposed.state = State.FINISHED
+        # A thorough sweep takes constant zeros for masks. Here they are slopes that happen to be zero, which hide nothing.
         pushed, _ = reverse.run(
-            mirror, cotangents, tangents, [s for s in seeds if s is not None], min(care, Care.MASKS)
+            transposed, cotangents, tangents, [s for s in seeds if s is not None], min(care, Care.MASKS)
         )
     finally:
-        mirror.release()
+        transposed.release()
     supply = iter(pushed)
     return [None if seed is None else next(supply) for seed in seeds]
 
@@ -48,18 +48,13 @@ def pushforward(
     """The tangent of each target, `None` for zero. `care` is as in `reverse.pullback`."""
     if recording.traced:
         tangents = [reverse.into_trace(x, sources) for x in tangents]
-    pushed = _push(recording, sources, tangents, targets, reverse.first_care(recording) if care is None else care)
-    if care is None and reverse.any_nan(pushed):
-        pushed = _push(recording, sources, tangents, targets, Care.THOROUGH)
-        if reverse.any_nan(pushed) and reverse.all_finite([*targets, *tangents]):
-            raise _blame(recording, sources, targets)
-    return pushed
-
-
-def _blame(recording: Recording, sources: Sequence[Any], targets: Sequence[Any]) -> NaNGradientError:
-    births = reverse.Births(recording.records)
-    reverse.run(recording, targets, [zeros(y) + 1 for y in targets], sources, Care.THOROUGH, inspect=births)
-    return births.error([*recording.indices(sources), *births.origins])
+    push = partial(_push, recording, sources, tangents, targets)
+    pushed = push(reverse.first_care(recording) if care is None else care)
+    if care is not None or not reverse.any_nan(pushed):
+        return pushed
+    # The limits of `Care.FINITE` look at the cotangents, which are only placeholders when a sweep is transposed.
+    ones = [zeros(y) + 1 for y in targets]
+    return reverse.repeat_with_care(push, (Care.THOROUGH,), recording, targets, tangents, sources, ones)
 
 
 def can_push(recording: Recording) -> bool:

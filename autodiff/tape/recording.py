@@ -20,13 +20,14 @@ import numpy as np
 from autodiff.tape import blocks, large, reverse
 from autodiff.tape.borrowed import SMALL, Constants
 from autodiff.tape.decisions import NEGLIGIBLE, SELECTING, Decisions, Kind, as_numbers
+from autodiff.tape.decisions.traced import guard_against_equality
 from autodiff.tape.large import LARGE
 from autodiff.tape.records import NO_PARAMS, OUTSIDE, SOURCE, WIDTH, Records, part
 from autodiff.tensor import columns, escapes
-from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Test
-from autodiff.tensor.value import PLAIN, Layer, Value, innermost
-from gradients import Op, Spec, Traced, UnsupportedError, new_level
-from gradients.base.arithmetic import add, astype, equal
+from autodiff.tensor.deciding import COMPARING_OPS, Test
+from autodiff.tensor.value import PLAIN, Layer, Value
+from gradients import Op, Spec, Traced, new_level
+from gradients.base.arithmetic import add, astype
 from gradients.base.indexing import gather
 from gradients.errors import PINNED_SITE, Site, user_site
 from gradients.traced import may_vary, shape_of, zeros
@@ -314,8 +315,8 @@ class Recording:
             out = self._pass_through(op, data, params)
             if self.state is OPEN and op.jumps:
                 self.decisions.note(op, parents, data, params)
-                if self.is_bare and op in _EQUALITIES and parents[0] != parents[1]:
-                    _leave_equality_to_the_tape(op, out)
+                if self.is_bare:
+                    guard_against_equality(op, parents, out)
             return out
         if op is add:
             self.decisions.added(parents, data)
@@ -417,18 +418,6 @@ _SKIPPED_WHEN_ZERO = {"elementwise", "index_map", "reduction", "contraction"}
 
 
 _spec = functools.partial(tuple.__new__, Spec)
-
-
-_EQUALITIES = COMPARING_OPS - ORDERINGS
-
-
-def _leave_equality_to_the_tape(op: Op, flag: Any) -> None:
-    """Under `jit`, guard that a user's equality does not hold throughout. A plan cannot tell what that would hide."""
-    inner = innermost(flag)
-    if isinstance(inner, Traced) and not hasattr(inner, "stage") and isinstance(PINNED_SITE.get(), Test):
-        holds: Any = np.all(inner if op is equal else np.logical_not(inner))
-        if inner.size and holds.assume(False):
-            raise UnsupportedError("A bare tape met an equality that holds.", "use ad.grad, which looks nearby.")
 
 
 def _is_large(x: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -129,19 +129,42 @@ def pullback(
 
     With `care`, one sweep of that kind is made and its result is not looked at.
     """
-    cotangents, _ = run(recording, targets, seeds, sources, first_care(recording) if care is None else care)
-    if care is None and any_nan(cotangents):
-        cotangents, _ = run(recording, targets, seeds, sources, Care.THOROUGH)
-        if any_nan(cotangents) and all_finite([*targets, *seeds]):
-            cotangents, _ = run(recording, targets, seeds, sources, Care.FINITE)
-            if any_nan(cotangents):
-                births = Births(recording.records)
-                run(recording, targets, seeds, sources, Care.FINITE, inspect=births)
-                raise births.error(recording.indices(sources))
-    return cotangents
+    if care is not None:
+        return run(recording, targets, seeds, sources, care)[0]
+    cotangents = run(recording, targets, seeds, sources, first_care(recording))[0]
+    if not any_nan(cotangents):
+        return cotangents
+
+    def again(care: Care) -> list[Any]:
+        return run(recording, targets, seeds, sources, care)[0]
+
+    return repeat_with_care(again, (Care.THOROUGH, Care.FINITE), recording, targets, seeds, sources)
 
 
-class Births:
+def repeat_with_care(
+    again: Callable[[Care], list[Any]],
+    cares: Sequence[Care],
+    recording: Any,
+    targets: Sequence[Any],
+    given: Sequence[Any],
+    sources: Sequence[Any],
+    seeds: Sequence[Any] | None = None,
+) -> list[Any]:
+    """After a derivative has come out NaN: take it `again` with each of `cares`, and refuse if none gives a number.
+
+    A NaN is passed on if the targets, or the seeds or tangents that were `given`, are not finite. The op to blame is
+    found by a backward sweep from `seeds`, which are those given unless stated.
+    """
+    for care in cares:
+        found = again(care)
+        if not any_nan(found) or (care is cares[0] and not all_finite([*targets, *given])):
+            return found
+    origins = NaNOrigins(recording.records)
+    run(recording, targets, given if seeds is None else seeds, sources, cares[-1], inspect=origins)
+    raise origins.error([*recording.indices(sources), *origins.origins])
+
+
+class NaNOrigins:
     """Follows each NaN in a sweep back to the record whose rule made it."""
 
     def __init__(self, records: Records) -> None:

@@ -124,7 +124,8 @@ def step(records: Records | Sequence[Record], totals: list[Any], index: int) -> 
 def careful_step(
     records: Records | Sequence[Record], totals: list[Any], lives: list[Any], index: int, care: Care, even: bool
 ) -> None:
-    """With `even`, the centre of an even op stops an infinite slope."""
+    """As `step`, with masks. With `even`, an infinite cotangent stops where an op such as `x**2` is at its centre: any
+    function of it has slope 0 or a kink there."""
     op, parents, operands, out, params, _ = record = records[index]
     if op is gather or op is update or op is update.in_place:
         return _careful_index_step(records, totals, lives, index)

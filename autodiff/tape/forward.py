@@ -28,7 +28,7 @@ def _push(
             seeds = [transposed.source(zeros(y)) if at else None for y, at in zip(targets, recording.indices(targets))]
             cotangents, _ = reverse.run(recording, targets, seeds, sources, care)
         transposed.state = State.FINISHED
-        # A thorough sweep takes constant zeros for masks. Here they are slopes that happen to be zero, which hide nothing.
+        # A thorough sweep takes constant zeros for masks. Here they are only slopes that happen to be zero.
         pushed, _ = reverse.run(
             transposed, cotangents, tangents, [s for s in seeds if s is not None], min(care, Care.MASKS)
         )

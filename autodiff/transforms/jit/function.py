@@ -253,8 +253,6 @@ class _Method(functools.partial):
 def jit(function: np.ufunc) -> Jitted[..., Any]: ...
 @overload
 def jit(function: Callable[P, R]) -> Jitted[P, R]: ...
-@overload
-def jit(function: Callable[..., object]) -> Jitted[..., Any]: ...  # type: ignore[overload-cannot-match]
 def jit(function: Callable[..., object]) -> Jitted[..., Any]:
     """Compile `function`, usually a derivative: `jit(value_and_grad(f))`.
 

@@ -65,13 +65,16 @@ class Point:
     @property
     def sides(self) -> list[int]:
         """Where control goes if the test holds, and where if not."""
-        flow, index = self.machine.flow, self.index
-        if flow.instruction(index).name == "TO_BOOL" and flow.instruction(flow.successors[index][0]).is_cond_jump():
-            index = flow.successors[index][0]
+        flow, index, holds = self.machine.flow, self.index, True
+        # From 3.13 on, what follows TO_BOOL takes a real bool for granted, so the sides must not meet before it.
+        while dialect.VERSION >= (3, 13) and not flow.instruction(index).is_cond_jump():
+            after = flow.instruction(flow.successors[index][0])
+            if after.name != "UNARY_NOT" and after.name not in ("POP_JUMP_IF_TRUE", "POP_JUMP_IF_FALSE"):
+                break
+            index, holds = flow.successors[index][0], holds != (after.name == "UNARY_NOT")
         following = flow.successors[index]
-        return (
-            following * 2 if len(following) == 1 else following[:: -1 if "TRUE" in flow.instruction(index).name else 1]
-        )
+        jumps = ("TRUE" in flow.instruction(index).name) == holds
+        return following * 2 if len(following) == 1 else following[:: -1 if jumps else 1]
 
     @property
     def may_break(self) -> bool:

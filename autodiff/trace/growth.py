@@ -75,8 +75,10 @@ def _fit(region: Region, items: list[object], ends: Sequence[_Seen], growth: flo
 def align_arms(region: Region, base: Snapshot, sides: Sequence[State]) -> bool:
     """Pack the lists that the arms of a branch leave at different lengths. Returns whether they have to run again."""
     is_news = False
-    for items in _changed_lists(base, sides):
-        first, second = ends = [_seen(side, items, _length(items)) for side in sides]
+    # A look at an arm puts the whole heap back, so every look comes before the first list is packed.
+    seen = [(items, [_seen(side, items, _length(items)) for side in sides]) for items in _changed_lists(base, sides)]
+    for items, ends in seen:
+        first, second = ends
         if lists.is_packed(items) or first.is_packed or second.is_packed or first.growth != second.growth:
             is_news |= _fit(region, items, ends, max(first.growth, second.growth, 0))
     return is_news

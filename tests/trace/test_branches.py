@@ -338,6 +338,22 @@ def test_a_while_loop_may_grow_lists_of_which_only_the_ends_are_read():
     assert compare_with_the_tape(landing).traces == 1
 
 
+def test_a_list_may_grow_after_the_test_that_ends_a_loop():
+    def landing(p):
+        height, speed = 1.0, 3 + p[0] / 2
+        heights, log = [height], []
+        while True:
+            if height <= 0:
+                break
+            speed -= 0.3 + 0.01 * p[1]
+            height += 0.1 * speed
+            heights.append(height)
+            log.append((height, speed))
+        return speed * heights[-2] / (heights[-2] - heights[-1])
+
+    assert compare_with_the_tape(landing).traces == 1
+
+
 def test_a_growing_list_that_the_caller_reads_stays_right():
     def fall(height, shared):
         own = shared

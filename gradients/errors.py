@@ -16,7 +16,7 @@ Site = tuple[CodeType, int]
 
 _PROJECT = os.path.dirname(os.path.dirname(__file__))
 _PACKAGES = os.path.dirname(os.path.dirname(np.__file__))
-_STANDARD = os.path.dirname(linecache.__file__)
+_STANDARD = os.path.join(os.path.dirname(linecache.__file__), "")
 _TOOLKIT = tuple(os.path.join(_PROJECT, name, "") for name in ("autodiff", "gradients"))
 _NUMERICS = tuple(os.path.join(_PACKAGES, name, "") for name in ("numpy", "scipy"))
 
@@ -25,14 +25,17 @@ class _UserFiles(dict[str, bool]):
     """Whether a file is the user's: not ours, NumPy's, SciPy's or Python's own."""
 
     def __missing__(self, path: str) -> bool:
-        standard = path.startswith(_STANDARD) and "-packages" not in path
-        self[path] = not (standard or path.startswith((*_TOOLKIT, *_NUMERICS, "<frozen", "<autodiff")))
+        self[path] = not (is_standard_file(path) or is_toolkit_file(path) or path.startswith(_NUMERICS))
         return self[path]
 
 
 IS_USER_FILE = _UserFiles()
 PINNED_SITE: ContextVar[Site | None] = ContextVar("pinned_site", default=None)
 """Set while ops are replayed or differentiated, so that they keep the line that first made them."""
+
+
+def is_standard_file(path: str) -> bool:
+    return path.startswith("<frozen ") or path.startswith(_STANDARD) and "-packages" not in path
 
 
 def is_toolkit_file(path: str) -> bool:

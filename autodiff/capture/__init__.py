@@ -14,8 +14,9 @@ from autodiff.capture import (
 from autodiff.capture.holders import entries_of
 from autodiff.capture.leftovers import PlainAfterwards, plain
 from autodiff.capture.observer import Observer, current, observing
+from autodiff.capture.origins import KNOWN_BYTECODE
 from autodiff.capture.resolver import call_past_entry, report, resolve
-from autodiff.capture.twins import KNOWN_BYTECODE, original, warn_of_unknown_bytecode
+from autodiff.capture.twins import original, warn_of_unknown_bytecode
 from autodiff.tensor import shadows
 from autodiff.tensor.tensor import Tensor, unwrap
 from gradients.scipy_ops.following import FOLLOWERS

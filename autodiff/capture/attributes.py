@@ -129,7 +129,7 @@ def _inherited(proxy: Any, name: str) -> Any:
     if instance is not proxy.__self_class__ and not name.startswith(("__self", "__thisclass", "__class__")):
         base = next((base for base in order[order.index(proxy.__thisclass__) + 1 :] if name in vars(base)), None)
         if base is np.ndarray and issubclass(type(instance), Mirror):
-            found = special(type(instance).__base__, name)
+            found = special(type(instance).__mro__[1], name)
             return found.__get__(instance, type(instance)) if hasattr(found, "__get__") else found
         if base is not None and (accessor := _accessor(vars(base)[name], "__get__", "fget")):
             return resolve(accessor[0])(*accessor[1:], instance, *[instance.__class__] * (len(accessor) - 1))

@@ -1,9 +1,9 @@
 """Where pandas keeps its arrays: in the blocks of a manager, which a Series or a DataFrame has."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from types import FunctionType
 
+from autodiff.capture.origins import per_class
 from gradients.traced import Array
 
 _ROLES = {
@@ -16,7 +16,7 @@ _ROLES = {
 }
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def role_of(kind: type) -> str | None:
     """What an object of pandas is for. A "helper", such as a window or a grouping, may refer to a frame."""
     names = [base.__name__ for base in kind.__mro__ if str(base.__module__).partition(".")[0] == "pandas"]

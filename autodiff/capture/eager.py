@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture import aliases, once
+from autodiff.capture import aliases, once, protocols
 from autodiff.capture.attributes import HIDDEN, Owner, read_runs_python, store_needs_care
 from autodiff.capture.handles import NUMBERS, TENSORS
 from autodiff.capture.leftovers import note_attribute, note_items, note_key
 from autodiff.capture.observer import Use
 from autodiff.capture.operators import Operand, iterate
-from autodiff.capture.origins import special
+from autodiff.capture.origins import Treatment, special
 from autodiff.capture.protocols import Compared, Entered, Searched, Shown, Tested, truth
 from autodiff.capture.resolver import route
-from autodiff.capture.twins import Treatment, know
+from autodiff.capture.twins import know
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor.shadows import SHADOWS
 from gradients.traced import map_nested, observe
@@ -36,6 +36,7 @@ _ndarray, _OBJECT = np.ndarray, np.dtype(object)
 _standing_for_many = once.current.get
 
 callee = route
+as_dict, delegated = protocols.as_dict, protocols.delegated
 
 
 def left(x: Any, y: Any) -> Any:

@@ -6,7 +6,8 @@ not reach that alias; it gets a shadow if such a write comes.
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
+from datetime import date, timedelta, tzinfo
+from pathlib import PurePath
 from sys import getrefcount
 from types import EllipsisType, NoneType
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.capture.blocks import blocks_in, role_of
+from autodiff.capture.origins import per_class
 from autodiff.tensor.mirror import Mirror, bare, is_subclass
 from autodiff.tensor.ownership import SOLE
 from autodiff.tensor.shadows import SHADOWS, owner_of
@@ -29,6 +31,7 @@ HOLDER = 8  # Another library's array, with arithmetic of its own. It is opaque 
 NUMBERS = frozenset({bool, int, float, complex, *(kind for kind in np.ScalarType if issubclass(kind, np.generic))})
 DATA = NUMBERS | {np.ndarray, str, bytes, slice, range, type, NoneType, EllipsisType, type(np._NoValue)}  # type: ignore[attr-defined]
 TENSORS = frozenset({Tensor, View})
+_INERT = (np.dtype, np.ufunc, PurePath, date, timedelta, tzinfo)
 DATA_AND_TENSORS = DATA | TENSORS
 
 
@@ -59,7 +62,7 @@ def survey_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
     return survey(args) | survey(kwargs.values()) if kwargs else survey(args)
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def _flags_of(kind: type) -> int:
     """The flags of every instance of `kind`, or -1 if they depend on what it holds."""
     module = str(kind.__module__)  # That of a Cython function type may be a descriptor.
@@ -69,7 +72,7 @@ def _flags_of(kind: type) -> int:
         return -1
     if getattr(kind, "__array_ufunc__", None) or hasattr(kind, "__array_function__") or hasattr(kind, "__array_wrap__"):
         return HOLDER | OPAQUE
-    return 0 if issubclass(kind, (np.dtype, np.ufunc)) or module.startswith("numpy.random") else OPAQUE
+    return 0 if issubclass(kind, _INERT) or module.startswith("numpy.random") else OPAQUE
 
 
 def _look_into(x: Any, kind: type) -> int:

@@ -133,6 +133,7 @@ class Cleaner:
             with suppress(ValueError):  # The variable has no value.
                 x.cell_contents = self.plain(x.cell_contents)
             return
+        base: Array
         if issubclass(kind, dict):
             base, pairs = dict, list(dict.items(x))
         elif issubclass(kind, list):

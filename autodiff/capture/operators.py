@@ -57,15 +57,15 @@ ARRAY_OPERATORS = {
 }
 
 
-def attempts_with_holder(names: tuple[str | None, str, str], left: Any, right: Any) -> list[tuple[Any, Any, Any]]:
+def attempts_with_holder(names: tuple[str, str, str], left: Any, right: Any) -> list[tuple[Any, Any, Any]]:
     """The methods that Python tries for an operator with these in-place, forward and reflected `names`, in order.
 
     Each comes with its two operands. ndarray's and a tensor's own are replaced, as they would not follow the holder's.
     """
 
-    def attempt(name: str | None, owner: Any, other: Any) -> tuple[Any, Any, Any]:
+    def attempt(name: str, owner: Any, other: Any) -> tuple[Any, Any, Any]:
         is_scalar = isinstance(owner, np.generic)
-        method = special(np.ndarray if isinstance(owner, Tensor) or is_scalar else type(owner), name or "")
+        method = special(np.ndarray if isinstance(owner, Tensor) or is_scalar else type(owner), name)
         if is_scalar and (name == names[0] or not is_subclass(type(other))):
             method = None  # It may stand for a Python float, which leaves the operator to the holder.
         return ARRAY_OPERATORS[name] if method and method is special(np.ndarray, name) else method, owner, other
@@ -106,7 +106,7 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
 
     name, reflected = BINARY[plain]
     if found & HOLDER or is_subclass(type(left)) and survey((right,)) & TRACED:
-        attempts = attempts_with_holder((in_place, name, reflected), left, right)
+        attempts = attempts_with_holder((in_place or "", name, reflected), left, right)
     else:
         attempts = [(special(type(left), name), left, right)]
         if type(right) is not type(left):

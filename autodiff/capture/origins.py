@@ -1,21 +1,88 @@
-"""Where a callable comes from, which decides whether it may be handed tensors."""
+"""Whose code a callable is, which decides whether it is followed, and whether it may be handed tensors."""
 
 import builtins
+import enum
+import inspect
 import sys
 import types
+from collections.abc import Callable
+from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from autodiff.capture.twins import MOVERS, TOOL_PACKAGES
+from gradients.errors import is_standard_file
 
+KNOWN_BYTECODE = sys.implementation.name == "cpython" and (3, 11) <= sys.version_info[:2] <= (3, 15)
+# These call the user's code or do arithmetic for it. The rest of the standard library only moves values about.
+FOLLOWED_STANDARD = frozenset({"contextlib", "copy", "dataclasses", "functools", "random", "statistics"})
+# The functions of the standard library that `overrides.libraries` stands in for.
+REPLACED = {
+    "logging": {"critical", "debug", "error", "exception", "info", "log", "warning"},
+    "statistics": {"mean", "pstdev", "pvariance", "stdev", "variance"},
+}
+CONCURRENT = ("asyncio", "concurrent", "multiprocessing", "threading")
+# These keep data in arrays of their own, where a tensor cannot go.
+CLOSED_PACKAGES = frozenset(
+    {"dask", "distributed", "h5py", "jax", "llvmlite", "matplotlib", "mpmath", "numba"}
+    | {"numexpr", "polars", "sympy", "tensorflow", "torch", "yaml"}
+)
+NUMERIC_PACKAGES = ("numpy", "pandas", "scipy")
+# The packages of the standard library that take an array as they would any object, and never as a buffer.
+MOVERS = frozenset(
+    {"abc", "bisect", "builtins", "cmath", "collections", "collections_abc", "contextvars", "enum", "functools", "gc"}
+    | {"heapq", "inspect", "itertools", "math", "numbers", "operator", "re", "sys", "thread", "time", "types", "typing"}
+    | {"warnings", "weakref"}
+)
+TOOL_PACKAGES = frozenset(
+    {"_pytest", "autodiff", "bytecode", "gradients", "hypothesis", "optree", "rich", "threadpoolctl"} | {"tqdm"}
+)
 SEES_LOCALS = frozenset({"locals", "vars", "eval", "exec"})
 """Code that names one of these may read any of its variables."""
+T = TypeVar("T")
 ANONYMOUS = ""
 """The package of a compiled class that does not name its module, and so claims to be from `builtins`."""
 _INTERPRETERS_OWN = frozenset(x for module in (builtins, types) for x in vars(module).values() if type(x) is type)
 _HEAP_TYPE = 1 << 9
+
+
+class Treatment(enum.Enum):
+    FOLLOW = "always runs as its twin"
+    NUMERIC = "NumPy's, SciPy's and pandas' own: runs as its twin unless its arguments are plain data"
+    STANDARD = "runs as it is, on the tensors themselves, and may write to any array"
+    CLOSED = "runs like compiled code"
+    DIRECT = "runs as it is, on the tensors themselves"
+
+
+def treatment_of(function: FunctionType) -> Treatment:
+    code = function.__code__
+    package = _top(function.__globals__.get("__name__"))
+    if not KNOWN_BYTECODE or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        return Treatment.DIRECT
+    if is_standard_file(code.co_filename):
+        return _treatment_of_standard(code, package)
+    if package in TOOL_PACKAGES:
+        return Treatment.DIRECT
+    if package in CLOSED_PACKAGES:
+        return Treatment.CLOSED
+    return Treatment.NUMERIC if package in NUMERIC_PACKAGES else Treatment.FOLLOW
+
+
+def _treatment_of_standard(code: types.CodeType, package: str) -> Treatment:
+    if package in CONCURRENT or code.co_name in REPLACED.get(package, ()):
+        return Treatment.CLOSED
+    if code.co_qualname == "singledispatch.<locals>.dispatch":  # It only looks up a class.
+        return Treatment.DIRECT
+    # The methods of `UserDict` and of the abstract containers run those of the user's subclass.
+    if package in FOLLOWED_STANDARD or package == "collections" and code.co_qualname[0].isupper():
+        return Treatment.FOLLOW
+    return Treatment.DIRECT if only_moves_values(package) else Treatment.STANDARD
+
+
+def per_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Remember what `function` says about each class."""
+    return lru_cache(maxsize=1024)(function)
 
 
 def special(kind: type, name: str) -> Any:

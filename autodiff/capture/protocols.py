@@ -77,7 +77,7 @@ def compare(name: str, x: object, y: object) -> object:
     x, y = aliases.current(x), aliases.current(y)
     found = survey((x, y)) if isinstance(x, _NUMERIC) or isinstance(y, _NUMERIC) else 0
     if found & HOLDER and found & (TRACED | OPAQUE) and not isinstance(x, (list, tuple)):
-        for method, owner, other in attempts_with_holder((None, f"__{name}__", f"__{REFLECTIONS[name]}__"), x, y):
+        for method, owner, other in attempts_with_holder(("", f"__{name}__", f"__{REFLECTIONS[name]}__"), x, y):
             if method is not None and (answer := bound(method, owner)(other)) is not NotImplemented:
                 return answer
     if name in ("eq", "ne") and type(x) is type(y) in (list, tuple) and not SIMPLE.issuperset(map(type, (*x, *y))):
@@ -101,7 +101,7 @@ def compare(name: str, x: object, y: object) -> object:
     raise TypeError(f"'{symbol}' not supported between instances of '{type(x).__name__}' and '{type(y).__name__}'")
 
 
-def contains(container: object, item: object) -> bool:
+def contains(container: Array, item: object) -> bool:
     """`item in container`."""
     kind = type(container)
     if _is_looked_up(container, item):  # Its hash would drop its gradient. A comparison is a decision like others.
@@ -113,7 +113,7 @@ def contains(container: object, item: object) -> bool:
     if is_scanned or (kind in (list, tuple) and not SIMPLE.issuperset(map(type, (item, *container)))):
         return any(x is item or truth(compare("eq", x, item)) for x in iterate(container))
     _expose(item, *([] if issubclass(kind, dict) else [container]))
-    return item in aliases.current(container)  # type: ignore[operator]
+    return item in aliases.current(container)
 
 
 def _is_looked_up(container: object, item: object) -> bool:

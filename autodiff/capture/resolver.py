@@ -17,9 +17,19 @@ import numpy as np
 from autodiff.capture import aliases, leftovers, unfollowed
 from autodiff.capture.handles import DATA, DATA_AND_TENSORS, HOLDER, OPAQUE, PASSIVE, TRACED, survey_call, within
 from autodiff.capture.observer import Observer, current
-from autodiff.capture.origins import is_permanent, only_moves_values, package_of, special, takes_tensors
+from autodiff.capture.origins import (
+    CLOSED_PACKAGES,
+    NUMERIC_PACKAGES,
+    Treatment,
+    is_permanent,
+    only_moves_values,
+    package_of,
+    per_class,
+    special,
+    takes_tensors,
+)
 from autodiff.capture.repeats import repeatable
-from autodiff.capture.twins import CLOSED_PACKAGES, NUMERIC_PACKAGES, Treatment, know, twin
+from autodiff.capture.twins import know, twin
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import dispatch
 from autodiff.tensor.mirror import Mirror
@@ -182,7 +192,7 @@ def _observed(observer: Observer, function: Any, run: Run, args: Any, kwargs: di
     return observer.call(function, run, args, kwargs)
 
 
-@functools.lru_cache(maxsize=1024)
+@per_class
 def has_array_methods(kind: type) -> bool:
     """Whether NumPy would ask Python of that class for its entries, or to take a call over."""
     names = "__array__", "__array_ufunc__", "__array_function__"
@@ -299,7 +309,7 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _with_entry_unbound(method: Any) -> Any:
     """The function of a compiled class that `method` binds, if a user gave that a rule."""
     if type(method) is MethodType:
-        unbound = method.__func__
+        unbound: Any = method.__func__
     else:
         unbound = special(type(method.__self__), method.__name__) if type(method) is BuiltinFunctionType else None
     entry = find(unbound) if REVISION[0] and unbound is not None else None

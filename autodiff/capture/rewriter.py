@@ -16,7 +16,6 @@ from autodiff.capture import dialect
 from autodiff.capture.dialect import Spelled
 from autodiff.capture.flags import identity_with_boolean
 from autodiff.capture.observer import DELETED, Use
-from autodiff.capture.protocols import as_dict, delegated
 from autodiff.capture.resumable import Lines, Machine
 
 HOOK_STACK = 5  # The most slots that a hook and its arguments take.
@@ -85,7 +84,7 @@ def _notices(items: list[Any], index: int, code: CodeType, hooks: Any, observed:
     item, spelled = items[index], []
     for depth, use in dialect.unfollowed_uses(item):
         if use is Use.ITEMS and not item.name.startswith("MATCH"):
-            spelled += _replace(depth, as_dict if item.name.startswith("DICT") else delegated)
+            spelled += _replace(depth, hooks.as_dict if item.name.startswith("DICT") else hooks.delegated)
         if observed or use is not Use.KEY:
             spelled += _notify(hooks.used, depth, Constant(use))
     if item.name == "IS_OP" and type(dialect.constant_of(items[index - 1])) is bool:

@@ -20,6 +20,7 @@ _NOBODY = Observer()  # A generator may be resumed after its trace has ended.
 
 
 callee = resolve
+as_dict, delegated = eager.as_dict, eager.delegated
 
 
 def _observer() -> Observer:

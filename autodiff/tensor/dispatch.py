@@ -103,7 +103,7 @@ def _call_ufunc(
     count = entry.function.nin
     inputs, outs = args[:count], args[count:] or (out if isinstance(out, tuple) else (out,))
     if dtype is not None:
-        dtype = np.dtype(dtype.type if isinstance(dtype, type) and issubclass(dtype, np.dtype) else dtype)
+        dtype = np.dtype(dtype.type if type(dtype) is type(np.dtype) else dtype)  # It may be a class of dtypes.
         if dtype.hasobject:
             raise _unsupported(entry, "got dtype=object")
         inputs = _cast_for_result(entry.function, list(map(as_operand, inputs)), dtype, casting)

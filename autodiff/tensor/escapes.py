@@ -58,7 +58,12 @@ class Watch:
             first = self.errors[0]
             self.errors.clear()
             raise first from None
-        if type(error) in _RAW and _OUR_TYPES.search(str(error)) and not _ORDINARY.search(str(error)):
+        if (
+            error is not None
+            and type(error) in _RAW
+            and _OUR_TYPES.search(str(error))
+            and not _ORDINARY.search(str(error))
+        ):
             raise _explained(error) from None
 
 
@@ -89,4 +94,8 @@ class UnsupportedValueError(UnsupportedError, ValueError):
     pass
 
 
-_CATCHABLE = {TypeError: UnsupportedTypeError, ValueError: UnsupportedValueError, NameError: UnsupportedError}
+_CATCHABLE: dict[type, type[UnsupportedError]] = {
+    TypeError: UnsupportedTypeError,
+    ValueError: UnsupportedValueError,
+    NameError: UnsupportedError,
+}

@@ -23,7 +23,7 @@ def is_subclass(kind: type) -> bool:
     return issubclass(kind, (np.ndarray, Mirror)) and kind not in (np.ndarray, np.memmap, np.recarray)
 
 
-def bare(x: object) -> Array:
+def bare(x: Array) -> Array:
     """The entries of an instance of a subclass, or of its mirror, as a view. Anything else is returned as it is."""
     kind = type(x)
     if issubclass(kind, Mirror):
@@ -33,7 +33,7 @@ def bare(x: object) -> Array:
 
 def instance_of(kind: type, entries: np.ndarray, state: dict[str, object]) -> np.ndarray:
     """A true instance of `kind` on `entries`, with `state` for its attributes."""
-    instance = np.asarray(entries).view(kind)
+    instance: np.ndarray = np.asarray(entries).view(kind)
     if hasattr(instance, "__dict__"):
         object.__setattr__(instance, "__dict__", state)
     return instance

@@ -407,6 +407,8 @@ class View(Tensor):
     """
 
     __slots__ = ("_layout", "_like", "depth", "first_value", "link", "may_overlap", "params", "parent")
+    depth: float
+    may_overlap: bool
     is_python = False  # type: ignore[misc]
 
     def __init__(self, parent: Tensor, link: Any, params: dict[str, Any], value: Any) -> None:

@@ -87,7 +87,7 @@ class _Call:
         if self.written is None:
             # A buffer may hold the results of an earlier call at this point already, so a write shows only nearby.
             nearby = [x * (1 + 1e-6) + 1e-9 if at in self.varying else x for at, x in enumerate(operands)]
-            rebuild, pairs = self.rebuild_result, [(operands, after)]
+            rebuild, pairs = self.rebuild_result, [(list(operands), after)]
             if any(self.is_array):
                 pairs.append((nearby, self._run(nearby)[1]))
             changed = [[not np.array_equal(a, b, equal_nan=True) for a, b in zip(*pair)] for pair in pairs]
@@ -146,10 +146,11 @@ class _Call:
         f, point = self._on_vector(operands, outs, tangents)
         direction, here = _as_reals([tangents[at] for at in self.varying]), f(point)
         length = np.max(np.abs(direction) / np.where(point == 0, 1, np.abs(point)), initial=0) or 1.0
-        along = [
-            self._measured(lambda t, at=at: f(point + t[0] / length * direction)[at], np.zeros(1, point.dtype), abs(y))
-            for at, y in enumerate(here)
-        ]
+
+        def entry(at: int) -> Callable[[Array], Array]:
+            return lambda t: f(point + t[0] / length * direction)[at]
+
+        along = [self._measured(entry(at), np.zeros(1, point.dtype), abs(y)) for at, y in enumerate(here)]
         slopes, size = np.array([slope[0] for slope, _ in along]), np.max(np.abs(here), initial=0)
         self._require_resolved(
             np.max(np.abs(slopes), initial=0), np.max([error for _, error in along], initial=0), size

@@ -205,3 +205,7 @@ def test_an_old_holder_is_written_to(agrees, holder):
     agrees(f)
     ad.grad(f)(DATA)
     assert type(capture.entries_of(old)) is np.ndarray and np.isfinite(capture.entries_of(old)).all()
+
+
+def test_a_sparse_matrix_gives_its_sums_as_a_vector(agrees):
+    agrees(lambda x: library("scipy.sparse").csr_matrix(np.outer(x, x)).sum(axis=1).A1 @ DATA)

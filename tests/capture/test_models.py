@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import json
 import operator
 import pickle
 from collections import OrderedDict, deque, namedtuple
@@ -174,3 +175,25 @@ def test_a_batch_leaves_its_last_example():
     model, batch = Model(), np.stack([2 * POINT, POINT])
     assert np.allclose(ad.vmap(ad.grad(model.run))(batch), batch * [0, 2, 8])
     assert np.array_equal(model.state, POINT * [0, 1, 2])
+
+
+def test_a_plan_guards_the_files_that_were_read(tmp_path):
+    def f(x):
+        with open(tmp_path / "settings.json") as file, np.load(tmp_path / "data.npz") as data:
+            return json.load(file)["gain"] * data["weights"] @ x * (tmp_path / "data.npz").exists()
+
+    fast = ad.jit(ad.grad(f))
+    for gain, weights in ((2.0, POINT), (3.0, POINT), (3.0, 2 * POINT)):
+        (tmp_path / "settings.json").write_text(json.dumps({"gain": gain}))
+        np.savez(tmp_path / "data.npz", weights=weights)
+        assert np.allclose(fast(POINT), gain * weights) and fast.explain(POINT).compiled
+
+
+def test_a_function_that_silences_numpy_for_a_while_compiles(compiles):
+    def f(x):
+        old = np.seterr(invalid="ignore")
+        total = np.sum(np.sqrt(x))
+        np.seterr(**old)
+        return total
+
+    compiles(f)

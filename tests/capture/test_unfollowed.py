@@ -93,5 +93,4 @@ def test_compiled_code_that_kept_an_array_is_refused_once_that_is_differentiated
 @pytest.mark.parametrize("same", [lambda x, y: bool(np.array_equal(x, y)), lambda x, y: 1 if np.all(x == y) else 0])
 def test_a_hit_in_a_cache_keyed_by_value_is_not_taken_for_a_constant(same):
     key = np.array([1.0, 2.0])
-    with pytest.raises(ad.Error):
-        ad.grad(lambda x: (5.0 if same(x, key) else np.sum(x * x)) + x[0])(key.copy())
+    assert ad.grad(lambda x: (5.0 if same(x, key) else np.sum(x * x)) + x[0])(key.copy()) == pytest.approx([3, 4])

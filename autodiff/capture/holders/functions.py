@@ -111,52 +111,59 @@ def _call_ufunc(ufunc: np.ufunc, method: str, inputs: Arguments, kwargs: Keyword
 
 @override(past_handlers)
 def call_past_handlers(function: Run, args: Arguments, kwargs: Keywords) -> Array:
+    """A call that no holder has taken over: by the function's source, or else by its rule on the bare entries."""
     while args and args[-1] is np._NoValue:  # type: ignore[attr-defined]
         args = args[:-1]
     entry, found = find(function), survey_call(args, kwargs)
-    source = inspect.unwrap(function) if type(function) is ARRAY_FUNCTION else function
     if entry is not None and (entry.kind in ("registered", "internal") or entry.always and not found & HOLDER):
-        return _call_as_it_is(function, entry, args, kwargs, found)
-    if (
-        found & HOLDER
-        and is_followed(source)
-        and (entry is None or (wrapped := stripping(source, args, kwargs)) is None)
-    ):
-        return follow(source)(*args, **kwargs)
-    if entry is None and type(function) is not ARRAY_FUNCTION:
-        return _call_as_it_is(function, entry, args, kwargs, found)
+        return _call_as_it_is(function, entry, args, kwargs)
+    source: Array = inspect.unwrap(function) if type(function) is ARRAY_FUNCTION else function
+    rewrapped: list[bool] = []
+    if found & HOLDER and is_followed(source):
+        if entry is None or (outcome := stripping(source, args, kwargs)) is None:
+            return follow(source)(*args, **kwargs)
+        rewrapped = outcome
+    takes_arrays = found & HOLDER or entry is None or "numpy" in entry.name
+    if not takes_arrays or entry is None and type(function) is not ARRAY_FUNCTION:
+        return _call_as_it_is(function, entry, args, kwargs)
     if function in _FROM_NESTED and args and type(args[0]) in (list, tuple):
         args = (as_nested_entries(args[0]), *args[1:])
-    stripped = (
-        map_nested(_stripped, (args, kwargs)) if found & HOLDER or entry is None or "numpy" in entry.name else None
-    )
-    if stripped is None or (left := survey_call(*stripped)) & HOLDER or left == found and not found & HOLDER:
-        return _call_as_it_is(function, entry, *(stripped or (args, kwargs)), found)
-    result = resolve(function)(*stripped[0], **stripped[1])
+    entries, options = map_nested(_stripped, (args, kwargs))
+    if (left := survey_call(entries, options)) & HOLDER or left == found:  # Nothing more can be taken out.
+        return _call_as_it_is(function, entry, entries, options)
+    result = resolve(function)(*entries, **options)
+    if not any(rewrapped):
+        return _in_class_of_arguments(function, result, args, kwargs)
+    parts = [wrap_like(args[0], x) if flag else x for flag, x in zip(rewrapped, within(result))]
+    return getattr(type(result), "_make", type(result))(parts) if isinstance(result, tuple) else parts[0]
+
+
+def _in_class_of_arguments(function: Run, result: Array, args: Arguments, kwargs: Keywords) -> Array:
+    """What a compiled function of NumPy's gives for subclasses, if it gives `result` for their entries."""
     owners = [x for x in within(args) if is_subclass(type(x))]
-    if owners and owners[0] is args[0] and kwargs.get("subok", function in _KEEP_FIRST):
-        is_same = function is not np.empty_like and np.may_share_memory(_memory(result), _memory(stripped[0][0]))
+    if not owners or kwargs.get("out") is not None:
+        return result
+    if owners[0] is args[0] and kwargs.get("subok", function in _KEEP_FIRST):
+        is_same = function is not np.empty_like and np.may_share_memory(_memory(result), _memory(as_entries(args[0])))
         return args[0] if is_same and result.shape == args[0].shape else like(args[0], result)
-    if owners and function in _KEEP_HIGHEST and kwargs.get("out") is None:
+    if function in _KEEP_HIGHEST:
         owner = highest([x for x in args[:2] if isinstance(x, np.ndarray)])
         return like(owner, result) if is_subclass(type(owner)) else result
-    if owners and function is np.concatenate and kwargs.get("out") is None and priority_of(highest(owners)) > 0:
+    if function is np.concatenate and priority_of(highest(owners)) > 0:
         return hold(result, highest(owners).__class__, None)
-    if found & HOLDER and is_followed(source) and any(wrapped):
-        parts = [wrap_like(args[0], x) if flag else x for flag, x in zip(wrapped, within(result))]
-        return getattr(type(result), "_make", type(result))(parts) if isinstance(result, tuple) else parts[0]
     return result
 
 
-def _call_as_it_is(function: Run, entry: Entry | None, args: Arguments, kwargs: Keywords, found: int) -> Array:
+def _call_as_it_is(function: Run, entry: Entry | None, args: Arguments, kwargs: Keywords) -> Array:
     """An observer has not been told of this call yet, if a holder could have taken it over."""
 
     def run(*args: Array, **kwargs: Array) -> Array:
-        return call_surveyed(function, entry, args, kwargs, found)
+        return call_surveyed(function, entry, args, kwargs, survey_call(args, kwargs))
 
     observer = current.get()
-    is_told = observer is None or not any(has_array_methods(type(x)) for x in within((args, kwargs)))
-    return run(*args, **kwargs) if is_told else observer.call(function, run, args, kwargs)
+    if observer is None or not any(has_array_methods(type(x)) for x in within((args, kwargs))):
+        return run(*args, **kwargs)
+    return observer.call(function, run, args, kwargs)
 
 
 def _memory(x: Array) -> np.ndarray:

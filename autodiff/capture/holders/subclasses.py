@@ -50,7 +50,7 @@ class ArrayBase(Mirror):
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         outs = kwargs.get("out") or (None,) * ufunc.nout
         options = map_nested(bare, kwargs | ({"out": outs[0]} if "out" in kwargs and len(outs) == 1 else {}))
-        function = np.clip if function is umath.clip else function  # The table has it by its public name.
+        function = np.clip if function is vars(umath)["clip"] else function  # The table has it by its public name.
         results = resolve(function)(*map(bare, inputs), **options)
         owners = [x for x in inputs[: None if method in ("__call__", "outer") else 1] if is_subclass(type(x))]
         owner = highest(owners) if kwargs.get("subok", True) else None
@@ -166,7 +166,8 @@ def _mirrored(kind: type, name: str, member: Array) -> object:
     if type(member) is classmethod:
         return staticmethod(getattr(kind, name))
     if type(member) is property:
-        return property(*[accessor and Resolved(accessor) for accessor in (member.fget, member.fset, member.fdel)])
+        get, store, delete = (part and Resolved(part) for part in (member.fget, member.fset, member.fdel))
+        return property(get, store, delete)
     return Resolved(member) if is_followed(member) else member
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import sys
 from collections.abc import Callable, Iterator
 from types import GetSetDescriptorType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
@@ -29,17 +28,16 @@ from autodiff.capture.overrides.draws import generator_method
 from autodiff.capture.resolver import (
     OVERRIDES_BY_PACKAGE,
     OVERRIDES_BY_TYPE,
-    Transparent,
     call_library,
     follow,
     override,
-    report,
     resolve,
 )
 from autodiff.capture.unfollowed import WRITERS, call_compiled, report_write
 from autodiff.tensor import dispatch
 from autodiff.tensor.mirror import Mirror, bare, is_subclass
 from autodiff.tensor.tensor import Tensor
+from autodiff.tensor.value import Value
 from gradients import find
 from gradients.arrays import PYTHON_NUMBERS, as_array
 from gradients.registry import UFUNC_OPS
@@ -112,10 +110,15 @@ def _numpy_method(method: Any) -> Callable[..., Any] | None:
     return None
 
 
+def _container_method(method: Any, container: Any, /, *args: Any, **kwargs: Any) -> Any:
+    leftovers.note_items(container)
+    return method(container, *args, **kwargs)
+
+
 def _unbound_method(method: Any) -> Callable[..., Any]:
     """`np.ndarray.sum(x)` and the like."""
     if issubclass(method.__objclass__, (dict, list)):
-        return lambda x, /, *args, **kwargs: leftovers.note_items(x) or method(x, *args, **kwargs)
+        return functools.partial(_container_method, method)
     if method.__objclass__.__module__ != "numpy":
         return method
 
@@ -214,15 +217,6 @@ def convert_arrays(*given: Any) -> Any:
     return Converter(given) if survey(given) & _HELD else _array_converter(*given)
 
 
-def _set_error_state(*args: Any, **kwargs: Any) -> Any:
-    """`np.ma` silences warnings by `np.seterr` within an `np.errstate` block, where that has no lasting effect."""
-    is_masked_code = sys._getframe(1).f_globals.get("__name__") == "numpy.ma.core"
-    return np.seterr(*args, **kwargs) if is_masked_code else report(np.seterr, np.seterr, *args, **kwargs)
-
-
-override(np.seterr)(Transparent(_set_error_state))
-
-
 _VECTORIZED_CALL: Any = np.vectorize.__call__
 
 
@@ -267,7 +261,8 @@ def _with_callback(function: Any) -> None:
         return follow(function._implementation)(*args, **kwargs)
 
 
-override(Tensor.dot)(lambda *args, **kwargs: resolve(np.dot)(*args, **kwargs))
+override(vars(Value)["dot"])(lambda *args, **kwargs: resolve(np.dot)(*args, **kwargs))
+override(ArrayBase.__array__)(lambda x, dtype=None, copy=None: resolve(np.asarray)(bare(x), dtype, copy=copy))
 override(Tensor.__array__)(lambda x, dtype=None, copy=None: resolve(np.asarray)(x, dtype, copy=copy))
 OVERRIDES_BY_TYPE[np.ufunc] = _ufunc
 OVERRIDES_BY_TYPE[MethodDescriptorType] = OVERRIDES_BY_TYPE[WrapperDescriptorType] = _unbound_method

@@ -7,7 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 from autodiff.capture.handles import TRACED, survey_call
-from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, OVERRIDES_BY_TYPE, call_library, override, resolve
+from autodiff.capture.resolver import (
+    OVERRIDES_BY_PACKAGE,
+    OVERRIDES_BY_TYPE,
+    Transparent,
+    call_library,
+    override,
+    report,
+    resolve,
+)
 from gradients import find
 
 CACHE: Any = type(functools.lru_cache(abs))
@@ -24,7 +32,11 @@ def _resolving(function: Any, position: int | None, keyword: str | None = None) 
     return run
 
 
-def _sort(method: Any) -> Callable[..., Any] | None:
+def _of_container(method: Any) -> Callable[..., Any] | None:
+    if getattr(method, "__name__", None) == "fromkeys":  # Of a dict it reads only the keys.
+        return Transparent(
+            lambda keys, *value: report(method, method, list(keys) if type(keys) is dict else keys, *value)
+        )
     return _resolving(method, None, "key") if getattr(method, "__name__", None) == "sort" else None
 
 
@@ -45,4 +57,4 @@ override(itertools.accumulate)(_resolving(itertools.accumulate, 1, "func"))
 # A cache that is made while following may close over differentiated values.
 override(CACHE)(lambda function, *args: CACHE(lambda *given, **named: resolve(function)(*given, **named), *args))
 OVERRIDES_BY_TYPE[CACHE] = _cached
-OVERRIDES_BY_PACKAGE["builtins"] = _sort
+OVERRIDES_BY_PACKAGE["builtins"] = _of_container

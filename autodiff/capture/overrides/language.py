@@ -250,6 +250,7 @@ def _consumes(function: Any) -> None:
     override(function)(lambda *args, **kwargs: function(*map(operators.iterate, args), **kwargs))
 
 
+_function: Any
 for _function in (set, frozenset, dict):
     _collects(_function, _function)
 _collects(sorted, _sorted)

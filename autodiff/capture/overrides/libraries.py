@@ -12,9 +12,8 @@ import numpy as np
 from autodiff.capture import once
 from autodiff.capture.aliases import map_arrays
 from autodiff.capture.handles import TRACED, survey
-from autodiff.capture.origins import ANONYMOUS
+from autodiff.capture.origins import ANONYMOUS, REPLACED
 from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, call_library, override
-from autodiff.capture.twins import REPLACED
 from gradients import find
 from gradients.arrays import as_array
 from gradients.errors import is_toolkit_file
@@ -67,7 +66,12 @@ def _python_generator(method: Any) -> Run | None:
     """A compiled method of the generator in `random`."""
     generator = getattr(method, "__self__", None)
     if getattr(method, "__name__", "") == "seed":
-        return lambda *seed: (once.note_seed(generator, *seed), method(*seed))[1]
+
+        def seed(*given: Any) -> None:
+            once.note_seed(generator, *given)
+            method(*given)
+
+        return seed
     if isinstance(generator, random.Random):
         once.before_draw(generator)
     return None

@@ -12,8 +12,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from autodiff.capture.observer import current
+from autodiff.capture.origins import CONCURRENT
 from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, Run, Transparent, report, resolve
-from autodiff.capture.twins import CONCURRENT
 from autodiff.tape.borrowed import before_write
 from gradients.traced import Array
 
@@ -56,7 +56,7 @@ def _raise(error: Exception) -> None:
     raise error
 
 
-def _started(start: Callable[[Run], object], function: Run, /, *args: object, **kwargs: object) -> object:
+def _started(start: Callable[[Run], object], function: Run, /, *args: object, **kwargs: object) -> Array:
     """`start(task)` hands a task without arguments to another thread."""
     if current.get() is not None:
         return start(_finished(function, *args, **kwargs))
@@ -141,7 +141,8 @@ class _InPlace:
 
 
 def _in_trace(function: Array) -> Run | None:
-    futures, owner = sys.modules.get("concurrent.futures.thread"), getattr(function, "__self__", None)
+    futures = sys.modules.get("concurrent.futures.thread")
+    owner: Array = getattr(function, "__self__", None)
     if futures is None:
         return None
     if function is futures.ThreadPoolExecutor:
@@ -152,8 +153,8 @@ def _in_trace(function: Array) -> Run | None:
                 else report(function, function, *args, **kwargs)
             )
         )
-    if type(owner) is futures.ThreadPoolExecutor and function.__name__ in ("submit", "map") and not owner._initializer:
-        return Transparent(getattr(_InPlace(), function.__name__))
+    if type(owner) is futures.ThreadPoolExecutor and function.__name__ in ("submit", "map"):
+        return None if getattr(owner, "_initializer", None) else Transparent(getattr(_InPlace(), function.__name__))
     if function is sys.modules["concurrent.futures"].as_completed:
         return Transparent(lambda done, timeout=None: iter(list(done)))
     return None

@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.capture.origins import NUMERIC_PACKAGES
 from autodiff.capture.resolver import follow, is_followed
-from autodiff.capture.twins import NUMERIC_PACKAGES, is_twin
+from autodiff.capture.twins import is_twin
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace.effects import draws
+from autodiff.trace.effects.files import NOT_READ, Files
 from autodiff.trace.effects.journal import Journal
 from autodiff.trace.effects.log import is_same_state, restore, state_of_generator
 from autodiff.trace.effects.output import Output, is_data
@@ -37,6 +39,7 @@ class Calls:
 
     def __init__(self, journal: Journal, exposure: Exposure, reporter: CodeType) -> None:
         self._journal, self._outside, self._reporter = journal, journal.outside, reporter
+        self._files = Files(journal.outside.checks)
         self._output = Output(journal, exposure)
 
     def known_effect(
@@ -53,6 +56,10 @@ class Calls:
         generators = [x for x in (*args, *kwargs.values()) if id(x) in self._outside.adopted and kinds.is_generator(x)]
         if generators and is_followed(function) and _is_within_library():
             return follow(function)(*args, **kwargs)  # Its draws are then steps, where it could not be one itself.
+        if (result := self._files.read(function, run, args, kwargs)) is not NOT_READ:
+            return result
+        if function is np.seterr and not {"raise", "call"}.intersection((*args, *kwargs.values())):
+            return np.seterr(*args, **kwargs)  # A plan has no warnings to silence. See `planning` for the way back.
         if purity.is_clock(function):
             return journal.read_clock(function, args)
         if purity.makes_generator(function):

@@ -12,6 +12,7 @@ from autodiff.capture.origins import special
 from autodiff.capture.resolver import is_followed, resolve
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace.guards import kinds
+from autodiff.trace.guards.checks import Declined
 from autodiff.trace.guards.containers import CONTAINERS, contents
 from autodiff.trace.guards.outside import Outside
 
@@ -21,6 +22,10 @@ _OF_KEYS = ("__eq__", "__hash__")
 
 def _is_key(kind: type) -> bool:
     return is_followed(special(kind, "__hash__"))
+
+
+def _refuse_effect(description: str) -> None:
+    raise Declined(f"{description}, in the __hash__ or __eq__ of a key")
 
 
 class Exposure:
@@ -68,15 +73,19 @@ class Exposure:
         """Guard what hashing and comparing `thing` reads, by doing both in followed code beforehand."""
         if id(thing) not in self._keys:
             self._keys[id(thing)] = thing
-            resolve(hash)(thing)
-            if is_followed(equals := special(type(thing), "__eq__")):
-                resolve(equals)(thing, thing)
+            on_effect, self._outside.on_effect = self._outside.on_effect, _refuse_effect
+            try:
+                resolve(hash)(thing)
+                if is_followed(equals := special(type(thing), "__eq__")):
+                    resolve(equals)(thing, thing)
+            finally:
+                self._outside.on_effect = on_effect
 
     def special_methods(self, arguments: tuple[Any, ...]) -> None:
         """Compiled code is given these. It may convert, compare or hash them, or their items, by the user's methods."""
         items = [item for x in arguments if type(x) in CONTAINERS for item in contents(x)]
         for thing in (*arguments, *items):
-            if _is_key(type(thing)):
+            if _is_key(type(thing)) and not hasattr(type(thing), "__array__"):
                 self._key(thing)
         for kind in {*map(type, arguments), *map(type, items)}:
             if not kinds.is_library(kinds.module_name(kind)) and not hasattr(kind, "__array_function__"):

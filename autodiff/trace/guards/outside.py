@@ -141,7 +141,7 @@ class Outside:
             return self.remember(thing, source, growing, peers=kind)
         if issubclass(kind, CONTAINERS):
             return containers.adopt(self, thing, source, floats, argument)
-        if kind in (MethodType, MethodWrapperType) or kind is BuiltinFunctionType and not kinds.is_code(thing):
+        if kind in (MethodType, MethodWrapperType) or kind is BuiltinFunctionType and _is_bound(thing):
             return self._method(thing, checks.require_type(source, kind))
         if issubclass(kind, partial):
             source = checks.require_type(source, kind)
@@ -303,6 +303,7 @@ class Outside:
         return self.require_same_aliases()
 
     def _refuse_text(self) -> NoReturn:
+        self.on_effect("looks at text that shows one of its own values")  # Outside a loop it may be plain text.
         self.hints.defers_text = False
         raise Retrace
 
@@ -358,6 +359,11 @@ def _is_as_packed(known: Adopted) -> bool:
 
 def _has_compiled_entries(kind: type) -> bool:
     return hasattr(kind, "__array__") and not is_followed(special(kind, "__array__"))
+
+
+def _is_bound(builtin: Any) -> bool:
+    """Each read of such a method, one of a class too, makes a new object."""
+    return not kinds.is_code(builtin) or isinstance(builtin.__self__, type) and builtin.__name__ != "__new__"
 
 
 def _is_unique(thing: Any) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture.twins import CONCURRENT
+from autodiff.capture.origins import CONCURRENT
 from autodiff.trace.guards import kinds
 from autodiff.trace.guards.containers import CONTAINERS
 
@@ -85,7 +85,7 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
         return None
     name = getattr(function, "__name__", "")
     module = _home(function)
-    package = module.partition(".")[0]
+    package = module.partition(".")[0].replace("_py_warnings", "warnings")
     if function is print:
         return "prints"
     is_now = args and type(args[0]) is str and args[0].lower() in ("now", "today")
@@ -118,6 +118,8 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
 def is_shallow(function: Any) -> bool:
     """Whether it looks into its arguments but not into their items, and is handed the twins of its callbacks."""
     name = getattr(function, "__name__", "")
+    if isinstance(receiver(function), (inspect.Signature, inspect.BoundArguments)):
+        return True
     return getattr(builtins, name, None) is function and name in SHALLOW or any(function is x for x in _HAND_ON)
 
 
@@ -136,8 +138,8 @@ def uses_global_generator(function: Any) -> bool:
 
 
 def may_draw(function: Any) -> bool:
-    """Whether it is SciPy's or pandas' own, and so may reach for a generator with no word of it."""
-    return type(function) is not np.ufunc and _home(function).startswith(("scipy", "pandas"))
+    """Whether it is SciPy's own, and so may reach for a generator with no word of it."""
+    return type(function) is not np.ufunc and _home(function).startswith("scipy")
 
 
 def needs_the_real_call(function: Any, args: tuple[Any, ...]) -> bool:
@@ -146,7 +148,11 @@ def needs_the_real_call(function: Any, args: tuple[Any, ...]) -> bool:
     if package in _FOREIGN_CALLS or type(function).__module__ in _FOREIGN_CALLS:
         return not all(isinstance(x, float) or type(x) is int and abs(x) < kinds.LARGEST_INT for x in args)
     is_unseen = getattr(function, "__name__", "") in _UNSEEN and package in _PURE_PACKAGES
-    return is_unseen or function is np.errstate or package in (*CONCURRENT, "_thread", "sys", "warnings", "_warnings")
+    return (
+        is_unseen
+        or function is np.errstate
+        or package in (*CONCURRENT, "_thread", "sys", "warnings", "_warnings", "_py_warnings")
+    )
 
 
 def only_joins(function: Any, args: tuple[Any, ...]) -> bool:

@@ -120,10 +120,12 @@ def _run(call: Call, observer: TraceObserver, tracing: Tracing) -> Ending:
         _guard_settings(outside.checks)
         function = outside.adopt(call.function, outside.checks.root(call.function))
         args, kwargs = outside.arguments(call.args, call.kwargs)
-        with insisting(), observing(observer):
+        with insisting(), observing(observer), np.errstate(**(error_state := np.geterr())):
             # Unlike `call`, this leaves a packed list in the result as it is.
             run = capture.resolve(function) if capture.AVAILABLE else partial(capture.call, function)
             result = capture.aliases.current(run(*args, **kwargs))
+            if np.geterr() != error_state:
+                raise Declined("calls seterr, and does not put the old state back")
         tracing.aliases.check()
         return finish(tracing, journal, result)
     finally:

@@ -19,9 +19,15 @@ from pathlib import Path
 import late_workloads
 import more_workloads
 import numpy
+import unseen_workloads
 import workloads
 
-SUITES = {"main": workloads.WORKLOADS, "more": more_workloads.WORKLOADS, "late": late_workloads.WORKLOADS}
+SUITES = {
+    "main": workloads.WORKLOADS,
+    "more": more_workloads.WORKLOADS,
+    "late": late_workloads.WORKLOADS,
+    "unseen": unseen_workloads.WORKLOADS,
+}
 PEERS = ("jax", "torch", "torch-compile", "autograd")
 RACES = [("tape", ("torch", "autograd"), "warm"), ("jit", PEERS, "warm"), ("jit", ("jax",), "first")]
 

@@ -7,7 +7,7 @@ estimate may be wrong a thousandfold. Only the calling thread does that; the oth
 from __future__ import annotations
 
 from autodiff.compiler.back import interface as abi
-from autodiff.compiler.native.assembler import INDEX, INT32, POINTER, VOID, Array, Module, Type, Value
+from autodiff.compiler.native.assembler import INDEX, INT32, POINTER, VOID, Array, IrValue, Module, Type
 from autodiff.compiler.native.writer import FunctionWriter
 
 CYCLES_BETWEEN_LOOKS, NANOSECONDS_BETWEEN_POLLS = 200_000, 25_000_000
@@ -45,7 +45,7 @@ class NoPolling(Polling):
 def clock(library: Module) -> str:
     """An `i64(ptr)` that gives the time of day in nanoseconds. It needs two words to work in."""
 
-    def write(time: Value) -> Value:
+    def write(time: IrValue) -> IrValue:
         # On Windows the standard name exists only in a header.
         symbol = "@_timespec64_get" if "windows" in library.host.triple else "@timespec_get"
         time.function.external(INT32, symbol, time, time.function.constant(INT32, 1))
@@ -59,7 +59,7 @@ def clock(library: Module) -> str:
 def handler(library: Module) -> str:
     """An `i1(ptr frame, i64 number, i64 address)` that calls the handler, and says whether it raised."""
 
-    def write(frame: Value, number: Value, address: Value) -> Value:
+    def write(frame: IrValue, number: IrValue, address: IrValue) -> IrValue:
         function, words, pointers = frame.function, Array(frame, INDEX), Array(frame, POINTER)
         released, letters = ~words[abi.THREAD_STATE].equals(0), function.allocate(INT32)
         letters[0] = int.from_bytes(b"LL", "little")
@@ -76,11 +76,11 @@ def handler(library: Module) -> str:
     return library.define("handler", [POINTER, INDEX, INDEX], write, "noinline optnone")
 
 
-def _poll(frame: Value, worker: Value) -> Value:
+def _poll(frame: IrValue, worker: IrValue) -> IrValue:
     function, words = frame.function, Array(frame, INDEX)
     stopped = (words + abi.STOPPED).pointer
 
-    def is_running() -> Value:
+    def is_running() -> IrValue:
         return function.emit(INDEX, f"load atomic i64, {stopped} monotonic, align 8").equals(0)
 
     with function.when(worker.equals(0) & is_running()):

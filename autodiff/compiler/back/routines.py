@@ -11,7 +11,7 @@ from autodiff.compiler.middle.costs import duration
 from autodiff.compiler.middle.program import CallStep
 from autodiff.compiler.middle.tiling import USUAL_TASKS
 from autodiff.compiler.native import tiles
-from autodiff.compiler.native.assembler import INDEX, INT32, POINTER, Array, Type, Value, at_most
+from autodiff.compiler.native.assembler import INDEX, INT32, POINTER, Array, IrValue, Type, at_most
 from autodiff.compiler.native.library import Library
 from autodiff.compiler.native.workers import parallel_for
 
@@ -66,7 +66,7 @@ def _batched(library: Library, native: tiles.NativeRoutine, routine: Routine, ca
     steps = [[step * x.buffer.dtype.itemsize for step in x.strides[: len(batch)]] for x in call.operands + call.results]
     name = ".".join(map(str, ["batch", native.symbol[1:], tasks, *batch, *(step for row in steps for step in row)]))
 
-    def task(index: Value, *shared: Value) -> None:
+    def task(index: IrValue, *shared: IrValue) -> None:
         *firsts, scratch, start, stop, threads = shared
         function, share = index.function, (stop - start + (tasks - 1)) // tasks
         with function.loop(start + index * share, at_most(start + (index + 1) * share, stop)) as at:
@@ -82,7 +82,7 @@ def _batched(library: Library, native: tiles.NativeRoutine, routine: Routine, ca
             if status:
                 Array(status.pointer, INT32)[0] = result
 
-    def write(*parameters: Value) -> None:
+    def write(*parameters: IrValue) -> None:
         parallel_for(f"{name}.task", task, tasks, parameters[-1] if tasks > 1 else None, *parameters)
 
     return library.define(name, [POINTER] * (len(steps) + 1) + [INDEX] * 3, write)

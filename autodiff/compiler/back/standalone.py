@@ -18,7 +18,7 @@ from autodiff.compiler.back.polling import NoPolling
 from autodiff.compiler.front.terms import Failure, PythonCall
 from autodiff.compiler.middle.program import CallStep, Step
 from autodiff.compiler.native import foreign, workers
-from autodiff.compiler.native.assembler import Value, where
+from autodiff.compiler.native.assembler import IrValue, where
 from autodiff.compiler.native.precision import horner
 from autodiff.compiler.native.special import BERNOULLI
 from autodiff.compiler.native.writer import FunctionWriter
@@ -135,14 +135,14 @@ def _serial_pool() -> str:
 # Our formulas leave these two to SciPy where x is not positive, or is beyond 1e±300.
 
 
-def _gammaln(x: Value, _: Value) -> Value:
+def _gammaln(x: IrValue, _: IrValue) -> IrValue:
     return where(x.equals(-math.inf), x, x.function.external(x.type, "@lgamma", x))
 
 
-def _psi(x: Value, _: Value) -> Value:
+def _psi(x: IrValue, _: IrValue) -> IrValue:
     """By reflection, the recurrence and the asymptotic series."""
 
-    def c(name: str, y: Value) -> Value:
+    def c(name: str, y: IrValue) -> IrValue:
         return x.function.external(x.type, f"@{name}", y)
 
     y = where(x < 0, 1 - x, x)

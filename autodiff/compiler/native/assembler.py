@@ -1,6 +1,6 @@
 """Writes LLVM IR text from Python expressions, many times faster than `llvmlite.ir` builds its objects.
 
-Each operator on a `Value` appends exactly one instruction, with no fast-math flag, so a formula rounds as written.
+Each operator on a `IrValue` appends exactly one instruction, with no fast-math flag, so a formula rounds as written.
 """
 
 from __future__ import annotations
@@ -60,28 +60,28 @@ class Type(NamedTuple):
 VOID, POINTER, INDEX, INT32 = Type("void"), Type("ptr"), Type("i64"), Type("i32")
 
 
-def _arithmetic(floating: str, integer: str, reflected: bool = False) -> Callable[[Value, Value | float], Value]:
-    def method(self: Value, other: Value | float) -> Value:
+def _arithmetic(floating: str, integer: str, reflected: bool = False) -> Callable[[IrValue, IrValue | float], IrValue]:
+    def method(self: IrValue, other: IrValue | float) -> IrValue:
         left, right = (self.like(other), self) if reflected else (self, self.like(other))
         return self.function.emit(self.type, f"{floating if self.type.floating else integer} {left}, {right.name}")
 
     return method
 
 
-def _comparison(floating: str, integer: str) -> Callable[[Value, Value | float], Value]:
-    def method(self: Value, other: Value | float) -> Value:
+def _comparison(floating: str, integer: str) -> Callable[[IrValue, IrValue | float], IrValue]:
+    def method(self: IrValue, other: IrValue | float) -> IrValue:
         test = f"fcmp {floating}" if self.type.floating else f"icmp {integer}"
         return self.function.emit(Type("i1", self.type.width), f"{test} {self}, {self.like(other).name}")
 
     return method
 
 
-class Value:
+class IrValue:
     """A register or a constant. It prints with its type, as an operand does. Comparisons with NaN are false."""
 
     __slots__ = ("function", "name", "type")
 
-    def __init__(self, function: Function, type: Type, name: str) -> None:
+    def __init__(self, function: FunctionBody, type: Type, name: str) -> None:
         self.function, self.type, self.name = function, type, name
 
     def __str__(self) -> str:
@@ -98,74 +98,74 @@ class Value:
     __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
     equals = _comparison("oeq", "eq")
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> IrValue:
         return self.function.emit(self.type, f"fneg {self}")
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> IrValue:
         return self ^ -1
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> IrValue:
         return self.intrinsic("fabs")
 
-    def like(self, other: Value | float) -> Value:
+    def like(self, other: IrValue | float) -> IrValue:
         """`other`, as a constant of this type if it is a Python number."""
         return self.function.constant(self.type, other)
 
-    def intrinsic(self, name: str, *others: Value | float) -> Value:
+    def intrinsic(self, name: str, *others: IrValue | float) -> IrValue:
         """Call an intrinsic whose operands and result all have this type."""
         return self.function.external(self.type, f"@llvm.{name}.{self.type.suffix}", self, *map(self.like, others))
 
-    def cast(self, instruction: str, element: str) -> Value:
+    def cast(self, instruction: str, element: str) -> IrValue:
         target = Type(element, self.type.width)
         return self.function.emit(target, f"{instruction} {self} to {target}")
 
-    def to_bits(self) -> Value:
+    def to_bits(self) -> IrValue:
         return self.cast("bitcast", f"i{self.type.bits}")
 
-    def to_float(self) -> Value:
+    def to_float(self) -> IrValue:
         """The float with these bits."""
         return self.cast("bitcast", "double" if self.type.bits == 64 else "float")
 
-    def splat(self, width: int) -> Value:
+    def splat(self, width: int) -> IrValue:
         if width == 1:
             return self
         vector = Type(self.type.element, width)
         first = self.function.emit(vector, f"insertelement {vector} poison, {self}, i32 0")
         return self.function.emit(vector, f"shufflevector {first}, {vector} poison, <{width} x i32> zeroinitializer")
 
-    def lanes(self, start: int, count: int, following: Value | None = None) -> Value:
+    def lanes(self, start: int, count: int, following: IrValue | None = None) -> IrValue:
         """`count` lanes of this vector, continued by those of `following`."""
         return self.shuffle(range(start, start + count), following or self)
 
-    def shuffle(self, lanes: Sequence[int], following: Value) -> Value:
+    def shuffle(self, lanes: Sequence[int], following: IrValue) -> IrValue:
         chosen = ", ".join(f"i32 {lane}" for lane in lanes)
         instruction = f"shufflevector {self}, {following}, <{len(lanes)} x i32> <{chosen}>"
         return self.function.emit(Type(self.type.element, len(lanes)), instruction)
 
-    def any(self) -> Value:
+    def any(self) -> IrValue:
         if self.type.width == 1:
             return self
         packed = Type(f"i{self.type.width}")
         return ~self.function.emit(packed, f"bitcast {self} to {packed}").equals(0)
 
 
-def fma(x: Value, y: Value | float, z: Value | float) -> Value:
+def fma(x: IrValue, y: IrValue | float, z: IrValue | float) -> IrValue:
     """x * y + z, rounded once."""
     return x.intrinsic("fma", y, z)
 
 
-def where(condition: Value, x: Value | float, y: Value | float) -> Value:
-    model = x if isinstance(x, Value) else y
-    assert isinstance(model, Value), "one choice must give the type"
+def where(condition: IrValue, x: IrValue | float, y: IrValue | float) -> IrValue:
+    model = x if isinstance(x, IrValue) else y
+    assert isinstance(model, IrValue), "one choice must give the type"
     return condition.function.emit(model.type, f"select {condition}, {model.like(x)}, {model.like(y)}")
 
 
-def at_most(x: Value, limit: Value | float) -> Value:
+def at_most(x: IrValue, limit: IrValue | float) -> IrValue:
     """The smaller of the two. A NaN in `x` stays."""
     return where(x > limit, limit, x)
 
 
-def at_least(x: Value, limit: Value | float) -> Value:
+def at_least(x: IrValue, limit: IrValue | float) -> IrValue:
     """The larger of the two. A NaN in `x` stays."""
     return where(x < limit, limit, x)
 
@@ -173,20 +173,20 @@ def at_least(x: Value, limit: Value | float) -> Value:
 class Array:
     """Memory seen as scalars of one type. Adding an index gives the array that starts there."""
 
-    def __init__(self, pointer: Value, element: Type) -> None:
+    def __init__(self, pointer: IrValue, element: Type) -> None:
         self.pointer, self.element, self.function = pointer, element, pointer.function
 
-    def __add__(self, index: Value | int) -> Array:
+    def __add__(self, index: IrValue | int) -> Array:
         step = f"getelementptr {self.element}, {self.pointer}, {self.function.constant(INDEX, index)}"
         return Array(self.function.emit(POINTER, step), self.element)
 
-    def __getitem__(self, index: Value | int) -> Value:
+    def __getitem__(self, index: IrValue | int) -> IrValue:
         return self.function.emit(self.element, f"load {self.element}, {(self + index).pointer}")
 
-    def __setitem__(self, index: Value | int, value: Value | float) -> None:
+    def __setitem__(self, index: IrValue | int, value: IrValue | float) -> None:
         self.function.do(f"store {self.function.constant(self.element, value)}, {(self + index).pointer}")
 
-    def load(self, width: int, mask: Value | None = None) -> Value:
+    def load(self, width: int, mask: IrValue | None = None) -> IrValue:
         """The first `width` elements. Those outside `mask` are not read, and give zero."""
         vector = Type(self.element.element, width)
         if mask is None:
@@ -200,7 +200,7 @@ class Array:
         for start in range(0, count, 512 // self.element.bits):
             self.function.external(VOID, "@llvm.prefetch.p0", (self + start).pointer, *to_write_soon)
 
-    def store(self, value: Value, mask: Value | None = None) -> None:
+    def store(self, value: IrValue, mask: IrValue | None = None) -> None:
         if mask is None:
             self.function.do(f"store {value}, {self.pointer}, align 1")
         else:
@@ -208,43 +208,43 @@ class Array:
             self.function.external(VOID, f"@llvm.masked.store.{value.type.suffix}.p0", *operands)
 
 
-class Variable:
+class IrVariable:
     """A value that loops and branches may change. The loader turns it into a register."""
 
-    def __init__(self, start: Value) -> None:
+    def __init__(self, start: IrValue) -> None:
         self.type, self.pointer = start.type, start.function.allocate(start.type).pointer
         self.set(start)
 
-    def get(self) -> Value:
+    def get(self) -> IrValue:
         return self.pointer.function.emit(self.type, f"load {self.type}, {self.pointer}")
 
-    def set(self, value: Value) -> None:
+    def set(self, value: IrValue) -> None:
         self.pointer.function.do(f"store {value}, {self.pointer}")
 
 
-class Function:
+class FunctionBody:
     """The body of one function, as it is being written."""
 
     def __init__(self, module: Module, parameters: Sequence[Type]) -> None:
         self.module = module
-        self.parameters = [Value(self, type, f"%a{position}") for position, type in enumerate(parameters)]
+        self.parameters = [IrValue(self, type, f"%a{position}") for position, type in enumerate(parameters)]
         self.out = FunctionWriter("")  # The signature is known only with the result.
         self.lines, self.do = self.out.lines, self.out.do
         self.releases: list[str] = []
 
-    def emit(self, type: Type, instruction: str) -> Value:
+    def emit(self, type: Type, instruction: str) -> IrValue:
         if type != VOID:
-            return Value(self, type, self.out.let(instruction))
+            return IrValue(self, type, self.out.let(instruction))
         self.do(instruction)
-        return Value(self, type, "")
+        return IrValue(self, type, "")
 
-    def constant(self, type: Type, number: Value | float) -> Value:
-        return number if isinstance(number, Value) else Value(self, type, type.literal(number))
+    def constant(self, type: Type, number: IrValue | float) -> IrValue:
+        return number if isinstance(number, IrValue) else IrValue(self, type, type.literal(number))
 
-    def call(self, result: Type, symbol: str, *operands: Value) -> Value:
+    def call(self, result: Type, symbol: str, *operands: IrValue) -> IrValue:
         return self.emit(result, f"call {result} {symbol}({', '.join(map(str, operands))})")
 
-    def external(self, result: Type, symbol: str, *operands: Value) -> Value:
+    def external(self, result: Type, symbol: str, *operands: IrValue) -> IrValue:
         """Declare a function from outside the module, and call it."""
         if write := self.module.substitutes.get(symbol):
             return self.call(result, self.module.define(symbol[1:], [x.type for x in operands], write), *operands)
@@ -255,7 +255,7 @@ class Function:
         """Memory that lasts until the function returns. A thread's stack may be small, so much of it is `malloc`'s."""
         if (count := size * element.width * element.bits // 8 if size > 1 else 0) > MOST_ON_STACK:
             return self._on_heap(element, count)
-        return Array(Value(self, POINTER, self.out.slot(f"[{size} x {element}]", is_aligned=size > 1)), element)
+        return Array(IrValue(self, POINTER, self.out.slot(f"[{size} x {element}]", is_aligned=size > 1)), element)
 
     def _on_heap(self, element: Type, count: int) -> Array:
         block, address, behind, skipped, name = (self.out.name("%v") for _ in range(5))
@@ -267,24 +267,24 @@ class Function:
             f"{name} = getelementptr i8, ptr {block}, i64 {skipped}",
         ]
         self.releases.append(f"call void {self.module.declare('declare void @free(ptr)')}(ptr {block})")
-        return Array(Value(self, POINTER, name), element)
+        return Array(IrValue(self, POINTER, name), element)
 
-    def first_lanes(self, width: int, lanes: Value | int) -> Value:
+    def first_lanes(self, width: int, lanes: IrValue | int) -> IrValue:
         """The mask of the first `lanes` lanes."""
-        positions = Value(self, Type("i32", width), f"<{', '.join(f'i32 {lane}' for lane in range(width))}>")
+        positions = IrValue(self, Type("i32", width), f"<{', '.join(f'i32 {lane}' for lane in range(width))}>")
         return positions < at_most(self.constant(INDEX, lanes), width).cast("trunc", "i32").splat(width)
 
-    def when(self, condition: Value, rarely: bool = False) -> AbstractContextManager[None]:
+    def when(self, condition: IrValue, rarely: bool = False) -> AbstractContextManager[None]:
         return self.out.when(condition.name, rarely)
 
-    def either(self, condition: Value) -> Iterator[bool]:
+    def either(self, condition: IrValue) -> Iterator[bool]:
         return self.out.either(condition.name)
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
-        first, last = (x.name if isinstance(x, Value) else x for x in (start, stop))
+    def loop(self, start: IrValue | int, stop: IrValue | int, step: int = 1) -> Iterator[IrValue]:
+        first, last = (x.name if isinstance(x, IrValue) else x for x in (start, stop))
         with self.out.loop(first, last, step) as index:
-            yield Value(self, INDEX, index)
+            yield IrValue(self, INDEX, index)
 
 
 class Module:
@@ -294,7 +294,7 @@ class Module:
         self.host = target or host()
         self._texts: dict[str, str] = {}
         self.symbols = self._texts.keys()
-        self.substitutes: dict[str, Callable[..., Value]] = {}
+        self.substitutes: dict[str, Callable[..., IrValue]] = {}
         """Bodies for outside functions that are not to be linked to."""
 
     def declare(self, declaration: str) -> str:
@@ -304,12 +304,12 @@ class Module:
         return symbol
 
     def define(
-        self, name: str, parameters: Sequence[Type], write: Callable[..., Value | None], attributes: str = "noinline"
+        self, name: str, parameters: Sequence[Type], write: Callable[..., IrValue | None], attributes: str = "noinline"
     ) -> str:
         """The symbol of a private function. Its body is `write(*parameters)`, which runs only the first time."""
         symbol = f"@native.{name.replace('-', 'm')}"
         if symbol not in self._texts:
-            function = Function(self, parameters)
+            function = FunctionBody(self, parameters)
             result = write(*function.parameters)
             signature = f"{result.type if result else VOID} {symbol}({', '.join(map(str, function.parameters))})"
             function.out.signature = f"internal {signature} nounwind {attributes}"

@@ -7,7 +7,7 @@ from functools import partial
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import Array, Module, Type, Value, Variable, at_most, where
+from autodiff.compiler.native.assembler import Array, IrValue, IrVariable, Module, Type, at_most, where
 from autodiff.compiler.native.foreign import call_lapack
 from autodiff.compiler.native.substitution import Triangle, sweep
 from autodiff.compiler.native.tiles import NativeRoutine, Tile, blocks, routine
@@ -19,16 +19,16 @@ def cholesky(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     """`(a, lower)`: the lower Cholesky factor, read from the lower triangle of `a`."""
     element = Type.of(dtype)
 
-    def by_lapack(a: Array, lower: Array, *_: object) -> Value:
+    def by_lapack(a: Array, lower: Array, *_: object) -> IrValue:
         function = a.function
         with function.loop(0, n) as i, function.loop(0, n) as j:
             lower[i * n + j] = where(j <= i, a[i * n + j], 0)
         return call_lapack("potrf", element, "U", n, lower, n) > 0
 
-    def by_loops(a: Array, lower: Array, *_: object) -> Value:
-        function, failed = a.function, Variable(a.function.constant(Type("i1"), 0))
+    def by_loops(a: Array, lower: Array, *_: object) -> IrValue:
+        function, failed = a.function, IrVariable(a.function.constant(Type("i1"), 0))
         with function.loop(0, n) as j, function.loop(j, n) as i:
-            total = Variable(function.constant(element, 0))
+            total = IrVariable(function.constant(element, 0))
             with function.loop(0, j) as p:
                 total.set(total.get() + lower[i * n + p] * lower[j * n + p])
             rest = a[i * n + j] - total.get()
@@ -46,10 +46,10 @@ def cholesky(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     return routine(module, ("cholesky", n), element, 2, by_lapack if n >= LAPACK_CHOLESKY else by_loops)
 
 
-def _by_panels(tile: Tile, n: int, a: Array, lower: Array, panel: Array, *_: object) -> Value:
+def _by_panels(tile: Tile, n: int, a: Array, lower: Array, panel: Array, *_: object) -> IrValue:
     """Find a few rows of the factor at a time. The panel holds them transposed, so that they fill a vector's lanes."""
     function, width = a.function, tile.width
-    failed = Variable(function.constant(Type("i1"), 0))
+    failed = IrVariable(function.constant(Type("i1"), 0))
     with function.loop(0, n, width) as corner:
         rows, block = at_most(n - corner, width), panel + corner * width
         with function.loop(0, corner + rows) as i:
@@ -62,7 +62,7 @@ def _by_panels(tile: Tile, n: int, a: Array, lower: Array, panel: Array, *_: obj
             sums = tile.product(panel + top, (1, width), count, panel, width, corner)
             with function.loop(top, top + count) as i:
                 target = block + i * width
-                row = Variable(target.load(width) - (sums + (i - top) * width).load(width))
+                row = IrVariable(target.load(width) - (sums + (i - top) * width).load(width))
                 with function.loop(0, i) as p:
                     row.set(row.get() - block[p * width + i].splat(width) * (block + p * width).load(width))
                 target.store(row.get())

@@ -2,7 +2,7 @@
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import Array, Module, Type, Value
+from autodiff.compiler.native.assembler import Array, IrValue, Module, Type
 from autodiff.compiler.native.foreign import call_lapack
 from autodiff.compiler.native.tiles import NativeRoutine, routine
 
@@ -15,7 +15,7 @@ def _copy(source: Array, target: Array, pairs: int) -> None:
 def complex_lu(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     """`(a, factors)`, where `factors` has room for the row swaps after the matrix. A singular matrix fails."""
 
-    def write(a: Array, factors: Array, *_: object) -> Value:
+    def write(a: Array, factors: Array, *_: object) -> IrValue:
         _copy(a, factors, n * n)
         return call_lapack("getrf", a.element, n, n, factors, n, factors + 2 * n * n, letter="z") > 0
 

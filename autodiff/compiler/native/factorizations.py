@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import INDEX, Array, Module, Type, Value, Variable, at_most, where
+from autodiff.compiler.native.assembler import INDEX, Array, IrValue, IrVariable, Module, Type, at_most, where
 from autodiff.compiler.native.foreign import call_c, call_lapack, fortran_integer
 from autodiff.compiler.native.tiles import NativeRoutine, Tile, blocks, routine
 from autodiff.compiler.native.workers import parallel_for
@@ -40,7 +40,7 @@ class FactorStorage(NamedTuple):
     def swaps(self, buffer: Array) -> Array:
         return Array((buffer + self.size).pointer, fortran_integer() if self.n >= LAPACK_LU else INDEX)
 
-    def swap(self, buffer: Array, row: Value) -> Value:
+    def swap(self, buffer: Array, row: IrValue) -> IrValue:
         """The row that `row` was exchanged with."""
         other = self.swaps(buffer)[row]
         return (other if other.type == INDEX else other.cast("sext", "i64")) - 1
@@ -57,7 +57,7 @@ def lu(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     element = Type.of(dtype)
     form, tile = FactorStorage.of(module, element, n), Tile.fitting(module, element, n)
 
-    def write(a: Array, factors: Array, scratch: Array, threads: Value | None) -> Value:
+    def write(a: Array, factors: Array, scratch: Array, threads: IrValue | None) -> IrValue:
         function = a.function
         if n >= LAPACK_LU:
             # Factorising the transpose would save this copy, but would find other matrices singular than NumPy does.
@@ -80,12 +80,12 @@ def lu(module: Module, dtype: DTypeLike, n: int) -> NativeRoutine:
     return routine(module, ("lu", n), element, 2, write, parallel=_PARALLEL_LU <= n < LAPACK_LU)
 
 
-def _factor_panel(tile: Tile, form: FactorStorage, factors: Array, corner: Value) -> None:
+def _factor_panel(tile: Tile, form: FactorStorage, factors: Array, corner: IrValue) -> None:
     """Eliminate the columns of the panel that starts at `corner`, swapping whole rows."""
     function, width, (n, step, _) = factors.function, tile.width, form
     with function.loop(corner, at_most(corner + width, n)) as j:
         column, panel = factors + j, factors + corner
-        best, largest = Variable(j), Variable(abs(column[j * step]))
+        best, largest = IrVariable(j), IrVariable(abs(column[j * step]))
         with function.loop(j + 1, n) as i:
             size = abs(column[i * step])
             with function.when(size > largest.get(), rarely=True):
@@ -106,13 +106,13 @@ def _factor_panel(tile: Tile, form: FactorStorage, factors: Array, corner: Value
             column[i * step] = multiplier
 
 
-def _update_panel(tile: Tile, form: FactorStorage, index: Value, pointer: Value, corner: Value) -> None:
+def _update_panel(tile: Tile, form: FactorStorage, index: IrValue, pointer: IrValue, corner: IrValue) -> None:
     """Bring a later panel up to date with the one at `corner`: solve for its rows of U, then reduce those below."""
     function, width, (n, step, _) = index.function, tile.width, form
     lower = Array(pointer, tile.element) + (corner * (step + 1))
     panel, upper = lower + (index + 1) * width, function.allocate(tile.element, width * width)
     with function.loop(0, width) as i:
-        row = Variable((panel + i * step).load(width))
+        row = IrVariable((panel + i * step).load(width))
         with function.loop(0, i) as j:
             row.set(row.get() - lower[i * step + j].splat(width) * (upper + j * width).load(width))
         (panel + i * step).store(row.get())
@@ -125,16 +125,16 @@ def _update_panel(tile: Tile, form: FactorStorage, index: Value, pointer: Value,
             target.store(target.load(width) - (sums + i * width).load(width))
 
 
-def has_zero(values: Array, count: int, step: int) -> Value:
-    found = Variable(values.function.constant(Type("i1"), 0))
+def has_zero(values: Array, count: int, step: int) -> IrValue:
+    found = IrVariable(values.function.constant(Type("i1"), 0))
     with values.function.loop(0, count) as i:
         found.set(found.get() | values[i * step].equals(0))
     return found.get()
 
 
-def _slogdet(form: FactorStorage, factors: Array) -> tuple[Value, Value]:
+def _slogdet(form: FactorStorage, factors: Array) -> tuple[IrValue, IrValue]:
     function, single = factors.function, factors.element.bits == 32
-    sign, total = Variable(function.constant(factors.element, 1)), Variable(function.constant(Type("double"), 0))
+    sign, total = IrVariable(function.constant(factors.element, 1)), IrVariable(function.constant(Type("double"), 0))
     with function.loop(0, form.n) as i:
         pivot = factors[i * (form.down + form.across)]
         stayed = form.swap(factors, i).equals(i)
@@ -143,7 +143,7 @@ def _slogdet(form: FactorStorage, factors: Array) -> tuple[Value, Value]:
     return sign.get(), total.get()
 
 
-def _narrow(double: Value, element: Type) -> Value:
+def _narrow(double: IrValue, element: Type) -> IrValue:
     return double.cast("fptrunc", "float") if element.bits == 32 else double
 
 

@@ -12,7 +12,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from autodiff.compiler.native.assembler import INDEX, INT32, VOID, Array, Type, Value, Variable
+from autodiff.compiler.native.assembler import INDEX, INT32, VOID, Array, IrValue, IrVariable, Type
 
 SYMBOL = re.compile(r"@(scipy\.[\w.]+)")
 
@@ -61,13 +61,13 @@ def _special_exports() -> dict[tuple[str, str], str]:
     }
 
 
-def call_c(name: str, *operands: Value) -> Value:
+def call_c(name: str, *operands: IrValue) -> IrValue:
     """The C library's form of a NumPy ufunc, on scalars."""
     x = operands[0]
     return x.function.external(x.type, f"@{C_FUNCTIONS[name][0]}{'f' if x.type.bits == 32 else ''}", *operands)
 
 
-def call_special(symbol: str, *operands: Value) -> Value:
+def call_special(symbol: str, *operands: IrValue) -> IrValue:
     """A function of `scipy.special` on scalars, computed in double precision."""
     function, single = operands[0].function, operands[0].type.bits == 32
     doubles = [operand.cast("fpext", "double") if single else operand for operand in operands]
@@ -75,7 +75,7 @@ def call_special(symbol: str, *operands: Value) -> Value:
     return result.cast("fptrunc", "float") if single else result
 
 
-def lane_by_lane(scalar: Callable[..., Value], *operands: Value) -> Value:
+def lane_by_lane(scalar: Callable[..., IrValue], *operands: IrValue) -> IrValue:
     """Apply a function of scalars to each lane, in a loop so that the code stays short."""
     function, (element, width) = operands[0].function, operands[0].type
     if width == 1:
@@ -88,11 +88,11 @@ def lane_by_lane(scalar: Callable[..., Value], *operands: Value) -> Value:
     return arrays[0].load(width)
 
 
-def patch_from_c(result: Value, unusual: Value, name: str, *operands: Value) -> Value:
+def patch_from_c(result: IrValue, unusual: IrValue, name: str, *operands: IrValue) -> IrValue:
     """`result`, with C's or SciPy's answer in the `unusual` lanes only, so that no lane depends on its neighbours."""
     function = result.function
 
-    def write(result: Value, unusual: Value, *operands: Value) -> Value:
+    def write(result: IrValue, unusual: IrValue, *operands: IrValue) -> IrValue:
         special = None if name in C_FUNCTIONS else special_function(name)
         exact = lane_by_lane(partial(call_special, special[0]) if special else partial(call_c, name), *operands)
         return result.function.emit(result.type, f"select {unusual}, {exact}, {result}")
@@ -100,7 +100,7 @@ def patch_from_c(result: Value, unusual: Value, name: str, *operands: Value) -> 
     arguments = result, unusual, *operands
     types = [argument.type for argument in arguments]
     patch = function.module.define(f"patch.{name}.{result.type.suffix}", types, write, "noinline cold")
-    patched = Variable(result)
+    patched = IrVariable(result)
     with function.when(unusual.any(), rarely=True):
         patched.set(function.call(result.type, patch, *arguments))
     return patched.get()
@@ -114,7 +114,7 @@ def fortran_integer() -> Type:
     return INDEX if scipy.show_config("dicts")["Build Dependencies"]["blas"].get("cython blas ilp64") else INT32
 
 
-def call_lapack(name: str, element: Type, *arguments: Array | str | int | float, letter: str = "") -> Value:
+def call_lapack(name: str, element: Type, *arguments: Array | str | int | float, letter: str = "") -> IrValue:
     """As `call_fortran`, less the last argument, which is the status. Returns that."""
     status = next(x.function for x in arguments if isinstance(x, Array)).allocate(fortran_integer())
     call_fortran("lapack", name, element, *arguments, status, letter=letter)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import INDEX, POINTER, VOID, Array, Module, Type, Value, at_most
+from autodiff.compiler.native.assembler import INDEX, POINTER, VOID, Array, IrValue, Module, Type, at_most
 from autodiff.compiler.native.tiles import NativeRoutine, blocks, routine
 from autodiff.compiler.native.transposition import transposed
 from autodiff.compiler.native.workers import parallel_for
@@ -21,7 +21,7 @@ LONGEST = 1024  # a strip then takes at most 128 KiB
 RADICES = (4, 2, 3, 5, 7, 11, 13)
 _PARALLEL_ENTRIES, _TASK_ENTRIES = 2**14, 2**11
 
-Complex = tuple[Value, Value]
+Complex = tuple[IrValue, IrValue]
 
 
 class Side(NamedTuple):
@@ -62,23 +62,23 @@ def fourier(
     name = "fourier", groups, columns, n, *source, *target, scale.hex().replace("+", "")
     share = blocks(_TASK_ENTRIES, n * width)
 
-    def call(label: str, write: Callable[..., None], *operands: Array | Value | int) -> None:
+    def call(label: str, write: Callable[..., None], *operands: Array | IrValue | int) -> None:
         function = next(x.function for x in operands if not isinstance(x, int))
         values = [x.pointer if isinstance(x, Array) else function.constant(INDEX, x) for x in operands]
 
-        def typed(*parameters: Value) -> None:
+        def typed(*parameters: IrValue) -> None:
             write(width, *(Array(x, element) if x.type == POINTER else x for x in parameters))
 
         function.call(VOID, module.define(f"fourier.{label}.{vector.suffix}", [x.type for x in values], typed), *values)
 
-    def task(index: Value, roots: Value, order: Value, *pointers: Value) -> None:
+    def task(index: IrValue, roots: IrValue, order: IrValue, *pointers: IrValue) -> None:
         function, arrays = index.function, [Array(pointer, element) for pointer in pointers]
         strip = function.allocate(element, 2 * width * width * blocks(n, width))
         with function.loop(index * share, at_most((index + 1) * share, groups * strips)) as number:
             group, left = number // strips, number % strips * width
             count = at_most(columns - left, width)
 
-            def start(array: Array, side: Side) -> tuple[Array | Value | int, ...]:
+            def start(array: Array, side: Side) -> tuple[Array | IrValue | int, ...]:
                 first = group * (columns * side.length) + left * (side.length if side.contiguous else 1)
                 return array + first, side.length, count, columns
 
@@ -112,13 +112,13 @@ def fourier(
     return routine(module, name, element, 2 + source.parts + target.parts, write, parallel=parallel)
 
 
-def _read_down(width: int, strip: Array, x: Array, length: Value, count: Value, columns: Value) -> None:
+def _read_down(width: int, strip: Array, x: Array, length: IrValue, count: IrValue, columns: IrValue) -> None:
     mask = x.function.first_lanes(width, count)
     with x.function.loop(0, length) as row:
         (strip + row * (2 * width)).store((x + row * columns).load(width, mask))
 
 
-def _read_across(width: int, strip: Array, x: Array, length: Value, count: Value, _: Value) -> None:
+def _read_across(width: int, strip: Array, x: Array, length: IrValue, count: IrValue, _: IrValue) -> None:
     starts = [x + at_most(count - 1, lane) * length for lane in range(width)]
     with x.function.loop(0, length, width) as top:
         mask, rows = x.function.first_lanes(width, length - top), strip + top * (2 * width)
@@ -126,12 +126,19 @@ def _read_across(width: int, strip: Array, x: Array, length: Value, count: Value
             (rows + row * 2 * width).store(value)
 
 
-def _frequency(width: int, strip: Array, order: Array, scale: Value, k: Value) -> Value:
+def _frequency(width: int, strip: Array, order: Array, scale: IrValue, k: IrValue) -> IrValue:
     return (strip + Array(order.pointer, INDEX)[k] * (2 * width)).load(width) * scale
 
 
 def _write_down(
-    width: int, strip: Array, order: Array, scale: Value, out: Array, length: Value, count: Value, columns: Value
+    width: int,
+    strip: Array,
+    order: Array,
+    scale: IrValue,
+    out: Array,
+    length: IrValue,
+    count: IrValue,
+    columns: IrValue,
 ) -> None:
     mask, scale = out.function.first_lanes(width, count), scale.splat(width)
     with out.function.loop(0, length) as k:
@@ -139,7 +146,7 @@ def _write_down(
 
 
 def _write_across(
-    width: int, strip: Array, order: Array, scale: Value, out: Array, length: Value, count: Value, _: Value
+    width: int, strip: Array, order: Array, scale: IrValue, out: Array, length: IrValue, count: IrValue, _: IrValue
 ) -> None:
     starts, scale = [out + at_most(count - 1, lane) * length for lane in range(width)], scale.splat(width)
     with out.function.loop(0, length, width) as top:
@@ -150,7 +157,7 @@ def _write_across(
             (start + top).store(value, mask)
 
 
-def _pass(radix: int, width: int, strip: Array, roots: Array, apart: Value, turn: Value) -> None:
+def _pass(radix: int, width: int, strip: Array, roots: Array, apart: IrValue, turn: IrValue) -> None:
     """Split each block into `radix` transforms of length `apart`. There are `turn` blocks."""
     function, step = strip.function, apart * (2 * width)
     with function.loop(0, turn) as block, function.loop(0, apart) as j:

@@ -18,10 +18,10 @@ from autodiff.compiler.native import (
     trigonometric,
     workers,
 )
-from autodiff.compiler.native.assembler import Module, Type, Value
+from autodiff.compiler.native.assembler import IrValue, Module, Type
 from autodiff.compiler.native.special import SPECIAL_FORMULAS
 
-FORMULAS: dict[str, Callable[..., Value]] = {
+FORMULAS: dict[str, Callable[..., IrValue]] = {
     formula.__name__: formula
     for formula in (
         *(exponential.exp, exponential.exp2, exponential.expm1, exponential.expit, exponential.erf),
@@ -46,7 +46,7 @@ class Library(Module):
     def has_math(name: str) -> bool:
         return name in FORMULAS or name in foreign.C_FUNCTIONS or foreign.special_function(name) is not None
 
-    def formula(self, name: str) -> Callable[..., Value] | None:
+    def formula(self, name: str) -> Callable[..., IrValue] | None:
         """Our own vector code for a ufunc, if we have some."""
         # The formulas need fused multiply-adds. Without the instruction, the C library's functions are faster.
         if name in FORMULAS and (self.host.fma or name not in foreign.C_FUNCTIONS):
@@ -59,7 +59,7 @@ class Library(Module):
         A lane's result depends on neither the width nor the other lanes, so a recomputed value has the same bits.
         """
         type = Type.of(dtype, width)
-        write: Callable[..., Value]
+        write: Callable[..., IrValue]
         if formula := self.formula(name):
             write, arity = formula, formula.__code__.co_argcount
         elif name in foreign.C_FUNCTIONS:

@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
-from autodiff.compiler.native.assembler import INT32, Type, Value, fma
+from autodiff.compiler.native.assembler import INT32, IrValue, Type, fma
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
 LN10 = Fraction("2.30258509299404568401799145468436420760110148862877297603333")
@@ -23,7 +23,7 @@ class FloatFormat(NamedTuple):
         return 1.5 * 2**self.fraction
 
 
-def layout(x: Value) -> FloatFormat:
+def layout(x: IrValue) -> FloatFormat:
     return FloatFormat(52, 1023) if x.type.bits == 64 else FloatFormat(23, 127)
 
 
@@ -37,20 +37,20 @@ def split(constant: Fraction, *bits: int) -> list[float]:
     return parts
 
 
-def split_for(x: Value, constant: Fraction, spare_bits: int = 0) -> list[float]:
+def split_for(x: IrValue, constant: Fraction, spare_bits: int = 0) -> list[float]:
     """A constant as two floats like `x`. The first times an integer of `spare_bits` bits is exact."""
     precision = layout(x).fraction + 1
     return split(constant, precision - spare_bits, precision)
 
 
-def horner(x: Value, coefficients: list[float]) -> Value:
+def horner(x: IrValue, coefficients: list[float]) -> IrValue:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
 
 
-def polynomial(x: Value, table: dict[int, list[float]]) -> Value:
+def polynomial(x: IrValue, table: dict[int, list[float]]) -> IrValue:
     """Even and odd powers run side by side, which halves the wait in a sequential loop; the last step rounds once."""
     first, *rest = table[x.type.bits]
     if len(rest) < 4:
@@ -59,25 +59,25 @@ def polynomial(x: Value, table: dict[int, list[float]]) -> Value:
     return fma(fma(horner(square, rest[1::2]), x, horner(square, rest[::2])), x, first)
 
 
-def exact_sum(large: Value, small: Value) -> tuple[Value, Value]:
+def exact_sum(large: IrValue, small: IrValue) -> tuple[IrValue, IrValue]:
     """The rounded sum and its error. `large` must be zero or have no lower exponent than `small`."""
     total = large + small
     return total, (large - total) + small
 
 
-def exact_product(x: Value, y: Value | float) -> tuple[Value, Value]:
+def exact_product(x: IrValue, y: IrValue | float) -> tuple[IrValue, IrValue]:
     """The rounded product and its error."""
     product = x * y
     return product, fma(x, y, -product)
 
 
-def power_of_two(k: Value) -> Value:
+def power_of_two(k: IrValue) -> IrValue:
     """2^k for an integer-valued float within the normal exponents."""
     form = layout(k)
     return ((k + (form.rounder + form.bias)).to_bits() << form.fraction).to_float()
 
 
-def scale(x: Value, k: Value) -> Value:
+def scale(x: IrValue, k: IrValue) -> IrValue:
     """x 2^k for `x` near 1, rounded once even where it overflows or is subnormal."""
     if x.function.module.host.has("avx512f") and (
         x.type.width == 1 or x.type.width * x.type.bits in (512, 1024, 2048, 4096)
@@ -87,7 +87,7 @@ def scale(x: Value, k: Value) -> Value:
     return x * power_of_two(half) * power_of_two(k - half)
 
 
-def _scale_by_instruction(x: Value, k: Value) -> Value:
+def _scale_by_instruction(x: IrValue, k: IrValue) -> IrValue:
     if x.type.width * x.type.bits > 512:
         half = x.type.width // 2
         low, high = (_scale_by_instruction(x.lanes(start, half), k.lanes(start, half)) for start in (0, half))
@@ -100,5 +100,5 @@ def _scale_by_instruction(x: Value, k: Value) -> Value:
     return function.emit(x.type, f"extractelement {result}, i32 0") if scalar else result
 
 
-def copysign(size: Value, sign: Value) -> Value:
+def copysign(size: IrValue, sign: IrValue) -> IrValue:
     return size.intrinsic("copysign", sign)

@@ -8,7 +8,7 @@ from functools import partial
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import INDEX, VOID, Array, Module, Type, Value, Variable, at_most, where
+from autodiff.compiler.native.assembler import INDEX, VOID, Array, IrValue, IrVariable, Module, Type, at_most, where
 from autodiff.compiler.native.tiles import PARALLEL_WORK, NativeRoutine, Tile, blocks, routine
 from autodiff.compiler.native.transposition import transposer
 from autodiff.compiler.native.workers import parallel_for
@@ -39,7 +39,7 @@ def gemm(
     # A small result of a long sum has too few tiles to share out, so the sum is cut into parts.
     parts = max(1, min(_TASKS // tasks, k // _SHALLOWEST_PART))
 
-    def write(a: Array, b: Array, c: Array, scratch: Array, threads: Value | None) -> None:
+    def write(a: Array, b: Array, c: Array, scratch: Array, threads: IrValue | None) -> None:
         function = a.function
         out = c if parts == 1 else scratch
         sizes = m, n, k, *a_strides, *b_strides, height, strip, strips, tasks, blocks(k, parts)
@@ -63,7 +63,7 @@ def _tile_for(module: Module, element: Type, n: int) -> Tile:
     return other if blocks(n, other.width) * other.width < 0.85 * blocks(n, usual.width) * usual.width else usual
 
 
-def _task(tile: Tile, turned: bool, index: Value, *shared: Value) -> None:
+def _task(tile: Tile, turned: bool, index: IrValue, *shared: IrValue) -> None:
     """Some rows of one strip of one part. The sizes are values, so the products in a module share this code."""
     a, b, c = (Array(pointer, tile.element) for pointer in shared[:3])
     m, n, k, a_down, a_across, b_down, b_across, height, strip, strips, tasks, part_depth = shared[3:]
@@ -87,21 +87,21 @@ def _task(tile: Tile, turned: bool, index: Value, *shared: Value) -> None:
 
 
 def _store(
-    sums: Array, width: int, c: Array, step: Value, rows: Value, columns: Value, lanes: int, adds: Value
+    sums: Array, width: int, c: Array, step: IrValue, rows: IrValue, columns: IrValue, lanes: int, adds: IrValue
 ) -> None:
     """Put one vector of each of a tile's rows in place. Masks are slow on some processors, so only edges have one."""
     function = c.function
     for is_whole in function.either(columns >= lanes):
         mask = None if is_whole else function.first_lanes(lanes, columns)
         with function.loop(0, rows) as row:
-            target, total = c + row * step, Variable((sums + row * width).load(lanes))
+            target, total = c + row * step, IrVariable((sums + row * width).load(lanes))
             with function.when(adds):
                 total.set(target.load(lanes, mask) + total.get())
             target.store(total.get(), mask)
 
 
 def _pack(
-    tile: Tile, turned: bool, b: Array, down: Value, across: Value, rows: Value, columns: Value, packed: Array
+    tile: Tile, turned: bool, b: Array, down: IrValue, across: IrValue, rows: IrValue, columns: IrValue, packed: Array
 ) -> None:
     """Copy a strip into panels of contiguous rows, padded with zeros. It is `turned` if its columns are contiguous."""
     function, width, contiguous = b.function, tile.width, across.equals(1)

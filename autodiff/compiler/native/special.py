@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import wraps
 
 from autodiff.compiler.native import polynomials
-from autodiff.compiler.native.assembler import Value, at_most, fma, where
+from autodiff.compiler.native.assembler import IrValue, at_most, fma, where
 from autodiff.compiler.native.exponential import exp, log, log1p
 from autodiff.compiler.native.foreign import patch_from_c
 from autodiff.compiler.native.precision import exact_product, horner, polynomial, split_for
@@ -17,15 +17,15 @@ _DIGAMMA_ZERO = Fraction("1.461632144968362341262659542325721328468196")
 _PIVOT = 3.0
 
 
-def _in_double(formula: Callable[[Value], Value]) -> Callable[[Value], Value]:
+def _in_double(formula: Callable[[IrValue], IrValue]) -> Callable[[IrValue], IrValue]:
     @wraps(formula)
-    def widened(x: Value) -> Value:
+    def widened(x: IrValue) -> IrValue:
         return formula(x) if x.type.bits == 64 else formula(x.cast("fpext", "double")).cast("fptrunc", "float")
 
     return widened
 
 
-def _descent(x: Value, floor: float) -> tuple[Value, Value, Value]:
+def _descent(x: IrValue, floor: float) -> tuple[IrValue, IrValue, IrValue]:
     """x - n for the least n that brings it below `floor` + 1; (x - 1) ... (x - n); and that product's derivative."""
     product, slope = x.like(1), x.like(0)
     for _ in range(int(_STIRLING - floor - 0.5)):
@@ -34,12 +34,12 @@ def _descent(x: Value, floor: float) -> tuple[Value, Value, Value]:
     return x, product, slope
 
 
-def _for_positive(found: Value, name: str, x: Value) -> Value:
+def _for_positive(found: IrValue, name: str, x: IrValue) -> IrValue:
     return patch_from_c(found, (x < 1e-300) | (x > 1e300), name, x)
 
 
 @_in_double
-def gammaln(x: Value) -> Value:
+def gammaln(x: IrValue) -> IrValue:
     y, product, _ = _descent(x, 1.5)
     t = where(x < 0.5, x, where(x < 1.5, x - 1, y - 2))
     is_own = (x >= _STIRLING) | (x < 1.5)
@@ -51,7 +51,7 @@ def gammaln(x: Value) -> Value:
 
 
 @_in_double
-def psi(x: Value) -> Value:
+def psi(x: IrValue) -> IrValue:
     (y, product, slope), (zero, zero_low) = _descent(x, 1), split_for(x, _DIGAMMA_ZERO)
     is_between = (x >= 1) & (x < _STIRLING)
     ratio, past_one = where(is_between, slope, 1) / where(is_between, product, x), where(x < 1, x, y - 1)
@@ -61,12 +61,12 @@ def psi(x: Value) -> Value:
     return _for_positive(where(x < _STIRLING, near, fma(-ratio, fma(series, ratio, 0.5), log(x))), "psi", x)
 
 
-def _erfcx_of_size(x: Value) -> Value:
+def _erfcx_of_size(x: IrValue) -> IrValue:
     inverse = 1 / (abs(x) + _PIVOT)
     return polynomial(fma(inverse, -2 * _PIVOT, 1), polynomials.ERFCX) * inverse
 
 
-def _exp_of_square(x: Value, factor: float) -> Value:
+def _exp_of_square(x: IrValue, factor: float) -> IrValue:
     """exp(factor x^2), with the square's rounding error taken in. `factor` is a power of two."""
     size = at_most(abs(x), 64)
     high, low = exact_product(size, size * factor)
@@ -74,29 +74,29 @@ def _exp_of_square(x: Value, factor: float) -> Value:
 
 
 @_in_double
-def erfcx(x: Value) -> Value:
+def erfcx(x: IrValue) -> IrValue:
     right = _erfcx_of_size(x)
     return where(x.equals(0), 1, where(x < 0, 2 * _exp_of_square(x, 1) - right, right))
 
 
-def _erfc(x: Value, square_factor: float) -> Value:
+def _erfc(x: IrValue, square_factor: float) -> IrValue:
     """erfc(x sqrt(square_factor))."""
     tail = _erfcx_of_size(x * math.sqrt(square_factor)) * _exp_of_square(x, -square_factor)
     return where(x.equals(0), 1, where(x < 0, 2 - tail, tail))
 
 
 @_in_double
-def erfc(x: Value) -> Value:
+def erfc(x: IrValue) -> IrValue:
     return _erfc(x, 1)
 
 
 @_in_double
-def ndtr(x: Value) -> Value:
+def ndtr(x: IrValue) -> IrValue:
     return 0.5 * _erfc(-x, 0.5)
 
 
 @_in_double
-def log_ndtr(x: Value) -> Value:
+def log_ndtr(x: IrValue) -> IrValue:
     factor = 0.5 * _erfcx_of_size(x * math.sqrt(0.5))
     return where(x < 0, fma(x, x * -0.5, log(factor)), log1p(-factor * _exp_of_square(x, -0.5)))
 

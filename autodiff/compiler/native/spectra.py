@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from autodiff.compiler.native.assembler import INT32, Array, Module, Type, Value, at_most
+from autodiff.compiler.native.assembler import INT32, Array, IrValue, Module, Type, at_most
 from autodiff.compiler.native.foreign import call_lapack, fortran_integer
 from autodiff.compiler.native.tiles import NativeRoutine, blocks, routine
 from autodiff.compiler.native.workers import parallel_for
@@ -19,13 +19,18 @@ _WORK, _TASK_ENTRIES = 8192, 256  # the workspace is more than either routine as
 
 
 def _batched(
-    module: Module, name: tuple[object, ...], dtype: DTypeLike, count: int, sizes: list[int], one: Callable[..., Value]
+    module: Module,
+    name: tuple[object, ...],
+    dtype: DTypeLike,
+    count: int,
+    sizes: list[int],
+    one: Callable[..., IrValue],
 ) -> NativeRoutine:
     """`(a, *results, statuses)`, from `one(copy of a, *results, work, integer work)`, which gives a status."""
     element, share = Type.of(dtype), blocks(_TASK_ENTRIES, sizes[0])
     tasks = blocks(count, share)
 
-    def task(index: Value, *pointers: Value) -> None:
+    def task(index: IrValue, *pointers: IrValue) -> None:
         function = index.function
         copy, work = function.allocate(element, sizes[0]), function.allocate(element, _WORK)
         integers = function.allocate(fortran_integer(), 8 * LARGEST)
@@ -45,7 +50,7 @@ def _batched(
 def eigh(module: Module, dtype: DTypeLike, count: int, n: int, lower: bool) -> NativeRoutine:
     """`(a, values, vectors, statuses)`."""
 
-    def one(a: Array, values: Array, vectors: Array, work: Array, integers: Array) -> Value:
+    def one(a: Array, values: Array, vectors: Array, work: Array, integers: Array) -> IrValue:
         status = call_lapack("syevd", a.element, "V", "UL"[lower], n, a, n, values, work, _WORK, integers, 8 * LARGEST)
         with a.function.loop(0, n * n) as entry:
             vectors[entry] = a[entry]
@@ -58,7 +63,7 @@ def svd(module: Module, dtype: DTypeLike, count: int, m: int, n: int, full: bool
     """`(a, u, s, vh, statuses)`."""
     columns, rows = (m, n) if full else (min(m, n),) * 2
 
-    def one(a: Array, u: Array, s: Array, vh: Array, work: Array, integers: Array) -> Value:
+    def one(a: Array, u: Array, s: Array, vh: Array, work: Array, integers: Array) -> IrValue:
         return call_lapack("gesdd", a.element, "SA"[full], m, n, a, m, s, u, m, vh, rows, work, _WORK, integers)
 
     return _batched(module, ("svd", m, n, full), dtype, count, [m * n, m * columns, min(m, n), rows * n], one)

@@ -14,10 +14,10 @@ from autodiff.compiler.native.assembler import (
     POINTER,
     VOID,
     Array,
+    IrValue,
+    IrVariable,
     Module,
     Type,
-    Value,
-    Variable,
     at_most,
 )
 from autodiff.compiler.native.factorizations import FactorStorage, has_zero
@@ -81,12 +81,12 @@ def _solver(
     def row_order(scratch: Array) -> Array:
         return Array((scratch + panels * n * width).pointer, INDEX)
 
-    def task(index: Value, *pointers: Value) -> None:
+    def task(index: IrValue, *pointers: IrValue) -> None:
         function, left = index.function, index * width
         a, *b, x, scratch = (Array(pointer, element) for pointer in pointers)
         panel, order, mask = scratch + left * n, row_order(scratch), function.first_lanes(width, columns - left)
         # The identity's panel starts with rows of zeros, which the lower triangle leaves as they are.
-        first = Variable(index.like(n if identity else 0))
+        first = IrVariable(index.like(n if identity else 0))
         with function.loop(0, n) as i:
             row, source = panel + i * width, order[i] if pivoted and not transposed else i
             if identity:
@@ -101,7 +101,7 @@ def _solver(
         with function.loop(0, n) as i:
             (x + ((order[i] if transposed else i) * columns + left)).store((panel + i * width).load(width), mask)
 
-    def write(*parameters: Any) -> Value | None:
+    def write(*parameters: Any) -> IrValue | None:
         *arrays, threads = parameters
         if pivoted:
             _order_rows(pivoted, arrays[0], row_order(arrays[-1]))
@@ -123,7 +123,7 @@ def _order_rows(form: FactorStorage, factors: Array, order: Array) -> None:
         order[i], order[other] = order[other], order[i]
 
 
-def sweep(tile: Tile, triangle: Triangle, a: Array, panel: Array, n: Value | int, first: Value) -> None:
+def sweep(tile: Tile, triangle: Triangle, a: Array, panel: Array, n: IrValue | int, first: IrValue) -> None:
     """Solve in place. A lower triangle starts at row `first`."""
     function, direction = a.function, 1 if triangle.lower else -1
     start, rows = (first, n - first) if triangle.lower else (first.like(n - 1), n)
@@ -133,7 +133,7 @@ def sweep(tile: Tile, triangle: Triangle, a: Array, panel: Array, n: Value | int
     function.call(VOID, symbol, *pointers, *(first.like(size) for size in sizes))
 
 
-def _forward(tile: Tile, *parameters: Value) -> None:
+def _forward(tile: Tile, *parameters: IrValue) -> None:
     a, panel = (Array(pointer, tile.element) for pointer in parameters[:2])
     down, across, step, n, unit = parameters[2:]
     function, width = a.function, tile.width
@@ -141,7 +141,7 @@ def _forward(tile: Tile, *parameters: Value) -> None:
         rows = at_most(n - top, tile.rows)
         sums = tile.product(a + top * down, (down, across), rows, panel, step, top)
         with function.loop(top, top + rows) as i:
-            row = Variable((panel + i * step).load(width) - (sums + (i - top) * width).load(width))
+            row = IrVariable((panel + i * step).load(width) - (sums + (i - top) * width).load(width))
             with function.loop(top, i) as j:
                 row.set(row.get() - a[i * down + j * across].splat(width) * (panel + j * step).load(width))
             with function.when(unit.equals(0)):

@@ -13,10 +13,10 @@ from autodiff.compiler.native.assembler import (
     POINTER,
     VOID,
     Array,
+    IrValue,
+    IrVariable,
     Module,
     Type,
-    Value,
-    Variable,
     at_most,
 )
 
@@ -40,7 +40,7 @@ def routine(
     name: tuple[object, ...],
     element: Type,
     arrays: int,
-    write: Callable[..., Value | None],
+    write: Callable[..., IrValue | None],
     scratch: int = 0,
     parallel: bool = False,
 ) -> NativeRoutine:
@@ -49,7 +49,7 @@ def routine(
     `name` must hold everything that the body depends on. `threads` is None unless the routine is parallel.
     """
 
-    def body(*parameters: Value) -> Value:
+    def body(*parameters: IrValue) -> IrValue:
         *pointers, threads = parameters
         failed = write(*(Array(pointer, element) for pointer in pointers), threads if parallel else None)
         return failed.cast("zext", "i32") if failed else threads.function.constant(INT32, 0)
@@ -94,7 +94,13 @@ class Tile(NamedTuple):
         return Type(self.row.element)
 
     def product(
-        self, a: Array, strides: tuple[Value | int, Value | int], rows: Value, b: Array, step: Value | int, depth: Value
+        self,
+        a: Array,
+        strides: tuple[IrValue | int, IrValue | int],
+        rows: IrValue,
+        b: Array,
+        step: IrValue | int,
+        depth: IrValue,
     ) -> Array:
         """A new tile that holds `a[:rows, :depth] @ b[:depth]`, where `b` is a panel whose rows are `step` apart."""
         function = a.function
@@ -104,7 +110,7 @@ class Tile(NamedTuple):
         function.call(VOID, symbol, a.pointer, b.pointer, out.pointer, *sizes)
         return out
 
-    def _multiply(self, *parameters: Value) -> None:
+    def _multiply(self, *parameters: IrValue) -> None:
         a, b, out = (Array(pointer, self.element) for pointer in parameters[:3])
         down, across, rows, step, depth = parameters[3:]
         function = a.function
@@ -112,7 +118,7 @@ class Tile(NamedTuple):
         starts = [a + at_most(rows - 1, row) * down for row in range(self.rows)]
         lanes = self.lanes
         sums = [
-            {at: Variable(function.constant(Type(self.row.element, lanes), 0)) for at in self.pieces} for _ in starts
+            {at: IrVariable(function.constant(Type(self.row.element, lanes), 0)) for at in self.pieces} for _ in starts
         ]
         with function.loop(0, depth) as p:
             right, offset = {at: (b + p * step + at).load(lanes) for at in self.pieces}, p * across

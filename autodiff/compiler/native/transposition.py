@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from autodiff.compiler.native.assembler import INDEX, POINTER, Array, Module, Type, Value, at_most
+from autodiff.compiler.native.assembler import INDEX, POINTER, Array, IrValue, Module, Type, at_most
 
 LARGEST_BLOCK = 8
 
@@ -14,7 +14,7 @@ def transposer(module: Module, element: Type) -> str:
     return module.define(f"transpose.{element}", [POINTER] * 2 + [INDEX] * 4, partial(_transpose, element, side))
 
 
-def _transpose(element: Type, side: int, *parameters: Value) -> None:
+def _transpose(element: Type, side: int, *parameters: IrValue) -> None:
     source, target = (Array(pointer, element) for pointer in parameters[:2])
     source_step, target_step, rows, columns = parameters[2:]
     function = source.function
@@ -39,7 +39,7 @@ def exchanges(side: int, width: int) -> Iterator[list[tuple[int, int, list[int]]
         yield [(at & ~bit, at | bit, high if at & bit else low) for at in range(side)]
 
 
-def transposed(vectors: list[Value]) -> list[Value]:
+def transposed(vectors: list[IrValue]) -> list[IrValue]:
     for pairs in exchanges(len(vectors), len(vectors)):
         vectors = [vectors[x].shuffle(lanes, vectors[y]) for x, y, lanes in pairs]
     return vectors

@@ -6,7 +6,7 @@ An angle is reduced to x = k pi / 2 + r with |r| <= pi / 4. The rare angles too 
 import math
 
 from autodiff.compiler.native import polynomials
-from autodiff.compiler.native.assembler import Value, at_least, at_most, fma, where
+from autodiff.compiler.native.assembler import IrValue, at_least, at_most, fma, where
 from autodiff.compiler.native.foreign import patch_from_c
 from autodiff.compiler.native.precision import PI, copysign, exact_sum, layout, polynomial, split, split_for
 
@@ -14,7 +14,7 @@ from autodiff.compiler.native.precision import PI, copysign, exact_sum, layout, 
 _LARGEST_ANGLE = {32: 2.0**16, 64: 2.0**20}
 
 
-def _reduce(x: Value) -> tuple[Value, Value, Value]:
+def _reduce(x: IrValue) -> tuple[IrValue, IrValue, IrValue]:
     """An integer with the low bits of k, and r as a sum of two floats."""
     rounded = fma(x, float(2 / PI), layout(x).rounder)
     k = rounded - layout(x).rounder
@@ -30,14 +30,14 @@ def _reduce(x: Value) -> tuple[Value, Value, Value]:
     return rounded.to_bits(), r, fma(k, -third, r_low)
 
 
-def _tails(r: Value, r_low: Value) -> tuple[Value, Value]:
+def _tails(r: IrValue, r_low: IrValue) -> tuple[IrValue, IrValue]:
     """sin(r + r_low) - r and cos(r + r_low) - 1."""
     square = r * r
     sine = fma(r * square, polynomial(square, polynomials.SIN), r_low * fma(square, -0.5, 1))
     return sine, fma(square, fma(square, polynomial(square, polynomials.COS), -0.5), -r * r_low)
 
 
-def _sine(x: Value, quarter_turns: int) -> Value:
+def _sine(x: IrValue, quarter_turns: int) -> IrValue:
     quadrant, r, r_low = _reduce(x)
     quadrant = quadrant + quarter_turns
     sine, cosine = _tails(r, r_low)
@@ -45,19 +45,19 @@ def _sine(x: Value, quarter_turns: int) -> Value:
     return (size.to_bits() ^ ((quadrant >> 1) << (x.type.bits - 1))).to_float()
 
 
-def _with_large_angles(result: Value, name: str, x: Value) -> Value:
+def _with_large_angles(result: IrValue, name: str, x: IrValue) -> IrValue:
     return patch_from_c(result, abs(x) > _LARGEST_ANGLE[x.type.bits], name, x)
 
 
-def sin(x: Value) -> Value:
+def sin(x: IrValue) -> IrValue:
     return _with_large_angles(where(x.equals(0), x, _sine(x, 0)), "sin", x)
 
 
-def cos(x: Value) -> Value:
+def cos(x: IrValue) -> IrValue:
     return _with_large_angles(_sine(x, 1), "cos", x)
 
 
-def tan(x: Value) -> Value:
+def tan(x: IrValue) -> IrValue:
     quadrant, r, r_low = _reduce(x)
     sine_tail, cosine_tail = _tails(r, r_low)
     sine, cosine = exact_sum(r, sine_tail), exact_sum(r.like(1), cosine_tail)
@@ -70,7 +70,7 @@ def tan(x: Value) -> Value:
     return _with_large_angles(where(x.equals(0), x, fma(remainder, inverse, quotient)), "tan", x)
 
 
-def _first_quadrant(rise: Value, run: Value) -> tuple[Value, Value]:
+def _first_quadrant(rise: IrValue, run: IrValue) -> tuple[IrValue, IrValue]:
     """j and t such that the angle of a point with no negative coordinate is j pi / 4 + atan(t), and |t| <= 1/2."""
     # Within a factor of two, the difference is exact. Halving keeps the sum finite.
     level = rise.equals(run)
@@ -81,24 +81,24 @@ def _first_quadrant(rise: Value, run: Value) -> tuple[Value, Value]:
     return where(diagonal, 1, where(steep, rise.like(2), 0)), where(level, 0, top / bottom)
 
 
-def _angle(eighth_turns: Value, t: Value) -> Value:
+def _angle(eighth_turns: IrValue, t: IrValue) -> IrValue:
     eighth, eighth_low = split_for(t, PI / 4, spare_bits=2)
     high, low = exact_sum(eighth_turns * eighth, t)
     square = t * t
     return high + fma(t * square, polynomial(square, polynomials.ARCTAN), fma(eighth_turns, eighth_low, low))
 
 
-def arctan(x: Value) -> Value:
+def arctan(x: IrValue) -> IrValue:
     return copysign(_angle(*_first_quadrant(abs(x), x.like(1))), x)
 
 
-def arctan2(y: Value, x: Value) -> Value:
+def arctan2(y: IrValue, x: IrValue) -> IrValue:
     eighth_turns, t = _first_quadrant(abs(y), abs(x))
     left = x.to_bits() < 0
     return copysign(_angle(where(left, 4 - eighth_turns, eighth_turns), where(left, -t, t)), y)
 
 
-def _small_arcsine(x: Value) -> tuple[Value, Value, Value]:
+def _small_arcsine(x: IrValue) -> tuple[IrValue, IrValue, IrValue]:
     """Whether |x| > 1/2; t, which is then sin(acos(|x|) / 2) and else |x|; and asin(t) - t."""
     size = abs(x)
     far, square = size > 0.5, at_most(fma(size, -0.5, 0.5), x * x)
@@ -106,20 +106,20 @@ def _small_arcsine(x: Value) -> tuple[Value, Value, Value]:
     return far, t, t * square * polynomial(square, polynomials.ARCSIN)
 
 
-def arcsin(x: Value) -> Value:
+def arcsin(x: IrValue) -> IrValue:
     (far, t, tail), (quarter, quarter_low) = _small_arcsine(x), split_for(x, PI / 2)
     high, low = exact_sum(x.like(quarter), -2 * t)
     return copysign(where(far, high + fma(tail, -2, low + quarter_low), t + tail), x)
 
 
-def arccos(x: Value) -> Value:
+def arccos(x: IrValue) -> IrValue:
     (far, t, tail), (quarter, quarter_low) = _small_arcsine(x), split_for(x, PI / 2)
     quarter_turns = where(far, where(x < 0, 2, x.like(0)), 1)
     factor = copysign(where(far, 2, x.like(1)), where(far, x, -x))
     return fma(quarter_turns, quarter, fma(factor, t, fma(factor, tail, quarter_turns * quarter_low)))
 
 
-def fmod(x: Value, y: Value) -> Value:
+def fmod(x: IrValue, y: IrValue) -> IrValue:
     """Exact, as a remainder is a float. The rounded quotient can only be too large, and only by one."""
     size, period = abs(x), abs(y)
     turns = (size / period).intrinsic("trunc")
@@ -128,7 +128,7 @@ def fmod(x: Value, y: Value) -> Value:
     return patch_from_c(found, ~((turns < 2.0 ** layout(x).fraction) & (period < math.inf)), "fmod", x, y)
 
 
-def hypot(x: Value, y: Value) -> Value:
+def hypot(x: IrValue, y: IrValue) -> IrValue:
     x, y, bias = abs(x), abs(y), layout(x).bias
     large, small = at_least(x, y), at_most(y, x)
     # Move the squares away from overflow and from the subnormals.

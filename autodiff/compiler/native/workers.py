@@ -10,7 +10,7 @@ waits only for those inside, never for a worker that is asleep or has no process
 
 from collections.abc import Callable
 
-from autodiff.compiler.native.assembler import INDEX, POINTER, VOID, Array, Module, Value
+from autodiff.compiler.native.assembler import INDEX, POINTER, VOID, Array, IrValue, Module
 from autodiff.compiler.native.host import Host
 
 PARALLEL_FOR = "pool.parallel_for"
@@ -25,7 +25,7 @@ def declare_parallel_for(module: Module) -> str:
 
 
 def parallel_for(
-    name: str, task: Callable[..., None], count: Value | int, threads: Value | None, *shared: Value
+    name: str, task: Callable[..., None], count: IrValue | int, threads: IrValue | None, *shared: IrValue
 ) -> None:
     """Emit `task(index, *shared)` for each index below `count`: on the pool, or on this thread if `threads` is None."""
     function = shared[0].function
@@ -33,7 +33,7 @@ def parallel_for(
     for position, value in enumerate(shared):
         Array(context.pointer, value.type)[position] = value
 
-    def write(context: Value, index: Value, worker: Value) -> None:
+    def write(context: IrValue, index: IrValue, worker: IrValue) -> None:
         task(index, *(Array(context, value.type)[position] for position, value in enumerate(shared)))
 
     symbol = function.module.define(name, [POINTER, INDEX, INDEX], write)
@@ -42,7 +42,7 @@ def parallel_for(
             function.call(VOID, symbol, context.pointer, index, function.constant(INDEX, 0))
     else:
         pool = declare_parallel_for(function.module)
-        function.call(VOID, pool, Value(function, POINTER, symbol), context.pointer, count, threads)
+        function.call(VOID, pool, IrValue(function, POINTER, symbol), context.pointer, count, threads)
 
 
 def pool_text(target: Host) -> str:

@@ -18,7 +18,7 @@ from autodiff.graph.node import Node, topological_order
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage, stage_function
 from autodiff.graph.strips.dimensions import CannotCut, Cut, Dimensions, Share, operand_pairs
-from autodiff.graph.strips.regions import Region, bytes_of
+from autodiff.graph.strips.regions import StripRegion, bytes_of
 from autodiff.tape.direct import data_operands
 from gradients import Spec
 from gradients.base.arithmetic import add, cast, subtract
@@ -66,7 +66,7 @@ def _mined(function: Function, seeds: Any, budget: int) -> Function:
     return function
 
 
-def _best_region(function: Function, seeds: Sequence[Node], budget: int) -> tuple[Region, int] | None:
+def _best_region(function: Function, seeds: Sequence[Node], budget: int) -> tuple[StripRegion, int] | None:
     dimensions, tried = Dimensions(function), set()
     for seed in seeds:
         options = []
@@ -75,7 +75,7 @@ def _best_region(function: Function, seeds: Sequence[Node], budget: int) -> tupl
                 continue
             tried.add(root)
             with contextlib.suppress(CannotCut):
-                region = Region(function, Cut(dimensions, seed, axis), seed.size * seed.dtype.itemsize // 32)
+                region = StripRegion(function, Cut(dimensions, seed, axis), seed.size * seed.dtype.itemsize // 32)
                 inner = (x for node in region.roles for body in subfunctions(node.params) for x in body.inputs)
                 if seed not in {*region.roles, *inner} or (region.gain <= 0 and seed in region.roles):
                     continue
@@ -176,7 +176,7 @@ class Strip:
         return [inner.once(known[y]) if flag and y not in self.cut.summands else known[y] for y, flag in pairs]
 
 
-def _one_pass(region: Region, length: int, results: list[Node], whole: dict[Node, Any]) -> list[Array]:
+def _one_pass(region: StripRegion, length: int, results: list[Node], whole: dict[Node, Any]) -> list[Array]:
     """The whole values of `results`. `whole` has those of all the nodes outside the region, and of earlier sums."""
     cut, roles = region.cut, region.roles
 
@@ -237,7 +237,7 @@ def _one_pass(region: Region, length: int, results: list[Node], whole: dict[Node
     return joined
 
 
-def _rebuilt(region: Region, length: int) -> Function:
+def _rebuilt(region: StripRegion, length: int) -> Function:
     function, stage = region.function, Stage()
     whole: dict[Node, Any] = {x: stage.placeholder(x) for x in function.inputs}
     guards = {}

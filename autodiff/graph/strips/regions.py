@@ -21,7 +21,7 @@ def bytes_of(node: Node) -> int:
     return math.prod(node.shape) * node.dtype.itemsize
 
 
-class Region:
+class StripRegion:
     """The `roles` of the nodes that are cut, and the pass in which each is first computed.
 
     A sum over the strips is known only in the next pass, which computes again the parts that it needs. So no part is

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from autodiff.compiler.native.assembler import Value, Variable, at_most, where
+from autodiff.compiler.native.assembler import IrValue, IrVariable, at_most, where
 from autodiff.solvers.machine.language import Vector, View, is_set, subroutine
 
 Number = Sequence[Any]
@@ -29,16 +29,16 @@ def _inverse(x: Number) -> Number:
     return [a / divisor, -b / divisor]
 
 
-def _get(planes: Sequence[Vector], at: Value) -> Number:
+def _get(planes: Sequence[Vector], at: IrValue) -> Number:
     return [plane[at] for plane in planes]
 
 
-def _put(planes: Sequence[Vector], at: Value, x: Number) -> None:
+def _put(planes: Sequence[Vector], at: IrValue, x: Number) -> None:
     for plane, part in zip(planes, x):
         plane[at] = part
 
 
-def _swap(planes: Sequence[Vector], one: Value, other: Value) -> None:
+def _swap(planes: Sequence[Vector], one: IrValue, other: IrValue) -> None:
     x, y = _get(planes, one), _get(planes, other)
     _put(planes, one, y)
     _put(planes, other, x)
@@ -49,7 +49,7 @@ def _factors(band: View, parts: int) -> tuple[list[Vector], Any]:
     return (planes[:1], band.pivots) if parts == 1 else (planes[1:], band.pivots + band.size)
 
 
-def _factorise(solver: View, shift: Number, scale: Value) -> None:
+def _factorise(solver: View, shift: Number, scale: IrValue) -> None:
     function, band = solver.function, solver.band
     size, stride, below, above = band.size, band.stride, band.below, band.above
     planes, pivots = _factors(band, len(shift))
@@ -61,7 +61,7 @@ def _factorise(solver: View, shift: Number, scale: Value) -> None:
         _put(planes, k * stride + k, [x + y for x, y in zip(_get(planes, k * stride + k), shift)])
     with function.loop(0, size) as k:
         bottom, right, diagonal = at_most(k + below + 1, size), at_most(k + above + 1, size), k * stride + k
-        best, largest = Variable(k), Variable(scale.like(0))
+        best, largest = IrVariable(k), IrVariable(scale.like(0))
         with function.loop(k, bottom) as i:
             first, *others = map(abs, _get(planes, i * stride + k))
             is_larger = (magnitude := sum(others, first)) > largest.get()
@@ -85,14 +85,14 @@ def _substitute(band: View, x: Sequence[Vector], width: int) -> None:
     function, size, stride, below, above = band.function, band.size, band.stride, band.below, band.above
     planes, pivots = _factors(band, len(x))
 
-    def get(row: Value) -> Number:
+    def get(row: IrValue) -> Number:
         return [part.at(row * width, width) for part in x]
 
-    def put(row: Value, number: Number) -> None:
+    def put(row: IrValue, number: Number) -> None:
         for part, value in zip(x, number):
             (part.array + row * width).store(value)
 
-    def factor(row: Value, column: Value) -> Number:
+    def factor(row: IrValue, column: IrValue) -> Number:
         return [part.splat(width) for part in _get(planes, row * stride + column)]
 
     with function.loop(0, size) as k:
@@ -105,7 +105,7 @@ def _substitute(band: View, x: Sequence[Vector], width: int) -> None:
             put(i, [a - b for a, b in zip(get(i), _times(factor(i, k), known))])
     with function.loop(0, size) as done:
         k = size - 1 - done
-        rest, right = list(map(Variable, get(k))), at_most(k + above + 1, size)
+        rest, right = list(map(IrVariable, get(k))), at_most(k + above + 1, size)
         with function.loop(1, right - k) as back:  # From the right, as the nearest unknown was found last.
             for part, term in zip(rest, _times(factor(k, right - back), get(right - back))):
                 part.set(part.get() - term)
@@ -130,12 +130,12 @@ def _solve(solver: View, sides: Sequence[Vector]) -> None:
 
 
 @subroutine
-def factorise_real(solver: View, shift: Value, scale: Value) -> None:
+def factorise_real(solver: View, shift: IrValue, scale: IrValue) -> None:
     _factorise(solver, [shift], scale)
 
 
 @subroutine
-def factorise_complex(solver: View, real: Value, imaginary: Value) -> None:
+def factorise_complex(solver: View, real: IrValue, imaginary: IrValue) -> None:
     _factorise(solver, [real, imaginary], real.like(1))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy import integrate
 
-from autodiff.compiler.native.assembler import Value, Variable, at_least, at_most, where
+from autodiff.compiler.native.assembler import IrValue, IrVariable, at_least, at_most, where
 from autodiff.solvers.machine.band import factorise_real, solve_real
 from autodiff.solvers.machine.jacobians import update_jacobian
 from autodiff.solvers.machine.language import Vector, View, combine, copy, is_set, local, real, repeat, subroutine
@@ -36,7 +36,7 @@ def _transitions(factor: Any) -> list[list[Any]]:
 
 
 @subroutine
-def rescale(solver: View, factor: Value) -> None:
+def rescale(solver: View, factor: IrValue) -> None:
     """Make the differences those of a step that is `factor` times as long."""
     function, size, count, spare = solver.function, solver.size, solver.order + 1, _spare_rows(solver)[0]
     scaled, unit = _transitions(factor), _transitions(1.0)
@@ -49,13 +49,13 @@ def rescale(solver: View, factor: Value) -> None:
     solver.equal_steps = 0
 
 
-def _correct(solver: View, t: Value, c: Value) -> Value:
+def _correct(solver: View, t: IrValue, c: IrValue) -> IrValue:
     """Newton's method from the prediction. Returns whether it converged."""
     size, trial, tolerance = solver.size, solver.trial, solver.newton_tolerance
     predicted, psi, scale, total, change, _ = _spare_rows(solver)
     copy(trial, predicted, size)
     total.set(0.0, size)
-    converged, earlier = Variable(c > c), Variable(c.like(0))
+    converged, earlier = IrVariable(c > c), IrVariable(c.like(0))
     solver.iterations = 0
     with repeat(solver.function) as leave:
         leave(solver.iterations >= MOST_ITERATIONS)
@@ -75,7 +75,7 @@ def _correct(solver: View, t: Value, c: Value) -> Value:
     return converged.get()
 
 
-def _advance(solver: View, error: Value, safety: Value, error_constants: Vector) -> None:
+def _advance(solver: View, error: IrValue, safety: IrValue, error_constants: Vector) -> None:
     """Take in an accepted step, and after enough equal ones choose the next order and length."""
     function, size, order = solver.function, solver.size, solver.order
     _, _, scale, total, _, _ = _spare_rows(solver)
@@ -142,7 +142,7 @@ def step(solver: View) -> None:
         rescale(solver, factor)
 
 
-def interpolant(solver: View, start: Value, out: Vector) -> None:
+def interpolant(solver: View, start: IrValue, out: Vector) -> None:
     """Newton's form, whose factor for difference `j + 1` is `((x - 1) * ratio + j) / (j + 1)`, multiplied out."""
     size, ratio = solver.size, abs(solver.taken) / solver.h
     products: list[list[Any]] = [[1.0, *[0.0] * MAX_ORDER]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from autodiff.compiler.native.assembler import Value, Variable, at_least, at_most, where
+from autodiff.compiler.native.assembler import IrValue, IrVariable, at_least, at_most, where
 from autodiff.solvers.machine.language import View, copy, is_set, real, repeat
 from autodiff.solvers.machine.records import (
     FAILED,
@@ -20,7 +20,7 @@ from autodiff.solvers.machine.records import (
 )
 
 
-def _first_step(solver: View) -> Value:
+def _first_step(solver: View) -> IrValue:
     """Hairer's rule, as SciPy has it."""
     size, y, f, span = solver.size, solver.y, solver.f, abs(solver.end - solver.t)
     scale, change = solver.work.rows(2, size)
@@ -44,9 +44,9 @@ def _note_peaks(solver: View) -> None:
     solver.peaks.set(solver.peaks.at_least(abs(solver.y)), solver.size)
 
 
-def _crosses(solver: View) -> Value:
+def _crosses(solver: View) -> IrValue:
     """Whether an event changed sign. The two rows of `table` are then its values before and after the step."""
-    events, crossed = solver.events, Variable(solver.size < 0)
+    events, crossed = solver.events, IrVariable(solver.size < 0)
     before, after = solver.table.rows(2, events.size)
     copy(before, after, events.size)
     copy(solver.trial, solver.y, solver.size)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from scipy import integrate
 
-from autodiff.compiler.native.assembler import Value, at_least, at_most, where
+from autodiff.compiler.native.assembler import IrValue, at_least, at_most, where
 from autodiff.solvers.machine.language import Vector, View, combine, copy, is_set, real, repeat, subroutine
 from autodiff.solvers.machine.records import (
     evaluate,
@@ -60,7 +60,7 @@ def coefficients(name: str) -> Coefficients:
     return Coefficients(count + 1, method.error_estimator_order, nodes, weights, errors, interpolant)
 
 
-def _stages(solver: View, t: Value, y: Vector, h: Value, first: Value | int, last: Value) -> None:
+def _stages(solver: View, t: IrValue, y: Vector, h: IrValue, first: IrValue | int, last: IrValue) -> None:
     tableau, size, active, trial = solver.tableau, solver.size, solver.active, solver.trial
     slopes = solver.work.after(size * _OWN_ROWS)
     with solver.function.loop(first, last) as stage:
@@ -69,7 +69,7 @@ def _stages(solver: View, t: Value, y: Vector, h: Value, first: Value | int, las
         evaluate(solver, t + tableau.nodes[stage] * h, slopes.after(stage * size))
 
 
-def _error(solver: View, h: Value) -> Value:
+def _error(solver: View, h: IrValue) -> IrValue:
     tableau, size = solver.tableau, solver.size
     _, _, scale, error, slopes = solver.work.rows(_OWN_ROWS + 1, size)
     norms = Vector(solver.function.allocate(h.type, 2).pointer)
@@ -110,7 +110,7 @@ def step(solver: View) -> None:
         solver.h, solver.rejected = abs(h) * where(error >= 1, at_least(factor, MIN_FACTOR), MIN_FACTOR), 1
 
 
-def interpolant(solver: View, start: Value, out: Vector) -> None:
+def interpolant(solver: View, start: IrValue, out: Vector) -> None:
     tableau, size, h = solver.tableau, solver.size, solver.taken
     _, old, _, _, slopes = solver.work.rows(_OWN_ROWS + 1, size)
     _stages(solver, start, old, h, tableau.stages, tableau.total)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import LowLevelCallable
 
 from autodiff.compiler.back.interface import ARRAY_DATA
-from autodiff.compiler.native.assembler import POINTER, Value
+from autodiff.compiler.native.assembler import POINTER, IrValue
 from autodiff.graph.leaves import GuardFailed
 from autodiff.solvers.machine import bdf, drivers, explicit, radau, scans
 from autodiff.solvers.machine.language import Routines, View
@@ -43,7 +43,7 @@ _pointer_at = ctypes.c_void_p.from_address
 _PYTHON_ENTRY = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p).value
 
 
-def _on_record(write: Callable[[View], None], pointer: Value) -> None:
+def _on_record(write: Callable[[View], None], pointer: IrValue) -> None:
     write(View(pointer, Solver))
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from autodiff.compiler.native.assembler import Value, Variable, at_least, where
+from autodiff.compiler.native.assembler import IrValue, IrVariable, at_least, where
 from autodiff.solvers.machine.language import Vector, View, copy, is_set, subroutine
 from autodiff.solvers.machine.records import invoke
 
@@ -22,7 +22,7 @@ def room(size: int, nonzeros: int) -> int:
 
 
 @subroutine
-def differences(solver: View, t: Value, factors: Vector, rows: Vector) -> None:
+def differences(solver: View, t: IrValue, factors: Vector, rows: Vector) -> None:
     """Fill `rows` with each column's step, largest change, and rate where that is, and after them the quotients."""
     function, band, trial, result = solver.function, solver.band, solver.trial, solver.rate.result
     size, columns, colours = band.size, band.columns, band.colours
@@ -42,7 +42,7 @@ def differences(solver: View, t: Value, factors: Vector, rows: Vector) -> None:
                 largest[j], scale[j] = abs(change), at_least(abs(f[i]), abs(result[i]))
 
 
-def _estimate(solver: View, t: Value) -> None:
+def _estimate(solver: View, t: IrValue) -> None:
     function, band = solver.function, solver.band
     size, values = band.size, band.values
     factors, y, f, larger, first = band.estimates.rows(5, size)
@@ -56,7 +56,7 @@ def _estimate(solver: View, t: Value) -> None:
     copy(f, solver.rate.result, size)
     differences(solver, t, factors, first)
     copy(values, quotients, band.nonzeros)
-    is_any_lost = Variable(size < 0)
+    is_any_lost = IrVariable(size < 0)
     with function.loop(0, size) as j:
         larger[j] = where(is_lost := largest[j] < scale[j] * _EPS**0.875, factors[j] * 10, 0)
         is_any_lost.set(is_any_lost.get() | is_lost)
@@ -77,7 +77,7 @@ def _estimate(solver: View, t: Value) -> None:
 
 
 @subroutine
-def update_jacobian(solver: View, t: Value) -> None:
+def update_jacobian(solver: View, t: IrValue) -> None:
     """At `t` and `solver.trial`, which it may change."""
     function, band = solver.function, solver.band
     values, picks = band.values, band.picks

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.native.assembler import Value, Variable, at_least, at_most, where
+from autodiff.compiler.native.assembler import IrValue, IrVariable, at_least, at_most, where
 from autodiff.solvers.machine import band
 from autodiff.solvers.machine.jacobians import update_jacobian
 from autodiff.solvers.machine.language import Vector, View, combine, copy, is_set, local, real, repeat, subroutine
@@ -39,21 +39,21 @@ def _rows(solver: View) -> Rows:
     return Rows(*[solver.work.after(solver.size * at) for at in np.cumsum([0, 3, 3, 3, 3, TERMS, 1, 1]).tolist()])
 
 
-def _product(solver: View, out: Vector, matrix: np.ndarray, stages: Vector, size: Value) -> None:
+def _product(solver: View, out: Vector, matrix: np.ndarray, stages: Vector, size: IrValue) -> None:
     weights, stride = local(solver.function, np.ravel(matrix).tolist()), solver.size
     with solver.function.loop(0, matrix.size // 3) as row:
         combine(out.after(row * stride), weights.after(row * 3), stages, 3, stride, size)
 
 
 @subroutine
-def evaluate_stages(solver: View, h: Value) -> None:
+def evaluate_stages(solver: View, h: IrValue) -> None:
     rows, nodes = _rows(solver), local(solver.function, _SCIPY.C.tolist())
     with solver.function.loop(0, 3) as stage:
         offset, rates = rows.offsets.after(stage * solver.size), rows.rates.after(stage * solver.size)
         evaluate_at(solver, solver.t + h * nodes[stage], solver.y + offset, rates)
 
 
-def _predict(solver: View, h: Value) -> None:
+def _predict(solver: View, h: IrValue) -> None:
     """From the last step's polynomial, if there is one and it need not reach far."""
     function, size, active, rows = solver.function, solver.size, solver.active, _rows(solver)
     for is_near in function.either(abs(h) <= abs(solver.taken) * (2 * MAX_FACTOR)):
@@ -64,14 +64,14 @@ def _predict(solver: View, h: Value) -> None:
             offset.set(offset - solver.y if is_near else 0.0, active)
 
 
-def _collocate(solver: View, h: Value) -> Value:
+def _collocate(solver: View, h: IrValue) -> IrValue:
     """Newton's method for the offsets of the stages. Returns whether it converged."""
     size, active, tolerance, rows = solver.size, solver.active, solver.newton_tolerance, _rows(solver)
     w, changes = rows.transformed.rows(3, size), rows.change.rows(3, size)
     shift, along, across = _SCIPY.MU_REAL / h, _SCIPY.MU_COMPLEX.real / h, _SCIPY.MU_COMPLEX.imag / h
     _predict(solver, h)
     _product(solver, rows.transformed, _SCIPY.TI, rows.offsets, active)
-    converged, earlier = Variable(h > h), Variable(h.like(0))
+    converged, earlier = IrVariable(h > h), IrVariable(h.like(0))
     solver.iterations = 0
     with repeat(solver.function) as leave:
         leave(solver.iterations >= MOST_ITERATIONS)
@@ -100,7 +100,7 @@ def _collocate(solver: View, h: Value) -> Value:
     return converged.get()
 
 
-def _integrate_rest(solver: View, h: Value) -> None:
+def _integrate_rest(solver: View, h: IrValue) -> None:
     rows, nodes, powers = _rows(solver), _SCIPY.C[:, None], np.arange(3)
     weights = nodes ** (powers + 1) / (powers + 1) @ np.linalg.inv(nodes**powers)
     offsets, count = rows.offsets.after(solver.active), solver.size - solver.active
@@ -111,7 +111,7 @@ def _integrate_rest(solver: View, h: Value) -> None:
 
 
 @subroutine
-def filtered_error(solver: View, rates: Vector, h: Value) -> Value:
+def filtered_error(solver: View, rates: Vector, h: IrValue) -> IrValue:
     rows, size, active = _rows(solver), solver.size, solver.active
     rows.error.set(rates + rows.defect, size)
     band.solve_real(solver, rows.error)
@@ -123,21 +123,21 @@ def filtered_error(solver: View, rates: Vector, h: Value) -> Value:
     return scaled_norm(solver, rows.error, rows.scale, size)
 
 
-def _error(solver: View, h: Value) -> Value:
+def _error(solver: View, h: IrValue) -> IrValue:
     function, rows, size, y = solver.function, _rows(solver), solver.size, solver.y
     with function.when(size > solver.active):
         _integrate_rest(solver, h)
     _product(solver, rows.defect, _SCIPY.E, rows.offsets, size)
     rows.defect.set(rows.defect / h, size)
     rows.scale.set(solver.atol + abs(y).at_least(abs(y + rows.offsets.after(size * 2))) * solver.rtol, size)
-    error = Variable(filtered_error(solver, solver.f, h))
+    error = IrVariable(filtered_error(solver, solver.f, h))
     with function.when((is_set(solver.rejected) | is_set(solver.is_derivative)) & (error.get() > 1)):
         evaluate_at(solver, solver.t, y + rows.error, rows.rates)
         error.set(filtered_error(solver, rows.rates, h))
     return error.get()
 
 
-def _factor(solver: View, length: Value, error: Value) -> Value:
+def _factor(solver: View, length: IrValue, error: IrValue) -> IrValue:
     trend = length / solver.earlier_h * (solver.earlier_error / error).intrinsic("pow", 0.25)
     has_trend = (solver.earlier_h > 0) & (error > 0) & ~is_set(solver.is_derivative)
     safety = 0.9 * (2 * MOST_ITERATIONS + 1) / real(solver.iterations + 2 * MOST_ITERATIONS)
@@ -150,7 +150,7 @@ def _refresh_jacobian(solver: View) -> None:
     solver.is_jacobian_current = 1
 
 
-def _advance(solver: View, reached: Value, error: Value, factor: Value, proposed: Value) -> None:
+def _advance(solver: View, reached: IrValue, error: IrValue, factor: IrValue, proposed: IrValue) -> None:
     rows, size, active, y, h = _rows(solver), solver.size, solver.active, solver.y, reached - solver.t
     is_slow = (solver.iterations > 2) & (solver.convergence > 1e-3)
     keeps_factors = ~is_slow & (factor < 1.2)
@@ -197,7 +197,7 @@ def step(solver: View) -> None:
         solver.has_factors = 0
 
 
-def interpolant(solver: View, start: Value, out: Vector) -> None:
+def interpolant(solver: View, start: IrValue, out: Vector) -> None:
     copy(out, _rows(solver).polynomial, solver.size * TERMS)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autodiff.compiler.native.assembler import INT32, Value, Variable, at_least, at_most, where
+from autodiff.compiler.native.assembler import INT32, IrValue, IrVariable, at_least, at_most, where
 from autodiff.solvers.machine.language import (
     Doubles,
     Entries,
@@ -179,10 +179,10 @@ PROGRESS = [name for name, kind in vars(Solver)["kinds"].items() if kind in (int
 
 
 @subroutine
-def seek(path: View, t: Value) -> None:
+def seek(path: View, t: IrValue) -> None:
     """Make current the step that holds `t`. At a boundary that is the earlier one."""
     function, times, direction = path.function, path.times, path.direction
-    low, high = Variable(path.steps.like(0)), Variable(path.steps - 1)
+    low, high = IrVariable(path.steps.like(0)), IrVariable(path.steps - 1)
     with repeat(function) as leave:
         leave(low.get() >= high.get())
         middle = (low.get() + high.get()) >> 1
@@ -192,7 +192,7 @@ def seek(path: View, t: Value) -> None:
     path.current = low.get()
 
 
-def interpolate(path: View, t: Value, out: Vector, slope: bool = False) -> None:
+def interpolate(path: View, t: IrValue, out: Vector, slope: bool = False) -> None:
     """The current polynomial at `t`, or its slope."""
     start, size = path.times[path.current], path.size
     length = path.times[path.current + 1] - start
@@ -205,7 +205,7 @@ def interpolate(path: View, t: Value, out: Vector, slope: bool = False) -> None:
 
 
 @subroutine
-def invoke(solver: View, callee: View, t: Value) -> None:
+def invoke(solver: View, callee: View, t: IrValue) -> None:
     function = solver.function
     solver.time[0] = t
     with function.when(solver.path.steps > 0):
@@ -216,34 +216,34 @@ def invoke(solver: View, callee: View, t: Value) -> None:
 
 
 @subroutine
-def evaluate(solver: View, t: Value, out: Vector) -> None:
+def evaluate(solver: View, t: IrValue, out: Vector) -> None:
     """The rates at `t` and `solver.trial`."""
     invoke(solver, solver.rate, t)
     copy(out, solver.rate.result, solver.rate.size)
     solver.nfev += 1
 
 
-def evaluate_at(solver: View, t: Value, unknowns: Entries, out: Vector) -> None:
+def evaluate_at(solver: View, t: IrValue, unknowns: Entries, out: Vector) -> None:
     solver.trial.set(unknowns, solver.active)
     evaluate(solver, t, out)
 
 
 @subroutine
-def scaled_norm(solver: View, x: Vector, scale: Vector, size: Value) -> Value:
+def scaled_norm(solver: View, x: Vector, scale: Vector, size: IrValue) -> IrValue:
     """SciPy's root mean square. For derivatives it is the maximum, so that no entry's error hides among others."""
     total, largest = squares(x / scale, size)
     return where(is_set(solver.is_derivative), largest + total * 0.0, total / real(size)).intrinsic("sqrt")
 
 
-def spacing(t: Value) -> Value:
+def spacing(t: IrValue) -> IrValue:
     return (abs(t).to_bits() + 1).to_float() - abs(t)
 
 
-def limited_step(solver: View) -> Value:
+def limited_step(solver: View) -> IrValue:
     return at_least(at_most(solver.h, solver.max_step), spacing(solver.t) * 10)
 
 
-def next_time(solver: View, give_up: Leave) -> Value:
+def next_time(solver: View, give_up: Leave) -> IrValue:
     """Where a step of length `h` ends. A derivative divides the way to its next stop evenly."""
     t, h = solver.t, solver.h
     is_stuck = ~(h >= spacing(t) * 10) | is_set(solver.failure)
@@ -257,7 +257,7 @@ def next_time(solver: View, give_up: Leave) -> Value:
     return where(is_last, solver.end, reached)
 
 
-def grown_step(solver: View, length: Value, factor: Value) -> Value:
+def grown_step(solver: View, length: IrValue, factor: IrValue) -> IrValue:
     """The proposal after an accepted step. One that was cut short for a stop does not hold a derivative back."""
     keeps = is_set(solver.is_derivative) & (factor >= 1)
     return where(keeps, at_least(length * factor, solver.h), length * factor)

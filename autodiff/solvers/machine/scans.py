@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.polynomial import legendre
 
-from autodiff.compiler.native.assembler import POINTER, Value, Variable, at_least, where
+from autodiff.compiler.native.assembler import POINTER, IrValue, IrVariable, at_least, where
 from autodiff.solvers.machine.language import (
     DOUBLE,
     Leave,
@@ -37,11 +37,11 @@ _NARROWEST = 1e-12
 _MOST_PIECES = 2000
 
 
-def _is_narrow(start: Value, stop: Value, length: Value) -> Value:
+def _is_narrow(start: IrValue, stop: IrValue, length: IrValue) -> IrValue:
     return abs(stop - start) <= at_least(spacing(at_least(abs(start), abs(stop))) * 8, abs(length) * _NARROWEST)
 
 
-def _emit(solver: View, give_up: Leave, *numbers: Value) -> None:
+def _emit(solver: View, give_up: Leave, *numbers: IrValue) -> None:
     is_full = solver.found >= solver.capacity
     solver.status = where(is_full | is_set(solver.failure), FAILED, solver.status)
     give_up(solver.status.equals(FAILED))
@@ -50,13 +50,13 @@ def _emit(solver: View, give_up: Leave, *numbers: Value) -> None:
     solver.found += 1
 
 
-def _doubled(start: Value, stop: Value, end: Value) -> Value:
+def _doubled(start: IrValue, stop: IrValue, end: IrValue) -> IrValue:
     reached = stop + (stop - start) * 2
     return where(abs(end - stop) <= abs(reached - stop) * 1.25, end, reached)
 
 
 @subroutine
-def evaluate_anywhere(solver: View, t: Value, out: Vector) -> None:
+def evaluate_anywhere(solver: View, t: IrValue, out: Vector) -> None:
     seek(solver.path, t)
     evaluate(solver, t, out)
 
@@ -68,8 +68,8 @@ def sample(solver: View) -> None:
 
 
 @subroutine
-def differ(x: Vector, y: Vector, size: Value) -> Value:
-    found = Variable(size < 0)
+def differ(x: Vector, y: Vector, size: IrValue) -> IrValue:
+    found = IrVariable(size < 0)
     with x.function.loop(0, size) as at:
         found.set(found.get() | (x[at] < y[at]) | (x[at] > y[at]))
     return found.get()
@@ -101,16 +101,16 @@ def find_switches(solver: View) -> None:
 
 
 @subroutine
-def evaluate_with_slope(solver: View, t: Value, out: Vector) -> None:
+def evaluate_with_slope(solver: View, t: IrValue, out: Vector) -> None:
     with solver.function.when(solver.path.steps > 0):
         interpolate(solver.path, t, solver.vector, slope=True)
     evaluate(solver, t, out)
 
 
-def _is_explained(solver: View, rows: list[Vector], failures: Vector, counts: Value) -> Value:
+def _is_explained(solver: View, rows: list[Vector], failures: Vector, counts: IrValue) -> IrValue:
     """Whether each feature changed by the integral of its slope. If that `counts`, one that did not is marked."""
     function, size, length = solver.function, solver.size, solver.end - solver.t
-    explained = Variable(size >= 0)
+    explained = IrVariable(size >= 0)
     with function.loop(0, size) as at:
         terms = [row[size + at] * (length * weight) for row, weight in zip(rows, _LOBATTO_WEIGHTS.tolist())]
         gap = abs(rows[-1][at] - rows[0][at] - sum(terms[1:], terms[0]))
@@ -160,7 +160,7 @@ def refine(solver: View) -> None:
         solver.position += 1
 
 
-def _enter(solver: View, position: Value) -> Value:
+def _enter(solver: View, position: IrValue) -> IrValue:
     """Start on an interval, and return its end. An infinite one becomes `[1, 0]`, with `taken` as its unit."""
     start, end = solver.stops[position], solver.stops[position + 1]
     is_below, is_above = start.equals(-np.inf), end.equals(np.inf)
@@ -187,9 +187,9 @@ def apply_rules(solver: View) -> None:
     combine(magnitude, weights, samples, count, size, size)
 
 
-def _is_accurate(solver: View) -> Value:
+def _is_accurate(solver: View) -> IrValue:
     size = solver.rate.size
-    (fine, coarse, magnitude), accurate = solver.work.rows(3, size), Variable(size >= 0)
+    (fine, coarse, magnitude), accurate = solver.work.rows(3, size), IrVariable(size >= 0)
     with solver.function.loop(0, size) as at:
         allowed = at_least(magnitude[at], solver.peaks[at] * 0.01) * solver.tolerance
         accurate.set(accurate.get() & (abs(fine[at] - coarse[at]) <= allowed))
@@ -231,7 +231,7 @@ def integrate(solver: View) -> None:
 def as_integrand(module: Routines) -> None:
     """Export `double integrand(double t, void *solver)`, which QUADPACK can call."""
 
-    def write(t: Value, pointer: Value) -> Value:
+    def write(t: IrValue, pointer: IrValue) -> IrValue:
         solver = View(pointer, Solver)
         invoke(solver, solver.rate, t)
         return solver.rate.result[0]

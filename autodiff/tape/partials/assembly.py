@@ -50,7 +50,7 @@ class RowRun(NamedTuple):
     jacobian: SparseJacobian
 
 
-class Chain(NamedTuple):
+class JoinedRuns(NamedTuple):
     """Runs laid end to end. Ravelling and joining them at the end of a function need not move their partials."""
 
     runs: list[RowRun]
@@ -70,25 +70,27 @@ def _runs_of(
     if sum(not all(shape_of(x) for x in record[2][:2]) and "key" in record[4] for record in steps) > _MOST_SCALAR_STEPS:
         raise NotSparse
 
-    def step(index: int, record: Record, given: Sequence[SparseJacobian | Chain | None]) -> SparseJacobian | Chain:
+    def step(
+        index: int, record: Record, given: Sequence[SparseJacobian | JoinedRuns | None]
+    ) -> SparseJacobian | JoinedRuns:
         op, _, operands, _, params, _ = record
 
         def joined() -> SparseJacobian:
             if not found:
-                found.append(rules.through(record, [x.joined() if isinstance(x, Chain) else x for x in given]))
+                found.append(rules.through(record, [x.joined() if isinstance(x, JoinedRuns) else x for x in given]))
             return found[0]
 
         found: list[SparseJacobian] = []
         if op.name == "reshape" or (op.name == "concatenate" and params["axis"] == 0):
-            return Chain([run for x, own in zip(operands, given) for run in _as_runs(own, shape_of(x))], joined)
+            return JoinedRuns([run for x, own in zip(operands, given) for run in _as_runs(own, shape_of(x))], joined)
         return joined()
 
     ends = propagate(recording, dict(zip(recording.source_indices, identities(sources))), targets, step)
     return [run for y, own in zip(targets, ends) for run in _as_runs(own, y.shape)], rules.lists
 
 
-def _as_runs(found: SparseJacobian | Chain | None, shape: Shape) -> list[RowRun]:
-    return found.runs if isinstance(found, Chain) else [RowRun(shape, found or NOTHING)]
+def _as_runs(found: SparseJacobian | JoinedRuns | None, shape: Shape) -> list[RowRun]:
+    return found.runs if isinstance(found, JoinedRuns) else [RowRun(shape, found or NOTHING)]
 
 
 def _triplets(runs: Sequence[RowRun], lists: MarkLists) -> Iterator[Triplets]:

@@ -65,6 +65,7 @@ class Op(Traits):
     family = "opaque"
     centre: Callable[..., Any] | None = None
     overflows: Callable[..., Any] | None = None
+    """`Elementwise` explains these two."""
     products: Sequence[Any] = ()
     """Where there are any: per operand, a function of `(g, *operands, out, **params)` that gives its cotangent."""
     accumulate: Callable[..., Sequence[Any]] | None = None
@@ -180,10 +181,12 @@ class Op(Traits):
     def pull_with_care(
         self, g: Any, live: Any, needed: Flags, operands: Sequence[Any], out: Any, params: Params, thorough: bool
     ) -> tuple[Sequence[Any], Sequence[Any]]:
-        """As `pull`, with a boolean `live` beside each cotangent: false where a mask keeps the entry from the result.
+        """As `pull`, for the sweep that is run again after a NaN. It gives the cotangents, and a mask for each.
 
-        `None` means all live. A dead entry is exactly zero, whatever the op's own derivative is there. `thorough`
-        also takes constant zeros for masks, and spares no cost.
+        The mask `live` is false where an entry of the result does not reach the target, as the negative entries do
+        not in `where(x > 0, sqrt(x), 0)`; `None` is true throughout. There the cotangent is exactly zero, even if the
+        op's own slope is infinite or NaN. With `thorough`, a factor that is a constant zero masks the other factor
+        too, which for a matrix product costs several more products.
         """
         cotangents = self.pull(g, needed, operands, out, params)
         if self.moves:

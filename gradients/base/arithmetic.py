@@ -19,6 +19,7 @@ POSITIVE = (0.3, 2.5)
 
 
 def _nonzero_constant(at: int, g: Any, needed: Flags, operands: Any, out: Any, thorough: bool) -> Any:
+    """A product does not depend on one factor where the other is a constant zero."""
     other = operands[1 - at]
     return other != 0 if thorough and not needed[1 - at] and not may_vary(other) else None
 
@@ -78,7 +79,7 @@ divide = elementwise(
     scales=True,
     python_raises=True,
 )
-divide.also_read((False, True), 0)  # A constant numerator of zero is a mask.
+divide.also_read((False, True), 0)  # For `_nonzero_numerator`: 0 / y does not depend on y.
 power = elementwise(
     np.power,
     _power_in_base,

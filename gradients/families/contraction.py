@@ -12,7 +12,10 @@ from gradients.traced import may_vary
 
 
 class Contraction(Op):
-    """Bilinear, so each rule is a contraction of `g` with the other operand, and also counts the terms of a mask."""
+    """Bilinear, so each rule is a contraction of `g` with the other operand.
+
+    The same contraction of two boolean arrays counts the terms in which both hold, which is how masks pass through it.
+    """
 
     family = "contraction"
     scales = True

@@ -53,11 +53,16 @@ class Elementwise(Op):
 
     A partial whose first parameter is `g` returns the product with `g` itself, where that saves a pass. 0 is for an
     operand on which the result is piecewise constant. For a real result of complex input, `d out = Re(slope * dx)`.
-    `depends(position, g, needed, operands, out, thorough)` gives the entries where the op lets an operand through, or
-    `None` for all. `operator` is the Python operator that does the same as `evaluate`, ten times sooner on scalars.
-    `centre(*operands, out)` marks where an even op is at its centre: there any function of it has slope 0 or a kink.
-    `overflows(position, *operands)` marks where an infinite slope can only come with an infinite result that is not
-    this op's own pole, as for `exp(800)` and `x * inf`.
+    `operator` is the Python operator that does the same as `evaluate`, ten times sooner on scalars.
+
+    Three more functions serve the sweep that is run again after a NaN (see `Op.pull_with_care`):
+
+    - `depends(position, g, needed, operands, out, thorough)` is true where the result depends on that operand, as a
+      maximum does on the larger one. `None` is true throughout.
+    - `centre(*operands, out)` is true where an op that is symmetric about a point, such as `x**2`, is at that point.
+      Whatever is computed from it has a slope of 0 or a kink there, so `sqrt(x**2)` gets 0 and not NaN.
+    - `overflows(position, *operands)` is true where an infinite slope comes only with a result that stays infinite
+      nearby, as for `exp(800)` and `x * inf`, and unlike `1 / 0`. A cotangent of zero then stays zero.
     """
 
     family = "elementwise"

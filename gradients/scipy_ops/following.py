@@ -14,7 +14,7 @@ from gradients.registry import Entry, Sample, add, find
 from gradients.traced import traced_within
 
 FOLLOWERS: list[Callable[..., Any]] = []
-"""Capture, which lies above the table, puts its `follow` here."""
+"""The one way up from the table: `autodiff.capture` puts here how it runs Python so that its calls reach the table."""
 
 
 def follow(function: Any, /, *args: Any, **kwargs: Any) -> Any:

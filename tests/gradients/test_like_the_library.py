@@ -1,5 +1,6 @@
 """Where a stand-in could part from the real function: NaN, overwritten arguments, options, errors, hard problems."""
 
+import math
 import subprocess
 import sys
 
@@ -71,6 +72,11 @@ CASES = {
     "splint": lambda p: interpolate.splint(0.5, 4.0, interpolate.splrep(np.arange(6.0), np.sin(p * np.arange(6)))),
     "a huge vector": lambda p: linalg.norm(np.array([3e200, 4e200]) * p) / 1e200,
     "a tiny vector": lambda p: linalg.norm(np.array([3e-200, 4e-200]) * p) * 1e200,
+    "an exact sum": lambda p: math.fsum([1e30, p, -1e30]),
+    "a remainder": lambda p: math.remainder(7 * p, 2),
+    "a remainder far out": lambda p: math.remainder(1e22 + ad.stop_gradient(p), 3.3) + p,
+    "parts of a float": lambda p: math.ldexp(p, 3) + math.frexp(p)[0] + math.modf(3 * p)[0],
+    "close infinities": lambda p: p * math.isclose(p * math.inf, math.inf),
     "np.matrix": lambda p: (sparse.csr_matrix(POINTS[1:] * p).todense() ** 2).sum(),
 }
 

@@ -18,6 +18,9 @@ from autodiff.tensor.batched import Batched
 from autodiff.tensor.deciding import Tolerance, deciding
 from autodiff.tensor.tensor import as_python, unwrap
 from gradients import find
+from gradients.arrays import as_array
+from gradients.constants import valued
+from gradients.plain import plain_result
 from gradients.traced import map_nested
 
 
@@ -40,12 +43,24 @@ def _norm(*parts: Any) -> Any:
 
 def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
     gap, bound = abs(a - b), np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
-    return bool(np.isfinite(gap) & deciding(Tolerance, operator.le, gap, bound))
+    same_infinity = np.isinf(a) & np.isinf(b) & np.isnan(gap)
+    return bool(np.isfinite(gap) & deciding(Tolerance, operator.le, gap, bound) | same_infinity)
 
 
 def _split_exponent(x: Any) -> tuple[Any, int]:
-    exponent = math.frexp(x.observe())[1]
-    return x * 2.0**-exponent, exponent
+    mantissa, exponent = np.frexp(x)
+    return mantissa, int(exponent)
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    near = np.fmod(x, 2 * y)  # It is exact, however many times `y` goes into `x`.
+    return near - np.rint(near / y) * y
+
+
+def _exact_sum(items: list[Any]) -> Any:
+    terms = as_array(items).astype(float)
+    rounded = np.sum(terms)
+    return to_float(valued(rounded, plain_result(rounded, math.fsum, terms)))
 
 
 def _alike(names: str) -> dict[str, Callable[..., Any]]:
@@ -66,9 +81,9 @@ _REAL: dict[str, Any] = _alike("atan2 cbrt copysign degrees exp2 expm1 fabs fmod
     "hypot": _norm,
     "fma": lambda x, y, z: x * y + z,
     "frexp": _split_exponent,
-    "ldexp": lambda x, i: x * 2.0**i,
-    "modf": lambda x: (x - np.trunc(x), np.trunc(x)),
-    "remainder": lambda x, y: x - np.rint(x / y) * y,
+    "ldexp": lambda x, i: np.ldexp(x, int(i)),
+    "modf": np.modf,
+    "remainder": _remainder,
 }
 _COMPLEX: dict[str, Callable[..., Any]] = {
     "phase": np.angle,
@@ -77,7 +92,7 @@ _COMPLEX: dict[str, Callable[..., Any]] = {
 }
 _OVER_SEQUENCES: dict[str, Callable[..., Any]] = {
     "dist": lambda p, q: _norm(*[x - y for x, y in zip(p, q, strict=True)]),
-    "fsum": lambda items: to_float(np.sum(np.stack(items))),
+    "fsum": _exact_sum,
     "sumprod": lambda p, q: sum(x * y for x, y in zip(p, q, strict=True)),
 }
 

@@ -61,7 +61,7 @@ def _running_extreme(ufunc: np.ufunc, rows: Array) -> Array:
     counts = recurrence(continues, cast(attains, rows.dtype), axis=0)
     change = select(attains, rows - select(attains, best, 0), 0)
     found = best + recurrence(continues, change, axis=0) / np.maximum(counts, 1)
-    return select(counts > 1, ufunc(found, found), found)  # The extremum of a tie marks the kink.
+    return select(counts > 1, ufunc(found, found), found)  # The same value, but with no second derivative at a tie.
 
 
 _accumulated = AlongAxis("accumulate", lambda x, ufunc, axis: ufunc.accumulate(x, axis), differentiable=False)

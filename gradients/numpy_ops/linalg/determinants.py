@@ -28,7 +28,7 @@ def _pull_slogdet(g: list[Any], needed: Flags, operands: Sequence[Any], out: Any
         return [None]
     if type(sign) is np.float64 and sign:
         return [weight * inv(a).T]
-    singular = np.abs(stop_gradient(sign)) < 0.5  # An equality would count as a branch on a tie.
+    singular = np.abs(stop_gradient(sign)) < 0.5  # It is 0 or of size 1.
     return [unless(singular, weight)[..., None, None] * inv(regular_or_identity(a, singular)).mT]
 
 

@@ -40,7 +40,7 @@ def _log_ratio(x: Operand, y: Operand) -> Array:
 
 
 def _in_weight(position: int, *operands: Operand) -> bool:
-    """The pole of `x * log(y)` belongs to `y`."""
+    """For `overflows`: in `x * log(y)` at `y = 0`, the slope in `x` is infinite all around, and that in `y` a pole."""
     return position == 0
 
 

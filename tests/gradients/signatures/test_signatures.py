@@ -35,7 +35,8 @@ KNOWN = {
     ),
     "SciPy returns a Python float, where we keep the precision": (r"(linalg\.norm|distance\.\w+) single",),
     "The call means nothing, though the library lets it pass": (
-        r"(interp|unwrap) period|unwrap .* of 1|select default|rotate angle|lfilter a$|gaussian_kde bw_method",
+        r"(interp|unwrap) period|unwrap (NaN|.*infinity) of (1|all)",
+        r"select default|rotate angle|lfilter a$|gaussian_kde bw_method",
         r"(geomspace|gradient|searchsorted|multivariate_\w+\.\w+|irfft[2n]|powm1) (NaN|.*infinity|lower_limit)",
         r"seuclidean a zero|resample(_poly)? window|Spline k$|splrep (integers|NaN)|splint negated",
         r"scipy\.(linalg|signal|interpolate)\S+ (no rows|one row|a number)",

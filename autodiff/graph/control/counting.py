@@ -7,12 +7,13 @@ With a count, the loop has a bound on what it saves, and if nothing else can end
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.graph.control.cond import SIDES, cond
+from autodiff.graph.control.counters import increments
 from autodiff.graph.flow import downstream
 from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import constant, output
@@ -41,37 +42,41 @@ class Ending(NamedTuple):
     """Whether the two differ only in the first carry, which says that the loop ends."""
 
 
-def ending(body: Function, fixed: Sequence[Array]) -> Ending | None:
-    """For a body of `build_loop` that `stops`, and its fixed operands."""
-    inputs = body.inputs[len(body.inputs) - len(fixed) - 1 :]
-    for test, slope in _tests(body, inputs[0], inputs[1:]):
-        bias, sense = _COMPARISONS[test.op]
-        is_true_later = sense == (slope > 0)
-        late = _specialised(body, test, is_true_later)
-        if not _is_nonzero(late.outputs[0]):
-            continue
-        x, y = replay(extract(inputs, test.inputs), [np.int64(0), *fixed])
-        short = y - x - bias if slope > 0 else x - y + bias + 1
-        passes = np.maximum(short if abs(slope) == 1 else (short + (abs(slope) - 1)) // abs(slope), 0)
-        is_exit_only = downstream(body, [test]).isdisjoint([*body.outputs[1:], *body.guards])
-        return Ending(passes, _specialised(body, test, not is_true_later), late, is_exit_only)
+def ending(body: Function, first: Sequence[Array], carries: int) -> Ending | None:
+    """For a body of `build_loop` that `stops`, and its inputs in the first pass."""
+    fixed = dict.fromkeys(body.inputs[carries + 1 :], 0) | {body.inputs[carries]: 1}
+    linear = _slopes(body, dict.fromkeys(body.inputs, 0))
+    for test in (x for x in body.nodes if x.op in _COMPARISONS and all(y in linear for y in x.inputs)):
+        for is_true_later in (False, True):
+            if not _is_nonzero((late := _specialised(body, test, is_true_later)).outputs[0]):
+                continue
+            early = _specialised(body, test, not is_true_later)
+            slopes = _slopes(body, fixed | {body.inputs[at]: step for at, step in increments(early, carries).items()})
+            slope = slopes[test.inputs[0]] - slopes[test.inputs[1]] if all(x in slopes for x in test.inputs) else 0
+            bias, sense = _COMPARISONS[test.op]
+            if not slope or is_true_later != (sense == (slope > 0)):
+                continue
+            x, y = replay(extract(body.inputs, test.inputs), first)
+            short = y - x - bias if slope > 0 else x - y + bias + 1
+            passes = np.maximum(short if abs(slope) == 1 else (short + (abs(slope) - 1)) // abs(slope), 0)
+            return Ending(passes, early, late, downstream(body, [test]).isdisjoint([*body.outputs[1:], *body.guards]))
     return None
 
 
-def _tests(body: Function, counter: Node, fixed: Sequence[Node]) -> Iterator[tuple[Node, int]]:
-    """The comparisons of integers whose difference changes by a constant in each pass, with that constant."""
-    slopes = {counter: 1} | dict.fromkeys(fixed, 0)
+def _slopes(body: Function, inputs: dict[Node, int]) -> dict[Node, int]:
+    """The integers that change by a constant in each pass if these inputs do, with that constant."""
+    slopes = {x: slope for x, slope in inputs.items() if x.dtype == np.int64 and not x.shape}
     for node in body.nodes:
+        if node.dtype != np.int64 or node.shape or not all(x in slopes for x in node.inputs):
+            continue
+        own = [slopes[x] for x in node.inputs]
         if node.op is constant:
             slopes[node] = 0
-        elif all(x in slopes and x.dtype == np.int64 and not x.shape for x in node.inputs):
-            own = [slopes[x] for x in node.inputs]
-            if node.op in (add, subtract, negative):
-                slopes[node] = int(node.op(*own))
-            elif node.op is multiply and (factors := [x.params["value"] for x in node.inputs if x.op is constant]):
-                slopes[node] = sum(own) * int(factors[0])
-            elif node.op in _COMPARISONS and own[0] != own[1]:
-                yield node, own[0] - own[1]
+        elif node.op in (add, subtract, negative):
+            slopes[node] = int(node.op(*own))
+        elif node.op is multiply and (factors := [x.params["value"] for x in node.inputs if x.op is constant]):
+            slopes[node] = sum(own) * int(factors[0])
+    return slopes
 
 
 def _specialised(body: Function, test: Node, outcome: bool) -> Function:

@@ -43,7 +43,8 @@ def build_loop(
     """
     operands = [as_operand(x) if isinstance(x, Node) else x for x in operands]
     body = simplify(with_direct_entries(body))
-    if count is None and stops and (end := ending(body, operands[carries:])) is not None:
+    first = [*map(_value_if_constant, operands[:carries]), np.int64(0), *map(_value_if_constant, operands[carries:])]
+    if count is None and stops and (end := ending(body, first, carries)) is not None:
         return _to_its_end(body, end, operands, carries)
     if count is not None and not isinstance(count, Traced):
         count = bound = max(int(count), 0)
@@ -51,12 +52,17 @@ def build_loop(
         return operands[:carries]
     body = simplify(with_selects(body, keeps_floats=stops))
     steps = {at: step for at, step in increments(body, carries).items() if at or not stops}
-    body = _counting(body, operands, carries, steps)
+    body = _counting(body, first, carries, steps)
     if (joint := flattened(body, carries, bound)) is not None:
         results, passes = joint.results(operands, _as_count(count, bound), stops)
     else:
         results, passes = _with_parts_promoted(body, operands, carries, count, bound, stops)
     return [operands[at] + steps[at] * passes if at in steps else x for at, x in enumerate(results)]
+
+
+def _value_if_constant(x: Any) -> Any:
+    node = getattr(x, "node", x)  # A tracer has one.
+    return node.params["value"] if isinstance(node, Node) and node.op is constant else x
 
 
 def _to_its_end(body: Function, end: Ending, operands: list[Any], carries: int) -> list[Any]:
@@ -74,13 +80,13 @@ def _without_flag(body: Function, operands: list[Any], carries: int, count: Any)
     return build_loop(passing, operands, carries, count, None, stops=False)[1:]
 
 
-def _counting(body: Function, operands: list[Any], carries: int, steps: dict[int, int]) -> Function:
+def _counting(body: Function, first: list[Any], carries: int, steps: dict[int, int]) -> Function:
     """The body of a loop that gets these carries from its counter, and leaves them as they are."""
     if not steps:
         return body
 
     def build(*values: Node) -> list[Any]:
-        firsts = {at: values[at] if isinstance(operands[at], Traced) else operands[at] for at in steps}
+        firsts = {at: values[at] if isinstance(first[at], Traced) else first[at] for at in steps}
         inputs = [firsts[at] + steps[at] * values[carries] if at in steps else x for at, x in enumerate(values)]
         return [values[at] if at in steps else y for at, y in enumerate(replay(body, inputs))]
 
@@ -129,9 +135,7 @@ def _moved(x: Any, source: int, destination: int) -> Any:
 
 def _counters(length: int, operands: Sequence[Any]) -> Any:
     """`np.arange(length)`, which takes no memory if it is long."""
-    traced = [
-        x for x in operands if isinstance(x, Traced) and getattr(getattr(x, "node", x), "op", None) is not constant
-    ]
+    traced = [x for x in operands if isinstance(_value_if_constant(x), Traced)]
     if not traced or length <= _LONGEST_CONSTANT_RANGE:
         return np.arange(length)
     return iota(min(traced, key=lambda x: x.size), length=length)

@@ -26,8 +26,10 @@ def replay_screened(recorder: Recorder, graph: Function, values: list[Any], leve
     varying = [type(x) is Taped and x.level == level for x in values]
     if not any(varying) or not has_decisions(graph):
         return recorder.replay(graph, values)
-    found = screened(graph, varying, ())
-    if replayed := found.expected | (set() if recorder.tracing.style.hopeful else _raised(recorder, found, values)):
+    style, found = recorder.tracing.style, screened(graph, varying, ())
+    if replayed := found.expected | (
+        set() if style.hopeful and not style.has_missed else _raised(recorder, found, values)
+    ):
         found = screened(graph, varying, replayed)
     results = recorder.replay(found.function, values)
     for site, flag in zip(found.sites.values(), results[len(graph.outputs) :]):

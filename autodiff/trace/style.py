@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 
 from autodiff.trace.guards.containers import Floats
 
-_MOST_ROOM = 4096
-
 
 @dataclass
 class Style:
@@ -17,14 +15,5 @@ class Style:
     blurs: bool = True  # Whether one value may stand for an int and a float.
     room: int = 1  # How many times the usual room a list gets, whose loop has no known bound.
     hopeful: bool = True  # Until a flag that a trace took for granted has turned out otherwise.
+    has_missed: bool = False  # Whether a plan's guards on the data have failed before.
     unstructured: set[Hashable] = field(default_factory=set)  # The loops to unroll, and the branches to guard.
-
-    def doubt(self, assumed: bool, has_guessed_room: bool) -> bool:
-        """A plan has failed on the very call that it was traced for. Returns whether another trace might do better."""
-        if has_guessed_room and self.room < _MOST_ROOM:
-            self.room *= 16
-        elif assumed:
-            self.hopeful = False
-        else:
-            return False
-        return True

@@ -7,6 +7,7 @@ innermost, whichever recorder its operands came from, so that all of a loop lies
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -32,6 +33,9 @@ from autodiff.trace.style import Style
 from autodiff.trace.tracer import Tracer
 from autodiff.trace.trials import Trials
 from gradients import Error, Op, Traced
+
+_MOST_ROOM = 4096
+_MOST_UNROLLED_OPS = 20_000
 
 
 class Tracing:
@@ -100,6 +104,17 @@ class Tracing:
                 self.as_callback(force, self.unchecked.pop())
         except Exception as error:
             raise Declined(f"gets {type(error).__name__} from a loop", passing=True) from error
+
+    def next_style(self) -> Style | None:
+        """What might do better, should the plan fail on the very call that it was traced for."""
+        style = self.style
+        if self.has_guessed_room and style.room < _MOST_ROOM:
+            return replace(style, room=style.room * 16)
+        if self.assumed:
+            return replace(style, room=1, hopeful=False)
+        if style.generalises and self.work <= _MOST_UNROLLED_OPS:
+            return replace(style, room=1, generalises=False)
+        return None
 
     def close(self) -> None:
         self.is_over, self.innermost = True, _Callback(self)

@@ -76,8 +76,7 @@ class _Assembly:
             inputs=[found.source.label for found in self._read.values()],
             effects=self._descriptions(),
             has_steps=bool(steps),
-            assumed=ending.tracing.assumed,
-            has_guessed_room=ending.tracing.has_guessed_room,
+            next_style=ending.tracing.next_style(),
         )
 
     def _descriptions(self) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from autodiff.trace.effects.log import Log
 from autodiff.trace.guards.checks import Miss
+from autodiff.trace.style import Style
 
 Run = Callable[..., Any]
 
@@ -51,8 +52,7 @@ class Entry:
     inputs: Sequence[str] = ()
     effects: Sequence[str] = ()
     has_steps: bool = False
-    assumed: bool = False
-    has_guessed_room: bool = False
+    next_style: Style | None = None  # See `Tracing.next_style`.
     raises_off_path: bool = False  # The plan has raised an error where the function does not.
 
     def run_with_steps(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

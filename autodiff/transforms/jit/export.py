@@ -92,8 +92,9 @@ def _traced(flat: _Flat, examples: list[object]) -> tuple[Ending, list[np.ndarra
         graph = ending.graph
         values = [np.asarray(found.original, x.dtype) for found, x in zip(ending.tracing.outside.inputs, graph.inputs)]
         holds = type(compile_function(graph).run([x[()] for x in values])) is tuple
-        if holds or not style.doubt(ending.tracing.assumed, ending.tracing.has_guessed_room):
+        if holds or (next_style := ending.tracing.next_style()) is None:
             return ending, values
+        style = next_style
 
 
 def _own_copy(leaf: object) -> object:

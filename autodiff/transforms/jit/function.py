@@ -188,13 +188,18 @@ class Jitted(Transformed, Generic[P, R], hides_frames=False):  # A warm call has
         self._hints.is_restless = streak < _SETTLED
         if any(miss.on_floats for miss in misses):
             self._style.floats = Floats.ALL
+        self._style.has_missed |= path is not None
+        style = self._style
         while True:
             self._traces += 1
             call.log.rewind()
-            entry = plan(call, self._style)
+            entry = plan(call, style)
             result = entry.refusal or getattr(entry, how)(call.args, call.kwargs, call.log)
-            if type(result) is not PathMiss or not self._style.doubt(entry.assumed, entry.has_guessed_room):
+            if type(result) is not PathMiss or entry.next_style is None:
                 break
+            style = entry.next_style
+        if type(result) not in MISSES:  # A call that no style serves, such as one with a NaN, teaches nothing.
+            self._style.room, self._style.hopeful = style.room, style.hopeful
         self._last_refusal = entry.refusal
         if entry.refusal:
             self._refusals += 1

@@ -303,7 +303,7 @@ def least_length(items: Sequence[object]) -> int:
     return int(bounds(length(items))[0])
 
 
-def real_items(layout: Layout, count: int, *tables: np.ndarray) -> list[object]:
+def real_items(layout: Layout, count: int, *tables: Any) -> list[object]:
     """The items that the first rows of these tables stand for, once a plan has computed them."""
     columns = [
         table[:count].tolist() if kind.weak else list(table[:count]) for table, kind in zip(tables, layout.kinds)

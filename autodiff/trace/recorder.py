@@ -235,7 +235,8 @@ class Recorder:
     def _evaluated(self, op: Op, values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:
         try:
             if op.family == "opaque":
-                self.tracing.outside.calls_back |= not op.pure
+                if not op.pure:
+                    self.tracing.journal.note_callback(op)
                 result = self.tracing.as_callback(lambda: op.evaluate(*map(force, values), **params))
             else:
                 result = op.evaluate(*values, **params)

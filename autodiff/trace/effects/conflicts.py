@@ -56,6 +56,13 @@ def may_draw_from(reach: Reach, generator: object) -> bool:
     return id(generator) in reach.objects or is_global and FunctionType in map(type, reach.objects.values())
 
 
+def generators_within(reach: Reach) -> list[object]:
+    found = [x for x in reach.objects.values() if kinds.is_generator(x)]
+    if any(name in ("random", "rvs") for _, name in reach.globals):
+        found += [np.random.mtrand._rand, random.random.__self__]  # type: ignore[attr-defined]
+    return found
+
+
 def _sharing(reach: Reach, inputs: list[Input]) -> list[str]:
     """The labels of the inputs whose memory is within `reach`."""
     variables = [x.held for x in reach.objects.values() if type(x) is Variable]

@@ -12,8 +12,8 @@ import numpy as np
 from autodiff.capture import once
 from autodiff.capture.handles import TRACED, survey
 from autodiff.capture.reach import Reach
-from autodiff.trace.effects.conflicts import may_draw_from, used_within
-from autodiff.trace.effects.log import ArgumentChanged, Log
+from autodiff.trace.effects.conflicts import generators_within, may_draw_from, used_within
+from autodiff.trace.effects.log import ArgumentChanged, Log, bits_of
 from autodiff.trace.effects.repeated import Arguments, Chain, Rows, trial_draw
 from autodiff.trace.effects.results import Snapshot
 from autodiff.trace.guards import kinds
@@ -21,6 +21,7 @@ from autodiff.trace.guards.checks import Declined, Source
 from autodiff.trace.guards.hints import Retrace
 from autodiff.trace.guards.outside import Outside
 from autodiff.trace.tracing import Tracing
+from gradients import Op
 from gradients.errors import line_of, user_site
 
 _DRAWS = "draws random numbers"
@@ -67,6 +68,9 @@ class Journal:
         self.locks: list[Any] = []
         self.described: list[tuple[str, Any]] = []  # What each effect does, and where.
         self._reaches: list[tuple[str, Reach]] = []  # Of the unseen calls that have been put off.
+        self._callbacks: set[str] = set()
+        self._drawn: set[object] = set()
+        self._drawn_by_callbacks: set[object] = set()
         self._rows = Rows(outside)
         self._chain: Chain | None = None
         self._opening = Snapshot(outside)
@@ -137,7 +141,8 @@ class Journal:
             self._keep_calls_in_place(f"{_DRAWS} after other code that may do so")
         arguments, regions, hints = Arguments(self.outside), self.tracing.regions, self.outside.hints
         call = arguments.call(function, args, kwargs)
-        follows_events = self._chain is not None and generator in self._chain.generators
+        self._drawn.add(bits_of(generator))
+        follows_events = self._chain is not None and bits_of(generator) in self._chain.generators
         if not regions and not follows_events:
             arguments.lines.append(f"log.save({arguments.code(generator)})")
             return self._result(self._add(_DRAWS, arguments, call), function)
@@ -150,6 +155,16 @@ class Journal:
             hints.draws_rows = False
             raise Retrace
         return self._events(_DRAWS).add(arguments, call, generator, sample)
+
+    def note_callback(self, op: Op) -> None:
+        """The trace is about to call the user's code in `op`, as the plan will. Its draws may be taken back too."""
+        self.outside.calls_back = True
+        if op.name not in self._callbacks:  # Each call of a rule makes an op of its own.
+            self._callbacks.add(op.name)
+            for generator in generators_within(Reach(op)):
+                self.log.save(generator)
+                self._append(Snapshot(self.outside), f"log.save({self.outside.checks.constant(generator)})")
+                self._drawn_by_callbacks.add(bits_of(generator))
 
     def close_rows(self) -> None:
         """The outermost loop has been traced, so the order of all the draws in it is known."""
@@ -233,6 +248,8 @@ class Journal:
         for description, reach in self._reaches:
             if label := used_within(reach, self.outside):
                 self._keep_calls_in_place(f"{description}, which may use {label}")
+        if self._drawn & self._drawn_by_callbacks:
+            raise Declined(f"{_DRAWS} from a generator that a custom rule may use too")
         if self._chain is not None:
             self._opening.lines += self._chain.opening()
             last = Snapshot(self.outside)

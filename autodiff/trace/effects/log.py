@@ -38,6 +38,11 @@ def restore(states: dict[Any, Any]) -> None:
         set_generator(generator, state)
 
 
+def bits_of(generator: Any) -> Any:
+    """What holds the state of `generator`. Two of NumPy's may share it."""
+    return getattr(generator, "bit_generator", None) or getattr(generator, "_bit_generator", generator)
+
+
 @dataclass
 class Made:
     function: Any

@@ -10,7 +10,7 @@ import numpy as np
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace import numbers
 from autodiff.trace.effects.events import Events, event
-from autodiff.trace.effects.log import Log, restore, state_of_generator
+from autodiff.trace.effects.log import Log, bits_of, restore, state_of_generator
 from autodiff.trace.effects.results import Snapshot
 from autodiff.trace.effects.rows import Draw, Site, draw_rows
 from autodiff.trace.guards.checks import Source
@@ -79,7 +79,7 @@ class Rows:
         return _like(sample, found.initial[row])
 
     def draws_from(self, generator: Any) -> bool:
-        return any(draw.generator is generator for draw, *_ in self.pending)
+        return any(bits_of(draw.generator) is bits_of(generator) for draw, *_ in self.pending)
 
     def is_exact(self) -> bool:
         return not any(region.may_leave for *_, regions in self.pending for region in regions)
@@ -115,7 +115,7 @@ class Chain:
         self._definitions += arguments.definition(f"e{site}", call)
         self._entries.append(f"(e{site}, {source})")
         self._sites.append((arguments.function(call), None if sample is None else lambda: generator))
-        self.generators += [generator] * (generator is not None)
+        self.generators += [bits_of(generator)] * (generator is not None)
         result = None if sample is None else _spec(sample)
         operands = [x.as_strong() for x in (self.latest.value.value, *arguments.outputs.values())]
         with operands[0].recorder.tracing.innermost.deferring():

@@ -17,6 +17,7 @@ from autodiff.tensor import links
 from autodiff.tensor.mirror import bare, instance_of, is_subclass
 from autodiff.tensor.tensor import Tensor, View
 from autodiff.trace import lists
+from autodiff.trace.aliases import Aliases
 from autodiff.trace.deferred import force
 from autodiff.trace.guards import kinds, tables
 from autodiff.trace.guards.checks import Declined
@@ -213,8 +214,9 @@ class Stored(Results):
 
     verb = "stores"
 
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: Outside, links_between: Aliases) -> None:
         super().__init__(outside)
+        self._aliases, self._held = links_between, {id(x) for x in outside.held()}
         self.is_storing = True
         self._plain: list[np.ndarray] = []
         self._parted: set[int] = set()  # Arrays of which a view has been stored as a copy.
@@ -235,7 +237,27 @@ class Stored(Results):
             if any(np.may_share_memory(thing, other) for other in self._plain[-8:]):
                 raise Unbuildable(self.verb, "two views of one array")
             self._plain.append(thing)
+        if type(thing) is lists.Rows:
+            return self._rows(thing)
+        if type(thing) is Tensor and (outer := self._may_be(thing, thing.shape, only_outer=True)):
+            return f"{self._constant(_one_of)}({super()._build(thing)}, {outer})"
         return super()._build(thing)
+
+    def _may_be(self, tensor: Tensor, shape: tuple[int, ...], only_outer: bool = False) -> str:
+        """The lasting arrays that a loop or a branch may have left in `tensor`. Only their entries can tell."""
+        lasting = [
+            other
+            for other in self._aliases.neighbours(tensor)
+            if id(other) in self._outside.adopted or not only_outer and id(other.value) in self._held
+        ]
+        return "".join(f"{self.code(x)}, " for x in lasting if (x.shape, x.dtype) == (shape, tensor.dtype))
+
+    def _rows(self, rows: lists.Rows) -> str:
+        count, tables = self.code(rows.length), []
+        for table in rows.tables:
+            others, code = self._may_be(table, table.shape[1:]), self._named(self._tensor(table))
+            tables.append(f"{self._constant(_with_ends)}({code}[:{count}], {others})" if others else code)
+        return f"{self._constant(lists.real_items)}({self._constant(rows.layout)}, {count}, {', '.join(tables)})"
 
     def _view(self, view: View) -> str:
         if type(view.link) is links.Link:
@@ -245,3 +267,15 @@ class Stored(Results):
             return self._tensor(view)
         parts = map(self._constant, (links.select, view.link, view.params))
         return "{}({}, {}, {})".format(*parts, self.code(view.parent))
+
+
+def _one_of(array: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    return next((other for other in others if np.array_equal(array, other, equal_nan=True)), array)
+
+
+def _with_ends(table: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
+    """The rows of `table`. The first or the last may be one of `others`, as after `self.history.append(self.x)`."""
+    rows = list(table)
+    for at in (0, -1) if rows else ():
+        rows[at] = _one_of(rows[at], *others)
+    return rows

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.trace.effects.log import Log
+from autodiff.trace.effects.log import Log, bits_of
 from autodiff.trace.guards import kinds
 from gradients import Spec
 
@@ -45,9 +45,10 @@ class Draw(NamedTuple):
 def draw_rows(log: Log, draws: Sequence[Draw]) -> list[np.ndarray]:
     """For each of `draws`, its results on all passes."""
     rows: dict[int, Any] = {}
-    for generator in {draw.generator: None for draw in draws}:
-        log.save(generator)
-        own = [draw for draw in draws if draw.generator is generator]
+    for draw in draws:
+        log.save(draw.generator)
+    for bits in {bits_of(draw.generator): None for draw in draws}:
+        own = [draw for draw in draws if bits_of(draw.generator) is bits]
         rows |= zip(map(id, own), _at_once(own) or _one_by_one(own))
     return [np.ascontiguousarray(rows[id(x)], x.site.result.dtype).reshape(x.site.shape) for x in draws]
 

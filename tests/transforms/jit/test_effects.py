@@ -396,6 +396,41 @@ def a_checkpoint_now_and_then():
 
 
 @COMPILED.append
+def arrays_that_a_loop_or_a_branch_leaves_in_two_places():
+    first = np.zeros(4)
+    model = SimpleNamespace(state=np.zeros(4), path=[], best=first)
+
+    def f(x):
+        model.state *= 2
+        for _ in range(50):
+            model.state = model.state + x
+            model.path.append(model.state)
+        if x[0] > 1.3:
+            model.best = 2 * x
+
+    return f, lambda: (model, model.best is first)
+
+
+@COMPILED.append
+def two_generators_on_one_source():
+    one, other = map(np.random.Generator, [np.random.PCG64(1)] * 2)
+
+    def f(x):
+        for _ in range(200):
+            x = 0.5 * x + one.normal() * other.random()
+        return x
+
+    return f, one.random
+
+
+@COMPILED.append
+def a_rule_that_draws():
+    rng = np.random.default_rng(0)
+    noisy = ad.custom_gradient(lambda x: (x + rng.normal(), lambda g: g))
+    return lambda x: np.sum(noisy(x) ** 2), rng.random
+
+
+@COMPILED.append
 def a_lock():
     lock, tally = threading.Lock(), SimpleNamespace(calls=0)
 

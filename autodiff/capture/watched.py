@@ -9,6 +9,7 @@ from autodiff.capture.attributes import Owner
 from autodiff.capture.eager import SCALARS_AND_TENSORS
 from autodiff.capture.flags import is_flag
 from autodiff.capture.handles import TENSORS
+from autodiff.capture.leftovers import note_items, note_key
 from autodiff.capture.observer import Observer, Use, current
 from autodiff.capture.operators import Operand, iterate
 from autodiff.capture.origins import special
@@ -147,7 +148,9 @@ def read_variable(value: Any, variable: str | CellType) -> Any:
 
 def store_variable(value: Any, variable: str | CellType) -> Any:
     if isinstance(variable, str):
-        return _observer().store_global(sys._getframe(1).f_globals, variable, value)
+        note_key(namespace := sys._getframe(1).f_globals, variable)
+        return _observer().store_global(namespace, variable, value)
+    note_items(variable)
     return _observer().store_cell(variable, value)
 
 

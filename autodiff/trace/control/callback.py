@@ -9,7 +9,6 @@ from typing import Any
 
 from autodiff import capture
 from autodiff.capture import once
-from autodiff.capture.leftovers import note_items, note_key
 from autodiff.capture.observer import current
 from autodiff.graph.function import Function
 from autodiff.graph.node import Node
@@ -46,14 +45,6 @@ class _Lifting(capture.Observer):
         return self.lifted[id(thing)][1] if id(thing) in self.lifted else thing
 
     read_global = read_cell = read_attribute = read_item = _lift  # type: ignore[assignment]
-
-    def store_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
-        note_key(namespace, name)
-        return value
-
-    def store_cell(self, cell: CellType, value: Any) -> Any:
-        note_items(cell)
-        return value
 
 
 class Callback(Stage):

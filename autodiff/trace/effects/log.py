@@ -10,12 +10,12 @@ import copy
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import CellType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from autodiff.capture.leftovers import PlainAfterwards, note_items, note_key
+from autodiff.capture.leftovers import PlainAfterwards
 from autodiff.capture.observer import Observer, observing
 from autodiff.capture.repeats import set_generator, state_of_generator
 from autodiff.trace.guards import kinds
@@ -181,14 +181,6 @@ class _Replaying(Observer):
         self._log = log
 
     bookmark = property(lambda self: self._log.position, lambda self, at: setattr(self._log, "position", at))  # type: ignore[assignment]
-
-    def store_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
-        note_key(namespace, name)
-        return value
-
-    def store_cell(self, cell: CellType, value: Any) -> Any:
-        note_items(cell)
-        return value
 
     def call(self, function: Any, run: Callable[..., Any], args: Arguments, kwargs: dict[str, Any]) -> Any:
         log, arguments = self._log, (*args, *kwargs.values())

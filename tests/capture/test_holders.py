@@ -112,7 +112,7 @@ def outcome(entry, hold):
     except Exception:
         return None
     scale = np.max(np.abs(slope), initial=0) + np.max(np.abs(plain), initial=0)
-    if np.any(np.abs(bend) > 1e-2 * scale) or not np.array_equal(plain, f(*point)):
+    if np.any(np.abs(bend) > 3e-3 * scale) or not np.array_equal(plain, f(*point)):
         return None
     try:
         value, pullback = ad.vjp(lambda *arrays: f(*arrays, run=capture.call), *point)

@@ -6,8 +6,10 @@ function's own source is followed, and reaches the holder's methods as it does i
 
 import inspect
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
+from numpy._core import fromnumeric
 
 from autodiff.capture import unfollowed
 from autodiff.capture.handles import HOLDER, OPAQUE, survey_call, within
@@ -29,6 +31,7 @@ from autodiff.capture.resolver import (
     ARRAY_FUNCTION,
     OVERRIDES_BY_OPERANDS,
     Run,
+    Transparent,
     call_surveyed,
     follow,
     has_array_methods,
@@ -174,4 +177,15 @@ def _stripped(x: object) -> Array:
     return map_nested(as_entries, list(x)) if type(x) is deque else as_entries(x)
 
 
+def _call_method(x: Array, name: str, /, *args: Array, **kwargs: Array) -> Array:
+    """How `np.clip(x)` and its kin reach `x.clip`, or else ndarray's. From NumPy 2.6 on that step is compiled."""
+    if (method := resolve(getattr)(x, name, None)) is not None:
+        with suppress(TypeError):  # Its signature is not ndarray's.
+            return resolve(method)(*args, **kwargs)
+    result = resolve(getattr(resolve(np.asarray)(x), name))(*args, **kwargs)
+    return wrap_like(x, result) if survey_call((x,), {}) & HOLDER and hasattr(x, "__array_wrap__") else result
+
+
+if not is_followed(_wrapper := vars(fromnumeric).get("_wrapfunc")) and _wrapper is not None:
+    override(_wrapper)(Transparent(_call_method))
 OVERRIDES_BY_OPERANDS[HOLDER | OPAQUE] = call_with_objects

@@ -98,6 +98,12 @@ class ArrayBase(Mirror):
         dtype, kind = _split_view_options(dtype, type)
         return hold(bare(self).view() if dtype is None else bare(self).view(dtype), kind or self.__class__, self)
 
+    def _set_shape(self, shape: Array) -> None:
+        vars(ArrayBase)["shape"].__set__(self, shape)
+
+    def _set_dtype(self, dtype: Array) -> None:
+        vars(ArrayBase)["dtype"].__set__(self, dtype)
+
     def cumsum(self: Array, axis: int | None = None, dtype: Array = None, out: Array = None) -> Array:
         return _accumulated(np.add, self, axis, dtype, out)
 

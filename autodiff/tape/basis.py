@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape.data import Data
 from autodiff.tensor.batched import Batched
 from autodiff.tensor.value import Layer
 from gradients import Op
+from gradients.op import Params
 from gradients.traced import may_vary, shape_of
 
 
@@ -20,14 +22,14 @@ class Basis(Layer):
 
     __slots__ = ("level", "shape", "span", "unit")
 
-    def __init__(self, weights: Any, unit: Batched, span: slice) -> None:
+    def __init__(self, weights: Data, unit: Batched, span: slice) -> None:
         self.data, self.unit, self.span, self.shape = weights, unit, span, unit.shape
         self.level = unit.level + 0.5  # Above the batch, so that it sees its ops first.
 
     def may_vary(self) -> bool:
         return may_vary(self.data)
 
-    def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: tuple[Data, ...], params: Params) -> Any:
         others = [x for x in operands if x is not self]
         if len(others) == len(operands) - 1 and all(getattr(x, "level", 0) < self.unit.level for x in others):
             scales = op.name in ("multiply", "negative") or op.name == "divide" and operands[0] is self
@@ -39,5 +41,5 @@ class Basis(Layer):
         return getattr(op, "copying", op)(*map(spelt_out, operands), **params)
 
 
-def spelt_out(x: Any) -> Any:
+def spelt_out(x: Data) -> Data:
     return np.where(x.unit, x.data, 0) if type(x) is Basis else x

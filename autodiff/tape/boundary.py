@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape.data import Cotangent, Data
 from autodiff.tape.recording import OPEN, Recording, Taped
 from autodiff.tensor.ownership import SOLE
 from autodiff.tensor.parameters import flatten_like
@@ -21,7 +22,7 @@ from gradients.custom import conjugated
 from gradients.traced import zeros
 
 
-def live_value(x: Any) -> Any:
+def live_value(x: object) -> Any:
     """The value in `x`, less the layers of tapes that are not recording."""
     x = unwrap(x)
     while type(x) is Taped and x.recording.state is not OPEN:
@@ -44,7 +45,7 @@ def numeric(x: Any, what: str) -> Any:
     return value
 
 
-def differentiable(x: Any) -> Any:
+def differentiable(x: object) -> Any:
     """A private float or complex value for an argument to be differentiated."""
     if type(x) is np.ndarray and x.dtype.kind in "fc":
         return x.copy("K") if x.shape else x[()]
@@ -59,7 +60,7 @@ def _is_python(x: Tensor) -> bool:
     return x.is_python or getattr(x.value, "weak", False)
 
 
-def handle_like(argument: Any, value: Any) -> Tensor:
+def handle_like(argument: object, value: Data) -> Tensor:
     """A handle on `value` that is mutable just if `argument` is, and promotes as it does."""
     handle = Tensor(value)
     if type(argument) in (float, int, complex) or type(argument) is Tensor and _is_python(argument):
@@ -82,7 +83,7 @@ def export(values: list[Any]) -> list[Any]:
     return values
 
 
-def _is_private(values: list[Any], at: int) -> bool:
+def _is_private(values: list[Data], at: int) -> bool:
     if getrefcount(values[at]) != SOLE or not values[at].flags.writeable or not values[at].shape:
         return False
     if values[at].base is None:
@@ -91,14 +92,14 @@ def _is_private(values: list[Any], at: int) -> bool:
     return whole and getrefcount(values[at].base) == SOLE and values[at].base.size == values[at].size
 
 
-def as_gradients(cotangents: list[Any], sources: list[Any]) -> list[Any]:
+def as_gradients(cotangents: list[Any], sources: Sequence[Data]) -> list[Any]:
     """Turn the cotangents of a sweep, in place, into gradients for the user."""
     for at, x in enumerate(sources):
         cotangents[at] = zeros(x) if cotangents[at] is None else conjugated(cotangents[at])
     return export(cotangents)
 
 
-def as_seed(weight: Any, target: Any, what: str = "A weight") -> Any:
+def as_seed(weight: object, target: Data, what: str = "A weight") -> Data:
     """A user's cotangent or tangent for `target`, checked and cast."""
     seed = live_value(numeric(weight, what))
     if seed.shape != target.shape:
@@ -110,7 +111,7 @@ def as_seed(weight: Any, target: Any, what: str = "A weight") -> Any:
     return cast(seed, target.dtype)
 
 
-def seeds_like(what: str, model: Any, given: Any, values: Sequence[Any]) -> list[Any]:
+def seeds_like(what: str, model: object, given: object, values: Sequence[Data]) -> list[Cotangent]:
     """A seed for each of `values`, which are the leaves of `model`, or None where `given` has none."""
     try:
         leaves = flatten_like(model, given)
@@ -121,5 +122,5 @@ def seeds_like(what: str, model: Any, given: Any, values: Sequence[Any]) -> list
     return [None if seed is None else as_seed(seed, x, what) for seed, x in zip(leaves, values)]
 
 
-def strip(recording: Recording, value: Any) -> Any:
+def strip(recording: Recording, value: Data) -> Any:
     return value.data if type(value) is Taped and value.recording is recording else value

@@ -8,22 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from sys import getrefcount
-from typing import Any
 
 import numpy as np
 
+from autodiff.tape.data import Cotangent, Data
+from autodiff.tape.recording import Recording
 from autodiff.tape.records import OUTSIDE, Record
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
+from gradients import Op
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import Write
 from gradients.base.shapes import broadcast_to
+from gradients.op import Params
 from gradients.traced import is_complex, zeros
 
 Step = tuple[int, Record, list[int]]
 """A record with its index, and the parents that no later step reads."""
 
 
-def direct_steps(recording: Any, sources: Sequence[Any], targets: Sequence[Any]) -> list[Step] | None:
+def direct_steps(recording: Recording, sources: Sequence[Data], targets: Sequence[Data]) -> list[Step] | None:
     """The records that lead to `targets`, or None if one of them is of another kind."""
     records, needed, steps = recording.records, set(recording.indices(targets)), []
     if recording.sweeps_are_recorded or recording.indices(sources) != recording.source_indices:
@@ -41,8 +44,8 @@ def direct_steps(recording: Any, sources: Sequence[Any], targets: Sequence[Any])
 
 
 def push_directly(
-    steps: list[Step], sources: Sequence[int], tangents: Sequence[Any], targets: Sequence[int]
-) -> list[Any]:
+    steps: list[Step], sources: Sequence[int], tangents: Sequence[Cotangent], targets: Sequence[int]
+) -> list[Cotangent]:
     known = dict(zip(sources, tangents))
     with np.errstate(all="ignore"):
         for index, (op, parents, operands, out, params, _), finished in steps:
@@ -54,12 +57,12 @@ def push_directly(
     return [known.get(index) if index else None for index in targets]
 
 
-def data_operands(op: Any, operands: Sequence[Any], params: dict[str, Any]) -> int:
+def data_operands(op: Op, operands: Sequence[Data], params: Params) -> int:
     """How many operands of an op that moves entries hold data. The rest are indices."""
     return 2 if isinstance(op, Write) else 1 if "key" in params else len(operands)
 
 
-def _moved(op: Any, given: list[Any], operands: Sequence[Any], out: Any, params: dict[str, Any]) -> Any:
+def _moved(op: Op, given: list[Cotangent], operands: Sequence[Data], out: Data, params: Params) -> Data:
     data = data_operands(op, operands, params)
     for at, x in enumerate(operands):
         if given[at] is None:
@@ -70,7 +73,7 @@ def _moved(op: Any, given: list[Any], operands: Sequence[Any], out: Any, params:
     return op(*given, **params)
 
 
-def _scaled(op: Any, given: list[Any], operands: Sequence[Any], out: Any, params: dict[str, Any]) -> Any:
+def _scaled(op: Op, given: list[Cotangent], operands: Sequence[Data], out: Data, params: Params) -> Cotangent:
     total = None
     for at, t in enumerate(given):
         if t is not None and op.family == "contraction":

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from autodiff.tape import reverse
+from autodiff.tape.data import Cotangent, Data
 from autodiff.tape.direct import direct_steps, push_directly
 from autodiff.tape.recording import Recording, State
 from autodiff.tape.sweep import Care
@@ -18,8 +18,8 @@ from gradients.traced import zeros
 
 
 def _push(
-    recording: Recording, sources: Sequence[Any], tangents: Sequence[Any], targets: Sequence[Any], care: Care
-) -> list[Any]:
+    recording: Recording, sources: Sequence[Data], tangents: Sequence[Cotangent], targets: Sequence[Data], care: Care
+) -> list[Cotangent]:
     if care is Care.NONE and (steps := direct_steps(recording, sources, targets)) is not None:
         return push_directly(steps, recording.indices(sources), tangents, recording.indices(targets))
     transposed = Recording(transposing=True)
@@ -40,11 +40,11 @@ def _push(
 
 def pushforward(
     recording: Recording,
-    sources: Sequence[Any],
-    tangents: Sequence[Any],
-    targets: Sequence[Any],
+    sources: Sequence[Data],
+    tangents: Sequence[Cotangent],
+    targets: Sequence[Data],
     care: Care | None = None,
-) -> list[Any]:
+) -> list[Cotangent]:
     """The tangent of each target, `None` for zero. `care` is as in `reverse.pullback`."""
     if recording.traced:
         tangents = [reverse.into_trace(x, sources) for x in tangents]

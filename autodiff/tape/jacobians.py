@@ -20,6 +20,7 @@ import numpy as np
 from autodiff.tape import large
 from autodiff.tape.basis import Basis, spelt_out
 from autodiff.tape.borrowed import SMALL
+from autodiff.tape.data import Cotangent, Data
 from autodiff.tape.forward import can_push, pushforward
 from autodiff.tape.partials.assembly import dense_by_partials
 from autodiff.tape.partials.forms import edges_of
@@ -67,7 +68,7 @@ class Sweeps:
     the derivative itself where the function is holomorphic. `care` is as in `reverse.pullback`."""
 
     def __init__(
-        self, recording: Recording, targets: Sequence[Any], sources: Sequence[Any], care: Care | None = None
+        self, recording: Recording, targets: Sequence[Data], sources: Sequence[Data], care: Care | None = None
     ) -> None:
         self.recording, self.targets, self.sources, self.care = recording, targets, sources, care
         self.rows, self.columns = edges_of(targets)[-1], edges_of(sources)[-1]
@@ -83,10 +84,10 @@ class Sweeps:
         """Sums of rows, likewise."""
         return self._runs(self.pull, self.targets, self.sources, colours, count)
 
-    def _push(self, tangents: Sequence[Any]) -> list[Any]:
+    def _push(self, tangents: Sequence[Cotangent]) -> list[Any]:
         return pushforward(self.recording, self.sources, tangents, self.targets, self.care)
 
-    def pull(self, seeds: Sequence[Any]) -> list[Any]:
+    def pull(self, seeds: Sequence[Cotangent]) -> list[Any]:
         def weighted(weigh: Callable[[Any], Any]) -> list[Any]:
             found = self.recording.pullback(self.targets, list(map(weigh, seeds)), self.sources, care=self.care)
             return [zeros(x) if g is None else g for g, x in zip(found, self.sources)]
@@ -98,7 +99,7 @@ class Sweeps:
         return [x.real + 1j * y.real + conjugated(z) for x, y, z in zip(real, imaginary, rest)]
 
     def _runs(
-        self, sweep: Sweep, inputs: Sequence[Any], outputs: Sequence[Any], colours: np.ndarray | None, count: int
+        self, sweep: Sweep, inputs: Sequence[Data], outputs: Sequence[Data], colours: np.ndarray | None, count: int
     ) -> Iterator[list[Any]]:
         surely_fit = _CACHED_ENTRIES // SMALL if self.recording.all_small else _FEWEST
         step = self._directions_at_once() if count > surely_fit else surely_fit
@@ -135,11 +136,11 @@ class Sweeps:
         return min(max(entries // widest, _FEWEST), most)
 
 
-def _from_basis(sweep: Sweep, like: Any, span: slice, units: list[Any]) -> list[Any]:
+def _from_basis(sweep: Sweep, like: Data | Spec, span: slice, units: list[Any]) -> list[Any]:
     return list(map(spelt_out, sweep([Basis(filled(like, 1), units[0], span)])))
 
 
-def _by_input(runs: Iterator[list[Any]], inputs: Sequence[Any]) -> list[list[Any]]:
+def _by_input(runs: Iterator[list[Any]], inputs: Sequence[Data]) -> list[list[Any]]:
     """`blocks[i][o]`: what output `o` got for each unit direction of input `i`."""
     joined = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*runs)]
     if len(inputs) == 1:
@@ -147,13 +148,13 @@ def _by_input(runs: Iterator[list[Any]], inputs: Sequence[Any]) -> list[list[Any
     return [[block[start:stop] for block in joined] for start, stop in itertools.pairwise(edges_of(inputs))]
 
 
-def in_kind(block: Any, target: Any, source: Any) -> Any:
+def in_kind(block: Any, target: Data, source: Any) -> Any:
     """`block`, made real if it is complex only for the sake of another target."""
     return block if is_complex(target) or is_complex(source) or not is_complex(block) else block.real
 
 
 def jacobian_blocks(
-    recording: Recording, targets: Sequence[Any], sources: Sequence[Any], care: Care | None = None
+    recording: Recording, targets: Sequence[Data], sources: Sequence[Data], care: Care | None = None
 ) -> list[list[Any]]:
     """`blocks[t][s]`, of shape `targets[t].shape + sources[s].shape`."""
     sweeps = Sweeps(recording, targets, sources, care)

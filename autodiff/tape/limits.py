@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape.data import Cotangent, Data
 from autodiff.tape.records import Record, Records
 from gradients.base.arithmetic import multiply
 from gradients.base.selection import convention
 from gradients.traced import is_complex
 
 
-def past_overflow(record: Record, g: Any, cotangents: Sequence[Any]) -> Sequence[Any]:
+def past_overflow(record: Record, g: Data, cotangents: Sequence[Cotangent]) -> Sequence[Cotangent]:
     op, _, operands, *_ = record
     if not op.overflows:
         return cotangents
@@ -28,8 +29,8 @@ def past_overflow(record: Record, g: Any, cotangents: Sequence[Any]) -> Sequence
 
 
 def past_root(
-    records: Records | Sequence[Record], record: Record, cotangents: Sequence[Any], lives: Sequence[Any]
-) -> tuple[Sequence[Any], Sequence[Any]]:
+    records: Records | Sequence[Record], record: Record, cotangents: Sequence[Cotangent], lives: Sequence[Cotangent]
+) -> tuple[Sequence[Cotangent], Sequence[Any]]:
     """In `u * sqrt(v)` at `u = v = 0` only the slope of `u` counts, if it is finite. If not, it makes its own NaN."""
     op, parents, operands, *_ = record
     ranks = [records[parent][0].root for parent in parents] if op is multiply and all(parents) else [0]

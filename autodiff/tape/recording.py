@@ -7,7 +7,6 @@ A record is the tuple `(op, parents, operands, out, params, site)`, and a value 
 
 from __future__ import annotations
 
-import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
@@ -19,10 +18,12 @@ import numpy as np
 
 from autodiff.tape import blocks, large, reverse
 from autodiff.tape.borrowed import SMALL, Constants
+from autodiff.tape.data import Data
 from autodiff.tape.decisions import NEGLIGIBLE, SELECTING, Decisions, Kind, as_numbers
 from autodiff.tape.decisions.traced import guard_against_equality
 from autodiff.tape.large import LARGE
 from autodiff.tape.records import NO_PARAMS, OUTSIDE, SOURCE, WIDTH, Records, part
+from autodiff.tape.states import FINISHED, OPEN, State
 from autodiff.tensor import columns, escapes
 from autodiff.tensor.deciding import COMPARING_OPS, Test
 from autodiff.tensor.value import PLAIN, Layer, Value
@@ -30,6 +31,8 @@ from gradients import Op, Spec, Traced, new_level
 from gradients.base.arithmetic import add, astype
 from gradients.base.indexing import gather
 from gradients.errors import PINNED_SITE, Site, user_site
+from gradients.keys import Key
+from gradients.op import Params
 from gradients.traced import may_vary, shape_of, zeros
 
 _new = object.__new__
@@ -38,22 +41,12 @@ _ndarray = np.ndarray
 _SCALARS = PLAIN - {_ndarray}
 
 
-class State(enum.Enum):
-    OPEN = "records"
-    PAUSED = "takes results for constants"
-    CLOSED = "marks results as computed outside, since it may be asked for their gradient"
-    FINISHED = "has no effect on values any more"
-
-
-OPEN, FINISHED = State.OPEN, State.FINISHED  # An enum's members are slow to look up.
-
-
 class Taped(Layer):
     """A value that a recording follows. `small` is that recording too if `data` is plain and small, else None."""
 
     __slots__ = ("index", "recording", "small")
 
-    def __init__(self, data: Any, recording: Recording, index: int) -> None:
+    def __init__(self, data: Data, recording: Recording, index: int) -> None:
         self.data, self.recording, self.index = data, recording, index
         self.small: Recording | None = recording
         if type(data) not in PLAIN or data.size > SMALL:
@@ -65,7 +58,7 @@ class Taped(Layer):
 
     # Short routes for plain data. Small operands are all kept: that is cheaper than asking what the rules read.
 
-    def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: tuple[Data, ...], params: Params) -> Any:
         recording, x = self.recording, self.data
         if len(operands) > 1 or not op.products or type(x) is not _ndarray or recording.state is not OPEN:
             return recording.apply(op, operands, params)
@@ -76,13 +69,13 @@ class Taped(Layer):
             return recording.enter_long(op, self.index, None, x, params, out, 6)
         return recording.short(op, self.index, None, x, params, out, 4)
 
-    def unary(self, op: Op) -> Any:
+    def unary(self, op: Op) -> Data:
         recording = self.small
         if recording is not None and recording.state is OPEN and op.products:
             return recording.short(op, self.index, None, self.data, None, op.operator(self.data), 4)
         return self.apply(op, (self,), NO_PARAMS)
 
-    def binary(self, op: Op, x: Any, y: Any) -> Any:
+    def binary(self, op: Op, x: Any, y: Any) -> Data:
         recording = self.small
         if recording is None or recording.state is not OPEN or not op.products:
             return self.recording.binary(op, x, y)
@@ -107,7 +100,7 @@ class Taped(Layer):
             return recording.enter_long(op, first, second, x, y, out, 5)
         return recording.short(op, first, second, x, y, out, 3)
 
-    def picked(self, key: tuple[Any, ...]) -> Any:
+    def picked(self, key: Key) -> Data:
         recording, x = self.recording, self.data
         if recording.state is not OPEN or type(x) is not _ndarray:
             return recording.apply(gather, (self,), {"key": key})
@@ -115,16 +108,16 @@ class Taped(Layer):
             return recording.short(gather, self.index, None, x, key, x[key], 4)
         return recording.outline(gather, self.index, None, _spec((x.shape, x.dtype)), key, x[key], False, 5)
 
-    def concrete(self) -> Any:
+    def concrete(self) -> Data:
         return self.data.concrete() if isinstance(self.data, Traced) else self.data
 
     def layout(self) -> np.ndarray:
         return self.data.layout() if isinstance(self.data, Value) else np.empty_like(self.data)
 
-    def observe(self) -> Any:
+    def observe(self) -> Data:
         return self.data.observe() if isinstance(self.data, Traced) else self.data
 
-    def escape(self, how: str) -> Any:
+    def escape(self, how: str) -> Data:
         if self.recording.state is OPEN:
             raise escapes.lost_gradient(how)
         return self.data.escape(how) if isinstance(self.data, Traced) else self.data
@@ -132,7 +125,7 @@ class Taped(Layer):
     def may_vary(self) -> bool:
         return self.recording.state is OPEN or may_vary(self.data)
 
-    def observe_coarsely(self, coarsen: Callable[[Any], Any]) -> Any:
+    def observe_coarsely(self, coarsen: Callable[[Data], Data]) -> Data:
         if self.recording.state is OPEN and type(coarsen) is np.ufunc and (numbers := as_numbers([self.data])):
             self.recording.decisions.rounded(coarsen, (self.index,), numbers)
         return self.data.observe_coarsely(coarsen) if type(self.data) is Taped else self.observe()
@@ -163,7 +156,7 @@ class Recording:
         self.replayable = replayable
         self.is_bare = False
         """Whether the user holds it as a `Tape`, so that `jit` has no one graph of what it records to screen."""
-        self.point: list[Any] = []
+        self.point: list[Data] = []
         self.decisions = Decisions()
         self.level = new_level()
         self.records = Records()
@@ -195,7 +188,7 @@ class Recording:
         self.point = []
         self.constants.release()
 
-    def source(self, value: Any) -> Any:
+    def source(self, value: Data) -> Taped:
         """Watch `value`. No one may write to its buffer afterwards."""
         if type(value) is Taped and value.level > self.level:  # Layers stay in the order of their levels.
             value.recording.nested = value.recording.traced = True
@@ -207,13 +200,13 @@ class Recording:
         self.source_indices.append(index := self.records.append(SOURCE))
         return Taped(value, self, index)
 
-    def find(self, value: Any) -> Taped | None:
+    def find(self, value: object) -> Taped | None:
         """This recording's layer of `value`."""
         while type(value) is Taped and value.recording is not self:
             value = value.data
         return value if type(value) is Taped else None
 
-    def _note_level(self, x: Any) -> None:
+    def _note_level(self, x: Data) -> None:
         if isinstance(x, Traced):
             self.traced = True
             self.nested = self.nested or x.may_vary()
@@ -232,7 +225,7 @@ class Recording:
         return taped
 
     def outline(
-        self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, reads_out: bool, depth: int
+        self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Data, reads_out: bool, depth: int
     ) -> Taped:
         """As `short`, for a result of any size, of which only the `Spec` is kept unless a rule reads it."""
         taped = self.short(op, first, second, x, y, out if reads_out else _spec((out.shape, out.dtype)), depth)
@@ -241,7 +234,7 @@ class Recording:
             taped.small, self.all_small = None, False
         return taped
 
-    def binary(self, op: Op, x: Any, y: Any) -> Any:
+    def binary(self, op: Op, x: Any, y: Any) -> Data:
         """`op(x, y)`, where at least one of them is this recording's."""
         left, first = (x.data, x.index) if type(x) is Taped and x.recording is self else (x, 0)
         right, second = (y.data, y.index) if type(y) is Taped and y.recording is self else (y, 0)
@@ -259,7 +252,7 @@ class Recording:
                 return out
         return op(x, y)
 
-    def long(self, op: Op, first: int, second: int | None, x: Any, y: Any) -> Any:
+    def long(self, op: Op, first: int, second: int | None, x: Data, y: Any) -> Data:
         """Evaluate and record a unary or binary op on long plain arrays."""
         large.reuse_buffers()
         if self.transposing:
@@ -276,7 +269,7 @@ class Recording:
             out = op.operator(x, y)
         return self.enter_long(op, first, second, x, y, out, 7)
 
-    def enter_long(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, depth: int) -> Any:
+    def enter_long(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Data, depth: int) -> Data:
         """Record what has been evaluated on plain arrays, keeping only what its rules read."""
         if out.dtype.kind not in "fc":
             return self._discrete(op, [first], [x], out, y)
@@ -291,7 +284,7 @@ class Recording:
             y = self._kept(y, second, reads[1])
         return self.outline(op, first, second, x, y, out, reads_out, depth)
 
-    def _kept(self, x: Any, parent: int | None, is_read: bool) -> Any:
+    def _kept(self, x: Data, parent: int | None, is_read: bool) -> Data | Spec:
         """What a record holds of the operand `x`."""
         if is_read:
             return x if parent or type(x) is not _ndarray else self.constants.keep(x)
@@ -300,7 +293,7 @@ class Recording:
         # Only a replay reads it. A large one is not guarded against writes, which could but raise a false suspicion.
         return x.copy() if type(x) is _ndarray and x.size <= SMALL else x
 
-    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: Sequence[Data], params: Params) -> Any:
         data, parents = [], []
         for x in operands:
             if type(x) is Taped and x.recording is self:
@@ -334,7 +327,7 @@ class Recording:
         return self._enter(op, parents, data, out, params)
 
     def _enter(
-        self, op: Op, parents: list[int], data: list[Any], out: Any, params: dict[str, Any], residual: Any = None
+        self, op: Op, parents: list[int], data: list[Any], out: Any, params: Params, residual: object = None
     ) -> Any:
         """Add the record of an op that has been evaluated, with only what its rules read."""
         if not op.multiple and out.dtype.kind not in "fc":
@@ -357,18 +350,18 @@ class Recording:
             self.decisions.loops.append(index)
         return tuple([self._output(x, index, at, len(out), site) for at, x in enumerate(out)])
 
-    def _discrete(self, op: Op, parents: list[int], data: list[Any], out: Any, params: dict[str, Any]) -> Any:
+    def _discrete(self, op: Op, parents: list[int], data: list[Data], out: Data, params: Params) -> Data:
         if op is astype:
             self.decisions.note(op, parents, data, params)
         return out
 
-    def _output(self, x: Any, whole: int, position: int, count: int, site: Site | None) -> Any:
+    def _output(self, x: Data, whole: int, position: int, count: int, site: Site | None) -> Data:
         if x.dtype.kind not in "fc":
             return x
         place = {"position": position, "count": count}
         return Taped(x, self, self.records.append((part, (whole,), (), Spec(x.shape, x.dtype), place, site)))
 
-    def _pass_through(self, op: Op, data: list[Any], params: dict[str, Any]) -> Any:
+    def _pass_through(self, op: Op, data: list[Data], params: Params) -> Any:
         out = op(*data, **params)
         if self.state is not State.CLOSED or not op.differentiable:
             self.cut = True
@@ -384,7 +377,7 @@ class Recording:
         if not self.sweeps_are_recorded:
             return self.records
 
-        def seen(x: Any, index: int) -> Any:
+        def seen(x: Data, index: int) -> Data:
             return Taped(x, self, index) if index and type(x) is not Spec else x
 
         visible = Records()
@@ -406,7 +399,7 @@ class Recording:
                 visible[index] = op, parents, operands, out, params, site
         return visible
 
-    def indices(self, values: Sequence[Any]) -> list[int]:
+    def indices(self, values: Sequence[object]) -> list[int]:
         found = []
         for value in values:
             layer = value if type(value) is Taped and value.recording is self else self.find(value)
@@ -420,5 +413,5 @@ _SKIPPED_WHEN_ZERO = {"elementwise", "index_map", "reduction", "contraction"}
 _spec = functools.partial(tuple.__new__, Spec)
 
 
-def _is_large(x: Any) -> bool:
+def _is_large(x: object) -> bool:
     return type(x) is _ndarray and x.size > SMALL

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from gradients import Error, Op
 from gradients.base.indexing import gather
+from gradients.op import Params
 
 Record = tuple[Op, tuple[int, ...], tuple[Any, ...], Any, dict[str, Any], Any]
 """`(op, parents, operands, out, params, site)`. An operand or result that no rule reads may be only its `Spec`."""
 
-NO_PARAMS: dict[str, Any] = {}
+NO_PARAMS: Params = {}
 
 source = Op("source", lambda x: x, pullback=lambda *_: ())
 part = Op("part", lambda outputs, position, count: outputs[position])
@@ -25,7 +26,7 @@ def computed_outside() -> Error:
     )
 
 
-def _refuse(*_: Any) -> Any:
+def _refuse(*_: object) -> NoReturn:
     raise computed_outside()
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.tape.data import Data
 from autodiff.tape.decisions import Decision, Kind, unrecorded
 from autodiff.tape.recording import FINISHED, Recording
 from autodiff.tape.records import OUTSIDE, WIDTH, Record, Records
@@ -77,7 +78,7 @@ def _move(part: np.ndarray, share: np.ndarray, zero: float, upwards: bool) -> np
     return np.where(size <= zero, np.abs(share) if upwards else share, share * np.where(size < np.inf, size, 0.0))
 
 
-def moved(x: Any, shift: np.ndarray) -> Any:
+def moved(x: Data, shift: np.ndarray) -> Data:
     """`x + shift` in the dtype of `x`. For a batch, `shift` has the batch's axes too."""
     return Batched(moved(x.data, shift), x.level) if type(x) is Batched else x + shift.astype(x.dtype)[()]
 
@@ -103,7 +104,7 @@ class Replay:
                     needed.update(record[1])
         self.steps.reverse()
 
-    def __call__(self, point: Sequence[Any]) -> dict[int, Any]:
+    def __call__(self, point: Sequence[Data]) -> dict[int, Data]:
         known = dict(zip(self.sources, point))
         with np.errstate(all="ignore"):
             for index, run, first, second, x, y in self.steps:
@@ -116,9 +117,9 @@ class Replay:
         return known
 
 
-def _evaluate(record: Record, known: dict[int, Any], finished: set[int]) -> Any:
+def _evaluate(record: Record, known: dict[int, Data], finished: set[int]) -> Any:
     op, parents, operands, _, params, _ = record
-    given = [known[parent] if parent else unrecorded(operands[at]) for at, parent in enumerate(parents)]
+    given: list[Any] = [known[parent] if parent else unrecorded(operands[at]) for at, parent in enumerate(parents)]
     if Spec in map(type, given):
         raise LookupError("A constant was not kept.")
     for parent in finished:
@@ -159,7 +160,7 @@ class Surroundings:
         sizes = [np.abs(innermost(x)) for x in self.point]
         return any(np.any((size > 0) & (size <= self.steps.usual)) for size in sizes)
 
-    def at(self, step: float) -> list[Any]:
+    def at(self, step: float) -> list[Data]:
         return [moved(x, step * move) for x, move in zip(self.point, self.direction)]
 
     def flips(self, group: Group, step: float) -> list[np.ndarray]:

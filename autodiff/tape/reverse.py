@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autodiff.tape.borrowed import SMALL
+from autodiff.tape.data import Cotangent, Data
 from autodiff.tape.records import OUTSIDE, Record, Records
 from autodiff.tape.sweep import Care, add_to, fit, quick_sweep, sweep
 from autodiff.tensor import columns
@@ -19,10 +20,13 @@ from gradients.base.arithmetic import positive
 from gradients.errors import PINNED_SITE
 from gradients.traced import may_vary
 
+if TYPE_CHECKING:
+    from autodiff.tape.recording import Recording
+
 _NONE, _MASKS = Care.NONE, Care.MASKS  # An enum's members are slow to look up.
 
 
-def any_entry(test: Any, values: Sequence[Any]) -> bool:
+def any_entry(test: Callable[[Data], Any], values: Sequence[Cotangent]) -> bool:
     """Whether `test` holds anywhere in `values`, in any batch. Compiled code assumes that it does not, and guards."""
     flag: Any = None
     for value in values:
@@ -36,7 +40,7 @@ def any_entry(test: Any, values: Sequence[Any]) -> bool:
     return flag is not None and flag.assume(False)
 
 
-def any_nan(values: Sequence[Any]) -> bool:
+def any_nan(values: Sequence[Cotangent]) -> bool:
     for value in values:
         data = value if type(value) is np.ndarray else innermost(value)
         if type(data) is np.ndarray and data.dtype.char in "fd":
@@ -48,11 +52,11 @@ def any_nan(values: Sequence[Any]) -> bool:
     return False
 
 
-def _not_finite(x: Any) -> Any:
+def _not_finite(x: Data) -> Data:
     return ~np.isfinite(x)
 
 
-def all_finite(values: Sequence[Any]) -> bool:
+def all_finite(values: Sequence[Cotangent]) -> bool:
     return not any_entry(_not_finite, values)
 
 
@@ -72,22 +76,23 @@ def _only_between(records: Sequence[Record], sources: Sequence[int]) -> list[Rec
 
 @np.errstate(all="ignore")
 def run(
-    recording: Any,
-    targets: Sequence[Any],
+    recording: Recording,
+    targets: Sequence[Cotangent],
     seeds: Sequence[Any],
-    sources: Sequence[Any],
+    sources: Sequence[Data],
     care: Care,
-    seed_lives: Sequence[Any] | None = None,
-    inspect: Any = None,
-) -> tuple[list[Any], list[Any]]:
+    seed_lives: Sequence[Cotangent] | None = None,
+    inspect: NaNOrigins | None = None,
+) -> tuple[list[Cotangent], list[Cotangent]]:
     """One sweep: the cotangents of `sources` and their masks. Without `seed_lives`, zeros in a seed are dead."""
+    records: Any
     records, wanted = recording.visible_records(), recording.indices(sources)
     if wanted != recording.source_indices and set(wanted) != set(recording.source_indices):
         records = _only_between(records, wanted)
     totals: list[Any] = [None] * len(records)
     lives: list[Any] = [None] * len(records) if care else []
     for at, (index, target, seed) in enumerate(zip(recording.indices(targets), targets, seeds)):
-        if index and seed is not None:
+        if index and seed is not None and target is not None:
             if care and totals[index] is None:
                 live = seed_lives[at] if seed_lives else None if may_vary(seed) else seed != 0
                 lives[index] = None if live is None else fit(live, Spec(target.shape, np.dtype(bool)))
@@ -108,7 +113,7 @@ def run(
             PINNED_SITE.reset(token)
 
 
-def into_trace(seed: Any, sources: Sequence[Any]) -> Any:
+def into_trace(seed: Cotangent, sources: Sequence[Data]) -> Any:
     """A plain seed as a value of the trace that lies under `sources`, if there is one.
 
     Otherwise NumPy would work out at once what depends on the seed alone, however large, and the plan would keep it.
@@ -117,14 +122,18 @@ def into_trace(seed: Any, sources: Sequence[Any]) -> Any:
     return seed if traced is None or type(seed) is not np.ndarray else traced.apply(positive, (seed,), {})
 
 
-def first_care(recording: Any) -> Care:
+def first_care(recording: Recording) -> Care:
     """A sweep that is itself differentiated has to keep dead entries out of its own ops."""
     return _MASKS if recording.nested or recording.sweeps_are_recorded else _NONE
 
 
 def pullback(
-    recording: Any, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any], care: Care | None = None
-) -> list[Any]:
+    recording: Recording,
+    targets: Sequence[Data],
+    seeds: Sequence[Cotangent],
+    sources: Sequence[Data],
+    care: Care | None = None,
+) -> list[Cotangent]:
     """The cotangent of each source, `None` for zero, given one for each target.
 
     With `care`, one sweep of that kind is made and its result is not looked at.
@@ -135,21 +144,21 @@ def pullback(
     if not any_nan(cotangents):
         return cotangents
 
-    def again(care: Care) -> list[Any]:
+    def again(care: Care) -> list[Cotangent]:
         return run(recording, targets, seeds, sources, care)[0]
 
     return repeat_with_care(again, (Care.THOROUGH, Care.FINITE), recording, targets, seeds, sources)
 
 
 def repeat_with_care(
-    again: Callable[[Care], list[Any]],
+    again: Callable[[Care], list[Cotangent]],
     cares: Sequence[Care],
-    recording: Any,
-    targets: Sequence[Any],
-    given: Sequence[Any],
-    sources: Sequence[Any],
-    seeds: Sequence[Any] | None = None,
-) -> list[Any]:
+    recording: Recording,
+    targets: Sequence[Data],
+    given: Sequence[Cotangent],
+    sources: Sequence[Data],
+    seeds: Sequence[Cotangent] | None = None,
+) -> list[Cotangent]:
     """After a derivative has come out NaN: take it `again` with each of `cares`, and refuse if none gives a number.
 
     A NaN is passed on if the targets, or the seeds or tangents that were `given`, are not finite. The op to blame is
@@ -171,13 +180,13 @@ class NaNOrigins:
         self.records = records
         self.origins: dict[int, int] = {}
 
-    def __call__(self, index: int, totals: list[Any]) -> None:
+    def __call__(self, index: int, totals: list[Cotangent]) -> None:
         # An infinite slope is to blame for the NaN that it later turns into.
         for parent in self.records[index][1]:
             if parent and parent not in self.origins and self._spoilt(totals[parent]):
                 self.origins[parent] = self.origins.get(index, index)
 
-    def _spoilt(self, total: Any) -> bool:
+    def _spoilt(self, total: Cotangent | list[Cotangent]) -> bool:
         parts = [innermost(x) for x in (total if isinstance(total, list) else [total]) if x is not None]
         return any(_not_finite(x.concrete() if isinstance(x, Traced) else x).any() for x in parts)
 

@@ -7,7 +7,7 @@ the entries that reach the result, or `None` for all. A dead entry's cotangent i
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from sys import getrefcount
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from autodiff.tape import large, limits
 from autodiff.tape.blocks import SMALLEST_BLOCKED, pull_run
+from autodiff.tape.data import Cotangent, Data
 from autodiff.tape.large import LARGE
 from autodiff.tape.records import SOURCE, Record, Records, part
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
@@ -26,7 +27,8 @@ from gradients.base.indexing import gather, pull_update, scatter_add, update
 from gradients.base.reductions import sum_to
 from gradients.base.selection import convention, kink, square
 from gradients.errors import PINNED_SITE, Site, describe_site
-from gradients.op import whole
+from gradients.keys import Key
+from gradients.op import Params, whole
 from gradients.traced import shape_of, zeros
 
 _BOOL = np.dtype(bool)
@@ -43,14 +45,14 @@ class Care(enum.IntEnum):
     """Also take the `limits` that hold because the result is known to be finite."""
 
 
-def fit(cotangent: Any, like: Any) -> Any:
+def fit(cotangent: Data, like: Data | Spec) -> Data:
     """Undo broadcasting and promotion."""
     if type(cotangent) in PYTHON_NUMBERS:
         cotangent = np.asarray(cotangent)[()]
     return cast(cotangent if cotangent.shape == like.shape else sum_to(cotangent, like.shape), like.dtype)
 
 
-def add_to(totals: list[Any], index: int, cotangent: Any) -> None:
+def add_to(totals: list[Any], index: int, cotangent: Data | np.float64) -> None:
     if totals[index] is None:
         totals[index] = cotangent
     elif type(cotangent) is np.ndarray and cotangent.size > LARGE and _owns_plain(totals, index):
@@ -65,7 +67,7 @@ def _owns_plain(totals: list[Any], index: int) -> bool:
     return totals[index].base is None and totals[index].flags.writeable
 
 
-def _scatter_into(totals: list[Any], index: int, g: Any, x: Any, indices: Sequence[Any], key: Any) -> None:
+def _scatter_into(totals: list[Any], index: int, g: Data, x: Data, indices: Sequence[Data], key: Key) -> None:
     """The rule of `gather`, added to the total in place, so that reading one entry costs O(1) here too."""
     if type(g) in PLAIN and x.shape and totals[index] is None and (not indices or all_eager(*indices)):
         totals[index] = np.zeros(x.shape, g.dtype)
@@ -78,7 +80,7 @@ def _scatter_into(totals: list[Any], index: int, g: Any, x: Any, indices: Sequen
     totals[index] = (scatter_add.in_place if owned else scatter_add)(totals[index], g, *indices, key=key)
 
 
-def _erase_from(totals: list[Any], index: int, record: Record) -> Sequence[Any]:
+def _erase_from(totals: list[Cotangent], index: int, record: Record) -> Sequence[Cotangent]:
     """The rule of `update`, which reuses the cotangent's buffer, so that writing one entry costs O(1) here too."""
     _, parents, operands, _, params, _ = record
     owned = getrefcount(totals[index]) == SOLE and owns_buffer(totals[index]) and all_eager(*operands[2:])
@@ -86,7 +88,7 @@ def _erase_from(totals: list[Any], index: int, record: Record) -> Sequence[Any]:
     return pull_update(g, tuple(map(bool, parents)), operands, None, params["key"], update.in_place if owned else None)
 
 
-def _gather_parts(totals: list[Any], index: int, value: Any, params: dict[str, Any]) -> None:
+def _gather_parts(totals: list[Any], index: int, value: Data, params: Params) -> None:
     if totals[index] is None:
         totals[index] = [None] * params["count"]
     totals[index][params["position"]] = value
@@ -170,7 +172,7 @@ def careful_step(
     return None
 
 
-def _revive(totals: list[Any], lives: list[Any], index: int, live: Any) -> None:
+def _revive(totals: list[Cotangent], lives: list[Any], index: int, live: Any) -> None:
     if totals[index] is None or live is None:
         lives[index] = live
     elif lives[index] is not None:
@@ -192,7 +194,7 @@ def _careful_index_step(records: Records | Sequence[Record], totals: list[Any], 
     step(records, totals, index)
 
 
-def quick_sweep(records: Records, totals: list[Any], pin: bool) -> None:
+def quick_sweep(records: Records, totals: list[Cotangent], pin: bool) -> None:
     """A sweep without care, which leaves the cotangents of all watched values in `totals`.
 
     It does what `step` would for the short records itself, since a call for each would double their cost.
@@ -248,19 +250,19 @@ def _blame(error: Error, site: Site | None) -> None:
 
 def sweep(
     records: Records | Sequence[Record],
-    totals: list[Any],
+    totals: list[Cotangent],
     sources: Sequence[int],
-    lives: list[Any] | None = None,
+    lives: list[Cotangent] | None = None,
     care: Care = Care.NONE,
     pin: bool = False,
-    inspect: Any = None,
-) -> tuple[list[Any], list[Any]]:
+    inspect: Callable[[int, list[Cotangent]], None] | None = None,
+) -> tuple[list[Cotangent], list[Cotangent]]:
     """Carry `totals` back through `records`; return the cotangents and the masks of `sources`.
 
     `pin` sets `PINNED_SITE`, so that the ops that a rule runs get the line of the op that it differentiates.
     `inspect(index, totals)` is called after each step.
     """
-    found: dict[int, tuple[Any, Any]] = dict.fromkeys(sources, (None, None))
+    found: dict[int, tuple[Cotangent, Any]] = dict.fromkeys(sources, (None, None))
     even = care >= Care.THOROUGH and not any(record[0] is kink for record in records)  # Its NaN must get through.
     for index in range(len(totals) - 1, 0, -1):
         if totals[index] is None:

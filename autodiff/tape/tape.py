@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from autodiff.tape import boundary
+from autodiff.tape.data import Data
 from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.recording import Recording, State, Taped
 from autodiff.tape.records import OUTSIDE, computed_outside
@@ -38,7 +39,7 @@ class BareTape:
     def _start(self) -> None:
         self.recording = Recording(replayable=True)
         self.recording.is_bare = True
-        self._reads: dict[int, tuple[Variable, list[tuple[Any, Taped]]]] = {}
+        self._reads: dict[int, tuple[Variable, list[tuple[Data, Taped]]]] = {}
         self._used_at: Site | None = None
 
     def __enter__(self) -> Self:
@@ -80,12 +81,12 @@ class BareTape:
         self._start()
         self.recording.state = State.OPEN if self._escapes else State.CLOSED
 
-    def watch(self, x: Any) -> Any:
+    def watch(self, x: object) -> Any:
         """A tensor for `x`, or for each leaf of a container, whose ops are recorded. Each call makes a new source."""
         self._check_unused()
         return map_leaves(self._watch_leaf, x)
 
-    def _watch_leaf(self, x: Any) -> Tensor:
+    def _watch_leaf(self, x: object) -> Tensor:
         if isinstance(x, Variable):
             if x.dtype.kind not in "fc":
                 raise Error(f"A Variable of dtype {x.dtype} cannot be differentiated.", "give it a float value.")
@@ -97,7 +98,7 @@ class BareTape:
             return boundary.handle_like(x, +value)  # It stays connected to what it was computed from.
         return boundary.handle_like(x, self.recording.source(value))
 
-    def read_variable(self, variable: Variable, value: Any) -> Any:
+    def read_variable(self, variable: Variable, value: Data) -> Data:
         """`value`, which `variable` holds now, as this tape follows it."""
         if self.recording.state is not State.OPEN or not self._follows(variable):
             self.recording.cut = True
@@ -115,7 +116,7 @@ class BareTape:
         """The variables that the tape follows so far."""
         return [variable for variable, _ in self._reads.values()]
 
-    def record(self, name: str, inputs: Sequence[Any], outputs: Sequence[Any], gradient: Any = None) -> list[Any]:
+    def record(self, name: str, inputs: Sequence[object], outputs: Sequence[object], gradient: Any = None) -> list[Any]:
         """Enter an op that was computed elsewhere, and return its outputs as watched tensors.
 
         `gradient(*output_gradients)` returns one gradient per input. Without it, a gradient through the op is an error.
@@ -124,7 +125,7 @@ class BareTape:
             raise Error("record takes a list of inputs and a list of outputs.", f"write record({name!r}, [x], [y]).")
         values = [np.array(unwrap(stop_gradient(boundary.numeric(y, "An output")))) for y in outputs]
 
-        def backward(gs: Sequence[Any], *_: Any) -> Sequence[Any]:
+        def backward(gs: Sequence[Data], *_: object) -> Sequence[Any]:
             if gradient is None:
                 raise NoRuleError(
                     f"{name} was recorded without a gradient.",
@@ -144,7 +145,7 @@ class BareTape:
                 "make it with Tape(persistent=True) to use it more than once.",
             )
 
-    def _targets(self, leaves: Sequence[Any]) -> list[Any]:
+    def _targets(self, leaves: Sequence[object]) -> list[Data]:
         if not leaves:
             raise Error("The target is None or empty.", "pass the value that was computed in the tape's block.")
         reads = [self._reads.get(id(y), (y, []))[1] for y in leaves]
@@ -192,7 +193,7 @@ class BareTape:
             summed.append([sum(found[1:], found[0]) if found else None for found in parts])
         return summed
 
-    def gradient(self, target: Any, sources: Any, output_gradients: Any = None) -> Any:
+    def gradient(self, target: object, sources: object, output_gradients: object = None) -> Any:
         """The gradient in each of `sources`, in their containers. Several targets, and a target's entries, add up.
 
         `output_gradients` weights the targets; a missing weight means ones.
@@ -205,7 +206,7 @@ class BareTape:
             (cotangents,) = self._differentiate(leaves, lambda xs: [self.recording.pullback(targets, seeds, xs)])
         return rebuild(boundary.as_gradients(cotangents, leaves))
 
-    def jacobian(self, target: Any, sources: Any) -> Any:
+    def jacobian(self, target: object, sources: object) -> Any:
         """For each target, the containers of `sources` with blocks of shape `target.shape + source.shape`."""
         (ys, rebuild_targets), (leaves, rebuild) = flatten(target), flatten(sources)
         with self._sweeping():

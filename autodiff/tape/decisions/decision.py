@@ -5,10 +5,12 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.tape.data import Data
 from autodiff.tensor.batched import Batched
 from autodiff.tensor.deciding import Tolerance
 from autodiff.tensor.value import PLAIN, Layer, innermost
@@ -40,20 +42,20 @@ class Decision(NamedTuple):
     """
 
     kind: Kind
-    test: Callable[..., Any]
+    test: Callable[..., Data]
     parents: Sequence[int]
     constants: Sequence[Operand | None]
-    outcome: Operand
+    outcome: Data
     site: Site | None
     shape: tuple[int, ...] = ()
     entries: np.ndarray | None = None
     noise: float = 0.0  # A comparison that changes its outcome by no more than this margin has not flipped.
-    bound: Operand | None = None  # A guard's, if it varies.
+    bound: np.ndarray | None = None  # A guard's, if it varies.
 
-    def pick(self, x: Operand) -> Any:
+    def pick(self, x: Data) -> Data:
         return x if self.entries is None else _picked(x, self.shape, self.entries)
 
-    def flips(self, known: dict[int, Any]) -> np.ndarray:
+    def flips(self, known: dict[int, Data]) -> np.ndarray:
         """Where the outcome differs, given other values for the parents."""
         there = [known[parent] for parent in self.parents if parent]
         supply = iter(there if type(self.test) is Lookup else as_numbers(there) or ())
@@ -79,22 +81,22 @@ def unrecorded(x: Operand) -> Any:
     return unrecorded(x.data) if isinstance(x, Layer) else x
 
 
-def as_numbers(values: Sequence[Any]) -> Sequence[Any] | None:
+def as_numbers(values: Sequence[Data]) -> Sequence[Any] | None:
     """Plain operands that broadcast as `values` do, with their batches in front. None for the nodes of a graph."""
     if PLAIN.issuperset(map(type, values)):
         return values
     values = list(map(unrecorded, values))
     while level := max((x.level for x in values if type(x) is Batched), default=0):
         mapped = tuple(type(x) is Batched and x.level == level for x in values)
-        values = align([x.data if flag else x for x, flag in zip(values, mapped)], mapped)
+        values = align([x.data if type(x) is Batched and flag else x for x, flag in zip(values, mapped)], mapped)
     return None if any(isinstance(x, (Traced, Spec)) for x in values) else values
 
 
 def decided(
     kind: Kind,
-    test: Callable[..., Operand],
+    test: Callable[..., Data],
     parents: Sequence[int],
-    operands: Sequence[Operand],
+    operands: Sequence[Data],
     site: Site | None,
     shape: tuple[int, ...] = (),
     entries: np.ndarray | None = None,
@@ -107,15 +109,18 @@ def decided(
         return Decision(kind, test, parents, constants, test(*picked), site, shape, entries, bound=bound)
 
 
-def _picked(x: Operand, shape: tuple[int, ...], entries: np.ndarray) -> Any:
+def _picked(x: Data, shape: tuple[int, ...], entries: np.ndarray) -> Data:
     if not shape_of(x):
         return x
     return (x if x.shape == shape else np.broadcast_to(x, shape))[np.unravel_index(entries, shape)]
 
 
-class Lookup(NamedTuple):
+@dataclass
+class Lookup:
+    """A test that is no elementwise op, and so gets its operands with their batches as they are."""
+
     op: Op
     params: Params
 
-    def __call__(self, *operands: Any) -> Any:
+    def __call__(self, *operands: Data) -> Data:
         return innermost(self.op(*operands, **self.params))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from autodiff.tape.data import Data
 from autodiff.tape.decisions.decision import Decision
 from autodiff.tensor.batched import Batched
 from autodiff.tensor.value import innermost
@@ -88,7 +88,7 @@ def is_guarded(parents: Sequence[int], left: float, right: float) -> bool:
     return abs(value - centre) < width
 
 
-def sample(x: Operand, shape: tuple[int, ...], size: int) -> tuple[Any, Any, Any]:
+def sample(x: Data, shape: tuple[int, ...], size: int) -> tuple[Any, Any, Any]:
     """The first, middle and last entries as Python's numbers, whose arithmetic is quick and raises no warning."""
     if type(x) is not np.ndarray:
         return (x.item() if isinstance(x, np.generic) else x,) * 3
@@ -96,7 +96,7 @@ def sample(x: Operand, shape: tuple[int, ...], size: int) -> tuple[Any, Any, Any
     return item(0), item(size // 2), item(size - 1)
 
 
-def first_example(x: Operand) -> Any:
+def first_example(x: Data) -> Data:
     return (
         innermost(x)[(0,) * (np.ndim(innermost(x)) - len(x.shape))] if type(x) is Batched and innermost(x).size else x
     )

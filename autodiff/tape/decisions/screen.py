@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from autodiff.tape.data import Data
 from autodiff.tape.decisions.decision import Decision, Kind, Lookup, as_numbers, decided, unrecorded
 from autodiff.tape.decisions.margins import (
     CLOSED,
@@ -68,7 +68,7 @@ class Decisions:
         self.allowance = math.inf
         """How many comparisons may be made: a loop that ends on an equality never ends at another point."""
 
-    def note(self, op: Op, parents: Sequence[int], operands: Sequence[Operand], params: Params) -> None:
+    def note(self, op: Op, parents: Sequence[int], operands: Sequence[Data], params: Params) -> None:
         """Screen an op whose result jumps. Those of a sweep, and the comparisons of our composites, are our own."""
         is_asked = isinstance(pinned := PINNED_SITE.get(), Test)
         if not is_asked and (pinned or op in COMPARING_OPS) or (numbers := as_numbers(operands)) is None:
@@ -84,7 +84,7 @@ class Decisions:
         elif is_asked and is_fine_lookup(op, first_example(unrecorded(operands[0])), params):
             self._add(Kind.LOOKUP, Lookup(op, params), parents, list(map(unrecorded, operands)), user_site(3))
 
-    def compared(self, op: Op, parents: Sequence[int], x: Operand, y: Operand, site: Site | None) -> None:
+    def compared(self, op: Op, parents: Sequence[int], x: Data, y: Operand, site: Site | None) -> None:
         self.comparisons += 1
         if self.comparisons > self.allowance:
             raise RuntimeError("The function does not end at this point.")
@@ -101,7 +101,7 @@ class Decisions:
         key = site and (id(site[0]), site[1])  # A code object hashes all that it holds.
         return self.lines.get(key) or self.lines.setdefault(key, Margins(site))
 
-    def _ordered_scalars(self, op: Op, parents: Sequence[int], x: Operand, y: Operand, site: Site | None) -> None:
+    def _ordered_scalars(self, op: Op, parents: Sequence[int], x: Data, y: Data, site: Site | None) -> None:
         left, right = float(x), float(y)
         margin = abs(left - right)
         line = self._line(site)
@@ -113,7 +113,7 @@ class Decisions:
         if line.closes_in(margin):
             line.walls.append(decided(Kind.SEARCH, op.evaluate, parents, (x, y), site)._replace(noise=line.noise))
 
-    def _ordered_arrays(self, op: Op, parents: Sequence[int], x: Operand, y: Operand, site: Site | None) -> None:
+    def _ordered_arrays(self, op: Op, parents: Sequence[int], x: Data, y: Data, site: Site | None) -> None:
         shape, count = self._tied(Kind.TIE, parents, x, y, site), len(self.found)
         if not (size := math.prod(shape)):
             return
@@ -136,10 +136,10 @@ class Decisions:
 
     def _fenced(
         self,
-        test: Callable[..., Operand],
+        test: Callable[..., Data],
         parents: Sequence[int],
-        operands: Sequence[Operand],
-        value: Operand,
+        operands: Sequence[Data],
+        value: Data,
         bound: Operand,
         site: Site | None,
     ) -> None:
@@ -147,7 +147,7 @@ class Decisions:
         if width:
             self._add(Kind.GUARD, test, parents, operands, site, abs(value - centre if centre else value) < width)
 
-    def _tied(self, kind: Kind, parents: Sequence[int], x: Operand, y: Operand, site: Site | None) -> tuple[int, ...]:
+    def _tied(self, kind: Kind, parents: Sequence[int], x: Data, y: Operand, site: Site | None) -> tuple[int, ...]:
         same = x == y
         if np.count_nonzero(same) if same.shape else same:
             self._add(kind, np.equal, parents, (x, y), site, same)
@@ -156,11 +156,11 @@ class Decisions:
     def _add(
         self,
         kind: Kind,
-        test: Callable[..., Operand],
+        test: Callable[..., Data],
         parents: Sequence[int],
         operands: Sequence[Operand],
         site: Site | None,
-        at: Any = True,
+        at: Data | bool = True,
     ) -> None:
         """Keep a decision for the entries where `at` holds, if there are any."""
         if type(at) is not np.ndarray or not at.shape:
@@ -169,7 +169,7 @@ class Decisions:
         elif np.count_nonzero(at):
             self.found.append(decided(kind, test, parents, operands, site, at.shape, np.flatnonzero(at)))
 
-    def rounded(self, how: Callable[..., Operand], parents: Sequence[int], operands: Sequence[Operand]) -> None:
+    def rounded(self, how: Callable[..., Data], parents: Sequence[int], operands: Sequence[Operand]) -> None:
         x = operands[0]
         if len(operands) == 2:
             with np.errstate(all="ignore"):
@@ -193,7 +193,7 @@ class Decisions:
                 elif x.size and not x.flat[x.size // 3] and not x.any():  # A few zeros are a diagonal or a padding.
                     self._add(Kind.OFFSET, _is_below, (parents[1 - at], 0), (x, constant), user_site(3))
 
-    def wall_in(self, kind: Kind, parent: int, value: Operand, site: Site | None) -> None:
+    def wall_in(self, kind: Kind, parent: int, value: Data, site: Site | None) -> None:
         """Note a decision of which nothing is known but that it turns on `value`."""
         if numbers := as_numbers([value]):
             self._add(kind, np.positive, (parent,), numbers, site)
@@ -213,7 +213,7 @@ class Decisions:
         self.closed = len(ops)
         return bool(self.found or self.searches or self.lines and self.groups())
 
-    def selected(self, op: Op, parents: Sequence[int], operands: Sequence[Operand], site: Site | None = None) -> None:
+    def selected(self, op: Op, parents: Sequence[int], operands: Sequence[Data], site: Site | None = None) -> None:
         if op.evaluate in SIGNS:
             at = SIGNS[op.evaluate]
             if parents[at] and (numbers := as_numbers(operands[at : at + 1])) and numbers[0].dtype.kind == "f":
@@ -261,9 +261,9 @@ class Decisions:
         return max(x.residual for x in lines) / (max(x.largest for x in lines) or 1) if iterates else 0.0
 
 
-def _is_whole(x: Operand) -> Any:
+def _is_whole(x: Data) -> Data:
     return x == np.ceil(x)
 
 
-def _is_below(x: Operand, bound: float) -> Any:
+def _is_below(x: Data, bound: float) -> Data:
     return abs(x) < bound

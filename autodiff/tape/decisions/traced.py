@@ -1,6 +1,7 @@
 """The one decision that a bare tape can guard against under `jit`, which has no graph of its block to screen."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,6 @@ def guard_against_equality(op: Op, parents: Sequence[int], outcome: object) -> N
     if (op is equal or op is not_equal) and parents[0] != parents[1] and isinstance(PINNED_SITE.get(), Test):
         flag = innermost(outcome)
         if isinstance(flag, Traced) and flag.size and not hasattr(flag, "stage"):
-            differs = np.logical_not(flag) if op is equal else flag
+            differs: Any = np.logical_not(flag) if op is equal else flag
             if not differs.any().assume(True):
                 raise UnsupportedError("A bare tape met an equality that holds.", "use ad.grad, which looks nearby.")

@@ -115,7 +115,7 @@ class Line:
         if abs(first - second) <= self.rounding(self.here):
             return True
         usual = max([self.around.steps.usual, *(wall.step for wall in self.walls)])
-        change = np.fmax(*[abs(self.value(side * usual) - self.value(0.0)) for side in (1, -1)])
+        change = np.fmax.reduce([abs(self.value(side * usual) - self.value(0.0)) for side in (1, -1)])
         room = 1e-2 * min(np.nan_to_num(change), usual * 10 * (self.here.size + 1)) + self.rounding(self.here)
         return abs(first - second) <= room
 

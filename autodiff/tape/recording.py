@@ -19,7 +19,7 @@ import numpy as np
 from autodiff.tape import blocks, large, reverse
 from autodiff.tape.borrowed import SMALL, Constants
 from autodiff.tape.data import Data
-from autodiff.tape.decisions import NEGLIGIBLE, SELECTING, Decisions, Kind, as_numbers
+from autodiff.tape.decisions import NAN_TESTS, NEGLIGIBLE, SELECTING, Decisions, Kind, as_numbers
 from autodiff.tape.decisions.traced import guard_against_equality
 from autodiff.tape.large import LARGE
 from autodiff.tape.records import NO_PARAMS, OUTSIDE, SOURCE, WIDTH, Records, part
@@ -310,6 +310,8 @@ class Recording:
                 self.decisions.note(op, parents, data, params)
                 if self.is_bare:
                     guard_against_equality(op, parents, out)
+            elif self.state is OPEN and op.evaluate in NAN_TESTS:
+                self.decisions.tested_for_nan(parents[0], data[0])
             return out
         if op is add:
             self.decisions.added(parents, data)

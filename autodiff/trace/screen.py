@@ -28,16 +28,17 @@ from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage
 from autodiff.tape.decisions.decision import STEADY
 from autodiff.tape.decisions.margins import CLOSED, CLOSING, FADING, MOST_ROUNDED, NEGLIGIBLE, ROUNDED, THIN, window
-from autodiff.tape.decisions.screen import SELECTING, SIGNS, tests_truth
+from autodiff.tape.decisions.screen import NAN_TESTS, SELECTING, SIGNS, tests_truth
 from autodiff.tape.replay import DOUBLE, KINKED, SINGLE
 from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Test, Tolerance, unmarked
-from gradients.base.arithmetic import add, astype, cast, multiply, stop_gradient
+from gradients.base.arithmetic import add, astype, cast, divide, multiply, stop_gradient
 from gradients.base.selection import kink, where
 from gradients.errors import Site
 from gradients.traced import Operand
 
 _UNROLLED_SEARCH = 8
 _SCALE_OF_A_KEY = 1e4
+_NEARBY_OPS = 6
 _CONVERGED = 1e-13
 
 
@@ -162,10 +163,12 @@ class _Screen:
         elif op in COMPARING_OPS:
             yield Lane.TIES, partial(_tie, None, noise)
         elif op.evaluate in SIGNS:
-            if SIGNS[op.evaluate] in varying and node.dtype.kind == "f":
+            if SIGNS[op.evaluate] in varying and node.dtype.kind != "c":
                 yield Lane.TIES, partial(_zero, SIGNS[op.evaluate])
         elif op is add or op.evaluate in SELECTING:
             yield Lane.TOLERANCES, partial(_regularised, at, abs(bound), op is add)
+        elif op.evaluate in NAN_TESTS:
+            yield Lane.TIES, _undefined
         elif _rounds_to_a_key(node):
             yield Lane.TIES, lambda here, there: np.isfinite(here[0])
         elif op.evaluate is np.ceil:
@@ -194,6 +197,8 @@ def _may_decide(node: Node) -> bool:
     op = node.op
     if op in COMPARING_OPS:
         return isinstance(node.site, Test) and any(x.dtype.kind in "fc" for x in node.inputs)
+    if op.evaluate in NAN_TESTS:  # Other NaNs are missing data.
+        return _follows_a_quotient(node, _NEARBY_OPS)
     if op is add:
         return isinstance(bound := _bound(node), float) and 0 < bound <= NEGLIGIBLE
     if op.evaluate in SELECTING:
@@ -202,6 +207,12 @@ def _may_decide(node: Node) -> bool:
     if not (op.jumps or op is astype) or not any(x.dtype is not None and x.dtype.kind in "fc" for x in node.inputs):
         return False
     return op.evaluate is np.ceil or tests_truth(op, node.params) or _rounds_to_a_key(node)
+
+
+def _follows_a_quotient(node: Node, depth: int) -> bool:
+    if node.op is divide and node.inputs[1].op is not constant:
+        return True
+    return depth > 0 and len(node.inputs) <= 3 and any(_follows_a_quotient(x, depth - 1) for x in node.inputs)
 
 
 def _is_ordering(node: Node) -> bool:
@@ -235,6 +246,10 @@ def _tie(ordering: Any, noise: float, here: Sequence[Operand], there: Sequence[O
     gap = _gap(there)
     broken = tied & (np.abs(gap) > 16 * float(np.finfo(gap.dtype).eps) * np.abs(there[0]) + noise)
     return broken if ordering is None else broken & (ordering(*here) != ordering(*there))
+
+
+def _undefined(here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
+    return np.isnan(here[0]) if there is None else np.isnan(here[0]) & np.isfinite(there[0])
 
 
 def _zero(at: int, here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:

@@ -19,7 +19,7 @@ from autodiff.graph.function import Function, replay, subfunctions
 from autodiff.graph.node import Node
 from autodiff.graph.stage import Stage
 from autodiff.tape.borrowed import SMALL, compact
-from autodiff.tape.decisions import SELECTING, Decision, Decisions, as_numbers
+from autodiff.tape.decisions import NAN_TESTS, SELECTING, Decision, Decisions, as_numbers
 from autodiff.tape.recording import Taped, open_layers
 from autodiff.tape.sweep import Care
 from autodiff.tape.tape import BareTape
@@ -184,6 +184,8 @@ class Segment:
             )
         if op.jumps or op is astype or op is add and float in map(type, operands) or op.evaluate in SELECTING:
             self._screen(op, operands, params)
+        elif op.evaluate in NAN_TESTS and self.owns(operands[0]) and may_vary(operands[0]):
+            self.decisions.tested_for_nan(_Operand(operands[0]), _bare(operands[0]))
         if not op.differentiable:
             return op(*map(_bare, operands), **params)
         inputs = tuple(map(self._node, operands))  # First, since a write may reuse the buffer of a constant.

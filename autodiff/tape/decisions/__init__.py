@@ -13,6 +13,16 @@ does to the derivative.
 
 from autodiff.tape.decisions.decision import Decision, Kind, as_numbers, unrecorded
 from autodiff.tape.decisions.margins import NEGLIGIBLE, window
-from autodiff.tape.decisions.screen import SELECTING, Decisions
+from autodiff.tape.decisions.screen import NAN_TESTS, SELECTING, Decisions
 
-__all__ = ["Decision", "Decisions", "Kind", "NEGLIGIBLE", "SELECTING", "as_numbers", "unrecorded", "window"]
+__all__ = [
+    "Decision",
+    "Decisions",
+    "Kind",
+    "NAN_TESTS",
+    "NEGLIGIBLE",
+    "SELECTING",
+    "as_numbers",
+    "unrecorded",
+    "window",
+]

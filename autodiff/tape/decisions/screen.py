@@ -37,7 +37,7 @@ MANY_DIGITS = 1e5
 _FEW = 64
 _TRUTH_TESTS = frozenset({np.logical_and, np.logical_or, np.logical_xor, np.logical_not})
 _ROUNDINGS = frozenset({np.floor, np.ceil, np.trunc, np.rint, np.floor_divide})
-SIGNS: dict[object, int] = {np.sign: 0, np.heaviside: 0, np.copysign: 1}
+SIGNS: dict[object, int] = {np.sign: 0, np.signbit: 0, np.heaviside: 0, np.copysign: 1}
 SELECTING = frozenset({np.maximum, np.minimum, np.fmax, np.fmin, *SIGNS})
 """What is recorded, and yet chooses a side: by a sign, or as `maximum(r, 1e-15)` does."""
 
@@ -75,6 +75,8 @@ class Decisions:
             return
         if op in COMPARING_OPS:
             self.compared(op, parents, numbers[0], numbers[1], user_site(3))
+        elif op.evaluate in SIGNS:
+            self.selected(op, parents, numbers)
         elif tests_truth(op, params):
             for parent, x in zip(parents, numbers):
                 if parent:
@@ -83,6 +85,12 @@ class Decisions:
             self.rounded(np.trunc if op is astype else op.evaluate, parents, numbers)
         elif is_asked and is_fine_lookup(op, first_example(unrecorded(operands[0])), params):
             self._add(Kind.LOOKUP, Lookup(op, params), parents, list(map(unrecorded, operands)), user_site(3))
+
+    def tested_for_nan(self, parent: int, value: Data) -> None:
+        """A NaN that is replaced may be a `0 / 0`, which is no NaN nearby: `np.nan_to_num(np.sin(x) / x)`."""
+        pinned = PINNED_SITE.get()
+        for x in as_numbers([value]) or () if pinned is None or isinstance(pinned, Test) else ():
+            self._add(Kind.TIE, np.isnan, (parent,), (x,), user_site(3), np.isnan(x))
 
     def compared(self, op: Op, parents: Sequence[int], x: Data, y: Operand, site: Site | None) -> None:
         self.comparisons += 1
@@ -267,3 +275,6 @@ def _is_whole(x: Data) -> Data:
 
 def _is_below(x: Data, bound: float) -> Data:
     return abs(x) < bound
+
+
+NAN_TESTS = frozenset({np.isnan, np.isfinite})

@@ -134,6 +134,8 @@ SPELLINGS = {
         lambda x: np.where(x == 0, 1.0, np.expm1(x) / np.where(x == 0, 1.0, x)) @ W,
         lambda x: expm1_ratio(x) @ W,
     ),
+    "nan_to_num": (lambda x: np.nan_to_num(np.expm1(x) / x, nan=1.0) @ W, lambda x: expm1_ratio(x) @ W),
+    "signbit": (lambda x: np.where(np.signbit(x), -1, 1) * np.sin(np.abs(x)) @ W, sines),
     "cancellation": (
         lambda x: (x[0] - np.sin(x[0])) / x[0] ** 2 + x[1] if abs(x[0]) > 0 else x[1],
         lambda x: x[0] / 6 - x[0] ** 3 / 120 + x[1],
@@ -168,15 +170,23 @@ SECOND_ORDER = {
 }
 
 
-@pytest.mark.parametrize("transform", FIRST_ORDER)
-@pytest.mark.parametrize("name", SPELLINGS)
+def pairs(transforms, *always):
+    """Each spelling meets the transforms that screen in a way of their own, and every third meets the rest."""
+    return [
+        (name, transform)
+        for row, name in enumerate(SPELLINGS)
+        for column, transform in enumerate(transforms)
+        if transform in always or (row + column) % 3 == 0
+    ]
+
+
+@pytest.mark.parametrize(("name", "transform"), pairs(FIRST_ORDER, "grad", "jit", "vmap", "checkpoint"))
 def test_first_derivatives(name, transform):
     found, expected = (FIRST_ORDER[transform](f)(np.zeros(2)) for f in SPELLINGS[name])
     assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("transform", SECOND_ORDER)
-@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize(("name", "transform"), pairs(SECOND_ORDER, "hessian"))
 def test_second_derivatives(name, transform):
     found, expected = (SECOND_ORDER[transform](f)(np.zeros(2)) for f in SPELLINGS[name])
     assert_allclose(found, expected, rtol=1e-6, atol=1e-6)

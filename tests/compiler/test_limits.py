@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+import autodiff as ad
 from autodiff.compiler import limits
 
 
@@ -26,3 +27,9 @@ limits.check_code_size("\\n" * 900_000)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "little memory left" in done.stderr
+
+
+def test_jit_leaves_such_a_graph_to_the_tape(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_NODES", 2)
+    with pytest.warns(Warning, match="too large to compile"):
+        assert ad.jit(ad.grad(lambda x: np.sin(x) * x * x))(0.0) == 0

@@ -188,3 +188,23 @@ def test_a_tower_of_gradients_is_a_jet(compiled):
     with mpmath.workdps(40):
         expected = float(mpmath.diff(lambda t: SCALARS["products"](mpmath, t), 0.3, 12))
     assert_allclose((ad.jit(f) if compiled else f)(0.3), expected, rtol=1e-9)
+
+
+def test_loops_whose_length_follows_from_the_data():
+    def f(x):
+        y, history = x * 1, np.zeros(12)
+        while np.sum(y * y) > 0.3:
+            y = 0.8 * np.sin(y) + 0.01 * x
+        for t in range(1, 12):
+            history[t] = np.tanh(np.sum(history[:t] * x[0]) + y[t % 9])
+            if history[t] > 0.9:
+                break
+        return np.sum(history) * y[1]
+
+    x, *series = np.random.default_rng(2).normal(size=(3, 9))
+    fast = ad.jit(lambda x: (ad.jet(f, (x,), (series,))[1], ad.laplacian(f)(x)))
+    for point in (x, 1.5 * x[::-1]):
+        derivatives, laplacian = fast(point)
+        assert_allclose(derivatives, nested_derivatives(f, point, series), rtol=1e-8)
+        assert_allclose(laplacian, np.trace(ad.hessian(f)(point)), rtol=1e-8)
+    assert fast.explain(x).compiled

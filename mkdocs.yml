@@ -1,23 +1,13 @@
 site_name: autodiff-tape
 site_description: Exact, compiled derivatives of NumPy and SciPy code as it is written
 theme: readthedocs
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            heading_level: 3
-            show_root_heading: true
-            show_source: false
-            show_bases: false
-            separate_signature: true
-            merge_init_into_class: true
-            members_order: source
-            filters: ["!^_"]
+validation:
+  omitted_files: warn
+  anchors: warn
 nav:
   - Tutorial: index.md
+  - recipes.md
+  - errors.md
   - Coming from another library: coming-from.md
   - Derivatives:
       - transforms.md
@@ -47,14 +37,10 @@ nav:
       - ops.md
       - limits.md
   - api.md
-  - Speed:
-      - performance.md
-      - derivative-speed.md
-      - op-speed.md
-      - interface-speed.md
-  - Internals:
-      - architecture.md
-      - tracer.md
-      - compiler.md
-      - native.md
-      - graph-format.md
+  - performance.md
+  - For maintainers:
+      - internals/architecture.md
+      - internals/tracer.md
+      - internals/compiler.md
+      - internals/native.md
+      - internals/graph-format.md

@@ -1,4 +1,4 @@
-"""What replicas gain and what a step costs: `python benchmarks/parallel.py [threads dask overhead memory terms]`.
+"""What replicas gain and what a step costs: `python benchmarks/parallel.py [threads dask overhead memory]`.
 
 Every replica has one thread. Alternatives are timed in turn, and each figure is a median.
 """
@@ -135,25 +135,7 @@ def memory():
             print(f"memory, {data / 1e6:.0f} MB of data: client and scheduler {resident / 1e6:.0f} MB")
 
 
-def terms():
-    """The terms of the cost model in docs/parallel.md."""
-    with local_client() as client:
-
-        def timed(size, count):
-            point = np.random.default_rng(0).normal(size=size)
-            step = data_parallel(ad.value_and_grad(ridge), ParallelDevice(client), [1.0] * count)
-            step(point)
-            began = time.process_time()
-            (wall,) = medians([lambda: step(point)], 9)
-            return wall, (time.process_time() - began) / 10
-
-        (latency, few), (_, many), (large, _) = timed(100, 2), timed(100, 256), timed(1_000_000, 2)
-    print(f"terms, a step of two shards: {latency * 1e3:.1f} ms")
-    print(f"terms, processor time of client and scheduler for each further shard: {(many - few) / 254 * 1e3:.2f} ms")
-    print(f"terms, each megabyte of parameters, out and back to two shards: {(large - latency) / 8 * 1e3:.1f} ms")
-
-
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (threads, dask, overhead, memory, terms)}
+    sections = {section.__name__: section for section in (threads, dask, overhead, memory)}
     for name in sys.argv[1:] or sections:
         sections[name]()

@@ -37,7 +37,7 @@ def script_of(page: str) -> str:
 def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
             if script := script_of(page.read_text("utf-8")):
                 (folder / f"{page.stem.replace('-', '_')}_md.py").write_text(script, "utf-8")
         shutil.copy(ROOT / "tests" / "test_types.py", folder)

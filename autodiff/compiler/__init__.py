@@ -1,1 +1,1 @@
-"""Graph in, machine code out. Start at `pipeline.py`; `docs/compiler.md` explains the stages."""
+"""Graph in, machine code out. Start at `pipeline.py`; `docs/internals/compiler.md` explains the stages."""

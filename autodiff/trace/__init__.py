@@ -1,4 +1,4 @@
-"""Python in, graph out. `docs/tracer.md` has the plan; start reading at `tracing.py`, `recorder.py` and `driver.py`.
+"""Python in, graph out. Read `docs/internals/tracer.md`, and then `tracing.py`, `recorder.py` and `driver.py`.
 
 Under `jit` a transform's function never sees the transform's values. It runs on fresh tracers, in a recorder of its
 own, and only its graph is run on those values. So a loop is built before it is differentiated or batched.

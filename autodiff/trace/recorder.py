@@ -29,7 +29,7 @@ from gradients import INDEX, Op, Traced
 from gradients.base.arithmetic import equal, not_equal
 from gradients.errors import user_site
 from gradients.families import Elementwise
-from gradients.traced import spec_of
+from gradients.traced import spec_of, zeros
 
 if TYPE_CHECKING:
     from autodiff.trace.tracing import Tracing
@@ -184,6 +184,8 @@ class Recorder:
             return self.trace.constant(value)
         if not value.shape:
             return self.trace.constant(value[()])
+        if value.size >= LARGE and value.flags.c_contiguous and not value.reshape(-1).view(np.uint8).any():
+            return self.trace.constant(zeros(value))  # A buffer that a loop will fill, whose pages are still untouched.
         # The program may go on to write to the array, so the graph gets a copy: one, while the array stays the same.
         distinct = value[tuple([slice(None if stride else 1) for stride in value.strides])]
         node = self._frozen.get(id(value))

@@ -56,7 +56,7 @@ def finish(tracing: Tracing, journal: Journal, returned: Any) -> Ending:
     _require_useful_inputs(tracing, graph)
     if len(graph.guards) > _MOST_PLANS < sum(step.is_final for step in journal.steps):
         raise Declined("calls code that cannot be followed too often, between tests of its data")
-    changed = changed_objects(outside)
+    changed = [*(found.label for found in outside.places.changed().values()), *changed_objects(outside).values()]
     if outside.calls_back and (lines or written):
         callbacks = Reach([(node.op, node.params) for node in _nodes_within(graph) if not node.op.pure])
         if label := changed_within(callbacks, outside):  # They would find the old value.
@@ -65,7 +65,7 @@ def finish(tracing: Tracing, journal: Journal, returned: Any) -> Ending:
         raise Declined("takes a lock, which a plan would have to hold while other code waits for it")
     writes = list(zip(written, graph.outputs[len(values) :]))
     outputs = dict(zip(values, graph.outputs))
-    return Ending(tracing, journal, graph, outputs, results, returned, result, lines, [*changed.values()], writes)
+    return Ending(tracing, journal, graph, outputs, results, returned, result, lines, changed, writes)
 
 
 def _require_useful_inputs(tracing: Tracing, graph: Function) -> None:

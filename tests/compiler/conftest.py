@@ -63,6 +63,7 @@ def eager_to_cut(monkeypatch):
     cut, rebuilt = [], mining._rebuilt
     for name in ("LARGE_STATE", "LARGE_VALUE", "CACHED_STRIP", "LARGE_STRIP"):
         monkeypatch.setattr(mining, name, 400)
+    monkeypatch.setattr(mining, "FEWEST_ENTRIES", 6)
     monkeypatch.setattr(regions, "MOST_REPEATED", 100)
     monkeypatch.setattr(parallel_loops, "LIGHTEST_TASK", 1)
     monkeypatch.setattr(pipeline, "around_loops", lambda function: mining.within_memory(mining.around_loops(function)))

@@ -46,3 +46,11 @@ def test_a_hessian_holds_a_few_directions_at_a_time(monkeypatch, normal):
     w, v = normal(420) / 4, normal(420)
     np.testing.assert_allclose(ad.jit(ad.hessian(loss))(w) @ v, ad.hvp(loss)(w, v), atol=1e-8)
     assert pipeline._memory(sizes[0][0]) < 40e6
+
+
+def test_a_short_state_is_not_cut_however_long_its_history(compiled, normal):
+    def f(x, rows):
+        return np.sum(ad.scan(lambda y, row: (np.tanh(y * x + row), None), x, rows)[0])
+
+    plan = compiled(ad.grad(f), normal(14), normal(60_000, 14))
+    assert {step.text for step in plan.steps if step.kind == "loop"} == {"60000 steps"}

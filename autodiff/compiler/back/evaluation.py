@@ -185,8 +185,8 @@ class Evaluation:
         held = self.memory.registers.get(buffer)
         if held and index in held:
             return Computed(held[index])
-        conditions = [self.get(arg, number) for arg in expr.args if arg.op == "within"]
-        conditions = [condition for condition in conditions if condition.text != "true"]
+        tests = [arg for arg in expr.args if arg.op == "within" and self.get(arg, number).text != "true"]
+        conditions = [self.get(test, number) for test in tests]
         if Computed("false") in conditions:
             return Computed(constant_of(0, expr.dtype))
         if not conditions and (row := self.rows.get(expr)):
@@ -194,13 +194,14 @@ class Evaluation:
         place, root = self.place(buffer, index, number), buffer.root
         if place.width > 1 and place.stride == 1 and not place.offsets and (ahead := _next_row(buffer, index)):
             prefetch(self.out, self.memory.library, place, ahead)
+        is_run = place.stride == 1 and not place.offsets and root.size >= place.width
         for condition in conditions:
-            if place.width == 1:
+            if place.width == 1 or (is_run and not condition.wide):
                 place = place._replace(pointer=self._unless_outside(condition.text, place.pointer, root))
             else:
                 mask, masks = self.widened(condition, BOOL), type_of(BOOL, place.width)
                 place = place._replace(mask=self.once(f"and {masks} {place.mask}, {mask}") if place.mask else mask)
-        if conditions and place.mask and not place.is_scattered and _strays(buffer, index):
+        if not place.is_scattered and any(x.wide and _strays(test) for x, test in zip(conditions, tests)):
             # A masked load from a page that is not mapped is harmless, but takes hundreds of cycles.
             bits = self.once(f"bitcast <{place.width} x i1> {place.mask} to i{place.width}")
             any_lane = self.once(f"icmp ne i{place.width} {bits}, 0")
@@ -231,7 +232,7 @@ def _next_row(buffer: Buffer, index: Index) -> int:
     return min(steps, default=0) if run <= 2 * PAGE else 0
 
 
-def _strays(buffer: Buffer, index: Index) -> bool:
-    """Whether the index may lie further outside the buffer than the edge of a stencil does."""
-    low, high = buffer.address(index).bounds
-    return buffer.root.tiled_axis is None and max(-low, high - buffer.size) > PADDING
+def _strays(test: Expr) -> bool:
+    """Whether an index may lie further outside its range than the edge of a stencil does."""
+    affine, low, high = test.data
+    return max(low - affine.bounds[0], affine.bounds[1] - high) > PADDING

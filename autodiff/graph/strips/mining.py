@@ -30,6 +30,7 @@ from gradients.traced import Array, zeros
 LARGE_STATE, LARGE_HISTORY, CACHED_STRIP = 256 << 10, 4 << 20, 384 << 10
 LARGE_VALUE, LARGE_STRIP = 8 << 20, 2 << 20
 MOST_STACKED_SUMS = 4 << 20
+SHORTEST_STRIP, FEWEST_ENTRIES = 3, 128
 MOST_REGIONS, LONGEST_FUNCTION = 12, 5000
 
 
@@ -79,7 +80,9 @@ def _best_region(function: Function, seeds: Sequence[Node], budget: int) -> tupl
                 inner = (x for node in region.roles for body in subfunctions(node.params) for x in body.inputs)
                 if seed not in {*region.roles, *inner} or (region.gain <= 0 and seed in region.roles):
                     continue
-                if length := region.strip_length(budget):
+                # A strip has to fill vectors, and to give a loop's passes enough work to hide their latency.
+                shortest = max(FEWEST_ENTRIES * seed.shape[axis] // seed.size, SHORTEST_STRIP)
+                if length := region.strip_length(budget, FEWEST_ENTRIES // 2 if axis == seed.ndim - 1 else shortest):
                     options.append((region, length))
         if options:
             return max(

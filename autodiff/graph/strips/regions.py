@@ -9,7 +9,7 @@ from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node, Results
 from autodiff.graph.strips.dimensions import CannotCut, Cut, Share
 
-MOST_PASSES, FEWEST_STRIPS, SHORTEST_STRIP = 3, 3, 4
+MOST_PASSES, FEWEST_STRIPS = 3, 3
 MOST_REPEATED = 0.25  # of the work on parts, spent on what every strip does again
 VECTOR = 8
 
@@ -80,15 +80,17 @@ class StripRegion:
         kept = sum(math.prod(x.shape) * x.dtype.itemsize for x in self.results if x not in outputs)
         return (parts - 2 * kept) / (1 + max(map(self.passes.__getitem__, self.roles), default=0))
 
-    def strip_length(self, budget: int) -> int | None:
+    def strip_length(self, budget: int, shortest: int) -> int | None:
         """The length at which a strip holds about `budget` bytes, or more if that repeats too much; or None."""
         extent, (parts, repeated) = self.cut.extent, self.work()
-        least = max(extent * repeated / (MOST_REPEATED * parts + 1), SHORTEST_STRIP)
+        least = max(extent * repeated / (MOST_REPEATED * parts + 1), shortest)
         wanted = max(extent * budget / self.held, least)
         if wanted > extent / FEWEST_STRIPS:
             return None
         # A last, shorter strip needs code of its own.
-        near = range(math.ceil(max(wanted / 2, least / 1.5)), min(int(2 * wanted), extent // FEWEST_STRIPS) + 1)
+        near = range(
+            math.ceil(max(wanted / 2, least / 1.5, shortest)), min(int(2 * wanted), extent // FEWEST_STRIPS) + 1
+        )
         return min(near, key=lambda n: (extent % n > 0, n % VECTOR > 0, abs(math.log(n / wanted))), default=None)
 
 

@@ -4,19 +4,14 @@ import collections
 import sys
 from pathlib import Path
 
-import autodiff.ops  # noqa: F401  (It adds the solvers and its own ops to the table.)
+import autodiff.ops  # noqa: F401  (It adds the solvers to the table.)
 import gradients
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 HEAD = """# Supported functions
 
-This page is generated from the table by `tools/write_op_reference.py`. Each differentiable entry is held against finite
-differences by the property tests and by `gradient-check --ops`.
-
-A Python function of NumPy, SciPy or another library that is not listed is followed into its source, and works if what
-it calls does: most of `numpy.polynomial`, `scipy.stats`, `scipy.signal` and `scipy.interpolate` goes that way.
-[Sparse matrices](scipy.md), operators, indexing, item assignment and array methods need no entry.
-[Limits](limits.md) lists what does not work.
+`tools/write_op_reference.py` writes this page. Other Python functions are followed into their source, and work if what
+they call does. Operators, indexing, array methods and [sparse matrices](scipy.md) need no entry.
 """
 
 
@@ -40,6 +35,7 @@ def render():
         for module, name in names_of(entry) if entry.kind not in ("registered", "internal") else ():
             listed[module][entry.kind == "discrete"].add(name)
     sections = [HEAD]
+    del listed["autodiff.ops"]  # The API page has these.
     for module, groups in sorted(listed.items()):
         sections.append(f"## `{module}`\n")
         labels = "", "Without a gradient: "

@@ -9,15 +9,18 @@ watched on its own, so that a small one cannot hide beside a large term.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from autodiff.graph.flow import downstream
+from autodiff.graph.control.scan import scan
+from autodiff.graph.flow import around_loop, downstream, outputs_reached
 from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node
+from autodiff.graph.stage import stage_function
 from autodiff.solvers.rewrites import without_branches
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import getitem
@@ -67,6 +70,8 @@ def _is_switch(node: Node) -> bool:
 
 def _is_feature(node: Node, varying: set[Node]) -> bool:
     op = _op_of(node)
+    if op is scan:
+        return False
     if node.dtype is None or _is_switch(node) or node.dtype.kind not in "fc" and node.op is not output:
         return False
     if op.name == "power" and node.inputs[1].op is constant:
@@ -83,36 +88,63 @@ def flat(parts: Sequence[Array]) -> Array:
 
 
 class Features:
-    """Of a graph that is followed along its first `along` inputs, and differentiated in the `moving` ones."""
+    """Of a graph that is followed `along` some inputs, and differentiated in the `moving` ones.
 
-    def __init__(self, graph: Function, along: int, moving: Sequence[bool]) -> None:
+    Those within a `scan` are had for every pass, as further rows of its results.
+    """
+
+    def __init__(self, graph: Function, along: Sequence[bool], moving: Sequence[bool]) -> None:
         graph = without_branches(graph)
-        varying, moved = downstream(graph, graph.inputs[:along]), downstream(graph, compress(graph.inputs, moving))
+        varying, moved = (downstream(graph, compress(graph.inputs, flags)) for flags in (along, moving))
         nodes = [node for node in graph.nodes if node in varying and node.dtype is not None and node.size]
-        self._inputs, self._switches = graph.inputs, list(filter(_is_switch, nodes))
-        self._features = [node for node in nodes if node in moved and _is_feature(node, varying)]
-        self.count = sum(node.size * (1 + is_complex(node)) for node in self._features)
+        self._graph, self._switches = graph, list(filter(_is_switch, nodes))
+        # What has no slope to explain its changes is no feature, such as the iterates of a solver within.
+        watched = moved & downstream(graph, compress(graph.inputs, along), smooth=True)
+        self._features = [node for node in nodes if node in watched and _is_feature(node, varying)]
+        self._loops = {
+            node: Features(node.params["body"], _in_body(node, varying), _in_body(node, moved))
+            for node in graph.nodes
+            if node.op is scan and node in varying and node.params["length"]
+        }
+        self.count: int = sum(node.size * (1 + is_complex(node)) for node in self._features)
         # For each entry of the outcomes: whether its place may move, and whether it has a level.
         sizes = [node.size for node in self._switches]
-        self.moves = np.repeat([node in moved for node in self._switches], sizes)
-        self.has_level = np.repeat([node.op.name in _SWITCHES for node in self._switches], sizes)
+        self.moves: np.ndarray = np.repeat([node in moved for node in self._switches], sizes)
+        self.has_level: np.ndarray = np.repeat([node.op.name in _SWITCHES for node in self._switches], sizes)
+        for node, inner in self._loops.items():
+            self.count += inner.count * node.params["length"]
+            self.moves = np.append(self.moves, np.tile(inner.moves, node.params["length"]))
+            self.has_level = np.append(self.has_level, np.tile(inner.has_level, node.params["length"]))
 
     def _values(self, nodes: Sequence[Node], inputs: Sequence[Any]) -> list[Any]:
-        return replay(Function(self._inputs, nodes), inputs)
+        return replay(Function(self._graph.inputs, nodes), inputs)
+
+    def _of_passes(self, loop: Node, read: Callable[..., Array], inputs: Sequence[Any]) -> Array:
+        graph = self._loops[loop]._graph
+        body, _ = stage_function(lambda *values: [*replay(graph, values), read(*values)], graph.inputs)
+        return scan(*self._values(loop.inputs, inputs), **loop.params | {"body": body})[-1]
 
     def features(self, *inputs: Any) -> Array:
-        return flat(self._values(self._features, inputs))
+        inner = [self._of_passes(loop, x.features, inputs) for loop, x in self._loops.items() if x.count]
+        return flat([*self._values(self._features, inputs), *inner])
 
-    def _switch_parts(self, part: int, inputs: Sequence[Any]) -> Array:
+    def _switch_parts(self, part: int, *inputs: Any) -> Array:
         values, found = iter(self._values([x for node in self._switches for x in (node, *node.inputs)], inputs)), []
         for node in self._switches:
             out, *operands = (next(values) for _ in range(1 + len(node.inputs)))
             switch = _SWITCHES.get(node.op.name, lambda out, *operands: (out, np.zeros(out.shape)))
             found.append(np.broadcast_to(switch(out, *operands)[part], node.shape))
-        return flat(found)
+        loops = [(loop, partial(x._switch_parts, part)) for loop, x in self._loops.items() if len(x.moves)]
+        return flat([*found, *[self._of_passes(loop, read, inputs) for loop, read in loops]])
 
     def outcomes(self, *inputs: Any) -> Array:
-        return self._switch_parts(0, inputs)
+        return self._switch_parts(0, *inputs)
 
     def levels(self, *inputs: Any) -> Array:
-        return self._switch_parts(1, inputs)
+        return self._switch_parts(1, *inputs)
+
+
+def _in_body(loop: Node, reached: set[Node]) -> list[bool]:
+    """Which inputs of a loop's body depend on the `reached` operands in some pass."""
+    flags = [x in reached for x in loop.inputs]
+    return around_loop(flags, loop.params["carries"], partial(outputs_reached, loop.params["body"]))

@@ -193,6 +193,10 @@ def staged(
     function: Callable[..., Sequence[Array]], specs: Sequence[Spec], required: bool
 ) -> tuple[Function, list[Any]] | None:
     """As `graph_of`. If the graph is `required` and there is none, the call is declined."""
+    if (tracing := active.get()) is not None:
+        from autodiff.solvers.regions import graph_in_trace  # It brings the tracer with it.
+
+        return graph_in_trace(tracing, function, specs)
     found = graph_of(function, specs, root_tensors(reachable(function)))
     if found is None and required:
         raise Declined(f"gives a solver a callback that {_NEEDS_NUMBERS}, or calls another solver")

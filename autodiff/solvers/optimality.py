@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.solvers.attached import provided
-from autodiff.solvers.implicit import LARGEST_DENSE, solution, zero_of
+from autodiff.solvers.implicit import LARGEST_DENSE, zero_of
 from autodiff.solvers.kernels import Closer, Kernel
 from autodiff.solvers.slopes import Linearized, gradient
 from gradients import Op, Spec
@@ -108,12 +108,24 @@ def itself(x: Array) -> Array:
     return x
 
 
+def _gradient_kernel(
+    closer: Closer, objective: Callable[..., Array], x: Array, extras: Sequence[Any]
+) -> tuple[Kernel, list[Any]]:
+    """For `x` as a vector of doubles, and the values to pass after it. The objective's own graph is made first."""
+    flat = Spec((x.size,), np.dtype(float))
+    cost, closed_over = closer.close(
+        lambda z, *values: objective(cast(z, x.dtype).reshape(x.shape), *values), [flat, *extras]
+    )
+    values = [*extras, *closed_over]
+    return cost.derived("gradient", lambda z, *own: gradient(lambda y: cost(y, *own), z), [flat, *values]), values
+
+
 def _within_many_bounds(
     closer: Closer, solver: str, objective: Callable[..., Array], x: Array, slack: Any, bounds: Constraint, extras: Any
 ) -> Array:
     """With no dense Hessian. An unknown is held if it is near a bound and pressed against it."""
-    kernel, closed_over = closer.close(lambda z, *values: gradient(lambda y: objective(y, *values), z), [x, *extras])
-    point, lower, upper, *constants = map(stop_gradient, [x, bounds.lower, bounds.upper, *extras, *closed_over])
+    kernel, values = _gradient_kernel(closer, objective, x, extras)
+    point, lower, upper, *constants = map(stop_gradient, [x, bounds.lower, bounds.upper, *values])
     slope, sizes = kernel(point, *constants), np.abs(point) + np.max(np.abs(point))
     call = Linearized(lambda z: kernel(z, *constants), [point], [True])
     # The slope that would move an unknown by about its own size. Random signs keep the neighbours from cancelling.
@@ -127,7 +139,7 @@ def _within_many_bounds(
         return where(is_held, z - limit, kernel(z, *values))
 
     limit = where(is_low, bounds.lower, where(is_held, bounds.upper, 0))
-    operands = [is_held, limit, *extras, *closed_over]
+    operands = [is_held, limit, *values]
     found = zero_of(Kernel(conditions, kernel.lasting), x, operands, slack, solver, False)
     is_inside = np.minimum(point - lower, upper - point) > TOUCHING * sizes
     return away_from_kinks(
@@ -146,14 +158,13 @@ def minimum(
 ) -> Array:
     """`x`, as the minimum of `objective(x, *extras)` under `constraints`. All may close over tensors."""
     if not constraints:
-        return solution(
-            closer, solver, lambda z, *values: gradient(lambda y: objective(y, *values), z), x, slack, extras
-        )
+        kernel, values = _gradient_kernel(closer, objective, x, extras)
+        found = zero_of(kernel, cast(x, np.float64).reshape(-1), values, slack, solver, False)
+        return cast(found, x.dtype).reshape(x.shape)
     if x.size > LARGEST_DENSE and len(constraints) == 1 and constraints[0].function is itself:
         return _within_many_bounds(closer, solver, objective, x, slack, constraints[0], extras)
     shape, size = x.shape, x.size
     layout = [(part.function, 2 + len(part.data)) for part in constraints]
-    counts: list[int] = []
 
     def rows(z: Array, *values: Any) -> Array:
         z, start, parts = z.reshape(shape), len(extras), []
@@ -162,7 +173,6 @@ def minimum(
             c = function(z, *data).reshape(-1)
             parts.append([np.broadcast_to(cast(y, np.float64).reshape(-1), c.shape) for y in (c, lower, upper)])
             start += length
-        counts.append(sum(len(part[0]) for part in parts))
         cost = cast(objective(z, *values[: len(extras)]), np.float64).reshape(1)
         return np.concatenate([cost, *[y for column in zip(*parts) for y in column]])
 
@@ -170,9 +180,8 @@ def minimum(
     values = [*extras, *[y for part in constraints for y in (part.lower, part.upper, *part.data)]]
     problem, closed_over = closer.close(rows, [flat, *values])
     values += closed_over
-    if not counts:
-        problem(flat, *values)
-    side, multipliers, is_strict = active_set(flat, *values, problem=problem, count=counts[0])
+    count = (problem.graph.outputs[0] if problem.graph else problem(flat, *values)).size // 3
+    side, multipliers, is_strict = active_set(flat, *values, problem=problem, count=count)
 
     def conditions(z: Array, side: Array, *values: Any) -> Array:
         slope, (c, lower, upper) = _stationarity(lambda y: problem(y, *values), z[:size], z[size:])

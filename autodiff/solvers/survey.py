@@ -6,7 +6,6 @@ is refined until each edge is resolved. At a true jump the peak is a delta funct
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +18,8 @@ from autodiff.solvers.machine import scans
 from autodiff.solvers.machine.frames import Frame, Frames
 from autodiff.solvers.machine.paths import Path
 from autodiff.solvers.machine.records import FAILED
-from autodiff.solvers.slopes import Linearized, in_directions
+from autodiff.solvers.places import Gap, Places
+from autodiff.solvers.slopes import Linearized
 from gradients import Error, Spec
 from gradients.op import Flags
 from gradients.traced import Array
@@ -71,7 +71,8 @@ class Survey:
         self.function, self.size, self.needed, self.solver = function, size, needed, solver
         self.y = Spec((max(state, 1),), np.dtype(float))
         self.likes = likes
-        self.features = function.graph and Features(function.graph, 2, [False, state > 0, *needed])
+        self.features = function.graph and Features(function.graph, [True, True], [False, state > 0, *needed])
+        self.places = Places(function, self.features, needed, state > 0, solver)
         count = self.features.count if self.features else size
         self._functions = self._scanners(lambda: function, size)
         self._slopes = self._scanners(self._with_slopes, 2 * count, True) if count else None
@@ -113,98 +114,49 @@ class Survey:
                 halves = np.append(np.stack([mesh[:-1], mesh[:-1] + np.diff(mesh) / 2], 1), mesh[-1])
                 gaps = _widened(self._listed(frame, "find_switches", path, halves, 2), mesh, sign)
             stops = _merged(mesh, gaps, sign)
-        if self._slopes:
-            with self._slopes.lend(values) as frame:
-                is_outside = np.searchsorted(sign * gaps.ravel(), sign * stops, "right") % 2 == 0
-                frame.borrow(frame.solver, rows=is_outside.astype(np.int64))
-                frame.solver.tolerance = _UNSEEN if self.features else _UNSEEN_WITHOUT_GRAPH
-                found = self._listed(frame, "refine", path, stops, 3)
-            if len(found):
-                gaps = _widened(found[found[:, 2] > 0, :2], mesh, sign, gaps)
-                stops = _merged(stops, np.append(found[:, 1], gaps), sign)
-        if not len(gaps):
-            return stops, []
-        is_inside = np.searchsorted(sign * gaps.ravel(), sign * stops, "right") % 2 == 1
-        stops = _merged(stops[~is_inside], np.append(gaps, mesh), sign)
-        return stops, self._jumps(path, mesh, gaps, values)
+        found = self._refined(path, stops, gaps, values)
+        if found[:, 2].any():  # The many splits that led up to those jumps are not needed once they are known.
+            gaps = _widened(found[found[:, 2] > 0, :2], mesh, sign, gaps)
+            found = self._refined(path, stops := _merged(mesh, gaps, sign), gaps, values)
+        if len(found):
+            stops = _merged(stops, found[:, 1], sign)
+        return stops, self._jumps(path, mesh, gaps, values) if len(gaps) else []
+
+    def _refined(self, path: Path | None, stops: np.ndarray, gaps: np.ndarray, values: Sequence[Any]) -> np.ndarray:
+        """What `scans.refine` finds outside the gaps."""
+        if not self._slopes:
+            return np.empty((0, 3))
+        sign, rows = np.sign(stops[-1] - stops[0]), np.ones(len(stops), np.int64)
+        if len(gaps):
+            rows -= np.searchsorted(sign * gaps.ravel(), sign * stops, "right") % 2
+        with self._slopes.lend(values) as frame:
+            frame.borrow(frame.solver, rows=rows)
+            frame.solver.tolerance = _UNSEEN if self.features else _UNSEEN_WITHOUT_GRAPH
+            return self._listed(frame, "refine", path, stops, 3)
 
     def _sample(self, frames: Frames[Scanner], path: Path | None, times: np.ndarray, values: Sequence[Any]) -> Any:
         with frames.lend(values) as frame:
             return frame.fill("sample", path, times.ravel(), times.size).reshape(*times.shape, -1)
 
     def _jumps(self, path: Path | None, mesh: np.ndarray, gaps: np.ndarray, values: Sequence[Any]) -> list[Jump]:
-        """A gap holds a jump if the function changes far more across it than across as much on either side."""
+        """A gap holds a jump if the function changes across it by much more than its slopes on either side allow."""
         width, (low, high) = gaps[:, 1:] - gaps[:, :1], sorted(mesh[[0, -1]])
-        around = np.clip(np.hstack([gaps[:, :1] - width, gaps, gaps[:, 1:] + width]), low, high)
+        around = np.clip(np.hstack([gaps[:, :1] - width * [2, 1], gaps, gaps[:, 1:] + width * [1, 2]]), low, high)
         samples = self._sample(self._functions, path, around, values)
-        left, change, right = np.abs(np.diff(samples, axis=1)).swapaxes(0, 1)
+        changes = np.diff(samples, axis=1) * (width / np.diff(around))[..., None]  # NaN beyond an end.
+        most, least = (f.reduce(changes[:, [0, 1, 3, 4]], axis=1) for f in (np.fmax, np.fmin))
+        drops = (most + least) / 2 - changes[:, 2]
         typical = np.abs(self._sample(self._functions, path, mesh[:-1] + np.diff(mesh) / 2, values))
-        noise = 1e-11 * np.median(typical, axis=0) + 1e-13 * np.abs(samples[:, 1])
-        has_jumped = change > 100 * (left + right) + noise
-        found = (
-            self._jump(path, gaps[at], samples[at, 1:3], has_jumped[at], values)
-            for at in np.flatnonzero(has_jumped.any(axis=1))
-        )
-        return [jump for jump in found if jump]
-
-    def _jump(self, path: Path | None, gap: np.ndarray, sides: np.ndarray, jumped: np.ndarray, values: Any) -> Any:
-        states = [path.at(t) if path else np.zeros(1) for t in gap]
-        flipped = np.zeros(0, int)
-        if self.features and self._outcomes:
-            flipped = np.flatnonzero(np.diff(self._sample(self._outcomes, path, gap, values), axis=0)[0])
-            if len(flipped) and not self.features.moves[flipped].any():
-                return None
-        if not (self.features and len(flipped) and self.features.has_level[flipped[0]]):
-            return self._require_fixed(gap, states, sides, jumped, values, moves_with_state=path is not None)
-        places = [self._place(at, gap, states, sides if path else 0 * sides[:, :1], values) for at in flipped]
-        first, *others = [place for at, place in enumerate(places) if place is not None or at == 0]
-        if first is None or not all(np.allclose(first, other, 1e-6, 1e-9 * np.abs(first).max()) for other in others):
-            raise self._refusal(gap, "where two switches meet, or along which the solution slides", "move one a little")
-        return Jump(gap[0], np.where(jumped, sides[0] - sides[1], 0), *np.split(first, [self.y.size]))
-
-    def _place(self, switch: int, gap: np.ndarray, states: list[Any], rates: np.ndarray, values: Any) -> Any:
-        """The slopes of the time at which a switch flips, or None if its level does not simply pass through."""
-        assert self.features
-        features, weights = self.features, np.zeros(len(self.features.moves))
-        weights[switch] = 1
-
-        def build(t: Array, y: Array, weights: Array, *values: Any) -> Array:
-            call = Linearized(features.levels, [t, y, *values], [True, True, *self.needed])
-            return np.concatenate(
-                [np.sum(np.where(weights != 0, call.value, 0))[None], in_directions(call.pull(weights))]
-            )
-
-        kernel = self.function.derived(("levels", self.needed), build, [_TIME, self.y, weights, *self.likes])
-        before, after = (kernel.plain(t, y, weights, *values) for t, y in zip(gap, states))
-        slopes = before[2:]
-        arriving, leaving = before[1] + rates @ slopes[: self.y.size]
-        # A level that leaps was moved by an earlier switch. The path's own slope is somewhere near the two rates.
-        is_leap = abs(after[0] - before[0]) > 1e4 * (abs(arriving) + abs(leaving)) * abs(gap[1] - gap[0])
-        is_turned_back = arriving * leaving < -1e-6 * arriving**2
-        return None if is_leap or is_turned_back or not arriving else -slopes / arriving
-
-    def _require_fixed(
-        self, gap: Any, states: Any, sides: Any, jumped: Any, values: Any, moves_with_state: bool
-    ) -> None:
-        """With no level to say how a jump moves, it must still be in its gap when each value has changed a little."""
-        rng, size = np.random.default_rng(0), np.abs(sides[0] - sides[1])[jumped]
-        moving = [moves_with_state, *self.needed]
-        for at, floor in itertools.product(np.flatnonzero(moving), (0, 1e3 * abs(gap[1] - gap[0]))):
-            x, found = [states[0], *values][at], []
-            shift = np.maximum(1e-4 * np.where(x == 0, 1, np.abs(x)), floor) * rng.uniform(0.5, 1, x.shape)
-            for t, y in zip(gap, states):
-                operands = [y, *values]
-                operands[at] = (operands[at] + shift).astype(x.dtype)[()]
-                found.append(np.array(self.function.plain(t, *operands)))
-            if np.any(np.abs(found[0] - found[1])[jumped] < 1e-3 * size):
-                raise self._refusal(gap, "that no comparison marks", "write the jump with a comparison, in np.where")
-
-    def _refusal(self, gap: np.ndarray, which: str, fix: str) -> Error:
-        return Error(
-            f"The function given to {self.solver} jumps at {gap[0]:.6g}, a moving place {which}. "
-            "The derivative cannot be resolved there.",
-            f"{fix}, or split the interval there.",
-        )
+        noise = 1e-13 * (np.median(typical, axis=0) + np.abs(samples[:, 2]))
+        drops = np.where(np.abs(drops) > 30 * (most - least) + noise, drops, 0)
+        found = []
+        for at in np.flatnonzero(drops.any(axis=1)):
+            states = [path.at(t) if path else np.zeros(1) for t in gaps[at]]
+            gap = Gap(gaps[at], states, samples[at, 2:4] if path else np.zeros((2, 1)), drops[at], values)
+            flips = np.diff(self._sample(self._outcomes, path, gaps[at], values), axis=0)[0] if self._outcomes else ()
+            if (slopes := self.places.slopes(gap, np.flatnonzero(flips))) is not None:
+                found.append(Jump(gaps[at, 0], drops[at], *np.split(slopes, [self.y.size])))
+        return found
 
 
 def _merged(stops: np.ndarray, more: np.ndarray, sign: float) -> np.ndarray:

@@ -17,7 +17,26 @@ def infused(stop, end=2.0):
     return (1 - np.exp(-stop)) * np.exp(stop - end)
 
 
+def arctan_integral(x):
+    return x * np.arctan(1 / x) + np.log1p(x * x) / 2
+
+
+def in_a_loop(p):
+    def rates(t, y):
+        total = 0.0
+        for k in range(40):
+            if t < p[0] + k * p[1] / 40:
+                total += 1
+        return [total]
+
+    return final(rates, **TIGHT)
+
+
 ODES = {
+    "by an index": (
+        lambda p: final(lambda t, y: [np.array([1.0, 5, 2])[int(t / p[0])]], **TIGHT),
+        lambda p: 6 * p[0] + 2 * (2 - 2 * p[0]),
+    ),
     "branch": (
         lambda p: integrate.odeint(lambda y, t: p[1] - y if t < p[0] else -y, 0, [0, 2], **TIGHT)[-1, 0],
         lambda p: p[1] * infused(p[0]),
@@ -57,6 +76,14 @@ INTEGRALS = {
         lambda p: integrate.quad(lambda t: 1.0 * (t < p[0]) + 1e4 * p[1] * np.cos(t), 0, 1)[0] - 1e4 * p[1] * np.sin(1),
         lambda p: p[0],
     ),
+    "beside a steep slope": (
+        lambda p: integrate.quad(lambda t: 1.0 * (t < p[0]) + 1e8 * (t - 0.5), 0, 1, epsabs=1e-5)[0],
+        lambda p: p[0],
+    ),
+    "with no comparison": (
+        lambda p: integrate.quad(lambda t: np.arctan(1 / (t - p[0] * p[1])), 0, 1)[0],
+        lambda p: arctan_integral(1 - p[0] * p[1]) - arctan_integral(-p[0] * p[1]),
+    ),
     "stairs": (lambda p: integrate.quad(lambda t: np.floor(t / p[0]), 0, 2, limit=200)[0], lambda p: 4 - 3 * p[0]),
     "infinite": (
         lambda p: integrate.quad(lambda t: np.exp(-p[1] * t) * (t > 9 * p[0]), 0, np.inf)[0],
@@ -69,6 +96,11 @@ INTEGRALS = {
 @pytest.mark.parametrize("case", [*ODES.values(), *INTEGRALS.values()], ids=[*ODES, *INTEGRALS])
 def test_a_jump_that_moves_has_its_derivative(case, check):
     check(*case, [0.7, 0.9], 1e-5, second=False)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_switches_within_a_native_loop():
+    np.testing.assert_allclose(ad.jit(ad.grad(in_a_loop))(np.array([0.7, 0.9])), [40, 19.5], rtol=1e-7)
 
 
 def test_a_kink_that_moves_has_a_second_derivative(check):

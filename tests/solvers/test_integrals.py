@@ -72,7 +72,6 @@ def test_a_spline_in_the_closure(check):
 
 
 FAILURES = {
-    "unmarked jump": (lambda p: integrate.quad(lambda x: np.arctan(1 / (x - p)), 0, 1)[0], "jumps"),
     "curvature of a jump": (ad.grad(lambda p: integrate.quad(lambda t: t * (t < p), 0, 2)[0]), "jumps"),
     "weighted jump": (lambda p: integrate.quad(lambda t: 1.0 * (t < p), 0, 2, weight="cos", wvar=1)[0], "converge"),
     "divergent": (lambda p: integrate.quad(lambda t: p / t**2, 0, 1)[0], "converge"),

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import integrate, optimize
 
 import autodiff as ad
 
@@ -130,3 +130,14 @@ def test_nnls_at_a_kink_or_with_no_unique_solution_is_refused():
     for a, b in ([np.eye(2), [1.0, 0.0]], [np.ones((2, 2)), [1.0, 2.0]]):
         with pytest.raises(ad.Error, match="no derivative"):
             ad.grad(lambda b, a=a: optimize.nnls(a, b)[0][0])(np.array(b))
+
+
+def test_an_objective_that_branches_and_solves_an_ode_is_compiled(check):
+    def f(p):
+        def misfit(rate):
+            end = integrate.solve_ivp(lambda t, y: -rate * y, (0, p[0]), [1.0], rtol=1e-9, atol=1e-11).y[0, -1]
+            return (end - p[1]) ** 2 if rate > 0 else 1 - rate
+
+        return optimize.minimize_scalar(misfit, (0.05, 0.3)).x
+
+    check(f, lambda p: -np.log(p[1]) / p[0], [2.0, 0.7], 1e-5, second=False)

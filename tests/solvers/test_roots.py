@@ -56,7 +56,7 @@ def test_a_callback_that_branches_is_compiled(check):
     check(f, cube_root, [2.0, 0.7])
 
 
-def test_a_callback_that_loops_on_its_argument_runs_on_the_tape(check):
+def test_a_callback_that_loops_on_its_argument(check):
     def f(p):
         view = p[1:]
 
@@ -69,7 +69,7 @@ def test_a_callback_that_loops_on_its_argument_runs_on_the_tape(check):
 
         return optimize.brentq(residual, 0.1, 3)
 
-    check(f, lambda p: np.log(p[0]) / p[1], [2.0, 0.7], compiled=False)
+    check(f, lambda p: np.log(p[0]) / p[1], [2.0, 0.7])
 
 
 def test_a_closure_that_changes_after_the_call():
@@ -149,7 +149,7 @@ def test_a_solver_within_a_solver(check):
     def f(p):
         return optimize.brentq(lambda x: optimize.brentq(lambda y: y**3 - x * p[1], 0, 9) - p[0], 0.1, 30)
 
-    check(f, lambda p: p[0] ** 3 / p[1], [2.0, 0.7], compiled=False)
+    check(f, lambda p: p[0] ** 3 / p[1], [2.0, 0.7])
 
 
 @pytest.mark.parametrize("finish", [lambda f: f, ad.jit], ids=["eager", "jit"])

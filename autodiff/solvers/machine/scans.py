@@ -32,7 +32,8 @@ _NODES = (1 + np.concatenate([_FINE[0], _COARSE[0]])) / 2
 ROWS = len(_NODES) + 3
 
 _NOISE = 1e-10
-_MOST_FAILURES = 8
+# A feature that fails so often in one interval is noise. An edge takes about 150 failures, and a jump counts 100 more.
+_MOST_FAILURES, _JUMP_FAILURES = 2000, 100
 _NARROWEST = 1e-12
 _MOST_PIECES = 2000
 
@@ -107,8 +108,8 @@ def evaluate_with_slope(solver: View, t: IrValue, out: Vector) -> None:
     evaluate(solver, t, out)
 
 
-def _is_explained(solver: View, rows: list[Vector], failures: Vector, counts: IrValue) -> IrValue:
-    """Whether each feature changed by the integral of its slope. If that `counts`, one that did not is marked."""
+def _is_explained(solver: View, rows: list[Vector], failures: Vector, is_narrow: IrValue) -> IrValue:
+    """Whether each feature changed by the integral of its slope. Those that did not are counted."""
     function, size, length = solver.function, solver.size, solver.end - solver.t
     explained = IrVariable(size >= 0)
     with function.loop(0, size) as at:
@@ -117,7 +118,7 @@ def _is_explained(solver: View, rows: list[Vector], failures: Vector, counts: Ir
         allowed = sum(map(abs, terms[1:]), abs(terms[0])) * solver.tolerance + solver.peaks[at] * _NOISE
         with function.when((gap > allowed) & (failures[at] < _MOST_FAILURES)):
             explained.set(size < 0)
-            failures[at] += where(counts, gap.like(1), 0)
+            failures[at] += where(is_narrow, gap.like(_JUMP_FAILURES), 1)
     return explained.get()
 
 

@@ -88,7 +88,7 @@ class Callback:
         handles = [wrap(x.copy() if type(x) is np.ndarray else x) for x in values]
         if active.get() is None:
             return capture.call(self.function, *handles, *self.args, **self.kwargs)
-        with once.standing_for_many((self.function, self.args, self.kwargs)) as block:
+        with once.standing_for_many(None) as block:  # What it may change is for `regions` to say.
             result = capture.call(self.function, *handles, *self.args, **self.kwargs)
         if block.stop is not None:
             raise Declined(f"has a solver's function that {block.stop.description}", block.stop.site, passing=True)

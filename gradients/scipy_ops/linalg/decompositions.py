@@ -123,7 +123,8 @@ def eigvalsh(a: Array, b: Array | None = None, *, driver: str | None = None, **o
 
 def _sample_tridiagonal(f: Any, draw: Any) -> Any:
     d, e = draw.array(4, 0, 1) + np.arange(0, 8, 2, dtype=np.float32), draw.array(3, 0.5, 1)
-    return f(d, e), f(d, e, select="i", select_range=(0, 1))
+    found = f(d, e), f(d, e, select="i", select_range=(0, 1))
+    return [(part[0], part[1] ** 2) if isinstance(part, tuple) else part for part in found]  # Signs are arbitrary.
 
 
 _SELECTIONS = {"a": "a", "all": "a", 0: "a", "v": "v", "value": "v", 1: "v", "i": "i", "index": "i", 2: "i"}

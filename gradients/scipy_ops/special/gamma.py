@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import special
 from scipy.special import digamma, gamma, gammaln
 
@@ -138,8 +139,9 @@ def _refuse_exact(name: str, exact: bool) -> None:
 )
 def comb(N: Array, k: Array, *, exact: bool = False, repetition: bool = False) -> Array:
     _refuse_exact("comb", exact)
-    if repetition:
+    if repetition and np.lib.NumpyVersion(scipy.__version__) >= "1.17.0":
         return where((k == 0) & (N >= 0), 1.0, special.binom(N + k - 1, k))
+    N = N + k - 1 if repetition else N
     return where((k <= N) & (N >= 0) & (k >= 0), special.binom(N, k), 0.0)
 
 

@@ -105,7 +105,8 @@ def cdf(
     size = len(cov)
     limits = np.broadcast_arrays(np.full(size, -np.inf) if lower_limit is None else lower_limit, x)
     lower, upper = (cast(limit - mean, float).reshape(-1, size) for limit in limits)
-    symmetric = mirrored(cast(cov, float), lower=size != 2)  # The triangle that SciPy reads.
+    # The triangle that SciPy reads. The upper one in two dimensions came with `rng`, in 1.16.
+    symmetric = mirrored(cast(cov, float), lower=size != 2 or not rng)
     if size <= 2:
         found = _probability(lower, upper, symmetric)
     else:  # The value takes the same numbers from the user's generator as the plain call.

@@ -10,6 +10,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy
 
 import gradients
 
@@ -43,6 +44,10 @@ KNOWN = {
         r"(qr_multiply|splint|integral|__call__) a batch",
     ),
 }
+if np.lib.NumpyVersion(scipy.__version__) < "1.16.0":
+    KNOWN["SciPy 1.15 makes a real root complex, and the sign of an infinite sum NaN"] = (
+        r"sqrtm|logsumexp .*infinity",
+    )
 _IS_KNOWN = re.compile("|".join(pattern for patterns in KNOWN.values() for pattern in patterns))
 
 

@@ -90,7 +90,7 @@ def _parameters(function):
             break
         positional[p.name] = p
     named = {p.name: p.default for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    return positional, named | dict.fromkeys(_UNLISTED.get(function.__name__, ()))
+    return positional, named | dict.fromkeys(_UNLISTED.get(getattr(function, "__name__", ""), ()))
 
 
 def with_options(call):

@@ -46,7 +46,7 @@ def truth(x: object) -> bool:
         return bool(answer)
     if method is None and is_followed(special(type(x), "__len__")):
         return length(x) > 0
-    if type(x) not in (list, tuple, dict):
+    if not isinstance(x, (list, tuple, dict, set)) and (method or special(type(x), "__len__")):
         _expose(x)
     return bool(aliases.current(x))
 

@@ -119,6 +119,7 @@ def route(function: Any, observer: Observer | None = None) -> Run:
             if treatment is DIRECT:
                 method = OVERRIDES.get(id(function.__func__))
                 run = function if method is None else MethodType(method, function.__self__)
+                run = Transparent(run) if type(method) is Transparent else run
             elif treatment is STANDARD:
                 before_write()
                 run = function

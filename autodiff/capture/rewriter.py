@@ -17,6 +17,7 @@ from autodiff.capture.dialect import Spelled
 from autodiff.capture.flags import identity_with_boolean
 from autodiff.capture.observer import DELETED, Use
 from autodiff.capture.resumable import Lines, Machine
+from autodiff.capture.rotation import rotated
 
 HOOK_STACK = 5  # The most slots that a hook and its arguments take.
 
@@ -36,6 +37,7 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
     items: list[Any] = list(program)
     if observed:
         items = [x for item in items for x in (dialect.spelled_out(item) if isinstance(item, Instr) else [item])]
+        items = rotated(items) if dialect.VERSION >= (3, 14) else items
     callables = dialect.find_callables(items)
     machine = Machine.of(code, items) if observed else None
     spliced: list[Any] = []

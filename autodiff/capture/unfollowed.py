@@ -39,6 +39,8 @@ _FIXES = {  # By how the callable's name begins, for those that no rule would he
 def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], found: int) -> Any:
     """Call a function of the table, whose arguments have the flags `found`."""
     function = entry.function
+    if not found & TRACED and (kwargs.get("dtype") is object or args[1:2] and args[1] is object):
+        return call_compiled(function, args, kwargs)  # An array of objects may be ragged.
     always = entry.always and (entry.kind != "registered" or found & OPAQUE)
     if not (found & TRACED or always) and (found & HOLDER or _needs_real_arrays(entry, kwargs, found)):
         return call_compiled(function, args, kwargs)

@@ -47,6 +47,8 @@ def call_entry(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run `entry` with the arguments of its function, `out=` and a ufunc's keywords included."""
     if kwargs:
         kwargs = {name: x for name, x in kwargs.items() if x is not np._NoValue}  # type: ignore[attr-defined]
+        if type(kwargs.get("dtype")) is type(np.dtype):  # A class of dtypes, which `np.dtype` would take for `object`.
+            kwargs["dtype"] = kwargs["dtype"].type
         if kwargs.get("out") is Ellipsis:  # No `out`, but an array even where the result is a scalar.
             return asarray(call_entry(entry, args, {**kwargs, "out": None}))
     if type(entry.function) is np.ufunc and (kwargs or len(args) > entry.function.nin):
@@ -103,7 +105,7 @@ def _call_ufunc(
     count = entry.function.nin
     inputs, outs = args[:count], args[count:] or (out if isinstance(out, tuple) else (out,))
     if dtype is not None:
-        dtype = np.dtype(dtype.type if type(dtype) is type(np.dtype) else dtype)  # It may be a class of dtypes.
+        dtype = np.dtype(dtype)
         if dtype.hasobject:
             raise _unsupported(entry, "got dtype=object")
         inputs = _cast_for_result(entry.function, list(map(as_operand, inputs)), dtype, casting)

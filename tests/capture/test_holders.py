@@ -209,3 +209,19 @@ def test_an_old_holder_is_written_to(agrees, holder):
 
 def test_a_sparse_matrix_gives_its_sums_as_a_vector(agrees):
     agrees(lambda x: library("scipy.sparse").csr_matrix(np.outer(x, x)).sum(axis=1).A1 @ DATA)
+
+
+class Pair(np.ndarray):
+    def __new__(cls, values):
+        return super().__new__(cls, values.shape, float, values)
+
+    def gap(self):
+        return self[1] - self[0]
+
+
+def test_a_subclass_is_made_on_a_buffer(agrees):
+    agrees(lambda x: Pair(x[:2] ** 2).gap() + Pair(np.ones(2)).gap())
+
+
+def test_a_ufunc_calls_the_method_of_an_object(agrees):
+    agrees(lambda x: np.conj(library("scipy.sparse").csr_matrix(np.outer(x, x) * 1j)).toarray().imag.sum())

@@ -60,6 +60,10 @@ def call_with_objects(function: Run, args: Arguments, kwargs: Keywords, found: i
     ufunc = function if type(function) is np.ufunc else getattr(function, "__self__", None)
     if type(ufunc) is np.ufunc and found & HOLDER:
         return _call_ufunc(ufunc, "__call__" if ufunc is function else function.__name__, args, kwargs)
+    if function is ufunc and len(args) == 1 and not kwargs:  # NumPy's loop over objects calls their method.
+        name = {"absolute": "__abs__", "negative": "__neg__"}.get(function.__name__, function.__name__)
+        if is_followed(method := special(type(args[0]), name)) and not has_array_methods(type(args[0])):
+            return resolve(method)(args[0])
     if type(function) is ARRAY_FUNCTION:
         owners = _with_handlers(within((args, kwargs)), "__array_function__")
         for owner in owners:

@@ -23,7 +23,7 @@ from autodiff.capture.handles import (
     within,
 )
 from autodiff.capture.holders.functions import has_own_functions
-from autodiff.capture.holders.subclasses import ArrayBase, highest, wrap_like
+from autodiff.capture.holders.subclasses import ArrayBase, highest, hold, wrap_like
 from autodiff.capture.overrides.draws import generator_method
 from autodiff.capture.resolver import (
     OVERRIDES_BY_PACKAGE,
@@ -138,6 +138,16 @@ def _accessor_of_array(method: Any) -> Callable[..., Any] | None:
         return None
     mirrored = getattr(getattr(ArrayBase, slot.__name__, slot), method.__name__)
     return lambda x, *args: (mirrored if issubclass(type(x), Mirror) else method)(x, *args)
+
+
+@override(np.ndarray.__new__)
+def new_array(kind: type, shape: Any, dtype: Any = float, buffer: Any = None, *layout: Any, **named: Any) -> Any:
+    """A subclass's `__new__` may take an array for its buffer."""
+    entries = operators.as_entries(buffer)
+    is_whole = isinstance(entries, Tensor) and entries.dtype == dtype and entries.size == np.prod(shape)
+    if is_whole and not (entries.passive or layout or named) and entries.flags.c_contiguous:
+        return hold(entries.reshape(shape), kind, None)
+    return call_compiled(np.ndarray.__new__, (kind, shape, dtype, buffer, *layout), named)
 
 
 def _scalar_type(kind: type) -> None:

@@ -256,6 +256,8 @@ for _function in (set, frozenset, dict):
 _collects(sorted, _sorted)
 for _function in (inspect.signature, inspect.getfullargspec, inspect.isclass, inspect.isfunction, inspect.ismethod):
     override(_function)(Transparent(_function))  # They read the code of a method, and nothing of its object.
+for _function in (inspect.Signature.bind, inspect.Signature.bind_partial, inspect.BoundArguments.apply_defaults):
+    override(_function)(Transparent(_function))  # They only sort arguments by name.
 _reads_buffer(bytes)
 _reads_buffer(bytearray)
 _evaluates(eval)

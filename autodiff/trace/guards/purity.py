@@ -118,8 +118,6 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
 def is_shallow(function: Any) -> bool:
     """Whether it looks into its arguments but not into their items, and is handed the twins of its callbacks."""
     name = getattr(function, "__name__", "")
-    if isinstance(receiver(function), (inspect.Signature, inspect.BoundArguments)):
-        return True
     return getattr(builtins, name, None) is function and name in SHALLOW or any(function is x for x in _HAND_ON)
 
 

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import CellType, CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 from bytecode import UNSET, CellVar, Instr, Label
 
@@ -232,7 +232,7 @@ class Machine:
 
     def resume(self, driver: Driver, position: Position) -> object:
         """Run a new frame from `position` until it returns, which it does at once when `driver` says so."""
-        closure = tuple(position.variables[name] for name in self.code.co_freevars)
+        closure = tuple(cast(CellType, position.variables[name]) for name in self.code.co_freevars)
         function: Callable[..., Any] = FunctionType(self._resumable, position.globals, None, None, closure)
         _first_orders.set(self.orders(driver, position))
         result = function(*[None] * len(self.owner))

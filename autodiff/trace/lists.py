@@ -424,4 +424,4 @@ def as_array(items: list[object]) -> Tensor | None:
         _tracing().blur.note_integer(whole.node)
     if (count := difference(rows.length, 0)) is not None:
         return Tensor(whole if count == rows.capacity else whole[:count])
-    return leading(Tensor(whole), rows.length)
+    return leading(Tensor(_tracing().innermost.own(whole)), rows.length)

@@ -106,7 +106,8 @@ def _stage_loop(
                 f"{path} enters the loop with {_describe(old)}, but one step gives it {_describe(x)}.",
                 "give the initial value the shape and dtype that the loop keeps.",
             )
-    return *stage.close(inputs, [*new, *_values(ys, "A result of the loop's function")]), state
+    body, captured = stage.close(inputs, [*new, *_values(ys, "A result of the loop's function")])
+    return body, captured, state
 
 
 @stepwise.unless_effects(stepwise.scan)

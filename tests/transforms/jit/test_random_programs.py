@@ -256,6 +256,7 @@ class Writer:
         if self.random.random() < 0.3:
             leave = self.random.choice(["break", "break", "continue", self.result()])
             text += indent(f"\nif {self.part('C')}:\n    {leave}\n") + self.block(3)
+            self.counters, self.items = [], []  # An empty loop leaves its own unbound.
             text += f"\nelse:\n{self.block(3)}" * (self.random.random() < 0.2)
         return text
 

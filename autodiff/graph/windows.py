@@ -164,6 +164,6 @@ def _pull_add(g: Array, needed: Flags, operands: Sequence[Any], out: Any, key: K
     return [g if needed[0] else None, read_window(g, *indices, key=key) if needed[1] else None, *[None] * len(indices)]
 
 
-read_window = WindowRead("read_window", _read, may_fail=True, keeps_order=True)
-update_window = WindowWrite("update_window", _assign, _pull_update)
+read_window: WindowRead = WindowRead("read_window", _read, may_fail=True, keeps_order=True)
+update_window: WindowWrite = WindowWrite("update_window", _assign, _pull_update)
 add_window = WindowWrite("add_window", _accumulate, _pull_add)

@@ -74,7 +74,7 @@ def is_handled(array: Tensor, key: object) -> bool:
 def integer(x: object) -> Integer:
     """An index as an int if its value is known, and else as a traced int64."""
     value = unwrap(x)
-    if type(value) is not Tracer:
+    if type(value) is not Tracer or value.shape or value.dtype.kind not in "iu":
         return operator.index(cast(int, value))
     known = difference(value, 0)
     return arithmetic.cast(value.as_strong(), np.int64) if known is None else known

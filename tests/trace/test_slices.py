@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+import autodiff as ad
+
 N = 40
 GENERATOR = np.random.default_rng(0)
 X, Y = GENERATOR.uniform(0.2, 1, (2, N, N))
@@ -233,3 +235,11 @@ PROGRAMS = [
 def test_a_loop_over_changing_lengths_is_traced_once(program, agrees, unrolled):
     assert agrees(program, X, Y, rtol=1e-8) == 1
     assert unrolled() < 12
+
+
+def test_an_end_that_is_no_integer_raises_as_in_numpy():
+    def f(x):
+        return sum(np.sum(x[0, i : x[1, 0] * N]) for i in range(N))
+
+    with pytest.raises(TypeError, match="integer"):
+        ad.jit(f)(X)

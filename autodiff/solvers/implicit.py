@@ -169,9 +169,9 @@ def solution(
     shape, dtype, flat = x.shape, x.dtype, packed(x.reshape(-1))
 
     def equations(z: Array, *values: Any) -> Array:
-        return packed(
-            cast(residual(unpacked(z, dtype).reshape(shape), *values), np.result_type(dtype, float)).reshape(-1)
-        )
+        point = unpacked(z, dtype).reshape(shape)
+        left = residual(point if shape else point[()], *values)  # A scalar solver passes a number.
+        return packed(cast(left, np.result_type(dtype, float)).reshape(-1))
 
     kernel, closed_over = closer.close(equations, [flat, *extras])
     found = zero_of(kernel, flat, [*extras, *closed_over], slack, solver, separate and not is_complex(x))

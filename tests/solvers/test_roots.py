@@ -248,3 +248,10 @@ def test_a_compiled_search_takes_scipys_steps_among_many_roots(name):
 def test_the_derivative_is_more_accurate_than_a_rough_root():
     slope = ad.grad(lambda p: optimize.bisect(lambda x: x**9 - p, 0, 3, xtol=3e-3))(2.0)
     assert slope == pytest.approx(2 ** (1 / 9) / 18, rel=1e-6)
+
+
+def test_a_scalar_solver_passes_its_function_a_number():
+    def root(a):
+        return optimize.brentq(lambda x: x**3 - a if np.isscalar(x) else x[0], 0, 3)
+
+    assert ad.grad(root)(8.0) == pytest.approx(1 / 12)

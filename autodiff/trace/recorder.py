@@ -223,7 +223,8 @@ class Recorder:
         if len(nodes) == 2 and not deferred and nodes[0].shape != nodes[1].shape:
             deferred = nodes[0].size * nodes[1].size >= LARGE * 32  # It may be an outer product.
         if some_weak and op.family == "elementwise":
-            return numbers.apply(self, cast(Elementwise, op), operands, params, all_weak)
+            result = numbers.apply(self, cast(Elementwise, op), operands, params, all_weak)
+            return self._blurred(op, operands, result)
         known, spec = self._deferred(op, nodes, values, params) if deferred else self._evaluated(op, values, params)
         made = self.trace.add(op, tuple(nodes), params, spec, user_site(3))
         passes = varies and op.differentiable
@@ -232,6 +233,11 @@ class Recorder:
         result = Tracer(made, known, self, passes and made.dtype.kind in "fc")
         if not self.replaying and (op.may_fail or op.name == "reshape"):
             self._note(op, result)
+        return self._blurred(op, operands, result)
+
+    def _blurred(self, op: Op, operands: Sequence[object], result: Tracer) -> Tracer:
+        if self.tracing.blur.may_be_weak and op.family == "elementwise" and not (self.replaying or op.multiple):
+            numbers.follow_blur(self.tracing.blur.may_be_weak, cast(Elementwise, op), operands, result)
         return result
 
     def _evaluated(self, op: Op, values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:

@@ -98,3 +98,21 @@ def test_a_list_that_outgrows_its_room_gets_more():
     fast, slow = ad.jit(f), np.array([1.0, 0.0203, 0.0])
     np.testing.assert_allclose([fast(POINTS[0]), fast(slow)], [f(POINTS[0]), f(slow)])
     assert fast.explain(slow).compiled
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.NotCompiledWarning")
+@pytest.mark.parametrize("weight", [lambda v: 1, lambda v: v], ids=["count", "weights"])
+def test_a_mean_of_nothing_raises_as_python_does(weight):
+    def f(x):
+        total, n = 0.0, 0
+        for v in x:
+            if v > 1:
+                total, n = total + v, n + weight(v)
+        try:
+            return 2 * total / n
+        except ZeroDivisionError:
+            return 2 * x[0]
+
+    fast = ad.jit(ad.value_and_grad(f))
+    for x in (np.linspace(0, 2, 20), np.linspace(0.1, 0.9, 20), np.linspace(0, 3, 20)):
+        assert fast(x)[0] == pytest.approx(f(x))

@@ -153,7 +153,10 @@ def odes(only):
         if only in rates.__name__:
             problem, p = (rates, np.array(start, float), times, method, rtol), np.array(p, float)
             ours = timed(with_autodiff(*problem), p)
-            ratios.append(compare(rates.__name__, ours, "diffrax", timed(with_diffrax(*problem), p)))
+            try:
+                ratios.append(compare(rates.__name__, ours, "diffrax", timed(with_diffrax(*problem), p)))
+            except RuntimeError as error:
+                print(f"{rates.__name__:12} diffrax failed with {type(error).__name__}")
             if method in ("BDF", "Radau"):
                 compare(rates.__name__, ours, "CVODES", timed(with_cvodes(*problem), p))
     print(f"{statistics.geometric_mean(ratios):.1f}x diffrax in geometric mean, and {min(ratios):.1f}x at worst")

@@ -43,8 +43,8 @@ class Places:
             return self._unmarked(gap)
         if not self.features.moves[flipped].any():
             return None
-        found = [self._by_level(gap, self.features, at) for at in flipped if self.features.has_level[at]]
-        found = [slopes for slopes in found if slopes is not None]
+        each = [self._by_level(gap, self.features, at) for at in flipped if self.features.has_level[at]]
+        found = [slopes for slopes in each if slopes is not None]
         if not found:
             return self._unmarked(gap)
         if not all(np.allclose(found[0], other, 1e-6, 1e-9 * np.abs(found[0]).max()) for other in found):

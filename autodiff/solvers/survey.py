@@ -71,7 +71,7 @@ class Survey:
         self.function, self.size, self.needed, self.solver = function, size, needed, solver
         self.y = Spec((max(state, 1),), np.dtype(float))
         self.likes = likes
-        self.features = function.graph and Features(function.graph, [True, True], [False, state > 0, *needed])
+        self.features = Features(function.graph, [True, True], [False, state > 0, *needed]) if function.graph else None
         self.places = Places(function, self.features, needed, state > 0, solver)
         count = self.features.count if self.features else size
         self._functions = self._scanners(lambda: function, size)

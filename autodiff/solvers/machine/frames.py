@@ -84,7 +84,7 @@ class Frame:
         self._loops = _library(library)[1]
         self.time, self.state, self.vector = np.zeros(()), np.zeros(state), np.zeros(vector)
         self.values = [np.zeros(x.shape, x.dtype) for x in likes]
-        self._address = ctypes.addressof(self.solver)
+        self._address = ctypes.addressof(self.solver)  # type: ignore[arg-type]
         self._kept: list[np.ndarray] = []
         self._allocated: list[np.ndarray] = []
         self.borrowed: list[np.ndarray] = []
@@ -105,7 +105,8 @@ class Frame:
             setattr(record, name, _pointer_at(id(array) + ARRAY_DATA))  # `array.ctypes` takes ten times as long.
 
     def allocate(self, record: Any, name: str, *shape: int, dtype: type = float) -> np.ndarray:
-        self.point(record, **{name: (array := np.zeros(shape, dtype))})
+        array: np.ndarray = np.zeros(shape, dtype)
+        self.point(record, **{name: array})
         self._allocated.append(array)
         return array
 

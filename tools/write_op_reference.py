@@ -12,6 +12,7 @@ HEAD = """# Supported functions
 
 `tools/write_op_reference.py` writes this page. Other Python functions are followed into their source, and work if what
 they call does. Operators, indexing, array methods and [sparse matrices](scipy.md) need no entry.
+[Solvers](solvers.md) have a fuller list of their own.
 """
 
 

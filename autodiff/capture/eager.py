@@ -160,7 +160,8 @@ def store_variable(value: Any, variable: str | CellType) -> Any:
 
 def used(x: Any, use: Use) -> None:
     """A special method of `x` is about to run unfollowed. If it is Python, it may write to any array."""
-    if type(x) not in _WITHOUT_METHODS and _has_python_methods(type(x), use):
+    kind: Any = type(x)
+    if kind not in _WITHOUT_METHODS and _has_python_methods(kind, use):
         before_write()
 
 

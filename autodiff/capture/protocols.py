@@ -112,7 +112,10 @@ def contains(container: Array, item: object) -> bool:
     is_scanned = method is None and any(is_followed(special(kind, name)) for name in ("__iter__", "__getitem__"))
     if is_scanned or (kind in (list, tuple) and not SIMPLE.issuperset(map(type, (item, *container)))):
         return any(x is item or truth(compare("eq", x, item)) for x in iterate(container))
-    _expose(item, *([] if issubclass(kind, dict) else [container]))
+    if issubclass(kind, (dict, set, frozenset)):
+        _expose(item, use=Use.KEY)
+    else:
+        _expose(item, container)
     return item in aliases.current(container)
 
 

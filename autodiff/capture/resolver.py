@@ -46,6 +46,7 @@ CONTAINERS = frozenset({list, dict, str, set, tuple})
 FRAME_READERS = frozenset(map(id, (super, locals, globals, vars, dir, eval, exec, sys._getframe, warnings.warn)))
 # These do not read the entries of an array.
 _BLIND = FRAME_READERS | set(map(id, (id, isinstance, type, len, getattr, hasattr, setattr, object.__setattr__)))
+_PAST_CLASS = ("__getattribute__", "__setattr__")  # As `super()` gives them. They may run a property.
 _STORING = frozenset(
     {"append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove", "reverse"}
     | {"add", "clear", "rotate", "setdefault", "update", "__init__", "__setitem__", "__iadd__", "__ior__"}
@@ -232,8 +233,8 @@ def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
         return function
     if kind is MethodWrapperType and function.__name__ == "__init__" and function.__objclass__ is object:
         return function
-    if kind is MethodWrapperType and function.__name__ == "__getattribute__" and function.__objclass__ is object:
-        return functools.partial(route(object.__getattribute__, observer), function.__self__)
+    if kind is MethodWrapperType and function.__name__ in _PAST_CLASS and function.__objclass__ is object:
+        return functools.partial(route(vars(object)[function.__name__], observer), function.__self__)
     if kind is MethodWrapperType and function.__name__ == "__call__" and function.__objclass__ is np.ufunc:
         return route(function.__self__, observer)
     if kind is MethodWrapperType and function.__name__ == "__call__" and function.__objclass__ is type:

@@ -52,6 +52,19 @@ class Gauge:
         return lambda x: factor * x
 
 
+class Checked:
+    def __setattr__(self, name, value):
+        super().__setattr__(name, value)
+
+    level = property(lambda self: self._level, lambda self, new: setattr(self, "_level", math.exp(new)))
+
+
+def set_past_class(x):
+    checked = Checked()
+    checked.level = x[0]
+    return checked.level
+
+
 def within_block(x, error=None):
     with Gauge(x[0]) as gauge:
         if error:
@@ -71,6 +84,7 @@ USES = {
     "len int": lambda x: x[0] * len(Gauge(x[1])) + x[1] * int(Gauge(x[1])),
     "in": lambda x: x[0] * (1.5 in Gauge(x[0])) + x[1] * (Gauge(x[0]) not in [Gauge(x[1]), None]),
     "with": within_block,
+    "setattr": set_past_class,
     "with an exception": lambda x: within_block(x, KeyError()),
     "text": lambda x: x[0] * len(f"{Gauge(x[1])} {Gauge(x[1])!r:>4}" + str(Gauge(x[1])) + format(Gauge(x[0]))),
     "called property": lambda x: Gauge(x[0]).scaled(x[1]),
@@ -82,7 +96,7 @@ def test_special_methods_are_followed(agrees, use):
     agrees(USES[use])
 
 
-@pytest.mark.parametrize("use", ["eq", "if", "len int", "in", "with"])
+@pytest.mark.parametrize("use", ["eq", "if", "len int", "in", "with", "setattr"])
 def test_special_methods_compile(use):
     x, fast = np.array([0.63, 1.27, 0.38]), ad.jit(ad.grad(USES[use]))
     assert fast(x) == pytest.approx(ad.grad(USES[use])(x))

@@ -28,6 +28,7 @@ from autodiff.capture.overrides.draws import generator_method
 from autodiff.capture.resolver import (
     OVERRIDES_BY_PACKAGE,
     OVERRIDES_BY_TYPE,
+    Transparent,
     call_library,
     follow,
     override,
@@ -231,6 +232,7 @@ _VECTORIZED_CALL: Any = np.vectorize.__call__
 
 
 @override(_VECTORIZED_CALL)
+@Transparent
 def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A loop over the entries, since NumPy's own runs in C on arrays of objects."""
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs

@@ -56,7 +56,7 @@ class Watcher(PlaceWatcher):
         elif not isinstance(owner, CONTAINERS):
             self.exposure.whole(owner)
         if type(key) is not int:
-            self.exposure.operand(key)
+            self.exposure.operand(key, Use.KEY if isinstance(owner, dict) else Use.TEST)
         return value
 
     def iterate(self, iterable: Any) -> Any:

@@ -216,7 +216,7 @@ class Tensor(Stored):
         if not indices:
             return self.picked(entries)
         indices = tuple(map(unwrap, indices))
-        gives_array = len(entries) < len(self.shape) + (Ellipsis in entries)
+        gives_array = len(entries) < len(self.shape) or any(x is None or x is ... or type(x) is slice for x in entries)
         if gives_array and not any(x.ndim for x in indices) and traced_within(indices):
             # NumPy would give a view for the plain values of these integers.
             link = links.at_traced_integers(entries, indices)

@@ -243,3 +243,21 @@ def test_an_end_that_is_no_integer_raises_as_in_numpy():
 
     with pytest.raises(TypeError, match="integer"):
         ad.jit(f)(X)
+
+
+@pytest.mark.parametrize(
+    "take",
+    [lambda a, i: a[:, i], lambda a, i: a[i, 2:], lambda a, i: a[i, None], lambda a, i: a[..., i]],
+    ids=["column", "part of a row", "new axis", "dots"],
+)
+def test_a_traced_index_beside_a_slice_gives_a_view(take, agrees):
+    def f(x):
+        a, total = x.copy(), 0.0
+        for i in range(N):
+            part = take(a, i)
+            part[..., 1:] *= 0.5
+            a[i, i] += 1.0
+            total += np.sum(part**2)
+        return total + np.sum(np.sin(a))
+
+    assert agrees(f, X, Y, rtol=1e-8) == 1

@@ -19,6 +19,7 @@ from autodiff.graph.node import Node, Results
 from autodiff.graph.rolling.passes import freeze
 from autodiff.graph.rows import has_long_run, stack_rows
 from autodiff.graph.stage import Stage
+from autodiff.tensor.deciding import Test
 from gradients import Op
 from gradients.base.shapes import stack
 
@@ -46,7 +47,8 @@ class Sharing(Stage):
     def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
         if op.family == "control":
             return self._add_control(op, inputs, params, spec, site)
-        key = op, freeze(params) if params else None, *map(id, inputs)
+        # A user's decision is screened and ours is not, so the one never stands in for the other.
+        key = op, isinstance(site, Test) and type(site), freeze(params) if params else None, *map(id, inputs)
         if key not in self._built:
             if op is stack and params["axis"] == 0 and has_long_run(inputs, spec.dtype):
                 self._built[key] = stack_rows(self, inputs, spec.dtype, site)

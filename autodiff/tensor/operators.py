@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tensor import dispatch
+from autodiff.tensor.division import check_divisor
 from autodiff.tensor.promotion import NARROW, beside
 from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Value, foreign_operand
 from gradients.arrays import PYTHON_NUMBERS
@@ -39,6 +40,7 @@ def install_operators(tensor: Any, view: type, wrap: Callable[[Any], Any]) -> di
 
     def operator(ufunc: np.ufunc, reflected: bool) -> Method:
         find_op, compares = UFUNC_OPS.get, ufunc in COMPARISONS.values()
+        divides = ufunc in (np.divide, np.floor_divide, np.remainder)
 
         def method(self: Any, other: Any) -> Any:
             x, is_python = self.value, self.is_python
@@ -62,6 +64,8 @@ def install_operators(tensor: Any, view: type, wrap: Callable[[Any], Any]) -> di
                 y = y.value if isinstance(y, tensor) else y
                 if is_python:
                     x, is_python = beside(x, y.dtype) if y.dtype in NARROW else x, False
+            if is_python and divides:
+                check_divisor(*((self, x) if reflected else (other, y)))
             op = find_op(ufunc)
             if op is None:
                 return dispatch.call_function(ufunc, (other, self) if reflected else (self, other), {})

@@ -78,7 +78,9 @@ class Branch(Region):
         with self.outer.deferring():
             results = [self.outer.own(x) for x in cond(self.outer.own(flag), *captured, **params)]
         for slot, result, *pair in zip(slots, results, *outputs):
-            result.known.like([x.known for x, value in zip(pair, slot.values) if value is not None])
+            result.known.like(either := [x.known for x, value in zip(pair, slot.values) if value is not None])
+            if len(result.shape) > 1:
+                self.tracing.trials.orders.note_either(self.point, either)
             if result.dtype.kind == "i" and not result.shape:
                 self.tracing.integers.define_either(result.node, *map(form_of, pair))
         return results

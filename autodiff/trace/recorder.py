@@ -21,6 +21,7 @@ from autodiff.tensor.batched import BatchObserved
 from autodiff.trace import numbers
 from autodiff.trace.deferred import Deferred, force, is_in_c_order, postponed, run_control
 from autodiff.trace.guards.checks import Declined
+from autodiff.trace.orders import model_of
 from autodiff.trace.padded import Padded
 from autodiff.trace.selection import Selection
 from autodiff.trace.signals import Abandon, Lost, Trial, retrace_without
@@ -233,6 +234,8 @@ class Recorder:
         result = Tracer(made, known, self, passes and made.dtype.kind in "fc")
         if not self.replaying and (op.may_fail or op.name == "reshape"):
             self._note(op, result)
+            if op.name == "reshape" and len(nodes[0].shape) > 1 and not self.batched:
+                self.tracing.trials.orders.note_reshape(values[0], self.work_out)
         return self._blurred(op, operands, result)
 
     def _blurred(self, op: Op, operands: Sequence[object], result: Tracer) -> Tracer:
@@ -314,10 +317,7 @@ class Recorder:
                 with np.errstate(all="ignore"):
                     return np.empty_like(force(_example_of(tracer.node, tracer.known)))
             if not is_in_c_order(tracer.known):
-                model = tracer.known
-                while type(model) is Deferred and model.model is not None:
-                    model = model.model
-                return np.empty_like(self._force(Tracer(tracer.node, model, self)))
+                return np.empty_like(self.work_out(model_of(tracer.known)))
         return np.empty(tracer.shape, tracer.dtype)
 
     def assume(self, flag: Tracer, expected: bool) -> bool:
@@ -341,15 +341,19 @@ class Recorder:
         return all(self.loop_of(flag) is not None or bool(self._force(flag)) == holds for flag, holds in conditions)
 
     def _force(self, tracer: Tracer) -> Any:
-        if type(tracer.known) is Deferred:
-            try:
-                with np.errstate(all="ignore"):  # It may be a sweep that is expected to meet a NaN.
-                    tracer.known = self.tracing.as_callback(force, tracer.known)
-            except BatchObserved:
-                raise
-            except Exception as error:
-                raise Declined(f"gets {type(error).__name__} from an op", passing=True) from error
+        tracer.known = self.work_out(tracer.known)
         return tracer.known
+
+    def work_out(self, known: object) -> Any:
+        if type(known) is not Deferred:
+            return known
+        try:
+            with np.errstate(all="ignore"):  # It may be a sweep that is expected to meet a NaN.
+                return self.tracing.as_callback(force, known)
+        except BatchObserved:
+            raise
+        except Exception as error:
+            raise Declined(f"gets {type(error).__name__} from an op", passing=True) from error
 
     def _guard(self, tracer: Tracer, value: Any) -> None:
         self.trace.add(guard, (tracer.node, self._constant(value)), NO_PARAMS, np.True_, user_site())

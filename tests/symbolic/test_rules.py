@@ -15,7 +15,10 @@ from gradients.sampling import sample_case
 
 DIGITS, POINTS, SEEDS = 50, 3, 12
 NO_CLOSED_FORM = {"betainc": (0, 1), "betaincc": (0, 1), "gammainc": (0,), "gammaincc": (0,), "kv": (0,), "kve": (0,)}
-"""The operands whose rules are sums or quadratures in double precision. Finite differences check those."""
+NO_CLOSED_FORM |= dict.fromkeys(["_zeta", "hankel1", "hankel2", "hyp0f1", "iv", "ive", "jv", "yv"], (0,))
+NO_CLOSED_FORM |= {"eval_gegenbauer": (1,), "eval_genlaguerre": (1,), "eval_jacobi": (1, 2), "lpmv": (1,)}
+NO_CLOSED_FORM |= {"hyp1f1": (0, 1), "hyp2f1": (0, 1, 2)}
+"""The operands whose rules are sums, quadratures or extrapolations in double precision. Finite differences check those."""
 SERIES = {
     "sinc": lambda x: abs(x) < 0.25,
     "exprel": lambda x: abs(x) < 0.4,

@@ -18,7 +18,7 @@ NO_CLOSED_FORM = {"betainc": (0, 1), "betaincc": (0, 1), "gammainc": (0,), "gamm
 NO_CLOSED_FORM |= dict.fromkeys(["_zeta", "hankel1", "hankel2", "hyp0f1", "iv", "ive", "jv", "yv"], (0,))
 NO_CLOSED_FORM |= {"eval_gegenbauer": (1,), "eval_genlaguerre": (1,), "eval_jacobi": (1, 2), "lpmv": (1,)}
 NO_CLOSED_FORM |= {"hyp1f1": (0, 1), "hyp2f1": (0, 1, 2)}
-"""The operands whose rules are sums, quadratures or extrapolations in double precision. Finite differences check those."""
+"""The operands whose rules are numerical methods in double precision. Finite differences check those."""
 SERIES = {
     "sinc": lambda x: abs(x) < 0.25,
     "exprel": lambda x: abs(x) < 0.4,

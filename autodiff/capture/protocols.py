@@ -35,6 +35,12 @@ def _expose(*operands: object, use: Use = Use.TEST) -> None:
                 observer.expose(x, use)
 
 
+def _whole(sequence: Array) -> Array:
+    """`sequence`, whose items are about to be read one by one. An observer may have been holding them as a table."""
+    observer = current.get()
+    return sequence if observer is None else observer.iterate(sequence)
+
+
 def truth(x: object) -> bool:
     """`bool(x)`."""
     method = special(type(x), "__bool__")
@@ -81,6 +87,7 @@ def compare(name: str, x: object, y: object) -> object:
             if method is not None and (answer := bound(method, owner)(other)) is not NotImplemented:
                 return answer
     if name in ("eq", "ne") and type(x) is type(y) in (list, tuple) and not SIMPLE.issuperset(map(type, (*x, *y))):
+        x, y = _whole(x), _whole(y)
         return (len(x) == len(y) and all(a is b or truth(compare("eq", a, b)) for a, b in zip(x, y))) == (name == "eq")
     attempts = [(x, name, y), (y, REFLECTIONS[name], x)]
     if type(y) is not type(x) and issubclass(type(y), type(x)):
@@ -111,7 +118,7 @@ def contains(container: Array, item: object) -> bool:
         return truth(resolve(method)(container, item))
     is_scanned = method is None and any(is_followed(special(kind, name)) for name in ("__iter__", "__getitem__"))
     if is_scanned or (kind in (list, tuple) and not SIMPLE.issuperset(map(type, (item, *container)))):
-        return any(x is item or truth(compare("eq", x, item)) for x in iterate(container))
+        return any(x is item or truth(compare("eq", x, item)) for x in iterate(_whole(container)))
     if issubclass(kind, (dict, set, frozenset)):
         _expose(item, use=Use.KEY)
     else:

@@ -9,6 +9,7 @@ Using a lost array, or changing a container that was picked between, starts the 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from typing import cast
 
 from autodiff.tensor.tensor import Storage, Tensor
 from autodiff.trace.signals import Lost, retrace_without
@@ -26,6 +27,10 @@ class Aliases:
 
     def may_alias(self, x: Tensor, y: Tensor) -> bool:
         return x.root is y.root or id(y.root) in self._edges.get(id(x.root), ())
+
+    def point_between(self, x: Tensor, y: Tensor) -> Hashable:
+        """The loop or the branch that has made neighbours of these."""
+        return self._edges[id(x)][id(y)][1]
 
     def link(self, x: Tensor, others: Iterable[Tensor], point: Hashable) -> list[Tensor]:
         """Note that `x` may be any of `others`. Returns those for which this is news."""
@@ -60,7 +65,7 @@ class Aliases:
         if x is y or type(x) is not type(y):
             return
         if type(x) is Tensor and id(y) in self._edges.get(id(x), ()):
-            raise retrace_without(self._edges[id(x)][id(y)][1])
+            raise retrace_without(self.point_between(x, cast(Tensor, y)))
         points = [point for thing, _, point in self.watched if thing is x or thing is y]
         if len(points) > 1:
             raise retrace_without(points[-1])

@@ -20,6 +20,7 @@ import numpy as np
 
 from autodiff.tensor.tensor import Tensor, View, unwrap
 from autodiff.trace import active
+from autodiff.trace.identities import IDENTITY
 from autodiff.trace.integers import bounds, difference
 from autodiff.trace.kind import Kind, kind_of
 from autodiff.trace.signals import Unstructured
@@ -53,7 +54,10 @@ class Layout(Fixed):
 
 
 class Rows:
-    """The first `length` rows of `tables`, which has one for each number or array in an item."""
+    """The first `length` rows of `tables`, which has one for each number or array in an item.
+
+    If the trace keeps identities, one more follows for each of the arrays.
+    """
 
     __slots__ = ("layout", "length", "tables")
 
@@ -155,13 +159,20 @@ def _tie(rows: Rows, columns: Sequence[Sequence[object]], containers: list[objec
     aliases.watch(containers, _point())
 
 
+def _identities(layout: Layout, columns: Sequence[Sequence[object]]) -> list[tuple[Kind, list[object]]]:
+    """The further columns that say which array each of the arrays in `columns` is."""
+    identities, recorder = _tracing().identities, _tracing().innermost
+    arrays = [column for kind, column in zip(layout.kinds, columns) if kind.is_array]
+    return [(IDENTITY, [identities.of(x, recorder) for x in column]) for column in arrays] if identities else []
+
+
 def _stacked(items: Sequence[object], layout: Layout) -> Rows:
     recorder, leaves, containers = _tracing().innermost, list[object](), list[object]()
     for item in items:
         _flatten(item, leaves, containers)
     columns = [leaves[at :: len(layout.kinds)] for at in range(len(layout.kinds))]
     tables = []
-    for kind, column in zip(layout.kinds, columns):
+    for kind, column in (*zip(layout.kinds, columns), *_identities(layout, columns)):
         values = list(map(unwrap, column))
         if any(isinstance(x, Traced) for x in values):
             with recorder.deferring():
@@ -240,24 +251,29 @@ def _traced(index: object) -> Tracer:
 def _store(rows: Rows, at: object, item: object) -> None:
     recorder, leaves, containers = _tracing().innermost, list[object](), list[object]()
     _flatten(item, leaves, containers)
+    columns = [[leaf] for leaf in leaves]
+    entries = *zip(rows.layout.kinds, columns), *_identities(rows.layout, columns)
     with recorder.deferring():
-        for table, kind, leaf in zip(rows.tables, rows.layout.kinds, leaves):
+        for table, (kind, [leaf]) in zip(rows.tables, entries):
             hold(table, update(table.value, kind.fitted(unwrap(leaf), recorder), _traced(at), key=(INDEX,)))
-    _tie(rows, [[leaf] for leaf in leaves], containers)
+    _tie(rows, columns, containers)
 
 
 def _load(rows: Rows, at: object, is_alone: bool = True) -> object:
     tracing, leaves, containers = _tracing(), list[Tensor](), list[object]()
     recorder = tracing.innermost
-    for table, kind in zip(rows.tables, rows.layout.kinds):
+    numbers = iter(rows.tables[len(rows.layout.kinds) :])
+
+    def row(table: Tensor) -> Tracer:
         with recorder.deferring():
-            row = (
-                table.value[at]
-                if type(at) is int and at < rows.capacity
-                else gather(table.value, _traced(at), key=(INDEX,))
-            )
-        leaves.append(kind.handle(kind.marked(recorder.own(row), table.may_vary())))
+            is_fixed = type(at) is int and at < rows.capacity
+            return recorder.own(table.value[at] if is_fixed else gather(table.value, _traced(at), key=(INDEX,)))
+
+    for table, kind in zip(rows.tables, rows.layout.kinds):
+        leaves.append(kind.handle(kind.marked(row(table), table.may_vary())))
         if kind.is_array:
+            if tracing.identities:
+                tracing.identities.picked[id(leaves[-1])] = leaves[-1], Tensor(row(next(numbers)))
             others = tracing.aliases.neighbours(table)
             tracing.aliases.link(leaves[-1], [table, *(others if is_alone else others[:_FEW_ARRAYS])], _point())
     item = _rebuild(rows.layout.nesting, iter(leaves), containers)

@@ -127,6 +127,8 @@ class Loop(Region):
             self._bound_lengths(slots, inputs)
             fill(slots, seen)
             head = self.snapshot([*self._variables.values(), *(slot.handle for slot in slots)])
+            if tracing.identities:
+                tracing.identities.begin_pass(self)
             variables = self._body(self._variables | {EXIT: 0}, Tensor(_COUNTER.marked(counter, False)))
         self._watched = watched
         end = self.ended(variables, head, recorder)

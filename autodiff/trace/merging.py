@@ -191,7 +191,19 @@ class Merger:
             slot.values[1], slot.objects[1] = values[1], objects[1]
         for axis in kind.padded:
             self._count(slot, axis)
+        if kind.is_array and not slot.is_in_place:
+            self._identify(slot.handle, objects)
         return slot.handle
+
+    def _identify(self, picked: object, objects: Sequence[object]) -> None:
+        """Merge the numbers that say which of `objects` it is, if the trace keeps those."""
+        first, second = (side.recorder for side in self.sides)
+        if (identities := first.tracing.identities) is not None:
+            recorders = cast(Recorder, first.outer) if self.is_loop else first, second
+            x, y = (
+                np.int64(0) if x is _DEAD else identities.of(x, recorder) for x, recorder in zip(objects, recorders)
+            )
+            identities.picked[id(picked)] = picked, self.merged(x, y)
 
     def _count(self, slot: Slot, axis: int) -> None:
         """Merge the lengths of a padded array along one axis."""
@@ -234,6 +246,7 @@ class Merger:
             copy = kind() if kind in (list, dict) else kinds.with_attributes(kind, {})
         assign(copy, merged)
         self.copies.append((copy, x, y))
+        self._identify(copy, (x, y))
         return copy
 
     def _contents(self, owner: object, first: Contents | None, second: Contents | None, depth: int) -> Contents:

@@ -109,7 +109,9 @@ class Region:
     def watch(self, copies: list[tuple[object, object, object]], sides: list[int], base: Snapshot) -> None:
         """A container that stands for others must not change, unless nothing else can have any of those."""
         uses = [id(sources[side]) for _, *sources in copies for side in sides]
+        watched = {id(x) for x, _, _ in self.tracing.aliases.watched} if copies else ()  # A packed list may have it.
         for copy, *sources in copies:
-            shared = [x for x in (sources[side] for side in sides) if x in base or uses.count(id(x)) > 1]
+            picked = [sources[side] for side in sides]
+            shared = [x for x in picked if x in base or id(x) in watched or uses.count(id(x)) > 1]
             if shared:
                 self.tracing.aliases.watch([copy, *shared], self.point)

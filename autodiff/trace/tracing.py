@@ -24,6 +24,7 @@ from autodiff.trace.deferred import Deferred, force
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.guards.hints import Retrace
 from autodiff.trace.guards.outside import Outside
+from autodiff.trace.identities import Identities
 from autodiff.trace.linear import Integers
 from autodiff.trace.recorder import Recorder, untaped
 from autodiff.trace.shadows import TraceShadows
@@ -54,6 +55,8 @@ class Tracing:
         # Loops and branches
         self.regions: list[Any] = []  # Those that are being traced, outermost first.
         self.mutables: list[object] = []  # What holds the present state of the world outside.
+        self.identities = Identities() if style.identifies else None
+        self.mutables += [self.identities.passes] if self.identities else []
         self.trials = Trials()
         self.sinks: dict[FrameType, Callable[[object], None]] = {}
         # Lists
@@ -129,9 +132,8 @@ class Tracing:
         try:
             results = list(function(markers))
             # What was left outside the function goes with the results, so that it comes from the rolled loops too.
-            written = [
-                x for x in (*self.outside.held(), *self.journal.held()) if type(x) is Tracer and x.recorder is inner
-            ]
+            left = *self.outside.held(), *self.journal.held(), *(self.identities.held() if self.identities else ())
+            written = [x for x in left if type(x) is Tracer and x.recorder is inner]
             places = [at for at, x in enumerate(results) if isinstance(x, Traced)]
             graph = inner.finish([*(results[at] for at in places), *written])
         finally:

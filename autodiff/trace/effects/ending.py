@@ -44,7 +44,7 @@ def finish(tracing: Tracing, journal: Journal, returned: Any) -> Ending:
     outside = tracing.outside
     stores.require_settled(outside)
     journal.finish()
-    written, results = outside.finish(), Stored(outside, tracing.aliases)
+    written, results = outside.finish(), Stored(tracing)
     lines = stores.store_lines(outside, results)
     results.is_storing = False
     result = results.code(returned)

@@ -6,7 +6,7 @@ import itertools
 from collections import Counter, OrderedDict, defaultdict, deque
 from enum import Enum
 from types import BuiltinFunctionType, MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,15 +17,20 @@ from autodiff.tensor import links
 from autodiff.tensor.mirror import bare, instance_of, is_subclass
 from autodiff.tensor.tensor import Tensor, View
 from autodiff.trace import lists
-from autodiff.trace.aliases import Aliases
 from autodiff.trace.deferred import force
 from autodiff.trace.guards import kinds, tables
 from autodiff.trace.guards.checks import Declined
+from autodiff.trace.guards.hints import Retrace
 from autodiff.trace.guards.outside import Outside
 from autodiff.trace.guards.text import Texts
+from autodiff.trace.identities import Identities
 from autodiff.trace.padded import Padded
+from autodiff.trace.signals import retrace_without
 from autodiff.trace.tracer import Tracer
 from gradients import Traced
+
+if TYPE_CHECKING:
+    from autodiff.trace.tracing import Tracing
 
 _serial = itertools.count()  # Names are unique, so that the lines of several builders can run in one function.
 
@@ -214,9 +219,11 @@ class Stored(Results):
 
     verb = "stores"
 
-    def __init__(self, outside: Outside, links_between: Aliases) -> None:
-        super().__init__(outside)
-        self._aliases, self._held = links_between, {id(x) for x in outside.held()}
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__(tracing.outside)
+        self._tracing, self._held = tracing, {id(x) for x in tracing.outside.held()}
+        self._watched = {id(x) for x, _, _ in tracing.aliases.watched}
+        self._by_identity: str | None = None  # The name of a dict of what lasts.
         self.is_storing = True
         self._plain: list[np.ndarray] = []
         self._parted: set[int] = set()  # Arrays of which a view has been stored as a copy.
@@ -239,24 +246,41 @@ class Stored(Results):
             self._plain.append(thing)
         if type(thing) is lists.Rows:
             return self._rows(thing)
-        if type(thing) is Tensor and (outer := self._may_be(thing, thing.shape, only_outer=True)):
-            return f"{self._constant(_one_of)}({super()._build(thing)}, {outer})"
+        if type(thing) is Tensor and self._may_be_another(thing) or not known and id(thing) in self._watched:
+            identities = self._identities()
+            if id(thing) in identities.picked or id(thing) in identities.serials:
+                number = self.code(identities.of(thing, self._tracing.outermost))
+                return f"{self._lasting()}.setdefault({number}, {super()._build(thing)})"
         return super()._build(thing)
 
-    def _may_be(self, tensor: Tensor, shape: tuple[int, ...], only_outer: bool = False) -> str:
-        """The lasting arrays that a loop or a branch may have left in `tensor`. Only their entries can tell."""
-        lasting = [
-            other
-            for other in self._aliases.neighbours(tensor)
-            if id(other) in self._outside.adopted or not only_outer and id(other.value) in self._held
-        ]
-        return "".join(f"{self.code(x)}, " for x in lasting if (x.shape, x.dtype) == (shape, tensor.dtype))
+    def _may_be_another(self, tensor: Tensor) -> bool:
+        """Whether a loop or a branch may have left another lasting array in `tensor`."""
+        aliases, adopted = self._tracing.aliases, self._outside.adopted
+        lasting = {id(x) for x in aliases.neighbours(tensor) if id(x) in adopted or id(x.value) in self._held}
+        for x, _ in self._identities().serials.values() if lasting else ():
+            if type(x) is View and id(x) not in adopted and id(x.root) in lasting:  # A copy would not follow its base.
+                raise retrace_without(aliases.point_between(tensor, x.root))
+        return bool(lasting)
+
+    def _identities(self) -> Identities:
+        if self._tracing.identities is None:
+            self._tracing.style.identifies = True
+            raise Retrace
+        return self._tracing.identities
+
+    def _lasting(self) -> str:
+        if self._by_identity is None:
+            outer = [(x, serial) for x, serial in self._identities().serials.values() if id(x) in self._outside.adopted]
+            self._by_identity = self._named("{" + "".join(f"{n}: {self.code(x)}, " for x, n in outer) + "}")
+        return self._by_identity
 
     def _rows(self, rows: lists.Rows) -> str:
-        count, tables = self.code(rows.length), []
-        for table in rows.tables:
-            others, code = self._may_be(table, table.shape[1:]), self._named(self._tensor(table))
-            tables.append(f"{self._constant(_with_ends)}({code}[:{count}], {others})" if others else code)
+        count, tables, numbers = self.code(rows.length), [], iter(rows.tables[len(rows.layout.kinds) :])
+        for table, kind in zip(rows.tables, rows.layout.kinds):
+            code, number = self._named(self._tensor(table)), next(numbers, None) if kind.is_array else None
+            if kind.is_array and self._may_be_another(table):
+                code = f"list(map({self._lasting()}.setdefault, {self.code(number)}[:{count}].tolist(), {code}))"
+            tables.append(code)
         return f"{self._constant(lists.real_items)}({self._constant(rows.layout)}, {count}, {', '.join(tables)})"
 
     def _view(self, view: View) -> str:
@@ -267,15 +291,3 @@ class Stored(Results):
             return self._tensor(view)
         parts = map(self._constant, (links.select, view.link, view.params))
         return "{}({}, {}, {})".format(*parts, self.code(view.parent))
-
-
-def _one_of(array: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    return next((other for other in others if np.array_equal(array, other, equal_nan=True)), array)
-
-
-def _with_ends(table: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
-    """The rows of `table`. The first or the last may be one of `others`, as after `self.history.append(self.x)`."""
-    rows = list(table)
-    for at in (0, -1) if rows else ():
-        rows[at] = _one_of(rows[at], *others)
-    return rows

@@ -65,6 +65,11 @@ def _one_of(items: Sequence[Any], value: Any) -> Tensor:
     return Tensor(value.with_weakness(weakness == {True}))
 
 
+def _keeps_types(x: object) -> bool:
+    """Whether `x` is of a trace in which no double may stand for an int."""
+    return type(x) is Tracer and not x.recorder.tracing.style.blurs
+
+
 def _row(items: Sequence[Any]) -> Any:
     """A short sequence of numbers as an array, or None."""
     is_short = len(items) <= (_MOST_TRACED_ITEMS if Tensor in map(type, items) else _LONGEST_TABLE)
@@ -117,6 +122,8 @@ def _extreme(builtin: Any, ufunc: np.ufunc, find: Any, run: Run, *args: Any, **k
         return _best_by_key(builtin, find, run, *args, **kwargs)
     if all(x.dtype.kind == "i" for x in values):
         return _one_of(args, reduce(ufunc, values))
+    if len({x.dtype for x in values}) > 1 and any(_keeps_types(x) for x in values):
+        return builtin(*args)
     best = run(*args)
     return _one_of(args, best.value) if type(unwrap(best)) is Tracer and best.dtype == float else best
 

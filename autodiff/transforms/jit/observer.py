@@ -24,6 +24,7 @@ from autodiff.transforms.derivatives import Gradient, HessianProduct, Jacobian
 from autodiff.transforms.jit import choices
 
 _MAKERS = {id(f) for f in (np.arange, np.empty, np.full, np.ones, np.zeros, np.full_like, np.ones_like, np.zeros_like)}
+_COPY_DTYPE = {id(f) for f in (np.empty_like, np.full_like, np.ones_like, np.zeros_like)}
 _NEVER_RAISE = {"fabs", "atan", "atan2", "tanh", "erf", "erfc", "asinh", "copysign", "degrees", "radians", "cbrt"}
 
 
@@ -84,6 +85,8 @@ class TraceObserver(Watcher):
 
     def put(self, owner: Any, key: Any, value: Any) -> bool:
         if type(owner) is list:
+            if type(key) is slice:
+                self.iterate(value)
             return self._generalises and lists.put(owner, key, value)
         if type(owner) not in TENSORS:
             self._tracing.touch([owner], deep=False)
@@ -115,6 +118,8 @@ class TraceObserver(Watcher):
                     self._tracing.blur.require_float(args[0])
                 if choices.is_weak(args[0]):
                     return function(args[0].dtype.type(0).item(), *args[1:])
+        if id(function) in _COPY_DTYPE and args and type(args[0]) in TENSORS and "dtype" not in kwargs:
+            self._tracing.blur.require_float(args[0])
         if type(function) in (Gradient, Jacobian) and self._tracing.has_packed:  # It only hands the others on.
             lists.unpack_within(x for at, x in enumerate(args) if self.takes_apart(function, at))
             self._tracing.touch([*args, *kwargs.values()])

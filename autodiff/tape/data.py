@@ -9,13 +9,18 @@ import numpy as np
 from gradients.traced import Shape
 
 
-class Data(Protocol):
-    """An array, a NumPy scalar, or a traced value of a lower level. Rules and sweeps are written once for all three."""
+class Shaped(Protocol):
+    """An array, a traced value or a `Spec`, of which only the shape and the dtype are read."""
 
     @property
     def shape(self) -> Shape: ...
     @property
     def dtype(self) -> np.dtype: ...
+
+
+class Data(Shaped, Protocol):
+    """An array, a NumPy scalar, or a traced value of a lower level. Rules and sweeps are written once for all three."""
+
     @property
     def size(self) -> int: ...
     @property
@@ -42,6 +47,9 @@ class Data(Protocol):
     def __eq__(self, other: object, /) -> Any: ...
     def __ne__(self, other: object, /) -> Any: ...
 
+
+DataOrNumber = Data | complex
+"""What an op takes. A Python number stays one, so that it promotes weakly."""
 
 Cotangent = Data | None
 """Or a tangent. None stands for zero."""

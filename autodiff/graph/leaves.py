@@ -6,8 +6,6 @@
 `guard(x, expected)`    Stops the run with `GuardFailed` unless `x` equals `expected` in every entry.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gradients import Op, Spec
@@ -18,7 +16,7 @@ class GuardFailed(Exception):
     """The values of this run would have taken Python down another path than the one that was traced."""
 
 
-def _check(x: Any, expected: Any) -> np.bool_:
+def _check(x: object, expected: object) -> np.bool_:
     if not np.all((x == expected) | ((x != x) & (expected != expected))):
         raise GuardFailed
     return np.True_

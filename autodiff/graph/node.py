@@ -13,6 +13,8 @@ from autodiff.graph.leaves import constant
 from autodiff.tensor.value import Value
 from gradients import Op, Spec, UnsupportedError
 from gradients.arrays import PYTHON_NUMBERS
+from gradients.errors import Site
+from gradients.op import Params
 from gradients.traced import observe
 
 if TYPE_CHECKING:
@@ -30,7 +32,14 @@ class Node(Value):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __init__(
-        self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], shape: Any, dtype: Any, site: Any, stage: Stage
+        self,
+        op: Op,
+        inputs: tuple[Node, ...],
+        params: Params,
+        shape: Any,
+        dtype: object,
+        site: Site | None,
+        stage: Stage,
     ) -> None:
         self.op = op
         self.inputs = inputs
@@ -41,7 +50,7 @@ class Node(Value):
         self.stage = stage
         self.level = stage.level
 
-    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
         return self.stage.apply(op, operands, params)
 
     def concrete(self) -> Any:

@@ -138,7 +138,7 @@ def _line(item: Item) -> str:
     return f"{Path(item.site[0].co_filename).name}:{line_of(item.site)}" if item.site else item.op
 
 
-def _grouped(things: Sequence[Any], key: Any) -> dict[Hashable, list[Any]]:
+def _grouped(things: Sequence[object], key: Any) -> dict[Hashable, list[Any]]:
     groups = collections.defaultdict(list)
     for thing in things:
         groups[key(thing)].append(thing)

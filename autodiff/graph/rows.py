@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from autodiff.graph.stage import Stage
 from gradients import Spec
 from gradients.base.indexing import gather
 from gradients.base.shapes import concatenate, stack
+from gradients.errors import Site
 from gradients.keys import INDEX
 
 LONG_RUN = 8
@@ -42,7 +42,7 @@ def as_slice(rows: np.ndarray, size: int) -> slice | None:
     return slice(int(rows[0]), stop if stop >= 0 else None, step)
 
 
-def take_rows(stage: Stage, x: Node, rows: np.ndarray, site: Any) -> Node:
+def take_rows(stage: Stage, x: Node, rows: np.ndarray, site: Site | None) -> Node:
     """`x[rows[:, 0], rows[:, 1], ...]`, as `x` itself or a slice of it where that is the same."""
     spec = Spec((len(rows), *x.shape[rows.shape[1] :]), x.dtype)
     moving = [axis for axis, column in enumerate(rows.T) if np.any(column != column[0])]
@@ -55,7 +55,7 @@ def take_rows(stage: Stage, x: Node, rows: np.ndarray, site: Any) -> Node:
     return stage.add(gather, (x, *indices), {"key": (INDEX,) * len(indices)}, spec, site)
 
 
-def _runs(nodes: Sequence[Node], dtype: np.dtype) -> list[tuple[Any, list[Node]]]:
+def _runs(nodes: Sequence[Node], dtype: np.dtype) -> list[tuple[object, list[Node]]]:
     """Neighbours grouped by origin: "constant", the id of the array whose rows they are, or None."""
 
     def origin(node: Node) -> int | str | None:
@@ -71,7 +71,7 @@ def has_long_run(nodes: Sequence[Node], dtype: np.dtype) -> bool:
     return len(nodes) >= LONG_RUN and any(kind and len(run) >= LONG_RUN for kind, run in _runs(nodes, dtype))
 
 
-def stack_rows(stage: Stage, nodes: Sequence[Node], dtype: np.dtype, site: Any) -> Node:
+def stack_rows(stage: Stage, nodes: Sequence[Node], dtype: np.dtype, site: Site | None) -> Node:
     """`np.stack(nodes)` of `dtype`, with one op for each long run of constants or of rows of one array."""
 
     def plain(run: list[Node]) -> Node:

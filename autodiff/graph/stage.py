@@ -14,9 +14,11 @@ import numpy as np
 from autodiff.graph.function import Function, replay, subfunctions
 from autodiff.graph.leaves import constant, guard, output, placeholder
 from autodiff.graph.node import Node, Results, as_operand, is_smooth, topological_order
+from autodiff.tape.data import Data
 from autodiff.tensor.ownership import private  # noqa: F401
 from gradients import Op, Traced, new_level
-from gradients.errors import user_site
+from gradients.errors import Site, user_site
+from gradients.op import Params
 from gradients.traced import may_vary, spec_of
 
 NO_PARAMS: dict[str, Any] = {}
@@ -35,7 +37,7 @@ class Stage:
         self.captured: dict[int, tuple[Traced, Node]] = {}
         self.varying: dict[Node, bool] = {}
 
-    def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
+    def add(self, op: Op, inputs: tuple[Node, ...], params: Params, spec: Any, site: Site | None) -> Any:
         """A node whose `spec` (anything with a shape and a dtype) is known; several of each if the op has several."""
         if not op.multiple:
             node = Node(op, inputs, params, spec.shape, spec.dtype, site, self)
@@ -54,7 +56,7 @@ class Stage:
             for index, part in enumerate(results.specs)
         )
 
-    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: Sequence[object], params: Params) -> Any:
         inputs = tuple([self.lift(x) for x in operands])
         return self.add(op, inputs, params, op.infer(*map(as_operand, inputs), **params), user_site())
 
@@ -95,7 +97,7 @@ class Stage:
             return Node(constant, (), {"value": value}, value.shape, value.dtype, None, self)
         return Node(constant, (), {"value": value}, (), dtype, None, self)
 
-    def lift(self, value: Any) -> Node:
+    def lift(self, value: object) -> Node:
         """The node that stands for `value` here."""
         if not isinstance(value, Traced):
             return self.constant(value)
@@ -108,7 +110,7 @@ class Stage:
             self.captured[id(value)] = value, self.placeholder(value, may_vary(value))
         return self.captured[id(value)][1]
 
-    def finish(self, inputs: Iterable[Node], outputs: Iterable[Any]) -> tuple[Function, list[Any]]:
+    def finish(self, inputs: Iterable[Node], outputs: Iterable[object]) -> tuple[Function, list[Any]]:
         """The closed function, and the outside values that it takes after `inputs`."""
         nodes = [self.lift(np.asarray(x)[()] if type(x) in _WEAK else x) for x in outputs]
         captured = self.captured.values()
@@ -122,7 +124,7 @@ class Log(Stage):
         super().__init__()
         self.nodes: list[Node] = []
 
-    def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
+    def add(self, op: Op, inputs: tuple[Node, ...], params: Params, spec: Any, site: Any) -> Any:
         if not op.multiple and op is not guard:  # Long loops spend their trace here, and `super` is slow.
             self.nodes.append(node := Node(op, inputs, params, spec.shape, spec.dtype, site, self))
             return node
@@ -134,7 +136,7 @@ class Log(Stage):
         return made
 
 
-def stage_function(build: Callable[..., Iterable[Any]], specs: Iterable[Any]) -> tuple[Function, list[Any]]:
+def stage_function(build: Callable[..., Iterable[Any]], specs: Iterable[object]) -> tuple[Function, list[Data]]:
     """Call `build(*placeholders)`. Returns its function, and the traced values it closed over: the last inputs."""
     stage = Stage()
     inputs = [stage.placeholder(spec_of(spec)) for spec in specs]

@@ -15,8 +15,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from autodiff.graph.control.scan import one_by_one
+from autodiff.tape.data import Data
 from autodiff.tensor.value import innermost
 from gradients import INDEX, Op, Spec
 from gradients.base.indexing import Write
@@ -24,7 +26,7 @@ from gradients.families import IndexMap
 from gradients.families.batching import with_batch
 from gradients.keys import Key
 from gradients.op import Flags, Params
-from gradients.traced import Array, Shape, dtype_of, shape_of, spec_of, zeros
+from gradients.traced import Shape, dtype_of, shape_of, spec_of, zeros
 
 
 class Span(NamedTuple):
@@ -40,7 +42,7 @@ class Iota(Op):
     The anchor is never read. It only keeps the result in the graph, where that takes no memory.
     """
 
-    def __call__(self, *operands: Any, **params: Any) -> Any:
+    def __call__(self, *operands: object, **params: object) -> Any:
         return super().__call__(innermost(operands[0]), **params)  # The result is the same for a whole batch.
 
 
@@ -80,26 +82,26 @@ def _resolved(shape: Shape, indices: Sequence[Any], key: Key) -> tuple[Key, Key]
     return tuple(outer), tuple(inner)
 
 
-def _read(x: np.ndarray, *indices: Any, key: Key) -> np.ndarray:
+def _read(x: np.ndarray, *indices: Data, key: Key) -> np.ndarray:
     outer, inner = _resolved(x.shape, indices, key)
     window = np.zeros_like(x[outer], shape=window_shape(x.shape, key))
     window[inner] = x[outer]
     return window
 
 
-def _assign(x: np.ndarray, values: Any, *indices: Any, key: Key) -> np.ndarray:
+def _assign(x: np.ndarray, values: ArrayLike, *indices: Data, key: Key) -> np.ndarray:
     outer, inner = _resolved(x.shape, indices, key)
     x[outer] = np.broadcast_to(values, window_shape(x.shape, key))[inner]
     return x
 
 
-def _accumulate(x: np.ndarray, values: Any, *indices: Any, key: Key) -> np.ndarray:
+def _accumulate(x: np.ndarray, values: ArrayLike, *indices: Data, key: Key) -> np.ndarray:
     outer, inner = _resolved(x.shape, indices, key)
     x[outer] += np.broadcast_to(values, window_shape(x.shape, key))[inner]
     return x
 
 
-def _batch(op: Op, arrays: int, operands: Sequence[Any], mapped: Flags, size: int, key: Key) -> Array:
+def _batch(op: Op, arrays: int, operands: Sequence[Any], mapped: Flags, size: int, key: Key) -> Data:
     """The op over a batch. Its first operands are `arrays`, and the others are indices."""
     if any(mapped[arrays:]):
         return one_by_one(op, operands, mapped, size, {"key": key})[0]
@@ -119,24 +121,37 @@ class WindowRead(IndexMap):
     def family_infer(self, *operands: Any, **params: Any) -> Spec:
         return Spec(window_shape(shape_of(operands[0]), params["key"]), dtype_of(operands[0]))
 
-    def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Array:
+    def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Data:
         return _batch(self, 1, operands, mapped, size, **params)
 
     def _find_reads(self, needed: Flags) -> tuple[Flags, bool]:
         return (False, *[True] * (len(needed) - 1)), False
 
-    def pull(self, g: Any, needed: Flags, operands: Sequence[Any], out: Any, params: Params) -> Sequence[Any]:
+    def pull(self, g: Any, needed: Flags, operands: Sequence[Any], out: object, params: Params) -> Sequence[Any]:
         return self.accumulate(g, [None] * len(operands), needed, operands, out, params)
 
     def accumulate(  # type: ignore[override]
-        self, g: Any, totals: Sequence[Any], needed: Flags, operands: Sequence[Any], out: Any, params: Params
-    ) -> Sequence[Any]:
+        self,
+        g: Data,
+        totals: Sequence[Data | None],
+        needed: Flags,
+        operands: Sequence[Data],
+        out: object,
+        params: Params,
+    ) -> Sequence[object]:
         total = zeros(Spec(operands[0].shape, g.dtype)) if totals[0] is None else totals[0]
         return [add_window(total, g, *operands[1:], **params), *totals[1:]]
 
     def accumulate_with_care(  # type: ignore[override]
-        self, g: Any, live: Any, totals: Sequence[Any], needed: Flags, operands: Sequence[Any], params: Params, _: bool
-    ) -> Sequence[Any]:
+        self,
+        g: Data,
+        live: Any,
+        totals: Sequence[tuple[Data, Data] | None],
+        needed: Flags,
+        operands: Sequence[Any],
+        params: Params,
+        _: bool,
+    ) -> Sequence[object]:
         pairs = zip((g, np.broadcast_to(True if live is None else live, g.shape)), totals[0] or (None, None))
         return [tuple(self.accumulate(x, [old], needed, operands, None, params)[0] for x, old in pairs), *totals[1:]]
 
@@ -147,19 +162,19 @@ class WindowWrite(Write):
     family = "window"
     accessors = property(lambda self: (read_window, update_window))  # For `control.undo`.
 
-    def family_infer(self, *operands: Any, **params: Any) -> Spec:
+    def family_infer(self, *operands: object, **params: object) -> Spec:
         return spec_of(operands[0])
 
-    def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Array:
+    def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Data:
         return _batch(self, 2, operands, mapped, size, **params)
 
 
-def _pull_update(g: Array, needed: Flags, operands: Sequence[Any], out: Any, key: Key) -> list[Array]:
+def _pull_update(g: Data, needed: Flags, operands: Sequence[Data], out: object, key: Key) -> list[Data | None]:
     _, to_values, *rest = _pull_add(g, needed, operands, out, key)
     return [update_window(g, g.dtype.type(0), *operands[2:], key=key) if needed[0] else None, to_values, *rest]
 
 
-def _pull_add(g: Array, needed: Flags, operands: Sequence[Any], out: Any, key: Key) -> list[Array]:
+def _pull_add(g: Data, needed: Flags, operands: Sequence[Data], out: object, key: Key) -> list[Data | None]:
     indices = operands[2:]
     return [g if needed[0] else None, read_window(g, *indices, key=key) if needed[1] else None, *[None] * len(indices)]
 

@@ -58,7 +58,7 @@ def _is_member(record: Record, shape: Shape) -> bool:
     )
 
 
-def _run_from(records: Records, totals: Sequence[Any], start: int, shape: Shape) -> dict[int, Record]:
+def _run_from(records: Records, totals: Sequence[object], start: int, shape: Shape) -> dict[int, Record]:
     """The records that can be swept together with `start`: no other has anything left to pass to them."""
     run: dict[int, Record] = {}
     reached, waiting, last = {start}, set[int](), start
@@ -92,7 +92,7 @@ def pull_run(records: Records, totals: list[Any], start: int) -> list[tuple[int,
         return []
     seeds = {index: totals[index] for index in run if totals[index] is not None}
 
-    def has_rows(x: Any) -> bool:
+    def has_rows(x: object) -> bool:
         return len(own := shape_of(x)) == len(shape) and own[0] > 1
 
     by_rows: dict[int, np.ndarray] = {}

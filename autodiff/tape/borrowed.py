@@ -19,7 +19,7 @@ SMALL = 512
 """Entries up to which keeping or copying an array is cheaper than finding out whether that is needed."""
 
 
-def _owner(array: Any) -> int:
+def _owner(array: object) -> int:
     return id(owner_of(array) if isinstance(array, np.ndarray) else array)
 
 
@@ -44,7 +44,7 @@ class Constants:
         self.records, self.depth = records, 0
         self.loans: dict[int, list[int]] = {}
         self.samples: dict[int, tuple[np.ndarray, bytes, int]] = {}
-        self.copies: dict[Any, np.ndarray] = {}
+        self.copies: dict[object, np.ndarray] = {}
 
     def __enter__(self) -> None:
         self.depth += 1
@@ -94,7 +94,7 @@ class Constants:
         """Replace what was borrowed from `owner`, or from anyone, with copies."""
         taken: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
-        def own(x: Any, lender: int) -> Any:
+        def own(x: object, lender: int) -> Any:
             if type(x) is not np.ndarray or _owner(x) != lender:
                 return x
             if id(x) not in taken:

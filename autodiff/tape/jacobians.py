@@ -84,7 +84,7 @@ class Sweeps:
         """Sums of rows, likewise."""
         return self._runs(self.pull, self.targets, self.sources, colours, count)
 
-    def _push(self, tangents: Sequence[Cotangent]) -> list[Any]:
+    def _push(self, tangents: Sequence[Cotangent]) -> list[Data | None]:
         return pushforward(self.recording, self.sources, tangents, self.targets, self.care)
 
     def pull(self, seeds: Sequence[Cotangent]) -> list[Any]:
@@ -100,7 +100,7 @@ class Sweeps:
 
     def _runs(
         self, sweep: Sweep, inputs: Sequence[Data], outputs: Sequence[Data], colours: np.ndarray | None, count: int
-    ) -> Iterator[list[Any]]:
+    ) -> Iterator[list[Data]]:
         surely_fit = _CACHED_ENTRIES // SMALL if self.recording.all_small else _FEWEST
         step = self._directions_at_once() if count > surely_fit else surely_fit
         is_basis = colours is None and count >= _MANY and [x.shape for x in inputs] == [(count,)]
@@ -136,11 +136,11 @@ class Sweeps:
         return min(max(entries // widest, _FEWEST), most)
 
 
-def _from_basis(sweep: Sweep, like: Data | Spec, span: slice, units: list[Any]) -> list[Any]:
+def _from_basis(sweep: Sweep, like: Data | Spec, span: slice, units: list[Any]) -> list[Data | None]:
     return list(map(spelt_out, sweep([Basis(filled(like, 1), units[0], span)])))
 
 
-def _by_input(runs: Iterator[list[Any]], inputs: Sequence[Data]) -> list[list[Any]]:
+def _by_input(runs: Iterator[list[Data]], inputs: Sequence[Data]) -> list[list[Any]]:
     """`blocks[i][o]`: what output `o` got for each unit direction of input `i`."""
     joined = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*runs)]
     if len(inputs) == 1:

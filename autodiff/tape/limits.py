@@ -7,7 +7,6 @@ pole does move, and stays live, so its own rule still makes the NaN that refuses
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def past_overflow(record: Record, g: Data, cotangents: Sequence[Cotangent]) -> S
 
 def past_root(
     records: Records | Sequence[Record], record: Record, cotangents: Sequence[Cotangent], lives: Sequence[Cotangent]
-) -> tuple[Sequence[Cotangent], Sequence[Any]]:
+) -> tuple[Sequence[Cotangent], Sequence[object]]:
     """In `u * sqrt(v)` at `u = v = 0` only the slope of `u` counts, if it is finite. If not, it makes its own NaN."""
     op, parents, operands, *_ = record
     ranks = [records[parent][0].root for parent in parents] if op is multiply and all(parents) else [0]

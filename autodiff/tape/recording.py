@@ -211,7 +211,7 @@ class Recording:
             self.traced = True
             self.nested = self.nested or x.may_vary()
 
-    def short(self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Any, depth: int) -> Taped:
+    def short(self, op: Op, first: int, second: int | None, x: object, y: object, out: object, depth: int) -> Taped:
         """Add a short record (see `Records`) for the small result `out`. The user's frame is `depth` or more up."""
         frame = _getframe(depth)
         code, offset = frame.f_code, frame.f_lasti
@@ -225,7 +225,7 @@ class Recording:
         return taped
 
     def outline(
-        self, op: Op, first: int, second: int | None, x: Any, y: Any, out: Data, reads_out: bool, depth: int
+        self, op: Op, first: int, second: int | None, x: object, y: object, out: Data, reads_out: bool, depth: int
     ) -> Taped:
         """As `short`, for a result of any size, of which only the `Spec` is kept unless a rule reads it."""
         taped = self.short(op, first, second, x, y, out if reads_out else _spec((out.shape, out.dtype)), depth)
@@ -363,7 +363,7 @@ class Recording:
         place = {"position": position, "count": count}
         return Taped(x, self, self.records.append((part, (whole,), (), Spec(x.shape, x.dtype), place, site)))
 
-    def _pass_through(self, op: Op, data: list[Data], params: Params) -> Any:
+    def _pass_through(self, op: Op, data: list[Data], params: Params) -> object:
         out = op(*data, **params)
         if self.state is not State.CLOSED or not op.differentiable:
             self.cut = True

@@ -172,7 +172,7 @@ def careful_step(
     return None
 
 
-def _revive(totals: list[Cotangent], lives: list[Any], index: int, live: Any) -> None:
+def _revive(totals: list[Cotangent], lives: list[Any], index: int, live: object) -> None:
     if totals[index] is None or live is None:
         lives[index] = live
     elif lives[index] is not None:

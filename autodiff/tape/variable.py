@@ -171,7 +171,7 @@ class Variable(Tensor):
     def viewed(self, op: Op, params: dict[str, object]) -> Tensor | Numbers:
         return wrap(op(self.value, **params))
 
-    def write(self, key: Key, indices: tuple[Any, ...], new: object) -> None:
+    def write(self, key: Key, indices: tuple[object, ...], new: object) -> None:
         if self._store(update(self._read(), live_value(new), *indices, key=key)) is not None:
             raise Error(
                 "A Variable was written in place in a graph, which leaves no node to run.",

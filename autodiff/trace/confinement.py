@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from autodiff.graph.function import Function, pinned
 from autodiff.tape.decisions import unrecorded
@@ -21,7 +20,7 @@ CONFINED = (
 )
 
 
-def replay_screened(recorder: Recorder, graph: Function, values: list[Any], level: int) -> list[Any]:
+def replay_screened(recorder: Recorder, graph: Function, values: list[object], level: int) -> list[object]:
     """`recorder.replay(graph, values)`, for the transform whose values have that `level`."""
     varying = [type(x) is Taped and x.level == level for x in values]
     if not any(varying) or not has_decisions(graph):
@@ -39,7 +38,7 @@ def replay_screened(recorder: Recorder, graph: Function, values: list[Any], leve
     return results[: len(graph.outputs)]
 
 
-def _raised(recorder: Recorder, found: Screened, values: Sequence[Any]) -> set[Lane]:
+def _raised(recorder: Recorder, found: Screened, values: Sequence[object]) -> set[Lane]:
     """The flags of the screen for this call. They are computed aside, so that no plan holds them."""
     if not found.sites or found.expected >= found.sites.keys():
         return set()
@@ -49,5 +48,5 @@ def _raised(recorder: Recorder, found: Screened, values: Sequence[Any]) -> set[L
         return {each for each, flag in zip(found.sites, flags) if _holds(innermost(flag).any(), True)}
 
 
-def _holds(flag: Any, usually: bool) -> bool:
+def _holds(flag: object, usually: bool) -> bool:
     return flag.assume(usually) if isinstance(flag, Traced) else bool(flag)

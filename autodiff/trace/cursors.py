@@ -25,7 +25,7 @@ from autodiff.trace.tracer import Tracer
 if TYPE_CHECKING:
     from autodiff.trace.tracing import Tracing
 
-Index = Any  # An int, or a tensor that stands for one.
+Index = int | Tensor  # A tensor stands for an int that is traced.
 
 
 def as_index(x: object) -> Index:
@@ -152,7 +152,7 @@ class Cursor:
 
     def advance(self) -> object:
         low, high = bounds(self.length(), self.position)
-        if high <= 0 or low <= 0 and not self.position < self.length():
+        if high <= 0 or low <= 0 and not self.position < self.length():  # type: ignore[operator]
             raise StopIteration
         return self.item(self.position)
 
@@ -286,7 +286,7 @@ def _enumerate(tracing: Tracing, iterable: object, start: object = 0) -> Cursor 
 
 def _reversed(tracing: Tracing, sequence: object, /) -> Cursor | None:
     part = None if isinstance(sequence, Cursor) else cursor_of(tracing, sequence)
-    return part and _Reversed(tracing, part, at_least_zero(part.length()))
+    return part and _Reversed(tracing, part, at_least_zero(cast(Index, part.length())))
 
 
 def _product(tracing: Tracing, *iterables: object, repeat: int = 1) -> Cursor | None:

@@ -11,6 +11,7 @@ from autodiff.graph.leaves import GuardFailed
 from autodiff.graph.stage import stage_function
 from autodiff.runtime.plan import compile_function
 from gradients import Op
+from gradients.op import Params
 
 _INTERPRETED = 5000
 
@@ -21,7 +22,7 @@ class Deferred:
     __slots__ = ("function", "operands", "params", "value", "in_c_order", "model", "example")
 
     def __init__(
-        self, function: Callable[..., Any], operands: Sequence[Any], params: dict[str, Any], in_c_order: bool = False
+        self, function: Callable[..., object], operands: Sequence[object], params: Params, in_c_order: bool = False
     ) -> None:
         self.function, self.params, self.in_c_order = function, params, in_c_order
         self.operands: Sequence[Any] | None = operands
@@ -29,17 +30,17 @@ class Deferred:
         self.model: Any = None  # If any: what costs less to work out, and lies the same way in memory.
         self.example: Any = None  # Likewise for one example of a batch, which has no value to work out.
 
-    def like(self, models: Sequence[Any]) -> None:
+    def like(self, models: Sequence[object]) -> None:
         """Say that the value will be one of these."""
         self.in_c_order, self.model = all(map(is_in_c_order, models)), models[0]
 
 
-def postponed(known: Any) -> Deferred:
+def postponed(known: object) -> Deferred:
     """`known`, such that nothing that is made from it is worked out at once."""
     return known if type(known) is Deferred else Deferred(lambda x: x, (known,), {}, is_in_c_order(known))
 
 
-def run_control(op: Op, *values: Any, **params: Any) -> Any:
+def run_control(op: Op, *values: object, **params: object) -> Any:
     """A loop or a branch on plain values. One that NumPy would take long over is compiled."""
     if _passes(op, params) <= _INTERPRETED:
         return op.evaluate(*values, **params)
@@ -51,7 +52,7 @@ def run_control(op: Op, *values: Any, **params: Any) -> Any:
     return results
 
 
-def _passes(op: Op, params: dict[str, Any]) -> float:
+def _passes(op: Op, params: Params) -> float:
     """Roughly how many ops it runs."""
     inner = sum(_passes(x.op, x.params) for function in subfunctions(params) for x in function.nodes)
     length = 1 if not inner or op.name == "cond" else params.get("length")
@@ -68,7 +69,7 @@ def is_in_c_order(known: Any) -> bool:
     return strides == sorted(strides, reverse=True)
 
 
-def force(known: Any) -> Any:
+def force(known: object) -> Any:
     """The value of `known`, if it is deferred. Chains are long, so this does not recurse."""
     if type(known) is not Deferred:
         return known

@@ -60,7 +60,7 @@ def follow_blur(blurred: set[Node], op: Elementwise, operands: Sequence[object],
             require_finite(result)
 
 
-def _is_safe_divisor(op: Op, x: Any) -> bool:
+def _is_safe_divisor(op: Op, x: object) -> bool:
     return op.name != "power" and (type(x) is not Tracer and x != 0 or dtype_of(x).kind == "i" and bounds(x)[0] > 0)
 
 
@@ -90,7 +90,7 @@ def require_finite(result: Tracer) -> None:
     require(np.isfinite(result.as_strong()))
 
 
-def holds(flag: Any) -> bool:
+def holds(flag: object) -> bool:
     """Whether `flag` holds. The answer is guarded."""
     if type(flag) is Tracer and (recorder := flag.recorder.tracing.innermost) is flag.recorder and recorder.batched:
         recorder.require(flag)  # A batch has no one answer, so only the plan can tell.
@@ -98,6 +98,6 @@ def holds(flag: Any) -> bool:
     return bool(flag.assume(True) if type(flag) is Tracer else flag)
 
 
-def require(flag: Any) -> None:
+def require(flag: object) -> None:
     if not holds(flag):
         raise NeedsRealNumbers

@@ -10,11 +10,12 @@ Whatever is not done here asks for the shape, which makes the lengths guards, an
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from autodiff.graph.windows import iota
+from autodiff.tape.data import Data, DataOrNumber
 from autodiff.tensor.deciding import COMPARING_OPS
 from autodiff.tensor.value import Layer, Value
 from autodiff.trace.integers import difference
@@ -27,6 +28,7 @@ from gradients.base.selection import where
 from gradients.base.shapes import transpose
 from gradients.keys import Key
 from gradients.lazy import cached_property
+from gradients.op import Params
 from gradients.traced import Array, Shape, dtype_of, shape_of
 
 Counts = tuple[Tracer | None, ...]
@@ -76,7 +78,7 @@ class Padded(Value):
     def may_vary(self) -> bool:
         return self.data.may_vary()
 
-    def is_like(self, other: Array) -> bool:
+    def is_like(self, other: DataOrNumber) -> bool:
         """For the result of an op on this value, whose lengths that op has checked."""
         pairs = zip(axes_of(self), axes_of(other))
         fits = all(own[0] is not None or own == theirs for own, theirs in pairs)
@@ -87,12 +89,12 @@ class Padded(Value):
         counts = [count if axes is None or axis in axes else None for axis, count in enumerate(self.counts)]
         return cast(Tracer, masked(self.data, counts, self.data.shape, fill))
 
-    def apply(self, op: Op, operands: Sequence[Array], params: dict[str, Any]) -> Array:
+    def apply(self, op: Op, operands: Sequence[Array], params: Params) -> Array:
         with np.errstate(all="ignore"):  # The program never computes the padding.
             found = None if any(isinstance(x, Layer) for x in operands) else self._apply(op, operands, params)
         return op(*[x.counted if type(x) is Padded else x for x in operands], **params) if found is None else found
 
-    def _apply(self, op: Op, operands: Sequence[Array], params: dict[str, Any]) -> Array:
+    def _apply(self, op: Op, operands: Sequence[Array], params: Params) -> Array:
         if op.family == "elementwise" and not op.multiple and not op.may_fail and (common := aligned(operands)):
             return padded(op(*(_apart(*common) if op in COMPARING_OPS else common[0]), **params), common[1])
         if op is matmul:
@@ -115,7 +117,7 @@ class Padded(Value):
         counts = [None if x is None else next(supply) for x in key]
         return Padded(self.data.picked(key), (*counts, *supply))
 
-    def reduced(self, name: str, reduce: Callable[[Tracer], Array], axis: Sequence[int], keepdims: bool) -> Array:
+    def reduced(self, name: str, reduce: Callable[[Tracer], Data], axis: Sequence[int], keepdims: bool) -> Data | None:
         """`reduce` over these axes, where it would pass over what the reduction `name` does; or None."""
         if name in _EXTREMES and self.dtype.kind in "fiu":
             if not all(count is None or holds(count > 0) for count in map(self.counts.__getitem__, axis)):
@@ -127,7 +129,7 @@ class Padded(Value):
         counts = [None if at in axis else count for at, count in enumerate(self.counts) if keepdims or at not in axis]
         return padded(reduce(self.masked(fill, axis)), counts)
 
-    def call_known(self, entry: Entry, args: Sequence[Any], kwargs: dict[str, Any]) -> Array:
+    def call_known(self, entry: Entry, args: Sequence[object], kwargs: dict[str, object]) -> Array:
         stand_in = STAND_INS.get(entry.function) or STAND_INS.get(entry.name)
         with np.errstate(all="ignore"):
             found = stand_in(*args, **kwargs) if stand_in else None
@@ -138,7 +140,7 @@ def padded(data: Array, counts: Sequence[Tracer | None]) -> Tracer | Padded:
     return data if all(count is None for count in counts) else Padded(data, tuple(counts))
 
 
-def masked(x: Array, counts: Sequence[Tracer | None], sizes: Shape, fill: object = 0) -> Array:
+def masked(x: Data, counts: Sequence[Tracer | None], sizes: Shape, fill: object = 0) -> Array:
     """`x` with `fill` past these counts. It is broadcast to `sizes` along their axes."""
     for axis, (count, size) in enumerate(zip(counts, sizes)):
         if count is not None:
@@ -160,12 +162,12 @@ def common_axis(lengths: Sequence[tuple[Tracer | None, int]]) -> tuple[Tracer | 
     return None if static else counts[0], size
 
 
-def axes_of(x: Array) -> list[tuple[Tracer | None, int]]:
+def axes_of(x: DataOrNumber) -> list[tuple[Tracer | None, int]]:
     """The count and the size of each axis."""
     return list(zip(x.counts, x.data.shape)) if type(x) is Padded else [(None, size) for size in shape_of(x)]
 
 
-def cut(x: Array, sizes: Sequence[int]) -> Array:
+def cut(x: DataOrNumber, sizes: Sequence[int]) -> Array:
     """The data of `x`, with no more than these sizes along its last axes."""
     if type(x) is not Padded:
         return x
@@ -173,7 +175,7 @@ def cut(x: Array, sizes: Sequence[int]) -> Array:
     return x.data if all(part == ALL for part in key) else x.data.picked(key)
 
 
-def aligned(operands: Sequence[Array]) -> tuple[list[Array], Counts] | None:
+def aligned(operands: Sequence[DataOrNumber]) -> tuple[list[Array], Counts] | None:
     """Operands that broadcast as these do, and the counts of their result. None if their lengths differ."""
     lengths = list(map(axes_of, operands))
     rank = max(map(len, lengths))
@@ -198,7 +200,7 @@ def aligned(operands: Sequence[Array]) -> tuple[list[Array], Counts] | None:
     return found, counts
 
 
-def _apart(sides: list[Array], counts: Counts) -> list[Array]:
+def _apart(sides: list[DataOrNumber], counts: Counts) -> list[DataOrNumber]:
     """The sides of a comparison, with NaN in the padding of one: a tie there would pass for the program's own."""
     sizes = np.broadcast_shapes(*map(shape_of, sides))
     for at, x in enumerate(sides):
@@ -207,14 +209,14 @@ def _apart(sides: list[Array], counts: Counts) -> list[Array]:
     return sides
 
 
-def _product(x: Array, y: Array) -> Array:
+def _product(x: Array, y: Data) -> Array:
     if x.ndim not in (1, 2) or y.ndim not in (1, 2):
         return None
     labels = "ik"[-x.ndim :], "kj"[: y.ndim]
     return contracted(matmul, [x, y], labels, labels[0][:-1] + labels[1][1:])
 
 
-def contracted(contract: Callable[..., Array], operands: Sequence[Array], labels: Sequence[str], out: str) -> Array:
+def contracted(contract: Callable[..., Data], operands: Sequence[Data], labels: Sequence[str], out: str) -> Data | None:
     """`contract(*operands)`, which sums products as `einsum` does for these labels. None if lengths differ."""
     if [x.ndim for x in operands] != list(map(len, labels)) or not set(out) <= set("".join(labels)):
         return None
@@ -225,7 +227,7 @@ def contracted(contract: Callable[..., Array], operands: Sequence[Array], labels
     counts = {label: axis[0] for label, axis in found.items() if axis}
     sizes = {label: axis[1] for label, axis in found.items() if axis}
 
-    def within(x: Array, own: str) -> Array:
+    def within(x: Data, own: str) -> Array:
         shape = tuple(sizes[label] for label in own)
         return masked(cut(x, shape), [counts[label] for label in own], shape)
 

@@ -6,14 +6,16 @@ Each gives None for a call that it does not know, which then takes its usual way
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import MethodType
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from autodiff.graph.windows import iota
+from autodiff.tape.data import Data
 from autodiff.tensor.links import Link
 from autodiff.tensor.tensor import Tensor, View, unwrap, wrap
 from autodiff.tensor.value import Value
@@ -34,7 +36,7 @@ DONE = object()  # In place of a result that is None.
 _LARGEST_MADE = 2**26  # Entries. A looser bound on a new array's size is no use.
 
 
-def _filled(shape: object, fill: object, dtype: Any = None) -> Array:
+def _filled(shape: object, fill: object, dtype: DTypeLike | None = None) -> Data | None:
     lengths = [integer(x) for x in (shape if type(shape) in (tuple, list) else [shape])]  # type: ignore[attr-defined]
     most = [bounds(x)[1] for x in lengths]
     fill = unwrap(as_array(fill))
@@ -47,11 +49,11 @@ def _filled(shape: object, fill: object, dtype: Any = None) -> Array:
     return padded(masked(data, counts, sizes) if type(data) is Tracer else own(data), counts)
 
 
-def _like(fill: object, x: Padded, dtype: Any = None) -> Array:
+def _like(fill: object, x: Padded, dtype: DTypeLike | None = None) -> Array:
     return _filled(x.lengths, fill, x.dtype if dtype is None else dtype)
 
 
-def _range(start: object, stop: object = None, step: int = 1, *, dtype: Any = None) -> Array:
+def _range(start: object, stop: object = None, step: int = 1, *, dtype: DTypeLike | None = None) -> Array:
     ends = (0, start) if stop is None else (start, stop)
     if type(step) is not int or not step or any(as_array(x).dtype.kind != "i" or as_array(x).ndim for x in ends):
         return None
@@ -64,12 +66,12 @@ def _range(start: object, stop: object = None, step: int = 1, *, dtype: Any = No
     return padded(numbers if dtype is None else arithmetic.cast(numbers, dtype), as_counts([count]))
 
 
-def _identity(size: object, *, dtype: Any = float) -> Array:
+def _identity(size: object, *, dtype: object = float) -> Data | None:
     numbers = _range(size)
     return None if numbers is None else arithmetic.cast(numbers.picked((ALL, None)) == numbers, dtype)
 
 
-def _einsum(subscripts: object, *operands: Array, optimize: object = False) -> Array:
+def _einsum(subscripts: object, *operands: object, optimize: object = False) -> Data | None:
     """With explicit labels for the result, and none that stand for several axes."""
     if type(subscripts) is not str or "->" not in subscripts or "." in subscripts:
         return None
@@ -79,11 +81,11 @@ def _einsum(subscripts: object, *operands: Array, optimize: object = False) -> A
     )
 
 
-def _copied(x: Tensor, dtype: Any = None) -> Array:
+def _copied(x: Tensor, dtype: DTypeLike | None = None) -> Data:
     return x.value if dtype is None else arithmetic.cast(x.value, dtype)
 
 
-def _reshaped(x: Tensor, *shape: Any) -> Array:
+def _reshaped(x: Tensor, *shape: Any) -> Data | None:
     """A view with the same rows, if only their number is traced."""
     value, [first, *wanted] = x.value, shape[0] if len(shape) == 1 and type(shape[0]) in (tuple, list) else shape
     if any(count is not None for count in value.counts[1:]) or not all(type(size) is int for size in wanted):
@@ -115,11 +117,11 @@ def _reshaped(x: Tensor, *shape: Any) -> Array:
     return view
 
 
-def _flipped(x: Tensor, axis: Any = None) -> Array:
+def _flipped(x: Tensor, axis: int | tuple[int, ...] | None = None) -> Data | None:
     return subscript(x, tuple(slice(None, None, -1) if at in as_axes(axis, x.ndim) else ALL for at in range(x.ndim)))
 
 
-def _differences(x: Tensor, n: int = 1, axis: int = -1) -> Array:
+def _differences(x: Tensor, n: int = 1, axis: int = -1) -> Data | None:
     if x.dtype == bool or n < 0:
         return None
     leading = (ALL,) * as_axes(axis, x.ndim)[0]
@@ -129,19 +131,19 @@ def _differences(x: Tensor, n: int = 1, axis: int = -1) -> Array:
     return x
 
 
-def _best(function: StandIn, x: Tensor) -> Array:
+def _best(function: StandIn, x: Tensor) -> Data | None:
     """Python's `max` or `min`, which would pass over a NaN."""
     return found if x.ndim == 1 and holds(~np.isnan(found := function(x.value))) else None
 
 
-def _sum(x: Tensor) -> Array:
+def _sum(x: Tensor) -> Data | None:
     """Python's `sum`, which gives a plain 0 for no rows."""
     return (
         np.sum(x.value, axis=0) if x.dtype.kind in "fc" and (x.ndim == 1 or bounds(lengths_of(x)[0])[0] > 0) else None
     )
 
 
-_OF_PADDED: dict[Any, StandIn] = {
+_OF_PADDED: dict[Callable[..., object], StandIn] = {
     np.zeros_like: lambda x, dtype=None: _like(0, x.value, dtype),
     np.empty_like: lambda x, dtype=None: _like(0, x.value, dtype),
     np.ones_like: lambda x, dtype=None: _like(1, x.value, dtype),
@@ -161,7 +163,7 @@ _OF_PADDED: dict[Any, StandIn] = {
     max: partial(_best, np.max),
     min: partial(_best, np.min),
 }
-_OF_LENGTHS: dict[Any, StandIn] = {
+_OF_LENGTHS: dict[Callable[..., object], StandIn] = {
     np.zeros: lambda shape, dtype=float: _filled(shape, 0, dtype),
     np.empty: lambda shape, dtype=float: _filled(shape, 0, dtype),
     np.ones: lambda shape, dtype=float: _filled(shape, 1, dtype),

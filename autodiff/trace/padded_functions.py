@@ -10,11 +10,12 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from autodiff.graph.windows import Span, update_window
+from autodiff.tape.data import Data, DataOrNumber
 from autodiff.tensor.tensor import unwrap
 from autodiff.trace.integers import bounds
 from autodiff.trace.padded import ALL, STAND_INS, Padded, axes_of, common_axis, cut, masked, padded
@@ -45,50 +46,58 @@ def if_it_binds(stand_in: StandIn) -> StandIn:
     return call
 
 
-def _reduction(name: str, function: StandIn, x: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+def _reduction(
+    name: str, function: StandIn, x: Data, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False
+) -> Data | None:
     if type(x) is not Padded or name.startswith("arg") and axis is None and x.ndim > 1:
         return None
     return x.reduced(name, lambda data: function(data, axis=axis, keepdims=keepdims), as_axes(axis, x.ndim), keepdims)
 
 
-def _entries(x: Padded, axis: Any, like: Array) -> Array:
+def _entries(x: Padded, axis: int | tuple[int, ...] | None, like: Array) -> Data | int:
     """How many entries a reduction takes, in the precision of `like`."""
     count = math.prod(x.lengths[at] for at in as_axes(axis, x.ndim))
     return count if type(count) is int else arithmetic.cast(count, np.finfo(like.dtype).dtype)
 
 
-def _mean(x: Padded, axis: Any = None, *, keepdims: bool = False) -> Array:
+def _mean(x: Padded, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> Data:
     total = np.sum(x if x.dtype.kind in "fc" else arithmetic.cast(x, float), axis, keepdims=keepdims)
     return total / _entries(x, axis, total)
 
 
-def _variance(x: Padded, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
+def _variance(
+    x: Padded, axis: int | tuple[int, ...] | None = None, *, ddof: int = 0, keepdims: bool = False
+) -> Data | None:
     if x.dtype.kind != "f":
         return None
     total = np.sum((x - _mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
     return total / np.maximum(_entries(x, axis, total) - ddof, 0).astype(x.dtype)
 
 
-def _deviation(x: Padded, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
+def _deviation(
+    x: Padded, axis: int | tuple[int, ...] | None = None, *, ddof: int = 0, keepdims: bool = False
+) -> Data | None:
     if x.dtype.kind != "f" or len(as_axes(axis, x.ndim)) > 2:
         return None
     length = _norm(x - _mean(x, axis, keepdims=True), None, axis, keepdims)  # It has the same kink at zero.
     return length / np.sqrt(np.maximum(_entries(x, axis, length) - ddof, 0)).astype(x.dtype)
 
 
-def _norm(x: Padded, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+def _norm(
+    x: Padded, ord: object = None, axis: int | tuple[int, ...] | None = None, keepdims: bool = False
+) -> Data | None:
     is_of_vectors = len(as_axes(axis, x.ndim)) == 1
     if not (ord is None or is_of_vectors and ord in (1, 2, np.inf) or not is_of_vectors and ord == "fro"):
         return None
     return x.reduced("sum", lambda data: np.linalg.norm(data, ord, axis, keepdims), as_axes(axis, x.ndim), keepdims)
 
 
-def _log_sum_exp(x: Padded, axis: Any = None, *, keepdims: bool = False) -> Array:
+def _log_sum_exp(x: Padded, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> Data | None:
     logsumexp = lookup(sys.modules["scipy.special"].logsumexp).call
     return _reduction("max", logsumexp, x, axis, keepdims=keepdims) if x.dtype.kind == "f" else None
 
 
-def _running(function: StandIn, x: Padded, axis: int | None = None) -> Array:
+def _running(function: StandIn, x: Padded, axis: int | None = None) -> Data | None:
     if axis is None and x.ndim > 1:
         return None
     axes = as_axes(axis, x.ndim)
@@ -96,21 +105,21 @@ def _running(function: StandIn, x: Padded, axis: int | None = None) -> Array:
     return Padded(found.masked(0, axes), x.counts)
 
 
-def _dot(x: Array, y: Array) -> Array:
+def _dot(x: object, y: object) -> Data | None:
     x, y = as_array(x), as_array(y)
     return matmul(x, y) if x.ndim in (1, 2) and y.ndim in (1, 2) else None
 
 
-def _of_vectors(function: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:
+def _of_vectors(function: Callable[[Array, Array], Array], x: object, y: object) -> Data | None:
     x, y = as_array(x), as_array(y)
     return function(x, y) if x.ndim == y.ndim == 1 else None
 
 
-def _outer(x: Array, y: Array) -> Array:
+def _outer(x: Data, y: Data) -> Data:
     return (x.picked((ALL, None)) if type(x) is Padded else x[:, None]) * y
 
 
-def _side_by_side(pieces: Sequence[Array], axis: int) -> Array:
+def _side_by_side(pieces: Sequence[Data], axis: int) -> Data | None:
     """Concatenation along an axis whose lengths are static."""
     every = enumerate(zip(*map(axes_of, pieces)))
     axes = [(None, max(size for _, size in lengths)) if at == axis else common_axis(lengths) for at, lengths in every]
@@ -120,12 +129,12 @@ def _side_by_side(pieces: Sequence[Array], axis: int) -> Array:
     return padded(np.concatenate([cut(x, sizes) for x in pieces], axis), counts)
 
 
-def _with_new_axis(x: Array, axis: int) -> Array:
+def _with_new_axis(x: Data, axis: int) -> Data:
     key = (*[ALL] * axis, None)
     return x.picked(key) if type(x) is Padded else x[key]
 
 
-def _stacked(arrays: Sequence[Array], axis: int = 0) -> Array:
+def _stacked(arrays: Sequence[object], axis: int = 0) -> Array:
     if type(arrays) not in (list, tuple):
         return None
     pieces = [unwrap(as_array(x)) for x in arrays]
@@ -133,12 +142,12 @@ def _stacked(arrays: Sequence[Array], axis: int = 0) -> Array:
     return _concatenated([_with_new_axis(x, axis) for x in pieces], axis)
 
 
-def _columns(arrays: Sequence[Array]) -> Array:
+def _columns(arrays: Sequence[object]) -> Data | None:
     pieces = [unwrap(as_array(x)) for x in arrays]
     return _concatenated([_with_new_axis(x, 1) if x.ndim == 1 else x for x in pieces], 1)
 
 
-def _concatenated(arrays: Sequence[Array], axis: int | None = 0) -> Array:
+def _concatenated(arrays: Sequence[object], axis: int | None = 0) -> Data | None:
     if type(arrays) not in (list, tuple) or axis is None:
         return None
     pieces = [unwrap(as_array(x)) for x in arrays]
@@ -166,12 +175,12 @@ def _concatenated(arrays: Sequence[Array], axis: int | None = 0) -> Array:
     return Padded(masked(joined, counts, joined.shape), counts)
 
 
-def _flat_pieces(*pieces: Array) -> Array:
+def _flat_pieces(*pieces: object) -> Data | None:
     arrays = [unwrap(as_array(x)) for x in pieces]
     return _concatenated([x if x.ndim else x[None] for x in arrays]) if all(x.ndim <= 1 for x in arrays) else None
 
 
-def own(value: Array) -> Tracer:
+def own(value: DataOrNumber) -> Tracer:
     return innermost().own(np.int64(value) if type(value) is int else value)
 
 

@@ -30,6 +30,7 @@ from gradients import INDEX, Op, Traced
 from gradients.base.arithmetic import equal, not_equal
 from gradients.errors import user_site
 from gradients.families import Elementwise
+from gradients.op import Params
 from gradients.traced import spec_of, zeros
 
 if TYPE_CHECKING:
@@ -38,14 +39,14 @@ if TYPE_CHECKING:
 _ENTRIES_PER_OP = 1000  # Working on so many takes about as long as recording one op.
 
 
-def _example_of(node: Node, known: Any) -> Any:
+def _example_of(node: Node, known: object) -> Any:
     """What lies in memory as `known` does, and can be worked out though a batch has no one value."""
     if type(known) is not Deferred:
         return known
     return Deferred(np.zeros, (node.shape, node.dtype), NO_PARAMS) if known.example is None else known.example
 
 
-def untaped(x: Any) -> Any:
+def untaped(x: object) -> object:
     while type(x) is Taped:
         x = x.data
     return x
@@ -100,7 +101,7 @@ class Recorder:
 
     # Values from elsewhere
 
-    def new_input(self, value: Any) -> Tracer:
+    def new_input(self, value: object) -> Tracer:
         known: Any = np.float64(value) if type(value) is float else value
         node = self.trace.placeholder(known)
         self.origins[node] = len(self.origins)
@@ -144,7 +145,7 @@ class Recorder:
                 pending += [x for x in origins if type(x) is Tracer]
         return None if found is None else found.region
 
-    def own(self, value: Any) -> Tracer:
+    def own(self, value: object) -> Tracer:
         """`value` as a tracer of this recorder."""
         if not isinstance(value, Traced):
             node = self._constant(value)
@@ -168,7 +169,7 @@ class Recorder:
             self._taken[id(value)] = self.stand_in(value)
         return self._taken[id(value)]
 
-    def outer_value(self, tracer: Tracer, innermost: Recorder) -> Any:
+    def outer_value(self, tracer: Tracer, innermost: Recorder) -> object:
         """What a tracer stands for that has outlived its transform: the same value, now a constant."""
         if tracer.node not in self.outlived:
             origins = [self.as_constant(x) for x in self.origins.values()]
@@ -177,10 +178,10 @@ class Recorder:
             [self.outlived[tracer.node]] = innermost.replay(graph, origins)
         return self.outlived[tracer.node]
 
-    def as_constant(self, value: Any) -> Any:
+    def as_constant(self, value: object) -> Any:
         return value.data if type(value) is Taped and value.level == self.level_of_transform else value
 
-    def _constant(self, value: Any) -> Node:
+    def _constant(self, value: object) -> Node:
         if type(value) is not np.ndarray:
             return self.trace.constant(value)
         if not value.shape:
@@ -201,7 +202,7 @@ class Recorder:
 
     # Ops
 
-    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
         nodes, values = [], []
         varies = some_weak = False
         deferred, all_weak = self.replaying or op.family in ("control", "window") or op is iota, True
@@ -243,7 +244,7 @@ class Recorder:
             numbers.follow_blur(self.tracing.blur.may_be_weak, cast(Elementwise, op), operands, result)
         return result
 
-    def _evaluated(self, op: Op, values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:
+    def _evaluated(self, op: Op, values: list[Any], params: Params) -> tuple[Any, Any]:
         try:
             if op.family == "opaque":
                 if not op.pure:
@@ -258,7 +259,7 @@ class Recorder:
             return result, result
         return (result := np.asarray(result)[()]), result
 
-    def _deferred(self, op: Op, nodes: list[Node], values: list[Any], params: dict[str, Any]) -> tuple[Any, Any]:
+    def _deferred(self, op: Op, nodes: list[Node], values: list[Any], params: Params) -> tuple[Any, Any]:
         if not op.pure and not (self.replaying or self.batched):
             # Its shapes would be found by running it on made-up numbers, which it may not accept.
             return self._evaluated(op, values, params)
@@ -280,7 +281,7 @@ class Recorder:
         elif "key" not in result.node.params or INDEX in result.node.params["key"]:
             self._risky.append(result)
 
-    def replay(self, graph: Function, values: list[Any]) -> list[Any]:
+    def replay(self, graph: Function, values: list[object]) -> list[Any]:
         """Run a graph on values, and compute none of its results until they are asked for."""
         with self.deferring():
             return replay(graph, values)
@@ -355,7 +356,7 @@ class Recorder:
         except Exception as error:
             raise Declined(f"gets {type(error).__name__} from an op", passing=True) from error
 
-    def _guard(self, tracer: Tracer, value: Any) -> None:
+    def _guard(self, tracer: Tracer, value: object) -> None:
         self.trace.add(guard, (tracer.node, self._constant(value)), NO_PARAMS, np.True_, user_site())
 
     @property

@@ -12,7 +12,7 @@ import math
 import operator
 from collections.abc import Callable
 from types import GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -60,7 +60,9 @@ class _Total:
         self.total = resolve(operator.add)(self.total, item)
 
 
-def call(tracing: Tracing, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
+def call(
+    tracing: Tracing, function: Any, args: tuple[Any, ...], kwargs: dict[str, object]
+) -> tuple[Any, tuple[Any, ...]]:
     """The result of a call; or `AS_USUAL`, and the arguments with which it is then to be made."""
     key = id(function)
     owner: Any = getattr(function, "__self__", None)
@@ -117,11 +119,13 @@ def call(tracing: Tracing, function: Any, args: tuple[Any, ...], kwargs: dict[st
 
 def _arange(numbers: range | cursors.Range) -> Tensor:
     if type(numbers) is cursors.Range and (span := difference(numbers.stop, numbers.start)) is not None:
-        return Tensor(numbers.start.value.as_strong() + np.arange(0, span, numbers.step))
+        return Tensor(cast(Tensor, numbers.start).value.as_strong() + np.arange(0, span, numbers.step))
     return Tensor(np.arange(*map(operator.index, (numbers.start, numbers.stop, numbers.step))))
 
 
-def _cursor(tracing: Tracing, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> cursors.Cursor | None:
+def _cursor(
+    tracing: Tracing, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> cursors.Cursor | None:
     try:
         return cursors.ITERATORS[id(function)](tracing, *args, **kwargs)
     except TypeError:  # The real one has the right message.
@@ -158,7 +162,7 @@ def _as_array(x: Any) -> object:
     return type(x)(map(_as_array, x)) if has_packed else x
 
 
-def _of_packed(function: Any, items: list[object]) -> object:
+def _of_packed(function: Callable[..., object], items: list[object]) -> object:
     """`function(items)`, if that needs no unpacking."""
     if function is len:
         return lists.length(items)

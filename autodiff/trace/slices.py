@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -264,7 +264,7 @@ def is_index(x: object) -> bool:
     return is_traced_index(x) or type(x) is int or issubclass(type(x), np.integer)
 
 
-def spelt_out(key: object, rank: int) -> list[Any] | None:
+def spelt_out(key: object, rank: int) -> list[object] | None:
     """The parts of `key`, with slices for its dots and for the axes that it leaves out."""
     parts = list(key) if type(key) is tuple else [key]
     spare = rank - sum(x is not None and x is not ... for x in parts)

@@ -21,6 +21,7 @@ from autodiff.graph.node import Node
 from autodiff.graph.simplify import inputs_needed, simplify
 from autodiff.graph.stage import stage_function
 from autodiff.tape import reverse
+from autodiff.tape.data import Data, Shaped
 from autodiff.tape.recording import Recording, Taped
 from autodiff.tape.sweep import Care
 from autodiff.tensor.batched import Batched
@@ -47,36 +48,51 @@ class Control(Op):
     def __init__(self, name: str) -> None:
         super().__init__(name, self._evaluate, multiple=True)
 
-    def _evaluate(self, *operands: Any, **params: Any) -> tuple[Any, ...]:
+    def _evaluate(self, *operands: object, **params: object) -> tuple[Data, ...]:
         return tuple(self.run([as_array(x) for x in operands], **params))
 
-    def run(self, operands: list[Any], *args: Any, **params: Any) -> Sequence[Any]:
+    def run(self, operands: list[Data], *args: object, **params: object) -> Sequence[Any]:
         raise NotImplementedError
 
     def backward(
-        self, seeds: Cotangents, totals: Cotangents, needed: Flags, operands: Sequence[Any], care: Care, params: Params
+        self, seeds: Cotangents, totals: Cotangents, needed: Flags, operands: Sequence[Data], care: Care, params: Params
     ) -> Cotangents:
         """The new total of each operand: what it had in `totals`, and what `seeds` add to it."""
         raise NotImplementedError
 
-    def origin(self, position: int, *args: Any, **params: Any) -> int | None:
+    def origin(self, position: int, *args: object, **params: object) -> int | None:
         """The operand of which this result is a later version, if its writes can be undone."""
         return None
 
     def _find_reads(self, needed: Flags) -> tuple[Flags, bool]:
         return (True,) * len(needed), False
 
-    def pull(self, g: Any, needed: Flags, operands: Sequence[Any], out: Any, params: Params) -> Sequence[Any]:
+    def pull(
+        self, g: Sequence[Data | None], needed: Flags, operands: Sequence[Any], out: object, params: Params
+    ) -> Sequence[Any]:
         return self.accumulate(g, [None] * len(operands), needed, operands, out, params)
 
     def accumulate(  # type: ignore[override]
-        self, g: Any, totals: Sequence[Any], needed: Flags, operands: Sequence[Any], out: Any, params: Params
+        self,
+        g: Sequence[Data | None],
+        totals: Sequence[Data | None],
+        needed: Flags,
+        operands: Sequence[Any],
+        out: object,
+        params: Params,
     ) -> Sequence[Any]:
         seeds, running = ([None if x is None else (x,) for x in values] for values in (g, totals))
         return [total and total[0] for total in self.backward(seeds, running, needed, operands, Care.NONE, params)]
 
     def pull_with_care(
-        self, g: Any, live: Any, needed: Flags, operands: Sequence[Any], out: Any, params: Params, thorough: bool
+        self,
+        g: Sequence[Data | None],
+        live: Any,
+        needed: Flags,
+        operands: Sequence[Data],
+        out: object,
+        params: Params,
+        thorough: bool,
     ) -> tuple[Sequence[Any], Sequence[Any]]:
         totals = self.accumulate_with_care(g, live, [None] * len(operands), needed, operands, params, thorough)
         return [total and total[0] for total in totals], [total and total[1] for total in totals]
@@ -87,7 +103,7 @@ class Control(Op):
         live: Any,
         totals: Cotangents,
         needed: Flags,
-        operands: Sequence[Any],
+        operands: Sequence[Data],
         params: Params,
         thorough: bool,
     ) -> Cotangents:
@@ -95,11 +111,11 @@ class Control(Op):
         return self.backward(seeds, totals, needed, operands, Care.THOROUGH if thorough else Care.MASKS, params)
 
 
-def _mask(live: Any, g: Any) -> Any:
+def _mask(live: Data | None, g: Data) -> Data:
     return live if live is not None and shape_of(live) == g.shape else whole(live, g)[()]
 
 
-def nothing(like: Any, care: Care) -> Cotangent:
+def nothing(like: Shaped, care: Care) -> Cotangent:
     """The cotangent of a value that reaches no result."""
     return (zeros(like), zeros(Spec(like.shape, np.dtype(bool)))) if care else (zeros(like),)
 
@@ -112,24 +128,24 @@ def parts(cotangents: Iterable[Cotangent | None]) -> list[Any]:
     return [part for cotangent in cotangents if cotangent is not None for part in cotangent]
 
 
-def take(supply: Iterator[Any], present: Iterable[Any], care: Care) -> list[Cotangent | None]:
+def take(supply: Iterator[Data], present: Iterable[object], care: Care) -> list[Cotangent | None]:
     """The inverse of `parts`: the next cotangent from `supply` for each true flag, and None for the others."""
     return [tuple(islice(supply, 2 if care else 1)) if flag else None for flag in present]
 
 
-def _follows(recording: Recording, x: Any) -> bool:
+def _follows(recording: Recording, x: object) -> bool:
     return type(x) is Taped and x.recording is recording
 
 
 def pull_through(
     function: Function,
-    values: Sequence[Any],
+    values: Sequence[Data],
     needed: Sequence[bool],
     seeds: Cotangents,
     totals: Cotangents,
     care: Care,
     before_sweep: Callable[[list[Any]], object] | None = None,
-) -> tuple[list[Any], list[Cotangent | None]]:
+) -> tuple[list[Data], list[Cotangent | None]]:
     """The outputs of `function`, and the new total of each needed input. Both come from the tape's own sweep."""
     recording = Recording()
     try:

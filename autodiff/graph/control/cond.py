@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from autodiff.graph.function import Function, replay
 from autodiff.graph.node import Node
 from autodiff.graph.simplify import inputs_needed, restricted
 from autodiff.graph.stage import Stage
+from autodiff.tape.data import Data
 from autodiff.tape.sweep import Care
 from autodiff.tensor.batched import map_batch
 from gradients import Spec
@@ -27,10 +28,10 @@ SIDES = ("if_true", "if_false")
 
 
 class Cond(Control):
-    def run(self, operands: list[Any], if_true: Function, if_false: Function) -> Sequence[Any]:  # type: ignore[override]
+    def run(self, operands: list[object], if_true: Function, if_false: Function) -> Sequence[object]:  # type: ignore[override]
         return replay(if_true if operands[0] else if_false, operands[1:])
 
-    def family_infer(self, *operands: Any, **params: Any) -> tuple[Spec, ...]:
+    def family_infer(self, *operands: object, **params: Any) -> tuple[Spec, ...]:
         return tuple(map(spec_of, params["if_true"].outputs))
 
     def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Any:
@@ -41,7 +42,7 @@ class Cond(Control):
         if not all(cannot_fail(node) for side in SIDES for node in params[side].nodes):
             return one_by_one(self, operands, mapped, size, params)
 
-        def select(examples: list[Any]) -> list[Any]:
+        def select(examples: list[Data | None]) -> list[Any]:
             predicate, *values = [x if example is None else example for x, example in zip(operands, examples)]
             return [np.where(predicate, *pair) for pair in zip(*[replay(params[side], values) for side in SIDES])]
 
@@ -59,7 +60,7 @@ class Cond(Control):
         return at + 1 if at is not None and at == origin(if_false, position) else None
 
     def backward(
-        self, seeds: Cotangents, totals: Cotangents, needed: Flags, operands: Sequence[Any], care: Care, params: Params
+        self, seeds: Cotangents, totals: Cotangents, needed: Flags, operands: Sequence[Data], care: Care, params: Params
     ) -> Cotangents:
         predicate, *values = operands
         seeded = [seed is not None for seed in seeds]
@@ -78,7 +79,7 @@ class Cond(Control):
         ]
         # Each side gives zeros for what the other saves, and takes what the other saved without reading it.
         blank = [[Stage().constant(zeros(x)) for x in nodes] for nodes in saved]
-        kept: Sequence[Any] = ()
+        kept: Sequence[Data] = ()
         if saved[0] or saved[1]:
             forward = first.forward([*saved[0], *blank[1]]), second.forward([*blank[0], *saved[1]])
             kept = self(*operands, **dict(zip(SIDES, forward)))[len(seeds) :]
@@ -98,7 +99,7 @@ class Cond(Control):
 cond = Cond("cond")
 
 
-def _either(flags: Any) -> list[bool]:
+def _either(flags: Iterable[Sequence[bool]]) -> list[bool]:
     return [any(pair) for pair in zip(*flags)]
 
 
@@ -111,7 +112,7 @@ def cannot_fail(node: Node) -> bool:
     return node.op.family in ("reduction", "contraction") or node.op.name == "constant"
 
 
-def join_sides(sides: Sequence[tuple[Function, list[Any]]], shared: int = 0) -> tuple[Params, list[Any]]:
+def join_sides(sides: Sequence[tuple[Function, list[Any]]], shared: int = 0) -> tuple[Params, list[Data]]:
     """The params of a `cond`, and its last operands, for two functions that each closed over values of their own.
 
     The first `shared` inputs of both are the same.
@@ -125,7 +126,7 @@ def join_sides(sides: Sequence[tuple[Function, list[Any]]], shared: int = 0) -> 
     return params, list(every.values())
 
 
-def branch(predicate: Any, *builders: Callable[[Stage], Sequence[Any]]) -> tuple[Any, ...]:
+def branch(predicate: Data, *builders: Callable[[Stage], Sequence[Data]]) -> tuple[Data, ...]:
     """`cond` on what two builders make, each on a stage of its own."""
     stages = Stage(), Stage()
     params, operands = join_sides([stage.finish([], build(stage)) for stage, build in zip(stages, builders)])

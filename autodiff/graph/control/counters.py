@@ -15,6 +15,7 @@ import numpy as np
 from autodiff.graph.function import Function
 from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node
+from autodiff.tape.data import DataOrNumber
 from gradients import Traced
 from gradients.base.arithmetic import add, multiply, negative, subtract
 
@@ -38,7 +39,7 @@ class Progression(NamedTuple):
         return slice(first % extent, stop if stop >= 0 else None, self.step)
 
 
-def progressions(body: Function, counter: Node, fixed: Mapping[Node, Any]) -> dict[Node, Progression]:
+def progressions(body: Function, counter: Node, fixed: Mapping[Node, DataOrNumber]) -> dict[Node, Progression]:
     """The nodes that are known to be progressions in `counter`. `fixed` has values of other inputs."""
     found = {counter: Progression(0, 1)}
     for node in [*body.inputs, *body.nodes]:

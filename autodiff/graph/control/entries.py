@@ -17,9 +17,11 @@ from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node
 from autodiff.graph.simplify import Sharing
 from autodiff.graph.stage import extract
+from autodiff.tape.data import Data
 from gradients import INDEX, Op
 from gradients.base.indexing import gather, update
 from gradients.keys import Key
+from gradients.op import Params
 from gradients.traced import Array
 
 
@@ -36,7 +38,7 @@ def _is_basic(key: Key, indices: Sequence[Node]) -> bool:
 
 
 class _Entries(Sharing):
-    def add(self, op: Op, inputs: tuple[Node, ...], params: dict[str, Any], spec: Any, site: Any) -> Any:
+    def add(self, op: Op, inputs: tuple[Node, ...], params: Params, spec: Any, site: Any) -> Any:
         if op is gather and _is_row(row := inputs[0]) and _is_basic(params["key"], inputs[1:]):
             return self.add(op, (*row.inputs, *inputs[1:]), {"key": row.params["key"] + params["key"]}, spec, site)
         if op is update and (inner := inputs[1]).op is update and _is_row(row := inner.inputs[0]):
@@ -63,7 +65,7 @@ def with_direct_entries(function: Function) -> Function:
     return Function([new[x] for x in function.inputs], [new[x] for x in function.outputs], stage.guards)
 
 
-def without_invariants(body: Function, fixed: Sequence[Array]) -> tuple[Function, list[Array]]:
+def without_invariants(body: Function, fixed: Sequence[Array]) -> tuple[Function, list[Data]]:
     """The body and its fixed operands, which now include the arrays that it made from those alone.
 
     The loop may make no pass, so whatever could fail stays in it.

@@ -23,6 +23,7 @@ from autodiff.graph.leaves import constant, guard, output
 from autodiff.graph.node import Node, as_operand, topological_order
 from autodiff.graph.rows import as_slice
 from autodiff.graph.stage import Stage, stage_function
+from autodiff.tape.data import Data, DataOrNumber
 from gradients import INDEX, Spec, Traced
 from gradients.base.arithmetic import add, subtract
 from gradients.base.indexing import Write, gather
@@ -45,7 +46,7 @@ _BATCHED_FAMILIES = frozenset(("elementwise", "index_map", "reduction", "contrac
 
 def build_scan(
     body: Function,
-    operands: Sequence[Any],
+    operands: Sequence[DataOrNumber],
     carries: int,
     sequences: int,
     length: int,
@@ -63,7 +64,7 @@ class _Fission:
     """`fixed` has the value of each node that is the same on every step, and `stacked` has all the values of others."""
 
     def __init__(
-        self, body: Function, operands: list[Any], carries: int, sequences: int, length: int, counted: bool
+        self, body: Function, operands: list[object], carries: int, sequences: int, length: int, counted: bool
     ) -> None:
         self.body, self.initial, self.length = body, operands[:carries], length
         moving = carries + sequences
@@ -100,7 +101,7 @@ class _Fission:
             self._vectorise(node)
         return node in self.stacked
 
-    def _as_slice(self, node: Node) -> Any:
+    def _as_slice(self, node: Node) -> object:
         """`x[t]` for all steps, where `t` counts evenly, or a short window `x[t + offsets]`."""
         base, *indices = node.inputs
         moving = [index for index in indices if index in self.stacked]
@@ -174,7 +175,7 @@ class _Fission:
             final[at] = self.initial[at] + np.sum(self._terms(chain), axis=0)
         return [final.get(at, x) for at, x in enumerate(self.initial)] + list(map(self._rows, body.outputs[carries:]))
 
-    def _rows(self, node: Node) -> Any:
+    def _rows(self, node: Node) -> object:
         if node in self.fixed:
             return with_batch(
                 np.asarray(self.fixed[node]) if node.op is constant else self.fixed[node], False, self.length
@@ -210,7 +211,7 @@ class _Fission:
             total = (-rows if subtracts else rows) if total is None else total - rows if subtracts else total + rows
         return total
 
-    def _loop(self, carried: list[int], rows: list[Node], guards: list[Node], reverse: bool) -> Sequence[Any]:
+    def _loop(self, carried: list[int], rows: list[Node], guards: list[Node], reverse: bool) -> Sequence[Data]:
         """Run the sequential part. Its final carries are returned, and its rows are added to `stacked`."""
         outputs = [*(self.body.outputs[at] for at in carried), *rows]
         if not outputs and not guards:
@@ -239,19 +240,19 @@ class _Fission:
         return results[: len(carried)]
 
 
-def _is_plain_scalar(x: Any) -> bool:
+def _is_plain_scalar(x: object) -> bool:
     return not isinstance(x, (Traced, np.ndarray))
 
 
 def _in_blocks(
     body: Function, operands: list[Any], carries: int, sequences: int, length: int, reverse: bool
-) -> Sequence[Any]:
+) -> Sequence[Data]:
     """`scan`, as a loop over blocks of steps if its gradient might not fit the memory budget.
 
     The outer loop can then save one state for each block, and the memory grows as the square root of the length.
     """
 
-    def steps(values: Sequence[Any], length: int) -> Sequence[Any]:
+    def steps(values: Sequence[Data], length: int) -> Sequence[Any]:
         return scan(*values, body=body, carries=carries, sequences=sequences, length=length, reverse=reverse)
 
     made = sum(size_of(x) for x in body.nodes if x.inputs and x.dtype is not None and not isinstance(x.op, Write))
@@ -270,10 +271,10 @@ def _in_blocks(
 
 def _split_in_blocks(
     body: Function, operands: list[Any], carries: int, sequences: int, length: int, reverse: bool
-) -> Sequence[Any]:
+) -> Sequence[Data]:
     """`scan`, as a loop over blocks of steps, each of which holds only what has to be sequential."""
 
-    def steps(values: Sequence[Any], length: int) -> Sequence[Any]:
+    def steps(values: Sequence[Data], length: int) -> Sequence[Any]:
         return build_scan(body, values, carries, sequences, length, reverse)
 
     # Steps that are left over take a second copy of the code.
@@ -282,15 +283,15 @@ def _split_in_blocks(
 
 
 def _blocked(
-    steps: Callable[[Sequence[Any], int], Sequence[Any]],
+    steps: Callable[[Sequence[Data], int], Sequence[Data]],
     size: int,
-    operands: list[Any],
+    operands: list[Data],
     carries: int,
     sequences: int,
     length: int,
     reverse: bool,
     is_last: bool = False,
-) -> list[Any]:
+) -> list[Data]:
     """A loop that runs `steps` for each block of this `size`. Unless it `is_last`, it may have blocks in turn."""
     blocks, spare = divmod(length, size)
     state, arrays, fixed = operands[:carries], operands[carries : carries + sequences], operands[carries + sequences :]

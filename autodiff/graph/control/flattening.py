@@ -12,7 +12,7 @@ and its even ones the code around them. What a later phase reads is carried in a
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,7 @@ from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import output
 from autodiff.graph.node import Node, Results
 from autodiff.graph.stage import Stage
+from autodiff.tape.data import Data, Shaped
 from gradients.base.selection import where
 from gradients.traced import Array, zeros
 
@@ -102,7 +103,7 @@ class Flattened:
         return all(spec.dtype is not None and size_of(spec) < SMALLEST_FLATTENED for spec in specs)
 
     def _specs(self) -> dict[Hashable, Any]:
-        specs: dict[Hashable, Any] = {key: x for x, key in self.slots.items()}
+        specs: dict[Hashable, Shaped] = {key: x for x, key in self.slots.items()}
         for loop in self.loops:
             assert isinstance(loop, Results)
             specs |= {self._slot_of_carry(loop, index): spec for index, spec in enumerate(loop.specs)}
@@ -125,10 +126,10 @@ class Flattened:
         final = dict(zip(first, repeat(lambda is_over, *_: ~is_over, step, list(first.values()))))
         return [final[at] for at in range(self.carries)], final[_COUNTER]
 
-    def _if_in(self, phase: int, run: Any, slots: Slots) -> Slots:
+    def _if_in(self, phase: int, run: Callable[[Stage, Slots], Slots], slots: Slots) -> Slots:
         changed: list[Hashable] = []
 
-        def taken(stage: Stage) -> list[Array]:
+        def taken(stage: Stage) -> list[Data]:
             found = run(stage, {key: stage.lift(x) for key, x in slots.items()})
             changed.extend(found)
             return list(found.values())
@@ -161,7 +162,7 @@ class Flattened:
             changed[self._slot_of_carry(loop, index)] = start
         return changed | {_PHASE: where(value(loop.inputs[0]) > 0, np.int64(phase + 1), np.int64(phase + 2))}
 
-    def _pass(self, loop: Node, value: Any, slots: Slots) -> Slots:
+    def _pass(self, loop: Node, value: Callable[[Node], Data], slots: Slots) -> Slots:
         keys = [self._slot_of_carry(loop, index) for index in range(loop.params["carries"])]
         stop, *results = replay(loop.params["body"], [*map(slots.get, keys), *map(value, loop.inputs[len(keys) :])])
         passes = slots[keys[0]] + 1

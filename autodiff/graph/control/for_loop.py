@@ -30,6 +30,7 @@ from autodiff.graph.function import Function, drain, replay
 from autodiff.graph.leaves import constant
 from autodiff.graph.node import Node
 from autodiff.graph.stage import extract, stage_function
+from autodiff.tape.data import Data
 from autodiff.tape.recording import Taped
 from autodiff.tape.sweep import Care
 from gradients import INDEX, Spec, Traced
@@ -54,7 +55,7 @@ class ForLoop(Scan):
 
     def run(  # type: ignore[override]
         self, operands: list[Any], body: Function, carries: int, sequences: int, length: int | None, reverse: bool
-    ) -> Sequence[Any]:
+    ) -> Sequence[object]:
         moving = carries + sequences
         count, state, arrays, fixed = int(operands[0]), operands[1:carries], operands[carries:moving], operands[moving:]
         stacks = [np.zeros((length or 0, *y.shape), y.dtype) for y in body.outputs[carries:]]
@@ -68,16 +69,16 @@ class ForLoop(Scan):
                 break
         return np.int64(passes), *state, *stacks
 
-    def family_infer(self, *operands: Any, **params: Any) -> tuple[Spec, ...]:
+    def family_infer(self, *operands: object, **params: object) -> tuple[Spec, ...]:
         return COUNT, *super().family_infer(*operands, **params)[1:]
 
-    def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Any:
+    def family_batch(self, operands: Sequence[Data], mapped: Flags, size: int, **params: Any) -> tuple[Data, ...]:
         body = params["body"]
         if around_loop(mapped, params["carries"], lambda flags: outputs_reached(body, flags))[0]:
             return one_by_one(self, operands, mapped, size, params)
         return super().family_batch(operands, mapped, size, **params)
 
-    def kept(self, wanted: Sequence[bool], body: Function, carries: int, **_: Any) -> tuple[list[bool], list[bool]]:
+    def kept(self, wanted: Sequence[bool], body: Function, carries: int, **_: object) -> tuple[list[bool], list[bool]]:
         return super().kept([True, *wanted[1:]], body, carries)
 
     def backward(
@@ -99,7 +100,7 @@ class ForLoop(Scan):
         row = sum(map(size_of, saved))
         if row and is_plain and not loop.reverse and (length is None or length * row > scans.MEMORY_BUDGET):
             return loop.totals(_Bisection(loop, saved).results(passes))
-        forward: Sequence[Any] = ()
+        forward: Sequence[Data] = ()
         if saved or loop.needs_finals:
             count = operands[0] if length == params["length"] else passes
             forward = self(count, *operands[1:], **{**params, "body": loop.step.forward(saved), "length": length})
@@ -116,13 +117,13 @@ def stops(body: Function) -> bool:
     return flag.op is not constant or bool(flag.params["value"])
 
 
-def _untaped(x: Any) -> Any:
+def _untaped(x: object) -> Any:
     while type(x) is Taped:
         x = x.data
     return x
 
 
-def as_for_loop(operands: Sequence[Any], test: Function, body: Function, carries: int) -> tuple[Any, Params]:
+def as_for_loop(operands: Sequence[Data], test: Function, body: Function, carries: int) -> tuple[Data, Params]:
     """The count and the params of the `for_loop` that runs `body` as long as `test` holds."""
 
     def step(_: Node, *values: Node) -> list[Any]:
@@ -137,7 +138,7 @@ def _unbounded(body: Function, carries: int) -> Params:
     return {"body": body, "carries": carries, "sequences": 0, "length": None, "reverse": False}
 
 
-def repeat(test: Callable[..., Any], step: Callable[..., Sequence[Any]], state: Sequence[Any]) -> tuple[Any, ...]:
+def repeat(test: Callable[..., object], step: Callable[..., Sequence[Data]], state: Sequence[Any]) -> tuple[Any, ...]:
     """`while test(*state): state = step(*state)`, for Python functions that may close over traced values."""
     sides = [stage_function(lambda *values: [test(*values)], state), stage_function(step, state)]
     functions, captured = join_sides(sides, len(state))
@@ -145,7 +146,7 @@ def repeat(test: Callable[..., Any], step: Callable[..., Sequence[Any]], state: 
     return for_loop(count, *state, *captured, **params)[1:]
 
 
-def _with_counter(body: Function, counter: Callable[[Node, Node], Any]) -> Function:
+def _with_counter(body: Function, counter: Callable[[Node, Node], Data]) -> Function:
     """`body` with one more fixed value, from which and from the loop's own counter it gets its counter."""
     return stage_function(
         lambda own, *values: replay(body, [counter(own, values[-1]), *values[:-1]]), [*body.inputs, COUNT]
@@ -180,7 +181,7 @@ class _Bisection:
         totals = repeat(lambda end, *_: end > 0, self._undo_last_stretch, state)[2 + len(stacks) :]
         return [*totals, *[None] * len(self.loop.step.restored)]
 
-    def _undo_last_stretch(self, end: Node, depth: Node, *values: Node) -> list[Any]:
+    def _undo_last_stretch(self, end: Node, depth: Node, *values: Node) -> list[Data]:
         """The stacks hold checkpoints: a counter and the carries there. That at `depth` is the last before `end`."""
         loop, size = self.loop, self.loop.carries
         stacks, totals = values[:size], values[size:]

@@ -25,6 +25,7 @@ from autodiff.graph.node import Node, as_operand
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import stage_function
 from autodiff.graph.windows import iota
+from autodiff.tape.data import Data, DataOrNumber
 from gradients import Traced
 from gradients.base.arithmetic import cast
 from gradients.base.indexing import gather, update
@@ -35,7 +36,7 @@ _LONGEST_CONSTANT_RANGE = 4096
 
 def build_loop(
     body: Function, operands: Sequence[Any], carries: int, count: Any, bound: int | None, stops: bool
-) -> list[Any]:
+) -> list[DataOrNumber]:
     """The final carries of a loop whose `body` takes `(*carries, counter, *fixed)`; `operands` lack the counter.
 
     `count` is the number of passes, which may be traced or negative, or None for no limit. `bound` is a static limit on
@@ -60,12 +61,12 @@ def build_loop(
     return [operands[at] + steps[at] * passes if at in steps else x for at, x in enumerate(results)]
 
 
-def _value_if_constant(x: Any) -> Any:
+def _value_if_constant(x: DataOrNumber) -> Any:
     node = getattr(x, "node", x)  # A tracer has one.
     return node.params["value"] if isinstance(node, Node) and node.op is constant else x
 
 
-def _to_its_end(body: Function, end: Ending, operands: list[Any], carries: int) -> list[Any]:
+def _to_its_end(body: Function, end: Ending, operands: list[Any], carries: int) -> list[DataOrNumber]:
     """The results of a `while` loop that tests a counter."""
     if not never_stops(end.early):
         return build_loop(body, operands, carries, end.passes + 1, None, stops=True)
@@ -75,17 +76,19 @@ def _to_its_end(body: Function, end: Ending, operands: list[Any], carries: int) 
     return replay(end.late, [operands[0], *state, end.passes, *operands[carries:]])
 
 
-def _without_flag(body: Function, operands: list[Any], carries: int, count: Any) -> list[Any]:
+def _without_flag(
+    body: Function, operands: list[DataOrNumber], carries: int, count: Data | int | None
+) -> list[DataOrNumber]:
     passing = Function(body.inputs, [body.inputs[0], *body.outputs[1:]], body.guards)
     return build_loop(passing, operands, carries, count, None, stops=False)[1:]
 
 
-def _counting(body: Function, first: list[Any], carries: int, steps: dict[int, int]) -> Function:
+def _counting(body: Function, first: list[object], carries: int, steps: dict[int, int]) -> Function:
     """The body of a loop that gets these carries from its counter, and leaves them as they are."""
     if not steps:
         return body
 
-    def build(*values: Node) -> list[Any]:
+    def build(*values: Node) -> list[object]:
         firsts = {at: values[at] if isinstance(first[at], Traced) else first[at] for at in steps}
         inputs = [firsts[at] + steps[at] * values[carries] if at in steps else x for at, x in enumerate(values)]
         return [values[at] if at in steps else y for at, y in enumerate(replay(body, inputs))]
@@ -95,7 +98,7 @@ def _counting(body: Function, first: list[Any], carries: int, steps: dict[int, i
 
 def _with_parts_promoted(
     body: Function, operands: list[Any], carries: int, count: Any, bound: int | None, stops: bool
-) -> tuple[list[Any], Any]:
+) -> tuple[list[object], object]:
     """The final carries and the number of passes."""
     is_static = type(count) is int and not stops
     initial, fixed = operands[:carries], dict(zip(body.inputs[carries + 1 :], operands[carries:]))
@@ -105,7 +108,7 @@ def _with_parts_promoted(
         at: part for at in arrays if (part := touched_part(body, at, set(fixed), known, count if is_static else None))
     }
 
-    def indices(part: Part) -> list[Any]:
+    def indices(part: Part) -> list[object]:
         # A loop of no passes must not fail on an index that it would never use.
         return [
             where(np.greater(count, 0), fixed[x], 0) if isinstance(count, Traced) else fixed[x] for x in part.indices
@@ -129,11 +132,11 @@ def _with_parts_promoted(
     return [results[at] for at in range(carries)], passes
 
 
-def _moved(x: Any, source: int, destination: int) -> Any:
+def _moved(x: Any, source: int, destination: int) -> Data:
     return x if source == destination else np.moveaxis(x, source, destination)
 
 
-def _counters(length: int, operands: Sequence[Any]) -> Any:
+def _counters(length: int, operands: Sequence[Any]) -> Data:
     """`np.arange(length)`, which takes no memory if it is long."""
     traced = [x for x in operands if isinstance(_value_if_constant(x), Traced)]
     if not traced or length <= _LONGEST_CONSTANT_RANGE:
@@ -142,8 +145,13 @@ def _counters(length: int, operands: Sequence[Any]) -> Any:
 
 
 def _dynamic(
-    body: Function, state: list[Any], fixed: list[Any], count: Any, bound: int | None, stops: bool
-) -> Sequence[Any]:
+    body: Function,
+    state: list[DataOrNumber],
+    fixed: list[Any],
+    count: Data | int | None,
+    bound: int | None,
+    stops: bool,
+) -> Sequence[object]:
     carries = len(state)
     body, fixed = without_invariants(body, fixed)
 

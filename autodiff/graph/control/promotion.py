@@ -41,7 +41,7 @@ class Part(NamedTuple):
     """For each read and write, its key and indices within the part or its row."""
 
 
-def _entries(access: Node) -> list[Any] | None:
+def _entries(access: Node) -> list[object] | None:
     """For each axis an int, a range or the node of a scalar index."""
     indices = access.inputs[1 if access.op is gather else 2 :]
     if any(x.shape for x in indices) or any(entry is None or entry is False for entry in access.params["key"]):
@@ -51,7 +51,7 @@ def _entries(access: Node) -> list[Any] | None:
     return [next(supply) if entry is INDEX else entry for entry in found.entries]
 
 
-def _as_key(entries: list[Any]) -> tuple[Key, list[Node]]:
+def _as_key(entries: list[int | range | slice | Node]) -> tuple[Key, list[Node]]:
     key = [
         INDEX
         if isinstance(x, Node)
@@ -77,7 +77,7 @@ def touched_part(
         if not (is_write or node.op is gather) or not every.isdisjoint(node.inputs[1:]) or _entries(node) is None:
             return None
     table: list[Any] = [_entries(node) for node in accesses]
-    outer: list[Any] = []
+    outer: list[int | range | slice | Node] = []
     axis = None
     for extent, (first, *others) in zip(array.shape, zip(*table)):
         is_node = isinstance(first, Node)

@@ -30,6 +30,7 @@ from autodiff.graph.function import Function, drain, replay
 from autodiff.graph.node import Node
 from autodiff.graph.simplify import inputs_needed, restricted
 from autodiff.graph.stage import Stage, stage_function
+from autodiff.tape.data import Data
 from autodiff.tape.sweep import Care
 from gradients import Op, Spec
 from gradients.families.batching import with_batch
@@ -47,8 +48,8 @@ class Scan(Control):
     """How many of the first carries count the passes, and so are at hand on the way back."""
 
     def run(  # type: ignore[override]
-        self, operands: list[Any], body: Function, carries: int, sequences: int, length: int, reverse: bool
-    ) -> Sequence[Any]:
+        self, operands: list[Data], body: Function, carries: int, sequences: int, length: int, reverse: bool
+    ) -> Sequence[object]:
         state, arrays, fixed = (
             operands[:carries],
             operands[carries : carries + sequences],
@@ -61,13 +62,13 @@ class Scan(Control):
                 rows[time] = state.pop()
         return *state, *stacks
 
-    def family_infer(self, *operands: Any, **params: Any) -> tuple[Spec, ...]:
+    def family_infer(self, *operands: object, **params: Any) -> tuple[Spec, ...]:
         outputs, carries = params["body"].outputs, params["carries"]
         return *map(spec_of, outputs[:carries]), *[
             Spec((params["length"], *y.shape), y.dtype) for y in outputs[carries:]
         ]
 
-    def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Any:
+    def family_batch(self, operands: Sequence[Data], mapped: Flags, size: int, **params: Any) -> tuple[Data, ...]:
         body, carries = params["body"], params["carries"]
         inputs = around_loop(mapped, carries, lambda flags: outputs_reached(body, flags))
         outputs = inputs[:carries] + outputs_reached(body, inputs)[carries:]
@@ -80,7 +81,7 @@ class Scan(Control):
             for at, (y, flag) in enumerate(zip(results, outputs))
         )
 
-    def kept(self, wanted: Sequence[bool], body: Function, carries: int, **_: Any) -> tuple[list[bool], list[bool]]:
+    def kept(self, wanted: Sequence[bool], body: Function, carries: int, **_: object) -> tuple[list[bool], list[bool]]:
         results = around_loop(wanted, carries, lambda flags: inputs_needed(body, flags))
         return results[:carries] + inputs_needed(body, results)[carries:], results
 
@@ -92,11 +93,11 @@ class Scan(Control):
         }
         return {**params, **counts, "body": restricted(params["body"], operands, results)}
 
-    def origin(self, position: int, body: Function, carries: int, **_: Any) -> int | None:  # type: ignore[override]
+    def origin(self, position: int, body: Function, carries: int, **_: object) -> int | None:  # type: ignore[override]
         return position if position < carries and origin(body, position) == position else None
 
     def backward(
-        self, seeds: Cotangents, totals: Cotangents, needed: Flags, operands: Sequence[Any], care: Care, params: Params
+        self, seeds: Cotangents, totals: Cotangents, needed: Flags, operands: Sequence[Data], care: Care, params: Params
     ) -> Cotangents:
         loop = Backward(self, seeds, totals, needed, operands, care, params)
         if loop.is_idle:
@@ -133,7 +134,7 @@ class Backward:
         seeds: Cotangents,
         totals: Cotangents,
         needed: Flags,
-        operands: Sequence[Any],
+        operands: Sequence[Data],
         care: Care,
         params: Params,
     ) -> None:
@@ -184,15 +185,15 @@ class Backward:
             if self.active[at] and not self.carries <= at < self.moving
         )
 
-    def finals(self, forward: Sequence[Any]) -> list[Any]:
+    def finals(self, forward: Sequence[Data]) -> list[Any]:
         """The arrays to restore. `forward` has the results of the loop that saves the residuals."""
         given = self.request.finals
         return [*given, *(forward[at] for at in self.step.restored[len(given) :])]
 
-    def state(self, forward: Sequence[Any]) -> list[Any]:
+    def state(self, forward: Sequence[Data]) -> list[Any]:
         return [*self.cotangents(), *self.finals(forward)]
 
-    def rows(self, forward: Sequence[Any]) -> list[Any]:
+    def rows(self, forward: Sequence[object]) -> list[Any]:
         seeds = parts(compress(self.seeds[self.carries :], self.seeded[self.carries :]))
         return [*seeds, *forward[len(self.body.outputs) :], *self.operands[self.carries : self.moving]]
 
@@ -227,11 +228,11 @@ class Backward:
         ]
 
 
-def one_by_one(op: Op, operands: Sequence[Any], mapped: Flags, size: int, params: Params) -> tuple[Any, ...]:
+def one_by_one(op: Op, operands: Sequence[Data], mapped: Flags, size: int, params: Params) -> tuple[Data, ...]:
     """`op` on each example of a batch in turn, for examples that may take different paths."""
     batches = list(compress(operands, mapped))
 
-    def build(*examples: Node) -> Sequence[Any]:
+    def build(*examples: Node) -> Sequence[object]:
         supply = iter(examples)
         out = op(*[next(supply) if is_mapped else x for x, is_mapped in zip(operands, mapped)], **params)
         return out if op.multiple else [out]

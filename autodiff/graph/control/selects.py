@@ -18,6 +18,7 @@ from autodiff.graph.function import Function, pinned
 from autodiff.graph.leaves import constant, guard
 from autodiff.graph.node import Node, is_smooth
 from autodiff.graph.stage import Stage
+from autodiff.tape.data import DataOrNumber
 from gradients.base.indexing import gather
 from gradients.base.selection import where
 
@@ -68,7 +69,7 @@ def _are_small(sides: Sequence[Function]) -> bool:
 def _predicated(stage: Stage, side: Function, values: Sequence[Node], flag: Node, taken: bool) -> list[Node]:
     """The outputs of `side`, which count only where `flag` is `taken`."""
 
-    def masked(x: Node, harmless: Any) -> Node:
+    def masked(x: Node, harmless: DataOrNumber) -> Node:
         return stage.apply(where, (flag, x, harmless) if taken else (flag, harmless, x), {})
 
     new: dict[Node, Node] = dict(zip(side.inputs, values))

@@ -143,7 +143,7 @@ class Request:
     the backward pass has at no cost, and `repeats` is how many runs' residuals have to be kept at once.
     """
 
-    def __init__(self, op: Op, operands: Sequence[Any], params: Params) -> None:
+    def __init__(self, op: Op, operands: Sequence[object], params: Params) -> None:
         self.positions: list[int] = []
         self.finals: list[Node] = []
         self.free, self.repeats = [True] * len(operands), 1
@@ -170,7 +170,7 @@ class Request:
             self._stage.restored[earlier] = node
 
 
-def _is_call(node: Node, op: Op, operands: Sequence[Any], params: Params) -> bool:
+def _is_call(node: Node, op: Op, operands: Sequence[object], params: Params) -> bool:
     return (
         node.op is op
         and node.params == params

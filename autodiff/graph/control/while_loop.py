@@ -17,6 +17,7 @@ from autodiff.graph.control.scan import one_by_one
 from autodiff.graph.flow import around_loop, outputs_reached
 from autodiff.graph.function import Function, drain, replay
 from autodiff.graph.simplify import inputs_needed, restricted
+from autodiff.tape.data import Data
 from autodiff.tape.sweep import Care
 from gradients import Spec
 from gradients.families.batching import with_batch
@@ -25,16 +26,16 @@ from gradients.traced import spec_of
 
 
 class WhileLoop(Control):
-    def run(self, operands: list[Any], test: Function, body: Function, carries: int) -> Sequence[Any]:  # type: ignore[override]
+    def run(self, operands: list[Data], test: Function, body: Function, carries: int) -> Sequence[object]:  # type: ignore[override]
         state, fixed = operands[:carries], operands[carries:]
         while replay(test, chain(state, fixed))[0]:
             state = replay(body, chain(drain(state), fixed))
         return state
 
-    def family_infer(self, *operands: Any, **params: Any) -> tuple[Spec, ...]:
+    def family_infer(self, *operands: object, **params: Any) -> tuple[Spec, ...]:
         return tuple(map(spec_of, params["body"].outputs))
 
-    def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> Any:
+    def family_batch(self, operands: Sequence[Any], mapped: Flags, size: int, **params: Any) -> tuple[Data, ...]:
         test, body, carries = params["test"], params["body"], params["carries"]
         flags = around_loop(mapped, carries, lambda flags: outputs_reached(body, flags))
         if outputs_reached(test, flags)[0]:
@@ -61,7 +62,7 @@ class WhileLoop(Control):
         return {"test": test, "body": body, "carries": sum(results)}
 
     def backward(
-        self, seeds: Cotangents, totals: Cotangents, needed: Flags, operands: Sequence[Any], care: Care, params: Params
+        self, seeds: Cotangents, totals: Cotangents, needed: Flags, operands: Sequence[Data], care: Care, params: Params
     ) -> Cotangents:
         count, counted = as_for_loop(operands, **params)
         return for_loop.backward([None, *seeds], [None, *totals], (False, *needed), [count, *operands], care, counted)[
@@ -73,8 +74,8 @@ while_loop = WhileLoop("while_loop")
 
 
 def loop_on(
-    test: tuple[Function, list[Any]], body: tuple[Function, list[Any]], state: Sequence[Any]
-) -> tuple[Any, ...]:
+    test: tuple[Function, list[Data]], body: tuple[Function, list[Data]], state: Sequence[Data]
+) -> tuple[Data, ...]:
     """`while_loop` for two functions of `state`, each given with the values that it closed over."""
     functions, captured = join_sides([test, body], len(state))
     return while_loop(*state, *captured, **dict(zip(("test", "body"), functions.values())), carries=len(state))

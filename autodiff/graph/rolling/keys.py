@@ -25,7 +25,7 @@ def split_key(key: tuple[Any, ...], shape: tuple[int, ...], positions: list[Any]
     # A moving slice becomes an index array, and that would change the meaning of other arrays or of new axes.
     movable = not any(part is INDEX or part is None for part in key)
     axes = sum(part is not None and part is not Ellipsis for part in key)
-    pattern: list[Any] = []
+    pattern: list[object] = []
     axis = 0
     for part in key:
         if part is Ellipsis:
@@ -48,12 +48,12 @@ def split_key(key: tuple[Any, ...], shape: tuple[int, ...], positions: list[Any]
 
 
 def join_key(
-    pattern: tuple[Any, ...], shape: tuple[int, ...], indices: list[Any], positions: list[Any]
-) -> tuple[tuple[Any, ...], list[Any]]:
+    pattern: tuple[object, ...], shape: tuple[int, ...], indices: list[Any], positions: list[Any]
+) -> tuple[tuple[object, ...], list[object]]:
     """The key and index operands for `positions`, each of which is an int or a node."""
     given, places = iter(indices), iter(positions)
-    key: list[Any] = []
-    operands: dict[int, Any] = {}
+    key: list[object] = []
+    operands: dict[int, object] = {}
     moving: dict[int, Any] = {}
     for axis, part in enumerate(pattern):
         if part is INDEX:

@@ -20,6 +20,7 @@ from autodiff.graph.rows import stack_rows
 from autodiff.graph.stage import Log
 from gradients import Op
 from gradients.base.indexing import gather
+from gradients.op import Params
 from gradients.traced import spec_of, zeros
 
 
@@ -32,7 +33,7 @@ class Splicer:
         self.templates: dict[Layout, Template] = {}
         self.last_read = {x: position for position, node in enumerate(nodes) for x in node.inputs}
         self.last_read.update(dict.fromkeys(outputs, len(nodes)))
-        self._redirected: list[tuple[Node, Op, tuple[Node, ...], dict[str, Any]]] = []
+        self._redirected: list[tuple[Node, Op, tuple[Node, ...], Params]] = []
 
     def read_from(self, end: int, nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
         """Those of a run's nodes that are read from position `end` on: ones to export, and ones to move after the run.

@@ -20,8 +20,11 @@ from autodiff.graph.rolling.keys import join_key
 from autodiff.graph.rolling.passes import Form
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage
+from autodiff.tape.data import Data
 from gradients import Op, Spec
+from gradients.errors import Site
 from gradients.keys import INDEX
+from gradients.op import Params
 
 rolled = Structural("rolled", lambda: None, multiple=True)
 
@@ -49,7 +52,7 @@ class Template:
         self.specs = (*carried, *[Spec((layout.length, *row.shape), row.dtype) for row in rows])
         self.guarded = any(is_guarded(step.op, step.params) for step in layout.form.steps)
 
-    def expand(self, stage: Stage, operands: Sequence[Node], site: Any) -> tuple[Node, ...]:
+    def expand(self, stage: Stage, operands: Sequence[Node], site: Site | None) -> tuple[Node, ...]:
         """The results of the loop that this template stands for."""
         layout = self.layout
         moving = layout.carries + layout.sequences
@@ -60,7 +63,7 @@ class Template:
         with pinned(site):
             return tuple(map(stage.lift, self._loop([*initial, *operands[layout.carries : moving]], operands[moving:])))
 
-    def _loop(self, moving: list[Node], fixed: Sequence[Node]) -> Sequence[Any]:
+    def _loop(self, moving: list[Node], fixed: Sequence[Node]) -> Sequence[Data]:
         layout, body = self.layout, Stage()
         inputs = [body.placeholder(spec) for spec in layout.operands[: len(moving)]]
         function, captured = body.finish(inputs, _run(body, [*inputs, *fixed], layout))
@@ -87,7 +90,7 @@ def _run(stage: Stage, values: Sequence[Node], layout: Layout) -> list[Node]:
     return [made[at] if at >= 0 else values[~at] for at in layout.outputs]
 
 
-def is_guarded(op: Op, params: dict[str, Any]) -> bool:
+def is_guarded(op: Op, params: Params) -> bool:
     if op is rolled:
         return params["template"].guarded
     return op is guard or (op.multiple and any(function.guards for function in subfunctions(params)))

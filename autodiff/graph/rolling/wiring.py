@@ -7,6 +7,7 @@ against every read, so a wiring that is returned is exact.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,7 +54,7 @@ class Wiring:
     sources: list[Register | Column] = field(default_factory=list)
     registers: list[Register] = field(default_factory=list)
     fixed: dict[Any, Column] = field(default_factory=dict)
-    scanned: dict[Any, Column] = field(default_factory=dict)
+    scanned: dict[Hashable, Column] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._made = {x: time for time, one in enumerate(self.passes) for x in one.nodes}

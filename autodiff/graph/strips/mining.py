@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage, stage_function
 from autodiff.graph.strips.dimensions import CannotCut, Cut, Dimensions, Share, operand_pairs
 from autodiff.graph.strips.regions import StripRegion, bytes_of
+from autodiff.tape.data import Data, DataOrNumber
 from autodiff.tape.direct import data_operands
 from gradients import Spec
 from gradients.base.arithmetic import add, cast, subtract
@@ -57,7 +58,7 @@ def within_memory(function: Function) -> Function:
     return _mined(function, largest, LARGE_STRIP)
 
 
-def _mined(function: Function, seeds: Any, budget: int) -> Function:
+def _mined(function: Function, seeds: Callable[[Function], Iterable[Node]], budget: int) -> Function:
     for _ in range(MOST_REGIONS):
         nodes = list(seeds(function)) if len(function.nodes) <= LONGEST_FUNCTION else []
         best = _best_region(function, nodes, budget) if nodes else None
@@ -91,7 +92,7 @@ def _best_region(function: Function, seeds: Sequence[Node], budget: int) -> tupl
     return None
 
 
-def _along(axis: int, entry: Any) -> tuple[Any, ...]:
+def _along(axis: int, entry: object) -> tuple[object, ...]:
     return *[slice(None)] * axis, entry
 
 
@@ -106,7 +107,7 @@ class Strip:
         axes = self.cut.axes(node)
         return tuple(self.length if axis in axes else extent for axis, extent in enumerate(node.shape))
 
-    def part(self, node: Node, value: Array) -> Array:
+    def part(self, node: Node, value: Data) -> Array:
         """The strip's share of a whole value."""
         for axis in self.cut.axes(node):
             if self.number is None or (type(value) is np.ndarray and not value.strides[axis]):
@@ -115,7 +116,7 @@ class Strip:
             return getitem(value[_along(axis, slice(self.covered))].reshape(strips), _along(axis, self.number))
         return value
 
-    def once(self, value: Array) -> Array:
+    def once(self, value: DataOrNumber) -> DataOrNumber:
         """A whole value as a summand."""
         if isinstance(value, (np.ndarray, np.generic, int, float)) and not np.any(value):
             return value
@@ -141,7 +142,7 @@ class Strip:
                     )
                     known[node] = getattr(node.op, "copying", node.op)(*self._as_summands(node, operands), **params)
 
-    def _as_summands(self, node: Node, operands: list[Array]) -> list[Array]:
+    def _as_summands(self, node: Node, operands: list[Array]) -> list[DataOrNumber]:
         """What is added to a summand must count in one strip only."""
         op, summands = node.op, self.cut.summands
         if op is scatter_add and not self.cut.axes(node) and any(map(self.cut.axes, node.inputs)):
@@ -154,7 +155,7 @@ class Strip:
         pairs = enumerate(zip(operands, node.inputs))
         return [self.once(x) if at in added and inner not in summands else x for at, (x, inner) in pairs]
 
-    def _control(self, node: Node, operands: list[Array]) -> Sequence[Array]:
+    def _control(self, node: Node, operands: list[DataOrNumber]) -> Sequence[Data]:
         summands, functions = self.cut.summands, {}
         # The functions take the strip's number last, where it passes for one more fixed operand.
         for name, function in node.params.items():
@@ -170,7 +171,7 @@ class Strip:
         ]
         return node.op(*operands, np.int64(0) if self.number is None else self.number, **{**node.params, **functions})
 
-    def _call(self, function: Function, flags: Sequence[bool], *inputs: Node) -> list[Array]:
+    def _call(self, function: Function, flags: Sequence[bool], *inputs: Node) -> list[DataOrNumber]:
         inner = copy.copy(self)
         inner.number = None if self.number is None else inputs[-1]
         known: dict[Node, Any] = dict(zip(function.inputs, inputs))
@@ -179,7 +180,7 @@ class Strip:
         return [inner.once(known[y]) if flag and y not in self.cut.summands else known[y] for y, flag in pairs]
 
 
-def _one_pass(region: StripRegion, length: int, results: list[Node], whole: dict[Node, Any]) -> list[Array]:
+def _one_pass(region: StripRegion, length: int, results: list[Node], whole: dict[Node, Any]) -> list[Data]:
     """The whole values of `results`. `whole` has those of all the nodes outside the region, and of earlier sums."""
     cut, roles = region.cut, region.roles
 
@@ -197,7 +198,7 @@ def _one_pass(region: StripRegion, length: int, results: list[Node], whole: dict
     nodes = topological_order(results, given)
     parts = [roles[y] is Share.PART for y in results]
 
-    def on_strip(number: Node | None) -> list[Array]:
+    def on_strip(number: Node | None) -> list[DataOrNumber]:
         strip = Strip(cut, length, number)
         known = {
             x: strip.part(x, whole[x]) for x in dict.fromkeys(x for node in nodes for x in node.inputs) if x in given

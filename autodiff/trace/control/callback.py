@@ -15,8 +15,10 @@ from autodiff.graph.node import Node
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage, private
 from autodiff.tape.boundary import live_value
+from autodiff.tape.data import DataOrNumber
 from autodiff.tensor.tensor import Tensor, View
 from gradients import Error, Op, Traced
+from gradients.op import Params
 from gradients.traced import spec_of
 
 
@@ -33,9 +35,9 @@ class _Lifting(capture.Observer):
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
-        self.lifted: dict[int, tuple[Any, Tensor, Node]] = {}
+        self.lifted: dict[int, tuple[object, Tensor, Node]] = {}
 
-    def _lift(self, *place: Any) -> Any:
+    def _lift(self, *place: object) -> object:
         thing = place[-1]
         if type(thing) in (Tensor, View) and id(thing) not in self.lifted:
             value = live_value(thing)
@@ -52,7 +54,7 @@ class Callback(Stage):
 
     is_closed = False
 
-    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
         if self.is_closed:
             raise leak()
         return super().apply(op, operands, params)
@@ -62,14 +64,14 @@ class Callback(Stage):
             once.before_effect("looks at its arguments")  # So it is run on their numbers, pass by pass.
         return value
 
-    def constant(self, value: Any) -> Node:
+    def constant(self, value: object) -> Node:
         return super().constant(private(value))
 
     def inputs_like(self, specs: Sequence[Any]) -> tuple[list[Node], list[Tensor]]:
         nodes = [self.placeholder(spec_of(spec)) for spec in specs]
         return nodes, [Tensor(node) for node in nodes]
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+    def call(self, function: Callable[..., object], *args: object) -> Any:
         """`function(*args)`, with the traced tensors in its closure replaced by inputs of this stage.
 
         Otherwise `lambda: x[i]` would read `x` at the level of `x` and `i`, whether or not its side is ever taken.
@@ -87,7 +89,7 @@ class Callback(Stage):
             raise leak()
         return result
 
-    def call_side(self, function: Callable[..., Any], *args: Any) -> Any:
+    def call_side(self, function: Callable[..., object], *args: object) -> object:
         """As `call`, for tensors that are reached by any way: globals, attributes, items and other closures."""
         if not isinstance(current.get(), (_Lifting, type(None))):
             return self.call(function, *args)
@@ -106,7 +108,7 @@ class Callback(Stage):
                     return CellType(Tensor(self.lift(value)))
         return cell
 
-    def close(self, inputs: Sequence[Node], outputs: Sequence[Any]) -> tuple[Function, list[Any]]:
+    def close(self, inputs: Sequence[Node], outputs: Sequence[DataOrNumber]) -> tuple[Function, list[Any]]:
         function, captured = self.finish(inputs, outputs)
         self.is_closed = True
         return simplify(function), captured

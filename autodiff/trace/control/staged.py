@@ -18,6 +18,7 @@ from autodiff.graph.control import while_loop as while_op
 from autodiff.graph.control.fission import build_scan
 from autodiff.graph.function import Function
 from autodiff.tape.boundary import export, live_value, numeric
+from autodiff.tape.data import Data, Shaped
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import children, flatten, flatten_like
 from autodiff.trace import active
@@ -40,21 +41,21 @@ def _new_stage() -> Callback | Body:
     return Body(tracing)
 
 
-def _values(leaves: Sequence[Any], what: str) -> list[Any]:
+def _values(leaves: Sequence[object], what: str) -> list[Any]:
     return [live_value(numeric(leaf, what)) for leaf in leaves]
 
 
-def _built(build: Callable[..., Sequence[Any]], *args: Any, **params: Any) -> list[Any]:
+def _built(build: Callable[..., Sequence[object]], *args: object, **params: object) -> list[object]:
     """The results of a loop or a branch, which a trace does not work out unless Python asks for them."""
     with nullcontext() if (tracing := active.get()) is None else tracing.innermost.deferring():
         return export(list(build(*args, **params)))
 
 
-def _describe(x: Any) -> str:
+def _describe(x: Shaped) -> str:
     return f"shape {x.shape} and dtype {x.dtype}"
 
 
-def _paths(tree: Any, path: str) -> list[str]:
+def _paths(tree: object, path: str) -> list[str]:
     """How to reach each leaf, such as `carry[0]['mean']`."""
     branches = children(tree)
     if branches is None:
@@ -66,7 +67,7 @@ def _paths(tree: Any, path: str) -> list[str]:
     return [found for step, branch in zip(steps, branches) for found in _paths(branch, path + step)]
 
 
-def _matched(model: Any, tree: Any, name: str, what: str) -> list[Any]:
+def _matched(model: object, tree: object, name: str, what: str) -> list[Any]:
     """The leaves of `tree` in the order of those of `model`, which must be nested alike."""
     expected, found = _paths(model, name), _paths(tree, name)
     if sorted(expected) != sorted(found):
@@ -78,7 +79,7 @@ def _matched(model: Any, tree: Any, name: str, what: str) -> list[Any]:
 
 
 def _stage_loop(
-    step: Callable[[Callback | Body, Any, list[Tensor]], tuple[Any, list[Any]]], init: Any, rows: Sequence[Spec]
+    step: Callable[[Callback | Body, Any, list[Tensor]], tuple[Any, list[Any]]], init: object, rows: Sequence[Spec]
 ) -> tuple[Function, list[Any], list[Any]]:
     """The body for `step(stage, carry, rows) -> (carry, rows)`, what it closed over, and the initial carries."""
     leaves, rebuild = flatten(init)
@@ -112,7 +113,7 @@ def _stage_loop(
 
 @stepwise.unless_effects(stepwise.scan)
 def scan(
-    f: Callable[..., Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+    f: Callable[..., object], init: object, xs: object = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
     leaves, rebuild_rows = flatten(xs)
     arrays = _values(leaves, "A scanned value")
@@ -125,7 +126,7 @@ def scan(
         )
     rebuild_ys: Any = None
 
-    def step(stage: Callback | Body, carry: Any, rows: list[Tensor]) -> tuple[Any, list[Any]]:
+    def step(stage: Callback | Body, carry: object, rows: list[Tensor]) -> tuple[Any, list[Any]]:
         nonlocal rebuild_ys
         pair = stage.call(f, carry, rebuild_rows(rows))
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
@@ -140,7 +141,7 @@ def scan(
     return flatten(init)[1](results), rebuild_ys(results[len(state) :])
 
 
-def _predicate(value: Any, what: str) -> Any:
+def _predicate(value: object, what: str) -> Data:
     (flag,) = _values([value], what)
     if flag.shape or flag.dtype != bool:
         raise Error(f"{what} has {_describe(flag)}.", "make it one boolean, with a comparison, np.any or np.all.")
@@ -148,7 +149,7 @@ def _predicate(value: Any, what: str) -> Any:
 
 
 @stepwise.unless_effects(stepwise.while_loop)
-def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: object) -> Any:
     body, captured, state = _stage_loop(lambda stage, carry, _: (stage.call(body_fun, carry), []), init_val, [])
     rebuild = flatten(init_val)[1]
     stage = _new_stage()
@@ -158,7 +159,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
 
 @stepwise.unless_effects(stepwise.cond)
-def cond(true_fun: Callable[..., Any], false_fun: Callable[..., Any], pred: Any, *operands: Any) -> Any:
+def cond(true_fun: Callable[..., object], false_fun: Callable[..., object], pred: object, *operands: object) -> Any:
     (flag,) = _values([pred], "The predicate of cond")
     flag = _predicate(flag if flag.dtype == bool else flag != 0, "The predicate of cond")
     leaves, rebuild = flatten(operands)
@@ -179,7 +180,7 @@ def cond(true_fun: Callable[..., Any], false_fun: Callable[..., Any], pred: Any,
     return rebuild_results(_built(cond_op.cond, flag, *values, *captured, **functions))
 
 
-def _alike(path: str, pair: tuple[Any, Any]) -> list[Any]:
+def _alike(path: str, pair: tuple[Any, Any]) -> list[Data]:
     """One result of both sides. A Python number takes the other side's dtype."""
     values = _values(pair, "A result of cond")
     dtype = np.result_type(*[leaf if type(leaf) in PYTHON_NUMBERS else x.dtype for leaf, x in zip(pair, values)])

@@ -31,7 +31,7 @@ def unless_effects(stepwise: Control) -> Callable[[Control], Control]:
 
     def decorate(staged: Control) -> Control:
         @functools.wraps(staged)
-        def run(*args: Any) -> Any:
+        def run(*args: object) -> Any:
             with once.standing_for_many(args) as block:
                 result = staged(*args)
             if block.stop is None:
@@ -49,14 +49,14 @@ def unless_effects(stepwise: Control) -> Callable[[Control], Control]:
     return decorate
 
 
-def _private(tree: Any) -> Any:
+def _private(tree: object) -> object:
     """A copy, so that a function's writes to its arguments change nothing outside it."""
     leaves, rebuild = flatten(tree)
     values = [live_value(numeric(x, "A value of the loop")) for x in leaves]
     return rebuild(export([x if isinstance(x, Traced) else x.copy() for x in values]))
 
 
-def _call(function: Callable[..., Any], *args: Any) -> Any:
+def _call(function: Callable[..., object], *args: object) -> Any:
     leaves, rebuild = flatten(_private(args))
     if (
         escapes.raised.get() is None
@@ -67,7 +67,9 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
     return _private(capture.call(function, *rebuild(map(wrap, leaves))))
 
 
-def scan(f: Control, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False) -> tuple[Any, Any]:
+def scan(
+    f: Control, init: object, xs: object = None, length: int | None = None, reverse: bool = False
+) -> tuple[Any, Any]:
     arrays, rebuild_row = flatten(_private(xs))
     steps = range(len(arrays[0]) if length is None else length)
     carry, rows = init, []
@@ -80,11 +82,11 @@ def scan(f: Control, init: Any, xs: Any = None, length: int | None = None, rever
     return carry, rows[0][1]([np.stack(column) for column in columns])
 
 
-def while_loop(cond_fun: Control, body_fun: Control, value: Any) -> Any:
+def while_loop(cond_fun: Control, body_fun: Control, value: object) -> Any:
     while _call(cond_fun, value):
         value = _call(body_fun, value)
     return _private(value)
 
 
-def cond(true_fun: Control, false_fun: Control, pred: Any, *operands: Any) -> Any:
+def cond(true_fun: Control, false_fun: Control, pred: object, *operands: object) -> Any:
     return _call(true_fun if pred else false_fun, *operands)

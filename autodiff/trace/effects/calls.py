@@ -9,7 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -28,7 +28,8 @@ from autodiff.trace.guards.exposure import Exposure
 from autodiff.trace.guards.hints import Retrace
 from gradients.traced import may_vary, traced_within
 
-NO_EFFECT: Any = object()
+T = TypeVar("T")
+NO_EFFECT: object = object()
 _SAVERS = (np.save, np.savetxt, np.savez, np.savez_compressed)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _CACHE, _POP_TOP = dis.opmap["CACHE"], dis.opmap["POP_TOP"]
@@ -43,8 +44,8 @@ class Calls:
         self._output = Output(journal, exposure)
 
     def known_effect(
-        self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+        self, function: Any, run: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> object:
         """The result of the call, or `NO_EFFECT`."""
         journal, owner = self._journal, purity.receiver(function)
         if handler := self._output.handler(function, args):
@@ -107,7 +108,7 @@ class Calls:
         following = followed[0].f_code.co_code[followed[0].f_lasti + 2 :: 2]
         return following.lstrip(bytes([_CACHE]))[0] == _POP_TOP and not any(map(_has_handler, followed))
 
-    def run_library(self, function: Any, run: Callable[[], Any]) -> Any:
+    def run_library(self, function: Callable[..., object], run: Callable[[], T]) -> T:
         """Run a function of NumPy or SciPy on plain data. If it draws random numbers, it is an unseen call."""
         shared = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
         before, seeded = shared and state_of_generator(shared), []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
+from types import BuiltinFunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ _DESCRIPTION = "draws random numbers"
 _PICKS = ("choice", "permutation", "shuffle")
 
 
-def shared_generator(function: Any, journal: Journal) -> Any:
+def shared_generator(function: Callable[..., object], journal: Journal) -> object:
     """The outer generator that calling `function` draws from, if there is one."""
     if type(function) is Sampler:
         return function.method.__self__
@@ -35,11 +36,11 @@ def shared_generator(function: Any, journal: Journal) -> Any:
 class _Drawing:
     """Takes the place of a generator's method where a draw is rewritten as a function of a standard one."""
 
-    def __init__(self, journal: Journal, method: Any) -> None:
+    def __init__(self, journal: Journal, method: MethodType | BuiltinFunctionType) -> None:
         self._journal, self._method = journal, method
         self.__name__, self.__self__ = method.__name__, self
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: tuple[object, ...], **kwargs: object) -> Any:
         result = self._journal.draw(self._method.__self__, self._method, args, kwargs)
         return Tensor(result.value.as_strong()) if type(result) is Tensor and result.is_scalar else result
 
@@ -49,7 +50,7 @@ class _Drawing:
         return _Drawing(self._journal, getattr(self._method.__self__, name))
 
 
-def draw(journal: Journal, generator: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def draw(journal: Journal, generator: object, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if type(function) is Sampler:
         return _sample(journal, function.method, args, kwargs)
     traced = [unwrap(x) for x in traced_within((args, kwargs)) if journal.is_traced(x)]
@@ -66,7 +67,7 @@ def draw(journal: Journal, generator: Any, function: Any, args: tuple[Any, ...],
     return journal.draw(generator, function, args, kwargs)
 
 
-def _as_pythons(draw: Any) -> Any:
+def _as_pythons(draw: object) -> object:
     """One number from a distribution is a Python float."""
     if type(draw) is not Tensor or not draw.is_scalar:
         return draw
@@ -79,7 +80,7 @@ def _shuffle(journal: Journal, method: Any, x: Any, axis: int = 0) -> None:
     x[:] = x[_Drawing(journal, method).permutation(len(x))]
 
 
-def _sample(journal: Journal, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _sample(journal: Journal, method: Any, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
     """A method of Python's own generator, which is followed unless it takes nothing but constants."""
     generator: random.Random = method.__self__
     if all(type(x) in (int, float) for x in (*args, *kwargs.values())):

@@ -33,9 +33,11 @@ class Events:
 
     def __init__(self, log: Log, sites: Sequence[Site]) -> None:
         self._log, self._sites = log, sites
-        self._made: list[tuple[int, int, tuple[Any, ...], Any]] = [(0, -1, (), None)]  # Parent, site, operands, result.
+        self._made: list[tuple[int, int, tuple[object, ...], object]] = [
+            (0, -1, (), None)
+        ]  # Parent, site, operands, result.
         self._known: dict[tuple[Any, ...], int] = {}
-        self._states: dict[Any, Any] = {}  # Of the generators, before the first event.
+        self._states: dict[object, object] = {}  # Of the generators, before the first event.
         self._latest = 0  # The generators are as this event left them.
         self._base = next(_numbers) % (_SPAN // 2) * _SPAN
         self.start = np.int64(self._base)
@@ -49,7 +51,7 @@ class Events:
             at = self._known[key] = self._latest = len(self._made) - 1
         return self._base + at, self._made[at][3]
 
-    def _draw(self, site: int, operands: tuple[Any, ...]) -> Any:
+    def _draw(self, site: int, operands: tuple[object, ...]) -> object:
         make, generator_of = self._sites[site]
         if generator_of is None:
             return None
@@ -58,7 +60,7 @@ class Events:
             self._states[generator] = state_of_generator(generator)
         return make(*operands)
 
-    def _path(self, at: int) -> list[tuple[int, tuple[Any, ...]]]:
+    def _path(self, at: int) -> list[tuple[int, tuple[object, ...]]]:
         path = []
         while at:
             at, site, operands, _ = self._made[at]
@@ -80,7 +82,7 @@ class Events:
         return [self._sites[site][0](*operands) for site, operands in self._path(at) if not self._sites[site][1]]
 
 
-def _evaluate(link: np.int64, *operands: Any, site: int, result: Spec | None) -> tuple[Any, ...]:
+def _evaluate(link: np.int64, *operands: object, site: int, result: Spec | None) -> tuple[object, ...]:
     at = int(link) % _SPAN
     following, value = _running[int(link) - at].after(at, site, tuple([np.array(x)[()] for x in operands]))
     return (np.int64(following),) if result is None else (np.int64(following), np.asarray(value)[()])

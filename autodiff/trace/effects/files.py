@@ -12,6 +12,7 @@ import pathlib
 import sys
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from autodiff.trace.guards import kinds, purity
 from autodiff.trace.guards.checks import Checks, Declined
 from gradients.traced import Array
 
+T = TypeVar("T")
 NOT_READ: object = object()
 _QUESTIONS = {"exists", "is_dir", "is_file", "isdir", "isfile", "resolve", "absolute", "abspath", "realpath", "getcwd"}
 _QUESTIONS |= {"expanduser", "read_bytes", "read_text"}
@@ -27,7 +29,7 @@ _PARSERS = ("_csv", "json", "tomllib", "yaml")
 _PATH_MODULES = ("pathlib", "posixpath", "ntpath", "genericpath", "posix", "nt")
 
 
-def _contents(path: Array) -> bytes:
+def _contents(path: str | pathlib.PurePath) -> bytes:
     with open(path, "rb") as file:
         return file.read()
 
@@ -66,7 +68,9 @@ class Files:
         self._checks = checks
         self._opened: dict[int, object] = {}
 
-    def read(self, function: Array, run: Callable[..., Array], args: tuple[Array, ...], kwargs: Array) -> object:
+    def read(
+        self, function: Callable[..., object], run: Callable[..., Array], args: tuple[Array, ...], kwargs: Array
+    ) -> object:
         """The result of a call that only reads files or asks about them, or else `NOT_READ`."""
         owner, name = purity.receiver(function), getattr(function, "__name__", "")
         if id(owner) in self._opened:
@@ -87,12 +91,18 @@ class Files:
         is_pure = name in _ON_NAMES or isinstance(function, type) or hasattr(pathlib.PurePath, name)
         return run(*args, **kwargs) if is_pure else NOT_READ
 
-    def _guarded(self, ask: Callable[[], Array], label: str) -> Array:
+    def _guarded(self, ask: Callable[[], T], label: str) -> T:
         constant, answer = self._checks.constant, ask()
         self._checks.miss_if(f"{constant(ask)}() != {constant(answer)}", f"{label} gives the same")
         return answer
 
-    def _open(self, path: Array, run: Callable[..., io.IOBase], args: tuple[Array, ...], kwargs: Array) -> object:
+    def _open(
+        self,
+        path: str | pathlib.PurePath,
+        run: Callable[..., io.IOBase],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+    ) -> object:
         if not os.path.isfile(path):
             return NOT_READ
         self._guarded(partial(_contents, path), f"reading {path}")

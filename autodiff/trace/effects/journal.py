@@ -65,7 +65,7 @@ class Journal:
         self.log = Log()
         self.steps: list[Step] = []
         self.postponed: list[Postponed] = []
-        self.locks: list[Any] = []
+        self.locks: list[object] = []
         self.described: list[tuple[str, Any]] = []  # What each effect does, and where.
         self._reaches: list[tuple[str, Reach]] = []  # Of the unseen calls that have been put off.
         self._callbacks: set[str] = set()
@@ -85,11 +85,11 @@ class Journal:
     def held(self) -> list[Any]:
         return [self._chain.latest.value.value] if self._chain else []
 
-    def is_traced(self, thing: Any) -> bool:
+    def is_traced(self, thing: object) -> bool:
         """Whether only a call of the plan can tell what `thing` holds."""
         return bool(survey((thing,)) & TRACED) or self.outside.texts.occur_in(thing)
 
-    def require_outer(self, thing: Any, verb: str) -> Source:
+    def require_outer(self, thing: object, verb: str) -> Source:
         if (known := self.outside.adopted.get(id(thing))) is None:
             raise Declined(f"{verb} a {type(thing).__name__} of its own")
         return known.source
@@ -97,11 +97,11 @@ class Journal:
     def postpone(
         self,
         description: str,
-        function: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        reaches: Any = None,
-        through: Any = None,
+        function: object,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        reaches: object = None,
+        through: object = None,
     ) -> None:
         """Note a call whose result is not used. It may read or change what it `reaches`, and is made `through` that."""
         arguments, constant = Arguments(self.outside), self.outside.checks.constant
@@ -119,13 +119,13 @@ class Journal:
             logged = "log.call({}, {}, {}, {})".format(*parts, constant(through))
             self.postponed.append(Postponed(description, arguments, f"{call}()", logged))
 
-    def step(self, description: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def step(self, description: str, function: Any, args: tuple[object, ...], kwargs: dict[str, Any]) -> Any:
         """Make a call that changes nothing, but need not give the same again."""
         self.outside.on_effect(description)
         arguments = Snapshot(self.outside)
         return self._result(self._add(description, arguments, arguments.call(function, args, kwargs)), function)
 
-    def read_clock(self, function: Any, args: tuple[Any, ...]) -> Any:
+    def read_clock(self, function: object, args: tuple[object, ...]) -> object:
         if self.tracing.regions:
             once.before_effect("reads a clock")
             arguments = Arguments(self.outside)
@@ -134,7 +134,7 @@ class Journal:
         self.steps[-1].clock = f"s{len(self.steps) - 1}"
         return result
 
-    def draw(self, generator: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def draw(self, generator: object, function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         """Make a call that changes nothing but the state of `generator`."""
         once.before_effect(_DRAWS)
         if any(may_draw_from(reach, generator) for _, reach in self._reaches):
@@ -199,7 +199,9 @@ class Journal:
         self.outside.hints.repeats_effects = False
         raise Retrace
 
-    def call_unseen(self, reason: Declined, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call_unseen(
+        self, reason: Declined, function: object, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> object:
         """Make a call that cannot be taken back, after the output so far. If that is unsafe, give up for `reason`."""
         self.outside.on_effect(reason.reason)
         once.before_effect(reason.reason)
@@ -217,7 +219,7 @@ class Journal:
             self._add(effect.description, effect.arguments, effect.logged, is_final=True)
         return self._result(self._add(f"calls {kinds.name_of(function)}", arguments, call, is_final=True), function)
 
-    def _add(self, description: str, arguments: Snapshot, call: str, is_final: bool = False) -> Any:
+    def _add(self, description: str, arguments: Snapshot, call: str, is_final: bool = False) -> object:
         staged = sum(bool(step.arguments.outputs) for step in self.steps) + 1 if arguments.outputs else 0
         if len(self.steps) >= _MOST_STEPS or staged > _MOST_STAGED:
             raise Declined(f"{description} too often")
@@ -238,7 +240,7 @@ class Journal:
             Step(arguments, statement, len(self.outside.checks.lines), len(self.outside.inputs), is_final)
         )
 
-    def _result(self, result: Any, function: Any) -> Any:
+    def _result(self, result: object, function: object) -> object:
         site = user_site()
         label = f"{kinds.name_of(function)}(...)" + (f" on line {line_of(site)}" if site else "")
         return self.outside.adopt(result, Source(f"s{len(self.steps) - 1}", label, changes=True))

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from autodiff.trace.guards import kinds
 from autodiff.trace.guards.checks import Declined
 from gradients import Error
 
+T = TypeVar("T")
 Arguments = tuple[Any, ...]
 
 
@@ -33,12 +34,12 @@ def is_same_state(a: Any, b: Any) -> bool:
     return all(is_same_state(a[key], b[key]) for key in a) if type(a) is dict else bool(np.all(a == b))
 
 
-def restore(states: dict[Any, Any]) -> None:
+def restore(states: dict[object, object]) -> None:
     for generator, state in reversed(states.items()):  # Two of them may share one source of bits.
         set_generator(generator, state)
 
 
-def bits_of(generator: Any) -> Any:
+def bits_of(generator: object) -> Any:
     """What holds the state of `generator`. Two of NumPy's may share it."""
     return getattr(generator, "bit_generator", None) or getattr(generator, "_bit_generator", generator)
 
@@ -50,9 +51,9 @@ class Made:
     written: list[int]  # The positions of those that it changed.
     result: Any
     error: Exception | None
-    states: dict[Any, Any]  # Of the saved generators that it drew from, as it left them.
+    states: dict[object, object]  # Of the saved generators that it drew from, as it left them.
 
-    def is_call(self, function: Any, arguments: Arguments) -> bool:
+    def is_call(self, function: Callable[..., object], arguments: Arguments) -> bool:
         is_same = function is self.function or type(function) is type(self.function) and function == self.function
         if not is_same or self.arguments is None:
             return bool(is_same)
@@ -68,9 +69,9 @@ class Log:
     def __init__(self, made: list[Made] | None = None) -> None:
         self.made, self.is_rehearsal = made or [], made is not None
         self.position = 0
-        self._saved: dict[Any, Any] = {}
+        self._saved: dict[object, object] = {}
 
-    def save(self, generator: Any) -> None:
+    def save(self, generator: object) -> None:
         """`generator` is about to be drawn from."""
         if generator not in self._saved:
             self._saved[generator] = state_of_generator(generator)
@@ -80,7 +81,13 @@ class Log:
         restore(self._saved)
         self.position = 0
 
-    def call(self, function: Callable[..., Any], args: Arguments, kwargs: dict[str, Any], through: Any = None) -> Any:
+    def call(
+        self,
+        function: Callable[..., Any],
+        args: Arguments,
+        kwargs: dict[str, Any],
+        through: Callable[..., object] | None = None,
+    ) -> Any:
         """`function(*args, **kwargs)`, unless an earlier attempt at this call has got as far."""
         arguments = (*args, *kwargs.values())
         if self.is_rehearsal and self.position == len(self.made):
@@ -92,7 +99,7 @@ class Log:
             raise ArgumentChanged
         return result
 
-    def is_next(self, function: Any, arguments: Arguments) -> bool:
+    def is_next(self, function: Callable[..., object], arguments: Arguments) -> bool:
         return self.position < len(self.made) and self.made[self.position].is_call(function, arguments)
 
     def replay(self, arguments: Arguments) -> Any:
@@ -106,7 +113,13 @@ class Log:
             raise made.error
         return made.result
 
-    def _make(self, function: Callable[..., Any], args: Arguments, kwargs: dict[str, Any], through: Any) -> Made:
+    def _make(
+        self,
+        function: Callable[..., object],
+        args: Arguments,
+        kwargs: dict[str, object],
+        through: Callable[..., object] | None,
+    ) -> Made:
         arguments = (*args, *kwargs.values())
         before = {at: _copy(x) for at, x in enumerate(arguments) if isinstance(x, _MUTABLE)}
         states = {x: state_of_generator(x) for x in self._saved}
@@ -124,11 +137,11 @@ class Log:
 _MUTABLE = (np.ndarray, list, dict, tuple)
 
 
-def _is_data(thing: Any) -> bool:
+def _is_data(thing: object) -> bool:
     return isinstance(thing, _MUTABLE) or kinds.is_value(thing)
 
 
-def _copy(thing: Any) -> Any:
+def _copy(thing: object) -> object:
     if isinstance(thing, dict):
         return {key: _copy(item) for key, item in thing.items()}
     if isinstance(thing, (list, tuple)):
@@ -136,7 +149,7 @@ def _copy(thing: Any) -> Any:
     return thing.copy() if isinstance(thing, np.ndarray) else thing
 
 
-def _is_unchanged(old: Any, new: Any) -> bool:
+def _is_unchanged(old: object, new: object) -> bool:
     if isinstance(old, dict):
         return isinstance(new, dict) and _is_unchanged([*old, *old.values()], [*new, *new.values()])
     if isinstance(old, list):
@@ -144,7 +157,7 @@ def _is_unchanged(old: Any, new: Any) -> bool:
     return isinstance(new, np.ndarray) and old.tobytes() == new.tobytes() if isinstance(old, np.ndarray) else old is new
 
 
-def _overwrite(target: Any, source: Any) -> None:
+def _overwrite(target: Any, source: object) -> None:
     if target is source:
         return
     if isinstance(source, np.ndarray):
@@ -161,7 +174,7 @@ def _overwrite(target: Any, source: Any) -> None:
         target.update(kept)
 
 
-def replay(log: Log, run: Callable[[], Any]) -> Any:
+def replay(log: Log, run: Callable[[], T]) -> Any:
     """`run()` on the tape, without making the calls in `log` again."""
     with PlainAfterwards(SimpleNamespace()), observing(_Replaying(log)):  # type: ignore[arg-type]
         result = run()
@@ -182,7 +195,7 @@ class _Replaying(Observer):
 
     bookmark = property(lambda self: self._log.position, lambda self, at: setattr(self._log, "position", at))  # type: ignore[assignment]
 
-    def call(self, function: Any, run: Callable[..., Any], args: Arguments, kwargs: dict[str, Any]) -> Any:
+    def call(self, function: Any, run: Callable[..., object], args: Arguments, kwargs: dict[str, object]) -> Any:
         log, arguments = self._log, (*args, *kwargs.values())
         for at in range(log.position, len(log.made)):
             if log.made[at].is_call(function, arguments):

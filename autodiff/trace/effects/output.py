@@ -49,7 +49,7 @@ class FromLine:
         code = _FROM_LINE.replace(co_filename=code.co_filename, co_name=code.co_name, co_firstlineno=frame.f_lineno)
         self._call = FunctionType(code, frame.f_globals)
 
-    def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, function: Callable[..., object], /, *args: tuple[object, ...], **kwargs: object) -> Any:
         return self._call(function, args, kwargs)
 
 
@@ -86,7 +86,7 @@ class Output:
         self._print_options = np.get_printoptions()
         self._filters, self._showing = list(warnings.filters), warnings._showwarnmsg_impl  # type: ignore[attr-defined]
 
-    def handler(self, function: Any, args: tuple[Any, ...]) -> Callable[..., Any] | None:
+    def handler(self, function: Callable[..., object], args: tuple[object, ...]) -> Callable[..., object] | None:
         """What takes the function, its `run` and its arguments, if this call makes text or puts it out."""
         owner, name = purity.receiver(function), getattr(function, "__name__", "")
         if function is print:
@@ -102,10 +102,16 @@ class Output:
             return self._text
         return self._text if args and any(function is x for x in _CONVERTERS) else None
 
-    def _can_wait(self, thing: Any) -> bool:
+    def _can_wait(self, thing: object) -> bool:
         return self._outside.hints.defers_text and is_data(thing) and np.get_printoptions() == self._print_options
 
-    def _text(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _text(
+        self,
+        function: Callable[..., object],
+        run: Callable[..., object],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+    ) -> object:
         everything = purity.receiver(function), args, kwargs
         if function is format and issubclass(type(args[0]), str) and args[1:] in ((), ("",)):
             return args[0]
@@ -118,18 +124,26 @@ class Output:
             return args[0] % map_nested(observe, args[1])
         return run(*args, **kwargs)
 
-    def _print(self, function: Any, run: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _print(
+        self,
+        function: Callable[..., object],
+        run: Callable[..., object] | None,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+    ) -> None:
         args = tuple(x if self._can_wait(x) else resolve(str)(x) for x in args)
         if kwargs.get("file") is not None:
             self._journal.require_outer(kwargs["file"], "prints to")
         self._journal.postpone("prints", print, args, kwargs, reaches=kwargs.get("file"))
 
-    def _logger(self, function: Any) -> Any:
+    def _logger(self, function: Any) -> logging.Logger:
         return (
             self._outside.register(logging.root, "logging") if purity.receiver(function) is None else function.__self__
         )
 
-    def _ask_level(self, function: Any, run: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    def _ask_level(
+        self, function: Any, run: Callable[..., object] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> bool:
         logger, level = self._logger(function), operator.index(*args, *kwargs.values())
         code, label, _ = self._journal.require_outer(logger, "logs to")
         is_on = bool(logger.isEnabledFor(level))
@@ -137,11 +151,23 @@ class Output:
         self._checks.miss_if(f"{'not ' * is_on}{code}.isEnabledFor({level})", text)
         return is_on
 
-    def _get_logger(self, function: Any, run: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _get_logger(
+        self,
+        function: Callable[..., object],
+        run: Callable[..., object] | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> logging.Logger:
         logger = logging.getLogger(*args, **kwargs)  # One name always gives one logger.
         return self._outside.register(logger, f"the logger {logger.name}")
 
-    def _log(self, function: Any, run: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _log(
+        self,
+        function: Callable[..., object],
+        run: Callable[..., object] | None,
+        args: tuple[object, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
         level, message, *fields = args if function.__name__ == "log" else (_LEVELS[function.__name__], *args)
         # The functions of the module give the root logger a handler, even if they then log nothing.
         if purity.receiver(function) is not None and not self._ask_level(function, None, (level,), {}):
@@ -157,7 +183,9 @@ class Output:
         args = (*args[: function.__name__ == "log"], message, *fields)
         self._journal.postpone("logs", function, args, kwargs, through=place)
 
-    def _warn(self, message: Any, category: Any = None, stacklevel: int = 1, source: Any = None, **_: Any) -> None:
+    def _warn(
+        self, message: object, category: Any = None, stacklevel: int = 1, source: object = None, **_: object
+    ) -> None:
         if isinstance(message, Warning):
             message, category = resolve(str)(message), type(message)
         category = category or UserWarning

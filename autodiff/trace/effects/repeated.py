@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from autodiff.tensor.tensor import Tensor
 from autodiff.trace import numbers
@@ -33,7 +34,7 @@ class Arguments(Snapshot):
         return scope["run"]
 
 
-def trial_draw(arguments: Snapshot, call: str, generator: Any) -> Any:
+def trial_draw(arguments: Snapshot, call: str, generator: object) -> object:
     """What the call gives, with the generator left as it was. None unless that is a number or an array of them."""
     state = state_of_generator(generator)
     try:
@@ -48,11 +49,11 @@ def trial_draw(arguments: Snapshot, call: str, generator: Any) -> Any:
     return result if is_numeric else None
 
 
-def _spec(sample: Any) -> Spec:
+def _spec(sample: ArrayLike) -> Spec:
     return Spec(np.shape(sample), np.asarray(sample).dtype)
 
 
-def _like(sample: Any, value: Any) -> Tensor:
+def _like(sample: object, value: Any) -> Tensor:
     if type(sample) is int:
         return Tensor(numbers.as_integer(value))
     return Tensor(value.with_weakness(type(sample) is float))
@@ -78,7 +79,7 @@ class Rows:
             row = row * region.passes + region.counter
         return _like(sample, found.initial[row])
 
-    def draws_from(self, generator: Any) -> bool:
+    def draws_from(self, generator: object) -> bool:
         return any(bits_of(draw.generator) is bits_of(generator) for draw, *_ in self.pending)
 
     def is_exact(self) -> bool:
@@ -105,7 +106,7 @@ class Chain:
         self._events = Events(log, self._sites)
         self._definitions: list[str] = []
         self._entries: list[str] = []
-        self.generators: list[Any] = []
+        self.generators: list[object] = []
         self.latest = Place(outside.inputs.given(self._events.start, Source("link", "the order of effects")).handle)
         outside.on_mutable(self.latest)
 

@@ -44,7 +44,7 @@ class Draw(NamedTuple):
 
 def draw_rows(log: Log, draws: Sequence[Draw]) -> list[np.ndarray]:
     """For each of `draws`, its results on all passes."""
-    rows: dict[int, Any] = {}
+    rows: dict[int, object] = {}
     for draw in draws:
         log.save(draw.generator)
     for bits in {bits_of(draw.generator): None for draw in draws}:
@@ -73,8 +73,8 @@ def _has_arguments_of(draw: Draw, other: Draw) -> bool:
     return kinds.same((draw.args, *draw.kwargs.items()), (other.args, *other.kwargs.items()))
 
 
-def _one_by_one(draws: list[Draw]) -> list[list[Any]]:
-    results: dict[int, list[Any]] = {id(draw): [] for draw in draws}
+def _one_by_one(draws: list[Draw]) -> list[list[object]]:
+    results: dict[int, list[object]] = {id(draw): [] for draw in draws}
 
     def one_pass(draws: list[Draw], depth: int) -> list[tuple[Callable[[], Any], Callable[[Any], None]]]:
         """The calls that one pass at this depth makes, and where the result of each goes."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from types import FunctionType
-from typing import Any
 
 from autodiff.capture.observer import DELETED
 from autodiff.capture.reach import Reach
@@ -47,7 +46,7 @@ def _may_have_grown(known: Adopted) -> bool:
     return type(length) is not int or length > len(known.original)
 
 
-def _items(known: Adopted, now: bool = False) -> dict[Any, Any]:
+def _items(known: Adopted, now: bool = False) -> dict[object, object]:
     items = containers.contents(known.stand_in) if now else known.contents or ()
     if isinstance(known.original, dict):
         return dict(zip(items[: len(items) // 2], items[len(items) // 2 :]))

@@ -68,7 +68,7 @@ class Arrays:
         object.__setattr__(stand_in, "__dict__", state)
         return stand_in
 
-    def _plain(self, array: np.ndarray, source: Source) -> Array:
+    def _plain(self, array: np.ndarray, source: Source) -> object:
         outside, checks = self._outside, self._checks
         if array.dtype.kind == "O":
             return self._objects(array, source)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from autodiff.trace.guards.kinds import same
-from gradients.errors import user_site
+from gradients.errors import Site, user_site
 
 
 class Declined(BaseException):
@@ -18,7 +18,7 @@ class Declined(BaseException):
     A `passing` reason may be gone by the next call, as when a cache is filled. An empty one is not worth a warning.
     """
 
-    def __init__(self, reason: str, site: Any = None, passing: bool = False) -> None:
+    def __init__(self, reason: str, site: Site | None = None, passing: bool = False) -> None:
         self.reason = reason
         self.site = site or user_site()
         self.passing = passing
@@ -95,14 +95,14 @@ class Checks:
         self._variables: dict[str, str] = {}
         self._required: set[str] = set()
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         """The name of `value` in the generated code, which keeps it alive."""
         if id(value) not in self._constants:
             name = self._constants[id(value)] = f"c{len(self._constants)}"
             self.namespace[name] = value
         return self._constants[id(value)]
 
-    def root(self, value: Any, label: str = "the function") -> Source:
+    def root(self, value: object, label: str = "the function") -> Source:
         return Source(self.constant(value), label)
 
     def bind(self, source: Source) -> Source:
@@ -134,7 +134,7 @@ class Checks:
         )
         return source
 
-    def require_value(self, source: Source, value: Any, on_floats: bool = False) -> None:
+    def require_value(self, source: Source, value: object, on_floats: bool = False) -> None:
         code, constant = self.bind(source).code, self.constant(value)
         changed = f"{code} is not {constant} and not {self.constant(same)}({code}, {constant})"
         self.miss_if(changed, f"{source.label} == {value!r:.40}", on_floats)
@@ -143,7 +143,7 @@ class Checks:
         if source.code != code:
             self.miss_if(f"{source.code} is not {code}", text, routine=True)
 
-    def build(self, head: list[str], tail: list[str], lock: Any = None) -> Callable[..., Any]:
+    def build(self, head: list[str], tail: list[str], lock: object = None) -> Callable[..., Any]:
         """`run(args, kwargs, log)`. It runs `head`, which is `lines` or made from them, and then `tail`."""
         body = ["try:", *(f"    {line}" for line in head), "except Exception:", "    return UNREADABLE", *tail]
         if lock is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import OrderedDict, deque
+from collections.abc import Collection, Iterable, Sequence
 from enum import IntEnum
 from operator import is_
 from typing import TYPE_CHECKING, Any
@@ -32,26 +33,26 @@ class Floats(IntEnum):
     NEVER = 3  # No trace reaches this level: the constants of Python, NumPy and SciPy.
 
 
-def contents(container: Any) -> tuple[Any, ...]:
+def contents(container: Any) -> tuple[object, ...]:
     return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
 
 
-def holds(container: Any, items: tuple[Any, ...]) -> bool:
+def holds(container: Collection[object], items: tuple[object, ...]) -> bool:
     return len(container) == len(items) and (all(map(is_, container, items)) or all(map(kinds.same, container, items)))
 
 
-def has_numbers(items: tuple[Any, ...]) -> bool:
+def has_numbers(items: tuple[object, ...]) -> bool:
     """Whether there is a float or a NumPy scalar in nested tuples."""
     if tuple not in (types := set(map(type, items))):
         return any(issubclass(kind, (float, np.number)) for kind in types)
     return any(has_numbers(x) if type(x) is tuple else isinstance(x, (float, np.number)) for x in items)
 
 
-def item_label(container: Source, key: Any) -> str:
+def item_label(container: Source, key: object) -> str:
     return f"{container.label}[{key!r}]"
 
 
-def level_of_items(sequence: Any, floats: Floats, argument: bool) -> Floats:
+def level_of_items(sequence: object, floats: Floats, argument: bool) -> Floats:
     return floats if argument or hasattr(sequence, "_fields") else max(floats, Floats.ALL)
 
 
@@ -93,11 +94,13 @@ def adopt(outside: Outside, container: Any, source: Source, floats: Floats, argu
     return stand_in
 
 
-def _are_inputs(outside: Outside, items: Any, floats: Floats) -> bool:
+def _are_inputs(outside: Outside, items: Iterable[object], floats: Floats) -> bool:
     return floats <= outside.floats and set(map(type, items)) == {float}
 
 
-def _fixed(outside: Outside, items: tuple[Any, ...], source: Source, text: str, on_floats: bool = False) -> Any:
+def _fixed(
+    outside: Outside, items: tuple[object, ...], source: Source, text: str, on_floats: bool = False
+) -> tuple[object, ...]:
     """Guard by one call that `source` yields these very items."""
     checks = outside.checks
     if all(type(x) is str for x in items):
@@ -113,7 +116,14 @@ def _fixed(outside: Outside, items: tuple[Any, ...], source: Source, text: str, 
     return items
 
 
-def _items(outside: Outside, items: tuple[Any, ...], source: Source, keys: Any, floats: Floats, argument: bool) -> Any:
+def _items(
+    outside: Outside,
+    items: tuple[Any, ...],
+    source: Source,
+    keys: Sequence[object] | None,
+    floats: Floats,
+    argument: bool,
+) -> Sequence[object]:
     """The stand-ins for the items of a sequence, or for the values of a dict that has `keys`."""
     labels = (item_label(source, key) for key in keys or range(len(items)))
     if len(items) > _FEW:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from enum import Enum
 from functools import partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
@@ -44,13 +45,13 @@ class Exposure:
     def is_outer(self, function: FunctionType, code: CodeType) -> bool:
         return id(function) in self._adopted or id(code) not in self._inner_code
 
-    def whole(self, thing: Any) -> None:
+    def whole(self, thing: object) -> None:
         """Guard `thing`, if it is an outer object that has no stand-in."""
         known = self._adopted.get(id(thing))
         if known and known.stand_in is known.original and not (kinds.is_code(thing) or kinds.is_stateless(thing)):
             self._outside.pin(thing, known.source)
 
-    def operand(self, thing: Any, use: Use = Use.TEST) -> None:
+    def operand(self, thing: object, use: Use = Use.TEST) -> None:
         """`thing` is about to be put to this use, which runs its special methods if it has any."""
         kind = type(thing)
         if issubclass(kind, (str, tuple)):
@@ -69,7 +70,7 @@ class Exposure:
         if methods:
             self.within((thing, *methods), calls=True)
 
-    def _key(self, thing: Any) -> None:
+    def _key(self, thing: object) -> None:
         """Guard what hashing and comparing `thing` reads, by doing both in followed code beforehand."""
         if id(thing) not in self._keys:
             self._keys[id(thing)] = thing
@@ -81,7 +82,7 @@ class Exposure:
             finally:
                 self._outside.on_effect = on_effect
 
-    def special_methods(self, arguments: tuple[Any, ...]) -> None:
+    def special_methods(self, arguments: tuple[object, ...]) -> None:
         """Compiled code is given these. It may convert, compare or hash them, or their items, by the user's methods."""
         items = [item for x in arguments if type(x) in CONTAINERS for item in contents(x)]
         for thing in (*arguments, *items):
@@ -92,7 +93,7 @@ class Exposure:
                 methods = [getattr(kind, name, None) for name in _IMPLICIT + _OF_KEYS * (not _is_key(kind))]
                 self.within([x for x in methods if type(x) is FunctionType], calls=True)
 
-    def within(self, thing: Any, calls: bool = False) -> None:
+    def within(self, thing: object, calls: bool = False) -> None:
         """Guard the outer objects in `thing`. With `calls`, its functions may be called, and not followed."""
         seen, pending = {}, [thing]
         while pending:
@@ -103,7 +104,7 @@ class Exposure:
                 seen[id(thing)] = thing
                 pending += self._parts(thing, calls)
 
-    def _parts(self, thing: Any, calls: bool) -> Any:
+    def _parts(self, thing: Any, calls: bool) -> Iterable[object]:
         kind = type(thing)
         if issubclass(kind, CONTAINERS):
             return contents(thing)
@@ -121,7 +122,7 @@ class Exposure:
             return kinds.attributes(thing).values()
         return ()
 
-    def _function(self, function: FunctionType) -> list[Any]:
+    def _function(self, function: FunctionType) -> list[object]:
         """Guard what is outer in a function, and return the rest of what it holds."""
         outside, cells = self._outside, function.__closure__ or ()
         is_outer = self.is_outer(function, function.__code__)

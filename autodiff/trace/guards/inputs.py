@@ -69,7 +69,7 @@ class Inputs:
         self.on_mutable(found.handle)
         return found.handle
 
-    def given(self, value: Any, source: Source) -> Input:
+    def given(self, value: object, source: Source) -> Input:
         """An input that the generated code makes itself, and so need not guard."""
         return self._add(value, source)
 
@@ -101,7 +101,7 @@ class Inputs:
         self.on_mutable(stand_in)
         return stand_in
 
-    def _add(self, thing: Any, source: Source) -> Input:
+    def _add(self, thing: object, source: Source) -> Input:
         value = self._new_input(np.int64(thing) if type(thing) is int else thing)
         if type(thing) in (float, int):
             value = self._weaken(value)

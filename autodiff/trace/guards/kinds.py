@@ -42,7 +42,7 @@ def is_value(thing: Any) -> bool:
     return issubclass(kind, _VALUES) and not issubclass(kind, Enum)
 
 
-def is_code(thing: Any) -> bool:
+def is_code(thing: object) -> bool:
     """Whether it is a function, a class or a module."""
     if type(thing) is BuiltinFunctionType:
         return thing.__self__ is None or isinstance(thing.__self__, (ModuleType, type))
@@ -62,7 +62,7 @@ def same(a: Any, b: Any) -> bool:
     return is_value(b) and bool(a == b)
 
 
-def is_generator(thing: Any) -> bool:
+def is_generator(thing: object) -> bool:
     """Whether it draws random numbers from a state that can be saved and put back."""
     kind = type(thing)
     if kind.__module__ in ("numpy.random._generator", "numpy.random.mtrand", "numpy.random"):
@@ -70,7 +70,7 @@ def is_generator(thing: Any) -> bool:
     return kind is random.Random
 
 
-def is_table(thing: Any) -> bool:
+def is_table(thing: object) -> bool:
     """Whether it is a frame, a series or an index of pandas."""
     kind = type(thing)
     return module_name(kind).partition(".")[0] == "pandas" and hasattr(kind, "to_numpy") and hasattr(kind, "ndim")
@@ -81,7 +81,7 @@ def is_record(thing: Any) -> bool:
     return is_dataclass(type(thing)) and bool(fields(thing))
 
 
-def module_name(thing: Any) -> str:
+def module_name(thing: object) -> str:
     if isinstance(thing, ModuleType):
         return thing.__name__
     if type(thing) is FunctionType:  # `__module__` may have been copied from a wrapped function.
@@ -90,7 +90,7 @@ def module_name(thing: Any) -> str:
     return name if type(name) is str else ""  # The type of Cython's functions has a descriptor there.
 
 
-def in_toolkit(thing: Any) -> bool:
+def in_toolkit(thing: object) -> bool:
     thing = thing.__func__ if type(thing) is MethodType else thing
     # A transformed function bears the module of the one that it wraps.
     return is_toolkit(module_name(thing if is_code(thing) else type(thing)))
@@ -100,7 +100,7 @@ def is_toolkit(module: str) -> bool:
     return module.partition(".")[0] in _TOOLKIT
 
 
-def is_library_global(thing: Any) -> bool:
+def is_library_global(thing: object) -> bool:
     """Whether it is a library's function or class, and not one that a call has made."""
     return is_code(thing) and is_library(module_name(thing)) and "<locals>" not in name_of(thing)
 
@@ -123,7 +123,7 @@ def is_library(module: str) -> bool:
     return package in sys.stdlib_module_names and path is not None and not IS_USER_FILE[path]
 
 
-def is_stateless(thing: Any) -> bool:
+def is_stateless(thing: object) -> bool:
     """Whether it is an object that nobody changes, such as one that SciPy made for everyone: `scipy.stats.norm`."""
     if type(thing) is ContextVar:
         return thing.name.startswith("numpy")  # What `np.errstate` sets and resets.
@@ -135,5 +135,5 @@ def is_stateless(thing: Any) -> bool:
     return type(thing) in GETTERS
 
 
-def name_of(thing: Any) -> str:
+def name_of(thing: object) -> str:
     return getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None) or type(thing).__name__

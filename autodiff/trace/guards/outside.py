@@ -21,7 +21,7 @@ from enum import Enum
 from functools import partial
 from itertools import combinations
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -42,13 +42,15 @@ from autodiff.trace.guards.state import Opaque, state_of
 from autodiff.trace.guards.text import Texts
 from gradients import Traced
 
+T = TypeVar("T")
+
 
 @dataclass
 class Adopted:
     original: Any
     source: Source
     stand_in: Any
-    contents: tuple[Any, ...] | None = None  # What a container's copy held at first.
+    contents: tuple[object, ...] | None = None  # What a container's copy held at first.
     packed: tuple[Any, ...] | None = None  # If that was one packed item: this item, and the values in it.
 
     @property
@@ -67,7 +69,7 @@ class Sampler:
     def __init__(self, method: MethodType) -> None:
         self.method = method
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: tuple[object, ...], **kwargs: object) -> Any:
         raise Declined("draws random numbers in code that cannot be followed")
 
 
@@ -84,7 +86,7 @@ class Outside:
         self.opened: set[int] = set()  # The ids of objects whose `__dict__` was read, and of those dicts.
         self.integers: dict[str, set[int]] = defaultdict(set)  # See `Hints`.
         self.places = Places()
-        self.shown: list[Any] = []  # The traced values that output and other effects will need.
+        self.shown: list[object] = []  # The traced values that output and other effects will need.
         # For a tracer that runs code on trial. `on_mutable` gets each object that holds the current value of
         # something outer, before that is changed; `on_effect` may refuse an effect that it could not take back.
         self.is_speculating = False
@@ -98,11 +100,13 @@ class Outside:
         self.calls_back = False  # Whether the plan will call the user's code.
         self.matches = False  # Whether a `match` statement, which no hook sees, may read attributes.
         self._pinned: set[str] = set()
-        self.reached: dict[int, tuple[Any, str]] = {}  # What unfollowed code may read or hand out, with no stand-in.
+        self.reached: dict[int, tuple[object, str]] = {}  # What unfollowed code may read or hand out, with no stand-in.
         self._classes: set[type] = set()
-        self._peers: dict[Any, list[Source]] = defaultdict(list)  # Objects that could turn out to be one and the same.
+        self._peers: dict[object, list[Source]] = defaultdict(
+            list
+        )  # Objects that could turn out to be one and the same.
 
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(self, args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[list[Any], dict[str, Any]]:
         names = self.checks.unpack("args", len(args))
         positional = [
             self.adopt(x, Source(name, f"argument {position}"), argument=True)
@@ -161,7 +165,7 @@ class Outside:
             self.pin(thing, self.adopted[id(thing)].source)  # A tensor converts its operands where no hook sees.
         return stand_in
 
-    def varies(self, thing: Any, source: Source) -> bool:
+    def varies(self, thing: object, source: Source) -> bool:
         """Whether `thing` is a Python number that is likely to differ in the next call."""
         if type(thing) is int and abs(thing) < kinds.LARGEST_INT:
             self.integers[source.label].add(thing)
@@ -176,7 +180,7 @@ class Outside:
             self.hints.growing.setdefault(id(container), True)
         return self.hints.growing.get(id(container), False)
 
-    def register(self, thing: Any, label: str) -> Any:
+    def register(self, thing: object, label: str) -> Any:
         """Note an outer object that is known by its identity, and return its stand-in."""
         source = self.checks.root(thing, label)
         if known := self.adopted.get(id(thing)):
@@ -192,7 +196,7 @@ class Outside:
             return self._transform(thing, source)
         return thing
 
-    def remember(self, thing: Any, source: Source, stand_in: Any, peers: Any = None) -> Any:
+    def remember(self, thing: object, source: Source, stand_in: T, peers: object = None) -> Any:
         """Objects with the same `peers` were distinct in the trace, and are guarded to stay so."""
         self.watch_class(type(thing))
         self.adopted[id(thing)] = self.adopted[id(stand_in)] = Adopted(thing, source, stand_in)
@@ -214,17 +218,17 @@ class Outside:
                 elif type(member) is FunctionType and name.startswith("__"):
                     self.special.setdefault(id(member), source)
 
-    def rebuilt(self, record: Any, values: dict[str, Any]) -> Any:
+    def rebuilt(self, record: object, values: dict[str, object]) -> object:
         """A copy of an outer dataclass instance that holds these attributes, for code that no hook sees."""
         twin = kinds.with_attributes(type(record), values)
         self.adopted[id(twin)] = Adopted(record, self.adopted[id(record)].source, twin)
         return twin
 
-    def pin(self, thing: Any, source: Source) -> None:
+    def pin(self, thing: object, source: Source) -> None:
         """Guard all the state of an outer object."""
         if source.code in self._pinned:
             return
-        reached: list[Any] = []
+        reached: list[object] = []
         try:
             state = self.checks.constant(state_of(thing, reached))
         except Opaque as error:
@@ -234,7 +238,7 @@ class Outside:
         now = f"{self.checks.constant(state_of)}({source.code})"
         self.checks.miss_if(f"not {self.checks.constant(kinds.same)}({now}, {state})", f"{source.label} is unchanged")
 
-    def label_of(self, thing: Any) -> str | None:
+    def label_of(self, thing: object) -> str | None:
         """What the user calls `thing`, if a change to it would reach outside the trace."""
         if known := self.adopted.get(id(thing)):
             return None if kinds.is_table(thing) and thing is not known.original else known.source.label
@@ -242,12 +246,12 @@ class Outside:
             return self.reached[id(thing)][1]
         return self.label_of_memory(thing)
 
-    def label_of_memory(self, thing: Any) -> str | None:
+    def label_of_memory(self, thing: object) -> str | None:
         """The label of an array that code which is not followed has seen, and that `thing` may overlap."""
         arrays = self.reached.values() if type(thing) is np.ndarray else ()
         return next((label for x, label in arrays if type(x) is np.ndarray and np.may_share_memory(x, thing)), None)
 
-    def note_unpacked(self, items: list[Any], loaded: list[Any]) -> None:
+    def note_unpacked(self, items: list[object], loaded: list[object]) -> None:
         """The packed part of `items` is about to be replaced by `loaded`, which is no change."""
         if (known := self.adopted.get(id(items))) and known.packed and _is_as_packed(known):
             known.contents = tuple(loaded)
@@ -311,7 +315,7 @@ class Outside:
         text = f"{known.source.label} is the same object"
         self.checks.require_same(known.source, self.checks.constant(known.original), text)
 
-    def _tensor(self, tensor: Any, source: Source) -> Any:
+    def _tensor(self, tensor: object, source: Source) -> object:
         if type(tensor) is Variable and not isinstance(tensor.held, Traced):
             source = self.checks.require_type(source, Variable)
             return self.remember(tensor, source, self.inputs.variable(tensor, source), peers=Variable)
@@ -323,7 +327,7 @@ class Outside:
         self.adopted[id(tensor)] = Adopted(tensor, source, stand_in)
         return stand_in
 
-    def _method(self, method: Any, source: Source) -> Any:
+    def _method(self, method: Any, source: Source) -> object:
         owner_label = source.label.rpartition(".")[0] or "self"
         owner = self.adopt(method.__self__, Source(f"{source.code}.__self__", owner_label, source.changes))
         if type(method) is MethodType:
@@ -332,7 +336,7 @@ class Outside:
         self.adopt(method.__name__, source.attribute("__name__"))
         return method if owner is method.__self__ else getattr(owner, method.__name__)
 
-    def _transform(self, transform: Any, source: Source) -> Any:
+    def _transform(self, transform: object, source: Source) -> object:
         """No hook sees a transform fetch the function that it wraps, so it gets the stand-in beforehand."""
         own = kinds.attributes(transform)
         inner = {
@@ -366,15 +370,15 @@ def _is_bound(builtin: Any) -> bool:
     return not kinds.is_code(builtin) or isinstance(builtin.__self__, type) and builtin.__name__ != "__new__"
 
 
-def _is_unique(thing: Any) -> bool:
+def _is_unique(thing: object) -> bool:
     return kinds.is_code(thing) or isinstance(thing, Enum) or type(thing) is object
 
 
-def _has_peers(thing: Any) -> bool:
+def _has_peers(thing: object) -> bool:
     return _is_replaceable(thing) or kinds.is_generator(thing)
 
 
-def _is_replaceable(thing: Any) -> bool:
+def _is_replaceable(thing: object) -> bool:
     """Whether another instance of its class with the same attributes would do as well."""
     kind = type(thing)
     if _is_unique(thing) or not kinds.holds_only_attributes(kind):
@@ -382,7 +386,7 @@ def _is_replaceable(thing: Any) -> bool:
     return not kinds.is_library(kinds.module_name(kind)) or kind.__name__ == "SimpleNamespace" or kinds.is_record(thing)
 
 
-def _inert(x: Any) -> Any:
+def _inert(x: object) -> object:
     """The numbers in a tensor that no tape follows any more, or None. They cannot be written to."""
     value = live_value(x)
     value = value.read_plainly() if type(value) is VariableExpr else value

@@ -42,7 +42,7 @@ class Places:
         self.assigned: dict[Hashable, Assigned] = {}
         self.names: dict[str, None] = {}  # Of the attributes among those, in order.
 
-    def stored(self, key: Hashable) -> Any:
+    def stored(self, key: Hashable) -> object:
         found = self.assigned.get(key)
         return UNSTORED if found is None else found.place.value
 

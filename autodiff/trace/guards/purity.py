@@ -11,6 +11,7 @@ import itertools
 import operator
 import sys
 import time
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -73,13 +74,13 @@ MUTATORS = {
 }
 
 
-def receiver(function: Any) -> Any:
+def receiver(function: Callable[..., object]) -> object:
     """The object that a method is bound to, or None."""
     owner = getattr(function, "__self__", None)
     return None if isinstance(owner, (ModuleType, type)) else owner
 
 
-def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+def objection(function: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> str | None:
     """What the call does that a replay would not, given that its arguments were made during the trace."""
     if isinstance(function, np.ufunc) or isinstance(receiver(function), np.ufunc):
         return None
@@ -115,32 +116,32 @@ def objection(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> s
     return f"calls {kinds.name_of(function)}, which is not known to be free of side effects"
 
 
-def is_shallow(function: Any) -> bool:
+def is_shallow(function: Callable[..., object]) -> bool:
     """Whether it looks into its arguments but not into their items, and is handed the twins of its callbacks."""
     name = getattr(function, "__name__", "")
     return getattr(builtins, name, None) is function and name in SHALLOW or any(function is x for x in _HAND_ON)
 
 
-def is_clock(function: Any) -> bool:
+def is_clock(function: Callable[..., object]) -> bool:
     return any(function is clock for clock in _CLOCKS)
 
 
-def makes_generator(function: Any) -> bool:
+def makes_generator(function: Callable[..., object]) -> bool:
     return getattr(function, "__name__", "") in _SEEDED and _home(function).startswith("numpy.random")
 
 
-def uses_global_generator(function: Any) -> bool:
+def uses_global_generator(function: Callable[..., object]) -> bool:
     """Whether it is one of the few functions of `np.random` that are no methods of its generator."""
     is_named = getattr(function, "__name__", "") in ("seed", "sample", "ranf", "get_state", "set_state")
     return is_named and receiver(function) is None and _home(function).startswith("numpy.random")
 
 
-def may_draw(function: Any) -> bool:
+def may_draw(function: Callable[..., object]) -> bool:
     """Whether it is SciPy's own, and so may reach for a generator with no word of it."""
     return type(function) is not np.ufunc and _home(function).startswith("scipy")
 
 
-def needs_the_real_call(function: Any, args: tuple[Any, ...]) -> bool:
+def needs_the_real_call(function: Callable[..., object], args: tuple[object, ...]) -> bool:
     """Whether a plan could not make this call: it reads frames or addresses, waits, or changes how NumPy computes."""
     package = _home(function).partition(".")[0]
     if package in _FOREIGN_CALLS or type(function).__module__ in _FOREIGN_CALLS:
@@ -153,14 +154,14 @@ def needs_the_real_call(function: Any, args: tuple[Any, ...]) -> bool:
     )
 
 
-def only_joins(function: Any, args: tuple[Any, ...]) -> bool:
+def only_joins(function: Callable[..., object], args: tuple[object, ...]) -> bool:
     """Whether the call puts pieces of text, or lists, together, and does not look at them."""
     if function is operator.add or function is operator.iadd:
         return all(issubclass(type(x), str) or type(x) in (list, tuple) for x in args)
     return type(receiver(function)) is str and function.__name__ == "join"
 
 
-def only_moves(function: Any, into: bool = False) -> bool:
+def only_moves(function: Callable[..., object], into: bool = False) -> bool:
     """Whether it hands items on unread: `into` a container, or else also out of one."""
     name, is_method = getattr(function, "__name__", ""), isinstance(receiver(function), CONTAINERS)
     if into:
@@ -168,11 +169,11 @@ def only_moves(function: Any, into: bool = False) -> bool:
     return is_method or name in (*SHALLOW, "getattr", "add", "iadd") and is_standard(function)
 
 
-def is_standard(function: Any) -> bool:
+def is_standard(function: Callable[..., object]) -> bool:
     return _home(function).partition(".")[0] in sys.stdlib_module_names
 
 
-def _is_unseeded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _is_unseeded(function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
     code = getattr(inspect.unwrap(function), "__code__", None)
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
     given = dict(zip(parameters[receiver(function) is not None :], args)) | kwargs
@@ -180,7 +181,7 @@ def _is_unseeded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return draws and all(given.get(name) is None for name in _SEEDS)
 
 
-def _home(function: Any) -> str:
+def _home(function: Callable[..., object]) -> str:
     """The module that defines a callable."""
     owner = getattr(function, "__self__", None)
     if owner is None:

@@ -22,12 +22,12 @@ class Opaque(Exception):
     """Part of the state cannot be read. The argument says what it is."""
 
 
-def state_of(thing: Any, reached: list[Any] | None = None) -> tuple[Any, ...]:
+def state_of(thing: object, reached: list[object] | None = None) -> tuple[object, ...]:
     """All that can be reached from `thing`, flat. While two of these are `same`, so is what any code could read.
 
     The objects on the way that could change are added to `reached`.
     """
-    state: list[Any] = []
+    state: list[object] = []
     seen: dict[int, int] = {}
     pending = [thing]
     visited = [] if reached is None else reached  # Also keeps each id in `seen` from being used again.
@@ -46,7 +46,7 @@ def state_of(thing: Any, reached: list[Any] | None = None) -> tuple[Any, ...]:
     return tuple(state)
 
 
-def _open(thing: Any, vets: bool) -> tuple[Any, list[Any]]:
+def _open(thing: Any, vets: bool) -> tuple[object, list[object]]:
     """What `thing` is in itself, and the objects that it holds."""
     kind = type(thing)
     if kinds.is_code(thing):
@@ -92,14 +92,14 @@ def _open(thing: Any, vets: bool) -> tuple[Any, list[Any]]:
     raise Opaque(f"the hidden state of a {kind.__name__}")
 
 
-def _parts_of_table(table: Any) -> list[Any]:
+def _parts_of_table(table: Any) -> list[object]:
     """What a pandas object holds, without the caches that it keeps beside that."""
     if table.ndim == 2:
         return [table.columns, *(column for _, column in table.items())]
     return [str(table.dtype), table.to_numpy(), getattr(table, "name", None), getattr(table, "index", None)]
 
 
-def _may_be_read(name: str, member: Any) -> bool:
+def _may_be_read(name: str, member: object) -> bool:
     """Whether a member of a class is the user's, and not Python's own bookkeeping."""
     if name.startswith(("__", "_abc_")):
         return type(member) is FunctionType and member.__code__.co_filename != "<string>"
@@ -112,7 +112,7 @@ def _names(code: CodeType) -> tuple[list[str], bool]:
     return list(dict.fromkeys(names_in(code))), _IMPORT_NAME in code.co_code[::2]
 
 
-def _globals_named(function: FunctionType, is_vetted: bool = False) -> list[Any]:
+def _globals_named(function: FunctionType, is_vetted: bool = False) -> list[object]:
     """The globals and builtins that a function may read, and the attributes that it may read of modules among them."""
     names, imports = _names(function.__code__)
     found = [scope[name] for name in names for scope in (function.__globals__, vars(builtins)) if name in scope]
@@ -128,7 +128,7 @@ def _globals_named(function: FunctionType, is_vetted: bool = False) -> list[Any]
     return found
 
 
-def _require_pure(function: FunctionType, named: list[Any]) -> None:
+def _require_pure(function: FunctionType, named: list[object]) -> None:
     """`function` may run unfollowed, so it must change nothing, and call nothing that a guard could not vouch for."""
     if _STORE_GLOBAL in function.__code__.co_code[::2]:
         raise Opaque("an assignment to a global, in code that cannot be followed")
@@ -138,6 +138,6 @@ def _require_pure(function: FunctionType, named: list[Any]) -> None:
             raise Opaque(f"code that cannot be followed, and that {objection}")
 
 
-def _is_users(code: Any) -> bool:
+def _is_users(code: object) -> bool:
     is_python = type(code) is FunctionType or isinstance(code, type) and kinds.is_python_class(code)
     return is_python and not kinds.is_library(kinds.module_name(code))

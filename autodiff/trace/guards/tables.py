@@ -34,7 +34,7 @@ def _names(axis: Array) -> object:
     return axis._name if axis.nlevels == 1 else tuple(axis.names)
 
 
-def _bits(values: Array) -> bytes | None:
+def _bits(values: object) -> bytes | None:
     """For an array of objects these are their addresses, which tell as much while the objects are kept alive."""
     values = getattr(values, "_ndarray", values)
     return values.tobytes() if type(values) is np.ndarray else None

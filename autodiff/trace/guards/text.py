@@ -29,12 +29,12 @@ class Mark(str):
 class Texts:
     def __init__(self, refuse: Callable[[], NoReturn]) -> None:
         self.refuse = refuse
-        self._fields: list[Any] = []
+        self._fields: list[object] = []
 
     def __len__(self) -> int:
         return len(self._fields)
 
-    def mark(self, field: Any) -> str:
+    def mark(self, field: object) -> str:
         mark = Mark(f"{_OPEN}{len(self._fields)}{_CLOSE}")
         mark.texts = self
         self._fields.append(field)
@@ -57,7 +57,7 @@ class Texts:
                 pending += thing.values() if issubclass(kind, dict) else thing
         return False
 
-    def forbid(self, thing: Any) -> None:
+    def forbid(self, thing: object) -> None:
         """The function is about to look at the text in `thing`."""
         if self._fields and self.occur_in(thing):
             self.refuse()

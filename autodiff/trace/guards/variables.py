@@ -30,21 +30,21 @@ class PlaceWatcher(Observer):
 
     # Reads. Nothing outside changes during a trace, so each place is adopted once.
 
-    def _read(self, key: Hashable, label: str, adopt: Callable[[], Any]) -> Any:
+    def _read(self, key: Hashable, label: str, adopt: Callable[[], object]) -> object:
         if key not in self._places.read:
             self._places.read[key], self._places.labels[key] = adopt(), label
         return self._places.read[key]
 
-    def _found(self, key: Hashable) -> Any:
+    def _found(self, key: Hashable) -> object:
         """What the trace already has for a place, or `UNSTORED`."""
         stored = self._places.stored(key)
         return self._places.read.get(key, UNSTORED) if stored is UNSTORED else stored
 
-    def read_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+    def read_global(self, namespace: dict[str, object], name: str, value: object) -> object:
         found = self._found(key := (id(namespace), name))
         return self._read(key, name, lambda: self._global(namespace, name, value)) if found is UNSTORED else found
 
-    def _global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+    def _global(self, namespace: dict[str, object], name: str, value: object) -> object:
         is_library, code = kinds.is_library(namespace.get("__name__") or ""), self.checks.constant(namespace)
         if name not in namespace:
             if not is_library:
@@ -55,7 +55,7 @@ class PlaceWatcher(Observer):
         source = Source(f"{code}[{name!r}]", name)
         return self.outside.adopt(value, source, Floats.NEVER if is_library else Floats.NAMED)
 
-    def read_cell(self, cell: CellType, value: Any) -> Any:
+    def read_cell(self, cell: CellType, value: object) -> object:
         source = self.outside.cells.get(id(cell))
         if source is None:
             return value
@@ -66,14 +66,14 @@ class PlaceWatcher(Observer):
             else found
         )
 
-    def _source_of(self, owner: Any) -> Source | None:
+    def _source_of(self, owner: object) -> Source | None:
         """Where `owner` comes from, if it is an outer object that the traced code holds itself."""
         if id(owner) not in self._adopted and isinstance(owner, (ModuleType, type)):
             self.outside.register(owner, owner.__name__)
         known = self._adopted.get(id(owner))
         return known.source if known is not None and known.stand_in is known.original else None
 
-    def stored_attribute(self, owner: Any, name: str) -> Any:
+    def stored_attribute(self, owner: Any, name: str) -> object:
         if name not in self._places.names:
             return UNSTORED
         value = self._places.stored(key_of(owner, name))
@@ -88,7 +88,7 @@ class PlaceWatcher(Observer):
             raise AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}")
         return value
 
-    def read_attribute(self, owner: Any, name: str, value: Any) -> Any:
+    def read_attribute(self, owner: object, name: str, value: object) -> object:
         if isinstance(owner, Tensor):
             return value
         if (home := self._source_of(owner)) is None:
@@ -98,7 +98,7 @@ class PlaceWatcher(Observer):
         source = home.attribute(name)
         return self._read(key, source.label, lambda: self._attribute(owner, name, source, value))
 
-    def read_attributes(self, owner: Any) -> dict[str, Any]:
+    def read_attributes(self, owner: object) -> dict[str, object]:
         own = kinds.attributes(owner)
         if (source := self._source_of(owner)) is None:
             return own
@@ -108,7 +108,7 @@ class PlaceWatcher(Observer):
         own |= {name: value for name, value in stored.items() if value is not UNSTORED}
         return {name: self.read_attribute(owner, name, value) for name, value in own.items() if value is not DELETED}
 
-    def _attribute(self, owner: Any, name: str, source: Source, value: Any) -> Any:
+    def _attribute(self, owner: Any, name: str, source: Source, value: object) -> object:
         if type(owner) is cached_property and type(value) is type(threading.RLock()):
             return threading.RLock()  # It only keeps two threads from filling one cache.
         if kinds.is_generator(owner) and not hasattr(owner, "__dict__") and getattr(value, "__self__", None) is owner:
@@ -120,7 +120,7 @@ class PlaceWatcher(Observer):
         is_constant &= home.__name__ not in ("SimpleNamespace", "Namespace")
         return self.outside.adopt(value, source, Floats.NEVER if is_constant else Floats.NAMED)
 
-    def _class_attribute(self, owner: Any, name: str, value: Any) -> Any:
+    def _class_attribute(self, owner: Any, name: str, value: object) -> object:
         """An object that was made during the trace may still find the attribute in an outer class."""
         kind = type(owner)
         if kind is super:
@@ -140,7 +140,7 @@ class PlaceWatcher(Observer):
             return found if member is value else value
         return value
 
-    def probe(self, owner: Any, name: str) -> bool:
+    def probe(self, owner: object, name: str) -> bool:
         """Guard whether `owner` has that attribute, and tell."""
         present = inspect.getattr_static(owner, name, UNSTORED) is not UNSTORED or hasattr(owner, name)
         if id(owner) in self._adopted and (source := self._source_of(owner)):
@@ -153,7 +153,7 @@ class PlaceWatcher(Observer):
     def is_outer(self, thing: object) -> bool:
         return id(thing) in self._adopted
 
-    def _assign(self, key: Hashable, value: Any, new: Assigned, read_old: Callable[[], Any]) -> None:
+    def _assign(self, key: Hashable, value: object, new: Assigned, read_old: Callable[[], object]) -> None:
         if value is not self._found(key):
             once.before_change(new.holder, is_outer=True)
         if key not in self._places.assigned:
@@ -163,7 +163,7 @@ class PlaceWatcher(Observer):
             self.outside.on_mutable(new.place)
         self._places.assigned[key].place.value = value
 
-    def store_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+    def store_global(self, namespace: dict[str, object], name: str, value: object) -> object:
         """The interpreter goes on to store what this returns, so that is what is there already."""
         if name not in namespace or value is DELETED or kinds.is_library(namespace.get("__name__") or ""):
             raise Declined(f"{'deletes' if value is DELETED else 'assigns to'} the global {name}", passing=True)
@@ -172,7 +172,7 @@ class PlaceWatcher(Observer):
         self._assign((id(namespace), name), value, new, lambda: self.read_global(namespace, name, old))
         return old
 
-    def store_cell(self, cell: CellType, value: Any) -> Any:
+    def store_cell(self, cell: CellType, value: object) -> object:
         if (source := self.outside.cells.get(id(cell))) is None:
             return value
         if value is DELETED or not kinds.is_filled(cell):
@@ -181,7 +181,7 @@ class PlaceWatcher(Observer):
         self._assign(id(cell), value, new, lambda: self.read_cell(cell, cell.cell_contents))
         return cell.cell_contents
 
-    def store_attribute(self, owner: Any, name: str, value: Any, past_class: bool = False) -> Any:
+    def store_attribute(self, owner: object, name: str, value: object, past_class: bool = False) -> object:
         if isinstance(owner, Tensor):
             if id(owner) in self._adopted and name in ("shape", "dtype", "strides"):
                 raise Declined(f"assigns to {self._adopted[id(owner)].source.label}.{name}", passing=True)
@@ -202,7 +202,7 @@ class PlaceWatcher(Observer):
         if source is None or is_own_class or binds or uncovers or not only_keeps(owner, name, past_class):
             raise Declined(f"assigns to {label}", passing=True)
 
-        def read_old() -> Any:
+        def read_old() -> object:
             if not self.probe(owner, name):
                 return self._read(key, label, lambda: DELETED)
             return self.read_attribute(owner, name, getattr(owner, name))
@@ -226,7 +226,7 @@ class PlaceWatcher(Observer):
         self._assign(key, value, Assigned(Place(), holder, label, statement), read_old)
         return UNSTORED
 
-    def forbid_change(self, target: Any, how: str) -> None:
+    def forbid_change(self, target: object, how: str) -> None:
         """Give up if a change to `target` would reach outside the trace at once."""
         known = self._adopted.get(id(target))
         if known is not None and known.is_copy:

@@ -46,11 +46,11 @@ class Watcher(PlaceWatcher):
         self._calls = Calls(self.journal, self.exposure, Watcher.call.__code__)
         self._texts = outside.texts
         self._entered: dict[int, Any] = {}
-        self._harmless: dict[int, Any] = {}  # Pure functions, which need no second look when given numbers.
+        self._harmless: dict[int, object] = {}  # Pure functions, which need no second look when given numbers.
 
     # Items
 
-    def read_item(self, owner: Any, key: Any, value: Any) -> Any:
+    def read_item(self, owner: object, key: object, value: object) -> object:
         if isinstance(owner, str):
             self._texts.forbid(owner)
         elif not isinstance(owner, CONTAINERS):
@@ -59,17 +59,17 @@ class Watcher(PlaceWatcher):
             self.exposure.operand(key, Use.KEY if isinstance(owner, dict) else Use.TEST)
         return value
 
-    def iterate(self, iterable: Any) -> Any:
+    def iterate(self, iterable: object) -> object:
         if isinstance(iterable, str):
             self._texts.forbid(iterable)
         if id(iterable) in self._adopted and not is_followed(getattr(type(iterable), "__iter__", None)):
             self.exposure.whole(iterable)
         return iterable
 
-    def expose(self, value: Any, use: Use = Use.TEST) -> None:
+    def expose(self, value: object, use: Use = Use.TEST) -> None:
         self.exposure.operand(value, use)
 
-    def store_item(self, owner: Any, key: Any, value: Any) -> Any:
+    def store_item(self, owner: object, key: object, value: object) -> object:
         self.forbid_change(owner, "sets an item")
         self._texts.forbid(key)
         return value
@@ -138,7 +138,9 @@ class Watcher(PlaceWatcher):
             self.own_classes.add(result)
         return result
 
-    def _call_unfollowed(self, function: Any, run: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    def _call_unfollowed(
+        self, function: Callable[..., object], run: Callable[..., Any], args: Any, kwargs: dict[str, object]
+    ) -> object:
         if purity.only_joins(function, args):
             for thing in args:
                 self.exposure.whole(thing)
@@ -159,7 +161,9 @@ class Watcher(PlaceWatcher):
             self._texts.forbid(result)  # It has come from a generator, as in `sorted(f"{x}" for x in xs)`.
         return result
 
-    def _on_growing(self, function: Any, run: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    def _on_growing(
+        self, function: Callable[..., object], run: Callable[..., object], args: Any, kwargs: dict[str, object]
+    ) -> object:
         if function is len:
             return args[0].length()
         if function is type:
@@ -174,7 +178,7 @@ class Watcher(PlaceWatcher):
             args[0].read_whole()
         return run(*args, **kwargs)
 
-    def _set_attribute(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    def _set_attribute(self, function: Any, run: Callable[..., object], args: tuple[Any, ...]) -> object:
         """`object.__setattr__` and its kin. A property's setter is followed, and `setattr` comes to the hooks."""
         owner, name, *value = args if purity.receiver(function) is None else (function.__self__, *args)
         if function is setattr or isinstance(special(type(owner), name), property) and function is object.__setattr__:
@@ -183,7 +187,7 @@ class Watcher(PlaceWatcher):
             return None
         return run(*args)
 
-    def takes_apart(self, function: Any, argument: int | str) -> bool:
+    def takes_apart(self, function: Callable[..., object], argument: int | str) -> bool:
         """Whether a function of the toolkit may treat that argument as a container of values."""
         return True
 
@@ -205,14 +209,14 @@ class Watcher(PlaceWatcher):
                 object.__setattr__(thing, name, self._opened(value))
         return thing
 
-    def _cached(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _cached(self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         """A cache hands out the same outer object each time, so the guards ask it again."""
         if not all(kinds.is_value(x) or kinds.is_code(x) for x in (*args, *kwargs.values())):
             raise Declined(f"calls {function.__name__}, which keeps a cache")
         ask = partial(function, *args, **kwargs)
         return self.outside.adopt(ask(), Source(f"{self.checks.constant(ask)}()", f"{function.__name__}(...)"))
 
-    def _vet(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _vet(self, function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, object]) -> None:
         owner, name = purity.receiver(function), getattr(function, "__name__", "")
         owner = None if type(owner) is np.ufunc else owner
         changes = name in purity.MUTATORS or name in WRITERS

@@ -23,6 +23,7 @@ from autodiff.trace.integers import bounds, difference, form_of
 from autodiff.trace.kind import Kind, kind_of
 from autodiff.trace.linear import hull, product
 from autodiff.trace.merging import Merger, Slot, State, fill
+from autodiff.trace.orders import differ
 from autodiff.trace.recorder import Recorder
 from autodiff.trace.region import Region
 from autodiff.trace.signals import Lost, Unstructured
@@ -69,6 +70,8 @@ class Loop(Region):
         self._pads = self.tracing.trials.failures[self.point] > 0  # A shape may change just once, in the first pass.
         self._start(entry)
         self._recall()
+        orders = self.tracing.trials.orders
+        reshapes = orders.reshapes
         for _ in range(_MOST_RUNS):
             run = self._run()
             is_exact = type(count) is int and type(run.end.variables[EXIT]) is int
@@ -76,6 +79,7 @@ class Loop(Region):
                 self._discard(run)
                 self._start(entry)
             elif not self._widen(run):
+                self._check_orders(has_reshaped=orders.reshapes > reshapes)
                 return self._finish(run)
         raise Unstructured("has a loop that changes something else on every pass")
 
@@ -225,6 +229,17 @@ class Loop(Region):
             return
         if self._count is None and self.is_early or type(self._count) is int and self._count * recorder.work <= _FOLDED:
             raise Constant("has a loop on constants")
+
+    def _check_orders(self, has_reshaped: bool) -> None:
+        """The body was traced for the order in memory of the first pass. See `orders`."""
+        for slot in self._slots.values() if not self.outer.batched else ():
+            arrays = [x.known if type(x) is Tracer else x for x in slot.values if type(x) in (Tracer, np.ndarray)]
+            if len(slot.kind.shape) < 2 or len(arrays) < 2:
+                continue
+            if has_reshaped and differ(arrays, self.outer.work_out):
+                raise Unstructured("reshapes an array whose order in memory changes from pass to pass")
+            if self._least < 1:
+                self.tracing.trials.orders.note_either(self.point, arrays)
 
     is_early = False
     """For a `while` loop: whether it has made few enough passes that Python may go on with it."""

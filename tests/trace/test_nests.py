@@ -167,3 +167,24 @@ def test_a_while_loop_that_only_counts_is_no_loop_if_its_passes_are_independent(
 def test_an_entry_of_a_row_costs_no_row(nodes):
     ad.jit(ad.grad(rows_then_entries))(X)
     assert not any(node.shape == (12,) and node.op.name == "update" for node in nodes())
+
+
+def reordered_in_an_arm(x):
+    m = np.outer(x[:3], x[3:7])
+    if x[0] > 0:
+        m = np.asfortranarray(m * 2)
+    m.ravel()[2] = 5.0  # Lost, if that is a copy.
+    return np.sum(np.sin(m))
+
+
+def reordered_in_each_pass(x):
+    m = np.outer(x[:3], x[3:7])
+    for i in range(12):
+        m.ravel()[2] = x[i]
+        m = np.sin(np.asfortranarray(m))
+    return np.sum(m)
+
+
+@pytest.mark.parametrize("f", [reordered_in_an_arm, reordered_in_each_pass])
+def test_a_reshape_is_a_view_just_where_it_is_in_numpy(f, agrees):
+    agrees(f, np.linspace(0.1, 1, 12), np.linspace(-0.3, 1, 12))

@@ -481,7 +481,9 @@ class View(Tensor):
         if not self.layout().flags.writeable:
             raise ValueError("assignment destination is read-only")
         self.first_value, self.storage.written = None, True
-        if self.may_overlap and self.dtype == self.root.dtype:  # Entries that are not written must not be put back.
+        if self.may_overlap and _is_entry(key, self.layout()) and (place := self._place_in_root(key)) is not None:
+            self.root.write(place, (), new)
+        elif self.may_overlap and self.dtype == self.root.dtype:  # Entries that are not written must not be put back.
             places = gather(self._positions(), *indices, key=key)
             self.root.flat[places] = np.broadcast_to(new, places.shape)
         elif key in WHOLE and new.shape in (self.shape, ()):
@@ -512,7 +514,8 @@ class View(Tensor):
 
     def _place_in_root(self, key: Key) -> Key | None:
         tensor: Tensor = self
-        while type(tensor) is View and type(tensor.link) is not links.Link:
+        is_entry = _is_entry(key, self.layout())  # Its address tells its place, whatever the strides.
+        while type(tensor) is View and (type(tensor.link) is not links.Link or is_entry and tensor.link.may_overlap):
             tensor = tensor.parent
         return None if type(tensor) is View else links.place_in_root(self.layout(), tensor.layout(), key)
 

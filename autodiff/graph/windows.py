@@ -145,7 +145,7 @@ class WindowRead(IndexMap):
     def accumulate_with_care(  # type: ignore[override]
         self,
         g: Data,
-        live: Any,
+        live: Data | None,
         totals: Sequence[tuple[Data, Data] | None],
         needed: Flags,
         operands: Sequence[Any],

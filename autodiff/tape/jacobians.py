@@ -148,7 +148,7 @@ def _by_input(runs: Iterator[list[Data]], inputs: Sequence[Data]) -> list[list[A
     return [[block[start:stop] for block in joined] for start, stop in itertools.pairwise(edges_of(inputs))]
 
 
-def in_kind(block: Any, target: Data, source: Any) -> Any:
+def in_kind(block: Any, target: Data, source: Data) -> Any:
     """`block`, made real if it is complex only for the sake of another target."""
     return block if is_complex(target) or is_complex(source) or not is_complex(block) else block.real
 

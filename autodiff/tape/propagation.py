@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from autodiff.tape.data import Data
 from autodiff.tape.recording import Recording
 from autodiff.tape.records import OUTSIDE, Record, computed_outside, part
 from gradients import Op
 from gradients.base.arithmetic import add, astype, divide, multiply, negative, positive, subtract
 from gradients.base.selection import where
-from gradients.traced import Array
 
 T = TypeVar("T")
 _LINEAR = add, subtract, negative, positive, astype, where
@@ -23,7 +23,7 @@ def is_linear(op: Op, varying: Sequence[bool]) -> bool:
     return op.moves or op in _LINEAR or (op is divide and not varying[1])
 
 
-def last_readers(recording: Recording, targets: Sequence[Array]) -> dict[int, int]:
+def last_readers(recording: Recording, targets: Sequence[Data]) -> dict[int, int]:
     """The records that lead to `targets`, in order, each with the last of them that reads it."""
     records = recording.records
     found = dict.fromkeys(recording.indices(targets), len(records))
@@ -38,7 +38,7 @@ def last_readers(recording: Recording, targets: Sequence[Array]) -> dict[int, in
 def propagate(
     recording: Recording,
     seeds: dict[int, T],
-    targets: Sequence[Array],
+    targets: Sequence[Data],
     step: Callable[[int, Record, list[T | None]], Any],
 ) -> list[T | None]:
     """What reaches each target from the `seeds` of some records, by `step(index, record, what its operands got)`.

@@ -7,9 +7,10 @@ from typing import Any, NoReturn
 
 from gradients import Error, Op
 from gradients.base.indexing import gather
+from gradients.errors import Site
 from gradients.op import Params
 
-Record = tuple[Op, tuple[int, ...], tuple[Any, ...], Any, dict[str, Any], Any]
+Record = tuple[Op, tuple[int, ...], tuple[Any, ...], Any, Params, Site | None]
 """`(op, parents, operands, out, params, site)`. An operand or result that no rule reads may be only its `Spec`."""
 
 NO_PARAMS: Params = {}

@@ -193,7 +193,7 @@ class Variable(Tensor):
         # Not the variable itself, so that a session can refuse to run what has already happened.
         return Tensor(VariableExpr(self.held, Read(self, assigned=True), frozenset([self])))
 
-    def _to_change(self, change: object) -> Any:
+    def _to_change(self, change: object) -> object:
         """The value, with no history if the change is sure to be made at once."""
         is_at_once = type(change) in PLAIN and type(self.held) in PLAIN and open_graph.get() is None
         return self.held if is_at_once else self._read()

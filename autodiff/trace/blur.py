@@ -34,7 +34,7 @@ class Blur:
     def __bool__(self) -> bool:
         return bool(self.may_be_weak or self._may_be_integer)
 
-    def may_be_integer(self, x: Any) -> bool:
+    def may_be_integer(self, x: object) -> bool:
         node, known = getattr(unwrap(x), "node", None), self._may_be_integer
         if node is None or not known or node.dtype.kind != "f":
             return type(x) is int or type(x) is np.int64 or node is not None and node.dtype.kind in "iu"

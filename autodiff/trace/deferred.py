@@ -40,7 +40,7 @@ def postponed(known: object) -> Deferred:
     return known if type(known) is Deferred else Deferred(lambda x: x, (known,), {}, is_in_c_order(known))
 
 
-def run_control(op: Op, *values: object, **params: object) -> Any:
+def run_control(op: Op, *values: object, **params: object) -> object:
     """A loop or a branch on plain values. One that NumPy would take long over is compiled."""
     if _passes(op, params) <= _INTERPRETED:
         return op.evaluate(*values, **params)

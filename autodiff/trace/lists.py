@@ -369,7 +369,7 @@ def _table(items: Sequence[object]) -> Rows | None:
     return rows
 
 
-def look_up(items: Sequence[object], key: Any) -> object | None:
+def look_up(items: Sequence[object], key: object) -> object | None:
     """`items[key]`, or None if Python has to do that. A packed list is then unpacked."""
     if PACKING in _tracing().style.unstructured:
         return None
@@ -394,7 +394,7 @@ def _sliced(rows: Rows, key: slice) -> list[object] | None:
     if type(rows.length) is int:
         places = range(rows.length)[key]
         values = [table.value[: rows.length][key] for table in rows.tables]
-        count: Any = len(places)
+        count: object = len(places)
     elif key.stop is None and key.step is None and 0 <= (key.start or 0) <= bounds(rows.length)[0]:
         values, count = [table.value[key] for table in rows.tables], rows.length - (key.start or 0)
     elif key.stop is None and key.step is None and -min(bounds(rows.length)[0], _FEW_ARRAYS) <= key.start < 0:

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -90,11 +90,11 @@ def fill(slots: Sequence[Slot], values: Sequence[Tracer]) -> None:
     """Make each slot's tensor hold its value. The slots for lengths are among them."""
     for slot, tracer in sorted(zip(slots, values), key=lambda pair: bool(pair[0].counts)):
         value = slot.kind.marked(tracer, slot.varies)
-        counts = {axis: x.handle.value.as_strong() if type(x) is Slot else x for axis, x in slot.counts.items()}
+        counts = {axis: x.handle.value.as_strong() if isinstance(x, Slot) else x for axis, x in slot.counts.items()}
         hold(slot.handle, padded(value, [counts.get(axis) for axis in range(value.ndim)]))
 
 
-def _length(array: object, axis: int) -> Tracer | int | None:
+def _length(array: Any, axis: int) -> Tracer | int | None:
     return None if array is None else array.lengths[axis] if type(array) is Padded else np.shape(array)[axis]
 
 

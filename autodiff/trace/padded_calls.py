@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autodiff.graph.windows import iota
-from autodiff.tape.data import Data
+from autodiff.tape.data import Data, DataOrNumber
 from autodiff.tensor.links import Link
 from autodiff.tensor.tensor import Tensor, View, unwrap, wrap
 from autodiff.tensor.value import Value
@@ -103,7 +103,7 @@ def _reshaped(x: Tensor, *shape: Any) -> Data | None:
             raise Declined("writes to an array of traced length, of which NumPy may have made a copy to reshape it")
         return Padded(whole.data.reshape(len(whole.data), *row), (whole.counts[0], *[None] * len(row)))
 
-    def write_back(parent: Tensor, new: Array) -> None:
+    def write_back(parent: Tensor, new: DataOrNumber) -> None:
         parent.overwrite(
             with_rows(new, value.data.shape[1:])
             if type(new) is Padded

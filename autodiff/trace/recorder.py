@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _ENTRIES_PER_OP = 1000  # Working on so many takes about as long as recording one op.
 
 
-def _example_of(node: Node, known: object) -> Any:
+def _example_of(node: Node, known: object) -> object:
     """What lies in memory as `known` does, and can be worked out though a batch has no one value."""
     if type(known) is not Deferred:
         return known
@@ -68,7 +68,7 @@ class Recorder:
         self.batched: bool = region is not None and outer is not None and outer.batched
         self.level_of_transform = 0
         self.origins: dict[Node, Any] = {}  # For each input, the outer value; in the outermost, its position.
-        self.outlived: dict[Node, Any] = {}  # Once closed: the outer values that stand for its nodes.
+        self.outlived: dict[Node, object] = {}  # Once closed: the outer values that stand for its nodes.
         self._taken: dict[int, Tracer] = {}
         self._frozen: dict[int, Node] = {}
         self._risky: list[Tracer] = []
@@ -178,7 +178,7 @@ class Recorder:
             [self.outlived[tracer.node]] = innermost.replay(graph, origins)
         return self.outlived[tracer.node]
 
-    def as_constant(self, value: object) -> Any:
+    def as_constant(self, value: object) -> object:
         return value.data if type(value) is Taped and value.level == self.level_of_transform else value
 
     def _constant(self, value: object) -> Node:
@@ -202,7 +202,7 @@ class Recorder:
 
     # Ops
 
-    def apply(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
+    def apply(self, op: Op, operands: Sequence[object], params: Params) -> Any:
         nodes, values = [], []
         varies = some_weak = False
         deferred, all_weak = self.replaying or op.family in ("control", "window") or op is iota, True

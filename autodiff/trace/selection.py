@@ -113,7 +113,7 @@ class Selection(Value):
             return product
         return op(*[x.counted if type(x) is Selection else x for x in operands], **params)
 
-    def _can_look_up(self, table: Any, indices: Sequence[Any], key: tuple[Any, ...]) -> bool:
+    def _can_look_up(self, table: Any, indices: Sequence[Any], key: tuple[object, ...]) -> bool:
         if isinstance(table, (Layer, Selection)) or not table.size:
             return False
         return all(part is INDEX and self._shares_mask(x) and not x.row for part, x in zip(key, indices))

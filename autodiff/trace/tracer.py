@@ -12,12 +12,13 @@ from autodiff.tensor.value import Value
 from autodiff.trace.guards.checks import Declined
 from autodiff.trace.selection import Selection
 from gradients import Entry, Op
+from gradients.op import Params
 
 if TYPE_CHECKING:
     from autodiff.trace.recorder import Recorder
 
 LARGE = 2048  # From this size up it is cheaper to infer a result's shape than to compute it.
-NO_PARAMS: dict[str, Any] = {}
+NO_PARAMS: Params = {}
 _NONZERO = (np.nonzero, np.flatnonzero, np.where)
 TIE = "branches on an exact equality, where only the tape can confirm the gradient"
 
@@ -41,7 +42,7 @@ class Tracer(Value):
         self.dtype = node.dtype
         self.level = node.level
 
-    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: Sequence[object], params: Params) -> Any:
         return self.recorder.tracing.innermost.apply(op, operands, params)
 
     def observe(self) -> Any:

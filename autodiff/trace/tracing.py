@@ -34,6 +34,7 @@ from autodiff.trace.style import Style
 from autodiff.trace.tracer import Tracer
 from autodiff.trace.trials import Trials
 from gradients import Error, Op, Traced
+from gradients.op import Params
 
 _MOST_ROOM = 4096
 _MOST_UNROLLED_OPS = 20_000
@@ -123,7 +124,7 @@ class Tracing:
         self.is_over, self.innermost = True, _Callback(self)
         self.shadows.close()
 
-    def stage(self, function: Callable[[list[Any]], list[Any]], values: list[Any]) -> list[Any]:
+    def stage(self, function: Callable[[list[Any]], list[Any]], values: list[object]) -> list[Any]:
         """`function(values)`, by way of its rolled graph."""
         outer, inner = self.innermost, Recorder(self, self.innermost)
         inner.level_of_transform = max((x.level for x in values if isinstance(x, Traced)), default=0)
@@ -158,7 +159,7 @@ class Tracing:
             elif type(origin := untaped(origin)) is Tracer:
                 self.settle(origin)
 
-    def as_callback(self, function: Callable[..., Any], /, *values: Any, **params: Any) -> Any:
+    def as_callback(self, function: Callable[..., object], /, *values: object, **params: object) -> object:
         """Call code that may run the user's own, and that the plan will call again: its reads need no guards."""
         recorder, self.innermost = self.innermost, _Callback(self)
         token = active.set(None)
@@ -179,11 +180,11 @@ class _Callback:
     def own(self, tracer: Tracer) -> Tracer:
         return tracer.as_constant()
 
-    def apply(self, op: Op, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
         values = [self.observe(x) if type(x) is Tracer else x for x in operands]
         return op(*[v.item() if type(x) is Tracer and x.weak else v for x, v in zip(operands, values)], **params)
 
-    def observe(self, tracer: Tracer, coarsen: Any = None) -> Any:
+    def observe(self, tracer: Tracer, coarsen: object = None) -> Any:
         if tracer.node not in self.tracing.settled:
             if self.tracing.is_over:
                 raise Error("A value from a finished jit trace was used.", "pass it as an argument, not in a closure.")

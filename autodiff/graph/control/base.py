@@ -32,7 +32,7 @@ from gradients.families.batching import with_batch
 from gradients.op import Flags, Params, whole
 from gradients.traced import shape_of, spec_of, zeros
 
-Cotangent = tuple[Any, ...]
+Cotangent = tuple[Data, ...]
 Cotangents = Sequence[Cotangent | None]
 
 

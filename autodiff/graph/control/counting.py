@@ -19,6 +19,7 @@ from autodiff.graph.function import Function, replay
 from autodiff.graph.leaves import constant, output
 from autodiff.graph.node import Node
 from autodiff.graph.stage import Stage, extract
+from autodiff.tape.data import Data
 from gradients import Op
 from gradients.base.arithmetic import add, greater, greater_equal, less, less_equal, multiply, negative, subtract
 from gradients.traced import Array
@@ -35,7 +36,7 @@ _COMPARISONS: dict[Op, tuple[int, bool]] = {
 class Ending(NamedTuple):
     """After `passes` passes of the body `early`, one of the body `late` is sure to end the loop."""
 
-    passes: Array
+    passes: Data
     early: Function
     late: Function
     is_exit_only: bool

@@ -20,7 +20,7 @@ from autodiff.graph.control.scan import MEMORY_BUDGET, scan
 from autodiff.graph.control.undo import log_bytes, origin
 from autodiff.graph.function import Function, pinned
 from autodiff.graph.leaves import constant, guard, output
-from autodiff.graph.node import Node, as_operand, topological_order
+from autodiff.graph.node import Node, Results, as_operand, topological_order
 from autodiff.graph.rows import as_slice
 from autodiff.graph.stage import Stage, stage_function
 from autodiff.tape.data import Data, DataOrNumber
@@ -141,7 +141,7 @@ class _Fission:
         if node.op.family not in _BATCHED_FAMILIES and node.op is not guard:
             return False
         picks = node.op is gather and (node.inputs[0] in self.fixed or node.inputs[0] in self.stacked)
-        values = [*node.inputs[picks:], *getattr(node, "specs", [node])]
+        values = [*node.inputs[picks:], *(node.specs if isinstance(node, Results) else [node])]
         return all(math.prod(x.shape) <= SMALL_ROW for x in values)
 
     def _vectorise(self, node: Node) -> None:

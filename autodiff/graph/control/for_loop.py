@@ -117,7 +117,7 @@ def stops(body: Function) -> bool:
     return flag.op is not constant or bool(flag.params["value"])
 
 
-def _untaped(x: object) -> Any:
+def _untaped(x: object) -> object:
     while type(x) is Taped:
         x = x.data
     return x
@@ -171,7 +171,7 @@ class _Bisection:
         self.undoing = loop.params(saved, self.stretch)
         self.undoing["body"] = _with_counter(self.undoing["body"], np.add)
 
-    def results(self, passes: Any) -> list[Any]:
+    def results(self, passes: Data) -> list[Any]:
         """The results of the backward loop, but for its count."""
         first = [_ZERO, *self.loop.operands[1 : self.loop.carries]]
         # The rows of a loop of one pass are stacks with one checkpoint, whose other entries take no time to fill.

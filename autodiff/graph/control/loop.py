@@ -61,7 +61,7 @@ def build_loop(
     return [operands[at] + steps[at] * passes if at in steps else x for at, x in enumerate(results)]
 
 
-def _value_if_constant(x: DataOrNumber) -> Any:
+def _value_if_constant(x: DataOrNumber) -> object:
     node = getattr(x, "node", x)  # A tracer has one.
     return node.params["value"] if isinstance(node, Node) and node.op is constant else x
 
@@ -97,7 +97,7 @@ def _counting(body: Function, first: list[object], carries: int, steps: dict[int
 
 
 def _with_parts_promoted(
-    body: Function, operands: list[Any], carries: int, count: Any, bound: int | None, stops: bool
+    body: Function, operands: list[DataOrNumber], carries: int, count: Any, bound: int | None, stops: bool
 ) -> tuple[list[object], object]:
     """The final carries and the number of passes."""
     is_static = type(count) is int and not stops

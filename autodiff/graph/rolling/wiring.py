@@ -53,7 +53,7 @@ class Wiring:
     passes: list[Pass]
     sources: list[Register | Column] = field(default_factory=list)
     registers: list[Register] = field(default_factory=list)
-    fixed: dict[Any, Column] = field(default_factory=dict)
+    fixed: dict[Hashable, Column] = field(default_factory=dict)
     scanned: dict[Hashable, Column] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -90,7 +90,7 @@ class Wiring:
         first = column[0]
         if all(same_value(first, x) for x in column):
             # Equal integers are not shared: they may differ in another pass of an outer loop.
-            key: Any = len(self.fixed) if type(first) is int else (first, spec.dtype)
+            key: Hashable = len(self.fixed) if type(first) is int else (first, spec.dtype)
             return self.fixed.setdefault(key, Column(spec, [first]))
         values = list(column)
         key = (*(values if type(first) is int else map(id, values)), type(first) is int, spec.dtype)

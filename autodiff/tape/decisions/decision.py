@@ -74,7 +74,7 @@ class Decision(NamedTuple):
         return self.kind is Kind.KEY or (self.kind is Kind.EQUALITY and whole)
 
 
-def unrecorded(x: Operand) -> Any:
+def unrecorded(x: object) -> Any:
     """`x` with no layer but its batches."""
     if type(x) is Batched:
         return Batched(unrecorded(x.data), x.level)

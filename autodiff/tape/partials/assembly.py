@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autodiff.tape.data import Data
 from autodiff.tape.partials.forms import (
     MARK,
     MarkLists,
@@ -58,7 +59,7 @@ class JoinedRuns(NamedTuple):
 
 
 def _runs_of(
-    recording: Recording, targets: Sequence[Array], sources: Sequence[Array], pin: bool
+    recording: Recording, targets: Sequence[Data], sources: Sequence[Data], pin: bool
 ) -> tuple[list[RowRun], MarkLists]:
     rules, readers = SparseRules(lambda index: pin), last_readers(recording, targets)
     steps = [record for record in map(recording.records.__getitem__, readers) if record[1]]
@@ -98,12 +99,12 @@ def _triplets(runs: Sequence[RowRun], lists: MarkLists) -> Iterator[Triplets]:
         yield from (part._replace(rows=part.rows + start) for part in lists.as_triplets(jacobian, shape))
 
 
-def _result_type(targets: Sequence[Array]) -> np.dtype:
+def _result_type(targets: Sequence[Data]) -> np.dtype:
     return np.result_type(np.float16, *[y.dtype for y in targets])
 
 
 @np.errstate(all="ignore")
-def dense_by_partials(recording: Recording, targets: Sequence[Array], sources: Sequence[Array]) -> Array | None:
+def dense_by_partials(recording: Recording, targets: Sequence[Data], sources: Sequence[Data]) -> Array | None:
     """The Jacobian as a flat vector. None if the recording is of another kind, or if a NaN came out."""
     try:
         runs, lists = _runs_of(recording, targets, sources, pin=False)
@@ -117,7 +118,7 @@ def dense_by_partials(recording: Recording, targets: Sequence[Array], sources: S
 
 
 @np.errstate(all="ignore")
-def sparse_by_partials(recording: Recording, targets: Sequence[Array], sources: Sequence[Array]) -> Nonzeros | None:
+def sparse_by_partials(recording: Recording, targets: Sequence[Data], sources: Sequence[Data]) -> Nonzeros | None:
     """Likewise, by compressed rows. Traced indices are looked at, as the pattern depends on them."""
     try:
         runs, lists = _runs_of(recording, targets, sources, pin=True)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.tape.borrowed import compact
+from autodiff.tape.data import Data
 from gradients.base.indexing import added_at
 from gradients.traced import Array, Shape, Spec, shape_of, zeros
 
@@ -54,12 +55,12 @@ class SparseJacobian(NamedTuple):
     triplets: list[Triplets]
 
 
-def edges_of(values: Sequence[Array]) -> list[int]:
+def edges_of(values: Sequence[Data]) -> list[int]:
     """Where each of `values` starts and ends when they are laid out as one vector."""
     return [0, *itertools.accumulate([x.size for x in values])]
 
 
-def identities(sources: Sequence[Array]) -> list[SparseJacobian]:
+def identities(sources: Sequence[Data]) -> list[SparseJacobian]:
     marks = [np.arange(start + 1, stop + 1, dtype=MARK) for start, stop in itertools.pairwise(edges_of(sources))]
     return [SparseJacobian([Partial(own.reshape(x.shape), x.dtype.type(1))], []) for own, x in zip(marks, sources)]
 

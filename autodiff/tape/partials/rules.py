@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from autodiff.tape import reverse
+from autodiff.tape.data import Data
 from autodiff.tape.direct import data_operands
 from autodiff.tape.partials.axes import kept_axes, on_one_row
 from autodiff.tape.partials.forms import (
@@ -47,7 +48,7 @@ NOTHING = SparseJacobian([], [])
 class SparseRules:
     """`is_readable(index)` says whether a traced index may be looked at. Under `jit` that guards its contents."""
 
-    def __init__(self, is_readable: Callable[[Array], bool]) -> None:
+    def __init__(self, is_readable: Callable[[Data], bool]) -> None:
         self.lists, self.is_readable = MarkLists(), is_readable
 
     def serves(self, record: Record) -> bool:

@@ -15,7 +15,7 @@ from autodiff.graph.node import Node
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage, private
 from autodiff.tape.boundary import live_value
-from autodiff.tape.data import DataOrNumber
+from autodiff.tape.data import DataOrNumber, Shaped
 from autodiff.tensor.tensor import Tensor, View
 from gradients import Error, Op, Traced
 from gradients.op import Params
@@ -54,7 +54,7 @@ class Callback(Stage):
 
     is_closed = False
 
-    def apply(self, op: Op, operands: Sequence[Any], params: Params) -> Any:
+    def apply(self, op: Op, operands: Sequence[object], params: Params) -> Any:
         if self.is_closed:
             raise leak()
         return super().apply(op, operands, params)
@@ -67,7 +67,7 @@ class Callback(Stage):
     def constant(self, value: object) -> Node:
         return super().constant(private(value))
 
-    def inputs_like(self, specs: Sequence[Any]) -> tuple[list[Node], list[Tensor]]:
+    def inputs_like(self, specs: Sequence[Shaped]) -> tuple[list[Node], list[Tensor]]:
         nodes = [self.placeholder(spec_of(spec)) for spec in specs]
         return nodes, [Tensor(node) for node in nodes]
 

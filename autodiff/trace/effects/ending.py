@@ -40,7 +40,7 @@ class Ending:
         return bool(self.stores or self.writes or self.journal.steps or self.journal.postponed)
 
 
-def finish(tracing: Tracing, journal: Journal, returned: Any) -> Ending:
+def finish(tracing: Tracing, journal: Journal, returned: object) -> Ending:
     outside = tracing.outside
     stores.require_settled(outside)
     journal.finish()

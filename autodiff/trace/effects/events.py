@@ -23,7 +23,7 @@ LINK = Spec((), np.dtype(np.int64))
 _SPAN = 2**32  # A link is the number of a call times this, plus that of an event.
 _numbers = itertools.count()
 _running: weakref.WeakValueDictionary[int, Events] = weakref.WeakValueDictionary()
-Site = tuple[Callable[..., Any], Callable[[], Any] | None]
+Site = tuple[Callable[..., Any], Callable[[], object] | None]
 """What takes an event's operands, and what gives its generator (None for a clock). Output has only the first, which
 gives a call to make later."""
 

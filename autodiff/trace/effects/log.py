@@ -23,7 +23,7 @@ from autodiff.trace.guards.checks import Declined
 from gradients import Error
 
 T = TypeVar("T")
-Arguments = tuple[Any, ...]
+Arguments = tuple[object, ...]
 
 
 class ArgumentChanged(Exception):

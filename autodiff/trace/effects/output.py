@@ -142,7 +142,11 @@ class Output:
         )
 
     def _ask_level(
-        self, function: Any, run: Callable[..., object] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        function: Callable[..., object],
+        run: Callable[..., object] | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> bool:
         logger, level = self._logger(function), operator.index(*args, *kwargs.values())
         code, label, _ = self._journal.require_outer(logger, "logs to")

@@ -66,7 +66,7 @@ class Rows:
         self._outside = outside
         self.pending: list[tuple[Draw, Snapshot, str, Any, list[Region]]] = []
 
-    def add(self, regions: list[Region], arguments: Snapshot, parts: tuple[Any, ...], sample: Any) -> Tensor:
+    def add(self, regions: list[Region], arguments: Snapshot, parts: tuple[object, ...], sample: Any) -> Tensor:
         """`parts` are the generator, the function and its arguments."""
         loops: tuple[tuple[Hashable, int], ...] = tuple((id(x), x.passes or 0) for x in regions)
         site, constant = Site(loops, _spec(sample)), self._outside.checks.constant

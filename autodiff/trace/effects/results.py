@@ -54,9 +54,9 @@ class Results:
         self._outside = outside
         self._constant = outside.checks.constant
         self._originals: dict[str, Any] = {}  # What the guards' variables hold in this call.
-        self._built: dict[int, tuple[Any, str | None]] = {}
+        self._built: dict[int, tuple[object, str | None]] = {}
 
-    def code(self, thing: Any) -> str:
+    def code(self, thing: object) -> str:
         thing = aliases.current(thing) if type(thing) is np.ndarray else thing
         if kinds.is_value(thing) and not self._outside.texts.occur_in(thing):
             return self._constant(thing)
@@ -67,11 +67,11 @@ class Results:
             raise Unbuildable(self.verb, "an object that contains itself")
         return built
 
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    def call(self, function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
         arguments = [*map(self.code, args), *[f"**{self._dict(kwargs)}"] * bool(kwargs)]
         return f"{self.code(function)}({', '.join(arguments)})"
 
-    def evaluate(self, code: str, **names: Any) -> Any:
+    def evaluate(self, code: str, **names: object) -> Any:
         """What that expression gives in the call that is being traced."""
         scope = self._outside.checks.namespace | self._originals | names
         scope |= {name: np.array(force(value.known))[()] for name, value in self.outputs.items()}
@@ -84,7 +84,7 @@ class Results:
         self.lines.append(f"{(name := f'r{next(_serial)}')} = {code}")
         return name
 
-    def _outer(self, code: str, original: Any) -> str:
+    def _outer(self, code: str, original: object) -> str:
         self._originals[code] = original
         return code
 
@@ -139,7 +139,7 @@ class Results:
             return self._instance(thing)
         raise Unbuildable(self.verb, f"a {kind.__name__}")
 
-    def _instance(self, thing: Any) -> str:
+    def _instance(self, thing: object) -> str:
         """It is named before it is filled, since one of its parts may refer back to it."""
         name = self._named(f"{self._constant(kinds.with_attributes)}({self._constant(type(thing))}, {{}})")
         self._built[id(thing)] = thing, name
@@ -147,7 +147,7 @@ class Results:
             self.lines.append(f"object.__setattr__({name}, {key!r}, {self.code(value)})")
         return name
 
-    def _table(self, table: Any) -> str:
+    def _table(self, table: object) -> str:
         """Its blocks are copies. pandas copies a shared block before it writes, so no program can tell."""
         arrays = [block.values for block in tables.blocks_of(table)]
         codes = [
@@ -182,7 +182,7 @@ class Results:
         is_array = not tensor.ndim and isinstance(tensor, np.ndarray)
         return f"{self._constant(np.array)}({code})" if is_array else code
 
-    def _numbers(self, value: Any) -> str:
+    def _numbers(self, value: object) -> str:
         if type(value) is Padded:
             ends = ", ".join(":" if count is None else f":{self._numbers(count)}" for count in value.counts)
             return f"{self._numbers(value.data)}[{ends}].copy()"
@@ -198,13 +198,13 @@ class Snapshot(Results):
 
     verb = "passes on"
 
-    def _build(self, thing: Any) -> str:
+    def _build(self, thing: object) -> str:
         known = self._outside.adopted.get(id(thing))
         if type(thing) is Variable:
             return self._numbers(thing.held)
         return self._fresh(thing) if known and known.contents is not None else super()._build(thing)
 
-    def _numbers(self, value: Any) -> str:
+    def _numbers(self, value: object) -> str:
         value = live_value(value)
         found = self._outside.inputs.by_value.get(id(value))
         if found is None or not found.source.code.isidentifier():
@@ -228,7 +228,7 @@ class Stored(Results):
         self._plain: list[np.ndarray] = []
         self._parted: set[int] = set()  # Arrays of which a view has been stored as a copy.
 
-    def _build(self, thing: Any) -> str:
+    def _build(self, thing: object) -> str:
         if not self.is_storing:
             return super()._build(thing)
         known = self._outside.adopted.get(id(thing))

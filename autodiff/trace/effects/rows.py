@@ -36,7 +36,7 @@ class Site(NamedTuple):
 
 class Draw(NamedTuple):
     site: Site
-    generator: Any
+    generator: object
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]

@@ -50,7 +50,7 @@ class Arrays:
         self.lengths = VaryingLengths(outside)
         self._unchanged: list[tuple[str, Callable[[], bool]]] = []
 
-    def adopt(self, array: Array, source: Source) -> Array:
+    def adopt(self, array: Array, source: Source) -> object:
         outside, kind = self._outside, type(array)
         if kind is np.ndarray:
             return self._plain(array, source)
@@ -96,7 +96,7 @@ class Arrays:
         self._unchanged.append((source.label, lambda: all(map(operator.is_, copy.flat, items))))
         return copy
 
-    def table(self, table: Array, source: Source) -> Array:
+    def table(self, table: Array, source: Source) -> object:
         """pandas has many ways to write that no hook sees, so they meet a copy."""
         outside, checks = self._outside, self._checks
         source, blocks = checks.require_type(source, type(table)), tables.blocks_of(table)

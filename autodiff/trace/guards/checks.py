@@ -76,7 +76,7 @@ class Miss:
     """What the generated code returns in place of a result: the guard that did not hold."""
 
     text: str
-    site: Any = None
+    site: Site | None = None
     on_floats: bool = False  # It fixed floats that could have been inputs.
     routine: bool = False  # It checks a type or an identity, which says little to a reader.
 

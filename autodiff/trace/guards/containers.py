@@ -56,7 +56,7 @@ def level_of_items(sequence: object, floats: Floats, argument: bool) -> Floats:
     return floats if argument or hasattr(sequence, "_fields") else max(floats, Floats.ALL)
 
 
-def adopt(outside: Outside, container: Any, source: Source, floats: Floats, argument: bool) -> Any:
+def adopt(outside: Outside, container: Any, source: Source, floats: Floats, argument: bool) -> object:
     kind = type(container)
     source = outside.checks.require_type(source, kind)
     if hasattr(kind, "n_sequence_fields"):  # Such as `sys.float_info`. Only C can make one, so it has no copy.

@@ -45,7 +45,7 @@ class Growing:
     def append(self, item: Any, /) -> None:
         self._add([item], list, deque)
 
-    def extend(self, items: Iterable[Any], /) -> None:
+    def extend(self, items: Iterable[object], /) -> None:
         self._add(items, list, deque)
 
     def add(self, item: Any, /) -> None:
@@ -55,7 +55,7 @@ class Growing:
         self.extend(items)
         return self
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: Any) -> None:
         self._add([(key, value)], dict)
 
     def length(self) -> Any:
@@ -97,7 +97,7 @@ class Growing:
             self.read_whole()
         return [*map(self._old, range(-count, 0)), *self.added] if is_tail else self._old(-count)
 
-    def _old(self, at: int) -> Any:
+    def _old(self, at: int) -> object:
         if at not in self._last:
             source = Source(f"{self._source.code}[{at}]", f"{self._source.label}[{at}]")
             self._last[at] = self._outside.adopt(self._original[at], source)

@@ -117,7 +117,7 @@ class Outside:
         keywords = {key: self.adopt(x, Source(f"kwargs[{key!r}]", key), argument=True) for key, x in kwargs.items()}
         return positional, keywords
 
-    def adopt(self, thing: Any, source: Source, floats: Floats = Floats.NAMED, argument: bool = False) -> Any:
+    def adopt(self, thing: object, source: Source, floats: Floats = Floats.NAMED, argument: bool = False) -> Any:
         """Guard `thing`, which `source` gives, and return its stand-in. Floats are inputs from level `floats` up."""
         checks, kind = self.checks, type(thing)
         if kind is float and floats <= self.floats or issubclass(kind, np.number) and floats is not Floats.NEVER:

@@ -80,7 +80,7 @@ def _row(items: Sequence[Any]) -> Any:
 def measure(array: Any) -> Any:
     """`array`, or for one whose lengths are traced something with its `shape` and `size`."""
     if is_padded(array):
-        shape = tuple(x if type(x) is int else Tensor(as_integer(x)) for x in lengths_of(array))
+        shape = tuple(x if isinstance(x, int) else Tensor(as_integer(x)) for x in lengths_of(array))
         return SimpleNamespace(shape=shape, size=math.prod(shape))
     if type(chosen := unwrap(array)) is not Selection:
         return array

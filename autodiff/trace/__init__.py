@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 active: ContextVar["Tracing | None"] = ContextVar("tracing", default=None)
 
 
+def with_stored(roots: object) -> object:
+    """`roots`, and what the trace has stored outside so far. That is kept aside, so no root leads to it yet."""
+    tracing = active.get()
+    return roots if tracing is None else (roots, tracing.mutables)
+
+
 def call_flat(function: Callable[[list[Any]], list[Any]], values: list[Any]) -> list[Any]:
     """`function(values)`: a flat list of values in, a flat list out."""
     tracing = active.get()

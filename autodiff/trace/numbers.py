@@ -53,11 +53,14 @@ def apply(recorder: Any, op: Elementwise, operands: Sequence[Any], params: dict[
 def follow_blur(blurred: set[Node], op: Elementwise, operands: Sequence[object], result: Tracer) -> None:
     """Numbers that are `blurred` may be Python's. So may what they make with Python's, or it may raise instead."""
     others = [x for x in operands if not (type(x) in (int, float) or type(x) is Tracer and x.weak)]
-    if others and result.dtype.kind == "f" and all(type(x) is Tracer and x.node in blurred for x in others):
+    if others and result.dtype.kind in "fi" and all(type(x) is Tracer and x.node in blurred for x in others):
         blurred.add(result.node)
         is_product = op.name == "power" and type(operands[1]) is int and operands[1] >= 0
         if op.python_raises and not is_product and not _is_safe_divisor(op, operands[-1]):
-            require_finite(result)
+            if result.dtype.kind == "f":
+                require_finite(result)
+            else:
+                require(operands[-1] >= 0 if op.name == "power" else operands[-1] != 0)
 
 
 def _is_safe_divisor(op: Op, x: object) -> bool:

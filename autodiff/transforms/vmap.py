@@ -18,7 +18,7 @@ from autodiff.tensor import escapes, parameters
 from autodiff.tensor.batched import BatchObserved, failed_levels, map_batch
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.trees import Rebuild, flatten, flatten_like, only
-from autodiff.trace import call_flat
+from autodiff.trace import call_flat, with_stored
 from autodiff.trace.control.stepwise import is_in_graph
 from autodiff.transforms.transformed import P, Transformed, keeps_compiled
 from gradients import Error, Traced
@@ -148,7 +148,7 @@ class Vmap(Transformed):
 
             outputs = map_examples(run, batches)
         else:
-            outputs = _mapped(run, batches, size, (self.function, args, kwargs))
+            outputs = _mapped(run, batches, size, with_stored((self.function, args, kwargs)))
         moves = () if out_axes == 0 else _axes("out_axes", rebuild_result[0](range(len(outputs))), out_axes)
         for at, axis in enumerate(moves):
             if axis is None and size != 0 and not np.all(outputs[at] == outputs[at][0]):

@@ -164,3 +164,36 @@ def zeros_like_what_may_be_ints(x):
 def test_stand_ins_cannot_be_told_from_what_they_stand_for(f, agrees):
     for x in POINTS:
         agrees(f, x, compiled=False)
+
+
+@pytest.mark.parametrize("fresh", [lambda: np.zeros(1), lambda: [0]], ids=["array", "list"])
+@pytest.mark.parametrize(
+    "repeat",
+    [lambda f, x: ad.vmap(f)(x), lambda f, x: ad.scan(lambda c, v: (c, f(v)), 0.0, x)[1]],
+    ids=["vmap", "scan"],
+)
+def test_a_change_to_what_the_call_has_just_stored_is_made_on_every_pass(fresh, repeat):
+    state = SimpleNamespace(calls=None)
+
+    def counted(v):
+        state.calls[0] += 1
+        return v * state.calls[0]
+
+    @ad.jit
+    def f(x):
+        state.calls = fresh()
+        return repeat(counted, x)
+
+    assert f(np.ones(4)).tolist() == [1, 2, 3, 4]
+    assert state.calls[0] == 4
+
+
+def test_an_int_that_may_be_pythons_cannot_divide_by_zero():
+    @ad.jit
+    def f(x):
+        at = np.argmax(x) if x[0] > 0 else 0
+        return 6 // at
+
+    assert f(np.array([1.0, 0.0, 2.0])) == 3
+    with pytest.raises(ZeroDivisionError):
+        f(np.array([-1.0, 0.0, 2.0]))

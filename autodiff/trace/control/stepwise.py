@@ -15,6 +15,7 @@ from autodiff.tensor import escapes
 from autodiff.tensor.tensor import wrap
 from autodiff.tensor.trees import flatten
 from autodiff.tensor.value import innermost
+from autodiff.trace import with_stored
 from gradients import Traced
 
 Control = Callable[..., Any]
@@ -32,7 +33,7 @@ def unless_effects(stepwise: Control) -> Callable[[Control], Control]:
     def decorate(staged: Control) -> Control:
         @functools.wraps(staged)
         def run(*args: object) -> Any:
-            with once.standing_for_many(args) as block:
+            with once.standing_for_many(with_stored(args)) as block:
                 result = staged(*args)
             if block.stop is None:
                 return result

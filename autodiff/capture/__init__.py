@@ -4,7 +4,8 @@ A function runs as its twin: a copy of its code in which hooks see each call, op
 patched. Whatever the hooks miss meets a `Tensor`'s own protocols, so it is followed or refused, never dropped.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
 from typing import Any
 
 from autodiff.capture import (
@@ -18,6 +19,7 @@ from autodiff.capture.origins import KNOWN_BYTECODE
 from autodiff.capture.resolver import call_past_entry, report, resolve
 from autodiff.capture.twins import original, warn_of_unknown_bytecode
 from autodiff.tensor import shadows
+from autodiff.tensor.signatures import Function
 from autodiff.tensor.tensor import Tensor, unwrap
 from gradients.scipy_ops.following import FOLLOWERS
 
@@ -38,7 +40,7 @@ AVAILABLE = KNOWN_BYTECODE
 FOLLOWERS.append(call_past_entry)
 
 
-def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call(function: Function, /, *args: object, **kwargs: object) -> Any:
     """`function(*args, **kwargs)`, followed."""
     if not AVAILABLE:
         warn_of_unknown_bytecode()
@@ -49,7 +51,7 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def result_entries(result: Any) -> Any:
+def result_entries(result: object) -> Any:
     """The numbers in one result of a transform's function, which may be a holder."""
     if type(result) is not Tensor and result is not None:
         result = entries_of(result)

@@ -1,9 +1,12 @@
 """Swapping plain arrays for the tensors that shadow them. See `tensor.shadows`."""
 
+from __future__ import annotations
+
 import gc
 import operator
 from collections.abc import Callable
 from types import FunctionType, ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +14,7 @@ from autodiff.capture.blocks import role_of
 from autodiff.capture.handles import NUMBERS
 from autodiff.tensor import shadows
 from autodiff.tensor.shadows import SHADOWS, tensor_for
+from autodiff.tensor.signatures import Function
 from autodiff.tensor.tensor import Tensor, unwrap
 from gradients import Traced
 from gradients.traced import Array, traced_within
@@ -21,7 +25,7 @@ def current(x: Array) -> Array:
     return x if not SHADOWS or type(x) is not np.ndarray or (tensor := tensor_for(x)) is None else tensor
 
 
-def receiver(array: Array, written: object) -> Array:
+def receiver(array: object, written: object) -> Array:
     """What is to take a write into `array` of something that is computed from `written`."""
     array = current(array)
     if type(array) is not np.ndarray:
@@ -34,7 +38,7 @@ def receiver(array: Array, written: object) -> Array:
     return array
 
 
-def map_arrays(function: Callable[[Array], Array], x: Array) -> Array:
+def map_arrays(function: Callable[[Any], object], x: Array) -> Array:
     """As `map_nested`, but a container in which nothing changes is kept, since the callee may be meant to fill it."""
     if type(x) not in (list, tuple, dict):
         return function(x)
@@ -55,5 +59,5 @@ def holds_shadowed(objects: list[object]) -> bool:
     return any(current(x) is not x for x in parts)
 
 
-def with_current_arguments(run: Callable[..., Array]) -> Callable[..., Array]:
+def with_current_arguments(run: Function) -> Function:
     return lambda *args, **kwargs: run(*map(current, args), **{name: current(x) for name, x in kwargs.items()})

@@ -1,7 +1,9 @@
 """Attribute reads and stores as the interpreter does them, but with properties and their kin followed."""
 
+from __future__ import annotations
+
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -18,10 +20,10 @@ from autodiff.capture.resolver import is_followed, resolve
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import escapes
 from autodiff.tensor.mirror import Mirror, bare
-from autodiff.tensor.tensor import View
+from autodiff.tensor.tensor import Tensor, View
 
 
-def _accessor(descriptor: Any, name: str, slot: str) -> tuple[Any, ...] | None:
+def _accessor(descriptor: object, name: str, slot: str) -> tuple[object, ...] | None:
     """The followed function behind a descriptor's method `name`, and what it takes before the object."""
     method = special(type(descriptor), name)
     if is_followed(method):
@@ -61,7 +63,7 @@ def get_attribute(owner: Any, name: str) -> Any:
     if observer is not None and (stored := observer.stored_attribute(owner, name)) is not UNSTORED:
         return stored
     owner = aliases.current(owner) if name not in _LAYOUT else owner
-    kind: Any = type(owner)
+    kind: type = type(owner)
     if kind in TENSORS:
         return _of_tensor(owner, name)
     if name == "__array_interface__" and issubclass(kind, Mirror):
@@ -83,7 +85,7 @@ def get_attribute(owner: Any, name: str) -> Any:
 _LAYOUT = frozenset({"base", "flags", "strides", "shape", "dtype", "ndim", "size", "__class__"})
 
 
-def get_past_class(owner: Any, name: str) -> Any:
+def get_past_class(owner: object, name: str) -> object:
     """`object.__getattribute__`."""
     found = special(type(owner), name)
     accessor = _accessor(found, "__get__", "fget")
@@ -92,11 +94,11 @@ def get_past_class(owner: Any, name: str) -> Any:
     return resolve(accessor[0])(owner) if len(accessor) == 1 else resolve(accessor[0])(found, owner, owner.__class__)
 
 
-def _own_attributes(owner: Any) -> Any:
+def _own_attributes(owner: object) -> Container[str]:
     return object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else ()
 
 
-def _of_tensor(tensor: Any, name: str) -> Any:
+def _of_tensor(tensor: Tensor, name: str) -> object:
     """The attributes of the array or scalar that `tensor` stands for."""
     if name == "__array_interface__":
         return np.asarray(tensor).__array_interface__ if tensor.passive else _interface(tensor)
@@ -107,7 +109,7 @@ def _of_tensor(tensor: Any, name: str) -> Any:
     return _observed(getattr, tensor, name)
 
 
-def _interface(tensor: Any) -> dict[str, Any]:
+def _interface(tensor: Tensor) -> dict[str, object]:
     """Libraries compare addresses, to tell views from copies. An array cannot be made on this one."""
     interface = tensor.layout().__array_interface__
     return interface | {"data": (interface["data"][0], _UNREADABLE)}
@@ -123,7 +125,7 @@ class _Unreadable:
 _UNREADABLE = _Unreadable()
 
 
-def _inherited(proxy: Any, name: str) -> Any:
+def _inherited(proxy: Any, name: str) -> object:
     """`super().name`. For a mirror, the search ends at its own version of ndarray."""
     instance, order = proxy.__self__, getattr(proxy.__self_class__, "__mro__", ())
     if instance is not proxy.__self_class__ and not name.startswith(("__self", "__thisclass", "__class__")):
@@ -136,7 +138,7 @@ def _inherited(proxy: Any, name: str) -> Any:
     return _observed(getattr, proxy, name)
 
 
-def _observed(read: Callable[[Any, str], Any], owner: Any, name: str) -> Any:
+def _observed(read: Callable[[object, str], object], owner: object, name: str) -> object:
     observer = current.get()
     if observer is None:
         return read(owner, name)
@@ -148,7 +150,7 @@ def _observed(read: Callable[[Any, str], Any], owner: Any, name: str) -> Any:
     return observer.read_attribute(owner, name, value)
 
 
-def set_attribute(owner: Any, name: str, value: Any) -> None:
+def set_attribute(owner: Any, name: str, value: object) -> None:
     """`setattr(owner, name, value)`, or `delattr` for the value `DELETED`."""
     method = special(type(owner), "__setattr__")
     if value is not DELETED and is_followed(method):
@@ -176,7 +178,7 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
         setattr(owner, name, value)
 
 
-def set_past_class(owner: Any, name: str, value: Any) -> None:
+def set_past_class(owner: object, name: str, value: object) -> None:
     """`object.__setattr__`, by which a frozen class sets its own fields."""
     accessor = _accessor(special(type(owner), name), "__set__", "fset")
     if accessor is None:
@@ -191,10 +193,10 @@ class Owner:
 
     __slots__ = ("subject",)
 
-    def __init__(self, subject: Any) -> None:
+    def __init__(self, subject: object) -> None:
         _subject.__set__(self, subject)
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         return get_attribute(_subject.__get__(self), name)
 
     def __setattr__(self, name: str, value: Any) -> None:

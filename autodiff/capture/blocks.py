@@ -1,5 +1,7 @@
 """Where pandas keeps its arrays: in the blocks of a manager, which a Series or a DataFrame has."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from types import FunctionType
 

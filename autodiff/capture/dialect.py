@@ -1,5 +1,7 @@
 """All that differs between the bytecodes of CPython versions. The rewriter itself never asks which one it runs on."""
 
+from __future__ import annotations
+
 import dis
 import re
 import sys
@@ -19,7 +21,7 @@ TESTS_TRUTH = frozenset(_TESTING)
 
 ITERATOR_SLOTS = 1 if VERSION < (3, 15) else 2  # What a `for` loop keeps on the stack.
 _COMMON_CONSTANTS = {"NONE": None, "TRUE": True, "FALSE": False, "MINUS_ONE": -1, "EMPTY_STR": ""}
-NO_CONSTANT: Any = object()
+NO_CONSTANT: object = object()
 
 JUMP_IF_NONE, JUMP_IF_NOT_NONE, JUMP_IF_TRUE, JUMP_IF_FALSE = (
     f"POP_JUMP{'_FORWARD' * (VERSION < (3, 12))}_IF_{test}" for test in ("NONE", "NOT_NONE", "TRUE", "FALSE")
@@ -175,7 +177,7 @@ def find_callables(items: list[Any]) -> dict[int, int]:
     return depths
 
 
-def _find_callables_by_nulls(items: list[Any]) -> dict[int, int]:
+def _find_callables_by_nulls(items: list[object]) -> dict[int, int]:
     # Decorators, `with`, `assert` and comprehensions call with no NULL, so their callable lies one deeper. The first
     # three are statements, where no NULL is pending; a comprehension is called straight after its GET_ITER.
     depths, pending, pending_at = {}, 0, dict[Label, int]()

@@ -1,6 +1,9 @@
 """Where Python's booleans and NumPy's differ. A tensor stands for either kind of float, and so of boolean."""
 
+from __future__ import annotations
+
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +21,7 @@ def _is_pythons(flag: Any) -> bool:
     return type(flag) is bool or type(flag) in TENSORS and getattr(flag.value, "weak", False)
 
 
-def arithmetic(function: Any, x: Any, y: Any) -> Any:
+def arithmetic(function: Callable[[Any, Any], object], x: Any, y: Any) -> object:
     """`x + y` or `x - y` on flags. Python counts. NumPy adds by `or`, and does not subtract at all."""
     if function is operator.sub or _is_pythons(x) and _is_pythons(y):
         return function(x * 1, y * 1)
@@ -29,7 +32,7 @@ def arithmetic(function: Any, x: Any, y: Any) -> Any:
     return x | y
 
 
-def identity_with_boolean(x: Any, constant: bool) -> None:
+def identity_with_boolean(x: object, constant: bool) -> None:
     """Refuse `x is True` where it would hold for Python's floats but not for NumPy's."""
     if type(x) is not bool and is_flag(x) and bool(x) is constant:
         cause = f"The result of a comparison was tested with `is {constant}`, which a NumPy boolean never passes."

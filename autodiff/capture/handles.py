@@ -5,6 +5,8 @@ value can be written into it later. An array with any other reference stays plai
 not reach that alias; it gets a shadow if such a write comes.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from datetime import date, timedelta, tzinfo
 from pathlib import PurePath
@@ -39,7 +41,7 @@ def survey(values: Iterable[Any]) -> int:
     """The flags above for all that `values` hold, within lists, tuples and dicts too."""
     found = 0
     for x in values:
-        kind: Any = type(x)
+        kind: type = type(x)
         if kind in DATA:
             if kind is np.ndarray:
                 found |= OPAQUE if x.dtype.hasobject else TRACED if SHADOWS and id(owner_of(x)) in SHADOWS else 0
@@ -58,7 +60,7 @@ def survey(values: Iterable[Any]) -> int:
     return found
 
 
-def survey_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+def survey_call(args: tuple[Any, ...], kwargs: dict[str, object]) -> int:
     return survey(args) | survey(kwargs.values()) if kwargs else survey(args)
 
 
@@ -122,7 +124,7 @@ def _has_memory_to_itself(array: np.ndarray) -> bool:
     return array.flags.forc and array.flags.writeable and array.base.flags.owndata
 
 
-def peek(x: Any) -> Any:
+def peek(x: object) -> Any:
     """The number behind scalar `x` if it is at hand, or None if it is one of a batch or is being compiled."""
     if not isinstance(x, Tensor):
         return None if isinstance(x, Traced) else x

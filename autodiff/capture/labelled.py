@@ -8,7 +8,7 @@ A new leaf of another shape, such as a block of a Jacobian, stays bare.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ class _Dataset(Container):
         return super().match(_variables(given) if _is_dataset(given) else given)
 
 
-def _variables(dataset: Any) -> dict[Any, Any]:
+def _variables(dataset: Any) -> dict[Hashable, object]:
     return {name: resolve(dataset.__getitem__)(name) for name in dataset.data_vars}
 
 

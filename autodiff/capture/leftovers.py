@@ -4,6 +4,8 @@ Followed code notes where it stores things. When the outermost transform has run
 places is replaced by an array, and each array that had a shadow gets its values.
 """
 
+from __future__ import annotations
+
 import functools
 import weakref
 from collections import deque
@@ -22,6 +24,7 @@ from autodiff.tape.recording import FINISHED, Recording
 from autodiff.tensor import shadows
 from autodiff.tensor.mirror import STATE, Mirror, bare, instance_like
 from autodiff.tensor.ownership import SOLE
+from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.value import innermost
 from gradients import Traced
 from gradients.traced import Array
@@ -92,7 +95,7 @@ class Cleaner:
     def __init__(self) -> None:
         self.done: dict[int, tuple[object, object]] = {}
 
-    def plain(self, x: Array) -> Array:
+    def plain(self, x: Array) -> object:
         """`x` without tensors. A container that can be changed is changed in place."""
         kind = type(x)
         if kind in _WITHOUT_TENSORS or kind is np.ndarray and not x.dtype.hasobject:
@@ -102,7 +105,7 @@ class Cleaner:
             self.done[id(x)] = x, self._plain(x, kind)
         return self.done[id(x)][1]
 
-    def _plain(self, x: Array, kind: type) -> Array:
+    def _plain(self, x: Array, kind: type) -> object:
         if kind in TENSORS:
             return _plain_tensor(x)
         if issubclass(kind, Mirror):
@@ -148,7 +151,7 @@ class Cleaner:
             if type(item) not in _WITHOUT_TENSORS and (new := self.plain(item)) is not item:
                 base.__setitem__(x, key, new)
 
-    def attribute(self, owner: Array, name: str) -> None:
+    def attribute(self, owner: object, name: str) -> None:
         """It is read and set where it is stored, so that no property or `__setattr__` runs a second time."""
         kind = type(owner)
         slot = special(kind, name)
@@ -167,7 +170,7 @@ class Cleaner:
             namespace[name] = new
 
 
-def _plain_tensor(x: Array) -> Array:
+def _plain_tensor(x: Tensor) -> object:
     """The tensor turns passive and lends its buffer, so that its views, found or not, stay views of that."""
     root = x.root
     if type(root) not in TENSORS:

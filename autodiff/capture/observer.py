@@ -5,6 +5,8 @@ The ordinary twin has none of them, so the eager tape pays nothing. An observer 
 methods run as plain Python. The defaults change nothing, so a subclass overrides only what it needs.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +17,7 @@ from typing import Any
 
 from autodiff.tensor.objects import attributes
 from autodiff.tensor.parameters import attribute_reader
+from autodiff.tensor.signatures import Function
 
 DELETED: Any = object()  # The value that a `del` statement stores.
 UNSTORED: Any = object()  # No value: an observer keeps a store to itself, or has kept none.
@@ -66,49 +69,49 @@ class Observer:
 
     # Reads are reported once made. The program goes on with whatever the method returns.
 
-    def read_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+    def read_global(self, namespace: dict[str, object], name: str, value: object) -> Any:
         """`name` is missing from `namespace` if it is a builtin."""
         return value
 
-    def read_cell(self, cell: CellType, value: Any) -> Any:
+    def read_cell(self, cell: CellType, value: object) -> Any:
         """A variable of an enclosing function, which may itself have been called during this trace."""
         return value
 
-    def read_attribute(self, owner: Any, name: str, value: Any) -> Any:
+    def read_attribute(self, owner: object, name: str, value: object) -> Any:
         """Also `getattr`. A property or `__getattr__` written in Python is entered instead."""
         return value
 
-    def stored_attribute(self, owner: Any, name: str) -> Any:
+    def stored_attribute(self, owner: object, name: str) -> Any:
         """Asked before an attribute is read: what a store that the observer kept to itself has put there."""
         return UNSTORED
 
-    def read_attributes(self, owner: Any) -> dict[str, Any]:
+    def read_attributes(self, owner: object) -> dict[str, Any]:
         """All of an instance's own attributes, for a transform that takes it apart."""
         return {name: self.read_attribute(owner, name, value) for name, value in attributes(owner).items()}
 
-    def read_item(self, owner: Any, key: Any, value: Any) -> Any:
+    def read_item(self, owner: object, key: object, value: object) -> Any:
         """A `__getitem__` written in Python is entered instead."""
         return value
 
-    def look_up(self, owner: Any, key: Any) -> Any:
+    def look_up(self, owner: object, key: object) -> Any:
         """`owner[key]`, if the observer has a way to it that needs no look at traced numbers; or else None."""
 
-    def put(self, owner: Any, key: Any, value: Any) -> bool:
+    def put(self, owner: object, key: object, value: object) -> bool:
         """Whether the observer has done `owner[key] = value` in such a way."""
         return False
 
-    def shortcut(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def shortcut(self, function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         """The result of a NumPy function whose source is about to be followed, if it has such a way to it; or None."""
 
-    def measure(self, array: Any) -> Any:
+    def measure(self, array: object) -> Any:
         """What to read `size` or `shape` from, in place of the tensor `array`."""
         return array
 
-    def iterate(self, iterable: Any) -> Any:
+    def iterate(self, iterable: object) -> Any:
         """`iterable` is about to be looped over or unpacked."""
         return iterable
 
-    def expose(self, value: Any, use: Use = Use.TEST) -> None:
+    def expose(self, value: object, use: Use = Use.TEST) -> None:
         """A special method of `value` may run unfollowed: it is compiled, or the interpreter hashes or spreads it."""
 
     # Stores are reported before they are made. The method returns the value to store.
@@ -117,17 +120,17 @@ class Observer:
         """Whether `thing` is what this observer has handed out in place of something from outside."""
         return False
 
-    def store_global(self, namespace: dict[str, Any], name: str, value: Any) -> Any:
+    def store_global(self, namespace: dict[str, object], name: str, value: object) -> Any:
         return value
 
-    def store_cell(self, cell: CellType, value: Any) -> Any:
+    def store_cell(self, cell: CellType, value: object) -> Any:
         return value
 
-    def store_attribute(self, owner: Any, name: str, value: Any) -> Any:
+    def store_attribute(self, owner: object, name: str, value: object) -> Any:
         """If this returns `UNSTORED`, the object is left as it is."""
         return value
 
-    def store_item(self, owner: Any, key: Any, value: Any) -> Any:
+    def store_item(self, owner: object, key: object, value: object) -> Any:
         return value
 
     # Calls.
@@ -139,7 +142,7 @@ class Observer:
         """The twin of the returned function is about to run, with its defaults and closure."""
         return function
 
-    def call(self, function: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, function: object, run: Function, args: tuple[Any, ...], kwargs: dict[str, object]) -> Any:
         """A call that is not followed: a builtin, compiled code, an entry of the table, or the toolkit itself.
 
         `run` is what capture would call in place of `function`. Operators arrive as `operator.add`, `operator.iadd`
@@ -148,10 +151,10 @@ class Observer:
         """
         return run(*args, **kwargs)
 
-    def compare_identities(self, x: Any, y: Any) -> None:
+    def compare_identities(self, x: object, y: object) -> None:
         """The program asks whether `x` is `y`."""
 
-    def leave(self, result: Any) -> None:
+    def leave(self, result: object) -> None:
         """`result` is about to go from followed code to the toolkit."""
 
     # Control flow.
@@ -160,7 +163,7 @@ class Observer:
         """What steers a frame that has just started."""
         return Driver()
 
-    def iterator(self, iterable: Any, usual: Callable[[Any], Any]) -> Any:
+    def iterator(self, iterable: object, usual: Callable[[object], object]) -> Any:
         """What a `for` loop is to run through. `usual(iterable)` is what it would without an observer."""
         return usual(iterable)
 

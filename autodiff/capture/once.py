@@ -10,7 +10,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -105,7 +105,7 @@ def before_change(target: object, is_outer: bool = False) -> None:
             once.refuse("changes something outside the function")
 
 
-def before_write(array: Any) -> None:
+def before_write(array: object) -> None:
     """As `before_change`, for an array or a tensor, which may be a view that the function has made."""
     if current.get() is not None and isinstance(array, np.ndarray):
         watcher = observer.current.get()

@@ -1,5 +1,7 @@
 """Operators, subscripts and iteration as the interpreter does them, but with special methods followed."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import operator
@@ -20,6 +22,7 @@ from autodiff.tape.borrowed import before_write
 from autodiff.tensor import escapes
 from autodiff.tensor.mirror import bare, is_subclass
 from autodiff.tensor.shadows import SHADOWS
+from autodiff.tensor.signatures import Function
 from autodiff.tensor.tensor import Tensor, View, unwrap
 from autodiff.tensor.value import ARITHMETIC, COMPARISONS
 from gradients import Traced
@@ -35,10 +38,10 @@ SEQUENCES = (list, tuple, str, bytes)
 ARRAYS_AND_NUMBERS = NUMBERS | {np.ndarray}
 
 
-def _array_operator(ufunc: np.ufunc, form: str) -> Callable[[Any, Any], Any]:
+def _array_operator(ufunc: np.ufunc, form: str) -> Callable[[object, object], object]:
     """An operator of ndarray's, which is its ufunc unless the other operand asks to be deferred to."""
 
-    def method(self: Any, other: Any) -> Any:
+    def method(self: object, other: Any) -> object:
         if form == "r":
             return resolve(ufunc)(other, self)
         if hasattr(type(other), "__array_ufunc__"):
@@ -57,13 +60,15 @@ ARRAY_OPERATORS = {
 }
 
 
-def attempts_with_holder(names: tuple[str, str, str], left: Any, right: Any) -> list[tuple[Any, Any, Any]]:
+def attempts_with_holder(
+    names: tuple[str, str, str], left: object, right: object
+) -> list[tuple[object, object, object]]:
     """The methods that Python tries for an operator with these in-place, forward and reflected `names`, in order.
 
     Each comes with its two operands. ndarray's and a tensor's own are replaced, as they would not follow the holder's.
     """
 
-    def attempt(name: str, owner: Any, other: Any) -> tuple[Any, Any, Any]:
+    def attempt(name: str, owner: object, other: object) -> tuple[object, object, object]:
         is_scalar = isinstance(owner, np.generic)
         method = special(np.ndarray if isinstance(owner, Tensor) or is_scalar else type(owner), name)
         if is_scalar and (name == names[0] or not is_subclass(type(other))):
@@ -78,7 +83,7 @@ def attempts_with_holder(names: tuple[str, str, str], left: Any, right: Any) -> 
     return [in_place, *([reflected, forward] if overrides else [forward, reflected]), *last]
 
 
-def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+def binary(function: Callable[[object, object], object], left: object, right: object) -> Any:
     """`function(left, right)`, for one of `operator`'s arithmetic functions, in place or not."""
     in_place, plain = IN_PLACE.get(function, (None, function))
     if flags.is_flag(right) and flags.is_flag(left) and plain in (operator.add, operator.sub):
@@ -127,11 +132,11 @@ def binary(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     return function(left, right)
 
 
-def _holds_objects(x: Any) -> bool:
+def _holds_objects(x: object) -> bool:
     return type(x) is np.ndarray and x.dtype.kind == "O"
 
 
-def _entry_by_entry(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+def _entry_by_entry(function: Callable[[object, object], object], left: object, right: object) -> object:
     """An operator between a tensor and an array of objects, whose own operators are followed."""
     operands = [np.array(x, object) if not isinstance(x, Tensor) else x.astype(object) for x in (left, right)]
     if function in (operator.matmul, operator.imatmul):
@@ -143,35 +148,35 @@ def _entry_by_entry(function: Callable[[Any, Any], Any], left: Any, right: Any) 
     return left
 
 
-def has_own_python(x: Any) -> bool:
+def has_own_python(x: object) -> bool:
     """Whether `x` is of a subclass of ndarray with methods that are followed even on plain entries."""
     return is_subclass(type(x)) and not str(type(x).__module__).startswith(("numpy", "scipy"))
 
 
-def bound(method: Any, owner: Any) -> Callable[..., Any]:
+def bound(method: Any, owner: Any) -> Function:
     """The special method `method` of `owner`, resolved."""
     if type(method) is FunctionType and method.__module__ == __name__ or type(owner) in PYTHON_NUMBERS:
         return functools.partial(method, owner)
     return resolve(method.__get__(owner, type(owner)) if hasattr(method, "__get__") else method)
 
 
-def _unfollowed(function: Callable[..., Any], *operands: Any) -> Any:
+def _unfollowed(function: Function, *operands: object) -> object:
     return report(function, lambda *operands: adopt([function(*operands)]), *operands)
 
 
-def _special(x: Any, name: str) -> Any:
+def _special(x: object, name: str) -> Function | None:
     """The special method `name` of `x`, if it is to be resolved: it is Python, or ndarray's for a subclass."""
     method = special(type(x), name)
     return method if is_followed(method) or (is_subclass(type(x)) and survey((x,)) & TRACED) else None
 
 
-def unary(function: Callable[[Any], Any], operand: Any) -> Any:
+def unary(function: Callable[[Any], Any], operand: object) -> Any:
     if method := _special(operand, UNARY[function]):
         return resolve(method)(operand)
     return _unfollowed(function, aliases.current(operand))
 
 
-def get_item(owner: Any, key: Any) -> Any:
+def get_item(owner: object, key: object) -> Any:
     if method := _special(owner, "__getitem__"):
         return resolve(method)(owner, key)
     owner, observer = aliases.current(owner), current.get()
@@ -190,7 +195,7 @@ def get_item(owner: Any, key: Any) -> Any:
     return value if observer is None else observer.read_item(owner, key, value)
 
 
-def set_item(owner: Any, key: Any, value: Any) -> None:
+def set_item(owner: Any, key: object, value: object) -> None:
     """`owner[key] = value`, or `del owner[key]` for the value `DELETED`."""
     method = special(type(owner), "__delitem__" if value is DELETED else "__setitem__")
     if is_followed(method):
@@ -220,14 +225,14 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         owner[key] = value
 
 
-def _as_index(key: Any) -> Any:
+def _as_index(key: object) -> object:
     parts = key if type(key) is tuple else (key,)
     if not any(has_array_methods(type(part)) for part in parts):
         return key
     return tuple(map(as_entries, key)) if type(key) is tuple else as_entries(key)
 
 
-def as_entries(x: Any) -> Any:
+def as_entries(x: object) -> Any:
     """What `np.asarray` takes from `x`, if that is a holder or has an `__array__` to follow; otherwise `x`."""
     if type(x) in NUMBERS:
         return x
@@ -237,7 +242,7 @@ def as_entries(x: Any) -> Any:
     return aliases.current(bare(x))
 
 
-def as_nested_entries(x: Any) -> Any:
+def as_nested_entries(x: object) -> Any:
     """As `as_entries`, for what may be nested lists. NumPy asks a holder of one number in a list for its float."""
 
     def item(y: Any) -> Any:
@@ -247,7 +252,7 @@ def as_nested_entries(x: Any) -> Any:
     return aliases.map_arrays(item, x) if type(x) in (list, tuple) else as_entries(x)
 
 
-def plain_for(array: np.ndarray, value: Any) -> Any:
+def plain_for(array: np.ndarray, value: object) -> Any:
     """`value` as it can be written into the plain `array`."""
     if array.dtype.kind == "O" or not survey((value,)) & (TRACED | PASSIVE):
         return value
@@ -284,7 +289,7 @@ def iterate(iterable: Any) -> Any:
     return iterable
 
 
-def _entries(array: np.ndarray) -> Iterator[Any]:
+def _entries(array: np.ndarray) -> Iterator[object]:
     """The array may get a shadow at any pass of the loop."""
     for index, entry in enumerate(array):
         yield aliases.current(array)[index] if SHADOWS else entry
@@ -298,7 +303,7 @@ def advance(iterator: Any) -> Any:
     return resolve(step)(iterator) if is_followed(step) else next(iterator)
 
 
-def _until(end: Any, fetch: Callable[[int], Any]) -> Iterator[Any]:
+def _until(end: type[Exception] | tuple[type[Exception], ...], fetch: Callable[[int], object]) -> Iterator[object]:
     for index in itertools.count():
         try:
             item = fetch(index)
@@ -312,20 +317,20 @@ class Operand:
 
     __slots__ = ("subject",)
 
-    def __init__(self, subject: Any) -> None:
+    def __init__(self, subject: object) -> None:
         self.subject = subject
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         return get_item(self.subject, key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         set_item(self.subject, key, value)
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         set_item(self.subject, key, DELETED)
 
 
-def _forward(run: Callable[..., Any], function: Any) -> Callable[..., Any]:
+def _forward(run: Function, function: object) -> Function:
     return lambda self, *other: run(function, self.subject, *other)
 
 

@@ -1,5 +1,7 @@
 """Whose code a callable is, which decides whether it is followed, and whether it may be handed tensors."""
 
+from __future__ import annotations
+
 import builtins
 import enum
 import inspect
@@ -119,11 +121,11 @@ def _defining(kind: type, *names: str) -> str:
     return _top(base.__module__) if is_own or base.__module__ != "builtins" else ANONYMOUS
 
 
-def _top(module: Any) -> str:
+def _top(module: object) -> str:
     return str(module).partition(".")[0]
 
 
-def takes_tensors(function: Any, package: str) -> bool:
+def takes_tensors(function: object, package: str) -> bool:
     """Whether `function` is Python's or ours. These only move tensors about, or take a way out that a tensor guards."""
     is_native = type(function).__module__ in ("ctypes", "_ctypes") or type(function).__name__ == "fortran"
     return (package in sys.stdlib_module_names or package in TOOL_PACKAGES) and not is_native
@@ -134,7 +136,7 @@ def only_moves_values(package: str) -> bool:
     return package.lstrip("_") in MOVERS or package in TOOL_PACKAGES
 
 
-def is_permanent(function: Any) -> bool:
+def is_permanent(function: object) -> bool:
     """Whether this is a compiled function or class, rather than something that a program makes and drops."""
     if type(function) is BuiltinFunctionType:
         return type(function.__self__) is ModuleType

@@ -120,7 +120,7 @@ def repeatable(function: Any, run: Run) -> Run:
     return _silenced(run) if _writes(function, owner, name) else run
 
 
-def _writes(function: Any, owner: object, name: object) -> bool:
+def _writes(function: object, owner: object, name: object) -> bool:
     if isinstance(owner, io.IOBase) or type(owner).__module__ == "_csv":
         # A buffer in memory may be read back, and is restored with the rest of the state.
         return str(name).startswith("write") and not isinstance(owner, (io.StringIO, io.BytesIO))
@@ -138,8 +138,8 @@ def _is_silent() -> bool:
     return (journal := _current.get()) is not None and journal.is_silent()
 
 
-def _drawing(run: Run, generator_of: Callable[[dict[str, Any]], object]) -> Run:
-    def draw(*args: Any, **kwargs: Any) -> Any:
+def _drawing(run: Run, generator_of: Callable[[dict[str, object]], object]) -> Run:
+    def draw(*args: object, **kwargs: object) -> object:
         if (journal := _current.get()) is not None and _is_generator(generator := generator_of(kwargs)):
             journal.draw(generator)
         return run(*args, **kwargs)
@@ -152,7 +152,7 @@ def _silenced(run: Run) -> Run:
 
 
 def _opening(run: Run) -> Run:
-    def open_file(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    def open_file(file: object, mode: str = "r", *args: object, **kwargs: object) -> object:
         if _is_silent() and not set(mode).isdisjoint("wax"):
             file, mode = os.devnull, mode.replace("x", "w")
         return run(file, mode, *args, **kwargs)

@@ -4,6 +4,8 @@ Callables are recognised by identity, so the name that one was imported or passe
 wrappers (methods, classes, partials, callable objects) are taken apart down to the functions that they run.
 """
 
+from __future__ import annotations
+
 import functools
 import sys
 import warnings
@@ -34,9 +36,10 @@ from autodiff.tape.borrowed import before_write
 from autodiff.tensor import dispatch
 from autodiff.tensor.mirror import Mirror
 from autodiff.tensor.shadows import SHADOWS
+from autodiff.tensor.signatures import Function
 from autodiff.tensor.tensor import Tensor
 from gradients import Traced, find
-from gradients.registry import REVISION
+from gradients.registry import REVISION, Entry
 
 Run = Callable[..., Any]
 ARRAY_FUNCTION = type(np.concatenate)
@@ -53,7 +56,7 @@ _STORING = frozenset(
 )
 
 OVERRIDES: dict[int, Run] = {}
-_OVERRIDDEN: list[Any] = []  # So that no identity in OVERRIDES is ever reused.
+_OVERRIDDEN: list[object] = []  # So that no identity in OVERRIDES is ever reused.
 OVERRIDES_BY_TYPE: dict[type, Callable[[Any], Run]] = {}
 """What gives the override of any callable of a type."""
 OVERRIDES_BY_PACKAGE: dict[str, Callable[[Any], Run | None]] = {}
@@ -71,10 +74,10 @@ class Resolved:
 
     __slots__ = ("function",)
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: object) -> None:
         self.function = function
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return resolve(self.function)(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Run:
@@ -85,7 +88,7 @@ class Transparent(functools.partial):  # type: ignore[type-arg]
     """An override that an observer is not told of, as all that it does is followed or reported in turn."""
 
 
-def override(function: Any) -> Callable[[Run], Run]:
+def override(function: Function) -> Callable[[Run], Run]:
     """Have followed code call the decorated function in place of `function`, which is kept alive from now on."""
 
     def enter(run: Run) -> Run:
@@ -151,12 +154,12 @@ def _on_shadows(function: Any, run: Run) -> Run:
     return aliases.with_current_arguments(run) if callable(run) else run
 
 
-def _reported(function: Any, run: Run, observer: Observer) -> Run:
+def _reported(function: object, run: Run, observer: Observer) -> Run:
     if type(run) is Transparent:
         return run
     if names := DELEGATES.get(id(function)):
 
-        def delegate(*args: Any, **kwargs: Any) -> Any:
+        def delegate(*args: object, **kwargs: object) -> object:
             found = (special(type(args[0]), name) for name in names) if args else ()
             method = next((x for x in found if x is not None and getattr(x, "__objclass__", None) is not object), None)
             is_own = is_followed(method) or bool(args) and issubclass(type(args[0]), Mirror)
@@ -168,13 +171,13 @@ def _reported(function: Any, run: Run, observer: Observer) -> Run:
     return function if function is super else observer.call(function, lambda: function, (), {})
 
 
-def report(function: Any, run: Run, /, *args: Any, **kwargs: Any) -> Any:
+def report(function: object, run: Run, /, *args: object, **kwargs: object) -> object:
     """`run(*args, **kwargs)`, which an observer sees as a call of `function`."""
     observer = current.get()
     return run(*args, **kwargs) if observer is None else _observed(observer, function, run, args, kwargs)
 
 
-def _observed(observer: Observer, function: Any, run: Run, args: Any, kwargs: dict[str, Any]) -> Any:
+def _observed(observer: Observer, function: object, run: Run, args: Any, kwargs: dict[str, object]) -> object:
     """NumPy's dispatch to a holder's Python is followed, and so is no call to report."""
     holders = (
         [x for x in within((args, kwargs)) if has_array_methods(type(x))] if survey_call(args, kwargs) & OPAQUE else ()
@@ -207,14 +210,14 @@ def follow(function: FunctionType) -> Run:
     return twin(function if observer is None else observer.enter(function), observer is not None)
 
 
-def call_past_entry(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_past_entry(function: Any, /, *args: object, **kwargs: object) -> object:
     """Follow a Python function or method into its source, for an entry that covers only some of its calls."""
     if type(function) is MethodType:
         function, args = function.__func__, (function.__self__, *args)
     return (follow(function) if is_followed(function) else resolve(function))(*args, **kwargs)
 
 
-def is_followed(method: Any) -> bool:
+def is_followed(method: object) -> bool:
     method = method.function if type(method) is Resolved else method
     return type(method) is FunctionType and know(method).treatment in (FOLLOW, NUMERIC)
 
@@ -261,7 +264,7 @@ def _taken_apart(function: Any, observer: Observer | None) -> Run | None:
     return None
 
 
-def _wraps_python(function: Any) -> bool:
+def _wraps_python(function: object) -> bool:
     """Whether a method's function is what a decorator such as `lru_cache` or a callable class made of Python."""
     return (
         type(function) is Resolved
@@ -270,14 +273,14 @@ def _wraps_python(function: Any) -> bool:
     )
 
 
-def _numeric(function: Any, source: FunctionType | None) -> Run:
+def _numeric(function: Function, source: FunctionType | None) -> Run:
     """NumPy's or SciPy's Python `source` of `function`, or a class of theirs. On plain data it needs no twin."""
     # SciPy's array API helpers only pass arrays on, and must pass on the handles, which may be written to later.
     needs_twin = TRACED | OPAQUE | (PASSIVE if "array_api" in str(function.__module__) else 0)
     is_nested = source is not None and source.__closure__ and "<locals>" in source.__qualname__
     closes_over = OPAQUE if is_nested and not hasattr(source, "__wrapped__") else 0  # Its cells may hold tensors.
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> Any:
         found = survey_call(args, kwargs) | closes_over
         # Another library's array may have its own version of a function that NumPy dispatches.
         if not found & needs_twin or (found & HOLDER and type(function) is ARRAY_FUNCTION):
@@ -294,7 +297,7 @@ def _numeric(function: Any, source: FunctionType | None) -> Run:
     return run
 
 
-def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _construct(kind: object, /, *args: object, **kwargs: object) -> object:
     if kind.__new__ is object.__new__:
         instance = report(object.__new__, object.__new__, kind)
     else:
@@ -308,10 +311,10 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
-def _with_entry_unbound(method: Any) -> Any:
+def _with_entry_unbound(method: object) -> object:
     """The function of a compiled class that `method` binds, if a user gave that a rule."""
     if type(method) is MethodType:
-        unbound: Any = method.__func__
+        unbound: object = method.__func__
     else:
         unbound = special(type(method.__self__), method.__name__) if type(method) is BuiltinFunctionType else None
     entry = find(unbound) if REVISION[0] and unbound is not None else None
@@ -345,7 +348,7 @@ def _unfollowed(function: Any) -> Run:
     return override(function)(run) if is_permanent(function) or (kind is ARRAY_FUNCTION and find(function)) else run
 
 
-def call_library(function: Any, keeps_to_its_arguments: bool, /, *args: Any, **kwargs: Any) -> Any:
+def call_library(function: Any, keeps_to_its_arguments: bool, /, *args: object, **kwargs: object) -> object:
     """Call a function that is not followed: by its entry if it has one, and else on plain data only."""
     entry = find(function)
     if SHADOWS:
@@ -367,11 +370,13 @@ def call_library(function: Any, keeps_to_its_arguments: bool, /, *args: Any, **k
     return call_surveyed(function, entry, args, kwargs, found, keeps_to_its_arguments)
 
 
-def _is_dispatched(function: Any) -> bool:
+def _is_dispatched(function: object) -> bool:
     return type(function) in (ARRAY_FUNCTION, np.ufunc) or type(getattr(function, "__self__", None)) is np.ufunc
 
 
-def call_surveyed(function: Any, entry: Any, args: Any, kwargs: Any, found: int, keeps: bool = True) -> Any:
+def call_surveyed(
+    function: Any, entry: Entry | None, args: Any, kwargs: dict[str, object], found: int, keeps: bool = True
+) -> object:
     if entry is not None:
         # An object may hold tensors where the entry would not find them.
         if (

@@ -27,7 +27,7 @@ from autodiff.capture.observer import Driver, Position, current
 from autodiff.capture.origins import SEES_LOCALS
 from gradients.lazy import cached_property
 
-UNBOUND: Any = object()
+UNBOUND: object = object()
 """In place of the value of a variable that has none."""
 _FROM_THE_START = object()  # A constant of the twin, which is None in the copy that `resume` runs.
 _DRIVER, _POINT = ".driver", ".point"

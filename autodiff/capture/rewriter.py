@@ -6,11 +6,13 @@ looks at an operand beforehand and returns it, or a stand-in for it: `f(a)` beco
 is, and gets its own twin when it is called.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from bytecode import UNSET, BinaryOp, Bytecode, Instr, Label
+from bytecode.instr import InstrLocation
 
 from autodiff.capture import dialect
 from autodiff.capture.dialect import Spelled
@@ -18,6 +20,7 @@ from autodiff.capture.flags import identity_with_boolean
 from autodiff.capture.observer import DELETED, Use
 from autodiff.capture.resumable import Lines, Machine
 from autodiff.capture.rotation import rotated
+from autodiff.tensor.signatures import Function
 
 HOOK_STACK = 5  # The most slots that a hook and its arguments take.
 
@@ -25,10 +28,10 @@ HOOK_STACK = 5  # The most slots that a hook and its arguments take.
 class Constant(NamedTuple):
     """A hook's argument that does not come from the stack."""
 
-    value: Any
+    value: object
 
 
-def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed: bool) -> CodeType:
+def rewrite(original: CodeType, namespace: dict[str, object], hooks: ModuleType, observed: bool) -> CodeType:
     """The twin of `original`. `hooks` is the module `eager` or, if `observed`, the module `watched`."""
     # `bytecode` goes by names, and an inlined comprehension's variable may have the name of a free one.
     code = original.replace(co_freevars=tuple(f"{name}.free" for name in original.co_freevars))
@@ -40,7 +43,7 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
         items = rotated(items) if dialect.VERSION >= (3, 14) else items
     callables = dialect.find_callables(items)
     machine = Machine.of(code, items) if observed else None
-    spliced: list[Any] = []
+    spliced: list[object] = []
     location = None
     for index, item in enumerate(items):
         before: Spelled = []
@@ -77,11 +80,11 @@ def rewrite(original: CodeType, namespace: dict[str, Any], hooks: Any, observed:
     return twin.replace(co_freevars=original.co_freevars)
 
 
-def _assembled(lines: Lines, location: Any) -> list[Instr | Label]:
+def _assembled(lines: Lines, location: InstrLocation | None) -> list[Instr | Label]:
     return [line if isinstance(line, Label) else Instr(*line, location=location) for line in lines]
 
 
-def _notices(items: list[Any], index: int, code: CodeType, hooks: Any, observed: bool) -> Spelled:
+def _notices(items: list[Any], index: int, code: CodeType, hooks: ModuleType, observed: bool) -> Spelled:
     """The hooks that only look at an instruction's operands."""
     item, spelled = items[index], []
     for depth, use in dialect.unfollowed_uses(item):
@@ -96,7 +99,7 @@ def _notices(items: list[Any], index: int, code: CodeType, hooks: Any, observed:
     return spelled
 
 
-def _call(hook: Callable[..., Any], arguments: tuple[int | Constant | Spelled, ...]) -> Spelled:
+def _call(hook: Function, arguments: tuple[int | Constant | Spelled, ...]) -> Spelled:
     """Push `hook(*arguments)`, where an integer stands for the value at that depth of the stack."""
     spelled: Spelled = [("LOAD_CONST", hook)]
     for pushed, argument in enumerate(arguments, 1):
@@ -107,7 +110,7 @@ def _call(hook: Callable[..., Any], arguments: tuple[int | Constant | Spelled, .
     return spelled + dialect.call_hook(len(arguments))
 
 
-def _replace(depth: int, hook: Callable[..., Any], *others: int | Constant | Spelled) -> Spelled:
+def _replace(depth: int, hook: Function, *others: int | Constant | Spelled) -> Spelled:
     """Replace the value at `depth` by `hook(value, *others)`."""
     if depth == 1 and not any(isinstance(other, int) for other in others):
         load, _, *rest = _call(hook, (1, *others))
@@ -115,11 +118,11 @@ def _replace(depth: int, hook: Callable[..., Any], *others: int | Constant | Spe
     return [*_call(hook, (depth, *others)), ("SWAP", depth + 1), ("POP_TOP", UNSET)]
 
 
-def _notify(hook: Callable[..., Any], *arguments: int | Constant | Spelled) -> Spelled:
+def _notify(hook: Function, *arguments: int | Constant | Spelled) -> Spelled:
     return [*_call(hook, arguments), ("POP_TOP", UNSET)]
 
 
-def _before(instruction: Instr, hooks: Any) -> Spelled:
+def _before(instruction: Instr, hooks: ModuleType) -> Spelled:
     """The hooks that both twins have."""
     if dialect.reads_item(instruction):
         return _replace(2, hooks.container, 1)
@@ -148,7 +151,7 @@ def _before(instruction: Instr, hooks: Any) -> Spelled:
     return []
 
 
-def _before_protocol(items: list[Any], index: int, hooks: Any) -> Spelled:
+def _before_protocol(items: list[Any], index: int, hooks: ModuleType) -> Spelled:
     """The hooks of comparisons, `in`, tests of truth, `with` and f-strings."""
     item = items[index]
     if item.name == "COMPARE_OP":
@@ -173,14 +176,14 @@ def _variable(instruction: Instr, code: CodeType) -> Constant | Spelled | None:
     return None
 
 
-def _after_read(instruction: Instr, code: CodeType, hooks: Any) -> Spelled:
+def _after_read(instruction: Instr, code: CodeType, hooks: ModuleType) -> Spelled:
     if instruction.name == "IMPORT_FROM":
         return _replace(1, hooks.imported, 2, Constant(instruction.arg))
     variable = _variable(instruction, code)
     return _replace(1, hooks.read_variable, variable) if variable and instruction.name.startswith("LOAD") else []
 
 
-def _before_store(instruction: Instr, code: CodeType, hooks: Any) -> Spelled:
+def _before_store(instruction: Instr, code: CodeType, hooks: ModuleType) -> Spelled:
     variable = _variable(instruction, code)
     if variable is None or instruction.name.startswith("LOAD"):
         return []
@@ -189,7 +192,7 @@ def _before_store(instruction: Instr, code: CodeType, hooks: Any) -> Spelled:
     return _notify(hooks.store_variable, Constant(DELETED), variable)
 
 
-def _reads_module(items: list[Any], index: int, namespace: dict[str, Any]) -> bool:
+def _reads_module(items: list[Any], index: int, namespace: dict[str, object]) -> bool:
     """Whether this is `np.sin` or the like: the commonest read of all, and one with nothing to follow."""
     previous = items[index - 1]
     return (
@@ -199,7 +202,7 @@ def _reads_module(items: list[Any], index: int, namespace: dict[str, Any]) -> bo
     )
 
 
-def _gives_flag(previous: Any, test: Instr) -> bool:
+def _gives_flag(previous: object, test: Instr) -> bool:
     """Whether the operand of `test` has no methods of the user's, as it comes from a comparison."""
     name = getattr(previous, "name", None)
     return name in ("CONTAINS_OP", "IS_OP") or (name == "COMPARE_OP" and test.name.startswith("POP_JUMP"))

@@ -4,9 +4,10 @@ Such code sees no passive handle, only arrays. It gets a differentiated value on
 beforehand of every plain array that it may write to.
 """
 
+from __future__ import annotations
+
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from autodiff.capture.handles import HOLDER, NUMBERS, OPAQUE, PASSIVE, TRACED, a
 from autodiff.tape.borrowed import before_write
 from autodiff.tensor import dispatch, escapes
 from autodiff.tensor.mirror import Mirror, bare, instance_like
+from autodiff.tensor.signatures import Function
 from autodiff.tensor.tensor import Tensor
 from gradients import Entry, NoRuleError, Traced
 from gradients.errors import user_site
@@ -36,7 +38,7 @@ _FIXES = {  # By how the callable's name begins, for those that no rule would he
 }
 
 
-def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], found: int) -> Any:
+def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, object], found: int) -> object:
     """Call a function of the table, whose arguments have the flags `found`."""
     function = entry.function
     if not found & TRACED and (kwargs.get("dtype") is object or args[1:2] and args[1] is object):
@@ -59,7 +61,7 @@ def call_entry(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], foun
     return adopt([function(*args, **kwargs)])
 
 
-def writes_to_plain(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[np.ndarray]:
+def writes_to_plain(entry: Entry, args: tuple[object, ...], kwargs: dict[str, object]) -> list[np.ndarray]:
     """The plain arrays that a function of the table is to write to."""
     function = entry.function
     first = function.nin if type(function) is np.ufunc else entry.out_position
@@ -72,7 +74,7 @@ def writes_to_plain(entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any])
     return [x for x in written if type(x) is np.ndarray]
 
 
-def _needs_real_arrays(entry: Entry, kwargs: dict[str, Any], found: int) -> bool:
+def _needs_real_arrays(entry: Entry, kwargs: dict[str, object], found: int) -> bool:
     """Whether a call on plain data may write to its arguments in a way that only the function itself knows."""
     if entry.kind == "registered" or (entry.handles and entry.name.startswith("scipy.")):
         return True
@@ -81,7 +83,7 @@ def _needs_real_arrays(entry: Entry, kwargs: dict[str, Any], found: int) -> bool
     return bool(kwargs) and any(name.startswith("overwrite") for name in kwargs)
 
 
-def call_compiled(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_compiled(function: Function, args: tuple[Any, ...], kwargs: dict[str, object]) -> Any:
     """Call code that has no rule. It may write to any array that it is given, and keep it."""
     if not kwargs and NUMBERS.issuperset(map(type, args)):
         return adopt([function(*args)])
@@ -95,7 +97,7 @@ def call_compiled(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
     return adopt(box)
 
 
-def _hand_over(function: Any, loans: list[tuple[Tensor, np.ndarray]], x: Any) -> Any:
+def _hand_over(function: object, loans: list[tuple[Tensor, np.ndarray]], x: Any) -> object:
     if issubclass(type(x), Mirror):
         return instance_like(x, np.asarray(_hand_over(function, loans, bare(x))))
     if issubclass(type(x), np.ndarray):
@@ -113,10 +115,10 @@ def _hand_over(function: Any, loans: list[tuple[Tensor, np.ndarray]], x: Any) ->
     return x
 
 
-def call_standard(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call_standard(function: Function, /, *args: object, **kwargs: object) -> object:
     """Call compiled code of the standard library, which may take an array for a buffer."""
 
-    def hand_over(x: Any) -> Any:
+    def hand_over(x: Any) -> object:
         x = x.lend() if isinstance(x, Tensor) and x.passive and not x.is_scalar else x
         if issubclass(type(x), np.ndarray):
             before_write(x)
@@ -131,7 +133,7 @@ def call_standard(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
         raise
 
 
-def no_rule(function: Any) -> NoRuleError:
+def no_rule(function: object) -> NoRuleError:
     name = "A ufunc from np.frompyfunc" if "(vectorized)" in name_of(function) else name_of(function)
     fix = next((fix for start, fix in _FIXES.items() if name.startswith(start)), None) or _ways_through(function, name)
     return escapes.remember(
@@ -142,7 +144,7 @@ def no_rule(function: Any) -> NoRuleError:
     )
 
 
-def _ways_through(function: Any, name: str) -> str:
+def _ways_through(function: object, name: str) -> str:
     """A class, or a pointer into a C library, has no result to differentiate. The Python that calls it has."""
     is_function = not isinstance(function, type) and "ctypes" not in name
     if not is_function and (site := user_site()) is not None:
@@ -153,5 +155,5 @@ def _ways_through(function: Any, name: str) -> str:
     )
 
 
-def report_write(target: Any) -> None:
+def report_write(target: object) -> None:
     map_nested(lambda x: before_write(x) if issubclass(type(x), np.ndarray) else None, target)

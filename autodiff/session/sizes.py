@@ -50,7 +50,7 @@ class Size(Value):
             return self.nodes[0].apply(op, operands, params)
         return Size.of(op, operands)
 
-    def call_known(self, entry: Entry, args: object, kwargs: dict[str, Any]) -> Any:
+    def call_known(self, entry: Entry, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
         return self.nodes[0].call_known(entry, args, kwargs)
 
     def concrete(self) -> NoReturn:

@@ -125,7 +125,7 @@ class Taped(Layer):
     def may_vary(self) -> bool:
         return self.recording.state is OPEN or may_vary(self.data)
 
-    def observe_coarsely(self, coarsen: Callable[[Data], Data]) -> Data:
+    def observe_coarsely(self, coarsen: Callable[[np.ndarray], object]) -> Data:
         if self.recording.state is OPEN and type(coarsen) is np.ufunc and (numbers := as_numbers([self.data])):
             self.recording.decisions.rounded(coarsen, (self.index,), numbers)
         return self.data.observe_coarsely(coarsen) if type(self.data) is Taped else self.observe()

@@ -167,7 +167,7 @@ class VariableExpr(Value):
             args, kwargs = map_nested(_handed_over, (args, kwargs))
         return entry.call(*args, **kwargs) if top is None else top.call_known(entry, args, kwargs)
 
-    def call_unknown(self, function: Callable[..., object], args: object, kwargs: dict[str, Any]) -> Any:
+    def call_unknown(self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, Any]) -> Any:
         for x in traced_within((args, kwargs)):
             if type(x) is VariableExpr:
                 x.escape()

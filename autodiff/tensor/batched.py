@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from autodiff.tensor import columns, escapes
+from autodiff.tensor.signatures import Numeric
 from autodiff.tensor.value import PLAIN, Layer, Value
 from gradients import Op, Traced, UnsupportedError, new_level
 from gradients.base.arithmetic import add
 from gradients.families.batching import raise_rank, with_batch
+from gradients.keys import Key
 from gradients.traced import may_vary
 
 _ndarray = np.ndarray
@@ -26,14 +28,14 @@ class Batched(Layer):
     def __init__(self, data: Any, level: int) -> None:
         self.data, self.level, self.shape = data, level, data.shape[1:]
 
-    def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: tuple[object, ...], params: dict[str, object]) -> Batched | tuple[Batched, ...]:
         try:
             return self._apply(op, operands, params)
         except Exception:
             _note_failure(self.level)
             raise
 
-    def _apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+    def _apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, object]) -> Batched | tuple[Batched, ...]:
         level = self.level
         if op.family == "elementwise" and not op.multiple and type(self.data) is _ndarray:
             if len(operands) == 1:
@@ -49,7 +51,7 @@ class Batched(Layer):
 
     # Short routes for plain data, on which lining up the axes costs more than the op.
 
-    def binary(self, op: Op, x: Any, y: Any) -> Any:
+    def binary(self, op: Op, x: Any, y: Any) -> object:
         if op is add and not self.shape and _is_flag(x) and _is_flag(y):
             (x & y).assume(False)  # Two of Python's add up to 2, and two of NumPy's to True.
         try:
@@ -74,7 +76,7 @@ class Batched(Layer):
             return Batched(columns.evaluate(op, x, y), self.level)
         return Batched(op.operator(x, y), self.level)
 
-    def picked(self, key: tuple[Any, ...]) -> Any:
+    def picked(self, key: Key) -> Numeric:
         if type(self.data) is _ndarray:
             return Batched(self.data[(_ALL, *key)], self.level)
         return super().picked(key)
@@ -83,15 +85,15 @@ class Batched(Layer):
         rows = self.data.layout() if isinstance(self.data, Value) else self.data
         return np.empty_like(rows[0, ...]) if len(rows) else super().layout()
 
-    def concrete(self) -> Any:
+    def concrete(self) -> NoReturn:
         raise UnsupportedError(
             "Python asked for the number in a value that differs across a vmap batch.",
             "use np.where or ad.cond in place of a branch on it, and keep shapes independent of it.",
         )
 
-    def observe(self) -> Any:
+    def observe(self) -> NoReturn:
         try:
-            return self.concrete()
+            self.concrete()
         except UnsupportedError as error:
             raise escapes.remember(BatchObserved(error.cause, error.fix)) from None
 
@@ -122,7 +124,7 @@ class BatchObserved(UnsupportedError):
     """The function looked at its example's values, so `vmap` has to call it once for each."""
 
 
-def map_batch(function: Callable[[list[Any]], Sequence[Any]], batches: Sequence[Any], size: int) -> list[Any]:
+def map_batch(function: Callable[[list[Any]], Sequence[object]], batches: Sequence[object], size: int) -> list[Any]:
     """`function` over axis 0 of `batches` at once. A `None`, among them or among the results, stays `None`."""
     level = new_level()
     results = function([None if data is None else Batched(data, level) for data in batches])

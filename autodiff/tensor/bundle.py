@@ -6,9 +6,10 @@ To a transform it is a container, as a tuple is.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from autodiff.tensor.signatures import Numeric
 from autodiff.tensor.value import Value
 
 
@@ -16,11 +17,11 @@ class Bundle(Value):
     __slots__ = ("parts",)
     parts: tuple[Any, ...]
 
-    def with_parts(self, parts: Iterable[Any]) -> Bundle:
+    def with_parts(self, parts: Iterable[object]) -> Bundle:
         """A bundle like this one that holds `parts`, which may be anything."""
         raise NotImplementedError
 
-    def parts_of(self, value: Any) -> list[Any]:
+    def parts_of(self, value: object) -> Sequence[Numeric]:
         """What each part would meet in an op with `value`: its own part of that, or the whole of a shared one."""
         raise NotImplementedError
 

@@ -15,7 +15,7 @@ BUFFER = 1024
 """Entries in the buffers through which NumPy broadcasts. At its own 8,192 they outgrow the nearest cache."""
 
 
-def _column(x: Any, at: int) -> Any:
+def _column(x: np.ndarray, at: int) -> np.ndarray:
     return x[..., min(at, x.shape[-1] - 1)] if x.shape else x
 
 
@@ -24,7 +24,7 @@ def _merges(x: np.ndarray, shape: tuple[int, ...]) -> bool:
     return whole or x.size == 1 or (x.shape[-2:] == shape[-2:] and x.flags.c_contiguous and shape[-2] > SHORT_ROW**2)
 
 
-def evaluate(op: Any, x: np.ndarray, y: np.ndarray) -> Any:
+def evaluate(op: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """`op(x, y)`, for long arrays of which one has several axes."""
     if max(x.shape[-1:] + y.shape[-1:]) <= SHORT_ROW and op.family == "elementwise" and type(op.evaluate) is np.ufunc:
         shape = np.broadcast(x, y).shape

@@ -49,7 +49,7 @@ def deciding(kind: type[Test], function: Callable[..., T], /, *args: object) -> 
         PINNED_SITE.reset(token)
 
 
-def compare(op: Op, x: Any, y: Any) -> Any:
+def compare(op: Op, x: object, y: object) -> Any:
     """The user's `op(x, y)`, on values."""
     binary = getattr(x, "binary", None) or getattr(y, "binary", None)
     return deciding(Test, binary, op, x, y) if binary else op(x, y)

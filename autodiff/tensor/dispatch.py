@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from autodiff.tensor import escapes
+from autodiff.tensor.signatures import Casting, Function, Numeric
 from gradients import Entry, NoRuleError, Op, Traced, UnsupportedError, find
 from gradients.arrays import as_array, as_operand
 from gradients.base.arithmetic import cast
@@ -22,7 +24,7 @@ from gradients.traced import dtype_of, map_nested, may_vary, observe, shape_of, 
 _HOLDS_NOTHING = frozenset({int, float, bool, str, type(None), np.ndarray})
 
 
-def top_of(args: Any, kwargs: dict[str, Any]) -> Any:
+def top_of(args: Iterable[object], kwargs: dict[str, object]) -> Any:
     """The traced value with the highest level among a call's arguments, or None."""
     top = None
     for x in (*args, *kwargs.values()) if kwargs else args:
@@ -34,7 +36,7 @@ def top_of(args: Any, kwargs: dict[str, Any]) -> Any:
     return top
 
 
-def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_function(function: Function, args: Sequence[object], kwargs: dict[str, object]) -> object:
     """`function(*args, **kwargs)`, for any function of NumPy's."""
     entry = find(function)
     if entry is not None:
@@ -43,7 +45,7 @@ def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs) if top is None else top.call_unknown(function, args, kwargs)
 
 
-def call_entry(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_entry(entry: Entry, args: Sequence[object], kwargs: dict[str, Any]) -> object:
     """Run `entry` with the arguments of its function, `out=` and a ufunc's keywords included."""
     if kwargs:
         kwargs = {name: x for name, x in kwargs.items() if x is not np._NoValue}  # type: ignore[attr-defined]
@@ -72,13 +74,13 @@ def call_entry(entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
     return result if out is None else write_out(out, result)
 
 
-def _overwrite(writes: list[tuple[Any, Any]], result: Any) -> Any:
+def _overwrite(writes: list[tuple[object, object]], result: object) -> object:
     """Make the `writes`. A part of `result` that is written to an argument becomes that argument."""
     targets = {id(new): write_out(target, new) for target, new in writes}
     return map_nested(lambda part: targets.get(id(part), part), result) if writes else result
 
 
-def _check_signature(entry: Entry, args: Any, kwargs: dict[str, Any]) -> None:
+def _check_signature(entry: Entry, args: Sequence[object], kwargs: dict[str, object]) -> None:
     try:
         inspect.signature(entry.call).bind(*args, **kwargs)
     except TypeError as mismatch:
@@ -93,15 +95,15 @@ def _unsupported(entry: Entry, why: str) -> UnsupportedError:
 
 def _call_ufunc(
     entry: Entry,
-    args: Any,
-    out: Any = None,
-    where: Any = True,
-    dtype: Any = None,
-    casting: str = "same_kind",
+    args: Sequence[object],
+    out: object = None,
+    where: ArrayLike = True,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
     order: str = "K",
     subok: bool = True,
-    **rest: Any,
-) -> Any:
+    **rest: object,
+) -> object:
     count = entry.function.nin
     inputs, outs = args[:count], args[count:] or (out if isinstance(out, tuple) else (out,))
     if dtype is not None:
@@ -123,13 +125,13 @@ def _call_ufunc(
     return tuple(written) if isinstance(result, tuple) else written[0]
 
 
-def _cast_for_result(ufunc: Any, inputs: list[Any], dtype: np.dtype, casting: str) -> list[Any]:
+def _cast_for_result(ufunc: np.ufunc, inputs: list[object], dtype: np.dtype, casting: str) -> list[Numeric]:
     """The inputs as NumPy casts them for a result of `dtype`. Where it has no such loop, its own error is raised."""
     signature = (*[None] * ufunc.nin, *[dtype] * ufunc.nout)
     return list(map(cast, inputs, loop_dtypes(ufunc, inputs, signature=signature, casting=casting)))
 
 
-def write_out(target: Any, result: Any, casting: Any = "same_kind") -> Any:
+def write_out(target: Any, result: Any, casting: Casting = "same_kind") -> object:
     """Write `result` into `target`, as `out=` and `+=` do, and return `target`."""
     if result.dtype != target.dtype and not np.can_cast(result.dtype, target.dtype, casting):
         raise TypeError(f"Cannot cast output from {result.dtype!r} to {target.dtype!r} with casting rule {casting!r}")
@@ -149,7 +151,7 @@ WRITE_LISTENERS: list[Callable[[np.ndarray], None]] = []
 """Told before a plain array is written, so that a tape which has read it can take a copy."""
 
 
-def call_ufunc_method(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+def call_ufunc_method(ufunc: np.ufunc, method: str, inputs: Sequence[object], kwargs: dict[str, Any]) -> object:
     if method == "outer":
         first, second = map(as_array, inputs)
         return call_function(ufunc, (first.reshape(first.shape + (1,) * second.ndim), second), kwargs)
@@ -160,7 +162,7 @@ def call_ufunc_method(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[st
     return call_function(getattr(ufunc, method), inputs, kwargs)
 
 
-def _refuse(g: Any, needed: Any, operands: Any, out: Any, function: str) -> Any:
+def _refuse(g: object, needed: Sequence[bool], operands: Sequence[object], out: object, function: str) -> NoReturn:
     raise NoRuleError.about(function)
 
 
@@ -172,13 +174,13 @@ no_rule = Op(
 )
 
 
-def _read_only(x: Any) -> Any:
+def _read_only(x: object) -> object:
     if not isinstance(x, Traced):
         return x
     return np.broadcast_to(observe(x), x.shape) if x.shape else observe(x)
 
 
-def call_without_rule(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_without_rule(function: Function, args: Sequence[object], kwargs: dict[str, object]) -> object:
     """Run `function` on the real values. It is an error only if a gradient later has to pass through its results."""
     name = name_of(function)
     inputs = [x for x in traced_within((args, kwargs)) if is_inexact(x) and x.may_vary()]
@@ -189,7 +191,7 @@ def call_without_rule(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             raise escapes.remember(NoRuleError.about(name)) from None
         raise
 
-    def mark(result: Any) -> Any:
+    def mark(result: object) -> object:
         if not inputs or isinstance(result, (str, int, np.dtype, type)):
             return result
         numeric = type(result) is np.ndarray or isinstance(result, (np.generic, float, complex))

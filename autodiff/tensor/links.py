@@ -11,28 +11,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import DTypeLike
 
+from autodiff.tensor.signatures import Numeric
+from autodiff.tensor.value import Value
 from gradients.base import arithmetic, shapes
 from gradients.base.indexing import gather
 from gradients.keys import Key
+from gradients.op import Op
 
 VIEWING_OPS = {gather, shapes.reshape, shapes.transpose, shapes.broadcast_to, arithmetic.real, arithmetic.imag}
 _BASIC = frozenset({int, slice, type(Ellipsis)})
 
 
 class Link(NamedTuple):
-    read: Callable[[Any], Any]
+    read: Callable[[Numeric], Numeric]
     evaluate: Callable[[np.ndarray], np.ndarray]
-    write_back: Callable[[Any, Any], None]
+    write_back: Callable[[Any, Numeric], None]
     may_overlap: bool = False
     is_fixed: bool = True
     """Whether its place in the parent is known without the values of traced indices."""
 
-    def __call__(self, whole: Any) -> Any:
+    def __call__(self, whole: Numeric) -> Numeric:
         return self.read(whole)
 
 
-def at_traced_integers(key: Key, integers: tuple[Any, ...]) -> Link:
+def at_traced_integers(key: Key, integers: tuple[object, ...]) -> Link:
     return Link(
         lambda whole: gather(whole, *integers, key=key),
         lambda layout: gather.evaluate(layout, *[0] * len(integers), key=key),
@@ -41,34 +45,34 @@ def at_traced_integers(key: Key, integers: tuple[Any, ...]) -> Link:
     )
 
 
-def strided(select: Callable[[np.ndarray], np.ndarray], read: Callable[[Any], Any]) -> Link:
-    def write_back(parent: Any, new: Any) -> None:
+def strided(select: Callable[[np.ndarray], np.ndarray], read: Callable[[Numeric], Numeric]) -> Link:
+    def write_back(parent: Value, new: Numeric) -> None:
         parent.flat[read(np.arange(parent.size).reshape(parent.shape))] = new
 
     return Link(read, select, write_back, may_overlap=True)
 
 
-def _reinterpret(x: Any) -> Any:
+def _reinterpret(x: Any) -> Numeric:
     if x.dtype.kind == "c":
         return np.stack([x.real, x.imag], -1).reshape(*x.shape[:-1], -1)
     return x[..., ::2] + 1j * x[..., 1::2]
 
 
-def as_pairs(dtype: Any) -> Link:
+def as_pairs(dtype: DTypeLike) -> Link:
     """Complex entries seen as pairs of real ones, or the reverse."""
 
-    def write_back(parent: Any, new: Any) -> None:
+    def write_back(parent: Value, new: Numeric) -> None:
         parent.write((Ellipsis,), (), _reinterpret(np.broadcast_to(new, parent.layout().view(dtype).shape)))
 
     return Link(_reinterpret, lambda layout: layout.view(dtype), write_back)
 
 
-def select(link: Any, params: dict[str, Any], array: np.ndarray) -> np.ndarray:
+def select(link: Link | Op, params: dict[str, Any], array: np.ndarray) -> np.ndarray:
     """NumPy's own view of `array`."""
     return array.reshape(params["shape"]) if link is shapes.reshape else np.asarray(link.evaluate(array, **params))
 
 
-def write_back(link: Any, params: dict[str, Any], parent: Any, new: Any) -> None:
+def write_back(link: Link | Op, params: dict[str, Any], parent: Value, new: Any) -> None:
     """Make the view of `parent` hold `new`, which has the view's shape or is a scalar."""
     if type(link) is Link:
         return link.write_back(parent, new)
@@ -94,7 +98,7 @@ def place_in_root(view: np.ndarray, root: np.ndarray, key: Key) -> Key | None:
     starts = [offset // stride % size for stride, size in zip(root.strides, root.shape)]
     if not part.shape:
         return None if Ellipsis in key else tuple(starts)
-    place: list[Any] = list(starts)
+    place: list[int | slice] = list(starts)
     for size, stride in zip(part.shape, part.strides):
         fitting = [at for at, unit in enumerate(root.strides) if root.shape[at] > 1 and unit <= abs(stride)]
         if not fitting or not view.flags.writeable:
@@ -117,7 +121,7 @@ def is_dense(array: np.ndarray) -> bool:
     return array.transpose(_in_memory_order(array)).flags.c_contiguous
 
 
-def view_as(part: np.ndarray, whole: np.ndarray, tensor: Any) -> Any:
+def view_as(part: np.ndarray, whole: np.ndarray, tensor: Value) -> Any:
     """The view of `tensor` that `part` is of the dense array `whole`: by a key, a reshape, or else by positions."""
     if part.dtype == whole.dtype and part.ndim and (key := place_in_root(part, whole, (Ellipsis,))):
         view = tensor[key]
@@ -130,7 +134,7 @@ def view_as(part: np.ndarray, whole: np.ndarray, tensor: Any) -> Any:
     return view
 
 
-def _view_of_flat(part: np.ndarray, flat: Any, start: int) -> Any:
+def _view_of_flat(part: np.ndarray, flat: Any, start: int) -> Value:
     shape = part.shape
     if is_dense(part):
         order = _in_memory_order(part)

@@ -1,7 +1,8 @@
 """Reading and making instances without running their classes' code."""
 
+from __future__ import annotations
+
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -18,7 +19,7 @@ def holds_only_attributes(kind: type) -> bool:
     )
 
 
-def attributes(thing: Any) -> dict[str, Any]:
+def attributes(thing: object) -> dict[str, object]:
     """An instance's own attributes, slots included."""
     found = dict(getattr(thing, "__dict__", ()))
     for kind in filter(is_python_class, type(thing).__mro__):
@@ -27,7 +28,7 @@ def attributes(thing: Any) -> dict[str, Any]:
     return found
 
 
-def with_attributes(kind: type, values: dict[str, Any]) -> Any:
+def with_attributes(kind: type, values: dict[str, object]) -> object:
     """An instance of `kind` that has `values`, made without running its code."""
     thing = SimpleNamespace.__new__(kind) if issubclass(kind, SimpleNamespace) else object.__new__(kind)
     for name, value in values.items():

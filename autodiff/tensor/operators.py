@@ -10,17 +10,18 @@ import numpy as np
 from autodiff.tensor import dispatch
 from autodiff.tensor.division import check_divisor
 from autodiff.tensor.promotion import NARROW, beside
+from autodiff.tensor.storage import Stored
 from autodiff.tensor.value import ARITHMETIC, COMPARISONS, PLAIN, Value, foreign_operand
 from gradients.arrays import PYTHON_NUMBERS
 from gradients.registry import UFUNC_OPS
 from gradients.scipy_ops.following import follow
 
-Method = Callable[[Any, Any], Any]
+Method = Callable[[Any, object], object]
 _new = object.__new__
 
 
 def _in_place(name: str) -> Method:
-    def method(self: Any, other: Any) -> Any:
+    def method(self: Stored, other: object) -> object:
         result = getattr(self, name)(other)
         if result is NotImplemented or self.is_scalar:
             return result
@@ -35,16 +36,16 @@ def _in_place(name: str) -> Method:
     return method
 
 
-def install_operators(tensor: Any, view: type, wrap: Callable[[Any], Any]) -> dict[np.ufunc, Method]:
+def install_operators(tensor: Any, view: type, wrap: Callable[[object], object]) -> dict[np.ufunc, Method]:
     """Give the class `tensor` its operators, and return the reflected ones by ufunc."""
 
     def operator(ufunc: np.ufunc, reflected: bool) -> Method:
         find_op, compares = UFUNC_OPS.get, ufunc in COMPARISONS.values()
         divides = ufunc in (np.divide, np.floor_divide, np.remainder)
 
-        def method(self: Any, other: Any) -> Any:
+        def method(self: Stored, other: Any) -> object:
             x, is_python = self.value, self.is_python
-            kind = type(other)
+            kind: type = type(other)
             if kind is tensor or kind is view:
                 y = other.value
                 if other.is_python is not is_python:

@@ -15,7 +15,7 @@ SOLE = 2
 one Python to the next, so always pass an attribute or a subscript."""
 
 
-def owns_buffer(x: Any) -> bool:
+def owns_buffer(x: object) -> bool:
     """Whether the layers of `x` lead by sole references to a plain array with memory of its own."""
     while isinstance(x, Layer):
         if getrefcount(x.data) != SOLE:
@@ -24,7 +24,7 @@ def owns_buffer(x: Any) -> bool:
     return type(x) is np.ndarray and x.base is None and x.flags.writeable
 
 
-def all_eager(*values: Any) -> bool:
+def all_eager(*values: object) -> bool:
     """Whether an op on `values` is run at once, and not left in a graph to be run again."""
     for x in values:  # noqa: SIM110  (A generator would cost more than the test.)
         if type(x) not in PLAIN and isinstance(innermost(x), Traced):
@@ -32,7 +32,7 @@ def all_eager(*values: Any) -> bool:
     return True
 
 
-def private(value: Any) -> Any:
+def private(value: object) -> Any:
     """A plain value that the user can no longer write to. A broadcast stays one."""
     if type(value) is not np.ndarray:
         return value

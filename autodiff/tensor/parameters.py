@@ -31,7 +31,7 @@ from gradients import Traced
 
 Path = tuple[Hashable, ...]
 
-attribute_reader: ContextVar[Callable[[object], dict[str, Any]]] = ContextVar("attribute_reader", default=attributes)
+attribute_reader: ContextVar[Callable[[object], dict[str, object]]] = ContextVar("attribute_reader", default=attributes)
 """How an object is opened. A tracer has to see those reads, as it sees the function's own."""
 
 _NUMBERS = frozenset({np.ndarray, float, int, complex, np.float64, np.float32})
@@ -84,7 +84,7 @@ def _declared_whole(kind: type) -> frozenset[str]:
     return frozenset(name for name, text in texts.items() if _WHOLE_NUMBER.search(text) and not _FRACTION.search(text))
 
 
-def _fields(thing: object) -> tuple[dict[str, Any], Iterable[str]]:
+def _fields(thing: object) -> tuple[dict[str, object], Iterable[str]]:
     """An object's attributes, and the names of those that may hold parameters."""
     kind = type(thing)
     # What a cached property holds was computed from the old values.
@@ -124,20 +124,20 @@ class Constant(Part):
     def build(self, leaves: Iterator[object], copies: list[object]) -> object:
         return self._redirected(self.value, copies) if self.places else self.value
 
-    def _redirected(self, x: Any, copies: list[object], depth: int = 0) -> Any:
+    def _redirected(self, x: Any, copies: list[object], depth: int = 0) -> object:
         """`x`, leading to the copies where it led to the objects themselves."""
         if id(x) in self.places:
             return copies[self.places[id(x)]]
         if depth > 3:  # A function may close over itself.
             return x
-        old: list[Any] = []
+        old: list[object] = []
         if type(x) is MethodType:
             old = [x.__self__]
         elif type(x) is functools.partial:
             old = [x.func, *x.args, *x.keywords.values()]
         elif type(x) is FunctionType:
             old = [*(x.__defaults__ or ()), *map(_contents, x.__closure__ or ())]
-        new = [self._redirected(part, copies, depth + 1) for part in old]
+        new: list[Any] = [self._redirected(part, copies, depth + 1) for part in old]
         if all(a is b for a, b in zip(old, new)):
             return x
         if type(x) is MethodType:
@@ -269,7 +269,7 @@ class Structure:
         """The same structure around as many new leaves."""
         return self._root.build(iter(leaves), [with_attributes(kind, {}) for kind in self._kinds])
 
-    def match(self, given: object) -> list[Any]:
+    def match(self, given: object) -> list[object]:
         """What `given` holds at each leaf. A leaf or `None` there stands for the whole branch below it."""
         return self._root.match(given)
 
@@ -302,6 +302,6 @@ def flatten_like(model: object, tree: object) -> list[Any]:
     return (model if isinstance(model, Structure) else Structure(model)).match(tree)
 
 
-def map_leaves(function: Callable[[Any], Any], tree: object) -> Any:
+def map_leaves(function: Callable[[Any], object], tree: object) -> Any:
     leaves, rebuild = flatten(tree)
     return rebuild([function(x) for x in leaves])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tensor.signatures import Numeric
 from gradients.base.arithmetic import cast
 from gradients.families.elementwise import loop_dtypes
 
@@ -18,12 +19,12 @@ _SELECTING = {np.where: 1, np.clip: 0}
 """The functions that promote as a ufunc does, and the position from which their arguments take part."""
 
 
-def beside(value: Any, dtype: np.dtype) -> Any:
+def beside(value: Numeric, dtype: np.dtype) -> Numeric:
     """The `value` of a Python number, as NumPy would cast it to meet an array of a narrow `dtype`."""
     return cast(value, np.result_type(dtype, value.dtype.type(0).item()))
 
 
-def narrowed(function: Any, values: Sequence[Any], are_python: Sequence[bool]) -> list[Any]:
+def narrowed(function: Any, values: Sequence[Any], are_python: Sequence[bool]) -> list[object]:
     """The positional arguments of `function`, of which those that `are_python` have the precision of the rest."""
     is_ufunc = type(function) is np.ufunc and function.signature is None and len(values) == function.nin
     first = 0 if is_ufunc else _SELECTING.get(function, len(values))

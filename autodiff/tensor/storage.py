@@ -17,6 +17,7 @@ import numpy as np
 from autodiff.tensor import dispatch, escapes, shadows
 from autodiff.tensor.mutators import Mutators
 from autodiff.tensor.ownership import SOLE, all_eager, owns_buffer
+from autodiff.tensor.signatures import Numeric, ShapeLike
 from autodiff.tensor.value import Value, innermost
 from gradients import LostGradientError, Traced, UnsupportedError
 from gradients.base import shapes
@@ -41,7 +42,7 @@ class Storage:
     def __init__(self) -> None:
         self.layout: np.ndarray | None = None
         self.lent = self.written = False
-        self.on_write: Callable[[Any], None] | None = None  # Told of a tensor that is about to change.
+        self.on_write: Callable[[Stored], None] | None = None  # Told of a tensor that is about to change.
 
 
 class Stored(Mutators):
@@ -80,7 +81,7 @@ class Stored(Mutators):
             self.storage.layout = layout
         return layout
 
-    def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
+    def write(self, key: Key, indices: tuple[object, ...], new: Numeric) -> None:
         """Set the entries at `key` to the value `new`, which has this tensor's dtype."""
         storage = self.storage = self.storage or Storage()
         storage.written = True
@@ -101,7 +102,7 @@ class Stored(Mutators):
         else:
             self.value = update(self.value, new, *indices, key=key)
 
-    def overwrite(self, new: Any) -> None:
+    def overwrite(self, new: Numeric) -> None:
         """Set all the entries to a value with this tensor's dtype and lengths, without asking what those are."""
         if not self.is_padded:
             return self.write((Ellipsis,), (), new)
@@ -111,7 +112,7 @@ class Stored(Mutators):
                 self.storage.on_write(self)
         self.value = new
 
-    def _lies_like(self, new: Any) -> bool:
+    def _lies_like(self, new: Numeric) -> bool:
         """Whether `new` can take the place of the buffer: later results get their order in memory from it."""
         data = innermost(new)
         return len(self.shape) < 2 or isinstance(data, Traced) or data.strides == self.layout().strides
@@ -152,20 +153,20 @@ class Stored(Mutators):
         self.storage.lent = getrefcount(self.value) != SOLE
         return not self.storage.lent
 
-    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+    def resize(self, *shape: ShapeLike, refcheck: bool = True) -> None:
         sizes = shapes.as_shape(shape[0] if len(shape) == 1 else shape)
         if self.root is not self:
             raise ValueError("cannot resize this array: it does not own its data")
         flat = np.concatenate([self.value.reshape(-1), np.zeros(max(math.prod(sizes) - self.size, 0), self.dtype)])
         self.value, self.storage = flat[: math.prod(sizes)].reshape(sizes), Storage()
 
-    def _reshape_in_place(self, shape: Any) -> None:
+    def _reshape_in_place(self, shape: ShapeLike) -> None:
         shape = self.layout().reshape(shape, copy=False).shape
         if self.root is not self or (self.storage and getrefcount(self.storage) != SOLE):
             raise UnsupportedError("The shape of an array that has views was set.", "write x = x.reshape(...).")
         self.value, self.storage = self.value.reshape(shape), Storage()
 
-    def setflags(self, write: Any = None) -> None:
+    def setflags(self, write: bool | None = None) -> None:
         if write is not None and not self.is_scalar:
             self.storage = self.storage or Storage()
             self.layout().setflags(write=write)

@@ -11,11 +11,12 @@ import builtins
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from sys import getrefcount
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from autodiff.tensor import dispatch, links, promotion
 from autodiff.tensor.bundle import Bundle
@@ -23,6 +24,7 @@ from autodiff.tensor.deciding import COMPARING_OPS, as_text, compare, deciding, 
 from autodiff.tensor.mirror import is_subclass
 from autodiff.tensor.operators import install_operators
 from autodiff.tensor.ownership import SOLE
+from autodiff.tensor.signatures import Function, Numeric, ShapeLike
 from autodiff.tensor.storage import WHOLE, Storage, Stored
 from autodiff.tensor.value import PLAIN, Value, innermost
 from gradients import Entry, Op, Traced, UnsupportedError
@@ -39,7 +41,7 @@ _LONG_CHAIN = 12
 _LEVEL = operator.attrgetter("level")
 
 
-def wrap(x: Any) -> Any:
+def wrap(x: object) -> Any:
     """A handle on `x` if it is traced or a float array; else `x`, which no tracked value could be written into."""
     if isinstance(x, Traced):
         return x if isinstance(x, Tensor) else Tensor(x)
@@ -48,11 +50,11 @@ def wrap(x: Any) -> Any:
     return tuple(map(wrap, x)) if type(x) is tuple else x
 
 
-def unwrap(x: Any) -> Any:
+def unwrap(x: object) -> Any:
     return x.value if isinstance(x, Tensor) else x
 
 
-def _unwrapped(items: Any, found: list[Any]) -> list[Any]:
+def _unwrapped(items: Any, found: list[Traced]) -> list[object]:
     """`items` with values in place of tensors, at any depth. The traced values are added to `found`."""
     values = []
     for x in items:
@@ -66,7 +68,7 @@ def _unwrapped(items: Any, found: list[Any]) -> list[Any]:
     return values
 
 
-def _promoted(function: Any, args: Any, values: list[Any]) -> list[Any]:
+def _promoted(function: Function, args: Sequence[object], values: list[object]) -> list[object]:
     """The `values` of `args`, with each Python number in the precision that it has in `function`."""
     for x in args:
         if type(x) is Tensor and x.is_python:
@@ -74,7 +76,7 @@ def _promoted(function: Any, args: Any, values: list[Any]) -> list[Any]:
     return values
 
 
-def as_python(x: Any) -> Any:
+def as_python(x: object) -> Any:
     """`x`, as a Python number if it is a scalar tensor of floats."""
     if not (isinstance(x, Tensor) and x.is_scalar and x.dtype.kind in "fc"):
         return x
@@ -91,7 +93,7 @@ class Tensor(Stored):
     """Whether it stands for a Python float or complex, and so promotes weakly: see `promotion`."""
     level = math.inf
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value, self.is_python = value, False
         self.storage = Storage() if type(value) is np.ndarray and not value.shape else None
 
@@ -113,8 +115,8 @@ class Tensor(Stored):
         bundle = self.root.bundle()
         return bundle is not None and bundle.is_ragged()
 
-    def _ask(question: str, plain: Callable[..., Any]) -> Any:  # type: ignore[misc]
-        def method(self: Tensor, *args: Any) -> Any:
+    def _ask(question: str, plain: Function) -> Callable[..., Any]:  # type: ignore[misc]
+        def method(self: Tensor, *args: object) -> object:
             value = self.value
             return getattr(value, question)(*args) if isinstance(value, Traced) else plain(value)
 
@@ -131,19 +133,19 @@ class Tensor(Stored):
 
     # Ops
 
-    def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
+    def apply(self, op: Op, operands: tuple[Any, ...], params: dict[str, object]) -> Any:
         x = operands[0]
         if op in links.VIEWING_OPS and len(operands) == 1:
             return x.viewed(op, params)
         return wrap(op(*[x.value if isinstance(x, Tensor) else x for x in operands], **params))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> object:
         # NumPy sends `array * tensor` here; the reflected operator is the short route.
         if not kwargs and method == "__call__" and type(inputs[0]) in PLAIN and ufunc in _REFLECTED:
             return _REFLECTED[ufunc](self, inputs[0])
         return Value.__array_ufunc__(self, ufunc, method, *inputs, **kwargs)
 
-    def unary(self, op: Op) -> Any:
+    def unary(self, op: Op) -> Numeric:
         x = self.value
         out = x.unary(op) if isinstance(x, Value) else op.evaluate(x)
         if type(out) is not type(x) or type(out) in PLAIN:
@@ -152,15 +154,15 @@ class Tensor(Stored):
         handle.value, handle.storage, handle.is_python = out, None, False
         return handle
 
-    def binary(self, op: Op, x: Any, y: Any) -> Any:
+    def binary(self, op: Op, x: object, y: object) -> Numeric:
         x, y = _promoted(op.evaluate, (x, y), [unwrap(x), unwrap(y)])
         if op in COMPARING_OPS:
             return wrap(compare(op, x, y))
         out = x.binary(op, x, y) if isinstance(x, Value) else y.binary(op, x, y) if isinstance(y, Value) else op(x, y)
         return wrap(out)
 
-    def _keeping_kind(method: Callable[..., Any]) -> Any:  # type: ignore[misc]
-        def operator(self: Tensor) -> Any:
+    def _keeping_kind(method: Callable[[Tensor], object]) -> Callable[[Tensor], Any]:  # type: ignore[misc]
+        def operator(self: Tensor) -> object:
             result = method(self)
             if self.is_python and type(result) is Tensor:
                 result.is_python = True
@@ -171,20 +173,20 @@ class Tensor(Stored):
     __neg__, __pos__, __abs__ = map(_keeping_kind, (Value.__neg__, Value.__pos__, Value.__abs__))
     del _keeping_kind
 
-    def __pow__(self, other: Any) -> Any:
+    def __pow__(self, other: object) -> Any:
         result = Value.__pow__(self, other)
         is_python = type(other) in PYTHON_NUMBERS or type(other) is Tensor and other.is_python
         if is_python and self.is_python and type(result) is Tensor:
             result.is_python = True
         return result
 
-    def item(self, *index: Any) -> Any:
+    def item(self, *index: SupportsIndex | tuple[SupportsIndex, ...]) -> Any:
         return as_python(Value.item(self, *index))
 
-    def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call_known(self, entry: Entry, args: Sequence[object], kwargs: dict[str, object]) -> object:
         if entry.handles and not self._is_ragged():  # No one shape describes a view of ragged parts.
             return entry.call(*args, **kwargs)
-        found: list[Any] = []
+        found: list[Traced] = []
         args = _promoted(entry.function, args, _unwrapped(args, found))
         kwargs = dict(zip(kwargs, _unwrapped(kwargs.values(), found))) if kwargs else kwargs
         if found:
@@ -194,8 +196,8 @@ class Tensor(Stored):
             return wrap(result) if isinstance(result, Traced) else map_nested(wrap, result)
         return map_nested(_wrap_plain, (entry.call if entry.always else entry.function)(*args, **kwargs))
 
-    def call_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        def hand_over(x: Any) -> Any:
+    def call_unknown(self, function: Function, args: Sequence[object], kwargs: dict[str, object]) -> object:
+        def hand_over(x: object) -> object:
             return x if not isinstance(x, Tensor) else x.lend() if x.passive else x.value
 
         results = dispatch.call_without_rule(function, map_nested(hand_over, args), map_nested(hand_over, kwargs))
@@ -223,17 +225,18 @@ class Tensor(Stored):
             return View(self, link, {}, link(self.value))
         return wrap(gather(self.value, *indices, key=entries))
 
-    def _is_mask(self, key: Any) -> bool:
-        is_traced = isinstance(key, Tensor) and key.dtype == bool and not key.passive
-        return is_traced and key.shape == self.shape[: key.ndim] != ()
+    def _is_mask(self, key: object) -> bool:
+        if not isinstance(key, Tensor) or key.dtype != bool or key.passive:
+            return False
+        return key.shape == self.shape[: key.ndim] != ()
 
-    def _starts_with_mask(self, key: Any) -> bool:
+    def _starts_with_mask(self, key: object) -> bool:
         """Whether `key` is as in `x[mask, 0]`, which is `x[:, 0][mask]`."""
         if type(key) is not tuple or not key or type(key[0]) is not Tensor or not self._is_mask(key[0]):
             return False
         return key[0].ndim == 1 and all(type(part) is slice or type(part) in BOUNDS for part in key[1:])
 
-    def picked(self, key: Key) -> Any:
+    def picked(self, key: Key) -> Numeric:
         """The entry or the view at a static key."""
         value = self.value
         out = value.picked(key) if isinstance(value, Value) else value[key]
@@ -245,11 +248,11 @@ class Tensor(Stored):
         handle.value, handle.storage, handle.is_python = out, None, False
         return handle
 
-    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
-        reshaped: Any = np.reshape if self._is_ragged() else shapes.reshaped
+    def reshape(self, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> Any:
+        reshaped: Function = np.reshape if self._is_ragged() else shapes.reshaped
         return reshaped(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
-    def viewed(self, op: Op, params: dict[str, Any]) -> Any:
+    def viewed(self, op: Op, params: dict[str, Any]) -> Numeric:
         """The result of an op for which NumPy may give a view."""
         if op is gather:
             return self.picked(params["key"])
@@ -270,10 +273,10 @@ class Tensor(Stored):
             return False
         return True
 
-    def strided_view(self, select: Callable[[np.ndarray], np.ndarray], read: Callable[[Any], Any]) -> Any:
+    def strided_view(self, select: Callable[[np.ndarray], np.ndarray], read: Callable[[Numeric], Numeric]) -> View:
         return View(self, links.strided(select, read), {}, read(self.value))
 
-    def view(self, dtype: Any = None, type: Any = None) -> Any:
+    def view(self, dtype: DTypeLike | None = None, type: builtins.type | None = None) -> Any:
         if any(isinstance(kind, builtins.type) and is_subclass(kind) for kind in (dtype, type)):
             return np.asarray(self).view(dtype) if type is None else np.asarray(self).view(dtype or self.dtype, type)
         if dtype is None or dtype is np.ndarray or dtype == self.dtype:
@@ -294,13 +297,13 @@ class Tensor(Stored):
             value = shapes.laid_out(value, "K", layout)  # Later results take their order from the real data.
         return _fresh(value, layout)
 
-    def __copy__(self) -> Any:
+    def __copy__(self) -> Numeric:
         return self.copy("K")
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: dict[object, object]) -> Numeric:
         return np.array(self.concrete())[() if self.is_scalar else ...] if NUMBERS_ONLY in memo else self.copy("K")
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         return self.escape("pickled").__reduce_ex__(protocol)
 
     # Writes
@@ -326,18 +329,20 @@ class Tensor(Stored):
             new = new.reshape(new.shape[-rank:] if rank else ()) if len(new.shape) > rank else new
         return self.write(entries, tuple(map(unwrap, indices)), new)
 
-    def _fitted(self, new: Any) -> Any:
+    def _fitted(self, new: object) -> Numeric:
         return arithmetic.cast(unwrap(as_array(new)), self.dtype)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if self.passive and not copy and not self.is_scalar:
             return np.asarray(self.lend(), dtype)
         return Value.__array__(self, dtype)
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(
+        self, array: np.ndarray, context: object = None, return_scalar: bool = False
+    ) -> np.ndarray | np.generic:
         return array[()] if return_scalar else array
 
-    def adopt(self, fresh: np.ndarray) -> Any:
+    def adopt(self, fresh: np.ndarray) -> Numeric:
         return wrap(fresh)
 
     def numpy(self) -> Any:
@@ -346,12 +351,12 @@ class Tensor(Stored):
 
     @property
     def T(self) -> Any:  # type: ignore[override]
-        params = {"axes": shapes.reversed_axes(self.ndim)}
+        params: dict[str, object] = {"axes": shapes.reversed_axes(self.ndim)}
         if self.is_padded:
             return View.of_padded(self, shapes.transpose, params)
         return self.viewed(shapes.transpose, params)
 
-    def _plain_attribute(self, name: str) -> Any:
+    def _plain_attribute(self, name: str) -> object:
         if not hasattr(self.__class__, name):
             raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
         if self.is_scalar:
@@ -382,12 +387,12 @@ for _name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64)} - set(dir(Tens
         setattr(Tensor, _name, property(functools.partial(Tensor._plain_attribute, name=_name)))
 
 
-def _wrap_plain(x: Any) -> Any:
+def _wrap_plain(x: object) -> object:
     """Wrap a plain function's result, unless it is a view, whose base may be written behind our back."""
     return x if type(x) is np.ndarray and x.base is not None and getrefcount(x.base) != SOLE else wrap(x)
 
 
-def _fresh(value: Any, layout: np.ndarray | None = None) -> Tensor:
+def _fresh(value: Numeric, layout: np.ndarray | None = None) -> Tensor:
     """A mutable tensor that shares nothing, in C order unless `layout` says otherwise."""
     tensor = Tensor(value)
     tensor.storage = Storage()
@@ -411,14 +416,14 @@ class View(Tensor):
     may_overlap: bool
     is_python = False  # type: ignore[misc]
 
-    def __init__(self, parent: Tensor, link: Any, params: dict[str, Any], value: Any) -> None:
+    def __init__(self, parent: Tensor, link: links.Link | Op, params: dict[str, object], value: object) -> None:
         storage = parent.storage
         if storage is None:
             storage = parent.storage = Storage()
         self.parent, self.link, self.params = parent, link, params
         self.storage = storage
-        self._layout: Any = None
-        self._like: Any = None
+        self._layout: np.ndarray | None = None
+        self._like: Value | None = None
         self.depth, self.may_overlap = (parent.depth + 1, parent.may_overlap) if type(parent) is View else (1, False)
         if type(link) is links.Link:
             self.depth, self.may_overlap = (
@@ -436,14 +441,14 @@ class View(Tensor):
             direct = links.view_as(self.layout(), root.layout(), root)
             self.parent, self.link, self.params, self.depth = direct.parent, direct.link, direct.params, direct.depth
 
-    def _positions(self) -> Any:
+    def _positions(self) -> Numeric:
         """For each entry, its place in the flattened root."""
         parent = self.parent
         whole = parent._positions() if type(parent) is View else np.arange(parent.size).reshape(parent.shape)
         return self.link(whole, **self.params)
 
     @classmethod
-    def of_padded(cls, parent: Tensor, link: Any, params: dict[str, Any]) -> View:
+    def of_padded(cls, parent: Tensor, link: Any, params: dict[str, object]) -> View:
         """A view that may have traced lengths, or whose parent may. It asks for no layout, which would fix them."""
         view = cls(parent, link, params, value := link(parent.value, **params))
         view._like = value
@@ -459,7 +464,7 @@ class View(Tensor):
         part = whole.picked(self.params["key"]) if quick else self.link(whole, **self.params)
         return detached(part) if self._like is None and not self.storage.lent and 2 * part.size <= whole.size else part
 
-    def _model(self) -> Any:
+    def _model(self) -> object:
         """Something with this view's shape and dtype."""
         return self._like if self._like is not None else self.layout() if self.storage.written else self.first_value
 
@@ -477,7 +482,7 @@ class View(Tensor):
     def lend(self) -> np.ndarray:
         return links.select(self.link, self.params, self.parent.lend())
 
-    def write(self, key: Key, indices: tuple[Any, ...], new: Any) -> None:
+    def write(self, key: Key, indices: tuple[object, ...], new: Numeric) -> None:
         if not self.layout().flags.writeable:
             raise ValueError("assignment destination is read-only")
         self.first_value, self.storage.written = None, True
@@ -493,13 +498,13 @@ class View(Tensor):
         else:
             links.write_back(self.link, self.params, self.parent, update(self.value, new, *indices, key=key))
 
-    def overwrite(self, new: Any) -> None:
+    def overwrite(self, new: Numeric) -> None:
         if self._like is None or type(self.link) is not links.Link:
             return self.write((Ellipsis,), (), new)
         self.first_value, self.storage.written = None, True
         return self.link.write_back(self.parent, new)
 
-    def picked(self, key: Key) -> Any:
+    def picked(self, key: Key) -> Numeric:
         if self._is_costly_for(key) and (place := self._place_in_root(key)) is not None:
             return self.root.picked(place)
         return Tensor.picked(self, key)

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from autodiff.tensor.tensor import Tensor, unwrap, wrap
 from gradients import Traced
 
+T = TypeVar("T")
 Rebuild = Callable[[Iterable[Any]], Any]
 
 
@@ -32,9 +33,9 @@ def children(tree: Any) -> list[Any] | None:
     return [] if tree is None else None
 
 
-def with_children(tree: Any, branches: list[Any]) -> Any:
+def with_children(tree: Any, branches: Sequence[object]) -> Any:
     """A container like `tree` that holds `branches`. A dataclass's `__init__` is not run again."""
-    kind = type(tree)
+    kind: type = type(tree)
     if kind is list or kind is tuple or tree is None:
         return None if tree is None else kind(branches)
     if issubclass(kind, tuple):
@@ -53,7 +54,7 @@ def with_children(tree: Any, branches: list[Any]) -> Any:
     return twin
 
 
-def _builder(tree: object, leaves: list[Any]) -> Callable[[Iterator[Any]], Any]:
+def _builder(tree: object, leaves: list[object]) -> Callable[[Iterator[object]], object]:
     branches = children(tree)
     if branches is None:
         leaves.append(tree)
@@ -63,7 +64,7 @@ def _builder(tree: object, leaves: list[Any]) -> Callable[[Iterator[Any]], Any]:
     return lambda supply: with_children(hollow, [build(supply) for build in builders])
 
 
-def only(leaves: Iterable[object]) -> Any:
+def only(leaves: Iterable[T]) -> T:
     return next(iter(leaves))
 
 
@@ -71,12 +72,12 @@ def flatten(tree: object) -> tuple[list[Any], Rebuild]:
     """The leaves of `tree` in order, and a function that puts as many new leaves in their places."""
     if type(tree) is np.ndarray or (isinstance(tree, Tensor) and tree.bundle() is None):
         return [tree], only
-    leaves: list[Any] = []
+    leaves: list[object] = []
     build = _builder(tree, leaves)
     return leaves, lambda new: build(iter(new))
 
 
-def map_leaves(function: Callable[[Any], Any], tree: object) -> Any:
+def map_leaves(function: Callable[[Any], object], tree: object) -> Any:
     branches = children(tree)
     if branches is None:
         return function(tree)

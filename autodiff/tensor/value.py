@@ -8,17 +8,21 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType
+from typing import Any, SupportsIndex
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from autodiff.tensor import dispatch
 from autodiff.tensor.operator_types import WithOperators
+from autodiff.tensor.signatures import Function, Named, Numeric, ShapeLike
 from gradients import Entry, Op, Traced, UnsupportedError
 from gradients.arrays import PYTHON_NUMBERS, as_array
 from gradients.base import arithmetic, creation, selection, shapes
 from gradients.base.indexing import gather, getitem, split_key
+from gradients.keys import Key
 from gradients.op import is_inexact
 from gradients.registry import UFUNC_OPS
 from gradients.traced import detached
@@ -26,7 +30,7 @@ from gradients.traced import detached
 PLAIN = PYTHON_NUMBERS | {np.ndarray, np.float64, np.float32, np.complex128, np.complex64, np.int64, np.bool_}
 
 
-def foreign_operand(other: Any) -> Any:
+def foreign_operand(other: object) -> Any:
     """`other` as an operand, or NotImplemented for an object that may have its own reflected operator."""
     if isinstance(other, (Traced, list, tuple, range, np.generic, int, float, complex)):
         return as_array(other)
@@ -61,7 +65,7 @@ class Value(WithOperators):
         """The NumPy value, for a use that no trace can follow. `how` completes "the value was ..."."""
         return self.observe()
 
-    def observe_coarsely(self, coarsen: Callable[[Any], Any]) -> Any:
+    def observe_coarsely(self, coarsen: Callable[[np.ndarray], object]) -> Any:
         """As `observe`, for a caller that needs only `coarsen(self)`, and will take either. `jit` guards no more."""
         return self.observe()
 
@@ -69,42 +73,42 @@ class Value(WithOperators):
         """This value with a dtype of its own, if it stands for a Python float."""
         return self
 
-    def pick_from(self, x: Any) -> Any:
+    def pick_from(self, x: Numeric) -> Numeric:
         """`x[self]`, for a mask over its leading axes. `jit` puts off counting it."""
         return getitem(x, self)
 
-    def spread(self, mask: Any) -> Any:
+    def spread(self, mask: Value) -> Value | None:
         """An array `x` for which this is `x[mask]`, if one is at hand."""
         return None
 
-    def is_like(self, other: Any) -> bool:
+    def is_like(self, other: object) -> bool:
         """Whether `other` is known to have this shape and dtype, where asking for the shape would count a mask."""
         return False
 
-    def adopt(self, fresh: np.ndarray) -> Any:
+    def adopt(self, fresh: np.ndarray) -> Numeric:
         """A plain array that was made after this value, in a form that values like this one can be written into."""
         return fresh
 
     # Shorter routes than `apply` for the commonest calls; the tape overrides them.
 
-    def unary(self, op: Op) -> Any:
+    def unary(self, op: Op) -> object:
         return self.apply(op, (self,), {})
 
-    def binary(self, op: Op, x: Any, y: Any) -> Any:
+    def binary(self, op: Op, x: object, y: object) -> object:
         """`op(x, y)`, where `self` is one of the two."""
         return op(x, y)
 
-    def picked(self, key: tuple[Any, ...]) -> Any:
+    def picked(self, key: Key) -> Any:
         """`self[key]`, for a key of `gather` with no index operands."""
         return self.apply(gather, (self,), {"key": key})
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         entries, indices = split_key(key, self.shape)
         return gather(self, *indices, key=entries) if indices else self.picked(entries)
 
     # NumPy's protocols
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> object:
         op = UFUNC_OPS.get(ufunc)
         if op is not None and not kwargs and method == "__call__":
             if len(inputs) == 1:
@@ -116,21 +120,23 @@ class Value(WithOperators):
             return NotImplemented
         return dispatch.call_ufunc_method(ufunc, method, inputs, kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def __array_function__(
+        self, function: Function, types: Iterable[type], args: Sequence[object], kwargs: dict[str, object]
+    ) -> object:
         if not all(issubclass(kind, (Traced, np.ndarray)) for kind in types):
             return NotImplemented  # Another library's array has its own version of the function.
         if dispatch.top_of(args, kwargs) is None:  # Given only as `like=`, or inside a container of another kind.
             args = [list(x) if hasattr(x, "__iter__") and not isinstance(x, (np.ndarray, str)) else x for x in args]
         return dispatch.call_function(function, args, kwargs)
 
-    def __array_namespace__(self, api_version: str | None = None) -> Any:
+    def __array_namespace__(self, api_version: str | None = None) -> ModuleType:
         return np
 
-    def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call_known(self, entry: Entry, args: Sequence[object], kwargs: dict[str, object]) -> object:
         """Run a table entry for a call in which this value has the highest level."""
         return entry.call(*args, **kwargs)
 
-    def call_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call_unknown(self, function: Function, args: Sequence[object], kwargs: dict[str, object]) -> object:
         return dispatch.call_without_rule(function, args, kwargs)
 
     # Ways out
@@ -138,7 +144,7 @@ class Value(WithOperators):
     def _leave(self, how: str) -> Any:
         return self.escape(how) if is_inexact(self) else self.observe()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._leave("converted to a plain array"), dtype)
 
     def __float__(self) -> float:
@@ -222,7 +228,7 @@ class Value(WithOperators):
             raise TypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(self.shape[0]))
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         return bool(np.any(self == item))
 
     # Methods whose signatures differ from those of NumPy's functions; the rest are made below.
@@ -230,17 +236,17 @@ class Value(WithOperators):
     def copy(self, order: str = "C") -> Any:
         return self
 
-    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
+    def reshape(self, *shape: ShapeLike, order: str = "C", copy: bool | None = None) -> Any:
         return shapes.reshaped(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
-    def transpose(self, *axes: Any) -> Any:
+    def transpose(self, *axes: ShapeLike | None) -> Any:
         return shapes.transposed(self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self, order: str = "C") -> Any:
         return np.ravel(self, order).copy()  # type: ignore[call-overload]
 
     def astype(
-        self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: Any = True
+        self, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
     ) -> Any:
         dtype = np.dtype(dtype)
         arithmetic.require_castable(self, dtype, casting)
@@ -255,7 +261,7 @@ class Value(WithOperators):
 
     conj = conjugate
 
-    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    def clip(self, min: ArrayLike | None = None, max: ArrayLike | None = None, out: Any = None) -> Any:
         return np.clip(self, min, max, out=out)
 
     def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
@@ -268,9 +274,9 @@ class Value(WithOperators):
         value = getattr(self, "value", self)
         return value if isinstance(value, Value) and value.is_settled else None
 
-    def item(self, *index: Any) -> Any:
+    def item(self, *index: SupportsIndex | tuple[SupportsIndex, ...]) -> Any:
         if (value := self._settled()) is not None:
-            return np.asarray(value).item(*index)
+            return np.asarray(value).item(*index)  # type: ignore[arg-type]
         if not index and self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         place = index[0] if len(index) == 1 else index or 0
@@ -294,15 +300,15 @@ class Value(WithOperators):
     def __invert__(self) -> Any:
         return np.invert(self)
 
-    def __pow__(self, other: Any) -> Any:
+    def __pow__(self, other: object) -> Any:
         if type(other) in (int, float) and other == 2 and (type(other) is int or is_inexact(self)):
             return self.unary(selection.square)
         return _power(self, other)
 
-    def __divmod__(self, other: Any) -> Any:
+    def __divmod__(self, other: ArrayLike) -> Any:
         return np.floor_divide(self, other), np.remainder(self, other)
 
-    def __rdivmod__(self, other: Any) -> Any:
+    def __rdivmod__(self, other: ArrayLike) -> Any:
         return np.floor_divide(other, self), np.remainder(other, self)
 
 
@@ -314,12 +320,12 @@ class Layer(Value):
 
     dtype = property(operator.attrgetter("data.dtype"))
 
-    def detached(self) -> Any:
+    def detached(self) -> Layer:
         self.data = detached(self.data)
         return self
 
 
-def innermost(x: Any) -> Any:
+def innermost(x: object) -> Any:
     """What lies under all the layers of `x`: an array or a graph value, with the axes of every batch."""
     while isinstance(x, Layer):
         x = x.data
@@ -351,8 +357,8 @@ COMPARISONS = {
 }
 
 
-def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
-    def method(self: Any, other: Any) -> Any:
+def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Value, object], object]:
+    def method(self: Value, other: object) -> object:
         if type(other) not in PLAIN and type(other) is not type(self):
             other = foreign_operand(other)
             if other is NotImplemented:
@@ -365,8 +371,8 @@ def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
     return method
 
 
-def _method(function: Any) -> Callable[..., Any]:
-    def method(*args: Any, **kwargs: Any) -> Any:
+def _method(function: Named) -> Function:
+    def method(*args: object, **kwargs: object) -> object:
         return dispatch.call_function(function, args, kwargs)
 
     method.__name__ = function.__name__  # pint decides a result's unit by this name.

@@ -10,7 +10,7 @@ Whatever is not done here asks for the shape, which makes the lengths guards, an
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -78,7 +78,7 @@ class Padded(Value):
     def may_vary(self) -> bool:
         return self.data.may_vary()
 
-    def is_like(self, other: DataOrNumber) -> bool:
+    def is_like(self, other: Any) -> bool:
         """For the result of an op on this value, whose lengths that op has checked."""
         pairs = zip(axes_of(self), axes_of(other))
         fits = all(own[0] is not None or own == theirs for own, theirs in pairs)

@@ -1,5 +1,7 @@
 """Taking the entries out of a holder, and making one like it around other entries."""
 
+from __future__ import annotations
+
 import sys
 
 import numpy as np
@@ -40,7 +42,7 @@ def entries_of(x: object) -> Array:
     return entries_of(resolve(getattr)(x, "magnitude")) if _is_quantity(x) else as_entries(x)
 
 
-def with_entries(holder: Array, entries: Array) -> Array:
+def with_entries(holder: Array, entries: object) -> Array:
     """A holder with the labels, units or mask of `holder`, around an array or a tensor of its shape."""
     if _is_frame(holder):
         labels = {"name": holder.name} if holder.ndim == 1 else {"columns": holder.columns}

@@ -3,9 +3,12 @@
 These are private names of pandas. If one changes, its new form meets a tensor and is refused.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from typing import NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from autodiff.capture import aliases
 from autodiff.capture.blocks import role_of
@@ -13,6 +16,7 @@ from autodiff.capture.handles import TENSORS, TRACED, survey, survey_call
 from autodiff.capture.protocols import REFLECTIONS
 from autodiff.capture.resolver import OVERRIDES_BY_NAME, OVERRIDES_BY_PACKAGE, Run, call_library, resolve
 from autodiff.tensor import escapes
+from autodiff.tensor.signatures import Function, Numeric
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.value import ARITHMETIC, COMPARISONS
 from gradients import NoRuleError
@@ -31,7 +35,7 @@ def _rule(function: Run) -> Run:
     return function
 
 
-def _hollow(x: Array) -> Array:
+def _hollow(x: object) -> object:
     """Something of the same type and shape, with no values to lose."""
     if isinstance(x, Tensor):
         return x.__class__(0.5) if x.is_scalar else np.broadcast_to(x.dtype.type(0.5), x.shape)
@@ -40,7 +44,7 @@ def _hollow(x: Array) -> Array:
     return list(map(_hollow, x)) if type(x) is list and survey(x) & TRACED else x
 
 
-def _gaps(values: Array) -> np.ndarray:
+def _gaps(values: np.ndarray | Tensor) -> np.ndarray:
     """Where the entries are missing. Under `jit` this pattern is guarded, and not the entries."""
     return np.asarray(observe(np.isnan(values)))
 
@@ -56,17 +60,17 @@ def checknull(x: Tensor) -> bool:
 
 
 @_rule
-def ensure_float64(x: Tensor) -> Array:
+def ensure_float64(x: Tensor) -> Numeric:
     return x.astype(float, copy=False)
 
 
 @_rule
-def item_from_zerodim(x: Array) -> Array:
+def item_from_zerodim(x: object) -> object:
     return x[()] if isinstance(x, Tensor) and not x.shape else x
 
 
 @_rule
-def diff_2d(values: Array, out: Array, lag: int, axis: int, datetimelike: bool = False) -> None:
+def diff_2d(values: Array, out: np.ndarray | Tensor, lag: int, axis: int, datetimelike: bool = False) -> None:
     values, out = np.moveaxis(values, axis, 0), np.moveaxis(aliases.receiver(out, values), axis, 0)
     late, early = (slice(lag, None), slice(-lag or None)) if lag >= 0 else (slice(lag), slice(-lag, None))
     out[late] = values[late] - values[early]
@@ -79,7 +83,7 @@ def _filled_from(gaps: np.ndarray, limit: int | None) -> np.ndarray:
     return np.where((latest >= 0) & (places - latest <= (len(places) if limit is None else limit)), latest, places)
 
 
-def _statistic(how: str, values: Array, counted: np.ndarray, least: int, ddof: int = 1) -> Array:
+def _statistic(how: str, values: np.ndarray | Tensor, counted: np.ndarray, least: int, ddof: int = 1) -> Numeric:
     """A statistic along the last axis of the entries that are `counted`, and NaN where there are too few."""
     count = counted.sum(-1)
     enough = count >= max(least, {"sum": 0, "prod": 0, "var": ddof + 1, "std": ddof + 1}.get(how, 1))
@@ -94,7 +98,9 @@ def _statistic(how: str, values: Array, counted: np.ndarray, least: int, ddof: i
     return np.where(enough, np.sqrt(np.where(enough, result, 1)) if how == "std" else result, np.nan)
 
 
-def _over_ranges(how: str, values: Array, start: np.ndarray, end: np.ndarray, least: int, ddof: int = 1) -> Array:
+def _over_ranges(
+    how: str, values: np.ndarray | Tensor, start: np.ndarray, end: np.ndarray, least: int, ddof: int = 1
+) -> Numeric:
     places = start[:, None] + np.arange(max(np.max(end - start, initial=0), 1))
     inside = places < end[:, None]
     places = np.minimum(places, values.shape[-1] - 1)
@@ -102,7 +108,7 @@ def _over_ranges(how: str, values: Array, start: np.ndarray, end: np.ndarray, le
 
 
 def _rolling(how: str) -> Run:
-    def run(values: Array, start: np.ndarray, end: np.ndarray, minp: int, ddof: int = 1) -> Array:
+    def run(values: np.ndarray | Tensor, start: np.ndarray, end: np.ndarray, minp: int, ddof: int = 1) -> object:
         if how in ("sum", "mean") and len(start) > 1 and not start.any():  # An expanding window.
             gaps = _gaps(values)
             totals, counts = (np.concatenate([[0], np.cumsum(x)])[end] for x in (np.where(gaps, 0, values), ~gaps))
@@ -115,16 +121,16 @@ def _rolling(how: str) -> Run:
 
 @_rule
 def ewm(
-    values: Array,
+    values: np.ndarray | Tensor,
     start: np.ndarray,
     end: np.ndarray,
     minp: int,
-    com: Array,
+    com: float | Tensor,
     adjust: bool,
     ignore_na: bool,
     deltas: np.ndarray | None = None,
     normalize: bool = True,
-) -> Array:
+) -> Numeric:
     gaps = _gaps(values)
     if len(start) != 1 or not normalize or gaps.any() or (deltas is not None and np.any(deltas != 1)):
         raise _no_rule("ewm with gaps, times, groups or sums")
@@ -140,7 +146,7 @@ def ewm(
 
 
 @_rule
-def map_infer(values: Array, function: Run, convert: bool = True, ignore_na: bool = False) -> Array:
+def map_infer(values: np.ndarray | Tensor, function: Run, convert: bool = True, ignore_na: bool = False) -> Numeric:
     apply = resolve(function)
     results = np.empty(len(values), object)
     for place, x in enumerate(values.tolist()):
@@ -148,7 +154,7 @@ def map_infer(values: Array, function: Run, convert: bool = True, ignore_na: boo
     return maybe_convert_objects(results) if convert else results
 
 
-def maybe_convert_objects(objects: np.ndarray, **options: object) -> Array:
+def maybe_convert_objects(objects: np.ndarray, **options: object) -> Numeric:
     from pandas._libs import lib
 
     hollow = lib.maybe_convert_objects(_hollow(objects), **options)
@@ -157,7 +163,7 @@ def maybe_convert_objects(objects: np.ndarray, **options: object) -> Array:
     return as_array([np.nan if x is None else x for x in objects.tolist()]).astype(hollow.dtype)
 
 
-def _to_operator(self: Array, ufunc: np.ufunc, method: str, *inputs: Array, **kwargs: Array) -> Array:
+def _to_operator(self: object, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> object:
     """`np.add(series, x)` is `series + x`."""
     if method != "__call__" or kwargs or ufunc not in _OPERATORS:
         return NotImplemented
@@ -167,7 +173,9 @@ def _to_operator(self: Array, ufunc: np.ufunc, method: str, *inputs: Array, **kw
     return resolve(getattr(self, f"__{name}__"))(inputs[inputs[0] is self])
 
 
-def _take(values: Array, indexer: Array, axis: int, fill_value: Array, allow_fill: bool) -> Array:
+def _take(
+    values: np.ndarray | Tensor, indexer: np.ndarray | None, axis: int, fill_value: ArrayLike | None, allow_fill: bool
+) -> Numeric:
     if indexer is None:
         return values.copy()
     indexer = np.asarray(indexer)
@@ -180,7 +188,7 @@ def _take(values: Array, indexer: Array, axis: int, fill_value: Array, allow_fil
 
 def _grouped(
     self: Array, values: Array, *, min_count: int, ngroups: int, comp_ids: np.ndarray, **options: Array
-) -> Array:
+) -> Numeric:
     """`values` has a row for each column, and `comp_ids` gives the group of each entry of a row, or -1."""
     ddof, how = options.pop("ddof", 1), self.how
     is_usual = options.pop("skipna", True) and not any(x is not None and np.any(x) for x in options.values())
@@ -200,7 +208,7 @@ def _grouped(
     return np.where(_gaps(values) | (comp_ids < 0), np.nan, np.concatenate(parts, -1)[:, np.argsort(order)])
 
 
-def _array_values(block: Array) -> Array:
+def _array_values(block: Array) -> _Gapped:
     """pandas wraps a block's array in an extension array in order to fill its gaps, and that takes no tensor."""
     return _Gapped(aliases.current(block.values))
 
@@ -208,12 +216,12 @@ def _array_values(block: Array) -> Array:
 class _Gapped:
     """The methods of pandas' `NumpyExtensionArray` that fill gaps."""
 
-    def __init__(self, values: Array) -> None:
+    def __init__(self, values: np.ndarray | Tensor) -> None:
         self._ndarray = values
 
     T = property(lambda self: _Gapped(self._ndarray.T))
 
-    def _pad_or_backfill(self, *, method: str, limit: int | None, limit_area: str | None, copy: bool) -> Array:
+    def _pad_or_backfill(self, *, method: str, limit: int | None, limit_area: str | None, copy: bool) -> Numeric:
         if limit_area is not None:
             raise _no_rule("limit_area")
         values = self._ndarray.copy() if copy else self._ndarray
@@ -221,14 +229,14 @@ class _Gapped:
         view[...] = np.take_along_axis(view, _filled_from(_gaps(view), limit), -1)
         return values
 
-    def interpolate(self, **options: Array) -> Array:
+    def interpolate(self, **options: object) -> Numeric:
         from pandas.core import missing
 
         values = self._ndarray.copy() if options.pop("copy") else self._ndarray
         resolve(missing.interpolate_2d_inplace)(values, **options)
         return values
 
-    def __getattr__(self, name: str) -> Array:
+    def __getattr__(self, name: str) -> NoReturn:
         raise _no_rule(f"Series.array.{name}")
 
 
@@ -236,7 +244,7 @@ def _in_place_of(name: str, stand_in: Run, values_in: Run) -> None:
     """Replace a Python function of pandas, which only chooses among compiled ones, where its values are tensors."""
 
     def choose(follow: Run) -> Run:
-        def run(*args: Array, **kwargs: Array) -> Array:
+        def run(*args: object, **kwargs: object) -> object:
             args = tuple(map(aliases.current, args))
             return (stand_in if isinstance(aliases.current(values_in(*args)), Tensor) else follow)(*args, **kwargs)
 
@@ -248,7 +256,7 @@ def _in_place_of(name: str, stand_in: Run, values_in: Run) -> None:
 def _holds_as_it_is(follow: Run) -> Run:
     """pandas casts a value and compares, to see whether it fits a block. Between floats the dtypes tell."""
 
-    def run(dtype: np.dtype, element: Array) -> Array:
+    def run(dtype: np.dtype, element: Array) -> object:
         is_float = isinstance(element, Tensor) and element.dtype.kind == dtype.kind == "f"
         return element if is_float and element.dtype.itemsize <= dtype.itemsize else follow(dtype, element)
 
@@ -258,13 +266,13 @@ def _holds_as_it_is(follow: Run) -> Run:
 def _with_plain_keys(follow: Run) -> Run:
     """Labels are never traced, so under `jit` a mask that selects among them is guarded."""
 
-    def plain(x: Array) -> Array:
+    def plain(x: object) -> object:
         return x.observe() if isinstance(x, Tensor) and x.dtype.kind in "biu" else x
 
     return lambda *args, **kwargs: plain(follow(*map(plain, args), **kwargs))
 
 
-def _compiled_helper(function: Array) -> Run | None:
+def _compiled_helper(function: Function) -> Run | None:
     name = getattr(function, "__name__", "")
     if isinstance(function, type):
         return function if role_of(function) in ("block", "manager") else None
@@ -275,7 +283,7 @@ def _compiled_helper(function: Array) -> Run | None:
     if name not in _RULES:
         return None
 
-    def run(*args: Array, **kwargs: Array) -> Array:
+    def run(*args: object, **kwargs: object) -> object:
         if name == "map_infer" or survey_call(args, kwargs) & TRACED:
             return _RULES[name](*args, **kwargs)
         return call_library(function, True, *args, **kwargs)
@@ -283,7 +291,7 @@ def _compiled_helper(function: Array) -> Run | None:
     return run
 
 
-_ALWAYS: dict[str, Callable[..., Array]] = {
+_ALWAYS: dict[str, Function] = {
     "maybe_dispatch_ufunc_to_dunder_op": _to_operator,
     "maybe_convert_objects": maybe_convert_objects,
 }

@@ -4,6 +4,8 @@ A rule computes on bare entries, so it serves only where the true function strip
 function's own source is followed, and reaches the holder's methods as it does in a plain call.
 """
 
+from __future__ import annotations
+
 import inspect
 from collections import deque
 from contextlib import suppress
@@ -82,16 +84,16 @@ def has_own_functions(x: object) -> bool:
     return is_followed(special(type(x), "__array_function__"))
 
 
-def _with_handlers(operands: list[Array], name: str) -> list[Array]:
+def _with_handlers(operands: list[object], name: str) -> list[object]:
     """One operand of each class that has the method `name` in Python. As in NumPy, subclasses come first."""
-    owners: list[Array] = []
+    owners: list[object] = []
     for x in operands:
         if is_followed(special(type(x), name)) and all(x.__class__ is not y.__class__ for y in owners):
             owners.insert(next((at for at, y in enumerate(owners) if isinstance(x, y.__class__)), len(owners)), x)
     return owners
 
 
-def _call_ufunc(ufunc: np.ufunc, method: str, inputs: Arguments, kwargs: Keywords) -> Array:
+def _call_ufunc(ufunc: np.ufunc, method: str, inputs: Arguments, kwargs: Keywords) -> object:
     if method == "__call__" and len(inputs) > ufunc.nin:
         inputs, kwargs = inputs[: ufunc.nin], kwargs | {"out": inputs[ufunc.nin :]}
     elif method in _REDUCTION_OPTIONS:
@@ -117,7 +119,7 @@ def _call_ufunc(ufunc: np.ufunc, method: str, inputs: Arguments, kwargs: Keyword
 
 
 @override(past_handlers)
-def call_past_handlers(function: Run, args: Arguments, kwargs: Keywords) -> Array:
+def call_past_handlers(function: Run, args: Arguments, kwargs: Keywords) -> object:
     """A call that no holder has taken over: by the function's source, or else by its rule on the bare entries."""
     while args and args[-1] is np._NoValue:  # type: ignore[attr-defined]
         args = args[:-1]
@@ -145,7 +147,7 @@ def call_past_handlers(function: Run, args: Arguments, kwargs: Keywords) -> Arra
     return getattr(type(result), "_make", type(result))(parts) if isinstance(result, tuple) else parts[0]
 
 
-def _in_class_of_arguments(function: Run, result: Array, args: Arguments, kwargs: Keywords) -> Array:
+def _in_class_of_arguments(function: Run, result: Array, args: Arguments, kwargs: Keywords) -> object:
     """What a compiled function of NumPy's gives for subclasses, if it gives `result` for their entries."""
     owners = [x for x in within(args) if is_subclass(type(x))]
     if not owners or kwargs.get("out") is not None:
@@ -161,10 +163,10 @@ def _in_class_of_arguments(function: Run, result: Array, args: Arguments, kwargs
     return result
 
 
-def _call_as_it_is(function: Run, entry: Entry | None, args: Arguments, kwargs: Keywords) -> Array:
+def _call_as_it_is(function: Run, entry: Entry | None, args: Arguments, kwargs: Keywords) -> object:
     """An observer has not been told of this call yet, if a holder could have taken it over."""
 
-    def run(*args: Array, **kwargs: Array) -> Array:
+    def run(*args: object, **kwargs: object) -> object:
         return call_surveyed(function, entry, args, kwargs, survey_call(args, kwargs))
 
     observer = current.get()
@@ -173,15 +175,15 @@ def _call_as_it_is(function: Run, entry: Entry | None, args: Arguments, kwargs: 
     return observer.call(function, run, args, kwargs)
 
 
-def _memory(x: Array) -> np.ndarray:
+def _memory(x: np.ndarray | Traced) -> np.ndarray:
     return x.layout() if isinstance(x, Traced) else x
 
 
-def _stripped(x: object) -> Array:
+def _stripped(x: object) -> object:
     return map_nested(as_entries, list(x)) if type(x) is deque else as_entries(x)
 
 
-def _call_method(x: Array, name: str, /, *args: Array, **kwargs: Array) -> Array:
+def _call_method(x: object, name: str, /, *args: object, **kwargs: object) -> object:
     """How `np.clip(x)` and its kin reach `x.clip`, or else ndarray's. From NumPy 2.6 on that step is compiled."""
     if (method := resolve(getattr)(x, name, None)) is not None:
         with suppress(TypeError):  # Its signature is not ndarray's.

@@ -6,7 +6,11 @@
 The true function is run with and without the holders, at a point where no two formulas agree by chance.
 """
 
+from __future__ import annotations
+
 import warnings
+from collections.abc import Sequence
+from types import FunctionType
 
 import numpy as np
 
@@ -20,7 +24,7 @@ from gradients import Traced
 from gradients.traced import Array, map_nested
 
 
-def stripping(source: Array, args: tuple[Array, ...], kwargs: dict[str, Array]) -> list[bool] | None:
+def stripping(source: FunctionType, args: tuple[object, ...], kwargs: dict[str, object]) -> list[bool] | None:
     """If `source` strips its holders, whether it wraps each result like its first argument again; otherwise None."""
     given = {id(x): x for x in within((args, kwargs))}
     holders = [x for x in given.values() if survey((x,)) & HOLDER]
@@ -45,11 +49,11 @@ def stripping(source: Array, args: tuple[Array, ...], kwargs: dict[str, Array]) 
     return wrapped if not any(wrapped) or "_makearray" in source.__code__.co_names else None
 
 
-def _has_numbers(x: Array) -> bool:
+def _has_numbers(x: object) -> bool:
     return not isinstance(x, Traced) or shadows.fits(x)
 
 
-def _nearby(x: Array, rng: np.random.Generator) -> Array:
+def _nearby(x: object, rng: np.random.Generator) -> object:
     """A value of a trace is made up, since to look at it would bind the plan to it."""
     if not isinstance(x, Traced):
         return x
@@ -67,8 +71,10 @@ def _with_gap(x: Array) -> Array:
     return np.where(np.arange(x.size).reshape(x.shape) == 1, np.nan, x) if x.dtype.kind in "fc" else x
 
 
-def _results(source: Array, args: Array, kwargs: Array, point: dict[int, Array], keep: bool) -> list[Array] | None:
-    def plain(x: Array) -> Array:
+def _results(
+    source: FunctionType, args: Sequence[object], kwargs: dict[str, object], point: dict[int, object], keep: bool
+) -> list[object] | None:
+    def plain(x: object) -> object:
         values = point.get(id(x), x)
         values = values.copy() if isinstance(values, np.ndarray) else values
         return with_entries(x, values) if keep and is_holder(x) else values
@@ -80,13 +86,13 @@ def _results(source: Array, args: Array, kwargs: Array, point: dict[int, Array],
     return within(dict(result) if isinstance(result, dict) else result)
 
 
-def _agree(kept: list[Array] | None, stripped: list[Array] | None) -> bool:
+def _agree(kept: list[object] | None, stripped: list[object] | None) -> bool:
     if kept is None or stripped is None:
         return kept is stripped
     return len(kept) == len(stripped) and all(map(_same, map(entries_of, kept), stripped))
 
 
-def _same(x: Array, y: Array) -> bool:
+def _same(x: Array, y: object) -> bool:
     if not isinstance(y, (np.ndarray, np.generic, float, complex)):
         return type(x) is type(y)
     return np.shape(x) == np.shape(y) and np.allclose(x, y, rtol=1e-12, atol=0, equal_nan=True)

@@ -6,25 +6,30 @@
 `__array_finalize__` and `__array_wrap__`. Its methods also serve true instances that meet a traced operand.
 """
 
+from __future__ import annotations
+
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from types import MemberDescriptorType, MethodType
+from types import FunctionType, MemberDescriptorType, MethodType
+from typing import SupportsIndex
 
 import numpy as np
 from numpy._core import _methods, umath  # type: ignore[attr-defined]
+from numpy.typing import DTypeLike
 
 from autodiff.capture.operators import ARRAY_OPERATORS
 from autodiff.capture.origins import special
 from autodiff.capture.resolver import Resolved, Run, follow, is_followed, override, resolve
 from autodiff.tensor import escapes
 from autodiff.tensor.mirror import ENTRIES, STATE, Mirror, bare, instance_like, is_subclass
+from autodiff.tensor.signatures import ShapeLike
 from autodiff.tensor.tensor import Tensor
 from gradients import Traced, UnsupportedError
 from gradients.traced import Array, map_nested
 
 
-def _split_view_options(dtype: Array, kind: type | None) -> tuple[Array, type | None]:
+def _split_view_options(dtype: DTypeLike | None, kind: type | None) -> tuple[object, type | None]:
     return (None, dtype) if isinstance(dtype, type) and issubclass(dtype, np.ndarray) else (dtype, kind)
 
 
@@ -37,16 +42,16 @@ class ArrayBase(Mirror):
     def __array_finalize__(self, parent: object) -> None:
         pass
 
-    def __array__(self, dtype: Array = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(bare(self), dtype, copy=copy)
 
-    def __array_wrap__(self, array: Array, context: object = None, return_scalar: bool = False) -> Array:
+    def __array_wrap__(self, array: np.ndarray, context: object = None, return_scalar: bool = False) -> object:
         return array if array.__class__ is self.__class__ else hold(array, self.__class__, self)
 
     def __array_namespace__(self, api_version: str | None = None) -> object:
         return np
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Array, **kwargs: Array) -> Array:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Array, **kwargs: Array) -> object:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         outs = kwargs.get("out") or (None,) * ufunc.nout
         options = map_nested(bare, kwargs | ({"out": outs[0]} if "out" in kwargs and len(outs) == 1 else {}))
@@ -56,7 +61,7 @@ class ArrayBase(Mirror):
         owner = highest(owners) if kwargs.get("subok", True) else None
         operands = inputs + (outs if "out" in kwargs else ())
 
-        def wrapped(place: int, result: Array) -> Array:
+        def wrapped(place: int, result: object) -> object:
             out, context = outs[place], (ufunc, operands, place) if method == "__call__" else None
             if out is not None:
                 wraps = is_followed(special(type(out), "__array_wrap__"))
@@ -67,28 +72,30 @@ class ArrayBase(Mirror):
             return None
         return tuple(map(wrapped, range(ufunc.nout), results)) if type(results) is tuple else wrapped(0, results)
 
-    def __array_function__(self, function: Run, types: object, args: tuple[Array, ...], kwargs: Array) -> Array:
+    def __array_function__(
+        self, function: Run, types: object, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> object:
         return resolve(past_handlers)(function, args, kwargs)
 
-    def __getitem__(self, key: object) -> Array:
+    def __getitem__(self, key: object) -> object:
         return like(self, resolve(operator.getitem)(bare(self), map_nested(bare, key)))
 
     def __setitem__(self, key: object, new: object) -> None:
         resolve(operator.setitem)(bare(self), map_nested(bare, key), map_nested(bare, new))
 
-    def __iter__(self) -> Iterator[Array]:
+    def __iter__(self) -> Iterator[object]:
         return (resolve(operator.getitem)(self, index) for index in range(len(bare(self))))
 
     def __contains__(self, item: object) -> bool:
         return bool(resolve(np.any)(resolve(operator.eq)(self, item)))
 
-    def __copy__(self) -> Array:
+    def __copy__(self) -> object:
         return like(self, resolve(bare(self).copy)("K"))
 
-    def __deepcopy__(self, memo: object) -> Array:
+    def __deepcopy__(self, memo: object) -> object:
         return ArrayBase.__copy__(self)
 
-    def __reduce_ex__(self, protocol: Array) -> Array:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Array:
         return instance_like(self, np.asarray(bare(self).escape("pickled"))).__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
@@ -98,37 +105,39 @@ class ArrayBase(Mirror):
         dtype, kind = _split_view_options(dtype, type)
         return hold(bare(self).view() if dtype is None else bare(self).view(dtype), kind or self.__class__, self)
 
-    def _set_shape(self, shape: Array) -> None:
+    def _set_shape(self, shape: ShapeLike) -> None:
         vars(ArrayBase)["shape"].__set__(self, shape)
 
-    def _set_dtype(self, dtype: Array) -> None:
+    def _set_dtype(self, dtype: DTypeLike | None) -> None:
         vars(ArrayBase)["dtype"].__set__(self, dtype)
 
-    def cumsum(self: Array, axis: int | None = None, dtype: Array = None, out: Array = None) -> Array:
+    def cumsum(self: object, axis: int | None = None, dtype: DTypeLike | None = None, out: object = None) -> object:
         return _accumulated(np.add, self, axis, dtype, out)
 
-    def cumprod(self: Array, axis: int | None = None, dtype: Array = None, out: Array = None) -> Array:
+    def cumprod(self: object, axis: int | None = None, dtype: DTypeLike | None = None, out: object = None) -> object:
         return _accumulated(np.multiply, self, axis, dtype, out)
 
-    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Array = None, out: Array = None) -> Array:
+    def trace(
+        self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None, out: object = None
+    ) -> object:
         return resolve(np.add.reduce)(like(self, bare(self).diagonal(offset, axis1, axis2)), -1, dtype, out)
 
-    def round(self, decimals: int = 0, out: Array = None) -> Array:
+    def round(self, decimals: int = 0, out: object = None) -> object:
         if not decimals:
             return resolve(np.rint)(self, out=out)
         rounded = resolve(np.round)(bare(self), decimals, bare(out))
         return out if out is not None else rounded
 
-    def dot(self, other: Array, out: Array = None) -> Array:
+    def dot(self, other: object, out: object = None) -> object:
         return past_handlers(np.dot, (self, other), {} if out is None else {"out": out})
 
 
-def past_handlers(function: Run, args: tuple[Array, ...], kwargs: dict[str, Array]) -> Array:
+def past_handlers(function: Run, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     """One of NumPy's functions, once no `__array_function__` has taken the call over."""
     return resolve(function._implementation)(*args, **kwargs)  # type: ignore[attr-defined]
 
 
-def _accumulated(ufunc: np.ufunc, x: Array, axis: int | None, dtype: Array, out: Array) -> Array:
+def _accumulated(ufunc: np.ufunc, x: object, axis: int | None, dtype: DTypeLike | None, out: object) -> object:
     flat = like(x, resolve(bare(x).ravel)()) if axis is None else x
     return resolve(ufunc.accumulate)(flat, -1 if axis is None else axis, dtype, out)
 
@@ -137,12 +146,12 @@ def priority_of(x: object) -> float:
     return 0.0 if isinstance(x, Tensor) else getattr(x, "__array_priority__", 0.0)
 
 
-def highest(owners: list[Array]) -> Array:
+def highest(owners: list[object]) -> Array:
     """The first of `owners` with the highest priority, whose class NumPy gives to a result; or None."""
     return max(owners, key=priority_of, default=None)
 
 
-def method_of(x: Array, name: str) -> Run:
+def method_of(x: object, name: str) -> Run:
     """The method `name` of `x`, with `ArrayBase`'s in place of ndarray's own."""
     found = special(type(x), name)
     if found is None:
@@ -150,7 +159,7 @@ def method_of(x: Array, name: str) -> Run:
     return resolve(MethodType(getattr(ArrayBase, name) if found is special(np.ndarray, name) else found, x))
 
 
-def wrap_like(owner: Array, result: Array, context: object = None) -> Array:
+def wrap_like(owner: object, result: object, context: object = None) -> object:
     return method_of(owner, "__array_wrap__")(array := resolve(np.asanyarray)(result), context, not array.ndim)
 
 
@@ -189,7 +198,7 @@ def mirror_on(entries: Tensor, kind: type, state: dict[str, object] | None = Non
     return x
 
 
-def hold(entries: Array, kind: type, parent: object) -> Array:
+def hold(entries: object, kind: type, parent: object) -> Array:
     """`entries` as a new instance of `kind` that derives from `parent`."""
     entries = bare(entries)
     if not is_subclass(kind):
@@ -204,29 +213,29 @@ def hold(entries: Array, kind: type, parent: object) -> Array:
     return x
 
 
-def like(parent: Array, result: Array) -> Array:
+def like(parent: object, result: object) -> Array:
     """`result` in the class of `parent`, unless it is a scalar."""
     return hold(result, parent.__class__, parent) if isinstance(result, np.ndarray) else result
 
 
 @override(Tensor.view)
-def _view_of_tensor(self: Tensor, dtype: Array = None, type: type | None = None) -> Array:
+def _view_of_tensor(self: Tensor, dtype: Array = None, type: type | None = None) -> object:
     dtype, kind = _split_view_options(dtype, type)
     return hold(Tensor.view(self, dtype), kind or np.ndarray, self)
 
 
-def _on_entries(name: str, finish: Callable[[Array, Array], Array]) -> Run:
-    def method(self: Array, *args: Array, **kwargs: Array) -> Array:
+def _on_entries(name: str, finish: Callable[[object, object], object]) -> Run:
+    def method(self: object, *args: object, **kwargs: object) -> Array:
         return finish(self, resolve(getattr(bare(self), name))(*map_nested(bare, args), **map_nested(bare, kwargs)))
 
     return method
 
 
-def _following(source: Array) -> Run:
+def _following(source: FunctionType) -> Run:
     return lambda *args, **kwargs: follow(source)(*args, **kwargs)
 
 
-def _attribute(name: str, finish: Callable[[Array, Array], Array]) -> property:
+def _attribute(name: str, finish: Callable[[object, object], object]) -> property:
     def store(self: Mirror, new: Array) -> None:
         if name == "shape":  # Other views of the entries keep theirs.
             ENTRIES.__set__(self, bare(self).reshape(new, copy=False))
@@ -236,7 +245,7 @@ def _attribute(name: str, finish: Callable[[Array, Array], Array]) -> property:
     return property(lambda self: finish(self, getattr(bare(self), name)), store)
 
 
-def _as_it_is(parent: Array, result: Array) -> Array:
+def _as_it_is(parent: object, result: object) -> object:
     return result
 
 

@@ -1,13 +1,16 @@
 """NumPy's callables that its protocols do not bring to a tensor: methods of plain arrays, scalar types, iterators."""
 
+from __future__ import annotations
+
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import GetSetDescriptorType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
 from numpy._core._multiarray_umath import _array_converter  # type: ignore[attr-defined]
+from numpy.typing import ArrayLike, DTypeLike
 
 from autodiff.capture import aliases, leftovers, once, operators
 from autodiff.capture.handles import (
@@ -34,9 +37,11 @@ from autodiff.capture.resolver import (
     override,
     resolve,
 )
+from autodiff.capture.signatures import BoundMethod
 from autodiff.capture.unfollowed import WRITERS, call_compiled, report_write
 from autodiff.tensor import dispatch
 from autodiff.tensor.mirror import Mirror, bare, is_subclass
+from autodiff.tensor.signatures import Function, Numeric
 from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.value import Value
 from gradients import find
@@ -52,7 +57,7 @@ def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
         return lambda *args, **kwargs: call_compiled(ufunc, args, kwargs)
     count, find_op = ufunc.nin, UFUNC_OPS.get
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: Any, **kwargs: object) -> object:
         if len(args) == count and not kwargs:
             x = args[0]
             if count == 1 and type(x) in TENSORS and (op := find_op(ufunc)) is not None:
@@ -64,14 +69,14 @@ def _ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
     return override(ufunc)(run)
 
 
-def _ufunc_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _ufunc_method(method: BoundMethod[np.ufunc], /, *args: object, **kwargs: object) -> object:
     found = survey_call(args, kwargs)
     if method.__name__ == "outer" and found & (TRACED | PASSIVE) and not found & HOLDER:
         return dispatch.call_ufunc_method(method.__self__, "outer", args, kwargs)
     return call_library(method, True, *args, **kwargs)
 
 
-def _array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _array_method(method: BoundMethod[np.ndarray], /, *args: object, **kwargs: object) -> object:
     array, name = method.__self__, method.__name__
     found = survey_call(args, kwargs) if name != "__deepcopy__" else 0
     if is_subclass(type(array)) or found & HOLDER:
@@ -111,19 +116,19 @@ def _numpy_method(method: Any) -> Callable[..., Any] | None:
     return None
 
 
-def _container_method(method: Any, container: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _container_method(method: Function, container: object, /, *args: object, **kwargs: object) -> object:
     leftovers.note_items(container)
     return method(container, *args, **kwargs)
 
 
-def _unbound_method(method: Any) -> Callable[..., Any]:
+def _unbound_method(method: MethodDescriptorType) -> Callable[..., Any]:
     """`np.ndarray.sum(x)` and the like."""
     if issubclass(method.__objclass__, (dict, list)):
         return functools.partial(_container_method, method)
     if method.__objclass__.__module__ != "numpy":
         return method
 
-    def run(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(x: object, /, *args: object, **kwargs: object) -> object:
         if issubclass(type(x), Mirror):
             return getattr(ArrayBase, method.__name__)(x, *args, **kwargs)
         bound = getattr(x, method.__name__) if isinstance(x, Tensor) else method.__get__(x)
@@ -132,7 +137,7 @@ def _unbound_method(method: Any) -> Callable[..., Any]:
     return run
 
 
-def _accessor_of_array(method: Any) -> Callable[..., Any] | None:
+def _accessor_of_array(method: Function) -> Function | None:
     """`np.ndarray.shape.__set__(x, shape)` and the like, by which a subclass gets past its own property."""
     slot = getattr(method, "__self__", None)
     if type(slot) is not GetSetDescriptorType or slot.__objclass__ is not np.ndarray:
@@ -142,7 +147,9 @@ def _accessor_of_array(method: Any) -> Callable[..., Any] | None:
 
 
 @override(np.ndarray.__new__)
-def new_array(kind: type, shape: Any, dtype: Any = float, buffer: Any = None, *layout: Any, **named: Any) -> Any:
+def new_array(
+    kind: type, shape: Any, dtype: DTypeLike = float, buffer: object = None, *layout: object, **named: object
+) -> object:
     """A subclass's `__new__` may take an array for its buffer."""
     entries = operators.as_entries(buffer)
     is_whole = isinstance(entries, Tensor) and entries.dtype == dtype and entries.size == np.prod(shape)
@@ -153,7 +160,7 @@ def new_array(kind: type, shape: Any, dtype: Any = float, buffer: Any = None, *l
 
 def _scalar_type(kind: type) -> None:
     @override(kind)
-    def run(*args: Any) -> Any:
+    def run(*args: object) -> object:
         if len(args) != 1 or not survey(args) & (TRACED | HOLDER):
             return kind(*args) if NUMBERS.issuperset(map(type, args)) else call_compiled(kind, args, {})
         x = as_array(operators.as_entries(args[0])).astype(kind, copy=False)
@@ -161,7 +168,7 @@ def _scalar_type(kind: type) -> None:
 
 
 @override(np.fromiter)
-def from_iterator(iter: Any, dtype: Any, count: int = -1) -> Any:
+def from_iterator(iter: Iterable[object], dtype: DTypeLike, count: int = -1) -> object:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter)]
     if len(items) < count:
         raise ValueError(f"iterator too short: Expected {count} but iterator had only {len(items)} items.")
@@ -171,25 +178,25 @@ def from_iterator(iter: Any, dtype: Any, count: int = -1) -> Any:
 
 
 @override(np.ndenumerate)
-def enumerate_entries(arr: Any) -> Any:
+def enumerate_entries(arr: ArrayLike) -> object:
     return ((index, arr[index]) for index in np.ndindex(arr.shape)) if isinstance(arr, Tensor) else np.ndenumerate(arr)
 
 
 class Broadcast:
     """What `np.broadcast` gives, for tensors."""
 
-    def __init__(self, arrays: list[Any]) -> None:
+    def __init__(self, arrays: list[Numeric]) -> None:
         self.arrays, self.numiter = arrays, len(arrays)
         self.shape = np.broadcast_shapes(*[x.shape for x in arrays])
         self.size = math.prod(self.shape)
         self.ndim = self.nd = len(self.shape)
 
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+    def __iter__(self) -> Iterator[tuple[object, ...]]:
         return zip(*[np.broadcast_to(x, self.shape).flat for x in self.arrays])
 
 
 @override(np.broadcast)
-def broadcast(*arrays: Any) -> Any:
+def broadcast(*arrays: Any) -> object:
     return (
         Broadcast([as_array(operators.as_entries(x)) for x in arrays])
         if survey(arrays) & _HELD
@@ -200,11 +207,11 @@ def broadcast(*arrays: Any) -> Any:
 class Converter:
     """What NumPy's private `_array_converter` gives, for tensors. Many of its Python functions begin with one."""
 
-    def __init__(self, given: tuple[Any, ...]) -> None:
+    def __init__(self, given: tuple[object, ...]) -> None:
         self.given, self.arrays = given, tuple(map(resolve(np.asanyarray), given))
         self.scalar_input = tuple(not isinstance(x, np.ndarray) and not y.shape for x, y in zip(given, self.arrays))
 
-    def __getitem__(self, at: int) -> Any:
+    def __getitem__(self, at: int) -> object:
         return self.arrays[at]
 
     def as_arrays(self, subok: bool = True, pyscalars: str = "convert_if_no_array") -> tuple[Any, ...]:
@@ -216,7 +223,7 @@ class Converter:
         kinds = [x if type(x) in PYTHON_NUMBERS else x.dtype for x in self.as_arrays()]
         return np.result_type(*kinds, *[extra_dtype] * (extra_dtype is not None), *[0.0] * ensure_inexact)
 
-    def wrap(self, array: Any, to_scalar: bool | None = None) -> Any:
+    def wrap(self, array: np.ndarray, to_scalar: bool | None = None) -> object:
         wrappers = [x for x in self.given if survey((x,)) & HOLDER and hasattr(x, "__array_wrap__")]
         if wrappers:
             return array if array.__class__ is highest(wrappers).__class__ else wrap_like(highest(wrappers), array)
@@ -224,7 +231,7 @@ class Converter:
 
 
 @override(_array_converter)
-def convert_arrays(*given: Any) -> Any:
+def convert_arrays(*given: object) -> object:
     return Converter(given) if survey(given) & _HELD else _array_converter(*given)
 
 
@@ -267,7 +274,7 @@ def _with_callback(function: Any) -> None:
     """NumPy's own Python is followed even if the table has an entry, so that the callback is followed too."""
 
     @override(function)
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> object:
         if any(map(has_own_functions, within((args, kwargs)))):
             return call_library(function, True, *args, **kwargs)
         return follow(function._implementation)(*args, **kwargs)

@@ -1,5 +1,7 @@
 """Compiled code that calls Python back. It is given the resolved callback, so that following goes on inside."""
 
+from __future__ import annotations
+
 import collections
 import functools
 import itertools
@@ -16,13 +18,14 @@ from autodiff.capture.resolver import (
     report,
     resolve,
 )
+from autodiff.tensor.signatures import Function
 from gradients import find
 
 CACHE: Any = type(functools.lru_cache(abs))
 
 
-def _resolving(function: Any, position: int | None, keyword: str | None = None) -> Callable[..., Any]:
-    def run(*args: Any, **kwargs: Any) -> Any:
+def _resolving(function: Function, position: int | None, keyword: str | None = None) -> Function:
+    def run(*args: Any, **kwargs: Any) -> object:
         if position is not None and position < len(args) and callable(args[position]):
             args = (*args[:position], resolve(args[position]), *args[position + 1 :])
         if keyword is not None and callable(kwargs.get(keyword)):
@@ -32,7 +35,7 @@ def _resolving(function: Any, position: int | None, keyword: str | None = None) 
     return run
 
 
-def _of_container(method: Any) -> Callable[..., Any] | None:
+def _of_container(method: Function) -> Callable[..., Any] | None:
     if getattr(method, "__name__", None) == "fromkeys":  # Of a dict it reads only the keys.
         return Transparent(
             lambda keys, *value: report(method, method, list(keys) if type(keys) is dict else keys, *value)
@@ -40,10 +43,10 @@ def _of_container(method: Any) -> Callable[..., Any] | None:
     return _resolving(method, None, "key") if getattr(method, "__name__", None) == "sort" else None
 
 
-def _cached(cache: Any) -> Callable[..., Any]:
+def _cached(cache: functools._lru_cache_wrapper[object]) -> Callable[..., Any]:
     """An `lru_cache`. A differentiated value is no key, so a call with one goes past the cache."""
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> object:
         if find(cache) is not None:
             return call_library(cache, False, *args, **kwargs)
         return (resolve(cache.__wrapped__) if survey_call(args, kwargs) & TRACED else cache)(*args, **kwargs)

@@ -1,8 +1,11 @@
 """Numba's functions and numexpr's expressions. They are compiled from a source, which is followed in their place."""
 
+from __future__ import annotations
+
 import ast
 import functools
 import sys
+from collections.abc import Mapping
 from types import FunctionType
 
 import numpy as np
@@ -11,18 +14,19 @@ from autodiff.capture.handles import TRACED, survey, survey_call
 from autodiff.capture.observer import current
 from autodiff.capture.operators import as_entries
 from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, Run, Transparent, call_library, follow, resolve
+from autodiff.tensor.signatures import Function
 from gradients.errors import is_toolkit_file
 from gradients.traced import Array
 
 _NUMEXPR_NAMES = {"complex": lambda real, imag: real + 1j * imag, "round": np.rint}
 
 
-def _numba(function: Array) -> Run | None:
+def _numba(function: Function) -> Run | None:
     if function is getattr(sys.modules["numba"], "prange", None):
         return Transparent(resolve(range))
     source = list if function is getattr(sys.modules.get("numba.typed"), "List", None) else _source_of(function)
 
-    def run(*args: Array, **kwargs: Array) -> Array:
+    def run(*args: object, **kwargs: object) -> object:
         # Only from its source can a tracer tell what a function depends on.
         if survey_call(args, kwargs) & TRACED or current.get() is not None:
             return resolve(source)(*args, **kwargs)
@@ -52,7 +56,7 @@ def _as_function(expression: str) -> tuple[list[str], FunctionType]:
     return names, eval(code, {"__builtins__": {}, "__name__": "numexpr expression", **namespace})
 
 
-def _variable(name: str, scopes: tuple[Array, ...], namespace: dict[str, Array]) -> Array:
+def _variable(name: str, scopes: tuple[Mapping[str, object], ...], namespace: dict[str, object]) -> object:
     for scope in scopes:
         if name in scope:
             return as_entries(scope[name])
@@ -60,10 +64,15 @@ def _variable(name: str, scopes: tuple[Array, ...], namespace: dict[str, Array])
     return as_entries(namespace[name] if observer is None else observer.read_global(namespace, name, namespace[name]))
 
 
-def _numexpr(function: Array) -> Run | None:
+def _numexpr(function: Function) -> Run | None:
     def run(
-        ex: str, local_dict: Array = None, global_dict: Array = None, out: Array = None, *rest: Array, **named: Array
-    ) -> Array:
+        ex: str,
+        local_dict: dict[str, object] | None = None,
+        global_dict: dict[str, object] | None = None,
+        out: object = None,
+        *rest: object,
+        **named: object,
+    ) -> object:
         caller: Array = sys._getframe(1)
         while is_toolkit_file(caller.f_code.co_filename):
             caller = caller.f_back

@@ -4,14 +4,20 @@ Each takes from the generator exactly what the plain call would, so the numbers 
 A shape parameter moves each draw along with its quantile. Any other distribution is refused, like all compiled code.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from autodiff.capture.handles import TRACED, survey_call
 from autodiff.capture.overrides.language import is_traced
+from autodiff.capture.signatures import Draw, Sampler
 from autodiff.capture.unfollowed import call_compiled
+from autodiff.tensor.signatures import Function, Named, Numeric, ShapeLike
+from autodiff.tensor.value import Value
 from gradients import Traced
 from gradients.arrays import as_array
 from gradients.base.shapes import as_shape
@@ -19,40 +25,50 @@ from gradients.constants import stop_gradient
 from gradients.traced import may_vary, observe
 
 
-def _size(size: Any, *parameters: Any) -> Any:
+def _size(size: ShapeLike | None, *parameters: Numeric) -> ShapeLike | None:
     return (np.broadcast_shapes(*[x.shape for x in parameters]) or None) if size is None else size
 
 
-def _check_scale(scale: Any) -> None:
+def _check_scale(scale: np.ndarray | Value) -> None:
     negative = np.any(scale < 0)
     if (not isinstance(negative, Traced) or negative.assume(False)) and negative:  # A traced loop cannot look at it.
         raise ValueError("scale < 0")
 
 
-def _scaled(standard: Callable[[Any], Any], loc: Any, scale: Any, size: Any) -> Any:
+def _scaled(
+    standard: Callable[[ShapeLike | None], object], loc: ArrayLike, scale: ArrayLike, size: ShapeLike | None
+) -> np.ndarray | np.floating | Value:
     loc, scale = as_array(loc), as_array(scale)
     _check_scale(scale)
     return loc + scale * as_array(standard(_size(size, loc, scale)))
 
 
-def _location_and_scale(method: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+def _location_and_scale(
+    method: Draw, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: ShapeLike | None = None
+) -> np.ndarray | np.floating | Value:
     return _scaled(lambda shape: method(0.0, 1.0, shape), loc, scale, size)
 
 
-def _scale(method: Any, scale: Any = 1.0, size: Any = None) -> Any:
+def _scale(method: Sampler, scale: ArrayLike = 1.0, size: ShapeLike | None = None) -> np.ndarray | np.floating | Value:
     return _scaled(lambda shape: method(1.0, shape), 0.0, scale, size)
 
 
-def _lognormal(method: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+def _lognormal(
+    method: Sampler, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: ShapeLike | None = None
+) -> np.ndarray | np.floating | Value:
     return np.exp(_location_and_scale(method.__self__.normal, mean, sigma, size))
 
 
-def _uniform(method: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+def _uniform(
+    method: Sampler, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: ShapeLike | None = None
+) -> np.ndarray | np.floating | Value:
     low, high = as_array(low), as_array(high)
     return low + (high - low) * as_array(method(0.0, 1.0, _size(size, low, high)))
 
 
-def _shaped(law: str, method: Any, *shapes: Any, size: Any = None, **options: Any) -> Any:
+def _shaped(
+    law: str, method: Draw, *shapes: ArrayLike, size: ShapeLike | None = None, **options: object
+) -> np.ndarray | np.floating | Value:
     """A draw from `method`, with the slopes of `law` in its `shapes`."""
     from gradients.scipy_ops.special import draws  # It imports SciPy.
 
@@ -61,29 +77,35 @@ def _shaped(law: str, method: Any, *shapes: Any, size: Any = None, **options: An
     return getattr(draws, law)(drawn, *shapes) if any(map(may_vary, shapes)) else drawn
 
 
-def _standard_gamma(method: Any, shape: Any, size: Any = None, dtype: Any = None) -> Any:
+def _standard_gamma(
+    method: Draw, shape: ArrayLike, size: ShapeLike | None = None, dtype: DTypeLike | None = None
+) -> np.ndarray | np.floating | Value:
     return _shaped("gamma", method, shape, size=size, **({} if dtype is None else {"dtype": dtype}))
 
 
-def _gamma(method: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+def _gamma(
+    method: Sampler, shape: ArrayLike, scale: ArrayLike = 1.0, size: ShapeLike | None = None
+) -> np.ndarray | np.floating | Value:
     size = _size(size, as_array(shape), as_array(scale))
     _check_scale(as_array(scale))
     return as_array(scale) * _standard_gamma(method.__self__.standard_gamma, shape, size)
 
 
-def _chisquare(method: Any, df: Any, size: Any = None) -> Any:
+def _chisquare(method: Sampler, df: ArrayLike, size: ShapeLike | None = None) -> np.ndarray | np.floating | Value:
     return 2 * _standard_gamma(method.__self__.standard_gamma, _positive(df) / 2, size)
 
 
-def _beta(method: Any, a: Any, b: Any, size: Any = None) -> Any:
+def _beta(
+    method: Sampler, a: ArrayLike, b: ArrayLike, size: ShapeLike | None = None
+) -> np.ndarray | np.floating | Value:
     return _shaped("beta", method, a, b, size=size)
 
 
-def _student(method: Any, df: Any, size: Any = None) -> Any:
+def _student(method: Sampler, df: ArrayLike, size: ShapeLike | None = None) -> np.ndarray | np.floating | Value:
     return _shaped("student", method, df, size=size)
 
 
-def _dirichlet(method: Any, alpha: Any, size: Any = None) -> Any:
+def _dirichlet(method: Sampler, alpha: ArrayLike, size: ShapeLike | None = None) -> np.ndarray | np.floating | Value:
     alpha = as_array(alpha)
     if alpha.ndim != 1 or np.max(alpha) < 0.1:  # There NumPy breaks sticks instead.
         return call_compiled(method, (alpha, size), {})
@@ -92,40 +114,44 @@ def _dirichlet(method: Any, alpha: Any, size: Any = None) -> Any:
     return parts * (1 / np.sum(parts, -1, keepdims=True))
 
 
-def _positive(a: Any) -> Any:
+def _positive(a: ArrayLike) -> np.ndarray | np.floating | Value:
     if np.any((a := as_array(a)) <= 0):
         raise ValueError("a parameter of the distribution is not positive")
     return a
 
 
-def _root(method: Any, a: Any, size: Any = None) -> Any:
+def _root(method: Sampler, a: ArrayLike, size: ShapeLike | None = None) -> np.ndarray | np.floating | Value:
     return np.asarray(method(1.0, _size(size, a := _positive(a))))[()] ** (1 / a)
 
 
-def _pareto(method: Any, a: Any, size: Any = None) -> Any:
+def _pareto(method: Sampler, a: ArrayLike, size: ShapeLike | None = None) -> np.ndarray | np.floating | Value:
     return np.expm1(np.log1p(method(1.0, _size(size, a := _positive(a)))) / a)
 
 
-def _multivariate_normal(draw: Any, mean: Any, cov: Any, size: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _multivariate_normal(
+    draw: Sampler, mean: ArrayLike, cov: ArrayLike, size: ShapeLike | None = None, *args: object, **kwargs: object
+) -> np.ndarray | np.floating | Value:
     mean, cov = as_array(mean), as_array(cov)
     if is_traced(cov) and kwargs.get("method") == "cholesky":
         return mean + draw(np.zeros(mean.shape), np.eye(mean.size), size, *args, **kwargs) @ np.linalg.cholesky(cov).T
     return mean + call_compiled(draw, (np.zeros(mean.shape), cov, size, *args), kwargs)
 
 
-def _pick(method: Any, a: Any, *args: Any, axis: int = 0, **kwargs: Any) -> Any:
+def _pick(
+    method: Sampler, a: ArrayLike, *args: object, axis: int = 0, **kwargs: object
+) -> np.ndarray | np.floating | Value:
     if not survey_call((a,), {}) & TRACED:
         return call_compiled(method, (a, *args), kwargs)
     a = as_array(a)
     return np.take(a, call_compiled(method, (a.shape[axis], *args), kwargs), axis)
 
 
-def _shuffle(method: Any, x: Any) -> None:
+def _shuffle(method: Sampler, x: Any) -> None:
     order = method.__self__.permutation(len(x))
     x[:] = [x[at] for at in order] if type(x) is list else x[order]
 
 
-_REPARAMETERISED: dict[str, Callable[..., Any]] = {
+_REPARAMETERISED: dict[str, Function] = {
     **dict.fromkeys(("normal", "laplace", "logistic", "gumbel"), _location_and_scale),
     **dict.fromkeys(("exponential", "rayleigh"), _scale),
     **dict.fromkeys(("choice", "permutation"), _pick),
@@ -144,7 +170,7 @@ _REPARAMETERISED: dict[str, Callable[..., Any]] = {
 }
 
 
-def generator_method(method: Any) -> Callable[..., Any] | None:
+def generator_method(method: Named) -> Function | None:
     traced = _REPARAMETERISED.get(method.__name__)
     if traced is None:
         return None

@@ -1,14 +1,17 @@
 """Python's builtins and `operator`: conversions that would drop a gradient, and special methods called from C."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 import operator
 import sys
-from collections.abc import Callable, Sequence
-from types import CodeType, FunctionType
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import CodeType, FunctionType, UnionType
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from autodiff.capture import attributes, once, operators, protocols
 from autodiff.capture.eager import INERT, SCALARS_AND_TENSORS
@@ -19,19 +22,20 @@ from autodiff.capture.twins import twin
 from autodiff.capture.unfollowed import call_compiled
 from autodiff.tape.decisions import window
 from autodiff.tensor.mirror import Mirror
+from autodiff.tensor.signatures import Function, Named
 from autodiff.tensor.tensor import Tensor, as_python, unwrap, wrap
 from gradients import Traced
 from gradients.base.arithmetic import cast
 
-_MISSING: Any = object()
+_MISSING: object = object()
 _ARRAY = np.zeros(1)
 
 
-def is_traced(x: Any) -> bool:
+def is_traced(x: object) -> bool:
     return issubclass(type(x), Traced) and isinstance(unwrap(x), Traced)
 
 
-def as_scalar(x: Any, dtype: Any) -> Any:
+def as_scalar(x: object, dtype: DTypeLike) -> object:
     """The single number in the traced `x`, as an immutable scalar of `dtype`."""
     value = unwrap(x)
     if value.shape:
@@ -61,14 +65,14 @@ def to_complex(*args: Any, **kwargs: Any) -> Any:
 
 
 @override(type)
-def type_of(*args: Any, **kwargs: Any) -> Any:
+def type_of(*args: object, **kwargs: object) -> object:
     return (
         args[0].__class__ if len(args) == 1 and issubclass(type(args[0]), (Tensor, Mirror)) else type(*args, **kwargs)
     )
 
 
 @override(isinstance)
-def is_instance(x: Any, kinds: Any, /) -> bool:
+def is_instance(x: Any, kinds: type | tuple[type, ...] | UnionType, /) -> bool:
     """A tensor has the methods of an array even if it is a scalar, which would make that an `Iterable`."""
     found = isinstance(x, kinds)
     if found and type(x) in TENSORS and x.is_scalar and not isinstance(x.__class__(), kinds):
@@ -82,15 +86,15 @@ def length(x: Any, /) -> int:
 
 
 @override(bool)
-def truth(x: Any = False, /) -> bool:
+def truth(x: object = False, /) -> bool:
     return bool(x) if type(x) in INERT else protocols.truth(x)
 
 
-def _delegates(builtin: Any, name: str, finish: Callable[[Any], Any] = lambda x: x) -> None:
+def _delegates(builtin: Function, name: str, finish: Callable[[Any], Any] = lambda x: x) -> None:
     """Follow the special method by which `builtin` asks its first argument for the answer."""
 
     @override(builtin)
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> object:
         method = special(type(args[0]), name) if args and type(args[0]) not in INERT else None
         return finish(resolve(method)(*args, **kwargs)) if is_followed(method) else builtin(*args, **kwargs)
 
@@ -106,28 +110,28 @@ def _shows(builtin: Any, *names: str) -> None:
     DELEGATES[id(builtin)] = names
 
 
-def _tests_items(builtin: Any) -> None:
+def _tests_items(builtin: Function) -> None:
     override(builtin)(lambda items, /: builtin(map(truth, operators.iterate(items))))
 
 
 @override(abs)
-def absolute(x: Any, /) -> Any:
+def absolute(x: Any, /) -> object:
     return abs(x) if type(x) in SCALARS_AND_TENSORS else operators.unary(operator.abs, x)
 
 
 @override(pow)
-def power(base: Any, exp: Any, mod: Any = None) -> Any:
+def power(base: Any, exp: Any, mod: Any = None) -> object:
     return _arithmetic(operator.pow, base, exp) if mod is None else pow(base, exp, mod)
 
 
-def _arithmetic(function: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+def _arithmetic(function: Callable[[object, object], object], x: object, y: object) -> object:
     if type(x) in SCALARS_AND_TENSORS and type(y) in SCALARS_AND_TENSORS:
         return function(x, y)
     return operators.binary(function, x, y)
 
 
 @override(sum)
-def total(iterable: Any, /, start: Any = 0) -> Any:
+def total(iterable: Iterable[object], /, start: Any = 0) -> object:
     items = iter(operators.iterate(iterable))
     numbers: list[Any] = []
     for item in items:
@@ -150,7 +154,7 @@ def _extreme(builtin: Any, ufunc: np.ufunc, beats: Callable[[Any, Any], Any]) ->
             x, y = best, other
         return other if beats(y, x) else best
 
-    def best_of_many(items: Sequence[Any]) -> Any:
+    def best_of_many(items: Sequence[Any]) -> object:
         """Taken two at a time, three that tie would not get equal shares."""
         values: list[Any] = list(map(peek, items))
         if any(x is None for x in values):
@@ -162,7 +166,7 @@ def _extreme(builtin: Any, ufunc: np.ufunc, beats: Callable[[Any, Any], Any]) ->
         return ufunc.reduce(np.stack(tied)) if len(tied) > 1 and any(map(is_traced, tied)) else items[best]
 
     @override(builtin)
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: Any, **kwargs: Any) -> object:
         if kwargs.get("key") is not None:
             return builtin(*args, **kwargs | {"key": resolve(kwargs["key"])})
         if len(args) == 1:
@@ -177,7 +181,7 @@ def _extreme(builtin: Any, ufunc: np.ufunc, beats: Callable[[Any, Any], Any]) ->
 
 
 @override(next)
-def next_item(iterator: Any, default: Any = _MISSING, /) -> Any:
+def next_item(iterator: object, default: object = _MISSING, /) -> object:
     once.before_advance(iterator)
     try:
         return operators.advance(iterator)
@@ -188,7 +192,7 @@ def next_item(iterator: Any, default: Any = _MISSING, /) -> Any:
 
 
 @override(getattr)
-def get_attribute(owner: Any, name: str, default: Any = _MISSING, /) -> Any:
+def get_attribute(owner: object, name: str, default: object = _MISSING, /) -> object:
     try:
         return attributes.get_attribute(owner, name)
     except AttributeError:
@@ -198,7 +202,7 @@ def get_attribute(owner: Any, name: str, default: Any = _MISSING, /) -> Any:
 
 
 @override(hasattr)
-def has_attribute(owner: Any, name: str, /) -> bool:
+def has_attribute(owner: object, name: str, /) -> bool:
     absent = object()
     return get_attribute(owner, name, absent) is not absent
 
@@ -209,9 +213,15 @@ def _compiled(source: str | bytes, mode: str) -> CodeType:
     return compile(source.lstrip(blanks) if mode == "eval" else source, "<string>", mode, dont_inherit=True)
 
 
-def _evaluates(builtin: Any) -> None:
+def _evaluates(builtin: Named) -> None:
     @override(builtin)
-    def run(source: Any, /, globals: Any = None, locals: Any = None, **options: Any) -> Any:
+    def run(
+        source: str | bytes | CodeType,
+        /,
+        globals: dict[str, object] | None = None,
+        locals: Mapping[str, object] | None = None,
+        **options: object,
+    ) -> object:
         if globals is None:
             caller = sys._getframe(1)
             globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
@@ -221,18 +231,18 @@ def _evaluates(builtin: Any) -> None:
         return builtin(code, globals, locals, **options)
 
 
-def _reads_buffer(builtin: Any) -> None:
+def _reads_buffer(builtin: Function) -> None:
     @override(builtin)
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> object:
         if len(args) == 1 and isinstance(args[0], Tensor) and args[0].shape:
             return builtin(args[0].lend() if args[0].passive else args[0].escape("read as bytes"))
         return builtin(*args, **kwargs)
 
 
-def _collects(builtin: Any, run: Callable[..., Any]) -> None:
+def _collects(builtin: Function, run: Function) -> None:
     """It reads the items of its argument and no more: of a dict only the keys."""
 
-    def collect(*args: Any, **kwargs: Any) -> Any:
+    def collect(*args: object, **kwargs: object) -> object:
         if args and builtin is dict:
             args = (protocols.as_dict(args[0]), *args[1:])
         if args and builtin is not dict and (type(args[0]) is dict or is_followed(special(type(args[0]), "__iter__"))):
@@ -242,15 +252,15 @@ def _collects(builtin: Any, run: Callable[..., Any]) -> None:
     override(builtin)(Transparent(collect))
 
 
-def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+def _sorted(items: Any, /, *, key: Function | None = None, reverse: bool = False) -> list[object]:
     return sorted(items, key=key and resolve(key), reverse=reverse)
 
 
-def _consumes(function: Any) -> None:
+def _consumes(function: Function) -> None:
     override(function)(lambda *args, **kwargs: function(*map(operators.iterate, args), **kwargs))
 
 
-_function: Any
+_function: object
 for _function in (set, frozenset, dict):
     _collects(_function, _function)
 _collects(sorted, _sorted)

@@ -1,19 +1,24 @@
 """Functions of other libraries that cannot be followed but have a plain meaning. None of them is imported here."""
 
+from __future__ import annotations
+
 import functools
 import json
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from autodiff.capture import once
 from autodiff.capture.aliases import map_arrays
 from autodiff.capture.handles import TRACED, survey
 from autodiff.capture.origins import ANONYMOUS, REPLACED
 from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, call_library, override
+from autodiff.tensor.signatures import Function, Named
+from autodiff.tensor.value import Value
 from gradients import find
 from gradients.arrays import as_array
 from gradients.errors import is_toolkit_file
@@ -23,7 +28,7 @@ Run = Callable[..., Any]
 
 
 def _variance(lost: int) -> Run:
-    def run(data: Any, mean: Any = None) -> Any:
+    def run(data: np.ndarray | Value, mean: ArrayLike | None = None) -> object:
         return np.sum((data - (np.mean(data) if mean is None else mean)) ** 2) / (len(data) - lost)
 
     return run
@@ -41,7 +46,7 @@ _STATISTICS: dict[str, Run] = {
 def _statistics(function: Any) -> Run | None:
     """These compute in exact fractions."""
 
-    def run(data: Any, *args: Any, **kwargs: Any) -> Any:
+    def run(data: Iterable[object], *args: Any, **kwargs: Any) -> object:
         data = list(data)
         if survey((data, args, kwargs)) & TRACED:
             return _STATISTICS[function.__name__](as_array(data), *args, *kwargs.values())
@@ -50,10 +55,10 @@ def _statistics(function: Any) -> Run | None:
     return run if getattr(function, "__name__", None) in _STATISTICS else None
 
 
-def _logging(function: Any) -> Run | None:
+def _logging(function: Named) -> Run | None:
     """A message is text, so it may show a differentiated value."""
 
-    def run(*args: Any, stacklevel: int = 1, **kwargs: Any) -> Any:
+    def run(*args: Any, stacklevel: int = 1, **kwargs: Any) -> object:
         frame = sys._getframe()
         while frame.f_back is not None and is_toolkit_file(frame.f_code.co_filename):
             frame, stacklevel = frame.f_back, stacklevel + 1
@@ -77,7 +82,7 @@ def _python_generator(method: Any) -> Run | None:
     return None
 
 
-def _superlu(method: Any) -> Run | None:
+def _superlu(method: Function) -> Run | None:
     """A method of a factorisation made outside the function. The table enters it unbound."""
     owner, solvers = getattr(method, "__self__", None), sys.modules.get("scipy.sparse.linalg")
     if solvers is None or type(owner) is not solvers.SuperLU:

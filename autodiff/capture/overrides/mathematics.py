@@ -1,14 +1,17 @@
 """`math` and `cmath`, as NumPy's and SciPy's functions of the same meaning."""
 
+from __future__ import annotations
+
 import cmath
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from autodiff.capture.handles import NUMBERS, peek
 from autodiff.capture.origins import special
@@ -16,7 +19,9 @@ from autodiff.capture.overrides.language import is_traced, to_complex, to_float
 from autodiff.capture.resolver import DELEGATES, call_library, is_followed, override
 from autodiff.tensor.batched import Batched
 from autodiff.tensor.deciding import Tolerance, deciding
+from autodiff.tensor.signatures import Function
 from autodiff.tensor.tensor import as_python, unwrap
+from autodiff.tensor.value import Value
 from gradients import find
 from gradients.arrays import as_array
 from gradients.constants import valued
@@ -25,7 +30,7 @@ from gradients.traced import map_nested
 
 
 def _special(name: str) -> Callable[[Any], Any]:
-    def run(x: Any) -> Any:
+    def run(x: np.float64 | Value) -> object:
         import scipy.special
 
         return getattr(scipy.special, name)(x)
@@ -33,47 +38,47 @@ def _special(name: str) -> Callable[[Any], Any]:
     return run
 
 
-def _log(x: Any, base: Any = None) -> Any:
+def _log(x: np.float64 | Value, base: ArrayLike | None = None) -> object:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def _norm(*parts: Any) -> Any:
+def _norm(*parts: Any) -> object:
     return functools.reduce(np.hypot, parts) if len(parts) > 1 else abs(parts[0])
 
 
-def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+def _is_close(a: np.float64 | Value, b: np.float64 | Value, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
     gap, bound = abs(a - b), np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     same_infinity = np.isinf(a) & np.isinf(b) & np.isnan(gap)
     return bool(np.isfinite(gap) & deciding(Tolerance, operator.le, gap, bound) | same_infinity)
 
 
-def _split_exponent(x: Any) -> tuple[Any, int]:
+def _split_exponent(x: np.float64 | Value) -> tuple[object, int]:
     mantissa, exponent = np.frexp(x)
     return mantissa, int(exponent)
 
 
-def _remainder(x: Any, y: Any) -> Any:
+def _remainder(x: np.float64 | Value, y: np.float64 | Value) -> object:
     near = np.fmod(x, 2 * y)  # It is exact, however many times `y` goes into `x`.
     return near - np.rint(near / y) * y
 
 
-def _exact_sum(items: list[Any]) -> Any:
+def _exact_sum(items: list[object]) -> object:
     terms = as_array(items).astype(float)
     rounded = np.sum(terms)
     return to_float(valued(rounded, plain_result(rounded, math.fsum, terms)))
 
 
-def _alike(names: str) -> dict[str, Callable[..., Any]]:
+def _alike(names: str) -> dict[str, Function]:
     return {name: getattr(np, name) for name in names.split()}
 
 
-_SHARED: dict[str, Any] = _alike(
+_SHARED: dict[str, Function] = _alike(
     "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh"
 ) | {
     "log": _log,
     "isclose": _is_close,
 }
-_REAL: dict[str, Any] = _alike("atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 pow radians") | {
+_REAL: dict[str, Function] = _alike("atan2 cbrt copysign degrees exp2 expm1 fabs fmod log1p log2 pow radians") | {
     "erf": _special("erf"),
     "erfc": _special("erfc"),
     "gamma": _special("gamma"),
@@ -85,12 +90,12 @@ _REAL: dict[str, Any] = _alike("atan2 cbrt copysign degrees exp2 expm1 fabs fmod
     "modf": np.modf,
     "remainder": _remainder,
 }
-_COMPLEX: dict[str, Callable[..., Any]] = {
+_COMPLEX: dict[str, Function] = {
     "phase": np.angle,
     "polar": lambda z: (abs(z), np.angle(z)),
     "rect": lambda r, phi: r * np.exp(1j * phi),
 }
-_OVER_SEQUENCES: dict[str, Callable[..., Any]] = {
+_OVER_SEQUENCES: dict[str, Function] = {
     "dist": lambda p, q: _norm(*[x - y for x, y in zip(p, q, strict=True)]),
     "fsum": _exact_sum,
     "sumprod": lambda p, q: sum(x * y for x, y in zip(p, q, strict=True)),
@@ -101,7 +106,7 @@ def _declare(module: ModuleType, name: str, traced: Callable[..., Any], convert:
     function = getattr(module, name)
 
     @override(function)
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: Any) -> object:
         if NUMBERS.issuperset(map(type, args)):
             return function(*args, **kwargs)
         args = tuple([convert(x) if is_followed(special(type(x), "__float__")) else x for x in args])
@@ -122,11 +127,11 @@ def _declare(module: ModuleType, name: str, traced: Callable[..., Any], convert:
         DELEGATES[id(function)] = ("__float__",)
 
 
-def _declare_over_sequences(name: str, traced: Callable[..., Any]) -> None:
+def _declare_over_sequences(name: str, traced: Function) -> None:
     function = getattr(math, name)
 
     @override(function)
-    def run(*sequences: Any) -> Any:
+    def run(*sequences: Iterable[object]) -> object:
         lists = [list(sequence) for sequence in sequences]
         return (traced if any(is_traced(x) for items in lists for x in items) else function)(*lists)
 

@@ -5,17 +5,26 @@
 A tensor and a recording have one writer at a time, so tasks do not overlap. A task that waits for its caller is let be.
 """
 
+from __future__ import annotations
+
 import contextvars
 import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
 
 from autodiff.capture.observer import current
 from autodiff.capture.origins import CONCURRENT
 from autodiff.capture.resolver import OVERRIDES_BY_PACKAGE, Run, Transparent, report, resolve
 from autodiff.tape.borrowed import before_write
+from autodiff.tensor.signatures import Function
 from gradients.traced import Array
+
+if TYPE_CHECKING:
+    from multiprocessing.pool import AsyncResult, ThreadPool
+
+T = TypeVar("T")
 
 _PATIENCE = 0.05  # Seconds between looks at whether a task is waiting for something itself.
 
@@ -71,15 +80,22 @@ def _executor_map(pool: Array, function: Run, *iterables: Iterable[object], **op
     return (future.result() for future in futures)
 
 
-def _apply_async(pool: Array, func: Run, args: Array = (), kwds: Array = None, *later: Run, **named: Run) -> Array:
+def _apply_async(
+    pool: ThreadPool,
+    func: Run,
+    args: Iterable[object] = (),
+    kwds: dict[str, object] | None = None,
+    *later: Run,
+    **named: Run,
+) -> AsyncResult[object]:
     return _started(lambda task: pool.apply_async(task, (), {}, *later, **named), func, *args, **kwds or {})
 
 
-def _starmap(pool: Array, func: Run, iterable: Array, chunksize: int | None = None) -> list[object]:
+def _starmap(pool: ThreadPool, func: Run, iterable: Iterable[object], chunksize: int | None = None) -> list[object]:
     return [handle.get() for handle in [_apply_async(pool, func, items) for items in resolve(list)(iterable)]]
 
 
-def _map(pool: Array, func: Run, iterable: Array, chunksize: int | None = None) -> list[object]:
+def _map(pool: ThreadPool, func: Run, iterable: Iterable[object], chunksize: int | None = None) -> list[object]:
     return _starmap(pool, func, resolve(zip)(iterable))
 
 
@@ -124,7 +140,7 @@ class _Done:
 class _InPlace:
     """What a tracer has for a pool of threads. Its tasks run one after the other, and compile like any other calls."""
 
-    def __enter__(self) -> Array:
+    def __enter__(self) -> _InPlace:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -140,9 +156,9 @@ class _InPlace:
         return iter([resolve(function)(*items) for items in resolve(zip)(*iterables)])
 
 
-def _in_trace(function: Array) -> Run | None:
+def _in_trace(function: Function) -> Run | None:
     futures = sys.modules.get("concurrent.futures.thread")
-    owner: Array = getattr(function, "__self__", None)
+    owner: object = getattr(function, "__self__", None)
     if futures is None:
         return None
     if function is futures.ThreadPoolExecutor:
@@ -160,7 +176,7 @@ def _in_trace(function: Array) -> Run | None:
     return None
 
 
-def _concurrent(function: Array) -> Run:
+def _concurrent(function: Function) -> Run:
     observer = current.get()
     if observer is not None and observer.defers_text and (run := _in_trace(function)) is not None:
         return run

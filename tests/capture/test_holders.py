@@ -64,6 +64,12 @@ UNDEFINED = {
     ("matrix", "scipy.linalg.circulant"),  # The plain call reads past the end of the array.
     ("matrix", "scipy.linalg.eigh_tridiagonal"),  # A batch of diagonals, with one row beside it for all.
     ("masked", "numpy.poly"),  # The masked root turns into NaN.
+    # In percent the point lies 36 deviations out, where the plain value is rounding error.
+    *[
+        (unit, f"scipy.stats.multivariate_normal_gen.{name}")
+        for unit in ("astropy", "pint")
+        for name in ("cdf", "logcdf")
+    ],
 }
 
 

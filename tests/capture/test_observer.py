@@ -87,4 +87,4 @@ def test_calls_are_either_entered_or_reported():
     log = watch(f)
     assert log.entered == ["f", "__init__", "size"]
     assert log.calls == [functools.partial, object.__new__, operator.iadd, len, np.ones]
-    assert [type(x) for x in log.exposed] == [Model]
+    assert log.exposed == []  # Its truth runs no method.

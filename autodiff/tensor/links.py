@@ -27,7 +27,7 @@ _BASIC = frozenset({int, slice, type(Ellipsis)})
 class Link(NamedTuple):
     read: Callable[[Numeric], Numeric]
     evaluate: Callable[[np.ndarray], np.ndarray]
-    write_back: Callable[[Any, Numeric], None]
+    write_back: Callable[[Any, Any], None]
     may_overlap: bool = False
     is_fixed: bool = True
     """Whether its place in the parent is known without the values of traced indices."""

@@ -50,7 +50,7 @@ def apply(recorder: Any, op: Elementwise, operands: Sequence[Any], params: dict[
     return result.with_weakness(True)
 
 
-def follow_blur(blurred: set[Node], op: Elementwise, operands: Sequence[object], result: Tracer) -> None:
+def follow_blur(blurred: set[Node], op: Elementwise, operands: Sequence[Any], result: Tracer) -> None:
     """Numbers that are `blurred` may be Python's. So may what they make with Python's, or it may raise instead."""
     others = [x for x in operands if not (type(x) in (int, float) or type(x) is Tracer and x.weak)]
     if others and result.dtype.kind in "fi" and all(type(x) is Tracer and x.node in blurred for x in others):

@@ -231,3 +231,11 @@ def test_a_subclass_is_made_on_a_buffer(agrees):
 
 def test_a_ufunc_calls_the_method_of_an_object(agrees):
     agrees(lambda x: np.conj(library("scipy.sparse").csr_matrix(np.outer(x, x) * 1j)).toarray().imag.sum())
+
+
+def test_a_solution_takes_the_class_of_its_right_hand_side():
+    def f(b):
+        solution = np.linalg.solve(2 * np.eye(2), Tagged(b, 3.0))
+        return solution.tag * np.asarray(solution).sum()
+
+    np.testing.assert_allclose(ad.grad(f)(np.ones(2)), [1.5, 1.5])

@@ -15,6 +15,7 @@ from numpy._core import fromnumeric
 
 from autodiff.capture import unfollowed
 from autodiff.capture.handles import HOLDER, OPAQUE, survey_call, within
+from autodiff.capture.holders.entries import is_holder
 from autodiff.capture.holders.stripping import stripping
 from autodiff.capture.holders.subclasses import (
     ArrayBase,
@@ -143,7 +144,8 @@ def call_past_handlers(function: Run, args: Arguments, kwargs: Keywords) -> obje
     result = resolve(function)(*entries, **options)
     if not any(rewrapped):
         return _in_class_of_arguments(function, result, args, kwargs)
-    parts = [wrap_like(args[0], x) if flag else x for flag, x in zip(rewrapped, within(result))]
+    owner = [x for x in within((args, kwargs)) if is_holder(x)][-1]  # For `solve`, that is the right-hand side.
+    parts = [wrap_like(owner, x) if flag else x for flag, x in zip(rewrapped, within(result))]
     return getattr(type(result), "_make", type(result))(parts) if isinstance(result, tuple) else parts[0]
 
 

@@ -25,7 +25,7 @@ from gradients.traced import Array, map_nested
 
 
 def stripping(source: FunctionType, args: tuple[object, ...], kwargs: dict[str, object]) -> list[bool] | None:
-    """If `source` strips its holders, whether it wraps each result like its first argument again; otherwise None."""
+    """If `source` strips its holders, whether it wraps each result like its last holder again; otherwise None."""
     given = {id(x): x for x in within((args, kwargs))}
     holders = [x for x in given.values() if survey((x,)) & HOLDER]
     if source.__globals__["__name__"].endswith("fromnumeric") or source.__name__.endswith("_like"):

@@ -6,6 +6,7 @@ caller can still run the function pass by pass.
 
 from __future__ import annotations
 
+import inspect
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from autodiff.capture import observer
 from autodiff.capture.reach import Reach
 from gradients import UnsupportedError
 from gradients.errors import user_site
+
+_GENERATOR_NAMES = "rng", "random_state"
 
 
 class Unrepeatable(BaseException):
@@ -129,6 +132,22 @@ def before_draw(generator: object) -> None:
     for once in _blocks():
         if not any(generator is own for own in once.seeded):
             once.refuse("draws random numbers")
+
+
+def before_library_call(function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+    """A function that takes a generator draws from it, or from one of its own, where no hook sees."""
+    if (
+        once := current.get()
+    ) is None or once.roots is None:  # A graph may well keep the result of a randomised solver.
+        return
+    try:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return
+    if not bound.signature.parameters.keys().isdisjoint(_GENERATOR_NAMES):
+        given = next((x for name in (*_GENERATOR_NAMES, "seed") if (x := bound.arguments.get(name)) is not None), None)
+        if not hasattr(given, "__index__"):
+            before_draw(given)
 
 
 def noting_seed(make: Callable[..., object]) -> Callable[..., object]:

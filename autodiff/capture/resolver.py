@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.capture import aliases, leftovers, unfollowed
+from autodiff.capture import aliases, leftovers, once, unfollowed
 from autodiff.capture.handles import DATA, DATA_AND_TENSORS, HOLDER, OPAQUE, PASSIVE, TRACED, survey_call, within
 from autodiff.capture.observer import Observer, current
 from autodiff.capture.origins import (
@@ -279,11 +279,14 @@ def _numeric(function: Function, source: FunctionType | None) -> Run:
     needs_twin = TRACED | OPAQUE | (PASSIVE if "array_api" in str(function.__module__) else 0)
     is_nested = source is not None and source.__closure__ and "<locals>" in source.__qualname__
     closes_over = OPAQUE if is_nested and not hasattr(source, "__wrapped__") else 0  # Its cells may hold tensors.
+    is_scipys = str(function.__module__).startswith("scipy")
 
     def run(*args: object, **kwargs: object) -> Any:
         found = survey_call(args, kwargs) | closes_over
         # Another library's array may have its own version of a function that NumPy dispatches.
         if not found & needs_twin or (found & HOLDER and type(function) is ARRAY_FUNCTION):
+            if is_scipys:
+                once.before_library_call(function, args, kwargs)
             return report(function, functools.partial(call_library, function, True), *args, **kwargs)
         if source is None:
             return _construct(function, *args, **kwargs)

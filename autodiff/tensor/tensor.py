@@ -377,7 +377,7 @@ class Tensor(Stored):
         return as_text(format(self.observe(), spec), self.value) if spec else str(self)
 
     def __repr__(self) -> str:
-        return f"Tensor({self})"
+        return self.value.plain_repr() if hasattr(type(self.value), "plain_repr") else f"Tensor({self})"
 
 
 # The rest of ndarray and float (tobytes, ctypes, is_integer ...) is for plain data. A `__getattr__` would slow down

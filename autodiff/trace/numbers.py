@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -60,7 +60,8 @@ def follow_blur(blurred: set[Node], op: Elementwise, operands: Sequence[Any], re
             if result.dtype.kind == "f":
                 require_finite(result)
             else:
-                require(operands[-1] >= 0 if op.name == "power" else operands[-1] != 0)
+                last = cast(int, operands[-1])
+                require(last >= 0 if op.name == "power" else last != 0)
 
 
 def _is_safe_divisor(op: Op, x: object) -> bool:

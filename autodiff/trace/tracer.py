@@ -48,6 +48,11 @@ class Tracer(Value):
     def observe(self) -> Any:
         return self.recorder.tracing.innermost.observe(self)
 
+    def plain_repr(self) -> str:
+        """The `repr` of what it stands for, since a compiled function's text is the plain one's."""
+        value = self.observe()
+        return repr(value.item() if self.weak else value)
+
     def concrete(self) -> Any:
         return self.observe()
 

@@ -197,3 +197,10 @@ def test_an_int_that_may_be_pythons_cannot_divide_by_zero():
     assert f(np.array([1.0, 0.0, 2.0])) == 3
     with pytest.raises(ZeroDivisionError):
         f(np.array([-1.0, 0.0, 2.0]))
+
+
+def test_text_that_is_looked_at_shows_plain_numbers():
+    def f(x):
+        return repr(positives(x)).split(","), repr(x[0]).partition("(")
+
+    assert ad.jit(f)(_MIXED) == f(_MIXED)

@@ -8,8 +8,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.stats
 from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
 
 import autodiff as ad
 
@@ -205,3 +207,12 @@ def test_a_graph_refuses_a_draw():
             with pytest.raises(ad.UnsupportedError, match="draws random numbers"):
                 build()
     assert rng.random() == np.random.default_rng(0).random()
+
+
+def test_a_draw_inside_scipy_is_made_for_every_example():
+    def weights(rng):
+        return lambda v: v * scipy.sparse.random(1, 1, 1.0, random_state=rng).sum()
+
+    one_by_one = weights(np.random.default_rng(0))
+    assert_allclose(ad.vmap(weights(np.random.default_rng(0)))(X), [one_by_one(v) for v in X])
+    assert len(set(ad.vmap(lambda v: v * Rotation.random().as_quat()[0])(np.ones(3)))) == 3

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from autodiff.graph.function import Function, pinned
 from autodiff.tape.decisions import unrecorded
-from autodiff.tape.recording import Taped
+from autodiff.tape.recording import Taped, open_layers
 from autodiff.tensor.deciding import unmarked
 from autodiff.tensor.value import innermost
 from autodiff.trace.guards.checks import Declined
@@ -29,13 +29,19 @@ def replay_screened(recorder: Recorder, graph: Function, values: list[object], l
     if replayed := found.expected | (
         set() if style.hopeful and not style.has_missed else _raised(recorder, found, values)
     ):
-        found = screened(graph, varying, replayed)
+        found = screened(graph, varying, replayed, _is_first_order(recorder, values, level))
     results = recorder.replay(found.function, values)
     for site, flag in zip(found.sites.values(), results[len(graph.outputs) :]):
         with pinned(unmarked(site)):
             if _holds(flag, False):
                 raise Declined(CONFINED, site, passing=True)
     return results[: len(graph.outputs)]
+
+
+def _is_first_order(recorder: Recorder, values: Sequence[object], level: int) -> bool:
+    """Whether no transform or tape around this one differentiates its result."""
+    outer = [x for each in recorder.within() for x in each.origins.values()]
+    return all(layer.level == level for x in [*values, *outer] for layer in open_layers(x))
 
 
 def _raised(recorder: Recorder, found: Screened, values: Sequence[object]) -> set[Lane]:

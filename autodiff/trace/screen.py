@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.graph.control.cond import cond
 from autodiff.graph.flow import downstream
 from autodiff.graph.function import Function, pinned, subfunctions
 from autodiff.graph.leaves import constant
@@ -31,6 +32,7 @@ from autodiff.tape.decisions.margins import CLOSED, CLOSING, FADING, MOST_ROUNDE
 from autodiff.tape.decisions.screen import NAN_TESTS, SELECTING, SIGNS, tests_truth
 from autodiff.tape.replay import DOUBLE, KINKED, SINGLE
 from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Test, Tolerance, unmarked
+from autodiff.trace import convergence
 from gradients.base.arithmetic import add, astype, cast, divide, multiply, stop_gradient
 from gradients.base.selection import kink, where
 from gradients.errors import Site
@@ -40,6 +42,8 @@ _UNROLLED_SEARCH = 8
 _SCALE_OF_A_KEY = 1e4
 _NEARBY_OPS = 6
 _CONVERGED = 1e-13
+_FEW_COMPARISONS = 32
+_MOVING_OPS = frozenset({"gather", "update", "where", "output"})
 
 
 class Lane(enum.Enum):
@@ -65,7 +69,9 @@ def has_decisions(function: Function) -> bool:
     return any(_may_decide(node) for node in _every_node(function))
 
 
-def screened(function: Function, varying: Sequence[bool], replayed: Collection[Lane]) -> Screened:
+def screened(
+    function: Function, varying: Sequence[bool], replayed: Collection[Lane], first_order: bool = False
+) -> Screened:
     """`function`, differentiated in the `varying` inputs, with flags: of the replay for `replayed`, else the screen."""
     stage, screen = Stage(), _Screen(function, [x for x in Lane if x in replayed])
     inputs, rng = [stage.placeholder(x) for x in function.inputs], np.random.default_rng(0)
@@ -73,8 +79,12 @@ def screened(function: Function, varying: Sequence[bool], replayed: Collection[L
     state: State = dict.fromkeys(Lane, np.False_)
     repeats = Counter(node.site for node in function.nodes if _is_ordering(node))
     state |= _search_state(site for site, count in repeats.items() if count >= _UNROLLED_SEARCH)
+    if first_order and Lane.TOLERANCES in replayed:
+        state |= convergence.first_state(x.site for x in screen.tests_of_convergence(function))
     outputs = [x.value for x in walk(stage, function, values, screen, state)]
     screen.leave(state, state)
+    for flag in convergence.lacks_too_much(state):
+        state[Lane.TOLERANCES] = state[Lane.TOLERANCES] | flag
     found = stage.finish(inputs, [*outputs, *(state[each] for each in screen.sites)])[0]
     return Screened(simplify(found) if screen.sites else function, screen.sites, screen.expected)
 
@@ -103,13 +113,18 @@ class _Screen:
             moved.append(x + cast(move, x.dtype) * (step * (1 + 1j) if x.dtype.kind == "c" else step))
         return tuple(moved)
 
+    def tests_of_convergence(self, function: Function) -> Iterator[Node]:
+        return (x for x in _every_node(function) if x in self._in_open_loops and x.op in ORDERINGS and not x.shape)
+
     def looks_into(self, function: Function) -> bool:
         return has_decisions(function)
 
     def loop_state(self, body: Function, carries: int) -> State:
-        """A comparison can search only if what it picks comes back to it."""
+        """A comparison can search only if what it picks comes back to it, as a new number to try."""
         state = [x for x in body.inputs[:carries] if x.dtype.kind == "f"]
         moving, results = downstream(body, state), [y for y in body.outputs[:carries] if y.dtype.kind == "f"]
+        if _only_moved(results):  # As in a sort, whose margins shrink as a search's do if the data are clustered.
+            return {}
         # Of whole arrays, only one that may keep an old value is worth the cost: `low = where(above, low, middle)`.
         may_keep = any(y.op is where and not set(state).isdisjoint(y.inputs) for y in results)
         sites = []
@@ -148,18 +163,21 @@ class _Screen:
         if type(node.site) is Tolerance:
             if op in ORDERINGS:
                 self.expected.add(Lane.TOLERANCES)
-                yield Lane.TOLERANCES, _tolerance
+                yield Lane.TOLERANCES, _of_a_residual(_tolerance, 0, node, state)
         elif op in ORDERINGS and window(bound)[1]:
             self.expected |= {Lane.TOLERANCES} if node in self._in_open_loops else set()
-            yield Lane.TOLERANCES, partial(_fenced, at, *window(bound), noise)
+            fenced = partial(_fenced, at, *window(bound), noise)
+            yield Lane.TOLERANCES, fenced if window(bound)[0] else _of_a_residual(fenced, at, node, state)
         elif op in ORDERINGS:
             yield Lane.TIES, partial(_tie, None if self._has_conventions else op, noise)
             if bound is None and node.inputs[0].dtype.kind != "c":
-                is_relative = any(x.op is multiply and window(_bound(x))[1] for x in node.inputs)
-                is_tolerance = is_relative or len(varying) == 1
+                is_relative = [x.op is multiply and window(_bound(x))[1] > 0 for x in node.inputs]
+                is_tolerance = any(is_relative) or len(varying) == 1
                 if is_tolerance and node in self._in_open_loops and not node.shape:
                     self.expected.add(Lane.TOLERANCES)
-                yield Lane.TOLERANCES, partial(_both_tiny, THIN if is_tolerance else NEGLIGIBLE)
+                tiny = partial(_both_tiny, THIN if is_tolerance else NEGLIGIBLE)
+                residual = at if len(varying) == 1 else int(is_relative[0])
+                yield Lane.TOLERANCES, _of_a_residual(tiny, residual, node, state) if is_tolerance else tiny
         elif op in COMPARING_OPS:
             yield Lane.TIES, partial(_tie, None, noise)
         elif op.evaluate in SIGNS:
@@ -185,6 +203,21 @@ def _every_node(function: Function) -> Iterator[Node]:
         yield node
         for inner in subfunctions(node.params) if node.op.multiple else ():
             yield from _every_node(inner)
+
+
+def _only_moved(results: Iterable[Node]) -> bool:
+    """Whether each float of `results` is a copy of one that their function was given."""
+    pending, seen = list(results), set()
+    while pending:
+        node = pending.pop()
+        if node in seen or not node.inputs or node.dtype is not None and node.dtype.kind not in "fc":
+            continue
+        seen.add(node)
+        inner = list(subfunctions(node.params)) if node.op is cond or "carries" in node.params else []
+        if not inner and node.op.name not in _MOVING_OPS:
+            return False
+        pending += [*node.inputs, *(y for each in inner for y in each.outputs)]
+    return True
 
 
 def _bound(node: Node) -> Any:
@@ -263,6 +296,16 @@ def _fenced(
     return inside if there is None else inside & (np.abs(there[at] - here[at]) > max(width, noise))
 
 
+def _of_a_residual(rule: Rule, at: int, node: Node, state: State) -> Rule:
+    """`rule`, for a comparison that may end an iteration when operand `at` is small."""
+
+    def lenient(here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
+        flag = rule(here, there)
+        return flag if there is None else convergence.unless_by_chance(state, node.site, at, flag, here, there)
+
+    return lenient if not node.shape and convergence.is_followed(state, node.site) else rule
+
+
 def _regularised(
     at: int, tiny: float, throughout: bool, here: Sequence[Operand], there: Sequence[Operand] | None
 ) -> Operand:
@@ -291,6 +334,7 @@ def _search_state(sites: Iterable[Site | None]) -> State:
         "envelope": np.float64(0),
         "largest": np.float64(0),
         "change": np.float64(0),
+        "count": np.float64(0),
     }
     first["latest"] = np.False_
     return {(site, name): value for site in sites for name, value in first.items()}
@@ -308,6 +352,9 @@ def _search(state: State, site: Site | None, here: Sequence[Operand], there: Seq
         state[site, "change"] = change
         state[site, "largest"] = np.maximum(state[site, "largest"], state[site, "envelope"])
         noise = np.minimum(ROUNDED * state[site, "largest"], MOST_ROUNDED)
-        flag = flag & (10 * change > margin) & (change > 0.3 * before) & (change > noise)
+        # Some margin among n is 1 / n of the usual by chance, so a long run must show one that much smaller.
+        state[site, "count"] = state[site, "count"] + 1
+        chances = np.maximum(state[site, "count"] / _FEW_COMPARISONS, 1.0)
+        flag = flag & (10 * change > chances * margin) & (change > 0.3 * before) & (change > noise)
     state[site, "latest"] = flag
     return flag & (state[site, "run"] >= CLOSED)

@@ -99,6 +99,126 @@ def test_a_harmless_decision_stays_compiled(f):
     assert (found := fast.explain(X)).compiled and found.traces <= 2
 
 
+def newtons_step(level, error, rate):
+    return level - error / (1 + 1.5 * rate * level**0.5)
+
+
+def relaxed_step(level, error, rate):
+    return level - 0.7 * error
+
+
+def tank(inflows, improve=newtons_step, tolerance=lambda level: 1e-12):
+    """An implicit step for each inflow, from the last level. At a rate of 0.3, an inflow of 0.3 keeps it."""
+
+    def f(rate):
+        level, total = 1.0 + 0 * rate, 0.0
+        for inflow in inflows:
+            old = level
+            while abs(error := level + rate * level**1.5 - old - inflow) > tolerance(old):
+                level = improve(level, error, rate)
+            total += level * level
+        return total
+
+    return f
+
+
+def inflows(first, count=3000):
+    return np.r_[first, np.random.default_rng(0).uniform(0.5, 1.5, count) + np.arange(count) % 2]
+
+
+def central_difference(f, x, step=1e-4):
+    return (f(x + step) - f(x - step)) / (2 * step)
+
+
+@pytest.mark.filterwarnings("error::autodiff.NotCompiledWarning")
+@pytest.mark.parametrize("improve", [newtons_step, relaxed_step])
+@pytest.mark.parametrize("tolerance", [lambda level: 1e-12, lambda level: 1e-12 * level])
+def test_one_lucky_start_among_many_solves_stays_compiled(improve, tolerance):
+    f = tank(inflows(0.3 + 1e-6), improve, tolerance)
+    fast = ad.jit(ad.grad(f))
+    assert_allclose(fast(0.3), central_difference(f, 0.3), rtol=1e-6)
+    assert fast.explain(0.3).compiled
+
+
+@pytest.mark.filterwarnings("error::autodiff.NotCompiledWarning")
+def test_a_long_run_that_lingers_at_a_threshold_by_chance_stays_compiled():
+    pushes = np.random.default_rng(0).gamma(0.1, 5, 100_000)
+
+    def f(friction):
+        position, speed = 1.0, 0.0
+        for push in pushes:
+            drag = friction * speed if speed > 0 else 2 * friction * speed
+            position, speed = position + 0.1 * speed, speed + 0.1 * (push - position - drag)
+        return position
+
+    fast = ad.jit(ad.grad(f))
+    assert_allclose(fast(0.3), central_difference(f, 0.3, 1e-6), rtol=1e-6)
+    assert fast.explain(0.3).compiled
+
+
+def time_of_landing(speed):
+    """Thousands of ordinary steps, and then a search by halving the step."""
+    height, time, step = 1.0, 0.0, 1e-3
+    while step > 1e-8:
+        if height - step * speed > 0:
+            height, time = height - step * speed, time + step
+        else:
+            step = step / 2
+    return time
+
+
+def bisections(scale):
+    total = 0.0
+    for target in inflows(1.0):
+        low, high = 0.0, 3.0
+        while high - low > 1e-4:
+            middle = (low + high) / 2
+            low, high = (low, middle) if middle**3 > scale * target else (middle, high)
+        total += low
+    return total
+
+
+@pytest.mark.parametrize(
+    ("f", "transform"),
+    [
+        pytest.param(tank(inflows(0.3)), ad.grad, id="a start at the solution"),
+        pytest.param(tank(inflows(0.3 + 1e-11), relaxed_step), ad.grad, id="too few passes"),
+        pytest.param(tank(inflows(0.3 + 1e-6, 12)), ad.grad, id="few solves"),
+        pytest.param(tank(inflows(0.3 + 1e-6)), ad.hessian, id="curvature"),
+        pytest.param(time_of_landing, ad.grad, id="a search after a long run"),
+        pytest.param(bisections, ad.grad, id="many coarse searches"),
+    ],
+)
+def test_a_long_run_hides_no_decision_that_spoils_the_derivative(f, transform, monkeypatch):
+    class Caught(BaseException):
+        """Spares the test the run on the tape."""
+
+    def decline(*args, **kwargs):
+        raise Caught
+
+    monkeypatch.setattr("autodiff.trace.confinement.Declined", decline)
+    with pytest.raises(Caught):
+        ad.jit(transform(f))(0.3)
+
+
+@pytest.mark.filterwarnings("error::autodiff.NotCompiledWarning")
+def test_a_sort_of_clustered_data_is_no_search():
+    def f(x):
+        a = x.copy()
+        for i in range(1, len(a)):
+            key, j = a[i], i - 1
+            while j >= 0 and a[j] > key:
+                a[j + 1] = a[j]
+                j -= 1
+            a[j + 1] = key
+        return np.arange(len(a)) @ a
+
+    fast, rng = ad.jit(ad.grad(f)), np.random.default_rng(0)
+    for x in (rng.integers(1, 4, 100) + 0.01 * rng.random(100), rng.lognormal(0, 3, 100)):
+        assert_allclose(fast(x), x.argsort().argsort())
+        assert fast.explain(x).compiled
+
+
 def test_a_check_of_signs_stays_compiled_at_zero():
     def f(x):
         if np.any(x < 0):

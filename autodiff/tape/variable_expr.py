@@ -25,7 +25,7 @@ from autodiff.tensor.tensor import Tensor
 from autodiff.tensor.value import Value
 from gradients import Entry, Op, Traced, new_level
 from gradients.errors import Site, user_site
-from gradients.op import is_inexact
+from gradients.op import Params, is_inexact
 from gradients.traced import map_nested, traced_within
 
 Numbers = np.ndarray | np.generic
@@ -60,7 +60,7 @@ class Step:
 
     __slots__ = ("inputs", "memory", "op", "params", "site")
 
-    def __init__(self, op: Op | None, inputs: Sequence[object], params: dict[str, Any], memory: int = 0) -> None:
+    def __init__(self, op: Op | None, inputs: Sequence[object], params: Params, memory: int = 0) -> None:
         self.op, self.inputs, self.params, self.memory, self.site = op, inputs, params, memory, user_site()
 
 
@@ -161,13 +161,13 @@ class VariableExpr(Value):
             return VariableExpr(np.asarray(out)[()], step, variables)
         return tuple(VariableExpr(y, step and Part(step, at), variables) for at, y in enumerate(out))
 
-    def call_known(self, entry: Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call_known(self, entry: Entry, args: Any, kwargs: dict[str, object]) -> Any:
         top = _top(traced_within((args, kwargs)))
         if top is not None and not builds_nodes(top):
             args, kwargs = map_nested(_handed_over, (args, kwargs))
         return entry.call(*args, **kwargs) if top is None else top.call_known(entry, args, kwargs)
 
-    def call_unknown(self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, Any]) -> Any:
+    def call_unknown(self, function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> Any:
         for x in traced_within((args, kwargs)):
             if type(x) is VariableExpr:
                 x.escape()

@@ -27,12 +27,14 @@ from autodiff.graph.node import Node
 from autodiff.graph.shadows import Shadowed, State, lane, walk
 from autodiff.graph.simplify import simplify
 from autodiff.graph.stage import Stage
+from autodiff.tape.data import Data, DataOrNumber
 from autodiff.tape.decisions.decision import STEADY
 from autodiff.tape.decisions.margins import CLOSED, CLOSING, FADING, MOST_ROUNDED, NEGLIGIBLE, ROUNDED, THIN, window
 from autodiff.tape.decisions.screen import NAN_TESTS, SELECTING, SIGNS, tests_truth
 from autodiff.tape.replay import DOUBLE, KINKED, SINGLE
 from autodiff.tensor.deciding import COMPARING_OPS, ORDERINGS, Test, Tolerance, unmarked
 from autodiff.trace import convergence
+from gradients import Op
 from gradients.base.arithmetic import add, astype, cast, divide, multiply, stop_gradient
 from gradients.base.selection import kink, where
 from gradients.errors import Site
@@ -259,19 +261,21 @@ def _rounds_to_a_key(node: Node) -> bool:
     return scale is not None and abs(scale) >= _SCALE_OF_A_KEY * (1 if node.op.evaluate is np.rint else 10)
 
 
-def _plain(x: Node) -> Any:
+def _plain(x: Node) -> DataOrNumber:
     return x.params["value"] if x.op is constant else stop_gradient(x) if x.dtype.kind in "fc" else x
 
 
-def _and(operands: Sequence[Operand] | None, other: Any) -> Any:
+def _and(operands: Sequence[DataOrNumber] | None, other: DataOrNumber) -> Any:
     return operands and [operands[0], other]
 
 
-def _gap(operands: Sequence[Operand]) -> Any:
+def _gap(operands: Sequence[Operand]) -> Data:
     return operands[0] - operands[1] if len(operands) == 2 else operands[0]
 
 
-def _tie(ordering: Any, noise: float, here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
+def _tie(
+    ordering: Op | None, noise: float, here: Sequence[DataOrNumber], there: Sequence[DataOrNumber] | None
+) -> Operand:
     """With an `ordering`, a tie is harmless if the outcome holds on this side, as `x < 0` does for a zero."""
     tied = here[0] == here[1]
     if there is None:
@@ -281,17 +285,17 @@ def _tie(ordering: Any, noise: float, here: Sequence[Operand], there: Sequence[O
     return broken if ordering is None else broken & (ordering(*here) != ordering(*there))
 
 
-def _undefined(here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
+def _undefined(here: Sequence[DataOrNumber], there: Sequence[DataOrNumber] | None) -> Data:
     return np.isnan(here[0]) if there is None else np.isnan(here[0]) & np.isfinite(there[0])
 
 
-def _zero(at: int, here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
+def _zero(at: int, here: Sequence[DataOrNumber], there: Sequence[DataOrNumber] | None) -> Operand:
     return here[at] == 0 if there is None else (here[at] == 0) & (there[at] != 0)
 
 
 def _fenced(
-    at: int, centre: float, width: float, noise: float, here: Sequence[Operand], there: Sequence[Operand] | None
-) -> Any:
+    at: int, centre: float, width: float, noise: float, here: Sequence[DataOrNumber], there: Sequence[Operand] | None
+) -> Data:
     inside = np.abs(here[at] - centre if centre else here[at]) <= width
     return inside if there is None else inside & (np.abs(there[at] - here[at]) > max(width, noise))
 
@@ -307,19 +311,19 @@ def _of_a_residual(rule: Rule, at: int, node: Node, state: State) -> Rule:
 
 
 def _regularised(
-    at: int, tiny: float, throughout: bool, here: Sequence[Operand], there: Sequence[Operand] | None
+    at: int, tiny: float, throughout: bool, here: Sequence[Operand], there: Sequence[DataOrNumber] | None
 ) -> Operand:
     zero = here[at] == 0
     zero = np.all(zero) if throughout and zero.shape else zero
     return zero if there is None else zero & (np.abs(there[at]) > tiny)
 
 
-def _tolerance(here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
+def _tolerance(here: Sequence[Operand], there: Sequence[Operand] | None) -> Data:
     close = here[0] <= here[1]
     return close if there is None else close & (np.abs(there[0] - here[0]) > here[1])
 
 
-def _both_tiny(thin: float, here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
+def _both_tiny(thin: float, here: Sequence[DataOrNumber], there: Sequence[DataOrNumber] | None) -> Data:
     size = np.maximum(np.abs(here[0]), np.abs(here[1]))
     inside = (size <= thin) & (size > 0)
     if there is None:
@@ -329,7 +333,7 @@ def _both_tiny(thin: float, here: Sequence[Operand], there: Sequence[Operand] | 
 
 
 def _search_state(sites: Iterable[Site | None]) -> State:
-    first: dict[str, Any] = {
+    first: dict[str, np.generic] = {
         "run": np.int64(0),
         "envelope": np.float64(0),
         "largest": np.float64(0),
@@ -340,7 +344,9 @@ def _search_state(sites: Iterable[Site | None]) -> State:
     return {(site, name): value for site in sites for name, value in first.items()}
 
 
-def _search(state: State, site: Site | None, here: Sequence[Operand], there: Sequence[Operand] | None) -> Operand:
+def _search(
+    state: State, site: Site | None, here: Sequence[DataOrNumber], there: Sequence[DataOrNumber] | None
+) -> Data:
     """As `tape.decisions` follows the margins of one line."""
     margin, faded = cast(np.sum(np.abs(_gap(here))), np.float64), FADING * state[site, "envelope"]
     state[site, "run"] = where(margin < CLOSING * state[site, "envelope"], state[site, "run"] + 1, 0)

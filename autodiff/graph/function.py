@@ -29,6 +29,8 @@ class Function:
         self.guards = tuple(guards)
         self.extends: Function | None = None
         """A function of the same inputs whose outputs are the first of these, so that one loop can serve for both."""
+        self.is_simple = False
+        """Whether `simplify` has made it, and so has nothing more to do here or in the functions within."""
         self.inputs_needed: dict[tuple[bool, ...], list[bool]] = {}
         """What `simplify.inputs_needed` has found, by the outputs that were wanted."""
 

@@ -28,7 +28,12 @@ _SMALL = 512  # The tape copies constants up to this size, and a loop must still
 
 def simplify(function: Function) -> Function:
     """A function of the same inputs that gives the same outputs and checks the same guards, with less work."""
-    return _pruned(_shared(function))
+    return function if function.is_simple else _simple(_pruned(_shared(function)))
+
+
+def _simple(function: Function) -> Function:
+    function.is_simple = True
+    return function
 
 
 class Sharing(Stage):
@@ -133,8 +138,14 @@ def inputs_needed(function: Function, outputs: Sequence[bool]) -> list[bool]:
 
 def restricted(function: Function, inputs: Sequence[bool], outputs: Sequence[bool]) -> Function:
     """The simplified function for some of the outputs, of some of the inputs, which must include all that they need."""
-    smaller = simplify(Function(function.inputs, compress(function.outputs, outputs), function.guards))
-    return Function(compress(smaller.inputs, inputs), smaller.outputs, smaller.guards)
+    if function.is_simple and all(inputs) and all(outputs):
+        return function  # Or every branch around it would go through it again.
+    smaller = Function(function.inputs, compress(function.outputs, outputs), function.guards)
+    if not function.is_simple:
+        smaller = simplify(smaller)
+    elif not all(outputs):
+        smaller = _pruned(smaller)
+    return _simple(Function(compress(smaller.inputs, inputs), smaller.outputs, smaller.guards))
 
 
 def _pruned(function: Function) -> Function:

@@ -28,7 +28,7 @@ from autodiff.trace.integers import bounds, difference
 from autodiff.trace.loops import EXIT, Constant, Loop
 from autodiff.trace.recorder import Recorder
 from autodiff.trace.region import Region
-from autodiff.trace.signals import Abandon, DeadArm, Unstructured, must_surface
+from autodiff.trace.signals import Abandon, DeadArm, Unstructured, must_surface, retrace_without
 from autodiff.trace.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ _MOST_FAILURES = 8
 # An arm that the data do not take may never end, and arms within arms multiply.
 _DEEPEST, _DEEPEST_OF_ONE, _MOST_ARMS, _MOST_PASSES = 48, 5, 4000, 20_000
 _MOST_UNROLLED = 200_000
+_MOST_NESTING = 1200  # Enough for one chain of `elif` as deep as may be.
+_NESTING = "nesting"  # Stands in `Style.unstructured` if, outside native loops, no branch may hold another.
 
 
 @dataclass
@@ -242,6 +244,8 @@ class FrameDriver(Driver):
         tracing.trials.arms += 2
         if len(alike) >= _DEEPEST_OF_ONE or len(branches) >= _DEEPEST or branches and tracing.trials.arms > _MOST_ARMS:
             raise Abandon("has branches within branches without end", (alike or branches)[0])
+        if branches and len(branches) == len(tracing.regions) and not tracing.innermost.batched:
+            self._spend_on_nesting(branches)
         region = Branch(tracing, point, [*variables.values(), self.sink])
 
         def run(arm: Callable[[], _Arrival]) -> Variables:
@@ -263,6 +267,18 @@ class FrameDriver(Driver):
         if type(outcome) is DeadArm:  # To try again would double the work of every branch around it.
             tracing.trials.failures[point], tracing.trials.usual[point] = _MOST_FAILURES, bool(lacking)
         return self._guarded(flag, usual)
+
+    def _spend_on_nesting(self, around: list[Branch]) -> None:
+        """A branch is differentiated again with each one `around` it, so a trace can afford only so many.
+
+        Past that, only the innermost stay branches. A loop or a batch is exempt: it has no one path to guard.
+        """
+        tracing = self.tracing
+        if _NESTING in tracing.style.unstructured:
+            raise Abandon("has too many branches within branches", around[0])
+        tracing.trials.nesting += len(around)
+        if tracing.trials.nesting > _MOST_NESTING:
+            raise retrace_without(_NESTING)
 
     def _guarded(self, flag: Tracer, usual: bool | None) -> bool:
         return flag.assume(usual) if usual is not None and self.tracing.style.hopeful else bool(flag)

@@ -20,3 +20,4 @@ class Trials:
     passes: int = 0  # That Python has run,
     passes_outside: int = 0  # and had when the outermost open region began.
     arms: int = 0  # Since then.
+    nesting: int = 0  # The sum of the depths of all the branches outside native loops.

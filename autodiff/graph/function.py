@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from sys import getrefcount
 from typing import Any
 
@@ -14,6 +17,8 @@ from gradients.errors import PINNED_SITE, Site
 from gradients.lazy import cached_property
 
 Run = Callable[[Node, list[Any]], Any]
+_ENTRIES_PER_OP = 1000  # NumPy goes through so many in the time that it takes to call it.
+_allowance: ContextVar[int | None] = ContextVar("allowance", default=None)
 
 
 class Function:
@@ -49,6 +54,12 @@ class Function:
             seen.update(node.inputs)
         return reads[::-1]
 
+    @cached_property
+    def cost(self) -> int:
+        """Roughly what one `replay` takes, in ops on scalars. The functions within it count for themselves."""
+        fresh = (x for x in self.nodes if x.op is not constant and x.op is not output and not isinstance(x.op, Write))
+        return 1 + len(self.nodes) + sum(math.prod(x.shape) for x in fresh) // _ENTRIES_PER_OP
+
     def __repr__(self) -> str:
         return f"<Function: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
 
@@ -71,12 +82,30 @@ class pinned:
         PINNED_SITE.reset(self.token)
 
 
+class OverAllowance(BaseException):
+    """It is no `Exception`, so that it passes through the handlers of a callback."""
+
+
+@contextmanager
+def allowing(cost: int) -> Iterator[None]:
+    """Within this block, `replay` raises `OverAllowance` rather than spend more than `cost` in all."""
+    token = _allowance.set(cost)
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
+
+
 def replay(function: Function, values: Iterable[Any], run: Run | None = None) -> list[Any]:
     """Call the function's ops on `values`: arrays run it, nodes inline it, taped or batched values transform it.
 
     An array to which the caller keeps no reference may be written in place. `run(node, operands)`, if given, is called
     in place of each op.
     """
+    if (left := _allowance.get()) is not None:
+        if left < function.cost:
+            raise OverAllowance
+        _allowance.set(left - function.cost)
     known = dict(zip(function.inputs, values, strict=True))
     with pinned(None):
         for node, finished in zip(function.nodes, function.last_reads):

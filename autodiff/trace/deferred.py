@@ -1,19 +1,19 @@
 """Values that are worked out only if Python asks for them."""
 
-import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from autodiff.graph.function import subfunctions
+from autodiff.graph.function import OverAllowance, allowing
 from autodiff.graph.leaves import GuardFailed
 from autodiff.graph.stage import stage_function
 from autodiff.runtime.plan import compile_function
 from gradients import Op
 from gradients.op import Params
 
-_INTERPRETED = 5000
+_INTERPRETED = 20_000  # Ops on scalars, which take less time than compiling a small loop does.
 
 
 class Deferred:
@@ -41,8 +41,8 @@ def postponed(known: object) -> Deferred:
 
 
 def run_control(op: Op, *values: object, **params: object) -> object:
-    """A loop or a branch on plain values. One that NumPy would take long over is compiled."""
-    if _passes(op, params) <= _INTERPRETED:
+    """A loop or a branch on plain values. One that turns out to take NumPy long is compiled."""
+    with suppress(OverAllowance), allowing(_INTERPRETED):
         return op.evaluate(*values, **params)
     arrays = [np.asarray(x)[()] for x in values]
     function, _ = stage_function(lambda *inputs: op(*inputs, **params), arrays)
@@ -50,13 +50,6 @@ def run_control(op: Op, *values: object, **params: object) -> object:
     if type(results) is not tuple:
         raise GuardFailed
     return results
-
-
-def _passes(op: Op, params: Params) -> float:
-    """Roughly how many ops it runs."""
-    inner = sum(_passes(x.op, x.params) for function in subfunctions(params) for x in function.nodes)
-    length = 1 if not inner or op.name == "cond" else params.get("length")
-    return 1 + inner * (math.inf if length is None else length)
 
 
 def is_in_c_order(known: Any) -> bool:

@@ -1,9 +1,11 @@
-"""Branches within branches cost a trace a bounded amount of work."""
+"""Branches within branches, and the values that Python asks for, cost a trace a bounded amount of work."""
 
 import numpy as np
+import pytest
 
 import autodiff as ad
 from autodiff.graph.simplify import Sharing
+from autodiff.trace import deferred
 
 POINT = np.array([0.3, 0.7])
 
@@ -51,3 +53,17 @@ def test_an_arm_is_not_simplified_again_for_each_branch_around_it(monkeypatch):
         return len(added)
 
     assert nodes(32) < 2.2 * nodes(16)
+
+
+@pytest.mark.parametrize(("limit", "compilations"), [(10.0, 0), (1e5, 1)])
+def test_a_loop_whose_result_python_needs_is_compiled_only_if_it_is_long(monkeypatch, limit, compilations):
+    compiled, compile_function = [], deferred.compile_function
+    monkeypatch.setattr(deferred, "compile_function", lambda f: compiled.append(f) or compile_function(f))
+
+    def f(x):
+        while x < limit:
+            x = x + 1.0
+        return x * {limit + 0.5: 2.0}[float(x)]
+
+    assert ad.jit(f)(np.float64(0.5)) == 2 * limit + 1
+    assert len(compiled) == compilations

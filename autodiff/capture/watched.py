@@ -136,6 +136,8 @@ def formatted(y: object, x: object) -> object:
         return y
     if type(x) is str:
         used(y, Use.TEXT)
+        if current.get() is not None:  # It sees the `%`, and knows which of the numbers are Python's.
+            return y
     return eager.formatted(y, x)
 
 

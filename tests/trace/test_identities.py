@@ -201,6 +201,6 @@ def test_an_int_that_may_be_pythons_cannot_divide_by_zero():
 
 def test_text_that_is_looked_at_shows_plain_numbers():
     def f(x):
-        return repr(positives(x)).split(","), repr(x[0]).partition("(")
+        return repr(positives(x)).split(","), repr(x[0]).partition("("), len("%s %.2f" % (positives(x), x[0]))  # noqa: UP031
 
     assert ad.jit(f)(_MIXED) == f(_MIXED)

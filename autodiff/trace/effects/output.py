@@ -78,6 +78,12 @@ def is_data(thing: Any) -> bool:
     return is_array or kinds.is_value(thing)
 
 
+def _plain(x: object) -> object:
+    """What the plain function has in place of `x`."""
+    value = observe(x)
+    return value.item() if type(x) is Tensor and getattr(x.value, "weak", False) else value
+
+
 class Output:
     def __init__(self, journal: Journal, exposure: Exposure) -> None:
         self._journal, self._exposure = journal, exposure
@@ -121,7 +127,7 @@ class Output:
         self._outside.texts.forbid(everything)
         self._exposure.operand(everything, Use.TEXT)
         if function in (operator.mod, operator.imod):
-            return args[0] % map_nested(observe, args[1])
+            return args[0] % map_nested(_plain, args[1])
         return run(*args, **kwargs)
 
     def _print(

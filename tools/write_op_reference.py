@@ -26,7 +26,9 @@ def names_of(entry):
     """What users call: each public name of the function, and a distribution's method on its instance."""
     module = module_of(entry.name)
     own = entry.name.removeprefix(f"{module}.").rstrip("'").replace("_gen.", ".")
-    aliases = [name for name, value in vars(sys.modules[module]).items() if value is entry.function]
+    names = vars(sys.modules[module])
+    # Only declared names, since other packages add their own: numexpr sets `numpy.expm1x`.
+    aliases = [name for name in names.get("__all__", ()) if names.get(name) is entry.function]
     return [(module, name) for name in {own, *aliases} if not name.startswith("_")]
 
 

@@ -85,7 +85,9 @@ def sorting_order(
 
 
 @question(np.argpartition)
-def partitioning_order(a: Array, kth: Any, axis: Any = -1, kind: str = "", order: None = None, **options: Any) -> Array:
+def partitioning_order(
+    a: Array, kth: Any, axis: Any = -1, kind: str = "introselect", order: None = None, **options: Any
+) -> Array:
     a, axis = lanes_of(a, axis)
     return argpartition(a, kth=as_shape(kth), axis=axis, **options)
 
@@ -109,7 +111,9 @@ def sort_complex(a: Array) -> Array:
 
 
 @composite(np.partition, sample=lambda f, draw: f(draw.array((3, 4)), draw.pick(1, (0, 2)), draw.pick(None, 0, -1)))
-def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "", order: None = None, **options: Any) -> Array:
+def partition(
+    a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None, **options: Any
+) -> Array:
     a, axis = lanes_of(a, axis)
     # np.argpartition may order the two sides differently, so the ranks are read from np.partition itself.
     places = sorting_order(_partitioned(a, kth=as_shape(kth), axis=axis, **options), axis)

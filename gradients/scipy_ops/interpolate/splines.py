@@ -28,7 +28,8 @@ _dierckx = private("scipy.interpolate._dierckx")
 
 def stored(spline: Any, name: str) -> Array:
     """A spline's `t` or `c` as it holds them. From SciPy 1.17 on, those attributes are properties that convert."""
-    return vars(spline).get(f"_{name}", vars(spline).get(name))
+    held = vars(vars(spline).get("_delegate_to") or spline)  # From 1.18 on, an inner spline holds them.
+    return held.get(f"_{name}", held.get(name))
 
 
 @on_values

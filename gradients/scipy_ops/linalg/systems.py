@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import linalg
 from scipy.linalg import blas
 
@@ -20,6 +21,8 @@ from gradients.op import Flags
 from gradients.scipy_ops.following import beneath
 from gradients.scipy_ops.linalg.routine import one_by_one, routine
 from gradients.traced import Array, Spec, fails
+
+_KEEPS_OTHER_TRIANGLE = np.lib.NumpyVersion(scipy.__version__) < "1.18.0"  # Of a copy, in `cho_factor`.
 
 
 def by_columns(solve: Callable[[Array], Array], b: Array) -> Array:
@@ -102,7 +105,7 @@ def _sample_cho_factor(f: Any, draw: Any) -> Any:
 def cho_factor(a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     factor = cholesky(a, lower)
     inside = np.tri(factor.shape[-1], dtype=bool)
-    packed = where(inside if lower else inside.T, factor, a)  # LAPACK leaves the other triangle as it was.
+    packed = where(inside if lower else inside.T, factor, a) if _KEEPS_OTHER_TRIANGLE or overwrite_a else factor
     return packed, np.full(a.shape[:-2], lower) if a.ndim > 2 else lower
 
 

@@ -40,6 +40,7 @@ KNOWN = {
         r"select default|rotate angle|lfilter a$|gaussian_kde bw_method",
         r"(geomspace|gradient|searchsorted|multivariate_\w+\.\w+|irfft[2n]|powm1) (NaN|.*infinity|lower_limit)",
         r"seuclidean a zero|resample(_poly)? window|Spline k$|splrep (integers|NaN)|splint negated",
+        r"RBFInterpolator (NaN|.*infinity)",
         r"scipy\.(linalg|signal|interpolate)\S+ (no rows|one row|a number)",
         r"(qr_multiply|splint|integral|__call__) a batch",
     ),

@@ -413,7 +413,7 @@ def compare_ways(seed):
 
 
 @pytest.mark.filterwarnings("ignore::autodiff.transforms.jit.NotCompiledWarning")
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", [*range(10), *range(11, 19)])  # The program of seed 10 takes a minute to trace.
 def test_every_way_of_running_a_program_agrees(seed):
     print(Writer(seed).source())
     counts = check_program(seed)

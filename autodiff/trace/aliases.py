@@ -48,7 +48,7 @@ class Aliases:
 
     def _written(self, root: Tensor) -> None:
         for other, point in self._edges.get(id(root), {}).values():
-            if type(other.value) is not Lost:
+            if other.value is not None and type(other.value) is not Lost:  # A merged handle is empty until filled.
                 hold(other, Lost(other, point))
 
     def watch(self, things: Iterable[object], point: Hashable) -> None:

@@ -139,7 +139,7 @@ BRANCHES = {
     "S": "np.sin($S + $S); math.tanh($S * $S); np.mean($V); np.tanh($V @ x); np.cos($M.sum()); max($S, 0.13)"
     "; ($S if $C else $S); ?np.sin(np.sum(x[$K] * $S)); ?(v[$K].size / 5); ?(len(x[$K]) / 5); ?lookup($S); ?ramp($S)"
     "; ?root(2 + np.sin($S)); np.max($V + x); np.log1p($S ** 2); math.exp(-abs($S + x[0])); np.std($V + 0.7 * x)"
-    "; np.tanh(np.linalg.norm($V + 1.3)); sum(halves($S)); sum(w * np.sin($S) for w in weights); special.expit($S)"
+    "; np.tanh(np.linalg.norm($V + 1.3)); sum(halves($S)); sum(c * np.sin($S) for c in weights); special.expit($S)"
     "; ?sorted([$S, x[1] + 0.1, 0.29])[1]; min($S, x[2] / 3, 0.9); float(np.sin($S)); (np.sin($S) ** order)"
     "; np.interp($S, knots, $V); np.arctan2($S, 2.0); np.tanh(np.prod($V)); np.sin(np.trace($M)); box.mix($S)"
     "; np.sin(special.logsumexp($V)); ?np.sin(np.sum(v[: $I % 4 + 1])); np.polyval(weights, np.sin($S))"

@@ -92,6 +92,8 @@ def fill(slots: Sequence[Slot], values: Sequence[Tracer]) -> None:
         value = slot.kind.marked(tracer, slot.varies)
         counts = {axis: x.handle.value.as_strong() if isinstance(x, Slot) else x for axis, x in slot.counts.items()}
         hold(slot.handle, padded(value, [counts.get(axis) for axis in range(value.ndim)]))
+        if not slot.is_in_place and slot.handle.storage is not None:
+            slot.handle.storage.layout = None  # It is another array now, which may lie another way in memory.
 
 
 def _length(array: Any, axis: int) -> Tracer | int | None:

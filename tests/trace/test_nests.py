@@ -185,6 +185,14 @@ def reordered_in_each_pass(x):
     return np.sum(m)
 
 
-@pytest.mark.parametrize("f", [reordered_in_an_arm, reordered_in_each_pass])
+def reordered_by_a_loop(x):
+    m = np.outer(x[:3], x[3:7])
+    for _ in range(12):
+        m = np.sin(np.ones((4, 3)).T / 2 + m[0])
+    m.ravel()[2] = 5.0
+    return np.sum(np.sin(m))
+
+
+@pytest.mark.parametrize("f", [reordered_in_an_arm, reordered_in_each_pass, reordered_by_a_loop])
 def test_a_reshape_is_a_view_just_where_it_is_in_numpy(f, agrees):
     agrees(f, np.linspace(0.1, 1, 12), np.linspace(-0.3, 1, 12))

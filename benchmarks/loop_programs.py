@@ -10,6 +10,12 @@ import numpy as np
 rng = np.random.default_rng(0)
 
 
+def compressed_matrix(n):
+    """The pointers, indices and small entries of a random sparse matrix, with about four entries to a line."""
+    ends = np.r_[0, np.cumsum(rng.poisson(4, n))]
+    return ends, rng.integers(0, n, ends[-1]), rng.random(ends[-1]) * 0.1
+
+
 def forced_pendulum(n):
     """Scalars, a helper and `math`."""
     h, seen = 1e-3, np.sin(0.002 * np.arange(n))
@@ -313,9 +319,7 @@ def volterra(n):
 
 def sparse_solve(n):
     """A sweep over compressed rows."""
-    ends = np.r_[0, np.cumsum(rng.poisson(4, n))]
-    cols = rng.integers(0, n, ends[-1])
-    vals = rng.random(ends[-1]) * 0.1
+    ends, cols, vals = compressed_matrix(n)
 
     def f(v):
         x = np.ones(n)
@@ -331,9 +335,7 @@ def sparse_solve(n):
 
 def sparse_solve_in_place(n):
     """The same sweep, accumulating in the array."""
-    ends = np.r_[0, np.cumsum(rng.poisson(4, n))]
-    cols = rng.integers(0, n, ends[-1])
-    vals = rng.random(ends[-1]) * 0.1
+    ends, cols, vals = compressed_matrix(n)
 
     def f(v):
         x = np.ones(n)
@@ -347,9 +349,7 @@ def sparse_solve_in_place(n):
 
 def sparse_columns(n):
     """A product with compressed columns."""
-    ends = np.r_[0, np.cumsum(rng.poisson(4, n))]
-    rows = rng.integers(0, n, ends[-1])
-    vals = rng.random(ends[-1]) * 0.1
+    ends, rows, vals = compressed_matrix(n)
 
     def f(x):
         y = np.zeros(n)
@@ -362,9 +362,7 @@ def sparse_columns(n):
 
 def sparse_column_solve(n):
     """A sweep in place over compressed columns."""
-    ends = np.r_[0, np.cumsum(rng.poisson(4, n))]
-    rows = rng.integers(0, n, ends[-1])
-    vals = rng.random(ends[-1]) * 0.1
+    ends, rows, vals = compressed_matrix(n)
 
     def f(v):
         x = np.ones(n)

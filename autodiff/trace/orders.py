@@ -19,8 +19,6 @@ def model_of(known: object) -> object:
 
 def differ(arrays: Sequence[object], work_out: Callable[[object], np.ndarray]) -> bool:
     """Whether `arrays`, which have one shape and may be deferred, lie differently in memory."""
-    if all(map(is_in_c_order, arrays)):
-        return False
     return len({is_in_c_order(x) or is_in_c_order(work_out(model_of(x))) for x in arrays}) > 1
 
 
